@@ -1,0 +1,119 @@
+//! Simulated Proxmox VE and PowerDNS servers, for the demo and the tests.
+//!
+//! Nothing here shares code with the providers: a mistake made on both sides would pass every test.
+
+mod net;
+mod powerdns;
+mod proxmox;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fs, io};
+
+use serde_json::json;
+use tokio::sync::watch;
+
+pub struct Options {
+    pub dir: PathBuf,
+    pub standalone: bool,
+    pub latency: Duration,
+    /// The major version of Proxmox VE: 8 or 9.
+    pub pve: u8,
+}
+
+impl Options {
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), standalone: false, latency: Duration::ZERO, pve: 9 }
+    }
+}
+
+/// The simulators serve until this is dropped.
+pub struct Running {
+    /// A host configuration that points at the simulators.
+    pub config: PathBuf,
+    _alive: watch::Sender<()>,
+}
+
+pub async fn start(options: Options) -> io::Result<Running> {
+    fs::create_dir_all(&options.dir)?;
+    let options = Options { dir: options.dir.canonicalize()?, ..options };
+    let config = options.dir.join("config.yaml");
+    if config.exists() {
+        fs::remove_file(&config)?;
+    }
+
+    let (alive, spawner) = net::Spawner::new();
+    let pve = proxmox::start(&options, &spawner).await?;
+    let dns = powerdns::start(options.latency, &spawner).await?;
+
+    let mut description = json!(pve);
+    description["dns"] = json!(dns);
+    publish(&options.dir.join("sim.json"), &format!("{description:#}\n"))?;
+    publish(&config, &host_configuration(&pve.hosts[proxmox::HOSTS[0]], &dns))?;
+    Ok(Running { config, _alive: alive })
+}
+
+fn host_configuration(pve: &proxmox::HostEndpoint, dns: &powerdns::Endpoint) -> String {
+    format!(
+        r#"providers:
+  pve:
+    type: proxmox
+    url: "{}"
+    token: "{}"
+    fingerprint: "{}"
+  dns:
+    type: powerdns
+    url: "{}"
+    apiKey: "{}"
+secrets:
+  node-password: "{}"
+"#,
+        pve.url,
+        pve.token,
+        pve.fingerprint,
+        dns.url,
+        dns.api_key,
+        random_hex(10)
+    )
+}
+
+/// Writes a file that others poll for, so that they never see half of it.
+fn publish(path: &Path, text: &str) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    io::Write::write_all(&mut draft, text.as_bytes())?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+fn random_hex(bytes: usize) -> String {
+    hex::encode(std::iter::repeat_with(|| fastrand::u8(..)).take(bytes).collect::<Vec<_>>())
+}
+
+fn unix_time() -> i64 {
+    chrono::Utc::now().timestamp()
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn dropping_the_handle_closes_the_ports() {
+        let dir = tempfile::tempdir().unwrap();
+        let running = start(Options::new(dir.path())).await.unwrap();
+        let config = fs::read_to_string(&running.config).unwrap();
+        let address = config.split("https://").nth(1).unwrap().split('"').next().unwrap();
+        let mut connection = TcpStream::connect(address).await.unwrap();
+        drop(running);
+        assert!(matches!(connection.read(&mut [0]).await, Ok(0) | Err(_)));
+        assert!(TcpStream::connect(address).await.is_err());
+    }
+}

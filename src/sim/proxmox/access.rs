@@ -1,0 +1,195 @@
+//! Who is calling, and what they may do.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use hyper::HeaderMap;
+use indexmap::IndexMap;
+
+use super::error::{ApiError, Outcome};
+use super::properties::{Properties, random_uuid};
+use super::site::Site;
+use crate::sim::net::{header, percent_decode};
+use crate::sim::{random_hex, unix_time};
+
+pub const ROOT: &str = "root@pam";
+const TICKET_LIFETIME_SECONDS: i64 = 2 * 3600;
+const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit \
+    Group.Allocate Mapping.Audit Mapping.Modify Mapping.Use Permissions.Modify Pool.Allocate Pool.Audit Realm.Allocate \
+    Realm.AllocateUser SDN.Allocate SDN.Audit SDN.Use Sys.AccessNetwork Sys.Audit Sys.Console Sys.Incoming Sys.Modify \
+    Sys.PowerMgmt Sys.Syslog User.Modify VM.Allocate VM.Audit VM.Backup VM.Clone VM.Config.CDROM VM.Config.CPU \
+    VM.Config.Cloudinit VM.Config.Disk VM.Config.HWType VM.Config.Memory VM.Config.Network VM.Config.Options \
+    VM.Console VM.Migrate VM.PowerMgmt VM.Snapshot VM.Snapshot.Rollback";
+const PRIVILEGES_OF_8: &str = "VM.Monitor";
+const PRIVILEGES_OF_9: &str = "VM.GuestAgent.Audit VM.GuestAgent.FileRead VM.GuestAgent.FileSystemMgmt \
+    VM.GuestAgent.FileWrite VM.GuestAgent.Unrestricted VM.Replicate";
+
+pub type Privileges = BTreeSet<&'static str>;
+
+/// Privileges by path. An entry reaches everything below it, and replaces what that would inherit.
+pub type Acl = BTreeMap<String, Privileges>;
+
+pub fn all_privileges(version: u8) -> Privileges {
+    let extra = if version == 8 { PRIVILEGES_OF_8 } else { PRIVILEGES_OF_9 };
+    PRIVILEGES.split_whitespace().chain(extra.split_whitespace()).collect()
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    /// `user@realm`, or `user@realm!token`.
+    pub id: String,
+    pub acl: Arc<Acl>,
+}
+
+impl Caller {
+    pub fn with_every_privilege(id: &str, version: u8) -> Self {
+        Self { id: id.to_owned(), acl: Arc::new(Acl::from([("/".to_owned(), all_privileges(version))])) }
+    }
+
+    /// A token of root is not root.
+    pub fn is_root(&self) -> bool {
+        self.id == ROOT
+    }
+
+    fn granted(&self, mut path: &str) -> Option<&Privileges> {
+        loop {
+            if let Some(privileges) = self.acl.get(path) {
+                return Some(privileges);
+            }
+            match path.rsplit_once('/') {
+                Some((parent, _)) if !parent.is_empty() => path = parent,
+                _ => return self.acl.get("/"),
+            }
+        }
+    }
+}
+
+struct Ticket {
+    caller: Caller,
+    csrf_token: String,
+    issued: i64,
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    tokens: IndexMap<String, (String, Caller)>,
+    users: HashMap<String, (String, Caller)>,
+    tickets: HashMap<String, Ticket>,
+}
+
+impl Accounts {
+    /// Adds a token and returns it as `user@realm!id=secret`. A token made again keeps its secret.
+    pub fn add_token(&mut self, caller: Caller) -> String {
+        let secret = self.tokens.get(&caller.id).map_or_else(random_uuid, |(secret, _)| secret.clone());
+        let token = format!("{}={secret}", caller.id);
+        self.tokens.insert(caller.id.clone(), (secret, caller));
+        token
+    }
+
+    pub fn add_user(&mut self, caller: Caller, password: String) {
+        self.users.insert(caller.id.clone(), (password, caller));
+    }
+
+    pub fn first_token(&self) -> String {
+        self.tokens.first().map(|(id, (secret, _))| format!("{id}={secret}")).unwrap_or_default()
+    }
+
+    pub fn expire_tickets(&mut self) {
+        self.tickets.clear();
+    }
+
+    /// Destroying a guest takes the entries for its path with it.
+    pub fn forget_path(&mut self, path: &str) {
+        let accounts = self.tokens.values_mut().chain(self.users.values_mut()).map(|(_, caller)| caller);
+        for caller in accounts.chain(self.tickets.values_mut().map(|ticket| &mut ticket.caller)) {
+            if caller.acl.contains_key(path) {
+                Arc::make_mut(&mut caller.acl).remove(path);
+            }
+        }
+    }
+
+    /// Trades a password or a valid ticket for a new ticket and its CSRF token.
+    pub fn log_in(
+        &mut self,
+        user: &str,
+        password: &str,
+        root_password: &str,
+        version: u8,
+    ) -> Outcome<(String, String)> {
+        let renewed = self.valid_ticket(password).map(|ticket| &ticket.caller).filter(|caller| caller.id == user);
+        let known = self.users.get(user).filter(|(expected, _)| expected == password).map(|(_, caller)| caller);
+        let root = (user == ROOT && password == root_password).then(|| Caller::with_every_privilege(ROOT, version));
+        let caller = renewed.or(known).cloned().or(root);
+        let caller = caller.ok_or_else(|| ApiError::Status(401, "authentication failure".to_owned()))?;
+        let issued = unix_time();
+        let ticket = format!("PVE:{user}:{issued:08X}::{}+/{}==", random_hex(12), random_hex(12));
+        let csrf_token = format!("{issued:08X}:{}", random_hex(16));
+        self.tickets.insert(ticket.clone(), Ticket { caller, csrf_token: csrf_token.clone(), issued });
+        Ok((ticket, csrf_token))
+    }
+
+    pub fn authenticate(&self, method: &str, headers: &HeaderMap) -> Outcome<Caller> {
+        let refusal = |reason: &str| ApiError::Bare(401, reason.to_owned());
+        let authorization = header(headers, "authorization").unwrap_or_default();
+        let mut cookies = header(headers, "cookie").unwrap_or_default().split(';').chain([authorization]);
+        if let Some(cookie) = cookies.find_map(|cookie| cookie.trim().strip_prefix("PVEAuthCookie=")) {
+            let ticket = self.valid_ticket(&percent_decode(cookie)).ok_or_else(|| refusal("Authentication failed!"))?;
+            if method != "GET" && header(headers, "csrfpreventiontoken") != Some(&ticket.csrf_token) {
+                return Err(refusal("Permission denied - invalid csrf token"));
+            }
+            return Ok(ticket.caller.clone());
+        }
+        let token = authorization.strip_prefix("PVEAPIToken").and_then(|rest| rest.strip_prefix(['=', ' ']));
+        let token = percent_decode(token.ok_or_else(|| refusal("No ticket"))?);
+        let (id, secret) = token.rsplit_once('=').unwrap_or_default();
+        let account = self.tokens.get(id).filter(|(expected, _)| expected == secret);
+        account.map(|(_, caller)| caller.clone()).ok_or_else(|| refusal("Authentication failed!"))
+    }
+
+    fn valid_ticket(&self, ticket: &str) -> Option<&Ticket> {
+        self.tickets.get(ticket).filter(|ticket| unix_time() - ticket.issued < TICKET_LIFETIME_SECONDS)
+    }
+}
+
+impl Site {
+    pub fn allows(&self, caller: &Caller, path: &str, privilege: &str) -> bool {
+        let holds = |path: &str| caller.granted(path).is_some_and(|privileges| privileges.contains(privilege));
+        let pool = || self.guests.get(&path.strip_prefix("/vms/")?.parse().ok()?)?.pool.as_ref();
+        holds(path) || pool().is_some_and(|pool| holds(&format!("/pool/{pool}")))
+    }
+
+    /// Requires one of the privileges, which `|` separates.
+    pub fn require(&self, caller: &Caller, path: &str, privileges: &str) -> Outcome {
+        if privileges.split('|').any(|privilege| self.allows(caller, path, privilege)) {
+            return Ok(());
+        }
+        Err(ApiError::Forbidden(format!("{path}, {privileges}")))
+    }
+
+    /// A guest that is being created may draw its privileges from the pool that it will enter.
+    pub fn require_on_guest(&self, caller: &Caller, vmid: u32, pool: Option<&str>, privileges: &str) -> Outcome {
+        if pool.is_some_and(|pool| self.require(caller, &format!("/pool/{pool}"), privileges).is_ok()) {
+            return Ok(());
+        }
+        self.require(caller, &format!("/vms/{vmid}"), privileges)
+    }
+
+    pub fn require_on_storage(&self, caller: &Caller, storage: &str, privileges: &str) -> Outcome {
+        self.require(caller, &format!("/storage/{storage}"), privileges)
+    }
+
+    pub fn require_bridge(&self, caller: &Caller, nic: &str) -> Outcome {
+        let nic = Properties::read(nic, "model");
+        let Some(bridge) = nic.get("bridge") else { return Ok(()) };
+        let vlan = nic.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
+        self.require(caller, &format!("/sdn/zones/localnetwork/{bridge}{vlan}"), "SDN.Use")
+    }
+
+    /// Checks the right to bring `vmid` into being.
+    pub fn require_allocation(&self, caller: &Caller, vmid: u32, pool: Option<&str>) -> Outcome {
+        if let Some(pool) = pool.filter(|pool| !self.pools.contains_key(*pool)) {
+            return Err(ApiError::Forbidden(format!("pool '{pool}' does not exist")));
+        }
+        self.require_on_guest(caller, vmid, pool, "VM.Allocate")
+    }
+}

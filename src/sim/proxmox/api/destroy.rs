@@ -1,0 +1,65 @@
+//! Destroying guests.
+
+use crate::sim::proxmox::call::{Call, Reply};
+use crate::sim::proxmox::error::{Outcome, ensure};
+use crate::sim::proxmox::guest::{Guest, Kind};
+use crate::sim::proxmox::site::Site;
+use crate::sim::proxmox::storage::{STORAGES, owner};
+
+pub fn destroy(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    call.refuse_root_options(&["skiplock"])?;
+    check(site, call)?;
+    Ok(call.guest_task(call.kind.pick("qmdestroy", "vzdestroy"), |site, task| {
+        let call = &task.call;
+        let guest = check(site, call)?.clone();
+        if !call.params.flag("skiplock") {
+            guest.check_lock()?;
+        }
+        site.require_writable(call)?;
+        for (_, volid) in guest.volumes() {
+            ensure!(
+                !site.has_linked_clones(guest.host, volid),
+                "base volume '{volid}' is still in use by linked cloned"
+            );
+        }
+        site.free_volumes_of(&guest);
+        if call.params.flag("destroy-unreferenced-disks") {
+            for storage in STORAGES {
+                site.shelf_mut(storage, guest.host).retain(|volid, _| owner(volid) != Some(guest.vmid));
+            }
+        }
+        site.ha_resources.remove(&guest.vmid);
+        site.accounts.forget_path(&format!("/vms/{}", guest.vmid));
+        site.remove_guest(guest.vmid);
+        site.history.entry(guest.vmid).or_default().destroys += 1;
+        Ok(())
+    }))
+}
+
+fn check<'a>(site: &'a Site, call: &Call) -> Outcome<&'a Guest> {
+    let guest = site.guest(call)?;
+    let (label, vmid) = (guest.kind.label(), guest.vmid);
+    guest.check_protection(&format!("can't remove {label} {vmid}"))?;
+    ensure!(
+        call.params.flag("purge") || !site.ha_resources.contains_key(&vmid),
+        "unable to remove {label} {vmid} - used in HA resources and purge parameter not set."
+    );
+    match guest.kind {
+        Kind::Vm => {
+            ensure!(!guest.running, "VM {vmid} is running - destroy failed");
+        }
+        Kind::Container => {
+            ensure!(!guest.running || call.params.flag("force"), "unable to destroy CT {vmid} - container is running");
+        }
+    }
+    Ok(guest)
+}
+
+impl Site {
+    /// Frees the volumes in the configuration whose names carry the guest's id.
+    pub fn free_volumes_of(&mut self, guest: &Guest) {
+        for (_, volid) in guest.volumes().filter(|(_, volid)| owner(volid) == Some(guest.vmid)) {
+            self.free(guest.host, volid);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Storages as the API shows them, and the files on them.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use sha2::Digest;
+
+use crate::sim::proxmox::call::{Call, Reply, reply};
+use crate::sim::proxmox::error::{ApiError, Outcome, ensure, ensure_parameter, failure};
+use crate::sim::proxmox::properties::{GIB, KIB, MIB, among, parse_size, split_list};
+use crate::sim::proxmox::site::Site;
+use crate::sim::proxmox::storage::{STORAGES, Storage, Volume, content_of, owner};
+
+fn storage(call: &Call) -> Outcome<&'static Storage> {
+    Storage::named(call.params.text("storage"))
+}
+
+fn visible_storages<'a>(site: &'a Site, call: &'a Call) -> impl Iterator<Item = &'static Storage> + 'a {
+    let privileges = "Datastore.Audit|Datastore.AllocateSpace";
+    STORAGES.into_iter().filter(move |storage| site.require_on_storage(&call.caller, storage.id, privileges).is_ok())
+}
+
+fn definition_row(site: &Site, call: &Call, storage: &Storage) -> Value {
+    let mut row = json!({"storage": storage.id, "type": storage.plugin, "content": storage.content});
+    if storage.has_files() {
+        row["path"] = site.folder(storage, call.host).to_string_lossy().into();
+    }
+    if storage.shared {
+        row["shared"] = 1.into();
+    }
+    row
+}
+
+fn status_row(site: &Site, call: &Call, storage: &Storage) -> Value {
+    let used = site.used_space(storage, call.host);
+    json!({
+        "storage": storage.id,
+        "type": storage.plugin,
+        "content": storage.content,
+        "shared": u8::from(storage.shared),
+        "active": 1,
+        "enabled": 1,
+        "total": storage.capacity,
+        "used": used,
+        "avail": storage.capacity - used,
+    })
+}
+
+pub fn definitions(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let wanted = |storage: &&Storage| call.params.get("type").is_none_or(|plugin| plugin == storage.plugin);
+    reply(
+        visible_storages(site, call)
+            .filter(wanted)
+            .map(|storage| definition_row(site, call, storage))
+            .collect::<Value>(),
+    )
+}
+
+pub fn definition(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    reply(definition_row(site, call, storage(call)?))
+}
+
+pub fn storages(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let wanted = |storage: &&Storage| {
+        call.params.get("storage").is_none_or(|id| id == storage.id)
+            && call.params.get("content").is_none_or(|list| split_list(list).any(|content| storage.holds(content)))
+            && call.params.get("target").is_none_or(|target| target == call.host || storage.shared)
+    };
+    reply(visible_storages(site, call).filter(wanted).map(|storage| status_row(site, call, storage)).collect::<Value>())
+}
+
+pub fn storage_status(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    reply(status_row(site, call, storage(call)?))
+}
+
+/// Snippets arrive behind the API's back, so the folder is their only record.
+fn snippets(site: &Site, call: &Call, storage: &Storage) -> Vec<(String, Volume)> {
+    let entries = fs::read_dir(site.folder(storage, call.host).join("snippets")).into_iter().flatten().flatten();
+    let snippet = |entry: fs::DirEntry| {
+        let size = entry.metadata().ok().filter(fs::Metadata::is_file)?.len();
+        let name = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.'))?;
+        Some((format!("{}:snippets/{name}", storage.id), Volume::new("snippets", "snippet", size)))
+    };
+    entries.filter_map(snippet).collect()
+}
+
+pub fn content(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let storage = storage(call)?;
+    let snippets = snippets(site, call, storage);
+    let all = site.volumes_on(storage, call.host).chain(snippets.iter().map(|(volid, volume)| (volid, volume)));
+    let wanted = all.filter(|(volid, volume)| {
+        call.params.get("content").is_none_or(|content| content == volume.content)
+            && call.params.number("vmid").is_none_or(|vmid| owner(volid) == Some(vmid))
+            && site.require_volume(&call.caller, volid).is_ok()
+    });
+    let row = |(volid, volume): (&String, &Volume)| {
+        let Volume { content, format, size, ctime, .. } = volume;
+        let mut row = json!({"volid": volid, "content": content, "format": format, "size": size, "ctime": ctime});
+        if let Some(vmid) = owner(volid) {
+            row["vmid"] = vmid.into();
+        }
+        row
+    };
+    reply(wanted.map(row).collect::<Value>())
+}
+
+fn named_volume(call: &Call) -> Outcome<String> {
+    let (storage, volume) = (storage(call)?.id, call.params.text("volume"));
+    let Some((named, _)) = volume.split_once(':') else { return Ok(format!("{storage}:{volume}")) };
+    ensure_parameter!(named == storage, "volume", "storage ID mismatch ({named} != {storage})");
+    Ok(volume.to_owned())
+}
+
+pub fn attributes(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let volid = named_volume(call)?;
+    site.require_volume(&call.caller, &volid)?;
+    let Volume { format, size, .. } = site.volume(call.host, &volid)?;
+    reply(
+        json!({"path": site.file_path(call.host, &volid)?.to_string_lossy(), "format": format, "size": size, "used": size}),
+    )
+}
+
+pub fn allocate(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let (storage, name, size) = (storage(call)?, call.params.text("filename"), call.params.text("size"));
+    ensure!(storage.holds("images"), "storage '{}' does not support vm images", storage.id);
+    let (stem, format) = name.rsplit_once('.').filter(|_| storage.has_files()).unwrap_or((name, "raw"));
+    let volid = storage.volid(call.vmid(), stem, format);
+    ensure!(
+        owner(&volid) == Some(call.vmid()) && !name.contains('/'),
+        "illegal name '{name}' - should be 'vm-{}-*'",
+        call.vmid()
+    );
+    let unit = if size.ends_with(['M', 'G']) { 1 } else { KIB };
+    let volume = Volume::new("images", format, parse_size(size).unwrap_or_default().saturating_mul(unit));
+    reply(site.allocate_as(storage, call.host, volid, volume)?.0)
+}
+
+/// Nothing here asks whether a guest still uses the volume.
+pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let (storage, volid) = (storage(call)?, named_volume(call)?);
+    site.require_on_storage(&call.caller, storage.id, "Datastore.Allocate")?;
+    let path = site.file_path(call.host, &volid)?;
+    let is_disk = content_of(&volid)? == "images";
+    let id = owner(&volid).map_or(storage.id.to_owned(), |vmid| format!("{vmid}@{}", storage.id));
+    Ok(call.start_task("imgdel", id, |task| async move {
+        task.begin_work().await?;
+        let host = task.call.host;
+        let remove = |site: &mut Site| {
+            ensure!(!site.has_linked_clones(host, &volid), "base volume '{volid}' is still in use by linked clones");
+            let had_file = !is_disk && fs::remove_file(path).is_ok();
+            if site.free(host, &volid).is_none() && !had_file {
+                task.warn(&format!("disk image '{volid}' does not exist"));
+            }
+            Ok(())
+        };
+        task.allocating(&[storage], remove).await
+    }))
+}
+
+/// The id that a downloaded or uploaded file gets, and its record.
+fn incoming(call: &Call, size: u64) -> Outcome<(&'static Storage, String, Volume)> {
+    let (storage, content) = (storage(call)?, call.params.text("content"));
+    ensure!(storage.has_files(), "can't upload to storage type '{}', not a file based storage!", storage.plugin);
+    let base_name = call.params.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
+    let name = base_name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
+    let (stem, extension) = name.rsplit_once('.').unwrap_or_default();
+    let format = match (content, extension) {
+        ("iso", _) if among(&extension.to_lowercase(), "iso img") => "iso".to_owned(),
+        ("vztmpl", "gz" | "xz" | "zst" | "bz2") if stem.ends_with(".tar") => format!("t{extension}"),
+        ("vztmpl", "tar") if call.version() > 8 => extension.to_owned(),
+        ("import", "ova" | "qcow2" | "raw" | "vmdk") => extension.to_owned(),
+        ("import", _) => return Err(ApiError::parameter("filename", "invalid filename or wrong extension")),
+        _ => return Err(ApiError::parameter("filename", "wrong file extension")),
+    };
+    ensure!(storage.holds(content), "storage '{}' is not configured for content-type '{content}'", storage.id);
+    let volid = format!("{}:{content}/{name}", storage.id);
+    let checksum = call.params.get("checksum").map(str::to_lowercase);
+    let volume = Volume { checksum, ..Volume::new(content_of(&volid)?, &format, size) };
+    Ok((storage, volid, volume))
+}
+
+/// Nothing is fetched: the file is taken to have the checksum that the caller expects.
+pub fn download(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    if !["Sys.Audit", "Sys.Modify"].iter().all(|privilege| site.allows(&call.caller, "/", privilege)) {
+        site.require(&call.caller, &format!("/nodes/{}", call.host), "Sys.AccessNetwork")?;
+    }
+    let content = call.params.text("content");
+    let (storage, volid, mut volume) = incoming(call, if content == "import" { 2 * GIB } else { 100 * MIB })?;
+    if let Some(compression) = call.params.get("compression") {
+        ensure!(content == "iso", "decompression not supported for {content}");
+        ensure!(among(compression, "gz lzo zst bz2"), "no decompression method found");
+    }
+    let expected = volume.checksum.clone();
+    // The stored file is the unpacked one, whose checksum nobody has named.
+    volume.checksum.take_if(|_| call.params.has("compression"));
+    let volume = volume.copied_from(call.params.text("url"));
+    let path = site.file_path(call.host, &volid)?;
+    Ok(call.start_task("download", volid.rsplit('/').next().unwrap_or_default().to_owned(), |task| async move {
+        task.begin_work().await?;
+        task.step().await;
+        task.with(|site| {
+            let shelf = site.shelf_mut(storage, task.call.host);
+            match (shelf.get(&volid), expected) {
+                (None, _) => drop(shelf.insert(volid, volume)),
+                (Some(existing), Some(expected)) => {
+                    compare_checksums(existing.checksum.as_deref().unwrap_or(&"0".repeat(expected.len())), &expected)?;
+                }
+                (Some(_), None) => return Err(failure!("refusing to override existing file '{}'", path.display())),
+            }
+            Ok(())
+        })
+    }))
+}
+
+pub fn upload(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let data = call.upload.clone().ok_or_else(|| failure!("missing temporary file name"))?;
+    let (storage, volid, volume) = incoming(call, data.len() as u64)?;
+    let path = site.file_path(call.host, &volid)?;
+    Ok(call.start_task("imgcopy", "", |task| async move {
+        task.begin_work().await?;
+        task.step().await;
+        if let Some(expected) = &volume.checksum {
+            compare_checksums(&checksum(task.call.params.text("checksum-algorithm"), &data), expected)?;
+        }
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        fs::write(&path, &data)?;
+        task.with(|site| site.shelf_mut(storage, task.call.host).insert(volid, volume));
+        Ok(())
+    }))
+}
+
+fn compare_checksums(actual: &str, expected: &str) -> Outcome {
+    ensure!(actual == expected, "checksum mismatch: got '{actual}' != expect '{expected}', aborting");
+    Ok(())
+}
+
+fn checksum(algorithm: &str, data: &[u8]) -> String {
+    match algorithm {
+        "md5" => hex::encode(md5::Md5::digest(data)),
+        "sha1" => hex::encode(sha1::Sha1::digest(data)),
+        "sha224" => hex::encode(sha2::Sha224::digest(data)),
+        "sha256" => hex::encode(sha2::Sha256::digest(data)),
+        "sha384" => hex::encode(sha2::Sha384::digest(data)),
+        _ => hex::encode(sha2::Sha512::digest(data)),
+    }
+}

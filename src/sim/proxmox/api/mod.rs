@@ -1,0 +1,16 @@
+//! Handlers, apart from the configuration of each kind of guest, which is in `vm` and `container`.
+
+pub mod addresses;
+mod create;
+pub mod destroy;
+pub mod disks;
+pub mod files;
+pub mod guests;
+pub mod ha;
+pub mod inventory;
+pub mod login;
+pub mod membership;
+pub mod migrate;
+pub mod pools;
+pub mod power;
+pub mod tasks;

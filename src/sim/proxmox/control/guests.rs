@@ -1,0 +1,157 @@
+//! Changing guests behind the API's back, as an administrator, a backup or HA would.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::{not_found, parse, state};
+use crate::sim::proxmox::api::power;
+use crate::sim::proxmox::error::{Outcome, ensure, failure};
+use crate::sim::proxmox::guest::{Guest, Kind, mac_of};
+use crate::sim::proxmox::properties::{MIB, Properties, parse_size, random_uuid};
+use crate::sim::proxmox::site::{HostName, Site};
+use crate::sim::proxmox::storage::{Storage, Volume, owner};
+
+pub fn route(site: &mut Site, host: HostName, method: &str, path: &[&str], body: &[u8]) -> Outcome<Value> {
+    let Some((vmid, action)) = path.split_first() else {
+        ensure!(method == "POST", "guests are listed under /sim/state");
+        parse::<Vec<NewGuest>>(body)?.into_iter().try_for_each(|guest| add(site, host, guest))?;
+        return Ok(json!({}));
+    };
+    let vmid: u32 = vmid.parse().map_err(|_| not_found("no such guest"))?;
+    match (method, action) {
+        ("GET", []) => return existing(site, vmid).map(|guest| state::guest(site, &guest)),
+        ("POST", []) => change(site, existing(site, vmid)?, parse(body)?)?,
+        ("POST", ["backup"]) => drop(site.backups.insert(vmid, existing(site, vmid)?)),
+        ("POST", ["restore"]) => restore(site, host, vmid, parse(body)?)?,
+        ("POST", ["force"]) => drop(site.forced.insert(vmid, parse(body)?)),
+        ("DELETE", ["force"]) => drop(site.forced.remove(&vmid)),
+        ("POST", ["exec"]) => {
+            let guest = existing(site, vmid)?;
+            ensure!(guest.kind == Kind::Container && guest.running, "container '{vmid}' not running!");
+            ensure!(guest.host == host, "Configuration file '{}' does not exist", guest.kind.config_path(host, vmid));
+            let command = parse(body).unwrap_or_else(|_| String::from_utf8_lossy(body).into());
+            site.edit(vmid)?.commands.push(command);
+        }
+        _ => return Err(not_found("no such control call")),
+    }
+    Ok(json!({}))
+}
+
+fn existing(site: &Site, vmid: u32) -> Outcome<Guest> {
+    site.guests.get(&vmid).cloned().ok_or_else(|| not_found("no such guest"))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewGuest {
+    vmid: u32,
+    #[serde(default)]
+    r#type: Kind,
+    host: Option<String>,
+    #[serde(default)]
+    running: bool,
+    #[serde(default)]
+    config: Properties,
+}
+
+fn add(site: &mut Site, host: HostName, new: NewGuest) -> Outcome {
+    site.check_unused_id(new.vmid)?;
+    let host = site.host_named(new.host.as_deref().unwrap_or(host))?;
+    let guest = Guest { running: new.running, ..Guest::new(new.vmid, new.r#type, host, new.config) };
+    conjure_volumes(site, &guest)?;
+    site.put_guest(guest);
+    Ok(())
+}
+
+/// Makes the guest's own volumes, at the sizes that its configuration names.
+fn conjure_volumes(site: &mut Site, guest: &Guest) -> Outcome {
+    for (slot, volid) in guest.volumes().filter(|(_, volid)| owner(volid) == Some(guest.vmid)) {
+        let size = parse_size(Properties::read(guest.config.text(slot), "file").text("size")).unwrap_or(4 * MIB);
+        let format = volid.rsplit_once('.').map_or("raw", |(_, extension)| extension);
+        let volume = Volume::new(guest.kind.pick("images", "rootdir"), format, size);
+        site.shelf_mut(Storage::of(volid)?, guest.host).insert(volid.to_owned(), volume);
+    }
+    Ok(())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Change {
+    #[serde(default, deserialize_with = "present")]
+    lock: Option<Option<String>>,
+    #[serde(default)]
+    config: BTreeMap<String, Option<String>>,
+    host: Option<String>,
+    running: Option<bool>,
+    lease: Option<Ipv4Addr>,
+    ignores_shutdown: Option<bool>,
+    agent_silent: Option<bool>,
+    refuses_unplug: Option<bool>,
+}
+
+/// Tells `null` from a field that was left out.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}
+
+fn change(site: &mut Site, mut guest: Guest, change: Change) -> Outcome {
+    for (key, value) in change.config.into_iter().chain(change.lock.map(|lock| ("lock".to_owned(), lock))) {
+        guest.store(&key, &value.unwrap_or_default());
+    }
+    guest.ignores_shutdown = change.ignores_shutdown.unwrap_or(guest.ignores_shutdown);
+    guest.agent_silent = change.agent_silent.unwrap_or(guest.agent_silent);
+    guest.refuses_unplug = change.refuses_unplug.unwrap_or(guest.refuses_unplug);
+    if let Some(address) = change.lease {
+        site.leases.insert(mac_of(guest.config.text("net0")).to_lowercase(), address);
+    }
+    if let Some(host) = change.host {
+        let target = site.host_named(&host)?;
+        // As if replicated: HA moves no disks.
+        for (_, volid) in guest.volumes().filter(|(_, volid)| owner(volid).is_some()) {
+            if let Some(volume) = site.free(guest.host, volid) {
+                site.shelf_mut(Storage::of(volid)?, target).insert(volid.to_owned(), volume);
+            }
+        }
+        guest.host = target;
+    }
+    let mut outcome = Ok(());
+    match change.running {
+        Some(true) if !guest.running => outcome = power::boot(site, &mut guest),
+        Some(running) => guest.running = running,
+        None => {}
+    }
+    site.put_guest(guest);
+    outcome
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Restore {
+    config: Option<Properties>,
+    host: Option<String>,
+}
+
+fn restore(site: &mut Site, host: HostName, vmid: u32, restore: Restore) -> Outcome {
+    let current = site.guests.get(&vmid).cloned();
+    let backup = site.backups.get(&vmid).or(current.as_ref()).cloned();
+    let config = restore.config.or_else(|| Some(backup.as_ref()?.config.clone()));
+    let mut config = config.ok_or_else(|| failure!("there is no backup of {vmid}; give a config"))?;
+    if config.has("vmgenid") {
+        config.set("vmgenid", random_uuid());
+    }
+    let former_host = current.as_ref().or(backup.as_ref()).map_or(host, |guest| guest.host);
+    let host = site.host_named(restore.host.as_deref().unwrap_or(former_host))?;
+    let kind = if config.has("rootfs") { Kind::Container } else { Kind::Vm };
+    let mut guest =
+        Guest { password: backup.and_then(|backup| backup.password), ..Guest::new(vmid, kind, host, config) };
+    if let Some(current) = current {
+        site.free_volumes_of(&current);
+        guest.pool = current.pool;
+    }
+    conjure_volumes(site, &guest)?;
+    site.put_guest(guest);
+    Ok(())
+}

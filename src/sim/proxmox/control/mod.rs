@@ -1,0 +1,217 @@
+//! The control API under `/sim/`, through which tests see the truth and make things go wrong.
+
+mod guests;
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::access::{Acl, Caller, all_privileges};
+use super::api::membership;
+use super::call::{Call, Reply};
+use super::error::{ApiError, Outcome, ensure, failure};
+use super::faults::Faults;
+use super::guest::Kind;
+use super::properties::Properties;
+use super::site::{HostName, Site};
+use super::storage::{Storage, Volume, content_of};
+use super::tasks::Phase;
+use super::{HOSTS, Simulator};
+use crate::sim::locked;
+use crate::sim::net::{self, Hangup, Request, Response};
+
+const PVECM_PATIENCE: Duration = Duration::from_secs(600);
+
+pub async fn answer(simulator: Arc<Simulator>, host: HostName, request: Request) -> Result<Response, Hangup> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await.map_err(|_| Hangup)?.to_bytes();
+    let segments: Vec<_> = head.uri.path().split('/').skip(2).collect();
+    let outcome = async {
+        let host = head.uri.query().and_then(|query| query.strip_prefix("host=")).map_or(Ok(host), host_named)?;
+        match (head.method.as_str(), segments.as_slice()) {
+            ("POST", ["pvecm", verb]) => pvecm(&simulator, host, verb, parse(&body)?).await,
+            (method, path) => route(&simulator, host, method, path, &body),
+        }
+    };
+    let (status, body) = match outcome.await {
+        Ok(value) => (200, value),
+        Err(error) => (if error.status() == 404 { 404 } else { 400 }, json!({"error": error.to_string()})),
+    };
+    Ok(net::response(status, "application/json", body.to_string()))
+}
+
+fn route(simulator: &Arc<Simulator>, host: HostName, method: &str, path: &[&str], body: &[u8]) -> Outcome<Value> {
+    let tasks = &simulator.tasks;
+    match (method, path) {
+        ("GET", ["state"]) => return Ok(simulator.with(host, |site| state::everything(simulator, site))),
+        ("GET", ["tasks"]) => return Ok(state::tasks(simulator)),
+        ("GET", ["parameters"]) => return Ok(state::parameters(simulator)),
+        ("GET", ["faults"]) => return Ok(json!(locked(&simulator.faults).rules())),
+        (_, ["guests", rest @ ..]) => {
+            return simulator.with(host, |site| guests::route(site, host, method, rest, body));
+        }
+        ("POST", ["tokens"]) => {
+            let caller = parse::<Account>(body)?.caller(simulator.version)?;
+            ensure!(caller.id.contains('!'), "a token's id reads user@realm!name");
+            return Ok(json!({"token": simulator.with(host, |site| site.accounts.add_token(caller))}));
+        }
+        ("POST", ["users"]) => {
+            let account: Account = parse(body)?;
+            let caller = account.caller(simulator.version)?;
+            simulator.with(host, |site| site.accounts.add_user(caller, account.password));
+        }
+        ("POST", ["tickets", "expire"]) => simulator.with(host, |site| site.accounts.expire_tickets()),
+        ("POST", ["hosts", name]) => change_host(simulator, host_named(name)?, parse(body)?),
+        ("POST", ["quorum"]) => {
+            let Quorum { quorate } = parse(body)?;
+            simulator.with(host, |site| site.quorum_lost = !quorate);
+        }
+        ("POST", ["hold"]) => {
+            let Hold { r#type, phase } = parse(body)?;
+            locked(&tasks.holds).insert(r#type, phase);
+        }
+        ("POST", ["release"]) => drop(locked(&tasks.holds).remove(&parse::<Hold>(body)?.r#type)),
+        ("POST", ["faults"]) => locked(&simulator.faults).add(parse(body)?).map_err(|error| failure!("{error}"))?,
+        ("DELETE", ["faults"]) => *locked(&simulator.faults) = Faults::default(),
+        ("POST", ["statistics"]) => simulator.with(host, Site::collect_statistics_now),
+        ("POST", ["settings"]) => change_settings(simulator, host, parse(body)?),
+        ("POST", ["volumes"]) => add_volume(simulator, host, parse(body)?)?,
+        _ => return Err(not_found("no such control call")),
+    }
+    Ok(json!({}))
+}
+
+fn not_found(message: &str) -> ApiError {
+    ApiError::Status(404, message.to_owned())
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Outcome<T> {
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|error| failure!("{error}"))
+}
+
+fn host_named(name: &str) -> Outcome<HostName> {
+    HOSTS.into_iter().find(|host| *host == name).ok_or_else(|| not_found("no such host"))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Quorum {
+    quorate: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Hold {
+    r#type: String,
+    #[serde(default)]
+    phase: Phase,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Account {
+    id: String,
+    #[serde(default)]
+    password: String,
+    #[serde(default)]
+    acl: BTreeMap<String, Vec<String>>,
+}
+
+impl Account {
+    fn caller(&self, version: u8) -> Outcome<Caller> {
+        let known = all_privileges(version);
+        let mut acl = Acl::new();
+        for (path, names) in &self.acl {
+            let granted = acl.entry(path.clone()).or_default();
+            for name in names {
+                let matches = |privilege: &&str| {
+                    name.strip_suffix('*').map_or(name == privilege, |prefix| privilege.starts_with(prefix))
+                };
+                ensure!(known.iter().any(matches), "no privilege matches '{name}'");
+                granted.extend(known.iter().copied().filter(matches));
+            }
+        }
+        Ok(Caller { id: self.id.clone(), acl: Arc::new(acl) })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostChange {
+    up: Option<bool>,
+    memory: Option<u64>,
+}
+
+fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
+    simulator.with(name, |site| {
+        let Some(host) = site.hosts.get_mut(name) else { return };
+        host.memory = change.memory.unwrap_or(host.memory);
+        if let Some(up) = change.up {
+            host.down_since = (!up).then(Instant::now);
+            simulator.tasks.kill(|record| !up && record.node == name);
+        }
+    });
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Settings {
+    step_millis: Option<u64>,
+    statistics_millis: Option<u64>,
+    bridges: Option<BTreeSet<String>>,
+    mappings: Option<BTreeSet<String>>,
+}
+
+fn change_settings(simulator: &Simulator, host: HostName, settings: Settings) {
+    if let Some(millis) = settings.step_millis {
+        simulator.tasks.step_millis.store(millis, Ordering::Relaxed);
+    }
+    simulator.with(host, |site| {
+        site.statistics.period = settings.statistics_millis.map_or(site.statistics.period, Duration::from_millis);
+        if let Some(bridges) = settings.bridges {
+            site.bridges = bridges;
+        }
+        if let Some(mappings) = settings.mappings {
+            site.mappings = mappings;
+        }
+    });
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewVolume {
+    volid: String,
+    size: u64,
+    checksum: Option<String>,
+}
+
+fn add_volume(simulator: &Simulator, host: HostName, NewVolume { volid, size, checksum }: NewVolume) -> Outcome {
+    let (storage, content) = (Storage::of(&volid)?, content_of(&volid)?);
+    let format = volid.rsplit_once('.').map_or("raw", |(_, extension)| extension);
+    let volume = Volume { checksum, ..Volume::new(content, format, size) };
+    simulator.with(host, |site| site.shelf_mut(storage, host).insert(volid, volume));
+    Ok(())
+}
+
+/// Does what `pvecm` does on the host, and like it answers only when done.
+async fn pvecm(simulator: &Arc<Simulator>, host: HostName, verb: &str, params: Properties) -> Outcome<Value> {
+    let handler = match verb {
+        "create" => membership::create,
+        "add" => membership::join,
+        _ => return Err(not_found("no such pvecm command")),
+    };
+    let mut call = Call::internal(simulator, host, Kind::Vm, params);
+    call.fault = locked(&simulator.faults).trigger("POST", &format!("/sim/pvecm/{verb}"));
+    let Reply::Task(upid) = simulator.with(host, |site| handler(site, &call))? else { return Ok(json!({})) };
+    let status = simulator.tasks.wait(&upid, PVECM_PATIENCE).await;
+    let log = locked(&simulator.tasks.records).get(&upid).map(|record| record.log.join("\n")).unwrap_or_default();
+    ensure!(status.as_deref() == Some("OK"), "{log}");
+    Ok(json!({"log": log}))
+}

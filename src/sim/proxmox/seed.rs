@@ -1,0 +1,95 @@
+//! What the hosts hold when the simulator starts.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{fs, io};
+
+use super::HOSTS;
+use super::access::{Accounts, Caller};
+use super::certificates::Authority;
+use super::guest::{Guest, Kind};
+use super::properties::{GIB, MIB, Properties, random_mac, random_uuid};
+use super::site::{Host, HostName, Member, Membership, Site, World};
+use super::statistics::Statistics;
+use super::storage::{LOCAL, SHARED, Volume, Volumes};
+use crate::sim::Options;
+
+const TOKEN: &str = "trueup@pve!sim";
+
+pub fn world(options: &Options) -> io::Result<World> {
+    if options.standalone {
+        let sites = HOSTS.iter().map(|host| site(options, &[host])).collect::<io::Result<_>>()?;
+        return Ok(World { sites });
+    }
+    let mut cluster = site(options, &HOSTS)?;
+    let members = cluster.hosts.iter().zip(1..).map(|((name, host), id)| {
+        let links = Properties::from_iter([("link0", &host.address)]);
+        ((*name).to_owned(), Member { id, address: host.address.clone(), links })
+    });
+    cluster.membership = Some(Membership { name: "lab".to_owned(), members: members.collect() });
+    add_template(&mut cluster);
+    cluster.collect_statistics_now();
+    Ok(World { sites: vec![cluster] })
+}
+
+fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
+    let mut site = Site {
+        dir: options.dir.clone(),
+        authority: Authority::new()?,
+        hosts: BTreeMap::new(),
+        membership: None,
+        quorum_lost: false,
+        accounts: Accounts::default(),
+        guests: BTreeMap::new(),
+        shared_volumes: Volumes::new(),
+        pools: BTreeMap::new(),
+        ha_resources: BTreeMap::new(),
+        bridges: BTreeSet::from(["vmbr0".to_owned()]),
+        mappings: BTreeSet::from(["pci/gpu", "usb/dongle"].map(String::from)),
+        statistics: Statistics::default(),
+        history: BTreeMap::new(),
+        forced: BTreeMap::new(),
+        backups: HashMap::new(),
+        leases: HashMap::new(),
+    };
+    site.accounts.add_token(Caller::with_every_privilege(TOKEN, options.pve));
+    for (name, octet) in HOSTS.into_iter().zip(101..).filter(|(name, _)| names.contains(name)) {
+        let host = Host {
+            address: format!("192.0.2.{octet}"),
+            identity: site.authority.issue(name)?,
+            down_since: None,
+            memory: 64 * GIB,
+            volumes: Volumes::new(),
+        };
+        site.hosts.insert(name, host);
+        for storage in [LOCAL, SHARED] {
+            fs::create_dir_all(site.folder(storage, name).join("snippets"))?;
+        }
+    }
+    Ok(site)
+}
+
+fn add_template(site: &mut Site) {
+    let disk = "shared:9000/base-9000-disk-0.qcow2";
+    let cloud_init = "shared:9000/vm-9000-cloudinit.qcow2";
+    site.shared_volumes.insert(disk.to_owned(), Volume::new("images", "qcow2", 3 * GIB));
+    site.shared_volumes.insert(cloud_init.to_owned(), Volume::new("images", "qcow2", 4 * MIB));
+    let config = Properties::from_iter([
+        ("agent", "enabled=1"),
+        ("boot", "order=scsi0"),
+        ("cores", "1"),
+        ("ide2", &format!("{cloud_init},media=cdrom")),
+        ("memory", "2048"),
+        ("meta", "creation-qemu=9.2.0,ctime=1750000000"),
+        ("name", "debian-12-cloud"),
+        ("net0", &format!("virtio={},bridge=vmbr0", random_mac())),
+        ("ostype", "l26"),
+        ("scsi0", &format!("{disk},size=3G")),
+        ("scsihw", "virtio-scsi-single"),
+        ("serial0", "socket"),
+        ("smbios1", &format!("uuid={}", random_uuid())),
+        ("template", "1"),
+        ("vga", "serial0"),
+        ("vmgenid", &random_uuid()),
+    ]);
+    site.put_guest(Guest::new(9000, Kind::Vm, "pve2", config));
+}

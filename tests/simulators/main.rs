@@ -1,0 +1,18 @@
+//! Holds the simulators to the behaviour of the real servers, through `trueup sim` and a plain HTTP client.
+
+mod access;
+mod clients;
+mod clones;
+mod cluster;
+mod containers;
+mod control;
+mod disks;
+mod files;
+mod harness;
+mod inventory;
+mod pending;
+mod power;
+mod powerdns;
+mod requests;
+mod rewrites;
+mod schemas;
