@@ -1,1 +1,24 @@
-fn main(){}
+//! trueup keeps Proxmox VE and PowerDNS true to a Git repository. `docs/architecture.md` is the map.
+
+mod apply;
+mod cli;
+mod config;
+mod daemon;
+mod document;
+mod kinds;
+mod manifest;
+mod mark;
+mod plan;
+mod provider;
+mod report;
+mod schedule;
+mod secret;
+mod sim;
+mod source;
+mod value;
+
+fn main() -> std::process::ExitCode {
+    // Fails only if one is installed already.
+    let _ = provider::cryptography().install_default();
+    cli::main()
+}

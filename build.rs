@@ -1,0 +1,4 @@
+fn main() {
+    // The demo embeds this folder, which Cargo would not otherwise watch.
+    println!("cargo::rerun-if-changed=example-repo");
+}

@@ -1,0 +1,87 @@
+//! Observes, and carries out plans: one step for each object, a fresh look at it, a fresh plan, until nothing can go on.
+//!
+//! Nothing is remembered between steps but what the servers say, so resuming after a crash is the ordinary path.
+
+mod backoff;
+mod lock;
+mod pass;
+mod stop;
+
+pub use backoff::{Backoff, Setbacks};
+pub use lock::WriterLock;
+pub use pass::{Failure, Options, Outcome, Progress};
+pub use stop::Stop;
+
+use crate::config::HostConfig;
+use crate::kinds::OBJECTS;
+use crate::plan::{self, Address, Desired, History, Plan, World};
+use crate::provider::{AnyProvider, Error, Scope, Sighting};
+use futures_util::future::join_all;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+pub struct Engine {
+    providers: BTreeMap<Arc<str>, Arc<dyn AnyProvider>>,
+}
+
+impl Engine {
+    pub fn new(config: &HostConfig) -> Self {
+        Self { providers: config.providers.iter().map(|entry| (entry.name.clone(), entry.client.clone())).collect() }
+    }
+
+    /// Observes every provider, except those that are resting after an outage.
+    pub async fn survey(&self, desired: &Desired, resting: &BTreeMap<String, String>) -> World {
+        let look = async |name: &Arc<str>, provider: &Arc<dyn AnyProvider>| {
+            if let Some(why) = resting.get(&**name) {
+                return Err(why.clone());
+            }
+            let declared = desired.resources().iter().map(|resource| &resource.address);
+            let objects: Vec<Address> = declared.filter(|address| address.provider == *name).cloned().collect();
+            provider
+                .look(&Scope { desired, provider: name, objects: &objects, everything: true })
+                .await
+                .map_err(|error| error.to_string())
+        };
+        let looks: Vec<_> = self.providers.iter().map(|(name, provider)| look(name, provider)).collect();
+        let mut world = World::default();
+        for ((name, provider), seen) in self.providers.iter().zip(join_all(looks).await) {
+            match seen {
+                Ok(sighting) => sighting(&mut world),
+                Err(why) => world.unreachable(name.clone(), provider.provider_type(), why),
+            }
+        }
+        world
+    }
+
+    /// Plans, looking up whatever else the planner turns out to need.
+    pub async fn plan(&self, desired: &Desired, world: &mut World, history: &History) -> Plan {
+        let mut asked = HashSet::new();
+        loop {
+            let plan = plan::plan(OBJECTS, desired, world, history);
+            let lookups: Vec<Address> =
+                plan.lookups.iter().filter(|address| asked.insert((*address).clone())).cloned().collect();
+            if lookups.is_empty() {
+                return plan;
+            }
+            self.refresh(desired, world, lookups).await;
+        }
+    }
+
+    async fn refresh(&self, desired: &Desired, world: &mut World, addresses: Vec<Address>) {
+        let mut by_provider: BTreeMap<Arc<str>, Vec<Address>> = BTreeMap::new();
+        for address in addresses {
+            by_provider.entry(address.provider.clone()).or_default().push(address);
+        }
+        for (name, objects) in by_provider {
+            let Some(provider) = self.providers.get(&name) else { continue };
+            let seen = provider.look(&Scope { desired, provider: &name, objects: &objects, everything: false }).await;
+            take_in(world, objects, seen);
+        }
+    }
+}
+
+/// What could not be read again is unknown from then on, rather than as it last was.
+fn take_in(world: &mut World, objects: Vec<Address>, seen: Result<Sighting, Error>) {
+    let doubt = seen.map(|sighting| sighting(world)).err().map(|error| format!("it could not be read again: {error}"));
+    objects.into_iter().for_each(|address| world.doubt(address, doubt.clone()));
+}

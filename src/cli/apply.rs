@@ -1,0 +1,141 @@
+use super::output::{Format, print, print_json, remark};
+use super::progress::Bars;
+use super::{Global, Outcome, block_on, watch};
+use crate::apply::{Engine, Options, Setbacks, Stop, WriterLock};
+use crate::config::HostConfig;
+use crate::document::Problem;
+use crate::manifest::{self, Loaded};
+use crate::plan::{Entry, History, State};
+use crate::report::{Report, ResourceReport, Verdict, applied_summary, markdown, text};
+use crate::source::Folder;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+/// Show how the servers differ from the manifests, and make them agree
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder of the project
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Go ahead without asking
+    #[arg(long, short)]
+    yes: bool,
+    /// Keep running, and apply again whenever a file changes
+    #[arg(long)]
+    watch: bool,
+}
+
+pub struct Session {
+    pub config: HostConfig,
+    pub format: Format,
+    pub stop: Stop,
+    pub setbacks: Setbacks,
+    is_confirmed: bool,
+    is_watching: bool,
+    /// While watching, a report is not printed twice in a row.
+    pub last_shown: Option<Report>,
+}
+
+pub fn run(args: &Args, global: &Global) -> Outcome {
+    let folder = Folder::around(&args.dir)?;
+    let config = global.load_config()?;
+    block_on(async {
+        let (format, stop, setbacks) = (global.output, Stop::on_signal()?, Setbacks::default());
+        let mut session = Session {
+            config,
+            format,
+            stop,
+            setbacks,
+            is_confirmed: args.yes,
+            is_watching: args.watch,
+            last_shown: None,
+        };
+        if args.watch {
+            return watch::follow(&folder, &mut session).await;
+        }
+        let loaded = manifest::load(&folder, Some(&session.config))?;
+        let _lock = WriterLock::take(&session.config, &loaded.desired.project)?;
+        session.apply(&loaded).await
+    })
+}
+
+impl Session {
+    pub async fn apply(&mut self, loaded: &Loaded) -> Outcome {
+        let (engine, desired, stop) = (Engine::new(&self.config), &loaded.desired, &self.stop.clone());
+        let interrupted = || Problem::new("interrupted before anything was changed");
+        let resting = self.setbacks.resting_providers();
+        let mut history = History { failures: self.setbacks.resting_steps(), ..History::default() };
+        let mut world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
+        let plan = engine.plan(desired, &mut world, &history).await;
+        let before = Report::new(loaded, &plan);
+
+        let has_work = plan.entries.iter().any(|entry| entry.state == State::Pending || entry.poll.is_some());
+        if self.format == Format::Text && self.last_shown.as_ref() != Some(&before) {
+            self.format.plan(&before);
+        }
+        if !self.is_confirmed {
+            if !has_work || !self.ask(&before).await? {
+                return Ok(self.conclude(before, &[], false));
+            }
+            // Time has passed, but the answer covers only the deletions that were shown.
+            history.approved_deletions =
+                Some(plan.entries.iter().filter(|entry| entry.action.removes()).map(Entry::key).collect());
+            world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
+        }
+        let outcome = engine
+            .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress: &Bars::new() })
+            .await;
+        self.setbacks.record(&outcome, &resting);
+        let applied: Vec<_> =
+            outcome.applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
+        let after = Report::new(loaded, &outcome.plan);
+        let is_news = after != before;
+        Ok(self.conclude(after, &applied, is_news))
+    }
+
+    async fn ask(&self, report: &Report) -> Result<bool, Problem> {
+        if !std::io::stdin().is_terminal() {
+            return Err(Problem::new("nothing was changed, since there is no terminal to ask on")
+                .hint("pass --yes to apply without asking"));
+        }
+        if self.format != Format::Text {
+            remark(&text::plan(report));
+        }
+        remark("\nApply this? [y/N] ");
+        let answer = self.stop.unless_set(tokio::task::spawn_blocking(|| std::io::stdin().lines().next())).await;
+        let is_yes =
+            matches!(answer, Some(Ok(Some(Ok(line)))) if ["y", "yes"].contains(&line.trim().to_lowercase().as_str()));
+        if !is_yes {
+            remark("Nothing was changed.\n");
+        }
+        Ok(is_yes)
+    }
+
+    /// `is_news` says whether the report differs from the plan that text output has shown already.
+    fn conclude(&mut self, report: Report, applied: &[ResourceReport], is_news: bool) -> Verdict {
+        let done = (!applied.is_empty()).then(|| applied_summary(applied));
+        match self.format {
+            _ if done.is_none() && self.last_shown.as_ref() == Some(&report) => {}
+            Format::Text if !is_news => {}
+            Format::Text => {
+                print(&done.map_or("\n".into(), |done| format!("\nApplied: {done}.\n")));
+                if report.state == Verdict::InSync {
+                    print("All is true to the manifests.\n");
+                } else {
+                    print(&format!("What remains:\n\n{}", text::plan(&report)));
+                }
+            }
+            Format::Json => {
+                let mut json = serde_json::json!(report);
+                json["applied"] = serde_json::json!(applied);
+                print_json(&json);
+            }
+            Format::Markdown => print(&format!(
+                "{}{}",
+                done.map(|_| markdown::applied(applied) + "\n").unwrap_or_default(),
+                markdown::plan(&report)
+            )),
+        }
+        self.last_shown.insert(report).state
+    }
+}

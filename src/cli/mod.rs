@@ -1,0 +1,102 @@
+//! The command line: a file for each verb.
+
+mod apply;
+mod completions;
+mod demo;
+mod logging;
+mod output;
+mod plan;
+mod progress;
+mod render;
+mod run;
+mod schema;
+mod sim;
+mod validate;
+mod watch;
+
+use crate::config::HostConfig;
+use crate::document::{Faults, Problem};
+use crate::report::Verdict;
+use clap::{Parser, Subcommand};
+use output::Format;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Keeps Proxmox VE and PowerDNS true to a Git repository
+#[derive(Parser)]
+#[command(version, after_help = "Exit codes: 0 all is true to the manifests, 1 differences remain, 2 an error.")]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// The host configuration [default: trueup/config.yaml in ~/.config or /etc]
+    #[arg(long, global = true, env = "TRUEUP_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The form of the result
+    #[arg(long, short, global = true, value_enum, default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    Validate(validate::Args),
+    Render(render::Args),
+    Plan(plan::Args),
+    Apply(apply::Args),
+    Run(run::Args),
+    Demo(demo::Args),
+    Sim(sim::Args),
+    Schema(schema::Args),
+    Completions(completions::Args),
+}
+
+type Outcome = Result<Verdict, Faults>;
+
+impl Global {
+    fn load_config(&self) -> Result<HostConfig, Faults> {
+        HostConfig::load(self.config.as_deref())
+    }
+}
+
+impl From<std::io::Error> for Faults {
+    fn from(error: std::io::Error) -> Self {
+        Problem::new(error.to_string()).into()
+    }
+}
+
+/// Does not wait for blocking work that was abandoned, such as a fetch from a silent server.
+fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+pub fn main() -> ExitCode {
+    let Cli { global, verb } = Cli::parse();
+    logging::start(&global.logging, matches!(verb, Verb::Run(_)));
+    let outcome = match verb {
+        Verb::Validate(args) => validate::run(&args, &global),
+        Verb::Render(args) => render::run(&args, &global),
+        Verb::Plan(args) => plan::run(&args, &global),
+        Verb::Apply(args) => apply::run(&args, &global),
+        Verb::Run(args) => run::run(&args, &global),
+        Verb::Demo(args) => demo::run(&args),
+        Verb::Sim(args) => block_on(async { Ok(sim::run(args).await.map(|()| Verdict::InSync)?) }),
+        Verb::Schema(args) => schema::run(&args),
+        Verb::Completions(args) => completions::run(&args),
+    };
+    let verdict = outcome.unwrap_or_else(|faults| {
+        global.output.refuse(&faults);
+        Verdict::Error
+    });
+    ExitCode::from(verdict as u8)
+}

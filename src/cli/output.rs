@@ -1,0 +1,55 @@
+//! Results go to standard output, and everything else to standard error.
+
+use crate::document::Faults;
+use crate::report::{self, FORMAT_VERSION, Report, Verdict, markdown, text};
+use serde::Serialize;
+use serde_json::json;
+use std::io::Write;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+/// A closed pipe must not cut an apply short, so failures to print are let pass.
+pub fn print(text: &str) {
+    let _ = anstream::stdout().write_all(text.as_bytes());
+}
+
+pub fn remark(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+pub fn print_json(value: &impl Serialize) {
+    let mut stdout = std::io::BufWriter::new(std::io::stdout().lock());
+    let _ = serde_json::to_writer_pretty(&mut stdout, value).map(|()| writeln!(stdout));
+}
+
+impl Format {
+    pub fn plan(self, report: &Report) {
+        match self {
+            Self::Text => {
+                remark(&report::faults::styled(&report.warnings));
+                print(&text::plan(report));
+            }
+            Self::Json => print_json(report),
+            Self::Markdown => print(&markdown::plan(report)),
+        }
+    }
+
+    /// Says why a verb could not do its work.
+    pub fn refuse(self, faults: &Faults) {
+        remark(&report::faults::styled(faults));
+        if faults.0.len() > 1 {
+            remark(&format!("Found {}. Nothing was changed.\n", report::faults::tally(faults)));
+        }
+        match self {
+            Self::Text => {}
+            Self::Json => print_json(&json!({"version": FORMAT_VERSION, "state": Verdict::Error, "faults": faults})),
+            Self::Markdown => print(markdown::faults(faults).trim_start()),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+use super::output::{Format, print, print_json, remark};
+use super::{Global, Outcome, block_on};
+use crate::apply::Stop;
+use crate::daemon::Daemon;
+use crate::report::status::{Status, short};
+use crate::report::{Verdict, applied_summary, faults};
+use crate::source::git;
+
+/// Follow the Git repository: apply each revision, correct drift, and commit status back
+#[derive(clap::Args)]
+pub struct Args {
+    /// Settle one revision, publish its status and exit
+    #[arg(long)]
+    once: bool,
+}
+
+pub fn run(args: &Args, global: &Global) -> Outcome {
+    let config = global.load_config()?;
+    // SAFETY: the first threads start in `block_on`.
+    unsafe { git::configure_process(config.source.as_ref(), &config.folder)? };
+    block_on(async {
+        let stop = Stop::on_signal()?;
+        let mut daemon = Daemon::new(config)?;
+        if !args.once {
+            daemon.run(&stop).await;
+            return Ok(Verdict::InSync);
+        }
+        let Some((status, is_published)) = daemon.run_once(&stop).await else { return Ok(Verdict::Differs) };
+        show(&status, global.output);
+        Ok(if is_published { status.report.state } else { Verdict::Error })
+    })
+}
+
+fn show(status: &Status, format: Format) {
+    match format {
+        Format::Json => print_json(status),
+        Format::Markdown => print(&status.readme()),
+        Format::Text => {
+            if let Some(refused) = &status.refused {
+                remark(&faults::styled(&refused.faults));
+                print(&format!("Refused {}: {}.\n", short(&refused.revision), faults::tally(&refused.faults)));
+            }
+            if let Some(applied) = &status.last_applied {
+                print(&format!("Applied {}: {}.\n", short(&applied.revision), applied_summary(&applied.resources)));
+            }
+            format.plan(&status.report);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+use super::output::{Format, print, print_json, remark};
+use super::{Global, Outcome};
+use crate::manifest;
+use crate::report::{FORMAT_VERSION, Verdict, count, faults, markdown};
+use crate::source::Folder;
+use std::path::PathBuf;
+
+/// Check the manifests, offline and with no host configuration
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder of the project
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+}
+
+pub fn run(args: &Args, global: &Global) -> Outcome {
+    let loaded = manifest::load(&Folder::around(&args.dir)?, None)?;
+    let (project, resources) = (&loaded.desired.project, loaded.rendered().len());
+    match global.output {
+        Format::Text => {
+            remark(&faults::styled(&loaded.warnings));
+            print(&format!("Project {project} is valid: {}.\n", count(resources, "resource")));
+        }
+        Format::Json => print_json(&serde_json::json!({
+            "version": FORMAT_VERSION, "state": "valid", "project": project, "resources": resources, "faults": loaded.warnings
+        })),
+        Format::Markdown => {
+            print(&format!(
+                "Project {} is valid: {}.\n{}",
+                markdown::code(project),
+                count(resources, "resource"),
+                markdown::faults(&loaded.warnings)
+            ));
+        }
+    }
+    Ok(Verdict::InSync)
+}

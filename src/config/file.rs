@@ -1,0 +1,139 @@
+//! The keys of the host configuration.
+
+use super::Credential;
+use crate::document::{Diagnostic, Node, OneOrMany, Problem};
+use crate::schedule::{Crontab, TimeZone};
+use crate::value::{Interval, Name};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// Where trueup finds its manifests and servers, and the credentials for them.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ConfigFile {
+    /// The name of the one Project that may be applied with this configuration. The daemon requires it.
+    pub project: Option<Name>,
+    /// The Git repository that the daemon follows.
+    pub source: Option<GitConfig>,
+    /// How the daemon commits status back.
+    #[serde(default)]
+    pub status: StatusConfig,
+    /// The servers, by a name that manifests can use as `provider`.
+    #[serde(default, rename = "providers")]
+    _providers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
+    /// Values that manifests can use as `{secret: NAME}`.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, Credential>,
+    /// Where the daemon keeps its copy of the repository. Safe to wipe. Default: `trueup` in the user's cache folder.
+    pub cache_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GitConfig {
+    /// An HTTPS or SSH URL, or a local path.
+    pub url: Credential,
+    /// The branch to follow. Default: `main`.
+    pub branch: Option<String>,
+    /// The folder in the repository that holds `trueup.yaml`. Default: its root.
+    pub path: Option<String>,
+    /// The time from the end of one pass to the start of the next. Default: `1m`.
+    pub interval: Option<Interval>,
+    /// A crontab line that says when passes start, instead of `interval`.
+    pub schedule: Option<Crontab>,
+    /// The time zone of `schedule`, such as `Europe/Berlin`. Default: `UTC`.
+    pub time_zone: Option<TimeZone>,
+    /// The user name for HTTPS or SSH, if the URL has none. Default: `git`.
+    pub username: Option<String>,
+    /// The password or access token for HTTPS.
+    pub password: Option<Credential>,
+    /// A PEM file with further certificate authorities to trust for HTTPS.
+    pub ca_file: Option<PathBuf>,
+    /// Keys for SSH.
+    #[serde(default)]
+    pub ssh: SshConfig,
+    /// How long the Git server may stay silent. Default: `30s`.
+    pub timeout: Option<Interval>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SshConfig {
+    /// The private key. Default: the SSH agent, then the usual files in `~/.ssh`.
+    pub key_file: Option<PathBuf>,
+    /// The passphrase of the private key.
+    pub passphrase: Option<Credential>,
+    /// The server's public keys, as in `ssh-ed25519 AAAA...` or `SHA256:...`. Default: `~/.ssh/known_hosts`.
+    #[serde(default)]
+    pub host_keys: OneOrMany<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct StatusConfig {
+    /// Whether to push status at all. Turn it off for read-only access to the repository.
+    pub enabled: bool,
+    /// The branch that takes the status commits.
+    pub branch: String,
+    /// The author's name on status commits.
+    pub author_name: String,
+    /// The author's email address on status commits.
+    pub author_email: String,
+}
+
+impl Default for StatusConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            branch: "trueup/status".into(),
+            author_name: "trueup".into(),
+            author_email: "trueup@localhost".into(),
+        }
+    }
+}
+
+impl GitConfig {
+    pub fn branch(&self) -> &str {
+        self.branch.as_deref().unwrap_or("main")
+    }
+}
+
+impl ConfigFile {
+    /// What the schema cannot say.
+    pub fn cross_check(&self, root: &Node) -> Vec<Diagnostic> {
+        let Some(source) = &self.source else { return Vec::new() };
+        let is_bad_branch = |branch: &str| !git2::Branch::name_is_valid(branch).unwrap_or(false);
+        let leaves_repository =
+            source.path.iter().any(|path| crate::source::inside_tree(path.trim_start_matches('/')).is_err());
+        let rules = [
+            (
+                source.interval.is_some() && source.schedule.is_some(),
+                "/source/schedule",
+                "both `interval` and `schedule` are set",
+                "keep one",
+            ),
+            (is_bad_branch(source.branch()), "/source/branch", "this is not a branch name", "write it as in `main`"),
+            (
+                is_bad_branch(&self.status.branch),
+                "/status/branch",
+                "this is not a branch name",
+                "write it as in `trueup/status`",
+            ),
+            (
+                source.branch() == self.status.branch,
+                "/status/branch",
+                "status would be committed to the source branch",
+                "give status a branch of its own",
+            ),
+            (leaves_repository, "/source/path", "this path leaves the repository", "name a folder inside it"),
+        ];
+        let broken = rules.into_iter().filter(|(is_broken, ..)| *is_broken);
+        broken
+            .map(|(_, pointer, message, hint)| {
+                Diagnostic::error(root.locate(pointer), Problem::new(message).hint(hint))
+            })
+            .collect()
+    }
+}

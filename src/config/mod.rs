@@ -1,0 +1,129 @@
+//! The host configuration: endpoints, credentials and permissions. It never comes from a fetched repository.
+
+mod credential;
+mod file;
+mod providers;
+
+pub use credential::Credential;
+pub use file::{GitConfig, StatusConfig};
+pub use providers::{Configured, NamedProvider, ProviderConfig, ProviderType};
+
+use crate::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
+use crate::secret::Secret;
+use crate::value::Name;
+use file::ConfigFile;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub struct HostConfig {
+    /// Relative paths in the file start here.
+    pub folder: PathBuf,
+    pub project: Option<Name>,
+    pub source: Option<GitConfig>,
+    pub status: StatusConfig,
+    pub providers: Vec<NamedProvider>,
+    pub cache_dir: PathBuf,
+    secrets: BTreeMap<String, Credential>,
+}
+
+fn user_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
+    let set = std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
+    set.or_else(|| Some(std::env::home_dir()?.join(below_home)))
+}
+
+/// The file that was named, or else the first of the usual places that has one.
+fn locate(named: Option<&Path>) -> Result<PathBuf, Problem> {
+    let usual = user_folder("XDG_CONFIG_HOME", ".config").into_iter().chain([PathBuf::from("/etc")]);
+    let usual: Vec<PathBuf> = usual.map(|folder| folder.join("trueup/config.yaml")).collect();
+    named.map(Path::to_owned).or_else(|| usual.iter().find(|path| path.exists()).cloned()).ok_or_else(|| {
+        let places: Vec<_> = usual.iter().map(|path| path.display().to_string()).collect();
+        Problem::new("there is no host configuration")
+            .hint(format!("pass --config FILE, set TRUEUP_CONFIG, or write {}", places.join(" or ")))
+    })
+}
+
+impl HostConfig {
+    pub fn load(named: Option<&Path>) -> Result<Self, Faults> {
+        let path = locate(named)?;
+        let shown = path.display().to_string();
+        let text = crate::source::read_file(&path).and_then(document::decode_text).map_err(|problem| Problem {
+            message: format!("the host configuration {shown} {}", problem.message),
+            ..problem
+        })?;
+        let mut sources = Sources::default();
+        let start = sources.add(&shown, text);
+        let (documents, syntax_error) = document::parse(sources.rest(start), start);
+        let mut diagnostics: Vec<_> = syntax_error.into_iter().collect();
+        if let Some(second) = documents.get(1) {
+            let problem =
+                Problem::new("the host configuration holds a second document").hint("remove the `---` before it");
+            diagnostics.push(Diagnostic::error(second.root.span, problem));
+        }
+        let folder =
+            std::path::absolute(&path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
+        let config = documents.into_iter().next().and_then(|mut document| {
+            diagnostics.append(&mut document.diagnostics);
+            let file = Checker::<ConfigFile>::new().check(&mut document.root, &sources, &mut diagnostics)?.value;
+            diagnostics.extend(file.cross_check(&document.root));
+            let providers = providers::connect_all(&document.root, &folder, &sources, &mut diagnostics);
+            let default_cache =
+                || user_folder("XDG_CACHE_HOME", ".cache").unwrap_or("/var/cache".into()).join("trueup");
+            let cache_dir = file.cache_dir.map_or_else(default_cache, |path| folder.join(path));
+            let ConfigFile { project, source, status, secrets, .. } = file;
+            Some(Self { folder, project, source, status, providers, cache_dir, secrets })
+        });
+        match config {
+            Some(config) if diagnostics.is_empty() => Ok(config),
+            _ if diagnostics.is_empty() => {
+                Err(Problem::new(format!("the host configuration {shown} is empty")).hint("add `providers`").into())
+            }
+            _ => Err(Faults::collect(diagnostics, &sources).without_source_lines()),
+        }
+    }
+
+    pub fn schema() -> serde_json::Value {
+        let mut schema = document::schema_for::<ConfigFile>();
+        schema["title"] = "trueup host configuration".into();
+        schema["properties"]["providers"]["additionalProperties"] = providers::schema();
+        schema
+    }
+
+    /// The provider that a manifest names, or else the only one of its type, or else the default one.
+    pub fn provider(&self, provider_type: &str, named: Option<&str>) -> Result<&NamedProvider, Problem> {
+        let fitting: Vec<_> =
+            self.providers.iter().filter(|entry| entry.client.provider_type() == provider_type).collect();
+        let names = || fitting.iter().map(|entry| &*entry.name);
+        let found = match named {
+            Some(name) => fitting.iter().find(|entry| *entry.name == *name),
+            None => fitting.iter().find(|entry| entry.is_default || fitting.len() == 1),
+        };
+        found.copied().ok_or_else(|| match named {
+            _ if fitting.is_empty() => {
+                Problem::new(format!("the host configuration has no provider of type `{provider_type}`"))
+                    .hint("add one under `providers`")
+            }
+            Some(name) => {
+                Problem::new(format!("the host configuration has no {provider_type} provider named `{name}`")).hint(
+                    did_you_mean(name, names())
+                        .unwrap_or_else(|| format!("it has {}", names().collect::<Vec<_>>().join(", "))),
+                )
+            }
+            None => Problem::new(format!(
+                "there are several {provider_type} providers: {}",
+                names().collect::<Vec<_>>().join(", ")
+            ))
+            .hint("name one with `provider`, or give one `default: true` in the host configuration"),
+        })
+    }
+
+    pub fn secret(&self, name: &str) -> Result<Secret, Problem> {
+        let credential = self.secrets.get(name).ok_or_else(|| {
+            let guess = did_you_mean(name, self.secrets.keys().map(String::as_str));
+            Problem::new(format!("the host configuration has no secret named `{name}`"))
+                .hint(guess.unwrap_or_else(|| "add it under `secrets`".into()))
+        })?;
+        credential
+            .read(&self.folder)
+            .map_err(|problem| Problem { message: format!("secret `{name}`: {}", problem.message), ..problem })
+    }
+}

@@ -1,0 +1,149 @@
+//! The loop: fetch, reconcile, publish status, wait.
+
+mod log;
+mod publish;
+mod revisions;
+
+use crate::apply::{Backoff, Engine, Options, Setbacks, Stop, WriterLock};
+use crate::config::{GitConfig, HostConfig};
+use crate::document::Problem;
+use crate::mark::Fingerprint;
+use crate::plan::History;
+use crate::report::status::{Applied, Status};
+use crate::report::{Report, ResourceReport, Verdict};
+use crate::source::git::{Mirror, Remote};
+use chrono::{SubsecRound, Utc};
+use publish::Publisher;
+use revisions::Revisions;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Daemon {
+    project: String,
+    source: GitConfig,
+    engine: Engine,
+    revisions: Revisions,
+    publisher: Publisher,
+    setbacks: Setbacks,
+    _lock: WriterLock,
+}
+
+/// Runs Git's blocking work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+impl Daemon {
+    pub fn new(config: HostConfig) -> Result<Self, Problem> {
+        let lacks = |key: &str, example: &str| {
+            Problem::new(format!("the daemon needs `{key}` in the host configuration"))
+                .hint(format!("add it, as in `{example}`"))
+        };
+        let project = config.project.as_ref().ok_or_else(|| lacks("project", "project: homelab"))?.to_string();
+        let source =
+            config.source.clone().ok_or_else(|| lacks("source", "source: {url: https://git.example.com/infra.git}"))?;
+        let remote = Remote::new(&source, &config.folder)?;
+        let lock = WriterLock::take(&config, &project)?;
+        std::fs::create_dir_all(&config.cache_dir).map_err(|error| {
+            Problem::new(format!("cannot make {}: {error}", config.cache_dir.display()))
+                .hint("set `cacheDir` to a folder that this user can write")
+        })?;
+        // What was accepted from one source says nothing about another.
+        let identity = Fingerprint::of(
+            [&project, remote.url(), source.branch(), source.path.as_deref().unwrap_or_default()].join("\0"),
+        );
+        let mirror = Arc::new(Mirror { path: config.cache_dir.join(format!("{identity}.git")), remote });
+        tracing::info!(project, source = mirror.remote.url(), branch = source.branch(), "starting");
+        Ok(Self {
+            engine: Engine::new(&config),
+            publisher: Publisher::new(mirror.clone(), config.status.clone()),
+            revisions: Revisions::new(mirror, Arc::new(config), &source),
+            project,
+            source,
+            setbacks: Setbacks::default(),
+            _lock: lock,
+        })
+    }
+
+    pub async fn run(&mut self, stop: &Stop) {
+        let mut previous = None;
+        while let Some(status) = self.pass(stop, false).await {
+            log::findings(&status, previous.as_ref());
+            previous = Some(status);
+            stop.unless_set(tokio::time::sleep_until(self.next_pass())).await;
+        }
+        tracing::info!("stopped");
+    }
+
+    /// Settles one revision. The second value says whether its status reached the server. `None` if it was stopped.
+    pub async fn run_once(&mut self, stop: &Stop) -> Option<(Status, bool)> {
+        let status = self.pass(stop, true).await?;
+        Some((status, self.publisher.retry_at().is_none()))
+    }
+
+    /// The next regular pass, or sooner if something is due another try.
+    fn next_pass(&self) -> Instant {
+        let now = Utc::now();
+        let pause = match &self.source.schedule {
+            Some(schedule) => schedule
+                .next_after(now, self.source.time_zone.unwrap_or_default())
+                .and_then(|next| (next - now).to_std().ok()),
+            None => self.source.interval.map(|interval| interval.0),
+        };
+        let retries = [self.setbacks.retry_at(), self.revisions.retry_at(), self.publisher.retry_at()];
+        retries.into_iter().flatten().fold(Instant::now() + pause.unwrap_or(DEFAULT_INTERVAL), Instant::min)
+    }
+
+    async fn pass(&mut self, stop: &Stop, patient: bool) -> Option<Status> {
+        if stop.unless_set(self.revisions.update()).await? {
+            self.setbacks.forget_steps();
+        }
+        let mut status = Status {
+            report: Report::of_nothing(&self.project),
+            revision: None,
+            refused: self.revisions.refused.clone(),
+            source_error: self.revisions.source_error.clone(),
+            last_applied: None,
+            updated_at: Utc::now(),
+        };
+        if let Some((commit, loaded)) = &self.revisions.accepted {
+            let resting = self.setbacks.resting_providers();
+            let world = stop.unless_set(self.engine.survey(&loaded.desired, &resting)).await?;
+            let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
+            let outcome = self
+                .engine
+                .converge(&loaded.desired, world, Options { history, patient, stop, progress: &log::Steps })
+                .await;
+            self.setbacks.record(&outcome, &resting);
+            let resources: Vec<_> =
+                outcome.applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
+            status.report = Report::new(loaded, &outcome.plan);
+            status.revision = Some(commit.to_string());
+            status.last_applied = (!resources.is_empty()).then(|| Applied {
+                time: Utc::now().trunc_subsecs(3),
+                revision: commit.to_string(),
+                resources,
+            });
+        }
+        if status.refused.is_some() || status.source_error.is_some() {
+            status.report.state = Verdict::Error;
+        }
+        status.updated_at = Utc::now().trunc_subsecs(0);
+        let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
+        stop.unless_set(self.publisher.publish(&status, former_names.unwrap_or_default(), self.revisions.is_reachable))
+            .await?;
+        Some(status)
+    }
+}
+
+/// Counts a failure, and logs it unless it is the one that was logged last.
+fn note_failure(backoff: &mut Backoff, last: &mut Option<String>, error: String) {
+    backoff.fail();
+    if last.as_ref() != Some(&error) {
+        tracing::error!("{error}");
+    }
+    *last = Some(error);
+}

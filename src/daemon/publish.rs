@@ -1,0 +1,104 @@
+//! Commits status to its branch. Status is only a report: nothing waits for it, and nothing is planned from it.
+
+use super::{blocking, note_failure};
+use crate::apply::Backoff;
+use crate::config::StatusConfig;
+use crate::report::status::{Applied, Status};
+use crate::source::Tree;
+use crate::source::git::{Error, Mirror, NewCommit};
+use std::sync::Arc;
+use tokio::time::Instant;
+
+const STATUS_FILE: &str = "status.json";
+const PUSH_ATTEMPTS: usize = 3;
+/// Of what was applied while pushes failed, the latest this many are kept.
+const MAX_UNPUBLISHED: usize = 100_000;
+
+pub struct Publisher {
+    mirror: Arc<Mirror>,
+    config: StatusConfig,
+    backoff: Backoff,
+    last_error: Option<String>,
+    unpublished: Option<Applied>,
+}
+
+impl Publisher {
+    pub fn new(mirror: Arc<Mirror>, config: StatusConfig) -> Self {
+        Self { mirror, config, backoff: Backoff::default(), last_error: None, unpublished: None }
+    }
+
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.backoff.retry_at().filter(|_| self.last_error.is_some())
+    }
+
+    pub async fn publish(&mut self, status: &Status, former_names: Vec<String>, server_is_up: bool) {
+        if !self.config.enabled {
+            return;
+        }
+        if let Some(mut applied) = status.last_applied.clone() {
+            applied.resources.splice(..0, self.unpublished.take().into_iter().flat_map(|earlier| earlier.resources));
+            applied.resources.drain(..applied.resources.len().saturating_sub(MAX_UNPUBLISHED));
+            self.unpublished = Some(applied);
+        }
+        if !server_is_up {
+            // The next fetch that works brings the next try.
+            self.last_error = None;
+            return;
+        } else if self.backoff.is_resting() {
+            return;
+        }
+        let status = Status { last_applied: self.unpublished.clone(), ..status.clone() };
+        let (mirror, config) = (self.mirror.clone(), self.config.clone());
+        match blocking(move || push(&mirror, &config, &status, &former_names)).await {
+            Ok(()) => (self.backoff, self.last_error, self.unpublished) = (Backoff::default(), None, None),
+            Err(error) => {
+                note_failure(&mut self.backoff, &mut self.last_error, format!("status was not published: {error}"))
+            }
+        }
+    }
+}
+
+fn push(mirror: &Mirror, config: &StatusConfig, status: &Status, former_names: &[String]) -> Result<(), Error> {
+    for _ in 0..PUSH_ATTEMPTS {
+        let (folder, previous) = find_previous(mirror, config, &status.report.project, former_names)?;
+        let Some(next) = status.following(previous.as_ref()) else { return Ok(()) };
+        let files = [
+            (format!("{folder}{STATUS_FILE}"), format!("{:#}\n", serde_json::json!(next))),
+            (format!("{folder}README.md"), next.readme()),
+        ];
+        let message = status.commit_message();
+        match mirror.push(&NewCommit {
+            branch: &config.branch,
+            files: &files,
+            message: &message,
+            author: (&config.author_name, &config.author_email),
+        }) {
+            Err(Error::Overtaken) => mirror.fetch(&[&config.branch])?,
+            done => return done.inspect(|()| tracing::info!(subject = message.lines().next(), "status committed")),
+        }
+    }
+    Err(Error::Overtaken)
+}
+
+/// The first project to publish has the branch's root. Others in the same repository get a folder each.
+fn find_previous(
+    mirror: &Mirror,
+    config: &StatusConfig,
+    project: &str,
+    former_names: &[String],
+) -> Result<(String, Option<Status>), Error> {
+    let Some(head) = mirror.head(&config.branch) else { return Ok((String::new(), None)) };
+    mirror.read(head, "", |tree| {
+        let read = |folder: &str| {
+            tree.read(&format!("{folder}{STATUS_FILE}"))
+                .ok()
+                .and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok())
+        };
+        let at_root = read("");
+        let owner = at_root.as_ref().and_then(|status| status["project"].as_str());
+        let is_taken = owner.is_some_and(|owner| owner != project && !former_names.iter().any(|name| name == owner));
+        let folder = if is_taken { format!("{project}/") } else { String::new() };
+        let found = if is_taken { read(&folder) } else { at_root };
+        (folder, found.and_then(|json| serde_json::from_value(json).ok()))
+    })
+}

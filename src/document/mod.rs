@@ -1,0 +1,21 @@
+//! YAML documents with positions, checked against JSON Schemas. Manifests and the host configuration share this.
+
+mod check;
+mod diagnostic;
+mod node;
+mod one_or_many;
+mod scalar;
+mod schema;
+mod sources;
+mod tidy;
+mod yaml;
+
+pub use check::Checker;
+pub use diagnostic::{Diagnostic, Excerpt, Fault, Faults, Problem, Severity, closest, did_you_mean};
+pub use node::{Data, Entry, Node};
+pub use one_or_many::OneOrMany;
+pub(crate) use scalar::scalar;
+pub use scalar::{Scalar, deserialize_scalar, scalar_schema};
+pub use schema::{partial_schema, schema_for};
+pub use sources::{Place, Sources, Span};
+pub use yaml::{MAX_FILE_BYTES, decode_text, parse};

@@ -1,0 +1,134 @@
+//! A parsed document in which every key and value knows where it was written.
+
+use super::Span;
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub span: Span,
+    pub data: Data,
+}
+
+#[derive(Clone, Debug)]
+pub enum Data {
+    Null,
+    Bool(bool),
+    Number(serde_json::Number),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub key_span: Span,
+    pub node: Node,
+}
+
+/// The steps of a JSON pointer such as `/disks/scsi0`.
+pub(super) fn steps(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+}
+
+impl Node {
+    pub fn text(span: Span, text: impl Into<String>) -> Self {
+        Self { span, data: Data::Text(text.into()) }
+    }
+
+    pub fn empty_map(span: Span) -> Self {
+        Self { span, data: Data::Map(Vec::new()) }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.data {
+            Data::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        match &self.data {
+            Data::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn items(&self) -> &[Node] {
+        match &self.data {
+            Data::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries().iter().find(|entry| entry.key == key)
+    }
+
+    pub fn get(&self, step: &str) -> Option<&Node> {
+        match &self.data {
+            Data::List(items) => items.get(step.parse::<usize>().ok()?),
+            _ => self.entry(step).map(|entry| &entry.node),
+        }
+    }
+
+    pub fn find(&self, pointer: &str) -> Option<&Node> {
+        steps(pointer).try_fold(self, |node, step| node.get(&step))
+    }
+
+    /// Where a pointer leads, or the nearest thing above it that was written.
+    pub fn locate(&self, pointer: &str) -> Span {
+        let mut node = self;
+        for step in steps(pointer) {
+            match node.get(&step) {
+                Some(child) => node = child,
+                None => break,
+            }
+        }
+        node.span
+    }
+
+    /// Sets the value below a path of keys, making the maps on the way.
+    pub fn set(&mut self, path: &[&str], value: Node) {
+        let Some((key, rest)) = path.split_first() else {
+            *self = value;
+            return;
+        };
+        if matches!(self.data, Data::Null) {
+            self.data = Data::Map(Vec::new());
+        }
+        let Data::Map(entries) = &mut self.data else { return };
+        let index = entries.iter().position(|entry| entry.key == *key).unwrap_or_else(|| {
+            entries.push(Entry { key: (*key).to_owned(), key_span: value.span, node: Node::empty_map(value.span) });
+            entries.len() - 1
+        });
+        entries[index].node.set(rest, value);
+    }
+
+    /// Removes and returns what stands at a path of keys and list indices.
+    pub fn take(&mut self, path: &[impl AsRef<str>]) -> Option<Node> {
+        let (step, rest) = path.split_first()?;
+        match &mut self.data {
+            Data::List(items) => {
+                let index = step.as_ref().parse::<usize>().ok().filter(|index| *index < items.len())?;
+                if rest.is_empty() { Some(items.remove(index)) } else { items[index].take(rest) }
+            }
+            Data::Map(entries) => {
+                let index = entries.iter().position(|entry| entry.key == step.as_ref())?;
+                if rest.is_empty() { Some(entries.remove(index).node) } else { entries[index].node.take(rest) }
+            }
+            _ => None,
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.data {
+            Data::Null => Value::Null,
+            Data::Bool(flag) => Value::Bool(*flag),
+            Data::Number(number) => Value::Number(number.clone()),
+            Data::Text(text) => Value::String(text.clone()),
+            Data::List(items) => items.iter().map(Node::to_json).collect(),
+            Data::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.node.to_json())).collect(),
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! The one place that reads YAML.
+//!
+//! serde_yaml reports no positions for values, but it lends out slices of the input wherever it can. The address of
+//! such a slice is its position. Numbers, booleans and escaped text are found by scanning on from the last slice.
+
+use super::{Data, Diagnostic, Entry, Node, Problem, Span};
+use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
+use std::collections::HashMap;
+use std::fmt;
+
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
+/// How many values, and bytes of text, aliases may add to a file.
+const ALIAS_VALUES: usize = 1_000_000;
+const ALIAS_BYTES: usize = 64 << 20;
+
+pub struct Document {
+    pub root: Node,
+    /// Faults that matter only if the document turns out to be ours.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Decodes UTF-8 or UTF-16, with or without a byte order mark.
+pub fn decode_text(bytes: Vec<u8>) -> Result<String, Problem> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks::<2>();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| rest.is_empty()).ok_or_else(|| "is not valid UTF-16".to_owned())
+    };
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(&bytes, u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(&bytes, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            format!("is not UTF-8 on line {}", good.iter().filter(|byte| **byte == b'\n').count() + 1)
+        }),
+    };
+    let mut text = text.map_err(|cause| Problem::new(cause).hint("save the file as UTF-8"))?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+/// Parses every document that is not empty. A syntax error ends the file.
+pub fn parse(text: &str, start: Span) -> (Vec<Document>, Option<Diagnostic>) {
+    let mut reader = Reader {
+        text,
+        start,
+        cursor: 0,
+        values_left: text.len() + ALIAS_VALUES,
+        bytes_left: text.len() + ALIAS_BYTES,
+        diagnostics: Vec::new(),
+    };
+    let mut documents = Vec::new();
+    for document in serde_yaml::Deserializer::from_str(text) {
+        match (&mut reader).deserialize(document) {
+            Ok(Node { data: Data::Null, .. }) => {}
+            Ok(root) => documents.push(Document { root, diagnostics: std::mem::take(&mut reader.diagnostics) }),
+            Err(error) => return (documents, Some(syntax_error(&error, text, start))),
+        }
+    }
+    (documents, None)
+}
+
+fn syntax_error(error: &serde_yaml::Error, text: &str, start: Span) -> Diagnostic {
+    let offset = text.floor_char_boundary(error.location().map_or(0, |location| location.index()));
+    let line_start = text[..offset].rfind('\n').map_or(0, |at| at + 1);
+    let line = text[line_start..].lines().next().unwrap_or_default();
+    let full = error.to_string();
+    let cause = full.split(" at line ").next().unwrap_or_default();
+    let cause = if cause.contains("invalid value") { "a value does not fit its tag" } else { cause };
+    let indentation = &line[..line.len() - line.trim_start().len()];
+    let hint = if indentation.contains('\t') {
+        "this line is indented with a tab; YAML needs spaces"
+    } else if cause.contains("aliases expand") {
+        "write the repeated part once, as a Cluster template"
+    } else if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| text.contains(&format!("\n{marker}"))) {
+        "the file holds Git conflict markers; finish the merge"
+    } else if full.contains("alias") || cause.contains("anchor") {
+        "a value that starts with `*` needs quotes, as in \"*.apps\""
+    } else if text[offset..].starts_with(['@', '%', '`']) {
+        "a value that starts with this character needs quotes, as in \"@\""
+    } else if line.contains("{{") {
+        "a value that starts with `{{` needs quotes"
+    } else if cause.contains("mapping values") || line.contains("::") {
+        "check the indentation, and quote any value that holds `: ` or ends in `:`"
+    } else {
+        "check the indentation, quotes and brackets on this line and the one before"
+    };
+    Diagnostic::error(start.at(offset), Problem::new(format!("not valid YAML: {cause}")).hint(hint))
+}
+
+struct Reader<'t> {
+    text: &'t str,
+    start: Span,
+    /// The end of the last thing whose position is known.
+    cursor: usize,
+    values_left: usize,
+    bytes_left: usize,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Reader<'_> {
+    fn node<E: de::Error>(&mut self, offset: usize, data: Data) -> Result<Node, E> {
+        let bytes = if let Data::Text(text) = &data { text.len() } else { 0 };
+        let left = self.values_left.checked_sub(1).zip(self.bytes_left.checked_sub(bytes));
+        (self.values_left, self.bytes_left) = left.ok_or_else(|| E::custom("aliases expand to too much data"))?;
+        Ok(Node { span: self.start.at(offset), data })
+    }
+
+    /// Where the next value starts, past punctuation and comments.
+    fn next_token(&self) -> usize {
+        let bytes = self.text.as_bytes();
+        let mut at = self.cursor;
+        loop {
+            match &bytes[at..] {
+                [b'#', rest @ ..] => at += 1 + rest.iter().take_while(|byte| **byte != b'\n').count(),
+                [b'-', b' ', ..] | [b' ' | b'\t' | b'\r' | b'\n' | b':' | b',' | b'[' | b']' | b'{' | b'}', ..] => {
+                    at += 1
+                }
+                _ => return at,
+            }
+        }
+    }
+
+    fn unlocated<E: de::Error>(&mut self, data: Data) -> Result<Node, E> {
+        let offset = self.next_token();
+        if matches!(data, Data::Bool(_) | Data::Number(_)) {
+            let ends = |c: char| c.is_whitespace() || ",]}".contains(c);
+            self.cursor = self.text[offset..].find(ends).map_or(self.text.len(), |length| offset + length);
+        }
+        self.node(offset, data)
+    }
+
+    fn refuse<E: de::Error>(&mut self, problem: Problem) -> Result<Node, E> {
+        let node = self.unlocated(Data::Null)?;
+        self.diagnostics.push(Diagnostic::error(node.span, problem));
+        Ok(node)
+    }
+
+    fn key_text(&mut self, key: &Node) -> String {
+        match &key.data {
+            Data::Text(text) => text.clone(),
+            Data::Bool(flag) => flag.to_string(),
+            Data::Number(number) => number.to_string(),
+            _ => {
+                let problem =
+                    Problem::new("a key must be plain text").hint("a value that starts with `{{` needs quotes");
+                self.diagnostics.push(Diagnostic::error(key.span, problem));
+                String::new()
+            }
+        }
+    }
+
+    /// Drops repeated keys, with a fault for each, and resolves `<<`.
+    fn settle_keys(&mut self, written: Vec<Entry>) -> Vec<Entry> {
+        let is_clash = |(index, entry): (usize, &Entry)| {
+            entry.key == "<<" || written[..index].iter().any(|earlier| earlier.key == entry.key)
+        };
+        if written.len() <= 16 && !written.iter().enumerate().any(is_clash) {
+            return written;
+        }
+        let (merges, own): (Vec<_>, Vec<_>) = written.into_iter().partition(|entry| entry.key == "<<");
+        let mut seen = HashMap::new();
+        let mut entries = Vec::with_capacity(own.len());
+        for entry in own {
+            if let Some(first) = seen.get(&entry.key) {
+                let problem = Problem::new(format!("the key `{}` is given twice", entry.key))
+                    .hint("remove one, or put `---` between two documents");
+                self.diagnostics.push(Diagnostic::error(entry.key_span, problem).first_at(*first));
+            } else {
+                seen.insert(entry.key.clone(), entry.key_span);
+                entries.push(entry);
+            }
+        }
+        for merge in merges {
+            let maps = if let Data::List(maps) = merge.node.data { maps } else { vec![merge.node] };
+            for map in maps {
+                let Data::Map(merged) = map.data else {
+                    let problem =
+                        Problem::new("`<<` merges maps only").hint("give it an alias of a map, as in `<<: *base`");
+                    self.diagnostics.push(Diagnostic::error(merge.key_span, problem));
+                    continue;
+                };
+                entries.extend(
+                    merged.into_iter().filter(|entry| seen.insert(entry.key.clone(), entry.key_span).is_none()),
+                );
+            }
+        }
+        entries
+    }
+}
+
+impl<'t> DeserializeSeed<'t> for &mut Reader<'t> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'t>>(self, deserializer: D) -> Result<Node, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'t> Visitor<'t> for &mut Reader<'t> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        self.node(self.cursor, Data::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
+        self.visit_unit()
+    }
+
+    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Node, E> {
+        self.unlocated(Data::Bool(flag))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Node, E> {
+        self.unlocated(Data::Number(number.into()))
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Node, E> {
+        self.unlocated(Data::Number(number.into()))
+    }
+
+    fn visit_i128<E: de::Error>(self, number: i128) -> Result<Node, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u128<E: de::Error>(self, number: u128) -> Result<Node, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Node, E> {
+        match serde_json::Number::from_f64(number) {
+            Some(number) => self.unlocated(Data::Number(number)),
+            None => self.refuse(Problem::new("this is not a finite number").hint("quote it if it is meant as text")),
+        }
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        self.unlocated(Data::Text(text.to_owned()))
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, text: &'t str) -> Result<Node, E> {
+        let offset = (text.as_ptr() as usize).wrapping_sub(self.text.as_ptr() as usize);
+        let Some(before) = self.text.get(..offset) else { return self.visit_str(text) };
+        let quotes = usize::from(before.ends_with(['"', '\'']));
+        self.cursor = self.text.floor_char_boundary(offset + text.len() + quotes);
+        self.node(offset - quotes, Data::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'t>>(self, mut access: A) -> Result<Node, A::Error> {
+        let offset = self.next_token();
+        let mut items = Vec::new();
+        while let Some(item) = access.next_element_seed(&mut *self)? {
+            items.push(item);
+        }
+        items.shrink_to_fit();
+        self.node(offset, Data::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'t>>(self, mut access: A) -> Result<Node, A::Error> {
+        let offset = self.cursor;
+        let mut entries = Vec::new();
+        while let Some(key) = access.next_key_seed(&mut *self)? {
+            let mut node = access.next_value_seed(&mut *self)?;
+            // A fault in a whole map or list reads best at the key that names it.
+            if matches!(node.data, Data::Map(_) | Data::List(_) | Data::Null) {
+                node.span = key.span;
+            }
+            entries.push(Entry { key: self.key_text(&key), key_span: key.span, node });
+        }
+        let first_key = entries.first().map(|entry| entry.key_span);
+        let entries = self.settle_keys(entries);
+        let node = self.node(offset, Data::Map(entries))?;
+        Ok(Node { span: first_key.unwrap_or(node.span), ..node })
+    }
+
+    fn visit_enum<A: EnumAccess<'t>>(self, access: A) -> Result<Node, A::Error> {
+        let refused =
+            self.refuse(Problem::new("YAML tags are not supported").hint("quote a value that starts with `!`"));
+        let (de::IgnoredAny, content) = access.variant()?;
+        content.newtype_variant_seed(&mut *self)?;
+        refused
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Sources;
+    use super::*;
+    use serde_json::json;
+
+    fn read(text: &str) -> (Sources, Vec<Document>, Option<Diagnostic>) {
+        let mut sources = Sources::default();
+        let (documents, error) = parse(text, sources.add("a.yaml", text.to_owned()));
+        (sources, documents, error)
+    }
+
+    #[test]
+    fn every_kind_of_value_knows_its_line_and_column() {
+        let (sources, documents, _) =
+            read("a: 1\r\n---\r\né: 'x' # c\r\nlist:\r\n  - 7\r\n  - {n: true, t: \"a\\tb\"}\r\n");
+        let at = |pointer| sources.place(documents[1].root.locate(pointer)).to_string();
+        assert_eq!(at("/é"), "a.yaml:3:4");
+        assert_eq!(at("/list"), "a.yaml:4:1");
+        assert_eq!(at("/list/0"), "a.yaml:5:5");
+        assert_eq!(at("/list/1/n"), "a.yaml:6:9");
+        assert_eq!(at("/list/1/t"), "a.yaml:6:18");
+    }
+
+    #[test]
+    fn merges_chain_and_own_keys_win() {
+        let (_, documents, _) = read("a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {z: 3, <<: *b}\n");
+        assert_eq!(documents[0].root.to_json()["c"], json!({"x": 1, "y": 2, "z": 3}));
+    }
+
+    #[test]
+    fn a_repeated_key_names_both_places() {
+        let (sources, documents, _) = read("a: 1\nb: 2\na: 3\n");
+        let fault = &documents[0].diagnostics[0];
+        assert_eq!((sources.place(fault.span.unwrap()).line, sources.place(fault.first.unwrap()).line), (3, 1));
+    }
+
+    #[test]
+    fn wide_aliases_are_refused() {
+        let text = format!("a: &a [{}]\nb: [{}]\n", "1,".repeat(10_000), "*a,".repeat(10_000));
+        assert!(read(&text).2.unwrap().problem.message.contains("aliases expand"));
+    }
+
+    #[test]
+    fn utf16_and_byte_order_marks_read_as_the_same_text() {
+        let units = |text: &str| text.encode_utf16().collect::<Vec<_>>();
+        let little: Vec<u8> = units("\u{feff}a: é").iter().flat_map(|unit| unit.to_le_bytes()).collect();
+        let big: Vec<u8> = units("a: é").iter().flat_map(|unit| unit.to_be_bytes()).collect();
+        for bytes in [little, big, "\u{feff}a: é".into()] {
+            assert_eq!(decode_text(bytes).unwrap(), "a: é");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn every_position_can_be_shown(text in "[-a1é:,#&*!'\"{}\\[\\]|>\n ]{0,40}") {
+            let (sources, documents, error) = read(&text);
+            let spans = documents.iter().map(|document| document.root.span).chain(error.and_then(|error| error.span));
+            for span in spans {
+                proptest::prop_assert!(sources.place(span).line <= text.matches('\n').count() + 1);
+            }
+        }
+    }
+}

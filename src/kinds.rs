@@ -1,0 +1,20 @@
+//! The lists of everything that trueup knows. A new kind or provider is added here and nowhere else.
+
+use crate::config::{Configured, ProviderType};
+use crate::manifest::{AnyManifest, Written};
+use crate::plan::{AnyKind, Planned};
+use crate::provider::{powerdns, proxmox};
+
+/// What a manifest may declare, besides `Project` and `Cluster`.
+pub static MANIFESTS: &[&dyn AnyManifest] = &[
+    &Written::<proxmox::VmManifest>::KIND,
+    &Written::<powerdns::ZoneManifest>::KIND,
+    &Written::<powerdns::RecordsManifest>::KIND,
+];
+
+/// What servers hold, in the order that plans show it.
+pub static OBJECTS: &[&dyn AnyKind] =
+    &[&Planned::<proxmox::Vm>::KIND, &Planned::<powerdns::Zone>::KIND, &Planned::<powerdns::Record>::KIND];
+
+pub static PROVIDERS: &[&dyn ProviderType] =
+    &[&Configured::<proxmox::Config>::TYPE, &Configured::<powerdns::Config>::TYPE];

@@ -1,0 +1,124 @@
+//! `kind: Cluster`: groups of guests made from one template.
+
+use super::Lifecycle;
+use crate::document::OneOrMany;
+use crate::value::{Mac, Name, NicAddress};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+pub const KIND: &str = "Cluster";
+
+/// Merged as it was written, so that its positions are kept, and checked once it is part of a guest.
+type Layer = serde_json::Map<String, serde_json::Value>;
+
+/// Groups of guests made from one template. It expands to guests that could have been written by hand.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClusterSpec {
+    /// What every node starts from.
+    pub template: Template,
+    /// The nodes, in groups.
+    pub groups: Vec<Group>,
+    /// Values for templates. Groups and nodes can override them.
+    #[serde(rename = "vars")]
+    _vars: Option<Layer>,
+    /// Applies to every node. `renamedFrom` is the cluster's former name, which counted nodes have in theirs.
+    #[serde(default)]
+    pub lifecycle: Lifecycle,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Template {
+    /// The kind of guest.
+    pub kind: String,
+    /// The guest's spec. Groups and nodes are merged over it: maps merge, lists replace, null unsets.
+    #[serde(rename = "spec")]
+    _spec: Option<Layer>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Group {
+    /// Unique within the cluster.
+    pub name: Name,
+    /// The group's former name, which counted nodes have in theirs.
+    #[serde(default)]
+    pub renamed_from: OneOrMany<Name>,
+    /// How many indices to count. The nodes are named `<cluster>-<group>-<index>`.
+    #[schemars(range(max = 100_000))]
+    pub count: Option<u32>,
+    /// What the first counted node has. Each further node has one more.
+    pub first: Option<First>,
+    /// Indices to leave out. The other nodes keep their names, ids and addresses.
+    #[serde(default)]
+    pub skip: Vec<u32>,
+    /// New nodes are spread over these hosts. Afterwards any of them will do.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    /// The nodes by name. With `count`, overrides for some of the counted ones.
+    #[serde(default, rename = "nodes")]
+    #[schemars(extend("x-bare-keys" = true))]
+    _nodes: BTreeMap<String, ClusterNode>,
+    /// Merged over the template's spec.
+    #[serde(rename = "spec")]
+    _spec: Option<Layer>,
+    /// Merged over the cluster's vars.
+    #[serde(rename = "vars")]
+    _vars: Option<Layer>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct First {
+    /// The first index. Default: 1.
+    #[schemars(range(max = 1_000_000))]
+    pub index: Option<u32>,
+    /// The first Proxmox id.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub vmid: Option<u32>,
+    /// The first address of `net0`, or one for each family.
+    #[serde(default)]
+    pub address: OneOrMany<NicAddress>,
+    /// The first MAC address of `net0`.
+    pub mac: Option<Mac>,
+    /// The same for further NICs, by slot.
+    #[serde(default)]
+    pub nics: BTreeMap<String, FirstNic>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FirstNic {
+    /// The first address, or one for each family.
+    #[serde(default)]
+    pub address: OneOrMany<NicAddress>,
+    /// The first MAC address.
+    pub mac: Option<Mac>,
+}
+
+/// Every key is copied into the node's guest as it was written.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(description = "One node.")]
+pub struct ClusterNode {
+    /// The Proxmox id.
+    #[serde(rename = "vmid")]
+    _vmid: Option<u32>,
+    /// The host that the node runs on, instead of any of the group's.
+    #[serde(rename = "host")]
+    _host: Option<String>,
+    /// The address of `net0`, or one for each family.
+    #[serde(rename = "address")]
+    _address: Option<OneOrMany<NicAddress>>,
+    /// The MAC address of `net0`.
+    #[serde(rename = "mac")]
+    _mac: Option<Mac>,
+    /// Merged over the group's spec.
+    #[serde(rename = "spec")]
+    _spec: Option<Layer>,
+    /// Merged over the group's vars.
+    #[serde(rename = "vars")]
+    _vars: Option<Layer>,
+}

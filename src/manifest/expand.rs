@@ -1,0 +1,260 @@
+//! Expands a cluster to the manifests of its nodes. Every value keeps the place where it was written.
+
+use super::API_VERSION;
+use super::cluster::{ClusterSpec, First, Group};
+use super::envelope::Envelope;
+use crate::document::{Data, Diagnostic, Entry, Node, Problem, Scalar, Span, did_you_mean};
+use crate::kinds::MANIFESTS;
+use crate::value::{Mac, Name, NicAddress};
+use serde_json::Value;
+use std::collections::{HashMap, HashSet};
+
+pub const CLUSTER_LABEL: &str = "trueup/cluster";
+pub const GROUP_LABEL: &str = "trueup/group";
+pub const INDEX_LABEL: &str = "trueup/index";
+
+struct Expansion<'a> {
+    cluster: &'a Envelope<ClusterSpec>,
+    root: &'a Node,
+    kind: &'static str,
+    /// The schema of the guests' spec.
+    schema: Value,
+    diagnostics: &'a mut Vec<Diagnostic>,
+}
+
+/// A node's place in its group.
+struct Member<'a> {
+    name: Node,
+    index: u32,
+    /// How far it is from the group's first.
+    offset: u32,
+    written: Option<&'a Node>,
+}
+
+pub fn expand(
+    cluster: &Envelope<ClusterSpec>,
+    root: &Node,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<(&'static str, Node)> {
+    let guests = || MANIFESTS.iter().filter(|kind| kind.is_guest());
+    let written = &cluster.spec.template.kind;
+    let Some(kind) = guests().find(|kind| kind.name() == written) else {
+        let names = || guests().map(|kind| kind.name());
+        let hint = did_you_mean(written, names())
+            .unwrap_or_else(|| format!("use one of {}", names().collect::<Vec<_>>().join(", ")));
+        let problem = Problem::new(format!("`{written}` is not a kind of guest")).hint(hint);
+        diagnostics.push(Diagnostic::error(root.locate("/spec/template/kind"), problem));
+        return Vec::new();
+    };
+    let schema = kind.schema()["properties"]["spec"].take();
+    let mut expansion = Expansion { cluster, root, kind: kind.name(), schema, diagnostics };
+    let mut nodes = Vec::new();
+    let mut names = HashMap::new();
+    for (group, written) in cluster.spec.groups.iter().zip(root.find("/spec/groups").map_or(&[][..], Node::items)) {
+        if let Some(first) = names.insert(&group.name, written.locate("/name")) {
+            let problem =
+                Problem::new(format!("the group `{}` is declared twice", group.name)).hint("rename or remove one");
+            expansion.diagnostics.push(Diagnostic::error(written.locate("/name"), problem).first_at(first));
+            continue;
+        }
+        for member in expansion.members(group, written) {
+            nodes.push((kind.name(), expansion.manifest(group, written, &member)));
+        }
+    }
+    nodes
+}
+
+impl Expansion<'_> {
+    fn error(&mut self, span: Span, message: String, hint: impl Into<String>) {
+        self.diagnostics.push(Diagnostic::error(span, Problem::new(message).hint(hint)));
+    }
+
+    fn members<'n>(&mut self, group: &Group, written: &'n Node) -> Vec<Member<'n>> {
+        let listed = written.get("nodes").map_or(&[][..], Node::entries);
+        let Some(count) = group.count else {
+            for key in ["first", "skip"].iter().filter_map(|key| written.entry(key)) {
+                self.error(
+                    key.key_span,
+                    format!("`{}` needs `count`", key.key),
+                    "add `count`, or give each node its own values",
+                );
+            }
+            if written.get("nodes").is_none() {
+                self.error(
+                    written.span,
+                    format!("the group `{}` has no nodes", group.name),
+                    "give it `nodes` or a `count`",
+                );
+            }
+            let member = |(offset, entry): (u32, &'n Entry)| Member {
+                name: Node::text(entry.key_span, &entry.key),
+                index: offset + 1,
+                offset,
+                written: Some(&entry.node),
+            };
+            return (0..).zip(listed).map(member).collect();
+        };
+        let first = group.first.as_ref().and_then(|first| first.index).unwrap_or(1);
+        let indices = first..first + count;
+        let name = |index| format!("{}-{}-{index}", self.cluster.metadata.name, group.name);
+        let plain = |entry: &Entry| Name::parse(&entry.key).map_or(entry.key.clone(), |name| name.to_string());
+        let mut overrides: HashMap<String, &Entry> = listed.iter().map(|entry| (plain(entry), entry)).collect();
+        let skipped: HashSet<_> = group.skip.iter().collect();
+        let member = |index| Member {
+            name: Node::text(written.locate("/name"), name(index)),
+            index,
+            offset: index - first,
+            written: overrides.remove(&name(index)).map(|entry| &entry.node),
+        };
+        let members: Vec<_> = indices.clone().filter(|index| !skipped.contains(index)).map(member).collect();
+        let hint = match (members.first(), members.last()) {
+            (Some(first), Some(last)) => format!("its nodes are {} to {}", name(first.index), name(last.index)),
+            _ => "it has no nodes".to_owned(),
+        };
+        for entry in overrides.values() {
+            self.error(entry.key_span, format!("the group does not count a node named `{}`", entry.key), &hint);
+        }
+        for (position, index) in group.skip.iter().enumerate().filter(|(_, index)| !indices.contains(index)) {
+            self.error(
+                written.locate(&format!("/skip/{position}")),
+                format!("the group does not count index {index}"),
+                &hint,
+            );
+        }
+        members
+    }
+
+    fn manifest(&mut self, group: &Group, written: &Node, member: &Member) -> Node {
+        let span = member.name.span;
+        let mut spec = Node::empty_map(span);
+        if let Some(mut lifecycle) = self.root.find("/spec/lifecycle").cloned() {
+            lifecycle.take(&["renamedFrom"]);
+            spec.set(&["lifecycle"], lifecycle);
+        }
+        self.overlay(&mut spec, self.root.find("/spec/template/spec"), self.root.find("/spec/vars"));
+        self.overlay(&mut spec, written.get("spec"), written.get("vars"));
+        if group.count.is_some() {
+            self.count_up(&mut spec, group.first.as_ref().unwrap_or(&First::default()), written, member.offset);
+            self.name_former_selves(&mut spec, group, member);
+        }
+        if let Some(hosts) = written.get("hosts").filter(|_| !group.hosts.is_empty()) {
+            spec.set(&["host"], hosts.items()[member.offset as usize % group.hosts.len()].clone());
+            spec.take(&["hosts"]);
+            if group.hosts.len() > 1 {
+                spec.set(&["hosts"], hosts.clone());
+            }
+        }
+        if let Some(node) = member.written {
+            if node.get("host").or_else(|| node.find("/spec/host")).is_some() {
+                spec.take(&["hosts"]);
+            }
+            self.overlay(&mut spec, node.get("spec"), node.get("vars"));
+            let identity: [&[&str]; 4] = [&["vmid"], &["host"], &["nics", "net0", "address"], &["nics", "net0", "mac"]];
+            for path in identity {
+                node.get(path[path.len() - 1]).into_iter().for_each(|value| spec.set(path, value.clone()));
+            }
+        }
+        spec.span = span;
+
+        let mut manifest = Node::empty_map(span);
+        manifest.set(&["apiVersion"], Node::text(span, API_VERSION));
+        manifest.set(&["kind"], Node::text(span, self.kind));
+        manifest.set(&["metadata", "name"], member.name.clone());
+        self.root
+            .find("/metadata/labels")
+            .into_iter()
+            .for_each(|labels| manifest.set(&["metadata", "labels"], labels.clone()));
+        let place = [self.cluster.metadata.name.to_string(), group.name.to_string(), member.index.to_string()];
+        for (label, value) in [CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL].into_iter().zip(place) {
+            manifest.set(&["metadata", "labels", label], Node::text(span, value));
+        }
+        manifest.set(&["spec"], spec);
+        manifest
+    }
+
+    fn overlay(&self, spec: &mut Node, layer: Option<&Node>, vars: Option<&Node>) {
+        if let Some(vars) = vars {
+            let mut layer = Node::empty_map(vars.span);
+            layer.set(&["vars"], vars.clone());
+            merge(spec, &layer, &self.schema);
+        }
+        layer.into_iter().for_each(|layer| merge(spec, layer, &self.schema));
+    }
+
+    fn count_up(&mut self, spec: &mut Node, first: &First, group: &Node, offset: u32) {
+        if let Some(vmid) = first.vmid {
+            spec.set(&["vmid"], Node { span: group.locate("/first/vmid"), data: Data::Number((vmid + offset).into()) });
+        }
+        let further = first
+            .nics
+            .iter()
+            .map(|(slot, nic)| (slot.as_str(), format!("/first/nics/{slot}"), &nic.address.0, nic.mac));
+        for (slot, pointer, addresses, mac) in
+            further.chain([("net0", "/first".to_owned(), &first.address.0, first.mac)])
+        {
+            let span = group.locate(&format!("{pointer}/address"));
+            let counted = addresses
+                .iter()
+                .map(|address| NicAddress::advanced(*address, offset).map(|next| Node::text(span, next.to_string())));
+            match counted.collect::<Option<Vec<_>>>() {
+                Some(items) if items.is_empty() => {}
+                Some(items) => spec.set(&["nics", slot, "address"], Node { span, data: Data::List(items) }),
+                None => self.error(
+                    span,
+                    "counting up from this address runs out of the subnet".into(),
+                    "start lower, or count fewer nodes",
+                ),
+            }
+            let span = group.locate(&format!("{pointer}/mac"));
+            match mac.map(|mac| Mac::advanced(mac, offset)) {
+                None => {}
+                Some(Some(next)) => spec.set(&["nics", slot, "mac"], Node::text(span, next.to_string())),
+                Some(None) => self.error(span, "counting up from this MAC address runs out".into(), "start lower"),
+            }
+        }
+    }
+
+    fn name_former_selves(&self, spec: &mut Node, group: &Group, member: &Member) {
+        let clusters = std::iter::once(&self.cluster.metadata.name).chain(&self.cluster.spec.lifecycle.renamed_from.0);
+        let groups = || std::iter::once(&group.name).chain(&group.renamed_from.0);
+        let names =
+            clusters.flat_map(|cluster| groups().map(move |group| format!("{cluster}-{group}-{}", member.index)));
+        let former: Vec<_> = names.skip(1).map(|name| Node::text(member.name.span, name)).collect();
+        if !former.is_empty() {
+            spec.set(&["lifecycle", "renamedFrom"], Node { span: member.name.span, data: Data::List(former) });
+        }
+    }
+}
+
+/// Maps merge, null unsets, and everything else replaces, as does a map that holds one of several keys.
+fn merge(base: &mut Node, over: &Node, schema: &Value) {
+    let Data::Map(overrides) = &over.data else {
+        *base = over.clone();
+        return;
+    };
+    if !matches!(base.data, Data::Map(_)) || schema["maxProperties"] == 1 {
+        base.data = Data::Map(Vec::new());
+    }
+    base.span = over.span;
+    let Data::Map(entries) = &mut base.data else { return };
+    for entry in overrides {
+        let position = entries.iter().position(|known| known.key == entry.key);
+        if matches!(entry.node.data, Data::Null) {
+            position.map(|position| entries.remove(position));
+            continue;
+        }
+        let position = position.unwrap_or_else(|| {
+            entries.push(Entry {
+                key: entry.key.clone(),
+                key_span: entry.key_span,
+                node: Node::empty_map(entry.node.span),
+            });
+            entries.len() - 1
+        });
+        merge(
+            &mut entries[position].node,
+            &entry.node,
+            schema["properties"].get(&entry.key).unwrap_or(&schema["additionalProperties"]),
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! The `lifecycle` key that every resource takes.
+
+use crate::document::{OneOrMany, Problem, Scalar, closest, scalar};
+use crate::plan::ResourceId;
+use crate::value::Name;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub struct Lifecycle {
+    /// Keys of the spec, such as `memory` or `disks.scsi0.size`, that are set at creation and left alone afterwards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<String>,
+    /// Take over an existing object that has no ownership mark, rather than report a conflict.
+    pub adopt: Option<bool>,
+    /// The resource's former name. Its object is kept and marked anew.
+    #[serde(default, skip_serializing_if = "OneOrMany::is_empty")]
+    pub renamed_from: OneOrMany<Name>,
+    /// Resources, as `Kind/name`, that must be in place before this one is created or changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<Reference>,
+}
+
+impl Lifecycle {
+    pub fn adopts(&self) -> bool {
+        self.adopt == Some(true)
+    }
+
+    /// Each former name, which may have been written with its kind.
+    pub fn former_ids(&self, kind: &'static str) -> impl Iterator<Item = ResourceId> {
+        let prefix = format!("{}/", kind.to_ascii_lowercase());
+        self.renamed_from
+            .0
+            .iter()
+            .map(move |name| ResourceId { kind, name: name.as_str().trim_start_matches(&prefix).to_owned() })
+    }
+}
+
+/// `Kind/name`.
+#[derive(Clone, Debug)]
+pub struct Reference(pub ResourceId);
+
+impl Scalar for Reference {
+    const FORMAT: &'static str = "reference";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let invalid = |hint: String| Problem::new(format!("`{text}` is not a reference")).hint(hint);
+        let (written, name) = text
+            .trim()
+            .split_once('/')
+            .ok_or_else(|| invalid(format!("write the kind too, as in `ProxmoxVM/{text}`")))?;
+        match closest(written, super::kind_names()) {
+            Some(kind) if kind.eq_ignore_ascii_case(written) => {
+                Ok(Self(ResourceId { kind, name: Name::parse(name)?.to_string() }))
+            }
+            Some(kind) => Err(invalid(format!("did you mean `{kind}/{name}`?"))),
+            None => Err(invalid(format!("the kinds are {}", super::kind_names().collect::<Vec<_>>().join(", ")))),
+        }
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(Reference);

@@ -1,0 +1,147 @@
+//! Loads a whole project, and finds every fault that it can in one run.
+
+use super::cluster::{self, ClusterSpec};
+use super::envelope::{Envelope, Parsed};
+use super::project::{self, ProjectSpec};
+use super::resolver::Catalogue;
+use super::{expand, links, read};
+use crate::config::HostConfig;
+use crate::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
+use crate::kinds::MANIFESTS;
+use crate::plan::{Desired, ResourceId};
+use crate::source::{PROJECT_FILE, Tree};
+use crate::value::Name;
+use globset::GlobSet;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// A valid project.
+pub struct Loaded {
+    pub desired: Arc<Desired>,
+    pub sources: Sources,
+    pub warnings: Faults,
+    manifests: Vec<Parsed>,
+}
+
+impl Loaded {
+    /// Every manifest in its normal form, with clusters expanded.
+    pub fn rendered(&self) -> impl ExactSizeIterator<Item = serde_json::Value> {
+        self.manifests.iter().map(Parsed::to_json)
+    }
+}
+
+/// Without a host configuration, providers and secrets are not looked up.
+pub fn load(tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
+    let mut sources = Sources::default();
+    let mut diagnostics = Vec::new();
+    let (mut desired, mut documents) = read_tree(tree, config, &mut sources, &mut diagnostics)?;
+    let mut declared = HashMap::new();
+    documents.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
+
+    let mut members = HashMap::new();
+    let clusters: Vec<_> = documents.extract_if(.., |(kind, _)| *kind == cluster::KIND).collect();
+    let checker = (!clusters.is_empty()).then(Checker::<Envelope<ClusterSpec>>::new);
+    for (_, mut node) in clusters {
+        let Some(cluster) = checker.as_ref().and_then(|checker| checker.check(&mut node, &sources, &mut diagnostics))
+        else {
+            continue;
+        };
+        let mut nodes = expand::expand(&cluster.value, &node, &mut diagnostics);
+        nodes.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
+        let id = ResourceId { kind: cluster::KIND, name: cluster.value.metadata.name.to_string() };
+        let ids: Vec<_> = nodes.iter().filter_map(|(kind, node)| id_of(kind, node)).collect();
+        members.insert(id, (ids, cluster.whole));
+        documents.extend(nodes);
+    }
+
+    let mut manifests = Vec::new();
+    for kind in MANIFESTS {
+        let own = documents.extract_if(.., |(name, _)| *name == kind.name()).map(|(_, node)| node).collect();
+        manifests.extend(kind.parse(own, &sources, &mut diagnostics));
+    }
+    let damaged: std::collections::HashSet<_> =
+        members.values().filter(|(_, whole)| !whole).flat_map(|(ids, _)| ids).collect();
+    manifests.iter_mut().filter(|manifest| damaged.contains(&manifest.id)).for_each(|manifest| manifest.whole = false);
+    let members = members.into_iter().map(|(id, (ids, _))| (id, ids)).collect();
+
+    let catalogue = Catalogue::new(tree, config, &manifests, &declared);
+    let references = catalogue.resolve_all(&mut desired, &mut diagnostics);
+    links::link(&manifests, &members, &declared, references, &mut desired, &mut diagnostics);
+    diagnostics.extend(project::check_listed(&desired));
+
+    let faults = Faults::collect(diagnostics, &sources);
+    if faults.errors() > 0 {
+        return Err(faults);
+    }
+    // Positions are all resolved by now, and the trees are the bulk of a large project.
+    manifests.iter_mut().for_each(|manifest| manifest.node = Node::empty_map(manifest.node.span));
+    Ok(Loaded { desired: Arc::new(desired), sources, warnings: faults, manifests })
+}
+
+type Documents = Vec<(&'static str, Node)>;
+
+fn read_tree(
+    tree: &dyn Tree,
+    config: Option<&HostConfig>,
+    sources: &mut Sources,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<(Desired, Documents), Faults> {
+    let mut documents = read::read(tree, PROJECT_FILE, sources, diagnostics);
+    let Some(position) = documents.iter().position(|(kind, _)| *kind == project::KIND) else {
+        if diagnostics.is_empty() {
+            let problem = Problem::new(format!("{PROJECT_FILE} holds no Project"))
+                .hint("it needs `apiVersion: trueup/v1`, `kind: Project` and `metadata: {name: ...}`");
+            diagnostics.push(Diagnostic::error(None, problem));
+        }
+        return Err(Faults::collect(std::mem::take(diagnostics), sources));
+    };
+    let (_, mut node) = documents.remove(position);
+    let checked =
+        Checker::<Envelope<ProjectSpec>>::new().check(&mut node, sources, diagnostics).map(|checked| checked.value);
+    let (name, spec) = checked.map(|project| (project.metadata.name.to_string(), project.spec)).unwrap_or_default();
+    if let Some(allowed) =
+        config.and_then(|config| config.project.as_ref()).filter(|allowed| allowed.as_str() != name && !name.is_empty())
+    {
+        let problem = Problem::new(format!("this is project `{name}`, but the host configuration is for `{allowed}`"))
+            .hint("use that project's own configuration; after a rename, change `project` in the configuration too");
+        diagnostics.push(Diagnostic::error(node.locate("/metadata/name"), problem));
+    }
+
+    let excluded = GlobSet::new(spec.exclude.iter().map(|pattern| &pattern.0)).map_err(|error| {
+        Problem::new(format!("`exclude` cannot be used: {error}")).hint("use fewer or simpler patterns")
+    })?;
+    let mut paths = tree.list(&|path| excluded.is_match(path))?;
+    paths.sort();
+    for path in paths.iter().filter(|path| *path != PROJECT_FILE && read::is_manifest_path(path)) {
+        documents.extend(read::read(tree, path, sources, diagnostics));
+    }
+    for (_, second) in documents.extract_if(.., |(kind, _)| *kind == project::KIND) {
+        let problem = Problem::new("a project cannot hold another Project")
+            .hint("list that project's folder under `exclude`, or remove this");
+        diagnostics.push(Diagnostic::error(second.locate("/kind"), problem).first_at(node.locate("/kind")));
+    }
+    Ok((spec.desired(name, &node), documents))
+}
+
+fn id_of(kind: &'static str, node: &Node) -> Option<ResourceId> {
+    let name = node.find("/metadata/name")?;
+    let name = name.as_str().map_or_else(|| name.to_json().to_string(), str::to_owned);
+    Some(ResourceId { kind, name: Name::parse(&name).ok()?.to_string() })
+}
+
+fn is_first_of_its_name(
+    kind: &'static str,
+    node: &Node,
+    declared: &mut HashMap<ResourceId, Span>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> bool {
+    let Some(id) = id_of(kind, node) else { return true };
+    let span = node.locate("/metadata/name");
+    let Some(first) = declared.get(&id) else {
+        declared.insert(id, span);
+        return true;
+    };
+    let problem = Problem::new(format!("{id} is declared twice")).hint("rename or remove one");
+    diagnostics.push(Diagnostic::error(span, problem).first_at(*first));
+    false
+}

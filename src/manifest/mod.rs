@@ -1,0 +1,26 @@
+//! From a tree of files to what it declares: read, check, expand, resolve.
+
+mod cluster;
+mod envelope;
+mod expand;
+mod lifecycle;
+mod links;
+mod load;
+mod project;
+mod read;
+mod resolver;
+mod schemas;
+mod text;
+
+pub use envelope::{AnyManifest, Manifest, Written};
+pub use lifecycle::Lifecycle;
+pub use load::{Loaded, load};
+pub use resolver::{Claim, Resolver};
+pub use schemas::schemas;
+pub use text::{Password, Text};
+
+const API_VERSION: &str = "trueup/v1";
+
+fn kind_names() -> impl Iterator<Item = &'static str> + Clone {
+    [project::KIND, cluster::KIND].into_iter().chain(crate::kinds::MANIFESTS.iter().map(|kind| kind.name()))
+}

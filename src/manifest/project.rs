@@ -1,0 +1,165 @@
+//! `kind: Project`, the root of a tree of manifests.
+
+use crate::document::{Diagnostic, Node, OneOrMany, Problem, Scalar, closest, scalar};
+use crate::kinds::OBJECTS;
+use crate::plan::{Desired, DriftPolicy, Listed, Policy, Value, spellings};
+use crate::value::Name;
+use globset::{Glob, GlobBuilder};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::HashMap;
+use std::fmt;
+
+pub const KIND: &str = "Project";
+const DEFAULT_MAX_DELETES: u32 = 25;
+
+/// The root of a tree of manifests, in `trueup.yaml`. Its name is the owner in every ownership mark.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ProjectSpec {
+    /// Files and folders not to read, as patterns in the manner of `.gitignore`, without `!`.
+    #[serde(default)]
+    pub exclude: Vec<Pattern>,
+    /// Orphans that may be destroyed, exactly as the plan prints them, such as `ProxmoxVM/db` or `ProxmoxVM/db/disks/scsi1`.
+    #[serde(default)]
+    destroy: Vec<OrphanName>,
+    /// Orphans to unmark and leave alone.
+    #[serde(default)]
+    release: Vec<OrphanName>,
+    /// A pass that would delete more than this many things holds all its deletions. Default: 25.
+    max_deletes: Option<u32>,
+    /// For changes made outside Git: `report` them, `correct` what disrupts no guest and report the rest (the default), or `enforce` all.
+    drift: Option<DriftPolicy>,
+    /// Observe and report, but change nothing.
+    suspend: Option<bool>,
+    /// How the project is carried through a change of name.
+    #[serde(default)]
+    lifecycle: ProjectLifecycle,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct ProjectLifecycle {
+    /// The project's former name. What it owned is kept and marked anew.
+    #[serde(default)]
+    renamed_from: OneOrMany<Name>,
+}
+
+impl ProjectSpec {
+    pub fn desired(&self, name: String, node: &Node) -> Desired {
+        let listed = |key: &str, names: &[OrphanName]| {
+            let listed = |(index, name): (usize, &OrphanName)| Listed {
+                name: name.0.clone(),
+                span: node.locate(&format!("/spec/{key}/{index}")),
+            };
+            names.iter().enumerate().map(listed).collect()
+        };
+        let policy = Policy {
+            destroy: listed("destroy", &self.destroy),
+            release: listed("release", &self.release),
+            max_deletes: self.max_deletes.unwrap_or(DEFAULT_MAX_DELETES) as usize,
+            drift: self.drift.unwrap_or_default(),
+            suspend: self.suspend.unwrap_or(false),
+        };
+        Desired::new(name, self.lifecycle.renamed_from.0.iter().map(Name::to_string).collect(), policy)
+    }
+}
+
+/// Refuses entries under `destroy` and `release` that name something still declared, or stand in both lists.
+pub fn check_listed(desired: &Desired) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
+    let mut listed: HashMap<&str, &Listed> =
+        desired.policy.destroy.iter().map(|entry| (entry.name.as_str(), entry)).collect();
+    for entry in &desired.policy.release {
+        if let Some(first) = listed.insert(&entry.name, entry) {
+            let problem = Problem::new(format!("`{}` is listed twice", entry.name))
+                .hint("keep it under `destroy` or under `release`");
+            diagnostics.push(Diagnostic::error(entry.span, problem).first_at(first.span));
+        }
+    }
+    if listed.is_empty() {
+        return diagnostics;
+    }
+    for resource in desired.resources() {
+        let is_part = |key: &str| OBJECTS.iter().any(|kind| kind.name() == resource.id.kind && kind.is_part(key));
+        let parts = resource.fields.iter().filter(|field| field.value != Value::Absent && is_part(&field.key));
+        let id = resource.id.to_string();
+        let names = parts
+            .map(|field| Some(&*field.key))
+            .chain([None])
+            .flat_map(|part| spellings(&id, &resource.address.key, part));
+        let former = resource.rules.renamed_from.iter().cloned();
+        for entry in
+            names.chain(former).chain([resource.owner.to_string()]).filter_map(|name| listed.remove(name.as_str()))
+        {
+            let problem = Problem::new(format!("`{}` is still declared", entry.name))
+                .hint("only orphans can be destroyed or released; remove its manifest, or this entry");
+            diagnostics.push(Diagnostic { first: resource.origin, ..Diagnostic::error(entry.span, problem) });
+        }
+    }
+    diagnostics
+}
+
+/// What stands under `destroy` and `release`.
+struct OrphanName(String);
+
+impl Scalar for OrphanName {
+    const FORMAT: &'static str = "orphan";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let invalid = |hint: String| Problem::new(format!("`{text}` does not name an orphan")).hint(hint);
+        let usage = || invalid("write it as the plan prints it, such as `ProxmoxVM/db`".into());
+        let (written, rest) = text.trim().split_once('/').filter(|(_, rest)| !rest.is_empty()).ok_or_else(usage)?;
+        let kinds =
+            OBJECTS.iter().map(|kind| kind.name()).chain(crate::kinds::MANIFESTS.iter().map(|kind| kind.name()));
+        let kind = closest(written, kinds).ok_or_else(usage)?;
+        if !kind.eq_ignore_ascii_case(written) {
+            return Err(invalid(format!("did you mean `{kind}/{rest}`?")));
+        }
+        // A record's name may hold a wildcard, and ends in its type.
+        let holds_data = OBJECTS.iter().all(|known| known.name() != kind || known.holds_data());
+        if holds_data && rest.contains(['*', '?', '[', '{']) {
+            return Err(invalid("patterns are not accepted; list each one by name".into()));
+        }
+        let (name, tail) = rest.split_at(rest.find(['@', '/']).unwrap_or(rest.len()));
+        Ok(Self(format!("{kind}/{}{tail}", Name::parse(name).map_or(name.to_owned(), |name| name.to_string()))))
+    }
+}
+
+impl fmt::Display for OrphanName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub struct Pattern(pub Glob);
+
+impl Scalar for Pattern {
+    const FORMAT: &'static str = "path-pattern";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let invalid = |why: String| {
+            Problem::new(format!("`{text}` is not a pattern: {why}"))
+                .hint("write it as in `ansible/` or `charts/**/*.yaml`")
+        };
+        if text.starts_with('!') {
+            return Err(invalid("`!` is not supported".into()));
+        }
+        let pattern = text.trim().trim_end_matches('/');
+        let anywhere = if pattern.contains('/') { "" } else { "**/" };
+        let pattern = format!("{anywhere}{}", pattern.trim_start_matches("./").trim_start_matches('/'));
+        GlobBuilder::new(&pattern)
+            .literal_separator(true)
+            .build()
+            .map(Self)
+            .map_err(|error| invalid(error.kind().to_string()))
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(OrphanName, Pattern);

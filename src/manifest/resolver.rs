@@ -1,0 +1,214 @@
+//! What a kind has at hand while it turns its manifest into objects.
+
+use super::envelope::Parsed;
+use super::{Lifecycle, Manifest};
+use crate::config::HostConfig;
+use crate::document::{Diagnostic, Problem, Span, did_you_mean};
+use crate::plan::{Address, Derivation, Desired, Field, Kind, Resource, ResourceId, Rules};
+use crate::source::Tree;
+use crate::value::Name;
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+/// Everything in the project.
+pub struct Catalogue<'a> {
+    pub(super) tree: &'a dyn Tree,
+    pub(super) config: Option<&'a HostConfig>,
+    manifests: &'a [Parsed],
+    by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
+    /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
+    declared: &'a HashMap<ResourceId, Span>,
+}
+
+/// One manifest's need for another: who, for whom, and where it says so.
+pub type Link = (ResourceId, ResourceId, Span);
+
+/// Something that only one manifest may have.
+pub struct Claim {
+    /// Claims clash only within one scope, such as a provider.
+    pub scope: String,
+    /// As in `the vmid 201`.
+    pub what: String,
+    /// Shared claims clash only with those that are not.
+    pub shared: bool,
+}
+
+impl Claim {
+    pub fn new(scope: impl Into<String>, what: String) -> Self {
+        Self { scope: scope.into(), what, shared: false }
+    }
+}
+
+#[derive(Default)]
+struct Ledger<'a> {
+    claims: HashMap<(String, String), (&'a ResourceId, Span, bool)>,
+    links: Vec<Link>,
+}
+
+pub struct Resolver<'a, 'r> {
+    pub(super) catalogue: &'r Catalogue<'a>,
+    pub(super) manifest: &'a Parsed,
+    pub(super) desired: &'r mut Desired,
+    rules: Arc<Rules>,
+    ledger: &'r mut Ledger<'a>,
+    diagnostics: &'r mut Vec<Diagnostic>,
+}
+
+impl<'a> Catalogue<'a> {
+    pub fn new(
+        tree: &'a dyn Tree,
+        config: Option<&'a HostConfig>,
+        manifests: &'a [Parsed],
+        declared: &'a HashMap<ResourceId, Span>,
+    ) -> Self {
+        let mut by_kind: HashMap<_, BTreeMap<_, _>> = HashMap::new();
+        for manifest in manifests {
+            by_kind.entry(manifest.id.kind).or_default().insert(manifest.id.name.as_str(), manifest);
+        }
+        Self { tree, config, manifests, by_kind, declared }
+    }
+
+    pub fn resolve_all(&self, desired: &mut Desired, diagnostics: &mut Vec<Diagnostic>) -> Vec<Link> {
+        let mut ledger = Ledger::default();
+        for manifest in self.manifests {
+            let Parsed { id, lifecycle, .. } = manifest;
+            let renamed_from = lifecycle.former_ids(id.kind).map(|id| id.to_string()).collect();
+            let rules = Arc::new(Rules { ignore: lifecycle.ignore.clone(), adopt: lifecycle.adopts(), renamed_from });
+            manifest.spec.resolve(&mut Resolver {
+                catalogue: self,
+                manifest,
+                desired,
+                rules,
+                ledger: &mut ledger,
+                diagnostics,
+            });
+        }
+        ledger.links
+    }
+}
+
+/// Pointers are JSON pointers below `spec`, as in `/disks/scsi0`.
+impl<'a> Resolver<'a, '_> {
+    pub fn id(&self) -> &'a ResourceId {
+        &self.manifest.id
+    }
+
+    pub fn name(&self) -> &'a Name {
+        &self.manifest.metadata.name
+    }
+
+    pub fn project(&self) -> &str {
+        &self.desired.project
+    }
+
+    pub fn lifecycle(&self) -> &'a Lifecycle {
+        &self.manifest.lifecycle
+    }
+
+    /// Where a key was written, or else the nearest thing above it. The spec as a whole is found by its name.
+    pub fn span(&self, pointer: &str) -> Span {
+        let node = &self.manifest.node;
+        let top = pointer.split('/').nth(1).and_then(|key| node.get("spec")?.get(key));
+        if top.is_some() { node.locate(&format!("/spec{pointer}")) } else { node.locate("/metadata/name") }
+    }
+
+    pub fn error(&mut self, pointer: &str, problem: Problem) {
+        self.diagnostics.push(Diagnostic::error(self.span(pointer), problem));
+    }
+
+    /// An error about something that is not there. It is dropped where that may be the work of an earlier fault.
+    pub fn missing(&mut self, pointer: &str, problem: Problem) {
+        if self.manifest.whole {
+            self.error(pointer, problem);
+        }
+    }
+
+    pub fn warn(&mut self, pointer: &str, problem: Problem) {
+        self.diagnostics.push(Diagnostic::warning(self.span(pointer), problem));
+    }
+
+    pub fn check<T>(&mut self, pointer: &str, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.error(pointer, problem)).ok()
+    }
+
+    /// Reports a clash with both places, and says whether the claim stands.
+    pub fn claim(&mut self, pointer: &str, claim: Claim, hint: &str) -> bool {
+        self.claim_or(pointer, claim, |what| Problem::new(format!("{what} is declared twice")).hint(hint))
+    }
+
+    pub fn claim_or(&mut self, pointer: &str, claim: Claim, clash: impl FnOnce(&str) -> Problem) -> bool {
+        let (id, span) = (self.id(), self.span(pointer));
+        let key = (claim.scope, claim.what);
+        match self.ledger.claims.get(&key) {
+            None => drop(self.ledger.claims.insert(key, (id, span, claim.shared))),
+            Some((_, _, shared)) if *shared && claim.shared => {}
+            Some((holder, first, _)) => {
+                let mut problem = clash(&key.1);
+                if *holder != id {
+                    problem.message += &format!(", by {holder} and {id}");
+                }
+                self.diagnostics.push(Diagnostic {
+                    first: Some(*first).filter(|first| *first != span),
+                    ..Diagnostic::error(span, problem)
+                });
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Offline, a provider is known only by the name that the manifest gives it, if any.
+    pub fn find_provider<K: Kind>(&self, named: Option<&str>) -> Result<Arc<str>, Problem> {
+        match self.catalogue.config {
+            Some(config) => config.provider(K::PROVIDER, named).map(|provider| provider.name.clone()),
+            None => Ok(named.unwrap_or_default().into()),
+        }
+    }
+
+    pub fn provider<K: Kind>(&mut self, pointer: &str, named: Option<&str>) -> Arc<str> {
+        self.check(pointer, self.find_provider::<K>(named)).unwrap_or_default()
+    }
+
+    /// Every manifest of one kind.
+    pub fn all<M: Manifest>(&self) -> impl Iterator<Item = (&'a Name, &'a M)> {
+        let of_kind = self.catalogue.by_kind.get(M::KIND).into_iter().flat_map(BTreeMap::values).copied();
+        of_kind.filter_map(|other| Some((&other.metadata.name, (&*other.spec as &dyn Any).downcast_ref()?)))
+    }
+
+    pub fn get<M: Manifest>(&self, name: &Name) -> Option<&'a M> {
+        let other: &'a Parsed = self.catalogue.by_kind.get(M::KIND)?.get(name.as_str())?;
+        (&*other.spec as &dyn Any).downcast_ref()
+    }
+
+    /// Notes that this manifest needs another, so that cycles and missing ones are reported.
+    pub fn refer<M: Manifest>(&mut self, pointer: &str, name: &Name) -> Option<&'a M> {
+        let other = ResourceId { kind: M::KIND, name: name.to_string() };
+        self.ledger.links.push((self.id().clone(), other, self.span(pointer)));
+        self.get(name)
+    }
+
+    /// A declared name that `name` may be a misspelling of, unless it is declared itself.
+    pub fn near_miss<M: Manifest>(&self, name: &Name) -> Option<String> {
+        let is_declared = self.catalogue.declared.contains_key(&ResourceId { kind: M::KIND, name: name.to_string() });
+        did_you_mean(name.as_str(), self.all::<M>().map(|(name, _)| name.as_str())).filter(|_| !is_declared)
+    }
+
+    /// The object that this manifest stands for, with its fields placed in the manifest. Pass it to [`Self::declare`].
+    pub fn resource<K: Kind>(&self, address: Address, spec: K::Spec, mut fields: Vec<Field>) -> Resource {
+        for field in &mut fields {
+            let pointer = format!("/spec/{}", field.key.replace('.', "/"));
+            field.span = field.span.or_else(|| Some(self.manifest.node.find(&pointer)?.span));
+        }
+        let resource = Resource::new::<K>(self.name().to_string(), address, spec, fields);
+        Resource { rules: self.rules.clone(), origin: Some(self.span("")), ..resource }
+    }
+
+    pub fn declare(&mut self, resource: Resource) {
+        self.desired.add(Resource { owner: self.id().clone(), ..resource });
+    }
+
+    pub fn derive(&mut self, derivation: impl Derivation + 'static) {
+        self.desired.derivations.push(Box::new(derivation));
+    }
+}

@@ -1,0 +1,207 @@
+//! The ownership mark: one line of text that lives on the object it describes. `docs/ownership.md` has the format.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+/// What every mark of every version starts with.
+pub const PREFIX: &str = "trueup:v";
+const VERSION: u32 = 1;
+
+/// Leaves nothing that could end an HTML comment, an XML element, a quoted string or a part of the mark.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint(u32);
+
+impl Fingerprint {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        let hash = Sha256::digest(bytes);
+        Self(u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]))
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        u32::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub project: String,
+    /// `Kind/name` of the manifest that declares the object.
+    pub resource: String,
+    /// The object's own id, which a hand-made copy does not share. See [`Mark::object_id`].
+    pub object: String,
+    pub generation: u32,
+    pub creating: bool,
+    /// Facts that are needed after the manifest has gone.
+    pub notes: BTreeMap<String, String>,
+    /// What was last applied to each managed key. `None` is a change that was begun but not yet read back.
+    pub keys: BTreeMap<String, Option<Fingerprint>>,
+}
+
+/// What an object says about its owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stamp {
+    Unmarked,
+    Marked(Mark),
+    /// Why the mark cannot be trusted.
+    Unreadable(String),
+}
+
+impl Stamp {
+    /// Reads the marks found on the object with this key. A mark copied from another object is none.
+    pub fn read<'a>(texts: impl IntoIterator<Item = &'a str>, key: &str) -> Self {
+        let mut found = Self::Unmarked;
+        for text in texts {
+            match Mark::parse(text) {
+                Err(why) => return Self::Unreadable(why),
+                Ok(mark) if mark.object != Mark::object_id(key) => {}
+                Ok(_) if found != Self::Unmarked => return Self::Unreadable("it carries two ownership marks".into()),
+                Ok(mark) => found = Self::Marked(mark),
+            }
+        }
+        found
+    }
+
+    pub fn mark(&self) -> Option<&Mark> {
+        match self {
+            Self::Marked(mark) => Some(mark),
+            _ => None,
+        }
+    }
+}
+
+impl Mark {
+    pub fn new(project: &str, resource: String, key: &str) -> Self {
+        Self {
+            project: project.to_owned(),
+            resource,
+            object: Self::object_id(key),
+            generation: 0,
+            creating: false,
+            notes: BTreeMap::new(),
+            keys: BTreeMap::new(),
+        }
+    }
+
+    /// A short key stands as it is; a long one as its fingerprint.
+    pub fn object_id(key: &str) -> String {
+        if key.len() <= 9 { key.to_owned() } else { Fingerprint::of(key).to_string() }
+    }
+
+    pub fn note(&self, name: &str) -> Option<&str> {
+        self.notes.get(name).map(String::as_str)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let version = text.strip_prefix(PREFIX).and_then(|rest| rest.split(' ').next()?.parse::<u32>().ok());
+        match version {
+            Some(version) if version > VERSION => {
+                Err(format!("its ownership mark has format {version}, from a newer version of trueup"))
+            }
+            _ => Self::parse_current(text).ok_or_else(|| "its ownership mark is damaged".to_owned()),
+        }
+    }
+
+    fn parse_current(text: &str) -> Option<Self> {
+        let (body, sum) = text.rsplit_once(" sum=")?;
+        if sum.len() != 8 || Fingerprint::parse(sum)? != Fingerprint::of(body) {
+            return None;
+        }
+        let plain = |word: &str| percent_decode_str(word).decode_utf8().ok().map(String::from);
+        let mut words = body.split(' ').skip(1);
+        let mut mark = Self::new(&plain(words.next()?)?, plain(words.next()?)?, "");
+        for word in words {
+            match word.split_once('=') {
+                None if word == "creating" => mark.creating = true,
+                None => return None,
+                Some(("id", id)) => mark.object = plain(id)?,
+                Some(("gen", generation)) => mark.generation = generation.parse().ok()?,
+                Some(("keys", keys)) => {
+                    for pair in keys.split(',') {
+                        let (key, applied) = pair.split_once(':')?;
+                        let applied = if applied == "?" { None } else { Some(Fingerprint::parse(applied)?) };
+                        mark.keys.insert(plain(key)?, applied);
+                    }
+                }
+                Some((name, value)) => drop(mark.notes.insert(plain(name)?, plain(value)?)),
+            }
+        }
+        Some(mark)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let safe = |text| utf8_percent_encode(text, ESCAPED);
+        let mut body =
+            format!("{PREFIX}{VERSION} {} {} id={}", safe(&self.project), safe(&self.resource), safe(&self.object));
+        if self.generation != 0 {
+            write!(body, " gen={}", self.generation)?;
+        }
+        if self.creating {
+            body.push_str(" creating");
+        }
+        for (name, value) in &self.notes {
+            write!(body, " {}={}", safe(name), safe(value))?;
+        }
+        for (index, (key, applied)) in self.keys.iter().enumerate() {
+            write!(body, "{}{}:", if index == 0 { " keys=" } else { "," }, safe(key))?;
+            match applied {
+                Some(fingerprint) => write!(body, "{fingerprint}")?,
+                None => body.push('?'),
+            }
+        }
+        write!(f, "{body} sum={}", Fingerprint::of(&body))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Mark {
+        let mut mark = Mark::new("lab", "ProxmoxVM/db".into(), "204");
+        mark.generation = 2;
+        mark.creating = true;
+        mark.notes.insert("instance".into(), "a b-->".into());
+        mark.keys.extend([("memory".into(), Some(Fingerprint::of("4 GiB"))), ("power".into(), None)]);
+        mark
+    }
+
+    #[test]
+    fn a_mark_reads_back_whole_and_cannot_end_a_comment() {
+        let text = sample().to_string();
+        assert_eq!(Stamp::read([text.as_str()], "204"), Stamp::Marked(sample()));
+        assert!(!text.contains('>'));
+    }
+
+    #[test]
+    fn a_copy_on_another_object_is_no_mark() {
+        assert_eq!(Stamp::read([sample().to_string().as_str()], "205"), Stamp::Unmarked);
+    }
+
+    #[test]
+    fn losing_any_one_character_makes_it_unreadable() {
+        let text = sample().to_string();
+        for index in 0..text.len() {
+            let damaged = format!("{}{}", &text[..index], &text[index + 1..]);
+            assert!(matches!(Stamp::read([damaged.as_str()], "204"), Stamp::Unreadable(_)), "{damaged}");
+        }
+    }
+
+    #[test]
+    fn a_newer_format_says_so() {
+        let stamp = Stamp::read(["trueup:v2 whatever comes"], "204");
+        assert!(matches!(stamp, Stamp::Unreadable(why) if why.contains("newer version")));
+    }
+}

@@ -1,0 +1,152 @@
+//! The three-way comparison of manifest, object and mark.
+
+use super::field::is_within;
+use super::{Cause, Change, Disruption, DriftPolicy, Field, Kind, Resource, Value, View};
+use crate::document::Problem;
+use crate::mark::{Fingerprint, Mark};
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Comparison {
+    pub changes: Vec<Change>,
+    /// The mark's keys as they should read now: fingerprints for what matches, the old entry for what does not.
+    pub keys: BTreeMap<String, Option<Fingerprint>>,
+    /// Fields that stand for data and are no longer wanted.
+    pub orphaned_parts: Vec<String>,
+    pub refusal: Option<Problem>,
+    pub notes: Vec<String>,
+}
+
+pub struct Comparer<'a, K: Kind> {
+    pub resource: &'a Resource,
+    pub spec: &'a K::Spec,
+    pub live: &'a K::Live,
+    /// `None` when the object is being adopted.
+    pub mark: Option<&'a Mark>,
+    pub drift: DriftPolicy,
+}
+
+impl Resource {
+    fn ignores(&self, key: &str) -> bool {
+        self.rules.ignore.iter().any(|ignored| is_within(key, ignored))
+    }
+
+    /// Whether a field is looked after once the object has been created.
+    pub(super) fn manages(&self, field: &Field) -> bool {
+        !field.initial && !self.ignores(&field.key)
+    }
+
+    /// A key that has left the manifest is looked after until it is undone.
+    pub(super) fn manages_key(&self, key: &str) -> bool {
+        !self.ignores(key) && self.fields.iter().all(|field| field.key != key || !field.initial)
+    }
+}
+
+impl<K: Kind> Comparer<'_, K> {
+    pub fn compare(&self) -> Comparison {
+        let mut result = Comparison::default();
+        let creating = self.mark.is_some_and(|mark| mark.creating);
+        let compared = |field: &&Field| creating || self.resource.manages(field);
+        let (unwanted, wanted): (Vec<_>, Vec<_>) =
+            self.resource.fields.iter().filter(compared).partition(|field| field.value == Value::Absent);
+        for field in &wanted {
+            self.compare_declared(field, &mut result);
+        }
+        let marked = self.mark.iter().flat_map(|mark| mark.keys.keys().map(String::as_str));
+        let mut removed: Vec<&str> = marked
+            .filter(|key| self.resource.manages_key(key) && !wanted.iter().any(|field| field.key == *key))
+            .chain(unwanted.iter().map(|field| &*field.key))
+            .collect();
+        removed.sort_unstable();
+        removed.dedup();
+        // A device takes its settings with it.
+        for key in removed.iter().filter(|key| !removed.iter().any(|parent| parent != *key && is_within(key, parent))) {
+            self.compare_removed(key, &mut result);
+        }
+        result
+    }
+
+    fn applied(&self, key: &str) -> Option<Option<Fingerprint>> {
+        self.mark?.keys.get(key).copied()
+    }
+
+    fn read(&self, key: &str) -> [Option<Value>; 2] {
+        [View::Configured, View::InForce].map(|view| K::read(self.spec, self.live, key, view))
+    }
+
+    fn compare_declared(&self, field: &Field, result: &mut Comparison) {
+        let applied = self.applied(&field.key);
+        let was_applied = applied.flatten().is_some_and(|applied| field.value.was_applied_as(applied));
+        let matches = |seen: &Option<Value>| match &field.value {
+            Value::Secret(_) => seen.is_some() && (was_applied || self.mark.is_none()),
+            declared => seen.as_ref() == Some(declared),
+        };
+        let seen = self.read(&field.key);
+        let matching = [matches(&seen[0]), matches(&seen[1])];
+        if matching == [true, true] {
+            result.keys.insert(field.key.to_string(), Some(field.value.fingerprint()));
+            return;
+        }
+        result.keys.extend(applied.map(|applied| (field.key.to_string(), applied)));
+        let finished = self.mark.is_some_and(|mark| !mark.creating);
+        let cause = if was_applied && finished { Cause::Drift } else { Cause::Manifest };
+        let change = Change { cause, span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) };
+        self.weigh(change, seen, matching, result);
+    }
+
+    fn compare_removed(&self, key: &str, result: &mut Comparison) {
+        let default = K::default(self.spec, key);
+        let seen = self.read(key);
+        let matching = [0, 1].map(|view| seen[view].is_none() || seen[view] == default);
+        if matching == [true, true] {
+            return;
+        }
+        result.keys.extend(self.applied(key).map(|applied| (key.to_owned(), applied)));
+        if K::is_part(key) && !matching[0] {
+            result.orphaned_parts.push(key.to_owned());
+        } else {
+            self.weigh(Change { reset: true, ..Change::towards(key, default) }, seen, matching, result);
+        }
+    }
+
+    fn weigh(&self, mut change: Change, seen: [Option<Value>; 2], matching: [bool; 2], result: &mut Comparison) {
+        let ([configured, in_force], [is_configured, is_in_force]) = (seen, matching);
+        if is_configured {
+            result.changes.push(Change { from: in_force, written: true, disruption: Disruption::Restart, ..change });
+            return;
+        }
+        change.from = configured;
+        let effect = K::effect(self.spec, self.live, &change);
+        // Taking back a change that never came into force disturbs nothing.
+        change.disruption = if is_in_force { Disruption::None } else { effect.disruption };
+        result.notes.extend(effect.note.filter(|note| !result.notes.contains(note)));
+        match (change.cause, effect.refusal, self.drift) {
+            (Cause::Manifest, Some(refusal), _) => drop(result.refusal.get_or_insert(refusal)),
+            (Cause::Drift, Some(refusal), _) => change.held = Some(refusal.to_string()),
+            (Cause::Drift, None, DriftPolicy::Report) => {
+                change.held = Some("`drift: report` leaves drift alone".into())
+            }
+            (Cause::Drift, None, DriftPolicy::Correct) if change.disruption != Disruption::None => {
+                change.held = Some("correcting this would disrupt the guest, which takes `drift: enforce`".into());
+            }
+            _ => {}
+        }
+        result.changes.push(change);
+    }
+}
+
+impl Change {
+    pub(super) fn towards(key: &str, to: Option<Value>) -> Self {
+        Self {
+            key: key.to_owned(),
+            from: None,
+            to,
+            reset: false,
+            cause: Cause::Manifest,
+            disruption: Disruption::None,
+            written: false,
+            held: None,
+            span: None,
+        }
+    }
+}

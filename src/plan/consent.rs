@@ -1,0 +1,78 @@
+//! Matches orphans against the `destroy` and `release` lists.
+
+use super::Policy;
+use crate::document::{Diagnostic, Problem};
+use std::collections::{HashMap, HashSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consent {
+    Destroy,
+    Release,
+}
+
+/// The names under which an object or a part may be listed: the short one, then the one with its key.
+pub fn spellings(id: &str, key: &str, part: Option<&str>) -> [String; 2] {
+    let part = part.map(|part| format!("/{}", part.replace('.', "/"))).unwrap_or_default();
+    [format!("{id}{part}"), format!("{id}@{key}{part}")]
+}
+
+/// How an orphan must be named.
+pub struct Naming<'a> {
+    pub id: &'a str,
+    pub key: &'a str,
+    pub part: Option<&'a str>,
+    /// Another object answers to the same `Kind/name`.
+    pub ambiguous: bool,
+    /// Its present instance, if it was restored since it was marked.
+    pub restored: Option<String>,
+}
+
+impl Naming<'_> {
+    /// Every name that counts, the one to print first.
+    pub fn names(&self) -> Vec<String> {
+        let key = self.restored.as_ref().map_or(self.key.to_owned(), |instance| format!("{}+{instance}", self.key));
+        let [short, exact] = spellings(self.id, &key, self.part);
+        if self.ambiguous || self.restored.is_some() { vec![exact] } else { vec![short, exact] }
+    }
+}
+
+pub struct Consents<'a> {
+    policy: &'a Policy,
+    given: HashMap<&'a str, Consent>,
+    used: HashSet<&'a str>,
+}
+
+impl<'a> Consents<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let destroy = policy.destroy.iter().map(|listed| (listed.name.as_str(), Consent::Destroy));
+        let release = policy.release.iter().map(|listed| (listed.name.as_str(), Consent::Release));
+        Self { policy, given: destroy.chain(release).collect(), used: HashSet::new() }
+    }
+
+    /// Releasing wins where both are listed, since it loses nothing.
+    pub fn find(&mut self, names: &[String]) -> Option<Consent> {
+        let found: Vec<_> = names.iter().filter_map(|name| self.given.get_key_value(name.as_str())).collect();
+        self.used.extend(found.iter().map(|(name, _)| **name));
+        found.iter().map(|(_, consent)| **consent).max_by_key(|consent| *consent == Consent::Release)
+    }
+
+    /// Whether any spelling of this `Kind/name` and key is to be released.
+    pub fn releases(&mut self, id: &str, key: &str) -> bool {
+        if self.policy.release.is_empty() {
+            return false;
+        }
+        let restored = format!("{id}@{key}+");
+        let listed = self.policy.release.iter().map(|listed| listed.name.clone());
+        let whole = listed.filter(|name| name.strip_prefix(&restored).is_some_and(|rest| !rest.contains('/')));
+        self.find(&whole.chain(spellings(id, key, None)).collect::<Vec<_>>()) == Some(Consent::Release)
+    }
+
+    pub fn spent(&self) -> impl Iterator<Item = Diagnostic> {
+        let listed = self.policy.destroy.iter().chain(&self.policy.release);
+        listed.filter(|listed| !self.used.contains(listed.name.as_str())).map(|listed| {
+            let problem = Problem::new(format!("`{}` matches no orphan", listed.name))
+                .hint("if it has done its work, remove the entry, and do so before restoring a backup of that object");
+            Diagnostic::warning(listed.span, problem)
+        })
+    }
+}

@@ -1,0 +1,297 @@
+//! Plans the objects that the manifests declare.
+
+use super::compare::{Comparer, Comparison};
+use super::consent::{Consent, Naming};
+use super::leftovers::{Leftover, Leftovers, restored_as};
+use super::planner::{INSTANCE_NOTE, Planner};
+use super::{
+    Action, Address, Cause, Change, Entry, Kind, Need, Observation, Obstacle, Resource, Scene, State, Until, Update,
+    Value,
+};
+use crate::document::Problem;
+use crate::mark::{Mark, Stamp};
+
+/// A declared object, with its surroundings.
+struct Subject<'a, K: Kind> {
+    resource: &'a Resource,
+    spec: &'a K::Spec,
+    scene: Scene<'a, K>,
+}
+
+impl<K: Kind> Subject<'_, K> {
+    fn blank_mark(&self) -> Mark {
+        let mark = Mark::new(&self.scene.desired.project, self.resource.owner.to_string(), &self.resource.address.key);
+        Mark { notes: self.resource.notes.clone(), ..mark }
+    }
+}
+
+impl Resource {
+    /// Whether one of the project's marks, found at this resource's address, makes the object this resource's.
+    pub(super) fn answers_to<K: Kind>(&self, mark: &Mark) -> bool {
+        !K::HOLDS_DATA || mark.resource == self.owner.to_string() || self.rules.renamed_from.contains(&mark.resource)
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn plan_declared<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
+        for resource in self.resources() {
+            let Some(spec) = resource.spec::<K>() else { continue };
+            let mut entry = Entry::new(resource.id.to_string(), resource.address.clone());
+            (entry.declared, entry.origin, entry.needs) = (true, resource.origin, resource.needs.clone());
+            entry.whereabouts = K::whereabouts(Some(spec), None);
+            let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
+            let mut parts = Vec::new();
+            match (self.world.find::<K>(&resource.address), subject, resource.undetermined.clone()) {
+                (Observation::Unknown(obstacle), ..) => entry.obstruct(obstacle),
+                (Observation::Absent, _, Some(obstacle)) => {
+                    entry.action = Action::Create;
+                    entry.obstruct(obstacle);
+                }
+                (_, _, Some(obstacle)) => entry.obstruct(obstacle),
+                (Observation::Absent, Some(subject), None) => self.plan_creation(&subject, leftovers, &mut entry),
+                (Observation::Present(live), Some(subject), None) => {
+                    entry.whereabouts = K::whereabouts(Some(spec), Some(live));
+                    match self.ownership(&subject, live, leftovers) {
+                        Ok(mark) => parts = self.plan_update(&subject, live, mark, &mut entry),
+                        Err(obstacle) => {
+                            if matches!(obstacle, Obstacle::After(_)) {
+                                show_creation(resource, &mut entry);
+                            }
+                            entry.obstruct(obstacle);
+                        }
+                    }
+                }
+                _ => {
+                    self.lookups.insert(resource.address.clone());
+                    entry.stop(State::Unknown, Problem::new("it could not be looked up"));
+                }
+            }
+            self.entries.push(entry);
+            self.entries.extend(parts);
+        }
+    }
+
+    /// The mark by which the object is this resource's, or none if it may be adopted.
+    fn ownership<K: Kind>(
+        &self,
+        subject: &Subject<K>,
+        live: &'a K::Live,
+        leftovers: &Leftovers<'a, K>,
+    ) -> Result<Option<&'a Mark>, Obstacle> {
+        let resource = subject.resource;
+        match K::stamp(live) {
+            Stamp::Unreadable(why) => Err(Obstacle::Unknown(Problem::new(why).hint(
+                "if a newer trueup wrote it, upgrade; otherwise delete the mark by hand and set `lifecycle.adopt`",
+            ))),
+            Stamp::Marked(mark) if !self.desired.is_us(&mark.project) => Err(Obstacle::Conflict(
+                Problem::new(format!("it belongs to {} of project `{}`", mark.resource, mark.project)).hint(
+                    "use another id or name, have that project `release` it, or, if this project was renamed, \
+                     set `lifecycle.renamedFrom` in trueup.yaml",
+                ),
+            )),
+            Stamp::Marked(mark) if resource.answers_to::<K>(mark) => Ok(Some(mark)),
+            Stamp::Marked(_) => Err(match leftovers.at(&resource.address) {
+                Some(occupant) => self.make_way(occupant, &format!("the id {}", resource.address.key)),
+                None => Obstacle::Conflict(Problem::new("another resource of this project is there")),
+            }),
+            Stamp::Unmarked => match leftovers.twin_of(resource) {
+                Some(twin) => Err(twin_obstacle(resource, twin)),
+                None if resource.rules.adopt || K::is_claimed(&subject.scene, live) => Ok(None),
+                None => Err(Obstacle::Conflict(Problem::new("it already exists, and trueup did not create it").hint(
+                    format!(
+                        "set `lifecycle.adopt: true` on {} to take it over, or use another id or name",
+                        resource.owner
+                    ),
+                ))),
+            },
+        }
+    }
+
+    fn make_way<K: Kind>(&self, occupant: &Leftover<K>, shared: &str) -> Obstacle {
+        let name = occupant.mark.map_or("", |mark| &mark.resource);
+        if occupant.consent.is_some() {
+            Obstacle::After(vec![Need { address: occupant.address.clone(), until: Until::Gone }])
+        } else if self.by_name.contains_key(name) {
+            Obstacle::Conflict(Problem::new(format!("{shared} is taken by {name}")).hint("give each its own again"))
+        } else {
+            let short = name.split_once('/').map_or(name, |(_, short)| short);
+            Obstacle::Held(Problem::new(format!("it shares {shared} with the orphan {name}")).hint(format!(
+                "if it was renamed, set `lifecycle.renamedFrom: {short}`; if it is new, give it its own"
+            )))
+        }
+    }
+
+    fn plan_creation<K: Kind>(&self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
+        let Subject { resource, spec, scene } = subject;
+        if let Some(twin) = leftovers.twin_of(resource) {
+            if twin.consent.is_some() {
+                show_creation(resource, entry);
+            }
+            return entry.obstruct(twin_obstacle(resource, twin));
+        }
+        show_creation(resource, entry);
+        if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::wants(spec)) {
+            return entry.obstruct(self.make_way(occupant, &shared));
+        }
+        for key in K::displaces(scene, spec) {
+            let address = Address::of::<K>(scene.provider, &key);
+            if leftovers.at(&address).is_none() {
+                let problem = Problem::new(format!("it cannot stand beside {}/{}", K::NAME, K::name(&key)))
+                    .hint("that one is not this project's to delete; remove it by hand, or use another name");
+                return entry.obstruct(Obstacle::Conflict(problem));
+            }
+            entry.needs.push(Need { address, until: Until::Displaced });
+        }
+        let mut mark = Mark { creating: !K::ATOMIC, ..subject.blank_mark() };
+        let managed = resource.fields.iter().filter(|field| resource.manages(field) && field.value != Value::Absent);
+        mark.keys =
+            managed.map(|field| (field.key.to_string(), K::ATOMIC.then(|| field.value.fingerprint()))).collect();
+        entry.proceed(K::create(scene, spec, &mark));
+    }
+
+    /// Returns the entries of orphaned parts.
+    fn plan_update<K: Kind>(
+        &mut self,
+        subject: &Subject<K>,
+        live: &K::Live,
+        mark: Option<&Mark>,
+        entry: &mut Entry,
+    ) -> Vec<Entry> {
+        let Subject { resource, spec, scene } = subject;
+        let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift };
+        let Comparison { changes, keys, orphaned_parts, refusal, notes } = comparer.compare();
+        let creating = mark.is_some_and(|mark| mark.creating);
+        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
+
+        let mut settled = Mark { keys, generation: mark.map_or(0, |mark| mark.generation), ..subject.blank_mark() };
+        settled.creating = creating && !going.is_empty();
+        if creating && !settled.creating {
+            settled.keys.retain(|key, _| resource.manages_key(key));
+        }
+        // While parts are orphaned, a restore must stay visible, so that earlier consent does not cover them.
+        let recorded = mark.and_then(|mark| mark.note(INSTANCE_NOTE)).filter(|_| !orphaned_parts.is_empty());
+        settled
+            .notes
+            .extend(recorded.map(str::to_owned).or_else(|| K::instance(live)).map(|id| (INSTANCE_NOTE.into(), id)));
+
+        entry.exists = mark.is_some() && !creating;
+        entry.notes = notes;
+        entry.action = match mark {
+            None => Action::Adopt,
+            Some(mark) if mark.project != settled.project || K::HOLDS_DATA && mark.resource != settled.resource => {
+                let old = if mark.project == settled.project {
+                    mark.resource.clone()
+                } else {
+                    format!("project `{}`", mark.project)
+                };
+                entry.notes.insert(0, format!("renamed from {old}"));
+                Action::Rename
+            }
+            Some(_) if creating => Action::Create,
+            Some(_) if changes.is_empty() => Action::None,
+            Some(_) => Action::Update,
+        };
+        let changes_owner = matches!(entry.action, Action::Adopt | Action::Rename);
+        if let Some(refusal) = refusal {
+            entry.stop(State::Conflict, refusal);
+        } else if let (Some(mark), false) = (mark.filter(|_| !changes_owner || K::ATOMIC), going.is_empty()) {
+            entry.proceed(next_change(subject, live, mark, &settled, &going));
+        } else if changes_owner || creating {
+            entry.proceed(K::write_mark(scene, live, Some(&settled)));
+        } else {
+            if !changes.is_empty() {
+                let why = changes.iter().find_map(|change| change.held.clone());
+                entry.stop(State::Held, why.map_or_else(awaiting_restart, Problem::new));
+            }
+            if mark != Some(&settled) {
+                entry.step = K::write_mark(scene, live, Some(&settled)).ok().map(super::Step::erased);
+            }
+        }
+        entry.changes = changes;
+        let Some(mark) = mark.filter(|_| !changes_owner) else { return Vec::new() };
+        orphaned_parts.iter().map(|part| self.plan_part(subject, live, mark, part)).collect()
+    }
+
+    fn plan_part<K: Kind>(&mut self, subject: &Subject<K>, live: &K::Live, mark: &Mark, part: &str) -> Entry {
+        let address = &subject.resource.address;
+        let restored = restored_as::<K>(live, mark);
+        let naming = Naming { id: &mark.resource, key: &address.key, part: Some(part), ambiguous: false, restored };
+        let names = naming.names();
+        let mut entry = Entry::new(names[0].clone(), address.clone());
+        // Counted as declared, so that nothing mistakes it for an orphan that has the whole address.
+        entry.declared = true;
+        match self.consents.find(&names) {
+            Some(Consent::Destroy) => {
+                entry.action = Action::Destroy;
+                entry.notes.push(format!("this destroys {}", K::loss(live, Some(part))));
+                entry.proceed(K::destroy(&subject.scene, live, Some(part)));
+            }
+            Some(Consent::Release) if mark.keys.contains_key(part) => {
+                let mut released = mark.clone();
+                released.keys.retain(|key, _| !super::field::is_within(key, part));
+                entry.action = Action::Release;
+                entry.proceed(K::write_mark(&subject.scene, live, Some(&released)));
+            }
+            _ => entry.orphan("it stays as it is", &K::loss(live, Some(part)), naming.restored.is_some()),
+        }
+        entry
+    }
+}
+
+/// Where writes are not atomic, the mark first says which keys are about to change, so that half a change is no drift.
+fn next_change<K: Kind>(
+    subject: &Subject<K>,
+    live: &K::Live,
+    mark: &Mark,
+    settled: &Mark,
+    going: &[&Change],
+) -> super::Next<K> {
+    let mut done = if K::ATOMIC { settled.clone() } else { mark.clone() };
+    for change in going {
+        match &change.to {
+            Some(value) if !change.reset && (K::ATOMIC || matches!(value, Value::Secret(_))) => {
+                done.keys.insert(change.key.clone(), Some(value.fingerprint()));
+            }
+            _ if K::ATOMIC => drop(done.keys.remove(&change.key)),
+            _ => {}
+        }
+    }
+    let step = K::update(&subject.scene, subject.spec, live, &Update { changes: going, mark: &done })?;
+    let begun =
+        going.iter().filter(|change| change.cause == Cause::Manifest && subject.resource.manages_key(&change.key));
+    if K::ATOMIC || begun.clone().all(|change| mark.keys.get(&change.key) == Some(&None)) {
+        return Ok(step);
+    }
+    let mut intent = settled.clone();
+    intent.keys.extend(begun.map(|change| (change.key.clone(), None)));
+    K::write_mark(&subject.scene, live, Some(&intent))
+}
+
+fn show_creation(resource: &Resource, entry: &mut Entry) {
+    entry.action = Action::Create;
+    let shown = resource.fields.iter().filter(|field| field.value != Value::Absent);
+    entry.changes = shown
+        .map(|field| Change { span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) })
+        .collect();
+}
+
+fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
+    let Address { provider, key, .. } = &twin.address;
+    if twin.consent.is_some() {
+        return Obstacle::After(vec![Need { address: twin.address.clone(), until: Until::Gone }]);
+    }
+    Obstacle::Conflict(if *key == resource.address.key {
+        Problem::new(format!("it already exists on provider `{provider}`"))
+            .hint("put `provider` back; to build it anew elsewhere, give the new one another name")
+    } else {
+        Problem::new(format!("it already exists as {key} on provider `{provider}`")).hint(format!(
+            "put {key} back; to build it anew, list `{}` under `destroy` or `release` in trueup.yaml",
+            twin.name
+        ))
+    })
+}
+
+fn awaiting_restart() -> Problem {
+    Problem::new("the change is stored and takes effect at the next restart")
+        .hint("stop and start the guest from its host; a reboot from inside is not enough")
+}

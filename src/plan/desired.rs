@@ -1,0 +1,179 @@
+//! What one revision of the manifests asks for.
+
+use super::{Field, Kind, Obstacle, World};
+use crate::document::Span;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ResourceId {
+    pub kind: &'static str,
+    pub name: String,
+}
+
+impl fmt::Display for ResourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// Where an object lives: a server, and the key by which that server knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Address {
+    pub provider: Arc<str>,
+    pub kind: &'static str,
+    pub key: Arc<str>,
+}
+
+impl Address {
+    pub fn of<K: Kind>(provider: &Arc<str>, key: &str) -> Self {
+        Self { provider: provider.clone(), kind: K::NAME, key: key.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    /// The other object exists and is ours. Only creation and adoption wait for this.
+    Exists,
+    /// It also has no work left that could go ahead. Correcting drift does not wait for this.
+    Settled,
+    /// The undeclared object at that address is destroyed or released.
+    Gone,
+    /// As `Gone`, but its deletion may go out in the same batch.
+    Displaced,
+}
+
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub address: Address,
+    pub until: Until,
+}
+
+/// The part of `lifecycle` that the planner acts on.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    pub ignore: Vec<String>,
+    pub adopt: bool,
+    /// `Kind/name` for each former name.
+    pub renamed_from: Vec<String>,
+}
+
+/// One object that should exist.
+#[derive(Clone)]
+pub struct Resource {
+    pub id: ResourceId,
+    /// The manifest that declares it. For a record that is its zone, record list or guest.
+    pub owner: ResourceId,
+    pub address: Address,
+    pub fields: Vec<Field>,
+    pub rules: Arc<Rules>,
+    pub needs: Vec<Need>,
+    /// Kept in the mark.
+    pub notes: BTreeMap<String, String>,
+    pub origin: Option<Span>,
+    /// Why the fields cannot be worked out yet. What exists is left as it is.
+    pub undetermined: Option<Obstacle>,
+    pub spec: Arc<dyn Any + Send + Sync>,
+}
+
+impl Resource {
+    pub fn new<K: Kind>(name: String, address: Address, spec: K::Spec, fields: Vec<Field>) -> Self {
+        let id = ResourceId { kind: K::NAME, name };
+        Self {
+            owner: id.clone(),
+            id,
+            address,
+            fields,
+            rules: Arc::default(),
+            needs: Vec::new(),
+            notes: BTreeMap::new(),
+            origin: None,
+            undetermined: None,
+            spec: Arc::new(spec),
+        }
+    }
+
+    pub fn spec<K: Kind>(&self) -> Option<&K::Spec> {
+        self.spec.downcast_ref().filter(|_| self.address.kind == K::NAME)
+    }
+}
+
+/// Resources that depend on what is observed, such as the records for a leased address.
+pub trait Derivation: Send + Sync {
+    fn derive(&self, desired: &Desired, world: &World) -> Vec<Resource>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DriftPolicy {
+    Report,
+    #[default]
+    Correct,
+    Enforce,
+}
+
+/// An entry under `destroy` or `release`.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub name: String,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub destroy: Vec<Listed>,
+    pub release: Vec<Listed>,
+    pub max_deletes: usize,
+    pub drift: DriftPolicy,
+    pub suspend: bool,
+}
+
+#[derive(Default)]
+pub struct Desired {
+    pub project: String,
+    pub former_projects: Vec<String>,
+    pub policy: Policy,
+    pub derivations: Vec<Box<dyn Derivation>>,
+    resources: Vec<Resource>,
+    by_address: HashMap<Address, usize>,
+}
+
+impl Desired {
+    pub fn new(project: String, former_projects: Vec<String>, policy: Policy) -> Self {
+        Self { project, former_projects, policy, ..Self::default() }
+    }
+
+    pub fn add(&mut self, resource: Resource) {
+        self.by_address.entry(resource.address.clone()).or_insert(self.resources.len());
+        self.resources.push(resource);
+    }
+
+    pub fn resources(&self) -> &[Resource] {
+        &self.resources
+    }
+
+    pub fn resources_mut(&mut self) -> &mut [Resource] {
+        &mut self.resources
+    }
+
+    pub fn at(&self, address: &Address) -> Option<&Resource> {
+        self.by_address.get(address).map(|index| &self.resources[*index])
+    }
+
+    pub fn spec<K: Kind>(&self, provider: &Arc<str>, key: &str) -> Option<&K::Spec> {
+        self.at(&Address::of::<K>(provider, key))?.spec::<K>()
+    }
+
+    /// The project's name, then its former names.
+    pub fn project_names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.project).chain(&self.former_projects).map(String::as_str)
+    }
+
+    pub fn is_us(&self, project: &str) -> bool {
+        self.project_names().any(|name| name == project)
+    }
+}

@@ -1,0 +1,229 @@
+//! A plan: for each object its state, how it differs, and the next step.
+
+use super::{Address, Need, Value};
+use crate::document::{Diagnostic, Problem, Span};
+use serde::{Deserialize, Serialize};
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    InSync,
+    /// Applying goes ahead with it, now or after others.
+    Pending,
+    /// A rule or a restart stands in the way.
+    Held,
+    /// A lock, an address or another resource stands in the way.
+    Waiting,
+    Orphaned,
+    Conflict,
+    Unknown,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    None,
+    Create,
+    Update,
+    Adopt,
+    Rename,
+    /// Removes something that holds no data.
+    Delete,
+    Destroy,
+    Release,
+}
+
+impl Action {
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Delete | Self::Destroy)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Disruption {
+    #[default]
+    None,
+    Migrate,
+    Restart,
+    Stop,
+    Destroy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cause {
+    Manifest,
+    Drift,
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub key: String,
+    pub from: Option<Value>,
+    pub to: Option<Value>,
+    /// The key left the manifest, and `to` is the provider's default.
+    pub reset: bool,
+    pub cause: Cause,
+    pub disruption: Disruption,
+    /// The server has the new value, which takes effect at the next restart.
+    pub written: bool,
+    /// Why this change stays undone.
+    pub held: Option<String>,
+    pub span: Option<Span>,
+}
+
+impl Change {
+    pub fn goes_ahead(&self) -> bool {
+        !self.written && self.held.is_none()
+    }
+}
+
+/// One write to a server. After it the object is observed again and planned afresh.
+#[derive(Clone, Debug)]
+pub struct Step<O = Arc<dyn Any + Send + Sync>> {
+    /// What it does, as in `clone from 9000`. A step that keeps coming back under one summary has not settled.
+    pub summary: String,
+    /// Steps of one provider that share a lane run one at a time.
+    pub lanes: Vec<String>,
+    /// Steps of one provider that are ready together and share a batch are executed together.
+    pub batch: Option<String>,
+    pub operation: O,
+}
+
+impl<O: Any + Send + Sync> Step<O> {
+    pub fn new(summary: impl Into<String>, operation: O) -> Self {
+        Self { summary: summary.into(), lanes: Vec::new(), batch: None, operation }
+    }
+
+    pub fn in_lanes(self, lanes: impl IntoIterator<Item = String>) -> Self {
+        Self { lanes: lanes.into_iter().collect(), ..self }
+    }
+
+    pub(super) fn erased(self) -> Step {
+        Step { summary: self.summary, lanes: self.lanes, batch: self.batch, operation: Arc::new(self.operation) }
+    }
+}
+
+/// Something that is worth looking at again for a while.
+#[derive(Clone, Debug)]
+pub struct Poll {
+    /// The object to look at, if it is not the entry's own.
+    pub other: Option<Address>,
+    pub patience: Duration,
+}
+
+/// Why there is no next step.
+#[derive(Clone, Debug)]
+pub enum Obstacle {
+    /// A person must change the manifests or the server.
+    Conflict(Problem),
+    Unknown(Problem),
+    Held(Problem),
+    Waiting(String, Option<Poll>),
+    After(Vec<Need>),
+}
+
+impl Obstacle {
+    pub fn busy(why: impl Into<String>, patience: Duration) -> Self {
+        Self::Waiting(why.into(), Some(Poll { other: None, patience }))
+    }
+}
+
+/// An orphaned disk shares its guest's address, and an orphan may hold the address that a new resource wants.
+pub type EntryKey = (Address, String);
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// `Kind/name`, as `destroy` and `release` take it.
+    pub id: String,
+    pub address: Address,
+    /// Where it is on the server, as in `201 on pve1`.
+    pub whereabouts: Option<String>,
+    pub state: State,
+    pub action: Action,
+    pub changes: Vec<Change>,
+    pub problem: Option<Problem>,
+    pub notes: Vec<String>,
+    pub origin: Option<Span>,
+    /// With state `InSync` or `Held`, a step only brings the mark up to date.
+    pub step: Option<Step>,
+    pub poll: Option<Poll>,
+    pub(super) needs: Vec<Need>,
+    /// Whether the object is there, finished and ours.
+    pub(super) exists: bool,
+    pub(super) declared: bool,
+}
+
+impl Entry {
+    pub(super) fn new(id: String, address: Address) -> Self {
+        Self {
+            id,
+            address,
+            whereabouts: None,
+            state: State::InSync,
+            action: Action::None,
+            changes: Vec::new(),
+            problem: None,
+            notes: Vec::new(),
+            origin: None,
+            step: None,
+            poll: None,
+            needs: Vec::new(),
+            exists: false,
+            declared: false,
+        }
+    }
+
+    pub fn key(&self) -> EntryKey {
+        (self.address.clone(), self.id.clone())
+    }
+
+    pub fn disruption(&self) -> Disruption {
+        let of_changes = self.changes.iter().map(|change| change.disruption).max().unwrap_or_default();
+        if self.action == Action::Destroy { Disruption::Destroy } else { of_changes }
+    }
+
+    pub(super) fn proceed<O: Any + Send + Sync>(&mut self, next: Result<Step<O>, Obstacle>) {
+        match next {
+            Ok(step) => (self.state, self.step) = (State::Pending, Some(step.erased())),
+            Err(obstacle) => self.obstruct(obstacle),
+        }
+    }
+
+    pub(super) fn obstruct(&mut self, obstacle: Obstacle) {
+        self.step = None;
+        match obstacle {
+            Obstacle::Conflict(problem) => self.stop(State::Conflict, problem),
+            Obstacle::Unknown(problem) => self.stop(State::Unknown, problem),
+            Obstacle::Held(problem) => self.stop(State::Held, problem),
+            Obstacle::Waiting(why, poll) => {
+                self.stop(State::Waiting, Problem::new(why));
+                self.poll = poll;
+            }
+            Obstacle::After(needs) => {
+                self.state = State::Pending;
+                self.needs.extend(needs);
+            }
+        }
+    }
+
+    pub(super) fn stop(&mut self, state: State, problem: Problem) {
+        (self.state, self.problem, self.step, self.poll) = (state, Some(problem), None, None);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Every object, each after those it depends on.
+    pub entries: Vec<Entry>,
+    /// Each provider that could not be observed, with the reason.
+    pub outages: Vec<(String, String)>,
+    pub warnings: Vec<Diagnostic>,
+    /// Objects that the planner needs to know about and that nobody has looked at.
+    pub lookups: Vec<Address>,
+}

@@ -1,0 +1,74 @@
+//! Declared and observed values in one normal form, so that comparing them is all the same.
+
+use crate::document::Span;
+use crate::mark::Fingerprint;
+use std::borrow::Cow;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// The text is what a plan shows and what the mark fingerprints.
+    Text(String),
+    /// Sorted, with no repeats.
+    Set(Vec<String>),
+    /// A device or feature that is there, or a write-only value that is set.
+    Present,
+    /// A device or feature that is declared not to be there.
+    Absent,
+    /// A write-only value: its fingerprint, then those under the project's former names.
+    Secret(Vec<Fingerprint>),
+}
+
+impl Value {
+    pub fn text(value: impl ToString) -> Self {
+        Self::Text(value.to_string())
+    }
+
+    pub fn set<T: ToString>(items: impl IntoIterator<Item = T>) -> Self {
+        let mut items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+        items.sort();
+        items.dedup();
+        Self::Set(items)
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        match self {
+            Self::Text(text) => Fingerprint::of(text),
+            Self::Set(items) => Fingerprint::of(items.join("\0")),
+            Self::Secret(fingerprints) if !fingerprints.is_empty() => fingerprints[0],
+            Self::Present | Self::Absent | Self::Secret(_) => Fingerprint::of(""),
+        }
+    }
+
+    /// Whether a mark with this fingerprint says that this very value was applied.
+    pub fn was_applied_as(&self, applied: Fingerprint) -> bool {
+        match self {
+            Self::Secret(fingerprints) => fingerprints.contains(&applied),
+            _ => self.fingerprint() == applied,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    /// The path in the spec, such as `disks.scsi0.size`.
+    pub key: Cow<'static, str>,
+    pub value: Value,
+    /// Set at creation and left alone afterwards.
+    pub initial: bool,
+    pub span: Option<Span>,
+}
+
+impl Field {
+    pub fn new(key: impl Into<Cow<'static, str>>, value: Value) -> Self {
+        Self { key: key.into(), value, initial: false, span: None }
+    }
+
+    pub fn initial(self) -> Self {
+        Self { initial: true, ..self }
+    }
+}
+
+/// Whether `key` is `parent` or lies below it.
+pub fn is_within(key: &str, parent: &str) -> bool {
+    key.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}

@@ -1,0 +1,49 @@
+//! Rules that look at the finished plan as a whole and hold steps back.
+
+use super::{Entry, EntryKey, Policy, State};
+use crate::document::Problem;
+use std::collections::{HashMap, HashSet};
+
+/// What the pass so far adds to the manifests and the observations.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// What must not be tried again for now, and why.
+    pub failures: HashMap<EntryKey, Problem>,
+    /// What this pass has begun to delete.
+    pub deleted: HashSet<EntryKey>,
+    /// When a person approved a plan: the deletions that it showed.
+    pub approved_deletions: Option<HashSet<EntryKey>>,
+}
+
+pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History) {
+    let deletes = |entry: &Entry| entry.action.removes() && matches!(entry.state, State::Pending | State::Waiting);
+    let further = entries.iter().filter(|entry| deletes(entry) && !history.deleted.contains(&entry.key()));
+    let deletions = history.deleted.len() + further.count();
+    for entry in entries {
+        if entry.state == State::InSync && entry.step.is_none() {
+            continue;
+        }
+        if policy.suspend {
+            entry.step = None;
+            if matches!(entry.state, State::Pending | State::Waiting) {
+                entry.stop(
+                    State::Held,
+                    Problem::new("the project is suspended").hint("remove `suspend` from trueup.yaml"),
+                );
+            }
+        } else if deletes(entry) && deletions > policy.max_deletes {
+            let problem =
+                Problem::new(format!("{deletions} deletions are more than `maxDeletes` ({})", policy.max_deletes))
+                    .hint(format!("if they are meant, set `maxDeletes: {deletions}` in trueup.yaml"));
+            entry.stop(State::Held, problem);
+        } else if deletes(entry)
+            && history.approved_deletions.as_ref().is_some_and(|shown| !shown.contains(&entry.key()))
+        {
+            entry.stop(State::Held, Problem::new("this was not in the plan that was approved").hint("apply again"));
+        } else if let Some(failure) = history.failures.get(&entry.key())
+            && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting))
+        {
+            entry.stop(State::Failed, failure.clone());
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! What the planner needs to know about a kind of object. Everything here is pure.
+
+use super::planner::Planner;
+use super::{Address, Change, Desired, Disruption, Inventory, Obstacle, Step, Value, World};
+use crate::document::Problem;
+use crate::mark::{Mark, Stamp};
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub enum Observation<T> {
+    Present(T),
+    /// The server has been asked in a way that would have shown it.
+    Absent,
+    Unknown(Obstacle),
+    /// Nobody has asked yet. The planner then requests a look.
+    NotLooked,
+}
+
+impl<T> Observation<T> {
+    pub fn unknown(why: impl Into<String>) -> Self {
+        Self::Unknown(Obstacle::Unknown(Problem::new(why)))
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Observation<U> {
+        match self {
+            Self::Present(live) => Observation::Present(change(live)),
+            Self::Absent => Observation::Absent,
+            Self::Unknown(obstacle) => Observation::Unknown(obstacle),
+            Self::NotLooked => Observation::NotLooked,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    /// What the server has been told.
+    Configured,
+    /// What a running guest is using, which lags until it restarts.
+    InForce,
+}
+
+/// What a change would cost.
+#[derive(Default)]
+pub struct Effect {
+    pub disruption: Disruption,
+    /// Set when the change cannot or must not be made.
+    pub refusal: Option<Problem>,
+    pub note: Option<String>,
+}
+
+pub struct Update<'a> {
+    /// Those that may go ahead. The step need not cover them all.
+    pub changes: &'a [&'a Change],
+    /// For an atomic kind, the mark to write along with the changes. Otherwise the present mark plus the write-only
+    /// values among the changes, to be written once those have been set.
+    pub mark: &'a Mark,
+}
+
+/// The surroundings of an object.
+pub struct Scene<'a, K: Kind> {
+    pub desired: &'a Desired,
+    pub provider: &'a Arc<str>,
+    pub inventory: &'a K::Inventory,
+}
+
+pub trait Kind: Sized + 'static {
+    const NAME: &'static str;
+    /// The `type` of its providers.
+    const PROVIDER: &'static str;
+    /// Objects that hold data are orphaned when they leave the manifests; others are deleted.
+    const HOLDS_DATA: bool = true;
+    /// Whether a step writes values and mark together or not at all.
+    const ATOMIC: bool = false;
+
+    type Spec: Any + Send + Sync;
+    type Live;
+    type Inventory: Inventory;
+    type Operation: Any + Send + Sync;
+
+    fn find<'a>(inventory: &'a Self::Inventory, key: &str) -> Observation<&'a Self::Live>;
+
+    /// Every object that could be read, with its key.
+    fn all(inventory: &Self::Inventory) -> impl Iterator<Item = (&str, &Self::Live)>;
+
+    fn stamp(live: &Self::Live) -> &Stamp;
+
+    /// The value of a field, with the server's defaults filled in. A value that the spec accepts reads as declared.
+    fn read(spec: &Self::Spec, live: &Self::Live, key: &str, view: View) -> Option<Value>;
+
+    /// What [`Kind::read`] gives when nothing is set.
+    fn default(_spec: &Self::Spec, _key: &str) -> Option<Value> {
+        None
+    }
+
+    fn effect(_spec: &Self::Spec, _live: &Self::Live, _change: &Change) -> Effect {
+        Effect::default()
+    }
+
+    /// The step that creates the object with its mark. For a kind that is not atomic, updates do the rest.
+    fn create(scene: &Scene<Self>, spec: &Self::Spec, mark: &Mark) -> Next<Self>;
+
+    fn update(scene: &Scene<Self>, spec: &Self::Spec, live: &Self::Live, update: &Update) -> Next<Self>;
+
+    /// Writes the mark and nothing else. `None` removes it.
+    fn write_mark(scene: &Scene<Self>, live: &Self::Live, mark: Option<&Mark>) -> Next<Self>;
+
+    /// The next step towards destroying the object, or one part of it. Executing it must read the mark again first.
+    fn destroy(scene: &Scene<Self>, live: &Self::Live, part: Option<&str>) -> Next<Self>;
+
+    /// What destroying the object or a part loses, as in `it and its 20 GiB disk`.
+    fn loss(live: &Self::Live, part: Option<&str>) -> String;
+
+    /// Whether a field stands for data, such as a disk, which is orphaned rather than reset.
+    fn is_part(_key: &str) -> bool {
+        false
+    }
+
+    /// What becomes of an orphan meanwhile.
+    fn as_orphan(_live: &Self::Live) -> &'static str {
+        "it stays as it is"
+    }
+
+    fn whereabouts(_spec: Option<&Self::Spec>, _live: Option<&Self::Live>) -> Option<String> {
+        None
+    }
+
+    /// Changes when the object is restored from a backup.
+    fn instance(_live: &Self::Live) -> Option<String> {
+        None
+    }
+
+    /// What no two objects may share besides their key, as in `the address 192.0.2.1`.
+    fn wants(_spec: &Self::Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The same, of an object that exists.
+    fn holds(_live: &Self::Live) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The keys of objects that must be gone before this one can be created.
+    fn displaces(_scene: &Scene<Self>, _spec: &Self::Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// For kinds without data: the name that plans show.
+    fn name(key: &str) -> String {
+        key.to_owned()
+    }
+
+    /// For kinds without data: the object that this one lies in and shares the fate of.
+    fn container(_scene: &Scene<Self>, _key: &str) -> Option<Address> {
+        None
+    }
+
+    /// For kinds without data: whether the manifests lay claim to this unmarked object's place.
+    fn is_claimed(_scene: &Scene<Self>, _live: &Self::Live) -> bool {
+        false
+    }
+
+    /// For kinds without data: what a plan shows as going away.
+    fn contents(_live: &Self::Live) -> Vec<(&'static str, Value)> {
+        Vec::new()
+    }
+}
+
+pub type Next<K> = Result<Step<<K as Kind>::Operation>, Obstacle>;
+
+/// A [`Kind`] as the list of kinds holds it.
+pub trait AnyKind: Sync {
+    fn name(&self) -> &'static str;
+    fn provider_type(&self) -> &'static str;
+    fn holds_data(&self) -> bool;
+    fn is_part(&self, key: &str) -> bool;
+    fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp>;
+    fn plan(&self, planner: &mut Planner);
+}
+
+pub struct Planned<K>(PhantomData<fn() -> K>);
+
+impl<K> Planned<K> {
+    pub const KIND: Self = Self(PhantomData);
+}
+
+impl<K: Kind> AnyKind for Planned<K> {
+    fn name(&self) -> &'static str {
+        K::NAME
+    }
+
+    fn provider_type(&self) -> &'static str {
+        K::PROVIDER
+    }
+
+    fn holds_data(&self) -> bool {
+        K::HOLDS_DATA
+    }
+
+    fn is_part(&self, key: &str) -> bool {
+        K::is_part(key)
+    }
+
+    fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp> {
+        world.find::<K>(address).map(K::stamp)
+    }
+
+    fn plan(&self, planner: &mut Planner) {
+        let leftovers = planner.leftovers::<K>();
+        planner.plan_declared::<K>(&leftovers);
+        planner.plan_leftovers::<K>(&leftovers);
+    }
+}

@@ -1,0 +1,280 @@
+//! Plans the objects that are ours but no longer declared.
+
+use super::consent::{Consent, Naming};
+use super::planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, Planner};
+use super::{
+    Action, Address, Cause, Change, DriftPolicy, Entry, Kind, Need, Observation, Resource, Scene, State, Until,
+};
+use crate::document::{Diagnostic, Problem};
+use crate::mark::{Mark, Stamp};
+use std::collections::HashMap;
+
+pub struct Leftover<'a, K: Kind> {
+    pub address: Address,
+    pub live: &'a K::Live,
+    /// `None` for an unmarked object whose place the manifests claim.
+    pub mark: Option<&'a Mark>,
+    /// As `destroy` and `release` take it.
+    pub name: String,
+    pub consent: Option<Consent>,
+    /// The resource that has the same identity at another address.
+    twin: Option<&'a Resource>,
+}
+
+pub struct Leftovers<'a, K: Kind> {
+    all: Vec<Leftover<'a, K>>,
+    by_address: HashMap<Address, usize>,
+    by_twin: HashMap<&'a Address, usize>,
+    by_holding: HashMap<String, usize>,
+}
+
+impl<'a, K: Kind> Leftovers<'a, K> {
+    pub fn at(&self, address: &Address) -> Option<&Leftover<'a, K>> {
+        self.by_address.get(address).map(|index| &self.all[*index])
+    }
+
+    pub fn twin_of(&self, resource: &Resource) -> Option<&Leftover<'a, K>> {
+        self.by_twin.get(&resource.address).map(|index| &self.all[*index])
+    }
+
+    pub fn holder_of_any(&self, wanted: impl FnOnce() -> Vec<String>) -> Option<(&Leftover<'a, K>, String)> {
+        if self.by_holding.is_empty() {
+            return None;
+        }
+        wanted().into_iter().find_map(|thing| Some((&self.all[*self.by_holding.get(&thing)?], thing)))
+    }
+}
+
+/// The object's present instance, if that is not the one its mark was written on.
+pub fn restored_as<K: Kind>(live: &K::Live, mark: &Mark) -> Option<String> {
+    K::instance(live).filter(|instance| mark.note(INSTANCE_NOTE).is_some_and(|marked| marked != instance))
+}
+
+/// What becomes of an undeclared object that holds no data.
+enum Fate {
+    Stays,
+    Released,
+    Deleted { after: Option<Address> },
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn leftovers<K: Kind>(&mut self) -> Leftovers<'a, K> {
+        let mut all = Vec::new();
+        let scenes: Vec<Scene<K>> = self.world.providers_of(K::PROVIDER).filter_map(|name| self.scene(name)).collect();
+        for scene in &scenes {
+            for (key, live) in K::all(scene.inventory) {
+                let mark = match K::stamp(live) {
+                    Stamp::Marked(mark) if self.desired.is_us(&mark.project) => Some(mark),
+                    Stamp::Unmarked if K::is_claimed(scene, live) => None,
+                    _ => continue,
+                };
+                let address = Address::of::<K>(scene.provider, key);
+                if self
+                    .declared_at(&address)
+                    .is_some_and(|resource| mark.is_none_or(|mark| resource.answers_to::<K>(mark)))
+                {
+                    continue;
+                }
+                let twin = mark.and_then(|mark| self.twin::<K>(&address, mark));
+                all.push(Leftover { address, live, mark, name: String::new(), consent: None, twin });
+            }
+        }
+        self.name_leftovers(&mut all);
+        let indexed = || all.iter().enumerate();
+        Leftovers {
+            by_address: indexed().map(|(index, leftover)| (leftover.address.clone(), index)).collect(),
+            by_twin: indexed().filter_map(|(index, leftover)| Some((&leftover.twin?.address, index))).collect(),
+            by_holding: indexed()
+                .flat_map(|(index, leftover)| K::holds(leftover.live).into_iter().map(move |held| (held, index)))
+                .collect(),
+            all,
+        }
+    }
+
+    fn twin<K: Kind>(&self, address: &Address, mark: &Mark) -> Option<&'a Resource> {
+        if K::HOLDS_DATA {
+            return self.by_name.get(&mark.resource).copied();
+        }
+        let elsewhere = self
+            .world
+            .providers_of(K::PROVIDER)
+            .map(|provider| Address { provider: provider.clone(), ..address.clone() });
+        elsewhere
+            .filter_map(|address| self.declared_at(&address))
+            .find(|resource| resource.owner.to_string() == mark.resource)
+    }
+
+    fn name_leftovers<K: Kind>(&mut self, all: &mut [Leftover<'a, K>]) {
+        let mut namesakes: HashMap<&str, usize> = HashMap::new();
+        all.iter()
+            .filter_map(|leftover| leftover.mark)
+            .for_each(|mark| *namesakes.entry(&mark.resource).or_default() += 1);
+        for leftover in all {
+            let key = &leftover.address.key;
+            let names = match leftover.mark.filter(|_| K::HOLDS_DATA) {
+                Some(mark) => {
+                    let ambiguous = leftover.twin.is_some() || namesakes[mark.resource.as_str()] > 1;
+                    let restored = restored_as::<K>(leftover.live, mark);
+                    Naming { id: &mark.resource, key, part: None, ambiguous, restored }.names()
+                }
+                None => vec![format!("{}/{}", K::NAME, K::name(key))],
+            };
+            if !leftover.is_declared_elsewhere() {
+                leftover.consent = self.consents.find(&names);
+            }
+            leftover.name = names.into_iter().next().unwrap_or_default();
+        }
+    }
+
+    pub(super) fn plan_leftovers<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
+        for leftover in &leftovers.all {
+            let Ok(inventory) = self.world.inventory::<K>(&leftover.address.provider) else { continue };
+            let scene = Scene { desired: self.desired, provider: &leftover.address.provider, inventory };
+            if leftover.is_declared_elsewhere() {
+                self.warn_of_copy(leftover);
+                continue;
+            }
+            let mut entry = Entry::new(leftover.name.clone(), leftover.address.clone());
+            entry.whereabouts = K::whereabouts(None, Some(leftover.live));
+            if K::HOLDS_DATA {
+                plan_orphan(&scene, leftover, &mut entry);
+                self.orphans_by_name.extend(leftover.mark.map(|mark| (mark.resource.clone(), self.entries.len())));
+                self.orphans_by_address.insert(leftover.address.clone(), self.entries.len());
+            } else if !self.plan_deletion(&scene, leftover, &mut entry) {
+                continue;
+            }
+            if let Observation::Unknown(obstacle) = self.world.find::<K>(&leftover.address)
+                && self.world.is_in_doubt(&leftover.address)
+            {
+                entry.obstruct(obstacle);
+            }
+            self.entries.push(entry);
+        }
+    }
+
+    /// Two providers may lead to one server. A real second copy is never touched, but worth knowing about.
+    fn warn_of_copy<K: Kind>(&mut self, leftover: &Leftover<K>) {
+        if let Some(twin) = leftover.twin
+            && let Observation::Present(live) = self.world.find::<K>(&twin.address)
+            && K::instance(live) != K::instance(leftover.live)
+        {
+            let message =
+                format!("{} also exists on provider `{}`; that one is left alone", twin.id, leftover.address.provider);
+            self.warnings.push(Diagnostic::warning(twin.origin, Problem::new(message)));
+        }
+    }
+
+    /// Returns false if the object stays.
+    fn plan_deletion<K: Kind>(&mut self, scene: &Scene<K>, leftover: &Leftover<K>, entry: &mut Entry) -> bool {
+        let container = K::container(scene, &leftover.address.key);
+        let orphaned_container = container.as_ref().and_then(|address| self.orphans_by_address.get(address).copied());
+        // An unmarked object may go only once its container is ours.
+        entry.needs.extend(
+            container.filter(|_| leftover.mark.is_none()).map(|address| Need { address, until: Until::Exists }),
+        );
+        let fate = match (leftover.consent, leftover.mark, orphaned_container) {
+            (Some(Consent::Release), None, _) => Fate::Stays,
+            (Some(Consent::Release), ..) => Fate::Released,
+            (None, None, Some(_)) => Fate::Stays,
+            (Some(Consent::Destroy), ..) | (None, None, None) => Fate::Deleted { after: None },
+            (None, _, Some(index)) if self.entries[index].action == Action::Release => {
+                self.entries[index].needs.push(Need { address: leftover.address.clone(), until: Until::Gone });
+                Fate::Released
+            }
+            (None, _, Some(_)) => Fate::Stays,
+            (None, Some(mark), None) => self.fate_by_owner(mark),
+        };
+        match fate {
+            Fate::Stays => return false,
+            Fate::Released => {
+                entry.action = Action::Release;
+                entry.proceed(K::write_mark(scene, leftover.live, None));
+            }
+            Fate::Deleted { after } => {
+                let cause = if leftover.mark.is_some() { Cause::Manifest } else { Cause::Drift };
+                let going = |(key, value)| Change { from: Some(value), cause, ..Change::towards(key, None) };
+                entry.action = Action::Delete;
+                entry.changes = K::contents(leftover.live).into_iter().map(going).collect();
+                entry.needs.extend(after.map(|address| Need { address, until: Until::Gone }));
+                entry.proceed(K::destroy(scene, leftover.live, None));
+                if cause == Cause::Drift && self.desired.policy.drift == DriftPolicy::Report {
+                    entry.stop(State::Held, Problem::new("`drift: report` leaves drift alone"));
+                }
+            }
+        }
+        true
+    }
+
+    /// A derived object stays for as long as its owner may still be there without it being known why it should go.
+    fn fate_by_owner(&mut self, mark: &Mark) -> Fate {
+        let owner_key = mark.note(OWNER_KEY_NOTE);
+        if self.consents.releases(&mark.resource, owner_key.unwrap_or_default()) {
+            return Fate::Released;
+        }
+        let Some(owner_key) = owner_key else { return Fate::Deleted { after: None } };
+        let orphan = self.orphans_by_name.get(&mark.resource).map(|index| &self.entries[*index]);
+        if let Some(orphan) = orphan.filter(|orphan| *orphan.address.key == *owner_key) {
+            return match orphan.action {
+                Action::Destroy => Fate::Deleted { after: Some(orphan.address.clone()) },
+                _ => Fate::Stays,
+            };
+        }
+        let declared = self.by_name.get(&mark.resource);
+        if declared.is_some_and(|owner| self.undetermined.contains(&owner.id.to_string())) {
+            return Fate::Stays;
+        }
+        let kind_name = mark.resource.split('/').next().unwrap_or_default();
+        let Some(kind) = self.kinds.iter().find(|kind| kind.name() == kind_name) else { return Fate::Stays };
+        let mut fate = Fate::Stays;
+        for provider in self.world.providers_of(kind.provider_type()) {
+            let address = Address { provider: provider.clone(), kind: kind.name(), key: owner_key.into() };
+            match kind.stamp(self.world, &address) {
+                Observation::NotLooked => {
+                    self.lookups.insert(address);
+                    return Fate::Stays;
+                }
+                Observation::Unknown(_) | Observation::Present(Stamp::Unreadable(_)) => return Fate::Stays,
+                // Its mark may have been wiped by accident, and then it still answers to its name.
+                Observation::Present(Stamp::Unmarked) if self.declared_at(&address).is_none() || declared.is_some() => {
+                    return Fate::Stays;
+                }
+                Observation::Present(_) | Observation::Absent => fate = Fate::Deleted { after: None },
+            }
+        }
+        fate
+    }
+}
+
+impl<K: Kind> Leftover<'_, K> {
+    fn is_declared_elsewhere(&self) -> bool {
+        self.twin.is_some_and(|twin| twin.address.key == self.address.key)
+    }
+}
+
+fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entry) {
+    match orphan.consent {
+        Some(Consent::Destroy) => {
+            entry.action = Action::Destroy;
+            entry.notes.push(format!("this destroys {}", K::loss(orphan.live, None)));
+            entry.proceed(K::destroy(scene, orphan.live, None));
+        }
+        Some(Consent::Release) => {
+            entry.action = Action::Release;
+            entry.proceed(K::write_mark(scene, orphan.live, None));
+        }
+        None => {
+            let restored = orphan.mark.is_some_and(|mark| restored_as::<K>(orphan.live, mark).is_some());
+            entry.orphan(K::as_orphan(orphan.live), &K::loss(orphan.live, None), restored);
+        }
+    }
+}
+
+impl Entry {
+    pub(super) fn orphan(&mut self, meanwhile: &str, loss: &str, restored: bool) {
+        let hint = format!("to destroy {loss}, list it under `destroy` in trueup.yaml");
+        self.stop(State::Orphaned, Problem::new(format!("is no longer declared; {meanwhile}")).hint(hint));
+        if restored {
+            self.notes.push("it was restored from a backup or snapshot, so only this exact name counts".into());
+        }
+    }
+}

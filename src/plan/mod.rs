@@ -1,0 +1,25 @@
+//! The planner: from what is declared and what was seen to what should happen next. Pure and synchronous.
+
+mod compare;
+mod consent;
+mod declared;
+mod desired;
+mod entry;
+mod field;
+mod guards;
+mod kind;
+mod leftovers;
+mod order;
+mod planner;
+mod world;
+
+pub use consent::spellings;
+pub use desired::{
+    Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Until,
+};
+pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, State, Step};
+pub use field::{Field, Value};
+pub use guards::History;
+pub use kind::{AnyKind, Effect, Kind, Next, Observation, Planned, Scene, Update, View};
+pub use planner::{OWNER_KEY_NOTE, plan};
+pub use world::{Inventory, World};

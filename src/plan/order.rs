@@ -1,0 +1,82 @@
+//! Puts entries in dependency order, and takes the step from those that must wait.
+
+use super::{Action, Address, Cause, Entry, Need, State, Until};
+use crate::document::Problem;
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::DfsPostOrder;
+use std::collections::HashMap;
+
+pub fn resolve(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let targets = targets(&entries);
+    let mut graph = DiGraph::<(), ()>::with_capacity(entries.len(), entries.len());
+    let nodes: Vec<NodeIndex> = entries.iter().map(|_| graph.add_node(())).collect();
+    for (node, targets) in nodes.iter().zip(&targets) {
+        graph.extend_with_edges(targets.iter().flatten().map(|target| (*node, nodes[*target])));
+    }
+    let mut order = Vec::with_capacity(entries.len());
+    let mut walk = DfsPostOrder::empty(&graph);
+    for node in nodes {
+        walk.move_to(node);
+        while let Some(done) = walk.next(&graph) {
+            gate(&mut entries, done.index(), &targets[done.index()]);
+            order.push(done.index());
+        }
+    }
+    let mut entries: Vec<_> = entries.into_iter().map(Some).collect();
+    order.into_iter().filter_map(|index| entries[index].take()).collect()
+}
+
+/// For each need of each entry, the entry that it is about.
+fn targets(entries: &[Entry]) -> Vec<Vec<Option<usize>>> {
+    let mut index: HashMap<(&Address, bool), usize> = HashMap::with_capacity(entries.len());
+    for (position, entry) in entries.iter().enumerate() {
+        index.entry((&entry.address, entry.declared)).or_insert(position);
+    }
+    let target =
+        |need: &Need| index.get(&(&need.address, matches!(need.until, Until::Exists | Until::Settled))).copied();
+    entries.iter().map(|entry| entry.needs.iter().map(target).collect()).collect()
+}
+
+fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
+    let entry = &entries[index];
+    let corrects_drift = entry.action == Action::Update
+        && entry.changes.iter().filter(|change| change.goes_ahead()).all(|change| change.cause == Cause::Drift);
+    let has_work = entry.step.is_some() || entry.state == State::Pending;
+    // What stands in the way of a creation may well come from the missing object, such as a record's zone.
+    let is_blocked_creation = entry.action == Action::Create && matches!(entry.state, State::Conflict | State::Waiting);
+    let mut unmet = Vec::new();
+    for (need, target) in entry.needs.iter().zip(targets) {
+        let target = target.map(|target| &entries[target]);
+        let is_met = match (need.until, target) {
+            (Until::Displaced, None) => false,
+            (_, None) => true,
+            (Until::Exists, Some(other)) => other.exists || entry.exists,
+            (Until::Settled, Some(other)) => {
+                corrects_drift || other.exists && matches!(other.state, State::InSync | State::Held)
+            }
+            (Until::Gone, Some(_)) => false,
+            (Until::Displaced, Some(other)) => other.action == Action::Delete && other.step.is_some(),
+        };
+        if !is_met && (has_work || is_blocked_creation && need.until == Until::Exists) {
+            unmet.push((target.map(|other| (other.id.clone(), other.state)), need.until));
+        }
+    }
+    if unmet.is_empty() {
+        return;
+    }
+    let entry = &mut entries[index];
+    entry.step = None;
+    if matches!(entry.state, State::InSync | State::Held) {
+        return;
+    }
+    match unmet.iter().find(|(other, _)| other.as_ref().is_none_or(|(_, state)| *state != State::Pending)) {
+        Some((Some((id, _)), Until::Exists | Until::Settled)) => {
+            entry.stop(State::Waiting, Problem::new(format!("it waits for {id}")))
+        }
+        Some((Some((id, _)), _)) => entry.stop(State::Waiting, Problem::new(format!("it waits for {id} to go"))),
+        Some((None, _)) => {
+            entry.stop(State::Waiting, Problem::new("its place is taken by something that stays with an orphan"))
+        }
+        None => (entry.state, entry.problem, entry.poll) = (State::Pending, None, None),
+    }
+}

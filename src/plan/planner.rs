@@ -1,0 +1,96 @@
+//! Runs each kind in turn, then the guards over the whole.
+
+use super::consent::Consents;
+use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
+use crate::document::{Diagnostic, Problem};
+use indexmap::IndexMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+/// In the mark of a derived object: its owner's key, by which the owner can be looked up after its manifest has gone.
+pub const OWNER_KEY_NOTE: &str = "of";
+/// In a mark: see [`Kind::instance`].
+pub(super) const INSTANCE_NOTE: &str = "instance";
+
+pub struct Planner<'a> {
+    pub(super) kinds: &'a [&'a dyn AnyKind],
+    pub(super) desired: &'a Desired,
+    pub(super) world: &'a World,
+    pub(super) derived: &'a IndexMap<Address, Resource>,
+    /// Declared objects that hold data, under their present and former `Kind/name`.
+    pub(super) by_name: HashMap<String, &'a Resource>,
+    /// Owners of which not every derived object is known.
+    pub(super) undetermined: HashSet<String>,
+    pub(super) consents: Consents<'a>,
+    pub(super) entries: Vec<Entry>,
+    /// The entries of orphans, by `Kind/name` and by address.
+    pub(super) orphans_by_name: HashMap<String, usize>,
+    pub(super) orphans_by_address: HashMap<Address, usize>,
+    pub(super) lookups: BTreeSet<Address>,
+    pub(super) warnings: Vec<Diagnostic>,
+}
+
+pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &History) -> Plan {
+    let mut warnings: Vec<_> = world.warnings().map(|text| Diagnostic::warning(None, Problem::new(text))).collect();
+    let derived = derive(desired, world, &mut warnings);
+    let named = desired.resources().iter().filter(|resource| resource.id == resource.owner);
+    let by_name = named.flat_map(|resource| {
+        let names = resource.rules.renamed_from.iter().cloned().chain([resource.id.to_string()]);
+        names.map(move |name| (name, resource))
+    });
+    let undetermined = derived.values().filter(|resource| resource.undetermined.is_some());
+    let mut planner = Planner {
+        kinds,
+        desired,
+        world,
+        derived: &derived,
+        by_name: by_name.collect(),
+        undetermined: undetermined.map(|resource| resource.owner.to_string()).collect(),
+        consents: Consents::new(&desired.policy),
+        entries: Vec::new(),
+        orphans_by_name: HashMap::new(),
+        orphans_by_address: HashMap::new(),
+        lookups: BTreeSet::new(),
+        warnings,
+    };
+    // What holds no data follows the fate of its owner, which must be known by then.
+    for with_data in [true, false] {
+        kinds.iter().filter(|kind| kind.holds_data() == with_data).for_each(|kind| kind.plan(&mut planner));
+    }
+    let Planner { mut entries, mut warnings, lookups, consents, .. } = planner;
+    let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
+    if outages.is_empty() && entries.iter().all(|entry| entry.state != super::State::Unknown) {
+        warnings.extend(consents.spent());
+    }
+    guards::apply(&mut entries, &desired.policy, history);
+    Plan { entries: order::resolve(entries), outages, warnings, lookups: lookups.into_iter().collect() }
+}
+
+fn derive(desired: &Desired, world: &World, warnings: &mut Vec<Diagnostic>) -> IndexMap<Address, Resource> {
+    let mut derived: IndexMap<Address, Resource> = IndexMap::new();
+    for resource in desired.derivations.iter().flat_map(|derivation| derivation.derive(desired, world)) {
+        match desired.at(&resource.address).or_else(|| derived.get(&resource.address)) {
+            Some(first) => {
+                let message =
+                    format!("{} would also declare {}; {} keeps it", resource.owner, resource.id, first.owner);
+                warnings.push(Diagnostic::warning(resource.origin, Problem::new(message)));
+            }
+            None => drop(derived.insert(resource.address.clone(), resource)),
+        }
+    }
+    derived
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn resources(&self) -> impl Iterator<Item = &'a Resource> + use<'a> {
+        self.desired.resources().iter().chain(self.derived.values())
+    }
+
+    pub(super) fn declared_at(&self, address: &Address) -> Option<&'a Resource> {
+        self.desired.at(address).or_else(|| self.derived.get(address))
+    }
+
+    pub(super) fn scene<K: Kind>(&self, provider: &'a Arc<str>) -> Option<Scene<'a, K>> {
+        Some(Scene { desired: self.desired, provider, inventory: self.world.inventory::<K>(provider).ok()? })
+    }
+}

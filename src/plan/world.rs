@@ -1,0 +1,86 @@
+//! What the servers were last seen to hold.
+
+use super::{Address, Kind, Observation};
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+/// What one provider saw on its server.
+pub trait Inventory: Any + Send + Sync {
+    /// Takes in a later look at some of the objects.
+    fn absorb(&mut self, newer: Self)
+    where
+        Self: Sized;
+
+    /// What an operator should know that belongs to no resource.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+struct Server {
+    provider_type: &'static str,
+    seen: Result<Box<dyn Inventory>, String>,
+}
+
+#[derive(Default)]
+pub struct World {
+    servers: BTreeMap<Arc<str>, Server>,
+    /// Objects that may have changed since they were seen, and could not be read again.
+    doubts: HashMap<Address, String>,
+}
+
+impl World {
+    pub fn unreachable(&mut self, provider: Arc<str>, provider_type: &'static str, why: String) {
+        self.servers.insert(provider, Server { provider_type, seen: Err(why) });
+    }
+
+    pub fn absorb<I: Inventory>(&mut self, provider: Arc<str>, provider_type: &'static str, newer: I) {
+        let known = self.servers.get_mut(&provider).and_then(|server| server.seen.as_deref_mut().ok());
+        match known.and_then(|known| (known as &mut dyn Any).downcast_mut::<I>()) {
+            Some(known) => known.absorb(newer),
+            None => drop(self.servers.insert(provider, Server { provider_type, seen: Ok(Box::new(newer)) })),
+        }
+    }
+
+    pub fn doubt(&mut self, address: Address, why: Option<String>) {
+        match why {
+            Some(why) => self.doubts.insert(address, why),
+            None => self.doubts.remove(&address),
+        };
+    }
+
+    pub fn inventory<K: Kind>(&self, provider: &str) -> Result<&K::Inventory, String> {
+        let server = self.servers.get(provider).ok_or_else(|| format!("provider `{provider}` was not observed"))?;
+        let seen = server.seen.as_deref().map_err(|why| format!("provider `{provider}`: {why}"))?;
+        (seen as &dyn Any).downcast_ref().ok_or_else(|| format!("provider `{provider}` holds no {}", K::NAME))
+    }
+
+    pub fn find<K: Kind>(&self, address: &Address) -> Observation<&K::Live> {
+        match (self.doubts.get(address), self.inventory::<K>(&address.provider)) {
+            (Some(why), _) => Observation::unknown(why.clone()),
+            (None, Ok(inventory)) => K::find(inventory, &address.key),
+            (None, Err(why)) => Observation::unknown(why),
+        }
+    }
+
+    pub fn is_in_doubt(&self, address: &Address) -> bool {
+        self.doubts.contains_key(address)
+    }
+
+    pub fn providers_of(&self, provider_type: &str) -> impl Iterator<Item = &Arc<str>> {
+        self.servers.iter().filter(move |(_, server)| server.provider_type == provider_type).map(|(name, _)| name)
+    }
+
+    /// Each provider that could not be observed, with the reason.
+    pub fn outages(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.servers.iter().filter_map(|(name, server)| Some((&**name, server.seen.as_ref().err()?.as_str())))
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.servers.iter().flat_map(|(name, server)| {
+            let warnings = server.seen.iter().flat_map(|seen| seen.warnings());
+            warnings.map(move |warning| format!("provider `{name}`: {warning}"))
+        })
+    }
+}

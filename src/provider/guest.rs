@@ -1,0 +1,167 @@
+//! What guests have in common, whichever provider runs them.
+
+use crate::document::{Problem, Scalar, scalar};
+use crate::manifest::{Claim, Lifecycle, Resolver};
+use crate::plan::Kind;
+use crate::value::{Domain, Ip, Mac, NicAddress};
+use base64::Engine;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+/// In a guest's mark, since the manifest is gone by the time that it matters.
+pub const STOP_ON_DESTROY_NOTE: &str = "stop";
+
+pub trait Guest: Kind {
+    /// The addresses that the NIC in this slot was seen to have.
+    fn lease(inventory: &Self::Inventory, live: &Self::Live, slot: &str) -> Lease;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Lease {
+    pub addresses: Vec<IpAddr>,
+    /// Why an address may be missing.
+    pub why_not: String,
+    /// How long a missing address is worth waiting for.
+    pub patience: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub struct GuestLifecycle {
+    #[serde(flatten)]
+    pub common: Lifecycle,
+    /// When the guest is destroyed, cut its power rather than shut it down.
+    pub stop_on_destroy: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Power {
+    Running,
+    Stopped,
+}
+
+impl fmt::Display for Power {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Running { "running" } else { "stopped" })
+    }
+}
+
+/// One line of `authorized_keys`.
+#[derive(Clone, Debug)]
+pub struct SshKey(String);
+
+impl Scalar for SshKey {
+    const FORMAT: &'static str = "ssh-public-key";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        // The encoded part starts with the key's type, after that name's length.
+        let is_key = |pair: &[&str]| {
+            let bytes = base64::engine::general_purpose::STANDARD.decode(pair[1]).unwrap_or_default();
+            bytes.len() >= 51 && bytes[4..].starts_with(pair[0].as_bytes())
+        };
+        if text.trim().contains('\n') || !words.windows(2).any(is_key) {
+            return Err(Problem::new("this is not one SSH public key")
+                .hint("paste the line from a `.pub` file, as in `ssh-ed25519 AAAA... name`"));
+        }
+        Ok(Self(words.join(" ")))
+    }
+}
+
+impl fmt::Display for SshKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+scalar!(SshKey);
+
+pub fn holds_address(address: IpAddr) -> String {
+    format!("the address {address}")
+}
+
+pub fn holds_mac(mac: Mac) -> String {
+    format!("the MAC address {mac}")
+}
+
+pub fn check_host_name(resolver: &mut Resolver, pointer: &str, name: &Domain) {
+    if !name.is_host_name() {
+        let problem = Problem::new(format!("`{name}` cannot be a guest's name"))
+            .hint("use letters, digits, dots and inner hyphens");
+        resolver.error(pointer, problem);
+    }
+}
+
+/// One NIC's part in a network.
+pub struct Addressing<'a> {
+    pub addresses: &'a [NicAddress],
+    pub gateways: &'a [Ip],
+    pub mac: Option<Mac>,
+    /// Addresses clash only within one network.
+    pub network: String,
+}
+
+impl Addressing<'_> {
+    /// Checks and claims. `pointer` leads to the NIC.
+    pub fn check(&self, resolver: &mut Resolver, pointer: &str) {
+        let one_per_family =
+            |what| Problem::new(format!("a NIC takes one {what} of each family")).hint("remove one, or add a NIC");
+        for (index, address) in self.addresses.iter().enumerate() {
+            let pointer = format!("{pointer}/address/{index}");
+            if self.addresses[..index].iter().any(|earlier| earlier.is_ipv4() == address.is_ipv4()) {
+                resolver.error(&pointer, one_per_family("address"));
+            } else if let Some(net) = address.fixed() {
+                resolver.claim(
+                    &pointer,
+                    Claim::new(&self.network, holds_address(net.addr())),
+                    "give each guest its own address",
+                );
+            }
+        }
+        if let Some(mac) = self.mac {
+            resolver.claim(
+                &format!("{pointer}/mac"),
+                Claim::new("", holds_mac(mac)),
+                "give each NIC its own, or leave `mac` out",
+            );
+        }
+        for (index, Ip(gateway)) in self.gateways.iter().enumerate() {
+            let pointer = format!("{pointer}/gateway/{index}");
+            let subnet = self
+                .addresses
+                .iter()
+                .filter_map(|address| address.fixed())
+                .find(|net| net.addr().is_ipv4() == gateway.is_ipv4());
+            let is_link_local = matches!(gateway, IpAddr::V6(gateway) if gateway.is_unicast_link_local());
+            match subnet {
+                _ if self.gateways[..index].iter().any(|earlier| earlier.0.is_ipv4() == gateway.is_ipv4()) => {
+                    resolver.error(&pointer, one_per_family("gateway"));
+                }
+                None => resolver.missing(
+                    &pointer,
+                    Problem::new(format!("the gateway {gateway} has no static address of its family beside it"))
+                        .hint("give the NIC one, or unset `gateway`"),
+                ),
+                Some(net) if net.addr() == *gateway => {
+                    resolver.error(
+                        &pointer,
+                        Problem::new(format!("the gateway {gateway} is a guest's own address"))
+                            .hint("change one of them"),
+                    );
+                }
+                // A host route has no subnet; its gateway is reached on the link.
+                Some(net) if net.contains(gateway) || is_link_local || net.prefix_len() == net.max_prefix_len() => {}
+                Some(net) => resolver.error(
+                    &pointer,
+                    Problem::new(format!("the gateway {gateway} lies outside the subnet {}", net.trunc()))
+                        .hint("use a gateway in the subnet, or correct the address or its prefix length"),
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! HTTP as the providers need it: verified TLS, timeouts, a limit on concurrent requests, and classed errors.
+
+use super::Error;
+use super::tls::{self, Pin};
+use crate::document::{Problem, Scalar, scalar};
+use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+use tokio::sync::Semaphore;
+use url::Url;
+
+const MAX_REPLY_BYTES: usize = 1 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Proxmox and PowerDNS close idle connections after five seconds.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+const READ_RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
+
+/// The address of an API.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint(Url);
+
+impl Endpoint {
+    /// The URL of a path below `root`, which people may or may not have written as part of the endpoint.
+    pub fn url<'a>(&self, root: &str, segments: impl IntoIterator<Item = &'a str>) -> Url {
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}{root}", self.0.path().trim_end_matches('/').trim_end_matches(root)));
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.extend(segments);
+        }
+        url
+    }
+}
+
+impl Scalar for Endpoint {
+    const FORMAT: &'static str = "endpoint";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        match Url::parse(text.trim()) {
+            Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+                Err(Problem::new("this URL holds credentials").hint("give them under their own keys"))
+            }
+            Ok(mut url) if ["http", "https"].contains(&url.scheme()) => {
+                url.set_query(None);
+                url.set_fragment(None);
+                Ok(Self(url))
+            }
+            _ => {
+                Err(Problem::new("this is not an HTTP or HTTPS URL")
+                    .hint("write it as in `https://pve1.example.com:8006`"))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+scalar!(Endpoint);
+
+pub struct Settings<'a> {
+    pub endpoint: &'a Endpoint,
+    pub pins: &'a [Pin],
+    pub ca_file: Option<&'a Path>,
+    pub timeout: Duration,
+    pub concurrency: usize,
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    /// The reason phrase, where the server chose its own.
+    pub reason: Option<String>,
+    pub body: Vec<u8>,
+}
+
+pub struct Http {
+    client: Client,
+    slots: Semaphore,
+    endpoint: Endpoint,
+}
+
+impl Http {
+    pub fn new(settings: &Settings) -> Result<Self, Problem> {
+        // Redirects are not followed, since they would carry credentials elsewhere.
+        let builder = Client::builder()
+            .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
+            .timeout(settings.timeout)
+            .connect_timeout(CONNECT_TIMEOUT.min(settings.timeout))
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        let is_plain = settings.endpoint.0.scheme() == "http";
+        if is_plain && (settings.ca_file.is_some() || !settings.pins.is_empty()) {
+            return Err(Problem::new("a certificate is configured, but the URL is plain HTTP").hint("use `https://`"));
+        }
+        let builder = match settings.ca_file {
+            Some(_) if !settings.pins.is_empty() => {
+                return Err(Problem::new("both `fingerprint` and `caFile` are set").hint("keep one"));
+            }
+            Some(path) => builder.tls_certs_only(read_authorities(path)?),
+            // Plain HTTP trusts nothing, and so works on a machine with no CA certificates.
+            None if is_plain || !settings.pins.is_empty() => builder.tls_backend_preconfigured(
+                tls::pinned(settings.pins.to_vec()).map_err(|error| Problem::new(error.to_string()))?,
+            ),
+            None => builder,
+        };
+        let is_loopback = match settings.endpoint.0.host() {
+            Some(url::Host::Ipv4(address)) => address.is_loopback(),
+            Some(url::Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(url::Host::Domain("localhost")),
+        };
+        let builder = if is_loopback { builder.no_proxy() } else { builder };
+        let client =
+            builder.build().map_err(|error| Problem::new(cause(&error)).hint("set `caFile` or `fingerprint`"))?;
+        Ok(Self { client, slots: Semaphore::new(settings.concurrency), endpoint: settings.endpoint.clone() })
+    }
+
+    pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
+        self.client.request(method, url)
+    }
+
+    /// Any status is a reply. A read whose connection breaks is sent again; a write never is.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
+        let request = request.build().map_err(|error| Error::Rejected(cause(&error)))?;
+        let is_read = request.method() == Method::GET;
+        if is_read {
+            for pause in READ_RETRY_PAUSES {
+                let Some(copy) = request.try_clone() else { break };
+                match self.exchange(copy).await {
+                    Err(error) if error.is_timeout() || error.is_connect() => return Err(self.class(&error, is_read)),
+                    Ok(Some(reply)) if !matches!(reply.status.as_u16(), 502..=504 | 596 | 597) => return Ok(reply),
+                    _ => tokio::time::sleep(pause).await,
+                }
+            }
+        }
+        let reply = self.exchange(request).await.map_err(|error| self.class(&error, is_read))?;
+        reply.ok_or_else(|| Error::Rejected(format!("{} sent a reply of more than 1 GiB", self.endpoint)))
+    }
+
+    async fn exchange(&self, request: reqwest::Request) -> Result<Option<Reply>, reqwest::Error> {
+        let _slot = self.slots.acquire().await;
+        let (method, path) = (request.method().clone(), request.url().path().to_owned());
+        let mut response = self.client.execute(request).await?;
+        let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
+        let reason = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            if body.len() + chunk.len() > MAX_REPLY_BYTES {
+                return Ok(None);
+            }
+            body.extend_from_slice(&chunk);
+        }
+        tracing::trace!(%method, path, status = response.status().as_u16(), "request");
+        Ok(Some(Reply { status: response.status(), reason, body }))
+    }
+
+    fn class(&self, error: &reqwest::Error, is_read: bool) -> Error {
+        let cause = if error.is_timeout() { "no answer in time".to_owned() } else { cause(error) };
+        let endpoint = &self.endpoint;
+        if cause.contains("fingerprint") {
+            Error::Rejected(format!("{endpoint} is not trusted: {cause}; if it was renewed, update `fingerprint`"))
+        } else if cause.contains("certificate") {
+            Error::Rejected(format!("{endpoint} is not trusted: {cause}; set `caFile` or `fingerprint`"))
+        } else if is_read || error.is_connect() {
+            Error::Transient(format!("cannot reach {endpoint}: {cause}"))
+        } else {
+            Error::OutcomeUnknown(format!("the reply from {endpoint} was lost: {cause}"))
+        }
+    }
+}
+
+fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Problem> {
+    let unusable =
+        |why: String| Problem::new(format!("cannot use {}: {why}", path.display())).hint("`caFile` names a PEM file");
+    let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+    let found = Certificate::from_pem_bundle(&pem).map_err(|error| unusable(cause(&error)))?;
+    if found.is_empty() { Err(unusable("it holds no certificate".into())) } else { Ok(found) }
+}
+
+/// The innermost cause, which is the one that says something.
+fn cause(error: &reqwest::Error) -> String {
+    let mut innermost: &dyn std::error::Error = error;
+    while let Some(source) = innermost.source() {
+        innermost = source;
+    }
+    innermost.to_string().trim_start_matches("unexpected error: ").to_owned()
+}
+
+/// A header value that is left out of debug output.
+pub fn secret_header(text: &str) -> Result<reqwest::header::HeaderValue, Problem> {
+    let invalid =
+        |_| Problem::new("this credential holds a character that HTTP cannot carry").hint("check it for line breaks");
+    let mut value = reqwest::header::HeaderValue::from_str(text.trim()).map_err(invalid)?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,76 @@
+//! The thin layer that talks to servers. What to do is decided by the kinds beside each client.
+
+mod error;
+pub mod guest;
+mod http;
+pub mod powerdns;
+pub mod proxmox;
+mod tls;
+
+pub use error::Error;
+pub use tls::cryptography;
+
+use crate::plan::{Address, Desired, Inventory, Step, World};
+use async_trait::async_trait;
+use std::any::Any;
+use std::sync::Arc;
+
+/// What to observe.
+pub struct Scope<'a> {
+    pub desired: &'a Desired,
+    pub provider: &'a Arc<str>,
+    /// Objects that must come out as present, absent or unknown.
+    pub objects: &'a [Address],
+    /// Whether to look for the project's undeclared objects too.
+    pub everything: bool,
+}
+
+#[async_trait]
+pub trait Provider: Send + Sync + 'static {
+    const TYPE: &'static str;
+    type Inventory: Inventory;
+    type Operation: Any + Send + Sync;
+
+    /// Where the server is, without credentials.
+    fn endpoint(&self) -> String;
+
+    async fn observe(&self, scope: &Scope<'_>) -> Result<Self::Inventory, Error>;
+
+    /// Executes one step, or one batch, and gives a result for each operation.
+    async fn execute(&self, operations: &[&Self::Operation]) -> Vec<Result<(), Error>>;
+}
+
+/// An observation on its way into the [`World`].
+pub type Sighting = Box<dyn FnOnce(&mut World) + Send>;
+
+/// A [`Provider`] as the engine holds it.
+#[async_trait]
+pub trait AnyProvider: Send + Sync {
+    fn provider_type(&self) -> &'static str;
+    fn endpoint(&self) -> String;
+    async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;
+    async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>>;
+}
+
+#[async_trait]
+impl<P: Provider> AnyProvider for P {
+    fn provider_type(&self) -> &'static str {
+        P::TYPE
+    }
+
+    fn endpoint(&self) -> String {
+        Provider::endpoint(self)
+    }
+
+    async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error> {
+        let (name, inventory) = (scope.provider.clone(), self.observe(scope).await?);
+        Ok(Box::new(move |world| world.absorb(name, P::TYPE, inventory)))
+    }
+
+    async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>> {
+        match steps.iter().map(|step| step.operation.downcast_ref()).collect::<Option<Vec<_>>>() {
+            Some(operations) => self.execute(&operations).await,
+            None => vec![Err(Error::Rejected(format!("a {} provider cannot execute this step", P::TYPE))); steps.len()],
+        }
+    }
+}

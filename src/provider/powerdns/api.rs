@@ -1,0 +1,135 @@
+//! PowerDNS's HTTP API.
+
+use crate::provider::Error;
+use crate::provider::http::{Endpoint, Http};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub struct Api {
+    pub http: Http,
+    pub endpoint: Endpoint,
+    pub key: HeaderValue,
+    pub server_id: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ZoneHead {
+    pub id: String,
+    pub name: String,
+    pub kind: String,
+    #[serde(default)]
+    pub masters: Vec<String>,
+    pub account: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct ZoneBody {
+    #[serde(default)]
+    pub dnssec: bool,
+    #[serde(default)]
+    pub soa_edit_api: String,
+    /// Not optional: a reply without it must not read as an empty zone.
+    pub rrsets: Vec<RrSet>,
+}
+
+#[derive(Deserialize)]
+pub struct RrSet {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub rtype: String,
+    pub ttl: u32,
+    pub records: Vec<Content>,
+    #[serde(default)]
+    pub comments: Vec<Comment>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Content {
+    pub content: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Comment {
+    pub content: String,
+    #[serde(default)]
+    pub account: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modified_at: Option<i64>,
+}
+
+#[derive(Deserialize)]
+pub struct Metadata {
+    pub kind: String,
+    pub metadata: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    error: String,
+}
+
+impl Api {
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, Error> {
+        let body = self.call(Method::GET, path, query, None).await?;
+        serde_json::from_slice(&body).map_err(|error| {
+            let at = format!("line {}, column {}", error.line(), error.column());
+            Error::Transient(format!(
+                "{} did not answer as PowerDNS does (at {at} of its reply); check `url`",
+                self.endpoint
+            ))
+        })
+    }
+
+    pub async fn write(&self, method: Method, path: &[&str], body: Option<String>) -> Result<(), Error> {
+        self.call(method, path, &[], body).await.map(drop)
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Option<String>,
+    ) -> Result<Vec<u8>, Error> {
+        let url = self.endpoint.url("/api/v1", ["servers", &self.server_id].into_iter().chain(path.iter().copied()));
+        let mut request = self
+            .http
+            .request(method.clone(), url)
+            .header("X-API-Key", &self.key)
+            .header(ACCEPT, "application/json")
+            .query(query);
+        if let Some(body) = body {
+            request = request.header(CONTENT_TYPE, "application/json").body(body);
+        }
+        let reply = self.http.send(request).await?;
+        if reply.status.is_success() {
+            return Ok(reply.body);
+        }
+        let said = serde_json::from_slice::<Refusal>(&reply.body)
+            .map_or_else(|_| reply.status.to_string(), |refusal| refusal.error);
+        Err(match reply.status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Error::Rejected("PowerDNS refused the API key; check `apiKey`".into())
+            }
+            StatusCode::NOT_FOUND if path.len() == 1 => Error::Rejected(format!(
+                "there is no PowerDNS API at {}; check `url` and `serverId`, and that the server has `api=yes`",
+                self.endpoint
+            )),
+            StatusCode::NOT_FOUND => Error::Conflict("the zone is gone".into()),
+            StatusCode::CONFLICT => Error::Conflict("the zone was created by someone else meanwhile".into()),
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Error::Rejected(format!(
+                "PowerDNS answered {said}; if the change is large, set `maxBodySize` to the server's limit"
+            )),
+            // A write is one transaction, so a failure in the backend has changed nothing.
+            StatusCode::INTERNAL_SERVER_ERROR | StatusCode::TOO_MANY_REQUESTS => {
+                Error::Transient(format!("PowerDNS answered {said}; its log says why"))
+            }
+            status if status.is_server_error() => Error::OutcomeUnknown(format!("{} answered {status}", self.endpoint)),
+            _ => Error::Rejected(format!("PowerDNS refused: {said}")),
+        })
+    }
+}

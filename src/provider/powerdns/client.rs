@@ -1,0 +1,241 @@
+//! Observes a PowerDNS server and carries out steps on it.
+
+use super::api::{Api, Metadata, ZoneBody, ZoneHead};
+use super::inventory::{Inventory, LiveZone, Sight, ZoneRef, zone_of};
+use super::marks::{self, MarkStore};
+use super::patch::RecordWrite;
+use crate::mark::{Mark, Stamp};
+use crate::plan::{Desired, Kind};
+use crate::provider::{Error, Provider, Scope};
+use crate::value::Domain;
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub struct PowerDns {
+    pub(super) api: Api,
+    pub(super) marks: Option<MarkStore>,
+    pub(super) max_body: usize,
+}
+
+pub enum Operation {
+    CreateZone(Value),
+    Zone {
+        zone: Arc<ZoneRef>,
+        /// The mark that the zone had in its metadata when it was seen.
+        expected: Option<Mark>,
+        change: ZoneChange,
+    },
+    Record(RecordWrite),
+}
+
+pub enum ZoneChange {
+    /// `account` is set to the given text along with the mark, so that the zone shows in the list as worth reading.
+    Mark {
+        mark: Option<Mark>,
+        account: Option<String>,
+    },
+    Settings(Value),
+    Nameservers {
+        ttl: u32,
+        names: Vec<String>,
+    },
+    /// The SOA's fields by position. The serial stays the server's.
+    Soa {
+        ttl: u32,
+        fields: Vec<String>,
+    },
+    Delete,
+}
+
+#[async_trait]
+impl Provider for PowerDns {
+    const TYPE: &'static str = super::PROVIDER;
+    type Inventory = Inventory;
+    type Operation = Operation;
+
+    fn endpoint(&self) -> String {
+        self.api.endpoint.to_string()
+    }
+
+    async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
+        let mut wanted: BTreeSet<String> = scope
+            .objects
+            .iter()
+            .map(|address| zone_of(&address.key))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(String::from)
+            .collect();
+        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+        let uses_mark_records = scope.everything && self.mark_store().await? == MarkStore::Records;
+        if scope.everything && !uses_mark_records {
+            wanted.extend(self.shared_zones(scope.desired).await?);
+        }
+        let look = async |head: ZoneHead| {
+            let name = Domain::from_server(&head.name).to_string();
+            let may_be_ours = scope.everything
+                && (uses_mark_records || head.account.as_deref().is_some_and(|account| !account.is_empty()));
+            let is_wanted = wanted.contains(&name);
+            let sight =
+                if is_wanted || may_be_ours { self.read_zone(scope, head, is_wanted).await } else { Ok(Sight::Listed) };
+            (name, sight.unwrap_or_else(|error| Sight::Failed(error.to_string())))
+        };
+        let zones = join_all(heads.into_iter().map(look)).await.into_iter().collect();
+        Ok(Inventory { zones, limited_to: (!scope.everything).then(|| wanted.into_iter().collect()) })
+    }
+
+    async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
+        let writes = operations
+            .iter()
+            .filter_map(|operation| if let Operation::Record(write) = operation { Some(write) } else { None });
+        let mut written = self.write_records(&writes.collect::<Vec<_>>()).await.into_iter();
+        let mut results = Vec::new();
+        for operation in operations {
+            results.extend(match operation {
+                Operation::Record(_) => written.next(),
+                Operation::CreateZone(body) => {
+                    Some(self.api.write(Method::POST, &["zones"], Some(body.to_string())).await)
+                }
+                Operation::Zone { zone, expected, change } => {
+                    Some(self.change_zone(zone, expected.as_ref(), change).await)
+                }
+            });
+        }
+        results
+    }
+}
+
+fn zone_stamp(metadata: &[Metadata], zone: &Domain) -> Stamp {
+    let texts = metadata.iter().filter(|entry| entry.kind == marks::ZONE_MARK).flat_map(|entry| &entry.metadata);
+    Stamp::read(texts.map(String::as_str), zone.as_str())
+}
+
+/// The mark that a zone's `account` stands for, between its creation and its first real mark.
+fn stamp_by_account(scope: &Scope, head: &ZoneHead, zone: &Domain) -> Stamp {
+    let account = head.account.as_deref().unwrap_or_default();
+    match scope.desired.project_names().find(|project| marks::account(project, zone) == account) {
+        Some(project) => {
+            let declared = scope.desired.at(&crate::plan::Address::of::<super::Zone>(scope.provider, zone.as_str()));
+            let resource =
+                declared.map_or_else(|| format!("{}/{zone}", super::Zone::NAME), |resource| resource.id.to_string());
+            Stamp::Marked(Mark { creating: true, ..Mark::new(project, resource, zone.as_str()) })
+        }
+        None if account.starts_with(marks::ACCOUNT_PREFIX) => {
+            Stamp::Unreadable("its `account` says that another project is creating it".into())
+        }
+        None => Stamp::Unmarked,
+    }
+}
+
+impl PowerDns {
+    pub(super) async fn mark_store(&self) -> Result<MarkStore, Error> {
+        #[derive(Deserialize)]
+        struct Setting {
+            name: String,
+            value: Value,
+        }
+        if let Some(chosen) = self.marks {
+            return Ok(chosen);
+        }
+        let is_lmdb = |setting: &Setting| {
+            setting.name == "launch" && setting.value.as_str().is_some_and(|backends| backends.contains("lmdb"))
+        };
+        match self.api.get::<Vec<Setting>>(&["config"], &[]).await {
+            Ok(settings) if settings.iter().any(is_lmdb) => Ok(MarkStore::Records),
+            // Proxies in front of the API often hide the settings.
+            Ok(_) | Err(Error::Rejected(_)) => Ok(MarkStore::Comments),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The zones that are not the project's own but hold records of it.
+    async fn shared_zones(&self, desired: &Desired) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Hit {
+            zone: Option<String>,
+        }
+        let search = async |project: &str| {
+            let pattern = marks::shared_zone_search(project);
+            self.api
+                .get::<Vec<Hit>>(&["search-data"], &[("q", &pattern), ("object_type", "comment"), ("max", "10000000")])
+                .await
+        };
+        let searches: Vec<_> = desired.project_names().map(search).collect();
+        let hits = try_join_all(searches).await?;
+        Ok(hits.iter().flatten().filter_map(|hit| Some(Domain::from_server(hit.zone.as_ref()?).to_string())).collect())
+    }
+
+    /// Reads the records only if the zone is wanted or its metadata says that it concerns us.
+    async fn read_zone(&self, scope: &Scope<'_>, head: ZoneHead, is_wanted: bool) -> Result<Sight, Error> {
+        let name = Domain::from_server(&head.name);
+        let metadata: Vec<Metadata> = self.api.get(&["zones", &head.id, "metadata"], &[]).await?;
+        let stamp = match zone_stamp(&metadata, &name) {
+            Stamp::Unmarked => stamp_by_account(scope, &head, &name),
+            stamp => stamp,
+        };
+        let is_ours = stamp.mark().is_some_and(|mark| scope.desired.is_us(&mark.project));
+        if !(is_wanted || is_ours || metadata.iter().any(|entry| entry.kind == marks::HOLDS_MARK_RECORDS)) {
+            return Ok(Sight::Listed);
+        }
+        let body = self.api.get(&["zones", &head.id], &[]).await?;
+        Ok(Sight::Read(LiveZone::new(head, stamp, body)))
+    }
+
+    pub(super) async fn set_metadata(&self, zone: &ZoneRef, kind: &str, text: Option<String>) -> Result<(), Error> {
+        let path = ["zones", &zone.id, "metadata", kind];
+        match text {
+            Some(text) => self.api.write(Method::PUT, &path, Some(json!({"metadata": [text]}).to_string())).await,
+            None => self.api.write(Method::DELETE, &path, None).await,
+        }
+    }
+
+    async fn change_zone(&self, zone: &ZoneRef, expected: Option<&Mark>, change: &ZoneChange) -> Result<(), Error> {
+        let path = ["zones", zone.id.as_str()];
+        let metadata: Vec<Metadata> = self.api.get(&["zones", &zone.id, "metadata"], &[]).await?;
+        let is_as_seen = match (zone_stamp(&metadata, &zone.name), expected) {
+            (Stamp::Marked(found), Some(expected)) => found == *expected,
+            (Stamp::Unmarked, Some(expected)) if expected.creating => {
+                let head: ZoneHead = self.api.get(&path, &[("rrsets", "false")]).await?;
+                head.account == Some(marks::account(&expected.project, &zone.name))
+            }
+            (found, expected) => found == Stamp::Unmarked && expected.is_none(),
+        };
+        if !is_as_seen {
+            return Err(Error::Conflict("the zone's ownership mark changed meanwhile".into()));
+        }
+        let put = async |settings: &Value| self.api.write(Method::PUT, &path, Some(settings.to_string())).await;
+        let replace_apex = async |rtype: &str, ttl: u32, contents: &[String]| {
+            let records: Vec<_> = contents.iter().map(|content| json!({"content": content})).collect();
+            let rrset = json!({"name": zone.name.absolute(), "type": rtype, "ttl": ttl, "changetype": "REPLACE", "records": records});
+            self.api.write(Method::PATCH, &path, Some(json!({"rrsets": [rrset]}).to_string())).await
+        };
+        match change {
+            ZoneChange::Mark { mark, account } => {
+                // An account alone passes for a zone being created, so it comes after the mark and goes before it.
+                if let Some(mark) = mark {
+                    self.set_metadata(zone, marks::ZONE_MARK, Some(mark.to_string())).await?;
+                }
+                if let Some(account) = account {
+                    put(&json!({"account": account})).await?;
+                }
+                if mark.is_none() { self.set_metadata(zone, marks::ZONE_MARK, None).await } else { Ok(()) }
+            }
+            ZoneChange::Settings(settings) => put(settings).await,
+            ZoneChange::Nameservers { ttl, names } => replace_apex("NS", *ttl, names).await,
+            ZoneChange::Soa { ttl, fields } => {
+                let body: ZoneBody = self.api.get(&path, &[]).await?;
+                let soa =
+                    body.rrsets.iter().filter(|rrset| rrset.rtype == "SOA").find_map(|rrset| rrset.records.first());
+                let serial = soa.and_then(|soa| soa.content.split(' ').nth(2)).unwrap_or("0");
+                let content = [&fields[..2], &[serial.to_owned()], &fields[2..]].concat().join(" ");
+                replace_apex("SOA", *ttl, &[content]).await
+            }
+            ZoneChange::Delete => self.api.write(Method::DELETE, &path, None).await,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What was seen on a PowerDNS server.
+
+use super::api::{Comment, RrSet, ZoneBody, ZoneHead};
+use super::marks;
+use super::rdata::RecordType;
+use crate::mark::{PREFIX, Stamp};
+use crate::plan::{self, Observation};
+use crate::value::Domain;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Inventory {
+    /// By name. A zone that is not here does not exist.
+    pub zones: BTreeMap<String, Sight>,
+    /// For a look at some zones only: their names.
+    pub limited_to: Option<Vec<String>>,
+}
+
+pub enum Sight {
+    Listed,
+    Read(LiveZone),
+    Failed(String),
+}
+
+/// How to address a zone.
+#[derive(Debug)]
+pub struct ZoneRef {
+    pub id: String,
+    pub name: Domain,
+}
+
+pub struct LiveZone {
+    pub zone: Arc<ZoneRef>,
+    pub head: ZoneHead,
+    pub stamp: Stamp,
+    pub dnssec: bool,
+    /// Whether changes through the API raise the serial.
+    pub raises_serial: bool,
+    /// By [`record_key`].
+    pub records: BTreeMap<String, LiveRecord>,
+}
+
+pub struct LiveRecord {
+    pub zone: Arc<ZoneRef>,
+    pub name: Domain,
+    pub rtype: String,
+    pub ttl: u32,
+    /// In normal form and sorted. Empty when only the mark is left.
+    pub values: Vec<String>,
+    pub stamp: Stamp,
+    /// Other people's.
+    pub comments: Vec<Comment>,
+    pub has_mark_record: bool,
+}
+
+pub fn record_key(zone: &Domain, name: &Domain, rtype: impl std::fmt::Display) -> String {
+    format!("{zone} {name} {rtype}")
+}
+
+/// The zone that a key is about, whether it is a zone's or a record set's.
+pub fn zone_of(key: &str) -> &str {
+    key.split(' ').next().unwrap_or(key)
+}
+
+impl Inventory {
+    pub fn zone(&self, name: &str) -> Observation<&LiveZone> {
+        match self.zones.get(name) {
+            None => Observation::Absent,
+            Some(Sight::Listed) => Observation::NotLooked,
+            Some(Sight::Read(zone)) => Observation::Present(zone),
+            Some(Sight::Failed(why)) => Observation::unknown(format!("the zone {name} could not be read: {why}")),
+        }
+    }
+
+    pub fn read_zones(&self) -> impl Iterator<Item = (&str, &LiveZone)> {
+        self.zones
+            .iter()
+            .filter_map(|(name, sight)| if let Sight::Read(zone) = sight { Some((name.as_str(), zone)) } else { None })
+    }
+}
+
+impl plan::Inventory for Inventory {
+    fn absorb(&mut self, mut newer: Self) {
+        let Some(names) = newer.limited_to else {
+            *self = newer;
+            return;
+        };
+        for name in names {
+            match newer.zones.remove(&name) {
+                Some(sight) => self.zones.insert(name, sight),
+                None => self.zones.remove(&name),
+            };
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let warning = |(name, sight): (&String, &Sight)| match sight {
+            Sight::Failed(why) => Some(format!("the zone {name} could not be read: {why}")),
+            Sight::Read(zone) if zone.kind() == "primary" && !zone.raises_serial => Some(format!(
+                "changes to {name} do not raise its serial, so its secondaries will miss them; run `pdnsutil set-meta {name} SOA-EDIT-API DEFAULT`"
+            )),
+            _ => None,
+        };
+        self.zones.iter().filter_map(warning).collect()
+    }
+}
+
+impl LiveZone {
+    pub fn new(head: ZoneHead, stamp: Stamp, body: ZoneBody) -> Self {
+        let zone = Arc::new(ZoneRef { id: head.id.clone(), name: Domain::from_server(&head.name) });
+        let raises_serial = !["", "OFF"].contains(&body.soa_edit_api.as_str());
+        Self { records: read_records(&zone, body.rrsets), zone, head, stamp, dnssec: body.dnssec, raises_serial }
+    }
+
+    /// In a manifest's words.
+    pub fn kind(&self) -> String {
+        self.head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary")
+    }
+
+    pub fn apex(&self, rtype: &str) -> Option<&LiveRecord> {
+        self.records.get(&record_key(&self.zone.name, &self.zone.name, rtype))
+    }
+}
+
+pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String, LiveRecord> {
+    let mut records = BTreeMap::new();
+    let mut mark_records = Vec::new();
+    for rrset in rrsets {
+        let name = Domain::from_server(&rrset.name);
+        if marks::is_mark_record(&zone.name, &name) && rrset.rtype == "TXT" {
+            mark_records.extend(rrset.records.iter().map(|record| RecordType::Txt.read(&record.content)));
+            continue;
+        }
+        let key = record_key(&zone.name, &name, &rrset.rtype);
+        let (ours, comments): (Vec<_>, Vec<_>) =
+            rrset.comments.into_iter().partition(|comment| comment.content.starts_with(PREFIX));
+        let stamp = Stamp::read(ours.iter().map(|comment| comment.content.as_str()), &key);
+        let rtype = RecordType::from_server(&rrset.rtype);
+        let value = |record: super::api::Content| {
+            let value = rtype.map_or(record.content.clone(), |rtype| rtype.read(&record.content));
+            if record.disabled { format!("{value} (disabled)") } else { value }
+        };
+        let mut values: Vec<_> = rrset.records.into_iter().map(value).collect();
+        values.sort();
+        if !values.is_empty() || stamp != Stamp::Unmarked {
+            let (zone, ttl) = (zone.clone(), rrset.ttl);
+            records.insert(
+                key,
+                LiveRecord { zone, name, rtype: rrset.rtype, ttl, values, stamp, comments, has_mark_record: false },
+            );
+        }
+    }
+    for text in &mark_records {
+        let [name, rtype, mark] = text.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
+        let name = Domain::from_server(name);
+        let key = record_key(&zone.name, &name, rtype);
+        let stamp = Stamp::read([mark], &key);
+        let record = records.entry(key).or_insert_with(|| LiveRecord {
+            zone: zone.clone(),
+            name,
+            rtype: rtype.to_owned(),
+            ttl: 0,
+            values: Vec::new(),
+            stamp: Stamp::Unmarked,
+            comments: Vec::new(),
+            has_mark_record: true,
+        });
+        (record.stamp, record.has_mark_record) = (stamp, true);
+    }
+    records
+}

@@ -1,0 +1,27 @@
+//! PowerDNS Authoritative: zones, and the record sets in them.
+
+mod api;
+mod client;
+mod config;
+mod inventory;
+mod manifest;
+mod marks;
+mod patch;
+mod publish;
+mod rdata;
+mod record;
+mod records;
+mod reverse;
+mod zone;
+
+pub use config::Config;
+pub use manifest::ZoneManifest;
+pub use publish::GuestDns;
+pub use record::Record;
+pub use records::RecordsManifest;
+pub use zone::Zone;
+
+const PROVIDER: &str = "powerdns";
+const DEFAULT_TTL: crate::value::Ttl = crate::value::Ttl(3600);
+/// SQLite backends fail parallel writes at once, even to different zones.
+const WRITE_LANE: &str = "write";

@@ -1,0 +1,235 @@
+//! Writes a batch of record sets to one zone: in one transaction where it fits, and never half a name.
+
+use super::api::{Comment, Content, ZoneBody};
+use super::client::PowerDns;
+use super::inventory::{LiveRecord, ZoneRef, read_records, record_key};
+use super::marks::{self, MarkStore};
+use super::rdata::RecordType;
+use crate::mark::{Mark, Stamp};
+use crate::provider::Error;
+use crate::value::Domain;
+use indexmap::IndexMap;
+use reqwest::Method;
+use serde::Serialize;
+use std::sync::Arc;
+
+pub struct RecordWrite {
+    pub zone: Arc<ZoneRef>,
+    pub name: Domain,
+    pub rtype: String,
+    /// The mark that the record set was seen with. `None` if it was absent.
+    pub expected: Option<Stamp>,
+    pub data: Data,
+    pub mark: Option<Mark>,
+}
+
+pub enum Data {
+    Keep,
+    Replace { ttl: u32, contents: Vec<String> },
+    Delete,
+}
+
+#[derive(Serialize)]
+struct Item {
+    name: String,
+    #[serde(rename = "type")]
+    rtype: String,
+    changetype: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    records: Option<Vec<Content>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comments: Option<Vec<Comment>>,
+}
+
+impl Item {
+    fn new(name: String, rtype: &str, changetype: &'static str) -> Self {
+        Self { name, rtype: rtype.to_owned(), changetype, ttl: None, records: None, comments: None }
+    }
+}
+
+/// All the changes to one name.
+#[derive(Default)]
+struct NameChange {
+    name: String,
+    /// Positions in the batch.
+    writes: Vec<usize>,
+    /// Deletions first, or a CNAME could not take an address's place.
+    items: Vec<String>,
+    adds: bool,
+}
+
+impl NameChange {
+    fn bytes(&self) -> usize {
+        self.items.iter().map(|item| item.len() + 1).sum()
+    }
+}
+
+fn items(write: &RecordWrite, live: Option<&LiveRecord>, as_record: bool) -> Vec<Item> {
+    let mut item = Item::new(
+        write.name.absolute(),
+        &write.rtype,
+        if matches!(write.data, Data::Delete) { "DELETE" } else { "REPLACE" },
+    );
+    if let Data::Replace { ttl, contents } = &write.data {
+        item.ttl = Some(*ttl);
+        item.records =
+            Some(contents.iter().map(|content| Content { content: content.clone(), disabled: false }).collect());
+    }
+    if !as_record {
+        let ours = write.mark.iter().map(|mark| Comment {
+            content: mark.to_string(),
+            account: marks::COMMENT_ACCOUNT.into(),
+            modified_at: None,
+        });
+        let theirs = live.into_iter().flat_map(|live| live.comments.iter().cloned());
+        item.comments = Some(theirs.chain(ours).collect()).filter(|_| item.changetype == "REPLACE");
+        return vec![item];
+    }
+    let name = marks::mark_record_name(&write.zone.name, &write.name, &write.rtype);
+    let mark = match &write.mark {
+        Some(mark) => {
+            let content = RecordType::Txt.spell(&format!("{} {} {mark}", write.name, write.rtype));
+            Item {
+                ttl: Some(0),
+                records: Some(vec![Content { content, disabled: true }]),
+                ..Item::new(name, "TXT", "REPLACE")
+            }
+        }
+        None => Item::new(name, "TXT", "DELETE"),
+    };
+    if matches!(write.data, Data::Keep) { vec![mark] } else { vec![item, mark] }
+}
+
+const ENVELOPE: [&str; 2] = ["{\"rrsets\":[", "]}"];
+
+/// Names that gain records go before those that only lose some, so that an interruption leaves too much, not too little.
+fn split(mut names: Vec<NameChange>, max_body: usize) -> Vec<Vec<NameChange>> {
+    names.sort_by_key(|name| !name.adds);
+    let room = max_body.saturating_sub(ENVELOPE.concat().len());
+    let (mut requests, mut used) = (Vec::<Vec<NameChange>>::new(), 0);
+    for name in names {
+        used += name.bytes();
+        match requests.last_mut() {
+            Some(request) if used <= room => request.push(name),
+            _ => {
+                used = name.bytes();
+                requests.push(vec![name]);
+            }
+        }
+    }
+    requests
+}
+
+impl PowerDns {
+    pub(super) async fn write_records(&self, writes: &[&RecordWrite]) -> Vec<Result<(), Error>> {
+        let mut results = vec![Ok(()); writes.len()];
+        if let Some(first) = writes.first()
+            && let Err(error) = self.patch(&first.zone, writes, &mut results).await
+        {
+            results.fill(Err(error));
+        }
+        results
+    }
+
+    async fn patch(
+        &self,
+        zone: &Arc<ZoneRef>,
+        writes: &[&RecordWrite],
+        results: &mut [Result<(), Error>],
+    ) -> Result<(), Error> {
+        // PowerDNS has no conditional write, so the marks are read again at the last moment.
+        let store = self.mark_store().await?;
+        let body: ZoneBody = self.api.get(&["zones", &zone.id], &[]).await?;
+        let mut live = read_records(zone, body.rrsets);
+        let mut names: IndexMap<&Domain, NameChange> = IndexMap::new();
+        let mut overtaken = Vec::new();
+        let (mut adds_mark_records, mut drops_mark_records) = (false, false);
+        for (position, write) in writes.iter().enumerate() {
+            let found = live.remove(&record_key(&zone.name, &write.name, &write.rtype));
+            let change = names.entry(&write.name).or_default();
+            change.name = write.name.absolute();
+            change.writes.push(position);
+            change.adds |= !matches!(write.data, Data::Delete);
+            if found.as_ref().map(|found| &found.stamp) != write.expected.as_ref() {
+                overtaken.push(&write.name);
+            }
+            let as_record = store == MarkStore::Records || found.as_ref().is_some_and(|found| found.has_mark_record);
+            adds_mark_records |= as_record && write.mark.is_some();
+            drops_mark_records |= as_record && write.mark.is_none();
+            for item in items(write, found.as_ref(), as_record) {
+                let at = if item.changetype == "DELETE" { 0 } else { change.items.len() };
+                change.items.insert(at, serde_json::json!(item).to_string());
+            }
+        }
+        for change in overtaken.iter().filter_map(|name| names.swap_remove(name)) {
+            change.writes.iter().for_each(|position| {
+                results[*position] = Err(Error::Conflict("someone else changed this name meanwhile".into()))
+            });
+        }
+        if adds_mark_records {
+            self.set_metadata(zone, marks::HOLDS_MARK_RECORDS, Some("1".into())).await?;
+        }
+        self.send(zone, split(names.into_values().collect(), self.max_body), results).await;
+        let none_left = !adds_mark_records
+            && results.iter().all(Result::is_ok)
+            && live.values().all(|record| !record.has_mark_record);
+        if drops_mark_records && none_left {
+            self.set_metadata(zone, marks::HOLDS_MARK_RECORDS, None).await?;
+        }
+        Ok(())
+    }
+
+    /// A name that the server refuses fails alone; the others are sent again without it.
+    async fn send(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
+        let mut refusals = 0;
+        requests.reverse();
+        while let Some(mut request) = requests.pop() {
+            let items: Vec<&str> = request.iter().flat_map(|name| &name.items).map(String::as_str).collect();
+            let body = [ENVELOPE[0], &items.join(","), ENVELOPE[1]].concat();
+            let Err(error) = self.api.write(Method::PATCH, &["zones", &zone.id], Some(body)).await else { continue };
+            refusals += 1;
+            let culprit = match &error {
+                Error::Rejected(why) if refusals <= MAX_REFUSALS => {
+                    let is_named = |name: &NameChange| {
+                        why.split([' ', '/', '\'']).any(|word| word.eq_ignore_ascii_case(&name.name))
+                    };
+                    request.iter().position(is_named)
+                }
+                _ => None,
+            };
+            let failed = match culprit {
+                Some(position) => {
+                    let failed = vec![request.remove(position)];
+                    requests.extend(Some(request).filter(|request| !request.is_empty()));
+                    failed
+                }
+                None => request.into_iter().chain(requests.drain(..).flatten()).collect(),
+            };
+            failed.iter().flat_map(|name| &name.writes).for_each(|position| results[*position] = Err(error.clone()));
+        }
+    }
+}
+
+/// Beyond this many, the fault is not in single names.
+const MAX_REFUSALS: usize = 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_change_is_split_between_names_with_deletions_last() {
+        let name = |name: &str, adds| NameChange {
+            name: name.into(),
+            writes: Vec::new(),
+            items: vec!["x".repeat(19); 2],
+            adds,
+        };
+        let requests = split(vec![name("a", false), name("b", true), name("c", true)], 100);
+        let names: Vec<Vec<&str>> =
+            requests.iter().map(|request| request.iter().map(|name| name.name.as_str()).collect()).collect();
+        assert_eq!(names, [vec!["b", "c"], vec!["a"]]);
+    }
+}

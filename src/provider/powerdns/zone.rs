@@ -1,0 +1,216 @@
+//! Zones, as the planner sees them.
+
+use super::client::{Operation, ZoneChange};
+use super::inventory::{Inventory, LiveZone};
+use super::manifest::{Primary, RecordPattern};
+use super::{DEFAULT_TTL, WRITE_LANE, marks};
+use crate::document::{Problem, Scalar};
+use crate::mark::{Mark, Stamp};
+use crate::plan::{Change, Effect, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::value::Domain;
+use serde_json::json;
+use std::collections::BTreeMap;
+
+/// In the order of the record's fields, without the serial, and then its time to live.
+pub const SOA_KEYS: [&str; 7] =
+    ["soa.primary", "soa.contact", "soa.refresh", "soa.retry", "soa.expire", "soa.minimum", "soa.ttl"];
+
+pub struct Zone;
+
+pub struct ZoneSpec {
+    pub name: Domain,
+    pub values: BTreeMap<String, Value>,
+    pub first_nameserver: Option<String>,
+    /// For an exclusive zone: the unmarked records that may stay.
+    pub spared: Option<Vec<RecordPattern>>,
+}
+
+impl ZoneSpec {
+    fn declared_or_default(&self, key: &str) -> Option<Value> {
+        self.values.get(key).cloned().or_else(|| Zone::default(self, key))
+    }
+}
+
+fn text(value: Option<Value>) -> String {
+    if let Some(Value::Text(text)) = value { text } else { String::new() }
+}
+
+fn items(value: Option<&Value>) -> Vec<String> {
+    if let Some(Value::Set(items)) = value { items.clone() } else { Vec::new() }
+}
+
+/// The old words, which every version of PowerDNS takes.
+fn server_kind(kind: &str) -> &'static str {
+    match kind {
+        "primary" => "Master",
+        "secondary" => "Slave",
+        _ => "Native",
+    }
+}
+
+fn step(summary: &str, live: &LiveZone, change: ZoneChange) -> Next<Zone> {
+    let operation = Operation::Zone { zone: live.zone.clone(), expected: live.stamp.mark().cloned(), change };
+    Ok(Step::new(summary, operation).in_lanes([WRITE_LANE.to_owned()]))
+}
+
+impl Kind for Zone {
+    const NAME: &'static str = "DnsZone";
+    const PROVIDER: &'static str = super::PROVIDER;
+    type Spec = ZoneSpec;
+    type Live = LiveZone;
+    type Inventory = Inventory;
+    type Operation = Operation;
+
+    fn find<'a>(inventory: &'a Inventory, key: &str) -> Observation<&'a LiveZone> {
+        inventory.zone(key)
+    }
+
+    fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveZone)> {
+        inventory.read_zones()
+    }
+
+    fn stamp(live: &LiveZone) -> &Stamp {
+        &live.stamp
+    }
+
+    fn read(spec: &ZoneSpec, live: &LiveZone, key: &str, _: View) -> Option<Value> {
+        match key {
+            "kind" => Some(Value::Text(live.kind())),
+            "primaries" if !live.head.masters.is_empty() => Some(Value::set(
+                live.head
+                    .masters
+                    .iter()
+                    .map(|text| Primary::parse(text).map_or(text.clone(), |primary| primary.to_string())),
+            )),
+            // A zone needs its name servers, so no longer declaring them leaves them as they are.
+            "nameservers" if spec.values.contains_key(key) => {
+                live.apex("NS").map(|record| Value::Set(record.values.clone()))
+            }
+            "dnssec" => live.dnssec.then_some(Value::Present),
+            "soa.primary" if spec.declared_or_default(key).is_none() => None,
+            "soa.ttl" => live.apex("SOA").map(|soa| Value::text(soa.ttl)),
+            _ => {
+                let position = SOA_KEYS.iter().position(|known| *known == key)?;
+                let field = live.apex("SOA")?.values.first()?.split(' ').nth(if position < 2 {
+                    position
+                } else {
+                    position + 1
+                })?;
+                Some(Value::Text(field.to_ascii_lowercase()))
+            }
+        }
+    }
+
+    fn default(spec: &ZoneSpec, key: &str) -> Option<Value> {
+        Some(Value::Text(match key {
+            "kind" => "native".into(),
+            "soa.primary" => spec.first_nameserver.clone()?,
+            "soa.contact" => format!("hostmaster.{}", spec.name.absolute()),
+            "soa.refresh" => "10800".into(),
+            "soa.expire" => "604800".into(),
+            "soa.retry" | "soa.minimum" | "soa.ttl" => "3600".into(),
+            _ => return None,
+        }))
+    }
+
+    fn effect(_: &ZoneSpec, _: &LiveZone, change: &Change) -> Effect {
+        let refusal = (change.key == "kind" && change.to == Some(Value::text("secondary"))).then(|| {
+            Problem::new("making the zone a secondary would let a transfer overwrite its records")
+                .hint("to do so, remove it from the manifests, list it under `destroy`, and then declare it anew")
+        });
+        let note = (change.key == "dnssec").then(|| "the parent zone needs a DS record for the new key".to_owned());
+        Effect { refusal, note, ..Effect::default() }
+    }
+
+    fn create(_: &Scene<Self>, spec: &ZoneSpec, mark: &Mark) -> Next<Self> {
+        let kind = text(spec.declared_or_default("kind"));
+        let name = spec.name.absolute();
+        let mut body =
+            json!({"name": name, "kind": server_kind(&kind), "account": marks::account(&mark.project, &spec.name)});
+        if kind == "secondary" {
+            body["masters"] = items(spec.values.get("primaries")).into();
+        } else if spec.first_nameserver.is_none() {
+            return Err(Obstacle::Conflict(
+                Problem::new("there is no such zone to adopt").hint("to create it, list its `nameservers`"),
+            ));
+        } else {
+            let [primary, contact, refresh, retry, expire, minimum, ttl] =
+                SOA_KEYS.map(|key| text(spec.declared_or_default(key)));
+            let soa = format!("{primary} {contact} 0 {refresh} {retry} {expire} {minimum}");
+            let nameservers: Vec<_> =
+                items(spec.values.get("nameservers")).iter().map(|name| json!({"content": name})).collect();
+            body["rrsets"] = json!([
+                {"name": name, "type": "SOA", "ttl": ttl.parse().unwrap_or(DEFAULT_TTL.0), "records": [{"content": soa}]},
+                {"name": name, "type": "NS", "ttl": DEFAULT_TTL.0, "records": nameservers},
+            ]);
+            if spec.values.get("dnssec") == Some(&Value::Present) {
+                body["dnssec"] = true.into();
+            }
+        }
+        Ok(Step::new("create the zone", Operation::CreateZone(body)).in_lanes([WRITE_LANE.to_owned()]))
+    }
+
+    fn update(_: &Scene<Self>, spec: &ZoneSpec, live: &LiveZone, update: &Update) -> Next<Self> {
+        let change = |key: &str| update.changes.iter().find(|change| change.key == key);
+        let mut settings = serde_json::Map::new();
+        settings.extend(change("kind").map(|change| ("kind".into(), server_kind(&text(change.to.clone())).into())));
+        settings.extend(change("primaries").map(|change| ("masters".into(), items(change.to.as_ref()).into())));
+        settings.extend(change("dnssec").map(|_| ("dnssec".into(), true.into())));
+        if !settings.is_empty() {
+            return step("change the zone's settings", live, ZoneChange::Settings(settings.into()));
+        }
+        if let Some(change) = change("nameservers") {
+            let ttl = live.apex("NS").map_or(DEFAULT_TTL.0, |record| record.ttl);
+            return step(
+                "set the name servers",
+                live,
+                ZoneChange::Nameservers { ttl, names: items(change.to.as_ref()) },
+            );
+        }
+        let current = |key: &str| match (key, live.apex("SOA").and_then(|soa| soa.values.first()?.split(' ').next())) {
+            ("soa.primary", Some(primary)) => Some(Value::text(primary)),
+            _ => Self::read(spec, live, key, View::Configured).or_else(|| spec.declared_or_default(key)),
+        };
+        let [fields @ .., ttl] =
+            SOA_KEYS.map(|key| text(change(key).map_or_else(|| current(key), |change| change.to.clone())));
+        step(
+            "set the SOA record",
+            live,
+            ZoneChange::Soa { ttl: ttl.parse().unwrap_or(DEFAULT_TTL.0), fields: fields.into() },
+        )
+    }
+
+    fn write_mark(_: &Scene<Self>, live: &LiveZone, mark: Option<&Mark>) -> Next<Self> {
+        let present = live.head.account.as_deref().unwrap_or_default();
+        let wanted = mark.map_or_else(String::new, |mark| marks::account(&mark.project, &live.zone.name));
+        let is_free = present.is_empty() || present.starts_with(marks::ACCOUNT_PREFIX);
+        let account = Some(wanted).filter(|wanted| is_free && wanted != present);
+        step("write the ownership mark", live, ZoneChange::Mark { mark: mark.cloned(), account })
+    }
+
+    fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {
+        match part {
+            Some(_) => step("destroy the DNSSEC keys", live, ZoneChange::Settings(json!({"dnssec": false}))),
+            None => step("destroy the zone", live, ZoneChange::Delete),
+        }
+    }
+
+    fn loss(live: &LiveZone, part: Option<&str>) -> String {
+        let foreign = live.records.values().filter(|record| {
+            record.stamp.mark().is_some_and(|mark| live.stamp.mark().is_some_and(|own| own.project != mark.project))
+        });
+        match (part, live.records.len(), foreign.count()) {
+            (Some(_), ..) => "the zone's DNSSEC keys (remove its DS record from the parent first)".into(),
+            (None, count, 0) => format!("it and its {count} record sets"),
+            (None, count, foreign) => format!("it and its {count} record sets ({foreign} of other projects)"),
+        }
+    }
+
+    fn is_part(key: &str) -> bool {
+        key == "dnssec"
+    }
+
+    fn as_orphan(_: &LiveZone) -> &'static str {
+        "it keeps its records"
+    }
+}

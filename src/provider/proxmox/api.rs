@@ -1,0 +1,152 @@
+//! Proxmox's HTTP API: requests, lenient replies, and what each failure means.
+
+use super::login::Login;
+use crate::provider::Error;
+use crate::provider::http::{Endpoint, Http, Reply};
+use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+pub const API_ROOT: &str = "/api2/json";
+
+pub type Params = BTreeMap<String, String>;
+
+pub fn params<const N: usize>(pairs: [(&str, &str); N]) -> Params {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+pub struct Api {
+    pub http: Http,
+    pub endpoint: Endpoint,
+    pub login: Login,
+}
+
+pub struct Failure {
+    /// `None` when no reply came.
+    pub status: Option<StatusCode>,
+    pub error: Error,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { status: None, error }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+/// A scalar, which Proxmox sends as text or as a number depending on how Perl last used it.
+#[derive(Clone, Debug, Default)]
+pub struct Loose(pub String);
+
+impl Loose {
+    pub fn is_true(&self) -> bool {
+        self.0 == "1" || self.0 == "true"
+    }
+}
+
+impl<'de> Deserialize<'de> for Loose {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(match Value::deserialize(deserializer)? {
+            Value::String(text) => text,
+            Value::Null => String::new(),
+            other => other.to_string(),
+        }))
+    }
+}
+
+#[derive(Deserialize)]
+struct Success<T> {
+    data: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Refusal {
+    message: Loose,
+    errors: BTreeMap<String, Loose>,
+}
+
+impl Api {
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Params) -> Result<T, Failure> {
+        self.call(Method::GET, path, query).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        params: &Params,
+    ) -> Result<T, Failure> {
+        let url = self.endpoint.url(API_ROOT, path.iter().copied());
+        let send = |headers| {
+            let request = self.http.request(method.clone(), url.clone()).headers(headers);
+            self.http.send(if method == Method::GET || method == Method::DELETE {
+                request.query(params)
+            } else {
+                request.form(params)
+            })
+        };
+        let credentials = self.credentials(None).await?;
+        let mut reply = send(credentials.clone()).await?;
+        // A request that was not let in did nothing, so it is safe to send again.
+        if reply.status == StatusCode::UNAUTHORIZED {
+            reply = send(self.credentials(Some(&credentials)).await?).await?;
+        }
+        self.decode(&reply, method == Method::GET)
+    }
+
+    pub(super) fn decode<T: DeserializeOwned>(&self, reply: &Reply, is_read: bool) -> Result<T, Failure> {
+        let unsure = if is_read { Error::Transient } else { Error::OutcomeUnknown };
+        let fail = |error| Failure { status: Some(reply.status), error };
+        if reply.status.is_success() {
+            let success = serde_json::from_slice::<Success<T>>(&reply.body);
+            let strange = |_| fail(unsure(format!("{} did not answer as Proxmox does; check `url`", self.endpoint)));
+            return success.map(|success| success.data).map_err(strange);
+        }
+        let refusal: Refusal = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let message = Some(refusal.message.0).filter(|message| !message.is_empty()).or_else(|| reply.reason.clone());
+        let details = refusal.errors.iter().map(|(key, why)| format!("{key}: {}", why.0));
+        let said = [message.unwrap_or_else(|| reply.status.to_string())]
+            .into_iter()
+            .chain(details)
+            .collect::<Vec<_>>()
+            .join(" ");
+        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(fail(match reply.status.as_u16() {
+            403 => Error::Rejected(format!("{said}; grant that to the token or user")),
+            500 => classify(said),
+            429 | 595 => Error::Transient(format!("the host cannot be reached: {said}")),
+            502..=599 => unsure(format!("the host did not answer: {said}")),
+            _ => Error::Rejected(said),
+        }))
+    }
+}
+
+/// Proxmox has one status for every failure in a handler or a task, so the words must tell them apart.
+pub fn classify(said: String) -> Error {
+    const PASSING: [&str; 4] = ["can't lock file", "got lock request timeout", "no quorum", "Internal Server Error"];
+    const OVERTAKEN: [&str; 7] = [
+        "file change by other user",
+        "file changed by other user",
+        "is locked (",
+        "already exists",
+        "already running",
+        "is running - destroy failed",
+        ".conf' does not exist",
+    ];
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
+    if says(&PASSING) {
+        Error::Transient(said)
+    } else if says(&OVERTAKEN) {
+        Error::Conflict(said)
+    } else {
+        Error::Rejected(said)
+    }
+}

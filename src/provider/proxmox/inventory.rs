@@ -1,0 +1,220 @@
+//! What was seen on a Proxmox cluster.
+
+use super::api::Loose;
+use super::config::Timeouts;
+use super::description;
+use super::properties::{Properties, is_drive, is_true};
+use crate::document::Scalar;
+use crate::mark::Stamp;
+use crate::plan::{self, Obstacle, View};
+use crate::value::{Mac, Size};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+pub struct Inventory {
+    /// Whether each host is online.
+    pub hosts: BTreeMap<String, bool>,
+    /// Whether each storage is shared, by host and name. Only those that the credentials may see.
+    pub storages: BTreeMap<(String, String), bool>,
+    /// By vmid. An id that is not here has not been asked about.
+    pub guests: BTreeMap<String, Sight>,
+    pub is_complete: bool,
+    pub timeouts: Timeouts,
+}
+
+pub enum Sight {
+    Free,
+    Vm(Box<LiveVm>),
+    Container,
+    /// With the name that the cluster last listed it under.
+    Unreadable {
+        obstacle: Obstacle,
+        name: String,
+    },
+}
+
+pub struct LiveVm {
+    pub vmid: String,
+    pub host: String,
+    pub running: bool,
+    pub ha_managed: bool,
+    /// With pending values as if they were applied.
+    config: BTreeMap<String, String>,
+    /// For keys with a pending change: the value in force.
+    superseded: BTreeMap<String, Option<String>>,
+    /// Without the mark.
+    pub description: String,
+    pub stamp: Stamp,
+    /// What the guest agent reports, if it was asked and answered.
+    pub interfaces: Vec<(Mac, Vec<IpAddr>)>,
+}
+
+/// A row of `GET .../pending`, which gives both views of the configuration in one request.
+#[derive(Deserialize)]
+pub struct ConfigRow {
+    key: String,
+    value: Option<Loose>,
+    pending: Option<Loose>,
+    delete: Option<Loose>,
+}
+
+pub struct Volume {
+    pub slot: String,
+    pub id: String,
+    pub size: Option<Size>,
+    pub is_cdrom: bool,
+}
+
+impl Volume {
+    pub fn storage(&self) -> Option<&str> {
+        self.id.split_once(':').map(|(storage, _)| storage)
+    }
+
+    pub fn is_cloud_init(&self) -> bool {
+        self.is_cdrom && self.id.contains("cloudinit")
+    }
+}
+
+/// A size as a drive's property gives it, where no unit means bytes.
+pub fn drive_size(text: &str) -> Option<Size> {
+    text.parse().map(Size).ok().or_else(|| Size::parse(text).ok())
+}
+
+impl LiveVm {
+    pub fn new(vmid: String, host: String, rows: Vec<ConfigRow>) -> Self {
+        let (mut config, mut superseded) = (BTreeMap::new(), BTreeMap::new());
+        for ConfigRow { key, value, pending, delete } in rows {
+            let is_deleted = delete.is_some_and(|flag| !["", "0"].contains(&flag.0.as_str()));
+            if is_deleted || pending.is_some() {
+                superseded.insert(key.clone(), value.clone().map(|value| value.0));
+            }
+            config.extend(pending.or(value).filter(|_| !is_deleted).map(|value| (key, value.0)));
+        }
+        let (description, stamp) = description::split(&config.remove("description").unwrap_or_default(), &vmid);
+        Self {
+            vmid,
+            host,
+            running: false,
+            ha_managed: false,
+            config,
+            superseded,
+            description,
+            stamp,
+            interfaces: Vec::new(),
+        }
+    }
+
+    /// A stopped guest takes up its pending values when it starts, so for it the two views are one.
+    pub fn get(&self, key: &str, view: View) -> Option<&str> {
+        match self.superseded.get(key) {
+            Some(in_force) if view == View::InForce && self.running => in_force.as_deref(),
+            _ => self.config.get(key).map(String::as_str),
+        }
+    }
+
+    pub fn value(&self, key: &str) -> Option<&str> {
+        self.get(key, View::Configured)
+    }
+
+    pub fn flag(&self, key: &str) -> bool {
+        self.value(key).is_some_and(is_true)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.config.keys().map(String::as_str)
+    }
+
+    pub fn properties(&self, key: &str) -> Properties {
+        Properties::parse(key, self.value(key).unwrap_or_default())
+    }
+
+    pub fn digest(&self) -> &str {
+        self.value("digest").unwrap_or_default()
+    }
+
+    pub fn has_agent(&self) -> bool {
+        Properties::parse("agent", self.get("agent", View::InForce).unwrap_or_default())
+            .get("enabled")
+            .is_some_and(is_true)
+    }
+
+    pub fn hot_plugs(&self, feature: &str) -> bool {
+        let features =
+            self.get("hotplug", View::InForce).filter(|features| *features != "1").unwrap_or("network,disk,usb");
+        features.split([',', ';', ' ']).any(|enabled| enabled == feature)
+    }
+
+    /// Every volume that the configuration names in either view, detached ones included.
+    pub fn volumes(&self, view: View) -> Vec<Volume> {
+        let slots: std::collections::BTreeSet<&String> =
+            self.config.keys().chain(self.superseded.keys()).filter(|key| is_drive(key)).collect();
+        let volume = |slot: &String| {
+            let drive = Properties::parse(slot, self.get(slot, view)?);
+            let id = drive.get("file").filter(|id| !["none", "cdrom"].contains(id))?.to_owned();
+            Some(Volume {
+                slot: slot.clone(),
+                id,
+                size: drive.get("size").and_then(drive_size),
+                is_cdrom: drive.get("media") == Some("cdrom"),
+            })
+        };
+        slots.into_iter().filter_map(volume).collect()
+    }
+}
+
+impl Inventory {
+    pub fn vms(&self) -> impl Iterator<Item = &LiveVm> {
+        self.guests.values().filter_map(|sight| if let Sight::Vm(vm) = sight { Some(&**vm) } else { None })
+    }
+
+    /// The vmid and last known name of each guest that is listed but could not be read.
+    pub fn unreadable(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.guests.iter().filter_map(|(vmid, sight)| match sight {
+            Sight::Unreadable { name, .. } => Some((vmid.as_str(), name.as_str())),
+            _ => None,
+        })
+    }
+
+    pub fn is_shared(&self, storage: &str) -> bool {
+        self.storages.iter().any(|((_, name), shared)| name == storage && *shared)
+    }
+
+    /// False only where the storage is known, and known not to be on that host.
+    pub fn may_have_storage(&self, host: &str, storage: &str) -> bool {
+        self.storages.contains_key(&(host.to_owned(), storage.to_owned()))
+            || self.storages.keys().all(|(_, name)| name != storage)
+    }
+
+    /// Proxmox allocates under a lock for each storage, and gives up on it after ten seconds.
+    pub fn lane(&self, host: &str, storage: &str) -> String {
+        if self.is_shared(storage) { storage.to_owned() } else { format!("{storage} on {host}") }
+    }
+}
+
+impl plan::Inventory for Inventory {
+    fn absorb(&mut self, newer: Self) {
+        if newer.is_complete {
+            *self = newer;
+        } else {
+            self.hosts = newer.hosts;
+            self.guests.extend(newer.guests);
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let offline = self.hosts.iter().filter(|(_, online)| !**online);
+        let mut warnings: Vec<_> = offline.map(|(host, _)| format!("the host {host} is offline")).collect();
+        let unread = self
+            .guests
+            .iter()
+            .filter(|(_, sight)| matches!(sight, Sight::Unreadable { obstacle: Obstacle::Unknown(_), .. }));
+        let unread: Vec<&str> = unread.map(|(vmid, _)| vmid.as_str()).collect();
+        if !unread.is_empty() {
+            let more = if unread.len() > 10 { format!(" and {} more", unread.len() - 10) } else { String::new() };
+            warnings
+                .push(format!("these guests could not be read: {}{more}", unread[..unread.len().min(10)].join(", ")));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,78 @@
+//! Waiting for Proxmox's tasks. A reply with a task id means only that the request was accepted.
+
+use super::api::{Api, Loose, Params, classify, params};
+use crate::provider::Error;
+use crate::value::Interval;
+use reqwest::Method;
+use serde::Deserialize;
+use std::time::Duration;
+use tokio::time::Instant;
+
+#[derive(Deserialize)]
+struct Status {
+    status: String,
+    exitstatus: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct LogLine {
+    t: Loose,
+}
+
+/// Asks until there is an answer, quickly at first. A failed look is not a failure of what is being watched.
+pub async fn poll<T, F: Future<Output = Option<T>>>(timeout: Interval, mut ask: impl FnMut() -> F) -> Option<T> {
+    let deadline = Instant::now() + timeout.0;
+    let mut pause = Duration::from_millis(20);
+    loop {
+        if let Some(answer) = ask().await {
+            return Some(answer);
+        }
+        if Instant::now() >= deadline {
+            return None;
+        }
+        tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
+        pause = (pause * 3 / 2).min(Duration::from_secs(1));
+    }
+}
+
+impl Api {
+    /// Sends a request and, if it starts a task, waits for that. `limit` is a timeout with its key under `timeouts`.
+    pub async fn run(
+        &self,
+        method: Method,
+        path: &[&str],
+        request: &Params,
+        limit: (&str, Interval),
+    ) -> Result<(), Error> {
+        let Loose(upid) = self.call(method, path, request).await?;
+        let Some(host) = upid.strip_prefix("UPID:").and_then(|rest| rest.split(':').next()) else { return Ok(()) };
+        let (key, timeout) = limit;
+        let finished = || async {
+            let status: Status = self.get(&["nodes", host, "tasks", &upid, "status"], &Params::new()).await.ok()?;
+            (status.status == "stopped").then(|| status.exitstatus.unwrap_or_default())
+        };
+        match poll(timeout, finished).await {
+            None => Err(Error::Overdue(format!(
+                "the task on {host} did not finish within {timeout}; it may yet, or raise `timeouts.{key}`"
+            ))),
+            Some(exit) if exit == "OK" || exit.starts_with("WARNINGS") => Ok(()),
+            Some(exit) if exit.contains("check log") || exit.contains("aborted") => {
+                Err(classify(exit + &self.errors_in_log(host, &upid).await))
+            }
+            Some(exit) => Err(classify(exit)),
+        }
+    }
+
+    async fn errors_in_log(&self, host: &str, upid: &str) -> String {
+        let lines: Vec<LogLine> =
+            self.get(&["nodes", host, "tasks", upid, "log"], &params([("limit", "500")])).await.unwrap_or_default();
+        // Without the times in front, which would make one failure look like a new one at each try.
+        let texts =
+            lines.iter().map(|line| line.t.0.trim_start_matches(|c: char| c.is_ascii_digit() || "-: ".contains(c)));
+        let causes = texts.filter(|text| {
+            text.contains("can't") && !text.contains("check log")
+                || text.starts_with("ERROR") && !text.contains("duration")
+        });
+        causes.take(3).map(|text| format!("; {text}")).collect()
+    }
+}

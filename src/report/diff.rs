@@ -1,0 +1,78 @@
+//! One field's change, as lines.
+
+use super::model::{ChangeReport, Shown};
+use super::text::{Line, Tone};
+use similar::{ChangeTag, TextDiff};
+use std::time::Duration;
+
+const LONGEST_INLINE: usize = 60;
+
+/// What stands after the key, and the lines below it.
+pub fn describe(change: &ChangeReport, is_new: bool) -> (String, Vec<Line>) {
+    let is_something = !text(&change.to).is_empty() || !items(&change.to).is_empty();
+    let default = if change.reset && is_something { " (default)" } else { "" };
+    let inline = |text: &str| (text.to_owned(), Vec::new());
+    match (&change.from, &change.to) {
+        (None, _) if change.secret => inline("set (secret)"),
+        _ if change.secret => inline("changed (secret)"),
+        (_, Some(Shown::Present(_))) => inline(if is_new { "yes" } else { "added" }),
+        (Some(Shown::Present(_)), _) => inline("removed"),
+        (Some(Shown::Set(_)), _) | (_, Some(Shown::Set(_))) => {
+            (default.trim().to_owned(), set_lines(items(&change.from), items(&change.to)))
+        }
+        (from, to) => {
+            let (old, new) = (text(from), text(to));
+            let word = |value: &Option<Shown>| match text(value) {
+                "" if value.is_some() => "(empty)".to_owned(),
+                "" => "(none)".to_owned(),
+                text => text.to_owned(),
+            };
+            if [old, new].iter().any(|text| text.contains('\n') || text.chars().count() > LONGEST_INLINE) {
+                (default.trim().to_owned(), text_lines(old, new))
+            } else if is_new && from.is_none() {
+                inline(&word(to))
+            } else {
+                inline(&format!("{} -> {}{default}", word(from), word(to)))
+            }
+        }
+    }
+}
+
+fn items(value: &Option<Shown>) -> &[String] {
+    if let Some(Shown::Set(items)) = value { items } else { &[] }
+}
+
+fn text(value: &Option<Shown>) -> &str {
+    if let Some(Shown::Text(text)) = value { text } else { "" }
+}
+
+fn line(tag: ChangeTag, text: &str) -> Line {
+    match tag {
+        ChangeTag::Delete => Line::new(Tone::Removed, format!("    - {text}")),
+        ChangeTag::Insert => Line::new(Tone::Added, format!("    + {text}")),
+        ChangeTag::Equal => Line::new(Tone::Quiet, format!("      {text}")),
+    }
+}
+
+/// Both are sorted.
+fn set_lines(old: &[String], new: &[String]) -> Vec<Line> {
+    let only_in = |tag, these: &[String], those: &[String]| {
+        these.iter().filter(|item| those.binary_search(item).is_err()).map(|item| line(tag, item)).collect::<Vec<_>>()
+    };
+    [only_in(ChangeTag::Delete, old, new), only_in(ChangeTag::Insert, new, old)].concat()
+}
+
+fn text_lines(old: &str, new: &str) -> Vec<Line> {
+    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
+    let diff = TextDiff::configure().timeout(Duration::from_millis(500)).diff_slices(&old, &new);
+    let mut lines = Vec::new();
+    for (index, hunk) in diff.grouped_ops(2).iter().enumerate() {
+        lines.extend((index > 0).then(|| line(ChangeTag::Equal, "...")));
+        lines.extend(
+            hunk.iter()
+                .flat_map(|operation| diff.iter_changes(operation))
+                .map(|change| line(change.tag(), change.value())),
+        );
+    }
+    lines
+}

@@ -1,0 +1,230 @@
+//! A plan as plain data. This is the JSON output, and the other forms are drawn from it.
+
+use super::FORMAT_VERSION;
+use crate::document::{Faults, Place, Problem, Sources};
+use crate::manifest::Loaded;
+use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, State, Value};
+use serde::{Deserialize, Serialize};
+
+/// In the order of the exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    InSync,
+    Differs,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub version: u32,
+    pub project: String,
+    pub state: Verdict,
+    pub summary: String,
+    pub resources: Vec<ResourceReport>,
+    pub outages: Vec<Outage>,
+    pub warnings: Faults,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outage {
+    pub provider: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceReport {
+    pub id: String,
+    pub provider: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    pub state: State,
+    pub action: Action,
+    pub disruption: Disruption,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<ChangeReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Left out of what is in sync, so that moving a manifest changes no report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Shown {
+    Text(String),
+    Set(Vec<String>),
+    /// A device that is there, or a secret that is set.
+    Present(bool),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangeReport {
+    pub key: String,
+    pub from: Option<Shown>,
+    pub to: Option<Shown>,
+    pub cause: Cause,
+    pub disruption: Disruption,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secret: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reset: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_restart: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Place>,
+}
+
+impl ChangeReport {
+    fn new(change: &Change, sources: &Sources) -> Self {
+        let shown = |value: &Option<Value>| match value.as_ref()? {
+            Value::Text(text) => Some(Shown::Text(text.clone())),
+            Value::Set(items) => Some(Shown::Set(items.clone())),
+            Value::Present | Value::Secret(_) => Some(Shown::Present(true)),
+            Value::Absent => None,
+        };
+        Self {
+            key: change.key.clone(),
+            from: shown(&change.from),
+            to: shown(&change.to),
+            cause: change.cause,
+            disruption: change.disruption,
+            secret: matches!(change.to, Some(Value::Secret(_))),
+            reset: change.reset,
+            awaits_restart: change.written,
+            held: change.held.clone(),
+            at: change.span.map(|span| sources.place(span)),
+        }
+    }
+}
+
+impl ResourceReport {
+    pub fn new(entry: &Entry, sources: &Sources) -> Self {
+        Self {
+            id: entry.id.clone(),
+            provider: entry.address.provider.to_string(),
+            location: entry.whereabouts.clone(),
+            state: entry.state,
+            action: entry.action,
+            disruption: entry.disruption(),
+            changes: entry.changes.iter().map(|change| ChangeReport::new(change, sources)).collect(),
+            problem: entry.problem.clone(),
+            notes: entry.notes.clone(),
+            at: entry.origin.filter(|_| entry.state != State::InSync).map(|span| sources.place(span)),
+        }
+    }
+
+    /// What a pass did for an entry, without the changes that it left undone.
+    pub fn applied(entry: &Entry, sources: &Sources) -> Self {
+        let mut report = Self::new(entry, sources);
+        report.changes.retain(|change| change.held.is_none() && !change.awaits_restart);
+        report
+    }
+
+    pub fn has_drift(&self) -> bool {
+        self.changes.iter().any(|change| change.cause == Cause::Drift)
+    }
+}
+
+impl Report {
+    pub fn new(loaded: &Loaded, plan: &Plan) -> Self {
+        let resources: Vec<_> = plan.entries.iter().map(|entry| ResourceReport::new(entry, &loaded.sources)).collect();
+        let verdict = |resource: &ResourceReport| match resource.state {
+            State::InSync => Verdict::InSync,
+            State::Pending | State::Held | State::Waiting | State::Orphaned => Verdict::Differs,
+            State::Conflict | State::Unknown | State::Failed => Verdict::Error,
+        };
+        let worst = resources.iter().map(verdict).max().unwrap_or(Verdict::InSync);
+        let mut warnings = loaded.warnings.clone();
+        warnings.0.extend(Faults::collect(plan.warnings.clone(), &loaded.sources).0);
+        Self {
+            version: FORMAT_VERSION,
+            project: loaded.desired.project.clone(),
+            state: if plan.outages.is_empty() { worst } else { Verdict::Error },
+            summary: summary(&resources, plan.outages.len()),
+            resources,
+            outages: plan
+                .outages
+                .iter()
+                .map(|(provider, message)| Outage { provider: provider.clone(), message: message.clone() })
+                .collect(),
+            warnings,
+        }
+    }
+}
+
+/// Each action, as something to do and as something done.
+const ACTIONS: [(Action, &str, &str); 7] = [
+    (Action::Create, "to create", "created"),
+    (Action::Update, "to change", "changed"),
+    (Action::Adopt, "to adopt", "adopted"),
+    (Action::Rename, "to rename", "renamed"),
+    (Action::Delete, "to delete", "deleted"),
+    (Action::Destroy, "to destroy", "destroyed"),
+    (Action::Release, "to release", "released"),
+];
+
+fn tally<'a>(words: &str, resources: impl Iterator<Item = &'a ResourceReport> + Clone) -> Option<String> {
+    let number = Some(resources.clone().count()).filter(|number| *number > 0)?;
+    let costs = [(Disruption::Restart, "restart"), (Disruption::Stop, "stop"), (Disruption::Migrate, "migration")];
+    let cost = |(kind, noun): (Disruption, &str)| {
+        let number = resources
+            .clone()
+            .filter(|resource| resource.changes.iter().any(|change| change.disruption == kind))
+            .count();
+        (number > 0).then(|| super::count(number, noun))
+    };
+    let costs: Vec<_> = costs.into_iter().filter_map(cost).collect();
+    Some(if costs.is_empty() {
+        format!("{number} {words}")
+    } else {
+        format!("{number} {words} ({})", costs.join(", "))
+    })
+}
+
+fn summary(resources: &[ResourceReport], outages: usize) -> String {
+    let in_state = |state: State| resources.iter().filter(move |resource| resource.state == state);
+    let pending = ACTIONS
+        .iter()
+        .map(|(action, words, _)| tally(words, in_state(State::Pending).filter(|resource| resource.action == *action)));
+    let states = [
+        (State::Held, "held"),
+        (State::Waiting, "waiting"),
+        (State::Orphaned, "orphaned"),
+        (State::Conflict, "in conflict"),
+        (State::Unknown, "unknown"),
+        (State::Failed, "failed"),
+    ];
+    let mut parts: Vec<String> =
+        pending.chain(states.map(|(state, words)| tally(words, in_state(state)))).flatten().collect();
+    parts.extend((outages > 0).then(|| format!("{} out of reach", super::count(outages, "provider"))));
+    let unchanged = in_state(State::InSync).count();
+    if parts.is_empty() {
+        format!("Nothing to do, {unchanged} unchanged.")
+    } else {
+        format!("{}, {unchanged} unchanged.", parts.join(", "))
+    }
+}
+
+/// As in `6 created, 1 changed`.
+pub fn applied_summary(applied: &[ResourceReport]) -> String {
+    let corrects = |resource: &ResourceReport| {
+        resource.action == Action::Update && resource.changes.iter().all(|change| change.cause == Cause::Drift)
+    };
+    let number = |words: &str, number: usize| (number > 0).then(|| format!("{number} {words}"));
+    let done = ACTIONS.iter().map(|(action, _, words)| {
+        number(words, applied.iter().filter(|resource| resource.action == *action && !corrects(resource)).count())
+    });
+    done.chain([number("corrected", applied.iter().filter(|resource| corrects(resource)).count())])
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,184 @@
+//! A plan for people: only what changes, why, and what it costs.
+
+use super::model::ChangeReport;
+use super::{Report, ResourceReport, diff, printable};
+use crate::document::Problem;
+use crate::plan::{Action, Cause, Disruption, State};
+use anstyle::{AnsiColor, Style};
+use std::collections::HashMap;
+
+const MARGIN_COLUMN: usize = 56;
+/// More resources than this with one problem have it said once.
+const REPEATS_SHOWN: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tone {
+    Plain,
+    Quiet,
+    Added,
+    Removed,
+    Changed,
+    Trouble,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub tone: Tone,
+    pub text: String,
+    margin: String,
+}
+
+impl Line {
+    pub fn new(tone: Tone, text: impl AsRef<str>) -> Self {
+        Self { tone, text: printable(text.as_ref()).trim_end().to_owned(), margin: String::new() }
+    }
+
+    fn with_margin(self, margin: &str) -> Self {
+        Self { margin: printable(margin), ..self }
+    }
+
+    /// The margin, after the spaces that line it up.
+    pub fn padded_margin(&self) -> String {
+        let spaces = MARGIN_COLUMN.saturating_sub(self.text.chars().count()).max(2);
+        if self.margin.is_empty() { String::new() } else { format!("{}{}", " ".repeat(spaces), self.margin) }
+    }
+}
+
+/// With colours, which the output stream strips where they are not wanted.
+pub fn styled(lines: &[Line]) -> String {
+    let render = |line: &Line| {
+        let style = match line.tone {
+            Tone::Plain => Style::new(),
+            Tone::Quiet => Style::new().dimmed(),
+            Tone::Added => AnsiColor::Green.on_default(),
+            Tone::Removed => AnsiColor::Red.on_default(),
+            Tone::Changed => AnsiColor::Yellow.on_default(),
+            Tone::Trouble => AnsiColor::Magenta.on_default(),
+        };
+        let margin = if line.text.starts_with(' ') { Style::new().dimmed() } else { Style::new().bold() };
+        format!("{style}{}{style:#}{margin}{}{margin:#}\n", line.text, line.padded_margin())
+    };
+    lines.iter().map(render).collect()
+}
+
+pub fn plan(report: &Report) -> String {
+    let lines = plan_lines(report);
+    format!("{}{}{}\n", styled(&lines), if lines.is_empty() { "" } else { "\n" }, report.summary)
+}
+
+pub fn plan_lines(report: &Report) -> Vec<Line> {
+    let outages = report.outages.iter().flat_map(|outage| {
+        [
+            Line::new(Tone::Trouble, format!("? provider {}", outage.provider)).with_margin("out of reach"),
+            Line::new(Tone::Plain, format!("    {}", outage.message)),
+        ]
+    });
+    let is_down = |resource: &&ResourceReport| {
+        resource.state == State::Unknown && report.outages.iter().any(|outage| outage.provider == resource.provider)
+    };
+    let differing = report.resources.iter().filter(|resource| resource.state != State::InSync && !is_down(resource));
+    outages.chain(resource_lines(differing)).collect()
+}
+
+pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + Clone) -> Vec<Line> {
+    let mut sharing: HashMap<&Problem, usize> = HashMap::new();
+    let grouped = resources.clone().filter(|resource| resource.state != State::Orphaned);
+    grouped
+        .filter_map(|resource| resource.problem.as_ref())
+        .for_each(|problem| *sharing.entry(problem).or_default() += 1);
+    sharing.retain(|_, number| *number > REPEATS_SHOWN);
+    let mut lines = Vec::new();
+    for resource in resources {
+        lines.push(heading(resource));
+        lines.extend(change_lines(resource));
+        let shared = resource.problem.as_ref().and_then(|problem| sharing.get_mut(problem)).map(std::mem::take);
+        let problem = resource.problem.iter().filter(|_| shared != Some(0));
+        let message = problem.clone().filter(|_| resource.state != State::Orphaned).map(|problem| match shared {
+            Some(number) => format!("{} (and so for {} more)", problem.message, number - 1),
+            None => problem.message.clone(),
+        });
+        let mut held: Vec<String> = resource.changes.iter().filter_map(|change| change.held.clone()).collect();
+        held.retain(|why| resource.problem.as_ref().is_none_or(|problem| problem.message != *why));
+        held.dedup();
+        let remarks = message
+            .chain(problem.filter_map(|problem| problem.hint.clone()))
+            .chain(held)
+            .chain(resource.notes.iter().cloned());
+        lines.extend(remarks.map(|remark| Line::new(Tone::Plain, format!("    {remark}"))));
+    }
+    lines
+}
+
+fn disruption_word(disruption: Disruption) -> Option<&'static str> {
+    match disruption {
+        Disruption::None => None,
+        Disruption::Migrate => Some("migrate"),
+        Disruption::Restart => Some("restart"),
+        Disruption::Stop => Some("stop"),
+        Disruption::Destroy => Some("destroy"),
+    }
+}
+
+fn heading(resource: &ResourceReport) -> Line {
+    let (sign, tone) = match (resource.state, resource.action) {
+        (State::Orphaned | State::Conflict | State::Failed, _) => ('!', Tone::Trouble),
+        (State::Unknown, _) | (State::Waiting, Action::None) => ('?', Tone::Trouble),
+        (_, Action::Create) => ('+', Tone::Added),
+        (_, Action::Delete | Action::Destroy) => ('-', Tone::Removed),
+        _ => ('~', Tone::Changed),
+    };
+    let location = resource.location.as_ref().map(|location| format!("  ({location})")).unwrap_or_default();
+    if let Some(problem) = resource.problem.as_ref().filter(|_| resource.state == State::Orphaned) {
+        return Line::new(tone, format!("{sign} {}  {}", resource.id, problem.message));
+    }
+    let action = match resource.action {
+        Action::Adopt => Some("adopt"),
+        Action::Rename => Some("rename"),
+        Action::Release => Some("release"),
+        _ => None,
+    };
+    let state = match resource.state {
+        State::Held => Some("held"),
+        State::Waiting => Some("waiting"),
+        State::Conflict => Some("conflict"),
+        State::Unknown => Some("unknown"),
+        State::Failed => Some("failed"),
+        _ => None,
+    };
+    let tags: Vec<_> = [action, resource.has_drift().then_some("drift"), disruption_word(resource.disruption), state]
+        .into_iter()
+        .flatten()
+        .collect();
+    Line::new(tone, format!("{sign} {}{location}", resource.id)).with_margin(&tags.join(", "))
+}
+
+fn change_lines(resource: &ResourceReport) -> Vec<Line> {
+    let is_new = resource.action == Action::Create;
+    let has_settings = |device: &ChangeReport| {
+        resource
+            .changes
+            .iter()
+            .any(|change| change.key.strip_prefix(&device.key).is_some_and(|rest| rest.starts_with('.')))
+    };
+    let shown: Vec<_> = resource.changes.iter().filter(|change| !(is_new && has_settings(change))).collect();
+    let width = shown.iter().filter(|change| change.key != "values").map(|change| change.key.len()).max().unwrap_or(0);
+    let mut lines = Vec::new();
+    for change in &shown {
+        let (inline, below) = diff::describe(change, is_new);
+        let is_mixed = shown.iter().any(|other| (other.cause, other.disruption) != (change.cause, change.disruption));
+        let tags = [(change.cause == Cause::Drift).then_some("drift"), disruption_word(change.disruption)]
+            .into_iter()
+            .flatten()
+            .filter(|_| is_mixed);
+        let place = change.at.iter().filter(|_| !is_new).map(|place| format!("{}:{}", place.file, place.line));
+        let margin: Vec<String> = place.chain(tags.map(String::from)).collect();
+        // A record's values need no label.
+        if change.key != "values" {
+            lines.push(
+                Line::new(Tone::Plain, format!("    {:width$}  {inline}", change.key)).with_margin(&margin.join(", ")),
+            );
+        }
+        lines.extend(below);
+    }
+    lines
+}

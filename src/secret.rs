@@ -1,0 +1,52 @@
+//! Text that must not be shown, and the slow fingerprint by which a change to it is noticed.
+
+use crate::mark::Fingerprint;
+use argon2::{Algorithm, Argon2, Params, Version};
+use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+/// Has no `Display` and no `Serialize`, and its `Debug` form is redacted.
+#[derive(Clone, Debug)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into().into())
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// Argon2id, salted by project, since anyone who can read a guest can read its mark.
+    pub fn fingerprint(&self, project: &str) -> Fingerprint {
+        static COMPUTED: Mutex<BTreeMap<[u8; 32], Fingerprint>> = Mutex::new(BTreeMap::new());
+        let salt = Sha256::digest(format!("trueup secret {project}"));
+        let identity = Sha256::new().chain_update(salt).chain_update(self.expose()).finalize().into();
+        *COMPUTED.lock().unwrap_or_else(PoisonError::into_inner).entry(identity).or_insert_with(|| {
+            // Stored marks depend on these figures, so they do not follow the library's defaults.
+            let params = Params::new(19 * 1024, 2, 1, None).expect("fixed parameters");
+            let mut hash = [0; 32];
+            Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+                .hash_password_into(self.expose().as_bytes(), &salt, &mut hash)
+                .expect("inputs are limited far below what Argon2 takes");
+            Fingerprint::of(hash)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fingerprint_depends_on_secret_and_project_and_debug_hides_the_text() {
+        let secret = Secret::new("hunter2");
+        assert_eq!(secret.fingerprint("a"), Secret::new("hunter2").fingerprint("a"));
+        assert_ne!(secret.fingerprint("a"), secret.fingerprint("b"));
+        assert_ne!(secret.fingerprint("a"), Secret::new("hunter3").fingerprint("a"));
+        assert!(!format!("{secret:?}").contains("hunter2"));
+    }
+}

@@ -1,0 +1,80 @@
+//! A tree on disk.
+
+use super::{PROJECT_FILE, Tree};
+use crate::document::{MAX_FILE_BYTES, Problem};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    /// The project that `start` lies in, found by looking upwards.
+    pub fn around(start: &Path) -> Result<Self, Problem> {
+        let shown = start.display();
+        let start = start
+            .canonicalize()
+            .map_err(|error| Problem::new(format!("cannot open {shown}: {error}")).hint("name a project's folder"))?;
+        let root =
+            start.ancestors().find(|folder| folder.join(PROJECT_FILE).symlink_metadata().is_ok()).ok_or_else(|| {
+                Problem::new(format!("there is no {PROJECT_FILE} in {} or above it", start.display())).hint(
+                    "name a project's folder, or put a `kind: Project` manifest of that name at the root of yours",
+                )
+            })?;
+        Ok(Self { root: root.to_owned() })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+}
+
+impl Tree for Folder {
+    fn list(&self, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem> {
+        let mut files = Vec::new();
+        let mut folders = vec![(self.root.clone(), String::new())];
+        while let Some((folder, prefix)) = folders.pop() {
+            let unreadable = |error: io::Error| {
+                Problem::new(format!("cannot list {}: {error}", folder.display()))
+                    .hint("make it readable, or list it under `exclude`")
+            };
+            for entry in std::fs::read_dir(&folder).map_err(unreadable)? {
+                let entry = entry.map_err(unreadable)?;
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let path = format!("{prefix}{name}");
+                if is_excluded(&path) {
+                    continue;
+                }
+                if !entry.file_type().map_err(unreadable)?.is_dir() {
+                    files.push(path);
+                } else if !name.starts_with('.') {
+                    folders.push((entry.path(), format!("{path}/")));
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
+        let full = self.root.join(path);
+        if full.ancestors().take_while(|step| *step != self.root).any(Path::is_symlink) {
+            return Err(super::is_link());
+        }
+        if full.exists() && !full.is_file() {
+            return Err(Problem::new("is not a plain file").hint("name a file"));
+        }
+        read_file(&full)
+    }
+}
+
+/// Reads a file of bounded size. A fault's message continues the path.
+pub fn read_file(path: &Path) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::new();
+    match std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length as u64 > MAX_FILE_BYTES => Err(super::too_large()),
+        Ok(_) => Ok(bytes),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(super::missing()),
+        Err(error) => Err(Problem::new(format!("cannot be read: {error}")).hint("check the path and its permissions")),
+    }
+}

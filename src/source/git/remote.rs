@@ -1,0 +1,260 @@
+//! Talking to the Git server: credentials, host keys, and refusals that libgit2 reports as success.
+
+use super::{Error, is_local_damage};
+use crate::config::GitConfig;
+use crate::document::Problem;
+use crate::secret::Secret;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use git2::cert::Cert;
+use git2::{
+    AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, FetchPrune,
+    ProxyOptions, PushOptions, RemoteCallbacks, Repository,
+};
+use percent_encoding::percent_decode_str;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use url::Url;
+
+const DEFAULT_TIMEOUT_MILLISECONDS: i32 = 30_000;
+
+/// Sets what libgit2 keeps for the whole process.
+///
+/// # Safety
+/// No other thread may be running.
+pub unsafe fn configure_process(config: Option<&GitConfig>, folder: &Path) -> Result<(), Problem> {
+    let timeout = config.and_then(|config| config.timeout);
+    let timeout = timeout.map_or(DEFAULT_TIMEOUT_MILLISECONDS, |timeout| {
+        i32::try_from(timeout.0.as_millis()).unwrap_or(i32::MAX).max(1)
+    });
+    // SAFETY: the caller has started no thread that could read these settings.
+    unsafe {
+        git2::opts::set_server_connect_timeout_in_milliseconds(timeout)
+            .and_then(|()| git2::opts::set_server_timeout_in_milliseconds(timeout))
+            .map_err(|error| Problem::new(error.message()))?;
+        if let Some(path) = config.and_then(|config| config.ca_file.as_ref()).map(|path| folder.join(path)) {
+            let unusable = |_| {
+                Problem::new(format!("cannot read certificates from {}", path.display()))
+                    .hint("`source.caFile` names a PEM file")
+            };
+            git2::opts::set_ssl_cert_file(&path).map_err(unusable)?;
+        }
+    }
+    Ok(())
+}
+
+pub struct Remote {
+    /// Without credentials, so it can be shown.
+    url: String,
+    username: Option<String>,
+    password: Option<Secret>,
+    key_file: Option<PathBuf>,
+    passphrase: Option<Secret>,
+    host_keys: Vec<String>,
+}
+
+impl Remote {
+    pub fn new(config: &GitConfig, folder: &Path) -> Result<Self, Problem> {
+        let read = |key: &str, credential: &crate::config::Credential| {
+            credential
+                .read(folder)
+                .map_err(|problem| Problem { message: format!("`source.{key}`: {}", problem.message), ..problem })
+        };
+        let mut remote = Self {
+            url: read("url", &config.url)?.expose().trim().to_owned(),
+            username: config.username.clone(),
+            password: config.password.as_ref().map(|password| read("password", password)).transpose()?,
+            key_file: config.ssh.key_file.as_ref().map(|path| folder.join(path)),
+            passphrase: config
+                .ssh
+                .passphrase
+                .as_ref()
+                .map(|passphrase| read("ssh.passphrase", passphrase))
+                .transpose()?,
+            host_keys: config.ssh.host_keys.0.clone(),
+        };
+        if let Some(path) = remote.key_file.as_ref().filter(|path| !path.is_file()) {
+            return Err(Problem::new(format!("the key file {} does not exist", path.display()))
+                .hint("check `source.ssh.keyFile`"));
+        }
+        if remote.url.contains("://") {
+            remote.take_credentials_from_url()?;
+        } else if !remote.url.split('/').next().is_some_and(|start| start.contains(':')) {
+            remote.url = folder.join(&remote.url).display().to_string();
+        }
+        Ok(remote)
+    }
+
+    fn take_credentials_from_url(&mut self) -> Result<(), Problem> {
+        let invalid = |_| {
+            Problem::new("`source.url` is not a URL")
+                .hint("percent-encode any password in it, or give that as `source.password`")
+        };
+        let mut url = Url::parse(&self.url).map_err(invalid)?;
+        let plain = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        self.password = self.password.take().or_else(|| url.password().map(|password| Secret::new(plain(password))));
+        let _ = url.set_password(None);
+        // Over HTTP the user name is often the token.
+        if url.scheme().starts_with("http") && !url.username().is_empty() {
+            self.username = Some(plain(url.username()));
+            self.password.get_or_insert_with(|| Secret::new(""));
+            let _ = url.set_username("");
+        }
+        self.url = url.into();
+        Ok(())
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub(super) fn fetch(&self, repository: &Repository, refspecs: &[String]) -> Result<(), Error> {
+        let mut options = FetchOptions::new();
+        options.remote_callbacks(self.callbacks()).proxy_options(self.proxy());
+        // Without pruning, a deleted branch would seem to stand still.
+        options.prune(FetchPrune::On).download_tags(AutotagOption::None).update_fetchhead(false);
+        let fetched = repository
+            .remote_anonymous(&self.url)
+            .and_then(|mut remote| remote.fetch(refspecs, Some(&mut options), None));
+        fetched.map_err(
+            |error| if is_local_damage(&error) { Error::Cache(error) } else { self.explain("fetch from", &error) },
+        )
+    }
+
+    pub(super) fn push(&self, repository: &Repository, reference: &str, branch: &str) -> Result<(), Error> {
+        let target = format!("refs/heads/{branch}");
+        if let Some(checkout) = self.local_checkout() {
+            return pull_into(&checkout, repository, reference, &target)
+                .map_err(|error| self.explain("push to", &error));
+        }
+        let (refusal, remarks) = (RefCell::new(None), RefCell::new(Vec::new()));
+        let mut callbacks = self.callbacks();
+        callbacks.push_update_reference(|_, status| {
+            refusal.replace(status.map(str::to_owned));
+            Ok(())
+        });
+        callbacks.sideband_progress(|text| {
+            let mut remarks = remarks.borrow_mut();
+            let room = 500usize.saturating_sub(remarks.len());
+            remarks.extend(text.iter().take(room));
+            true
+        });
+        let mut options = PushOptions::new();
+        options.remote_callbacks(callbacks).proxy_options(self.proxy());
+        let pushed = repository
+            .remote_anonymous(&self.url)
+            .and_then(|mut remote| remote.push(&[format!("{reference}:{target}")], Some(&mut options)));
+        match (pushed, refusal.take()) {
+            (Err(error), _) => Err(self.explain("push to", &error)),
+            (Ok(()), Some(why)) => {
+                let remarks =
+                    String::from_utf8_lossy(&remarks.borrow()).split_whitespace().collect::<Vec<_>>().join(" ");
+                Err(Error::Remote(
+                    format!("{} refused the push to {branch}: {why}. {remarks}", self.url).trim_end().to_owned(),
+                ))
+            }
+            (Ok(()), None) => Ok(()),
+        }
+    }
+
+    /// libgit2 cannot push to a local repository that has a work tree.
+    fn local_checkout(&self) -> Option<Repository> {
+        let path = Url::parse(&self.url)
+            .ok()
+            .map_or(Some(PathBuf::from(&self.url)), |url| url.to_file_path().ok().filter(|_| url.scheme() == "file"))?;
+        Repository::open(path).ok().filter(|repository| !repository.is_bare())
+    }
+
+    fn proxy(&self) -> ProxyOptions<'static> {
+        let mut options = ProxyOptions::new();
+        if !Url::parse(&self.url).is_ok_and(|url| matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))) {
+            options.auto();
+        }
+        options
+    }
+
+    fn explain(&self, doing: &str, error: &git2::Error) -> Error {
+        let hint = match (error.code(), error.class()) {
+            (ErrorCode::NotFastForward, _) => return Error::Overtaken,
+            (ErrorCode::Certificate, ErrorClass::Ssh) => {
+                "; add the server to ~/.ssh/known_hosts, or set `source.ssh.hostKeys`"
+            }
+            (ErrorCode::Certificate, _) => "; if a private authority signed it, set `source.caFile`",
+            _ => "",
+        };
+        Error::Remote(format!("cannot {doing} {}: {}{hint}", self.url, error.message()))
+    }
+
+    /// libgit2 asks for credentials until it is refused them, so each is offered once.
+    fn callbacks(&self) -> RemoteCallbacks<'_> {
+        let usual = ["id_ed25519", "id_ecdsa", "id_rsa"]
+            .iter()
+            .filter_map(|name| Some(std::env::home_dir()?.join(".ssh").join(name)));
+        let agent = std::env::var_os("SSH_AUTH_SOCK").map(|_| None);
+        let keys: Vec<Option<PathBuf>> = match &self.key_file {
+            Some(path) => vec![Some(path.clone())],
+            None => agent.into_iter().chain(usual.filter(|path| path.is_file()).map(Some)).collect(),
+        };
+        let (mut keys, mut password) = (keys.into_iter(), self.password.as_ref());
+        let mut callbacks = RemoteCallbacks::new();
+        callbacks.credentials(move |_, user_in_url, allowed| {
+            let user = user_in_url.or(self.username.as_deref()).unwrap_or("git");
+            if allowed.contains(CredentialType::USERNAME) {
+                return Cred::username(user);
+            }
+            let is_ssh = allowed.contains(CredentialType::SSH_KEY);
+            match (is_ssh.then(|| keys.next()).flatten(), allowed.contains(CredentialType::USER_PASS_PLAINTEXT)) {
+                (Some(Some(path)), _) => Cred::ssh_key(user, None, &path, self.passphrase.as_ref().map(Secret::expose)),
+                (Some(None), _) => Cred::ssh_key_from_agent(user),
+                (None, true) if let Some(password) = password.take() => {
+                    Cred::userpass_plaintext(user, password.expose())
+                }
+                _ if is_ssh => Err(git2::Error::from_str("the server accepted no SSH key; check `source.ssh.keyFile`")),
+                _ => Err(git2::Error::from_str(
+                    "the server accepted no credentials; check `source.username` and `source.password`",
+                )),
+            }
+        });
+        callbacks.certificate_check(|certificate, _| self.check_host_key(certificate));
+        callbacks
+    }
+
+    /// `CertificateOk` skips every other check, so only a pinned key earns it.
+    fn check_host_key(&self, certificate: &Cert) -> Result<CertificateCheckStatus, git2::Error> {
+        let Some(key) = certificate.as_hostkey().filter(|_| !self.host_keys.is_empty()) else {
+            return Ok(CertificateCheckStatus::CertificatePassthrough);
+        };
+        let fingerprint = key.hash_sha256().map(|hash| format!("SHA256:{}", STANDARD_NO_PAD.encode(hash)));
+        let spellings: Vec<String> =
+            key.hostkey().map(|bytes| STANDARD.encode(bytes)).into_iter().chain(fingerprint.clone()).collect();
+        if self
+            .host_keys
+            .iter()
+            .flat_map(|pinned| pinned.split_whitespace())
+            .any(|word| spellings.iter().any(|spelling| spelling == word))
+        {
+            return Ok(CertificateCheckStatus::CertificateOk);
+        }
+        let shown =
+            format!("{} {}", key.hostkey_type().map_or("", |kind| kind.name()), fingerprint.unwrap_or_default());
+        Err(git2::Error::from_str(&format!("the server's host key ({shown}) is not among `source.ssh.hostKeys`")))
+    }
+}
+
+fn pull_into(checkout: &Repository, cache: &Repository, reference: &str, target: &str) -> Result<(), git2::Error> {
+    if checkout.head().is_ok_and(|head| head.name_bytes() == target.as_bytes()) {
+        return Err(git2::Error::from_str("the status branch is checked out there"));
+    }
+    let mut options = FetchOptions::new();
+    options.download_tags(AutotagOption::None).update_fetchhead(false);
+    checkout.remote_anonymous(&cache.path().to_string_lossy())?.fetch(
+        &[format!("{reference}:{target}")],
+        Some(&mut options),
+        None,
+    )?;
+    if checkout.refname_to_id(target)? == cache.refname_to_id(reference)? {
+        Ok(())
+    } else {
+        Err(git2::Error::new(ErrorCode::NotFastForward, ErrorClass::Reference, "the branch has moved"))
+    }
+}

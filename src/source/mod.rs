@@ -1,0 +1,60 @@
+//! A revision of the manifests as a read-only tree of files, from a folder or from Git.
+
+mod folder;
+pub mod git;
+
+pub use folder::{Folder, read_file};
+
+use crate::document::{MAX_FILE_BYTES, Problem};
+
+pub const PROJECT_FILE: &str = "trueup.yaml";
+
+pub trait Tree {
+    /// The path of every file and symbolic link, outside dot folders and what `is_excluded` rejects.
+    fn list(&self, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem>;
+
+    /// Reads a path from [`inside_tree`]. Symbolic links are not followed. A fault's message continues the path.
+    fn read(&self, path: &str) -> Result<Vec<u8>, Problem>;
+}
+
+/// A path in its plain form, provided that it stays inside the tree.
+pub fn inside_tree(path: &str) -> Result<String, Problem> {
+    let leaves =
+        || Problem::new("lies outside the project").hint("paths are relative to the folder that holds trueup.yaml");
+    let mut parts = Vec::new();
+    for part in path.split(['/', '\\']) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop().ok_or_else(leaves)?),
+            ".git" => return Err(leaves()),
+            part => parts.push(part),
+        }
+    }
+    if path.starts_with('/') { Err(leaves()) } else { Ok(parts.join("/")) }
+}
+
+fn missing() -> Problem {
+    Problem::new("does not exist").hint("check the path")
+}
+
+fn is_link() -> Problem {
+    Problem::new("is or lies behind a symbolic link")
+        .hint("links are not followed; move the file here, or list the link under `exclude`")
+}
+
+fn too_large() -> Problem {
+    Problem::new(format!("is larger than {} MiB", MAX_FILE_BYTES >> 20)).hint("split it, or list it under `exclude`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_cannot_leave_the_tree() {
+        assert_eq!(inside_tree("./a/../b/c").unwrap(), "b/c");
+        for path in ["../x", "a/../../x", "/etc/passwd", ".git/config", "..\\x"] {
+            assert!(inside_tree(path).is_err(), "{path}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Small value types that parse what people write and print one normal form.
+
+mod domain;
+mod name;
+mod net;
+mod size;
+mod time;
+
+pub use domain::Domain;
+pub use name::Name;
+pub use net::{Ip, Mac, NicAddress};
+pub use size::{Memory, Size};
+pub use time::{Interval, Ttl};

@@ -1,0 +1,65 @@
+//! Lengths of time.
+
+use crate::document::{Problem, Scalar, scalar};
+use std::fmt;
+use std::time::Duration;
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// A length of time with a unit, such as `30s` or `1h 30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval(pub Duration);
+
+impl Interval {
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}
+
+impl Scalar for Interval {
+    const FORMAT: &'static str = "interval";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        // In lower case, since to humantime `5M` is five months.
+        match humantime::parse_duration(&text.to_ascii_lowercase()) {
+            Ok(duration) if !duration.is_zero() && duration <= YEAR => Ok(Self(duration)),
+            _ => Err(Problem::new(format!("`{text}` is not a length of time between 1ms and a year"))
+                .hint("write a number and a unit, as in `500ms`, `30s`, `10m` or `1h`")),
+        }
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+/// A DNS time in seconds, which may be written with a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ttl(pub u32);
+
+impl Scalar for Ttl {
+    const FORMAT: &'static str = "ttl";
+    const NUMERIC: bool = true;
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let with_unit = || {
+            let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok()?;
+            (duration.subsec_nanos() == 0).then_some(duration.as_secs())
+        };
+        let seconds = text.trim().parse::<u64>().ok().or_else(with_unit);
+        seconds.filter(|seconds| *seconds <= i32::MAX as u64).map(|seconds| Self(seconds as u32)).ok_or_else(|| {
+            Problem::new(format!("`{text}` is not a time to live"))
+                .hint("write whole seconds up to 2147483647, or a unit, as in `5m`, `1h` or `1d`")
+        })
+    }
+}
+
+impl fmt::Display for Ttl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(Interval, Ttl);
