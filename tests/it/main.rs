@@ -1,0 +1,5 @@
+//! Tests of the binary, as a user runs it. Those that need a real server are ignored unless asked for; `tests/run` runs them.
+
+mod support;
+
+mod transitions;

@@ -1,0 +1,43 @@
+//! What the tests stand on. Nothing here uses trueup's own clients, so it can serve as a witness.
+
+pub mod dns;
+pub mod git;
+pub mod http;
+pub mod lab;
+pub mod process;
+pub mod sshd;
+pub mod table;
+
+use std::time::{Duration, Instant};
+
+/// Waits for something that must happen. The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// A manifest, given its spec in flow style without the braces.
+pub fn manifest(kind: &str, name: &str, spec: &str) -> String {
+    format!("---\napiVersion: trueup/v1\nkind: {kind}\nmetadata: {{name: \"{name}\"}}\nspec: {{{spec}}}\n")
+}
+
+/// A clone of the simulator's template on `pve1`.
+pub fn vm(name: &str, vmid: u32, more: &str) -> String {
+    manifest("ProxmoxVM", name, &format!("vmid: {vmid}, host: pve1, clone: {{from: debian-12-cloud}}, {more}"))
+}
+
+pub fn zone(name: &str, more: &str) -> String {
+    manifest("DnsZone", name, &format!("nameservers: [ns1.lab.test.], {more}"))
+}
