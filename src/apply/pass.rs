@@ -172,9 +172,10 @@ impl Pass<'_> {
                 continue;
             };
             let same_step = record.taken.iter().filter(|(summary, _)| *summary == step.summary);
-            if same_step.clone().count() >= REPEATS
-                || same_step.clone().any(|(_, before)| *before == differences(entry))
-            {
+            // Upkeep of the mark shows no differences, so only its count can give it away.
+            let is_repeat =
+                entry.state == State::Pending && same_step.clone().any(|(_, before)| *before == differences(entry));
+            if is_repeat || same_step.count() >= REPEATS {
                 let keys: Vec<_> = entry
                     .changes
                     .iter()
@@ -210,7 +211,8 @@ impl Pass<'_> {
 
     fn start_ready(&mut self, plan: &Plan) {
         let mut busy = self.busy();
-        let mut groups: IndexMap<(&Arc<str>, Result<&String, usize>), Vec<&Entry>> = IndexMap::new();
+        // A step that belongs to no batch is a group of its own.
+        let mut groups: IndexMap<_, Vec<&Entry>> = IndexMap::new();
         for (position, entry) in plan.entries.iter().enumerate() {
             if let Some(step) = entry.step.as_ref().filter(|_| busy.insert(entry.address.clone())) {
                 groups.entry((&entry.address.provider, step.batch.as_ref().ok_or(position))).or_default().push(entry);

@@ -63,6 +63,11 @@ impl<K: Kind> Comparer<'_, K> {
         for key in removed.iter().filter(|key| !removed.iter().any(|parent| parent != *key && is_within(key, parent))) {
             self.compare_removed(key, &mut result);
         }
+        // A guest that is stopped anyway needs no restart.
+        if result.changes.iter().any(|change| change.goes_ahead() && change.disruption == Disruption::Stop) {
+            let restarting = result.changes.iter_mut().filter(|change| change.disruption == Disruption::Restart);
+            restarting.for_each(|change| change.disruption = Disruption::None);
+        }
         result
     }
 

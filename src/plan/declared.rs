@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
 
     /// The mark by which the object is this resource's, or none if it may be adopted.
     fn ownership<K: Kind>(
-        &self,
+        &mut self,
         subject: &Subject<K>,
         live: &'a K::Live,
         leftovers: &Leftovers<'a, K>,
@@ -107,13 +107,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn make_way<K: Kind>(&self, occupant: &Leftover<K>, shared: &str) -> Obstacle {
+    fn make_way<K: Kind>(&mut self, occupant: &Leftover<K>, shared: &str) -> Obstacle {
         let name = occupant.mark.map_or("", |mark| &mark.resource);
         if occupant.consent.is_some() {
             Obstacle::After(vec![Need { address: occupant.address.clone(), until: Until::Gone }])
         } else if self.by_name.contains_key(name) {
             Obstacle::Conflict(Problem::new(format!("{shared} is taken by {name}")).hint("give each its own again"))
         } else {
+            self.perhaps_renamed.insert(occupant.address.clone());
             let short = name.split_once('/').map_or(name, |(_, short)| short);
             Obstacle::Held(Problem::new(format!("it shares {shared} with the orphan {name}")).hint(format!(
                 "if it was renamed, set `lifecycle.renamedFrom: {short}`; if it is new, give it its own"
@@ -121,7 +122,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn plan_creation<K: Kind>(&self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
+    fn plan_creation<K: Kind>(&mut self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
         let Subject { resource, spec, scene } = subject;
         if let Some(twin) = leftovers.twin_of(resource) {
             if twin.consent.is_some() {

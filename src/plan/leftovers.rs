@@ -138,6 +138,11 @@ impl<'a> Planner<'a> {
             entry.whereabouts = K::whereabouts(None, Some(leftover.live));
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, &mut entry);
+                if let Some(problem) =
+                    entry.problem.as_mut().filter(|_| self.perhaps_renamed.contains(&leftover.address))
+                {
+                    problem.hint = Some("it looks renamed; see the new resource that is held for it".into());
+                }
                 self.orphans_by_name.extend(leftover.mark.map(|mark| (mark.resource.clone(), self.entries.len())));
                 self.orphans_by_address.insert(leftover.address.clone(), self.entries.len());
             } else if !self.plan_deletion(&scene, leftover, &mut entry) {

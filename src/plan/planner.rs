@@ -26,6 +26,8 @@ pub struct Planner<'a> {
     /// The entries of orphans, by `Kind/name` and by address.
     pub(super) orphans_by_name: HashMap<String, usize>,
     pub(super) orphans_by_address: HashMap<Address, usize>,
+    /// Orphans that share their identity with a new resource.
+    pub(super) perhaps_renamed: HashSet<Address>,
     pub(super) lookups: BTreeSet<Address>,
     pub(super) warnings: Vec<Diagnostic>,
 }
@@ -50,6 +52,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         entries: Vec::new(),
         orphans_by_name: HashMap::new(),
         orphans_by_address: HashMap::new(),
+        perhaps_renamed: HashSet::new(),
         lookups: BTreeSet::new(),
         warnings,
     };
@@ -59,7 +62,8 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     }
     let Planner { mut entries, mut warnings, lookups, consents, .. } = planner;
     let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
-    if outages.is_empty() && entries.iter().all(|entry| entry.state != super::State::Unknown) {
+    // An entry may be meant for an orphan that could not be seen.
+    if world.is_fully_seen() {
         warnings.extend(consents.spent());
     }
     guards::apply(&mut entries, &desired.policy, history);

@@ -12,6 +12,11 @@ pub trait Inventory: Any + Send + Sync {
     where
         Self: Sized;
 
+    /// False if some object could not be read, so that it may be the project's.
+    fn is_fully_seen(&self) -> bool {
+        true
+    }
+
     /// What an operator should know that belongs to no resource.
     fn warnings(&self) -> Vec<String> {
         Vec::new()
@@ -75,6 +80,10 @@ impl World {
     /// Each provider that could not be observed, with the reason.
     pub fn outages(&self) -> impl Iterator<Item = (&str, &str)> {
         self.servers.iter().filter_map(|(name, server)| Some((&**name, server.seen.as_ref().err()?.as_str())))
+    }
+
+    pub fn is_fully_seen(&self) -> bool {
+        self.servers.values().all(|server| server.seen.as_ref().is_ok_and(|seen| seen.is_fully_seen()))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -183,7 +183,7 @@ impl PowerDns {
             return Ok(Sight::Listed);
         }
         let body = self.api.get(&["zones", &head.id], &[]).await?;
-        Ok(Sight::Read(LiveZone::new(head, stamp, body)))
+        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, body))))
     }
 
     pub(super) async fn set_metadata(&self, zone: &ZoneRef, kind: &str, text: Option<String>) -> Result<(), Error> {

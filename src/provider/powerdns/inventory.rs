@@ -19,7 +19,7 @@ pub struct Inventory {
 
 pub enum Sight {
     Listed,
-    Read(LiveZone),
+    Read(Box<LiveZone>),
     Failed(String),
 }
 
@@ -74,9 +74,9 @@ impl Inventory {
     }
 
     pub fn read_zones(&self) -> impl Iterator<Item = (&str, &LiveZone)> {
-        self.zones
-            .iter()
-            .filter_map(|(name, sight)| if let Sight::Read(zone) = sight { Some((name.as_str(), zone)) } else { None })
+        self.zones.iter().filter_map(
+            |(name, sight)| if let Sight::Read(zone) = sight { Some((name.as_str(), &**zone)) } else { None },
+        )
     }
 }
 
@@ -92,6 +92,10 @@ impl plan::Inventory for Inventory {
                 None => self.zones.remove(&name),
             };
         }
+    }
+
+    fn is_fully_seen(&self) -> bool {
+        !self.zones.values().any(|sight| matches!(sight, Sight::Failed(_)))
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -33,8 +33,9 @@ pub fn account(project: &str, zone: &Domain) -> String {
     format!("{ACCOUNT_PREFIX}{}{}", Fingerprint::of(project), Fingerprint::of(zone.as_str()))
 }
 
+/// `?` stands for the spaces, since PowerDNS does not read `+` in a query as one.
 pub fn shared_zone_search(project: &str) -> String {
-    format!("{PREFIX}* {project} *{}={}*", SHARED_ZONE_NOTE.0, SHARED_ZONE_NOTE.1)
+    format!("{PREFIX}*?{project}?*{}={}*", SHARED_ZONE_NOTE.0, SHARED_ZONE_NOTE.1)
 }
 
 /// The name of the TXT record that holds a record set's mark. Its text is `NAME TYPE MARK`.

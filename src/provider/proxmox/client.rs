@@ -160,6 +160,8 @@ impl Proxmox {
                 Some(lock) if vm.stamp.mark().is_none() => {
                     busy(format!("guest {} is locked ({lock}) and shows no owner", vm.vmid))
                 }
+                // Under these the configuration is only half there.
+                Some(lock @ ("clone" | "create" | "rollback")) => busy(format!("guest {} is locked ({lock})", vm.vmid)),
                 _ => Sight::Vm(Box::new(vm)),
             },
             Err(Error::Conflict(_)) => busy(format!("guest {} has just left {host}", row.vmid.0)),

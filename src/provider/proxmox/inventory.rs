@@ -202,6 +202,10 @@ impl plan::Inventory for Inventory {
         }
     }
 
+    fn is_fully_seen(&self) -> bool {
+        self.unreadable().next().is_none()
+    }
+
     fn warnings(&self) -> Vec<String> {
         let offline = self.hosts.iter().filter(|(_, online)| !**online);
         let mut warnings: Vec<_> = offline.map(|(host, _)| format!("the host {host} is offline")).collect();

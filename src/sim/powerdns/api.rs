@@ -25,7 +25,9 @@ fn ok(body: Value) -> Answer {
 }
 
 pub fn route(zones: &mut Zones, method: &str, uri: &Uri, body: &[u8]) -> Answer {
-    let query: Query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+    // The real server does not read `+` as a space.
+    let query = uri.query().unwrap_or_default().replace('+', "%2B");
+    let query: Query = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
     let path = percent_decode(uri.path());
     if path == "/api/v1/servers" {
         return ok(json!([server()]));

@@ -7,7 +7,7 @@ pub use remote::{Remote, configure_process};
 pub use tree::GitTree;
 
 use git2::build::TreeUpdateBuilder;
-use git2::{ErrorClass, ErrorCode, FileMode, Oid, Repository, Signature};
+use git2::{ErrorClass, FileMode, Oid, Repository, Signature};
 use std::path::PathBuf;
 
 const ACCEPTED: &str = "refs/trueup/accepted";
@@ -41,9 +41,10 @@ fn tracking(branch: &str) -> String {
 }
 
 /// Whether the fault lies in the local copy, as after a crash or a full disk, rather than with the server.
-fn is_local_damage(error: &git2::Error) -> bool {
+fn is_local_damage(error: &git2::Error, repository: &Repository) -> bool {
     use ErrorClass::*;
-    error.code() == ErrorCode::Locked || matches!(error.class(), Odb | Object | Reference | Zlib | Tree | Config)
+    error.message().contains(&*repository.path().to_string_lossy())
+        || matches!(error.class(), Odb | Object | Reference | Zlib | Tree | Config)
 }
 
 impl Mirror {

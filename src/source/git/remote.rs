@@ -14,6 +14,7 @@ use git2::{
 use percent_encoding::percent_decode_str;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use url::Url;
 
 const DEFAULT_TIMEOUT_MILLISECONDS: i32 = 30_000;
@@ -51,6 +52,8 @@ pub struct Remote {
     key_file: Option<PathBuf>,
     passphrase: Option<Secret>,
     host_keys: Vec<String>,
+    /// Kept here because libgit2 replaces the message of a failed host key check with its own.
+    refused_host_key: Mutex<Option<String>>,
 }
 
 impl Remote {
@@ -72,6 +75,7 @@ impl Remote {
                 .map(|passphrase| read("ssh.passphrase", passphrase))
                 .transpose()?,
             host_keys: config.ssh.host_keys.0.clone(),
+            refused_host_key: Mutex::default(),
         };
         if let Some(path) = remote.key_file.as_ref().filter(|path| !path.is_file()) {
             return Err(Problem::new(format!("the key file {} does not exist", path.display()))
@@ -116,9 +120,9 @@ impl Remote {
         let fetched = repository
             .remote_anonymous(&self.url)
             .and_then(|mut remote| remote.fetch(refspecs, Some(&mut options), None));
-        fetched.map_err(
-            |error| if is_local_damage(&error) { Error::Cache(error) } else { self.explain("fetch from", &error) },
-        )
+        fetched.map_err(|error| {
+            if is_local_damage(&error, repository) { Error::Cache(error) } else { self.explain("fetch from", &error) }
+        })
     }
 
     pub(super) fn push(&self, repository: &Repository, reference: &str, branch: &str) -> Result<(), Error> {
@@ -174,12 +178,17 @@ impl Remote {
     }
 
     fn explain(&self, doing: &str, error: &git2::Error) -> Error {
+        if let Some(key) = self.refused_host_key.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            return Error::Remote(format!("the host key of {} ({key}) is not among `source.ssh.hostKeys`", self.url));
+        }
         let hint = match (error.code(), error.class()) {
             (ErrorCode::NotFastForward, _) => return Error::Overtaken,
             (ErrorCode::Certificate, ErrorClass::Ssh) => {
                 "; add the server to ~/.ssh/known_hosts, or set `source.ssh.hostKeys`"
             }
-            (ErrorCode::Certificate, _) => "; if a private authority signed it, set `source.caFile`",
+            (ErrorCode::Certificate, _) | (_, ErrorClass::Ssl) => {
+                "; if a private authority signed it, set `source.caFile`"
+            }
             _ => "",
         };
         Error::Remote(format!("cannot {doing} {}: {}{hint}", self.url, error.message()))
@@ -237,7 +246,8 @@ impl Remote {
         }
         let shown =
             format!("{} {}", key.hostkey_type().map_or("", |kind| kind.name()), fingerprint.unwrap_or_default());
-        Err(git2::Error::from_str(&format!("the server's host key ({shown}) is not among `source.ssh.hostKeys`")))
+        *self.refused_host_key.lock().unwrap_or_else(PoisonError::into_inner) = Some(shown);
+        Err(git2::Error::from_str("unknown host key"))
     }
 }
 
