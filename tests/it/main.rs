@@ -2,4 +2,11 @@
 
 mod support;
 
+mod cli;
+mod daemon;
+mod hard_cases;
+mod manifests;
+mod powerdns;
+mod promises;
+mod proxmox;
 mod transitions;

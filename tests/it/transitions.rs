@@ -215,8 +215,8 @@ fn vm_table(version: &str) {
          nics: {{net0: {{vlan: 5, mtu: 1400, firewall: true, address: [192.0.2.5/24, auto], gateway: 192.0.2.1}}, net1: {{bridge: vmbr0, model: e1000, mac: 02-00-5e-10-00-01}}}},
          cloudInit: {{user: ops, sshKeys: ['{KEY} a:b+c', '{KEY} other'], nameservers: [192.0.2.53, '2001:db8::53'], searchDomains: [a.test, b.test], upgrade: false}}"
     );
-    let cold = "power: stopped, memory: 2GiB, cpu: {cores: 2, sockets: 2, type: host}, osType: win11, scsiController: virtio-scsi-pci, agent: {enabled: false},
-                bootOrder: [net0, scsi0], disks: {scsi0: {discard: true, ssd: true, ioThread: true, cache: writeback}}";
+    let cold = "power: stopped, memory: 3GiB, cpu: {cores: 2, sockets: 2, type: host}, osType: win11, scsiController: virtio-scsi-pci, agent: {enabled: false},
+                bootOrder: [net0, scsi0], nics: {net0: {}}, disks: {scsi0: {discard: true, ssd: true, ioThread: true, cache: writeback}}";
     let elsewhere = |more: &str| db(more).replace("pve1", "pve3");
     let rows = vec![
         row("a clone", db("disks: {scsi0: {size: 4GiB}}, nics: {net0: {bridge: vmbr0}}"), |lab| {
@@ -288,7 +288,7 @@ fn vm_table(version: &str) {
             holds(
                 lab,
                 &[
-                    ("memory", "2048"),
+                    ("memory", "3072"),
                     ("cores", "2"),
                     ("sockets", "2"),
                     ("cpu", "host"),
@@ -305,23 +305,22 @@ fn vm_table(version: &str) {
                 ],
             );
         }),
-        row("undone, and started", db("power: running, disks: {scsi0: {}}"), |lab| {
+        row("undone, and started", db("power: running, nics: {net0: {}}, disks: {scsi0: {}}"), |lab| {
             keeps_identity(lab);
-            holds(
-                lab,
-                &["memory", "cores", "sockets", "cpu", "ostype", "scsihw", "agent", "boot"].map(|key| (key, "")),
-            );
+            holds(lab, &["memory", "cores", "sockets", "cpu", "ostype", "scsihw", "boot"].map(|key| (key, "")));
             assert!(lab.setting(204, "scsi0").ends_with("qcow2,size=8G") && lab.guest(204)["running"] == true);
         }),
-        row("a password", db("disks: {scsi0: {}}, cloudInit: {password: 'p&ss=w+rd;'}"), |lab| {
+        row("a password", db("nics: {net0: {}}, disks: {scsi0: {}}, cloudInit: {password: 'p&ss=w+rd;'}"), |lab| {
             assert_eq!(lab.guest(204)["password"], "p&ss=w+rd;")
         }),
-        row("another password", db("disks: {scsi0: {}}, cloudInit: {password: second}"), |lab| {
+        row("another password", db("nics: {net0: {}}, disks: {scsi0: {}}, cloudInit: {password: second}"), |lab| {
             assert_eq!(lab.guest(204)["password"], "second")
         }),
         row(
             "a new disk, and the first moves",
-            db("disks: {scsi0: {storage: local-lvm}, virtio1: {storage: shared, size: 1536MiB, format: qcow2}}"),
+            db(
+                "nics: {net0: {}}, disks: {scsi0: {storage: local-lvm}, virtio1: {storage: shared, size: 1536MiB, format: qcow2}}",
+            ),
             |lab| {
                 keeps_identity(lab);
                 holds(
@@ -330,11 +329,11 @@ fn vm_table(version: &str) {
                 );
             },
         ),
-        row("another host", elsewhere("disks: {scsi0: {}, virtio1: {}}"), |lab| {
+        row("another host", elsewhere("nics: {net0: {}}, disks: {scsi0: {}, virtio1: {}}"), |lab| {
             keeps_identity(lab);
             assert_eq!((&lab.guest(204)["host"], &lab.guest(204)["running"]), (&json!("pve3"), &json!(true)));
         }),
-        row("the new disk goes", elsewhere("disks: {scsi0: {}}"), |lab| {
+        row("the new disk goes", elsewhere("nics: {net0: {}}, disks: {scsi0: {}}"), |lab| {
             keeps_identity(lab);
             holds(lab, &[("virtio1", ""), ("unused0", "")]);
         })

@@ -50,7 +50,10 @@ impl Drop for Background {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("--- {}\n{}", self.log.display(), self.log());
+            let log = self.log();
+            let last: Vec<_> = log.lines().rev().take(25).collect();
+            eprintln!("--- {}", self.log.display());
+            last.iter().rev().for_each(|line| eprintln!("{line}"));
         }
     }
 }
