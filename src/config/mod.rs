@@ -116,13 +116,17 @@ impl HostConfig {
         })
     }
 
-    pub fn secret(&self, name: &str) -> Result<Secret, Problem> {
-        let credential = self.secrets.get(name).ok_or_else(|| {
+    /// Checks that there is such a secret, without reading it.
+    pub fn secret_source(&self, name: &str) -> Result<&Credential, Problem> {
+        self.secrets.get(name).ok_or_else(|| {
             let guess = did_you_mean(name, self.secrets.keys().map(String::as_str));
             Problem::new(format!("the host configuration has no secret named `{name}`"))
                 .hint(guess.unwrap_or_else(|| "add it under `secrets`".into()))
-        })?;
-        credential
+        })
+    }
+
+    pub fn secret(&self, name: &str) -> Result<Secret, Problem> {
+        self.secret_source(name)?
             .read(&self.folder)
             .map_err(|problem| Problem { message: format!("secret `{name}`: {}", problem.message), ..problem })
     }

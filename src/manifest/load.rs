@@ -8,7 +8,7 @@ use super::{expand, links, read};
 use crate::config::HostConfig;
 use crate::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
 use crate::kinds::MANIFESTS;
-use crate::plan::{Desired, ResourceId};
+use crate::plan::{Desired, ResourceId, Trust};
 use crate::source::{PROJECT_FILE, Tree};
 use crate::value::Name;
 use globset::GlobSet;
@@ -32,9 +32,14 @@ impl Loaded {
 
 /// Without a host configuration, providers and secrets are not looked up.
 pub fn load(tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
+    load_as(Trust::Trusted, tree, config)
+}
+
+pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
     let mut sources = Sources::default();
     let mut diagnostics = Vec::new();
     let (mut desired, mut documents) = read_tree(tree, config, &mut sources, &mut diagnostics)?;
+    desired.trust = trust;
     let mut declared = HashMap::new();
     documents.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
 

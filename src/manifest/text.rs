@@ -2,8 +2,9 @@
 
 use super::Resolver;
 use super::expand::{CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL};
+use crate::config::HostConfig;
 use crate::document::{Problem, decode_text};
-use crate::plan;
+use crate::plan::{self, Trust};
 use crate::secret::Secret;
 use crate::source::inside_tree;
 use crate::value::Mac;
@@ -98,7 +99,7 @@ impl Resolver<'_, '_> {
 
     /// A write-only value.
     pub fn hidden(&self, secret: &Secret) -> plan::Value {
-        let projects = self.desired.project_names().filter(|_| self.catalogue.config.is_some());
+        let projects = self.desired.project_names().filter(|_| self.keeper_of_secrets().is_some());
         plan::Value::Secret(projects.map(|project| secret.fingerprint(project)).collect())
     }
 
@@ -118,8 +119,14 @@ impl Resolver<'_, '_> {
         text.map_err(|problem| Problem { message: format!("`{path}` {}", problem.message), ..problem })
     }
 
+    /// The only way to a secret or a key. There is none offline, and none for a pull request.
+    fn keeper_of_secrets(&self) -> Option<&HostConfig> {
+        self.catalogue.config.filter(|_| self.desired.trust == Trust::Trusted)
+    }
+
     fn secret(&self, name: &str) -> Result<Secret, Problem> {
-        self.catalogue.config.map_or_else(|| Ok(Secret::new("not read offline")), |config| config.secret(name))
+        self.catalogue.config.map(|config| config.secret_source(name)).transpose()?;
+        self.keeper_of_secrets().map_or_else(|| Ok(Secret::new("not read")), |config| config.secret(name))
     }
 
     fn render(&self, path: &str, source: &str) -> Result<Content, Problem> {

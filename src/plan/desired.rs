@@ -132,8 +132,19 @@ pub struct Policy {
     pub suspend: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Trust {
+    /// Merged, or in the operator's own folder.
+    #[default]
+    Trusted,
+    /// A pull request. It is only ever observed and planned, and its secrets are placeholders. Neither resolving nor
+    /// observing may dial an address that it names, or compare a secret with anything.
+    Untrusted,
+}
+
 #[derive(Default)]
 pub struct Desired {
+    pub trust: Trust,
     pub project: String,
     pub former_projects: Vec<String>,
     pub policy: Policy,

@@ -153,6 +153,8 @@ pub struct Entry {
     /// With state `InSync` or `Held`, a step only brings the mark up to date.
     pub step: Option<Step>,
     pub poll: Option<Poll>,
+    /// See [`super::Kind::hold`].
+    pub on_hold: bool,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -173,6 +175,7 @@ impl Entry {
             origin: None,
             step: None,
             poll: None,
+            on_hold: false,
             needs: Vec::new(),
             exists: false,
             declared: false,

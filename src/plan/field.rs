@@ -14,7 +14,8 @@ pub enum Value {
     Present,
     /// A device or feature that is declared not to be there.
     Absent,
-    /// A write-only value: its fingerprint, then those under the project's former names.
+    /// A write-only value: its fingerprint, then those under the project's former names. With none, as in a pull
+    /// request, it is not compared.
     Secret(Vec<Fingerprint>),
 }
 
@@ -42,7 +43,7 @@ impl Value {
     /// Whether a mark with this fingerprint says that this very value was applied.
     pub fn was_applied_as(&self, applied: Fingerprint) -> bool {
         match self {
-            Self::Secret(fingerprints) => fingerprints.contains(&applied),
+            Self::Secret(fingerprints) => fingerprints.is_empty() || fingerprints.contains(&applied),
             _ => self.fingerprint() == applied,
         }
     }

@@ -1,7 +1,7 @@
 //! What the planner needs to know about a kind of object. Everything here is pure.
 
 use super::planner::Planner;
-use super::{Address, Change, Desired, Disruption, Inventory, Obstacle, Step, Value, World};
+use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Step, Value, World};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
 use std::any::Any;
@@ -84,6 +84,10 @@ pub trait Kind: Sized + 'static {
     fn all(inventory: &Self::Inventory) -> impl Iterator<Item = (&str, &Self::Live)>;
 
     fn stamp(live: &Self::Live) -> &Stamp;
+
+    /// Whether a person has put the object with this key, or what it lies in, on hold. The sign itself must not show
+    /// in any field, or it would read as drift.
+    fn hold(inventory: &Self::Inventory, key: &str) -> Option<Hold>;
 
     /// The value of a field, with the server's defaults filled in. A value that the spec accepts reads as declared.
     fn read(spec: &Self::Spec, live: &Self::Live, key: &str, view: View) -> Option<Value>;
@@ -209,5 +213,6 @@ impl<K: Kind> AnyKind for Planned<K> {
         let leftovers = planner.leftovers::<K>();
         planner.plan_declared::<K>(&leftovers);
         planner.plan_leftovers::<K>(&leftovers);
+        planner.respect_holds::<K>();
     }
 }

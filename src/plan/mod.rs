@@ -7,6 +7,7 @@ mod desired;
 mod entry;
 mod field;
 mod guards;
+mod hold;
 mod kind;
 mod leftovers;
 mod order;
@@ -15,11 +16,12 @@ mod world;
 
 pub use consent::spellings;
 pub use desired::{
-    Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Until,
+    Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
 };
 pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, State, Step};
 pub use field::{Field, Value};
 pub use guards::History;
+pub use hold::{HOLD, Hold};
 pub use kind::{AnyKind, Effect, Kind, Next, Observation, Planned, Scene, Update, View};
 pub use planner::{OWNER_KEY_NOTE, plan};
 pub use world::{Inventory, World};

@@ -49,6 +49,8 @@ pub struct ResourceReport {
     pub problem: Option<Problem>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_hold: bool,
     /// Left out of what is in sync, so that moving a manifest changes no report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
@@ -118,6 +120,7 @@ impl ResourceReport {
             changes: entry.changes.iter().map(|change| ChangeReport::new(change, sources)).collect(),
             problem: entry.problem.clone(),
             notes: entry.notes.clone(),
+            on_hold: entry.on_hold,
             at: entry.origin.filter(|_| entry.state != State::InSync).map(|span| sources.place(span)),
         }
     }

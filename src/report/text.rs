@@ -138,6 +138,7 @@ fn heading(resource: &ResourceReport) -> Line {
         _ => None,
     };
     let state = match resource.state {
+        State::Held if resource.on_hold => Some("on hold"),
         State::Held => Some("held"),
         State::Waiting => Some("waiting"),
         State::Conflict => Some("conflict"),

@@ -4,7 +4,7 @@ use super::api::{Comment, RrSet, ZoneBody, ZoneHead};
 use super::marks;
 use super::rdata::RecordType;
 use crate::mark::{PREFIX, Stamp};
-use crate::plan::{self, Observation};
+use crate::plan::{self, HOLD, Hold, Observation};
 use crate::value::Domain;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -101,6 +101,10 @@ impl plan::Inventory for Inventory {
     fn warnings(&self) -> Vec<String> {
         let warning = |(name, sight): (&String, &Sight)| match sight {
             Sight::Failed(why) => Some(format!("the zone {name} could not be read: {why}")),
+            // A zone of the project's own reports its hold itself.
+            Sight::Read(zone) if zone.stamp == Stamp::Unmarked && zone.hold().is_some() => {
+                Some(format!("the zone {name} is on hold, so its records are left alone"))
+            }
             Sight::Read(zone) if zone.kind() == "primary" && !zone.raises_serial => Some(format!(
                 "changes to {name} do not raise its serial, so its secondaries will miss them; run `pdnsutil set-meta {name} SOA-EDIT-API DEFAULT`"
             )),
@@ -120,6 +124,13 @@ impl LiveZone {
     /// In a manifest's words.
     pub fn kind(&self) -> String {
         self.head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary")
+    }
+
+    /// By a record rather than a comment, which not every backend has.
+    pub fn hold(&self) -> Option<Hold> {
+        let zone = &self.zone.name;
+        let name = Domain::from_server(&format!("_{HOLD}.{zone}"));
+        self.records.contains_key(&record_key(zone, &name, "TXT")).then(|| Hold::by(format!("the TXT record {name}")))
     }
 
     pub fn apex(&self, rtype: &str) -> Option<&LiveRecord> {

@@ -8,7 +8,8 @@ use super::{WRITE_LANE, Zone, marks};
 use crate::document::{Problem, Span};
 use crate::mark::{Mark, Stamp};
 use crate::plan::{
-    Address, Field, Kind, Need, Next, Observation, Obstacle, Resource, Scene, Step, Until, Update, Value, View,
+    Address, Field, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Resource, Scene, Step, Until, Update, Value,
+    View,
 };
 use crate::value::{Domain, Ttl};
 use std::sync::Arc;
@@ -86,6 +87,15 @@ impl Kind for Record {
 
     fn stamp(live: &LiveRecord) -> &Stamp {
         &live.stamp
+    }
+
+    fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
+        match Self::find(inventory, key) {
+            Observation::Present(live) if live.comments.iter().any(|comment| Hold::is_in(&comment.content)) => {
+                Some(Hold::by(format!("its comment `{HOLD}`")))
+            }
+            _ => Zone::hold(inventory, zone_of(key)).map(Hold::inherited),
+        }
     }
 
     fn read(_: &RecordSpec, live: &LiveRecord, key: &str, _: View) -> Option<Value> {
@@ -190,7 +200,11 @@ impl Kind for Record {
             Stamp::Unreadable(_) => false,
         });
         let holds_zone_up = live.name == *zone && ["SOA", "NS"].contains(&live.rtype.as_str());
-        zone_is_ours && !holds_zone_up && !spared.iter().any(|pattern| pattern.matches(zone, &live.name, &live.rtype))
+        let is_hold = live.rtype == "TXT" && live.name.relative_to(zone) == Some(&format!("_{HOLD}"));
+        zone_is_ours
+            && !holds_zone_up
+            && !is_hold
+            && !spared.iter().any(|pattern| pattern.matches(zone, &live.name, &live.rtype))
     }
 
     fn contents(live: &LiveRecord) -> Vec<(&'static str, Value)> {

@@ -6,7 +6,7 @@ use super::manifest::{Primary, RecordPattern};
 use super::{DEFAULT_TTL, WRITE_LANE, marks};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Mark, Stamp};
-use crate::plan::{Change, Effect, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::value::Domain;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -71,6 +71,10 @@ impl Kind for Zone {
 
     fn stamp(live: &LiveZone) -> &Stamp {
         &live.stamp
+    }
+
+    fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
+        if let Observation::Present(zone) = inventory.zone(key) { zone.hold() } else { None }
     }
 
     fn read(spec: &ZoneSpec, live: &LiveZone, key: &str, _: View) -> Option<Value> {

@@ -4,7 +4,7 @@ use super::super::inventory::drive_size;
 use super::super::properties::{Properties, is_true};
 use super::device;
 use crate::document::Scalar;
-use crate::plan::Value;
+use crate::plan::{Hold, Value};
 use crate::value::{Ip, Mac, NicAddress, Size};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -176,7 +176,7 @@ impl Codec {
             Self::DriveSize => drive_size(text).map(|size| size.to_string()),
             Self::Storage => text.split_once(':').map(|(storage, _)| storage.to_owned()),
             Self::Mac => Mac::parse(text).ok().map(|mac| mac.to_string()),
-            Self::Tags => return Value::set(words().map(str::to_ascii_lowercase)),
+            Self::Tags => return Value::set(words().filter(|tag| !Hold::is_in(tag)).map(str::to_ascii_lowercase)),
             Self::SshKeys => {
                 let lines = percent_decode_str(text).decode_utf8_lossy();
                 return Value::set(

@@ -9,7 +9,7 @@ use super::update::step;
 use super::{CLOUD_INIT_DRIVE, PASSWORD, VmSpec, device};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp};
-use crate::plan::{Change, Effect, Kind, Next, Observation, Obstacle, Scene, Update, Value, View};
+use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease, Power, STOP_ON_DESTROY_NOTE};
 use crate::value::{Mac, NicAddress, Size};
 
@@ -44,6 +44,11 @@ impl Kind for Vm {
 
     fn stamp(live: &LiveVm) -> &Stamp {
         &live.stamp
+    }
+
+    fn hold(inventory: &Inventory, vmid: &str) -> Option<Hold> {
+        let Observation::Present(live) = Self::find(inventory, vmid) else { return None };
+        live.value("tags").is_some_and(Hold::is_in).then(|| Hold::by(format!("its tag `{HOLD}`")))
     }
 
     fn read(spec: &VmSpec, live: &LiveVm, key: &str, view: View) -> Option<Value> {

@@ -6,7 +6,7 @@ use super::manifest::{CloudInit, Disk, Nic, VmManifest};
 use super::{CLOUD_INIT_DRIVE, PASSWORD, Vm, VmSpec};
 use crate::document::Problem;
 use crate::manifest::{Claim, Manifest, Resolver};
-use crate::plan::{Address, Field, Kind, Value};
+use crate::plan::{Address, Field, HOLD, Hold, Kind, Value};
 use crate::provider::guest::{self, Addressing, Power, STOP_ON_DESTROY_NOTE};
 use crate::value::{Mac, Size};
 
@@ -135,6 +135,10 @@ impl VmManifest {
             );
         }
         fields.text("description", text);
+        if self.tags.iter().flatten().any(|tag| Hold::is_in(&tag.to_string())) {
+            let problem = Problem::new(format!("`{HOLD}` is for emergencies, and is set by hand on the guest"));
+            resolver.error("/tags", problem.hint("remove it; `lifecycle.ignore` leaves keys alone for good"));
+        }
         fields.add("tags", self.tags.as_ref().map(Value::set));
         fields.text("onBoot", self.on_boot);
         fields.text("protection", self.protection);
