@@ -43,7 +43,10 @@ macro_rules! scalar {
     ($($name:ty),+) => {$(
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+                match self.to_string().parse() {
+                    Ok(number) if <Self as $crate::document::Scalar>::NUMERIC => serializer.serialize_u64(number),
+                    _ => serializer.collect_str(self),
+                }
             }
         }
 

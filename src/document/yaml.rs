@@ -72,6 +72,10 @@ fn syntax_error(error: &serde_yaml::Error, text: &str, start: Span) -> Diagnosti
     let indentation = &line[..line.len() - line.trim_start().len()];
     let hint = if indentation.contains('\t') {
         "this line is indented with a tab; YAML needs spaces"
+    } else if text[..line_start].lines().next_back().into_iter().chain([line]).any(|line| line.contains('\u{a0}')) {
+        "this line or the one before holds a no-break space, as text pasted from a web page does; retype its spaces"
+    } else if line.starts_with("```") {
+        "remove the Markdown fence around the manifest"
     } else if cause.contains("aliases expand") {
         "write the repeated part once, as a Cluster template"
     } else if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| text.contains(&format!("\n{marker}"))) {

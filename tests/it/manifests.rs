@@ -68,6 +68,8 @@ fn bad_input_names_its_place_and_cause() {
         (vm("a", 204, "").replace("apiVersion: trueup/v1\n", ""), "`apiVersion` is missing"),
         (vm("a", 204, "").replace("trueup/v1", "truup/v1"), "write `apiVersion: trueup/v1`"),
         (manifest("Project", "second", ""), "another Project"),
+        ("kind: DnsZone\nspec:\u{a0}x\nttl: 5\n".into(), "no-break space"),
+        ("```yaml\nkind: DnsZone\n```\n".into(), "Markdown fence"),
         ("kind: DnsZone\nspec:\n\tttl: 5\n".into(), "indented with a tab"),
         (record("{name: *.apps, type: A, value: 192.0.2.1}"), "needs quotes"),
         (record("{name: @, type: A, value: 192.0.2.1}"), "needs quotes"),
