@@ -74,7 +74,14 @@ impl<'a> Catalogue<'a> {
         for manifest in self.manifests {
             let Parsed { id, lifecycle, .. } = manifest;
             let renamed_from = lifecycle.former_ids(id.kind).map(|id| id.to_string()).collect();
-            let rules = Arc::new(Rules { ignore: lifecycle.ignore.clone(), adopt: lifecycle.adopts(), renamed_from });
+            // These keys of a guest are other ways to declare the same field.
+            let same_field = lifecycle.ignore.iter().filter_map(|key| match key.as_str() {
+                "hosts" => Some("host".to_owned()),
+                "hostname" => Some("name".to_owned()),
+                _ => None,
+            });
+            let ignore = lifecycle.ignore.iter().cloned().chain(same_field).collect();
+            let rules = Arc::new(Rules { ignore, adopt: lifecycle.adopts(), renamed_from });
             manifest.spec.resolve(&mut Resolver {
                 catalogue: self,
                 manifest,

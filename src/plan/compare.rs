@@ -63,6 +63,12 @@ impl<K: Kind> Comparer<'_, K> {
         for key in removed.iter().filter(|key| !removed.iter().any(|parent| parent != *key && is_within(key, parent))) {
             self.compare_removed(key, &mut result);
         }
+        // Changing a setting of a device that is missing would bring in a new device in its place.
+        let is_missing = |change: &&Change| change.to == Some(Value::Present) && change.held.is_some();
+        for device in result.changes.iter().filter(is_missing).cloned().collect::<Vec<_>>() {
+            let settings = result.changes.iter_mut().filter(|change| is_within(&change.key, &device.key));
+            settings.for_each(|change| change.held.clone_from(&device.held));
+        }
         // A guest that is stopped anyway needs no restart.
         if result.changes.iter().any(|change| change.goes_ahead() && change.disruption == Disruption::Stop) {
             let restarting = result.changes.iter_mut().filter(|change| change.disruption == Disruption::Restart);

@@ -128,11 +128,21 @@ impl<'a> Planner<'a> {
             if twin.consent.is_some() {
                 show_creation(resource, entry);
             }
+            let wanted = K::wants(spec);
+            let shared = K::holds(twin.live).into_iter().find(|holding| wanted.contains(holding));
+            if let Some(shared) = shared.filter(|_| twin.consent == Some(Consent::Release)) {
+                let problem = Problem::new(format!("{} keeps {shared} when it is released", twin.name));
+                return entry
+                    .obstruct(Obstacle::Conflict(problem.hint("give this one a `mac` and an address of its own")));
+            }
             return entry.obstruct(twin_obstacle(resource, twin));
         }
         show_creation(resource, entry);
         if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::wants(spec)) {
             return entry.obstruct(self.make_way(occupant, &shared));
+        }
+        if let Err(obstacle) = self.check_no_twin::<K>(spec, &leftovers.strangers) {
+            return entry.obstruct(obstacle);
         }
         for key in K::displaces(scene, spec) {
             let address = Address::of::<K>(scene.provider, &key);

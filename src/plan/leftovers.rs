@@ -2,6 +2,7 @@
 
 use super::consent::{Consent, Naming};
 use super::planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, Planner};
+use super::precautions::{Strangers, Successors};
 use super::{
     Action, Address, Cause, Change, DriftPolicy, Entry, Kind, Need, Observation, Resource, Scene, State, Until,
 };
@@ -26,6 +27,7 @@ pub struct Leftovers<'a, K: Kind> {
     by_address: HashMap<Address, usize>,
     by_twin: HashMap<&'a Address, usize>,
     by_holding: HashMap<String, usize>,
+    pub strangers: Strangers,
 }
 
 impl<'a, K: Kind> Leftovers<'a, K> {
@@ -87,6 +89,7 @@ impl<'a> Planner<'a> {
             by_holding: indexed()
                 .flat_map(|(index, leftover)| K::holds(leftover.live).into_iter().map(move |held| (held, index)))
                 .collect(),
+            strangers: self.strangers::<K>(),
             all,
         }
     }
@@ -127,6 +130,10 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn plan_leftovers<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
+        if leftovers.all.is_empty() {
+            return;
+        }
+        let successors = self.successors::<K>();
         for leftover in &leftovers.all {
             let Ok(inventory) = self.world.inventory::<K>(&leftover.address.provider) else { continue };
             let scene = Scene { desired: self.desired, provider: &leftover.address.provider, inventory };
@@ -138,6 +145,11 @@ impl<'a> Planner<'a> {
             entry.whereabouts = K::whereabouts(None, Some(leftover.live));
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, &mut entry);
+                if entry.action == Action::Destroy
+                    && let Err(obstacle) = self.check_unneeded(&leftover.address)
+                {
+                    entry.obstruct(obstacle);
+                }
                 if let Some(problem) =
                     entry.problem.as_mut().filter(|_| self.perhaps_renamed.contains(&leftover.address))
                 {
@@ -145,7 +157,7 @@ impl<'a> Planner<'a> {
                 }
                 self.orphans_by_name.extend(leftover.mark.map(|mark| (mark.resource.clone(), self.entries.len())));
                 self.orphans_by_address.insert(leftover.address.clone(), self.entries.len());
-            } else if !self.plan_deletion(&scene, leftover, &mut entry) {
+            } else if !self.plan_deletion(&scene, leftover, &successors, &mut entry) {
                 continue;
             }
             if let Observation::Unknown(obstacle) = self.world.find::<K>(&leftover.address)
@@ -170,7 +182,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Returns false if the object stays.
-    fn plan_deletion<K: Kind>(&mut self, scene: &Scene<K>, leftover: &Leftover<K>, entry: &mut Entry) -> bool {
+    fn plan_deletion<K: Kind>(
+        &mut self,
+        scene: &Scene<K>,
+        leftover: &Leftover<K>,
+        successors: &Successors,
+        entry: &mut Entry,
+    ) -> bool {
         let container = K::container(scene, &leftover.address.key);
         let orphaned_container = container.as_ref().and_then(|address| self.orphans_by_address.get(address).copied());
         // An unmarked object may go only once its container is ours.
@@ -194,6 +212,10 @@ impl<'a> Planner<'a> {
             Fate::Released => {
                 entry.action = Action::Release;
                 entry.proceed(K::write_mark(scene, leftover.live, None));
+                if K::is_claimed(scene, leftover.live) {
+                    let problem = Problem::new("once unmarked it would be deleted, since its zone is `exclusive`");
+                    entry.stop(State::Held, problem.hint("add it to the zone's `ignore`"));
+                }
             }
             Fate::Deleted { after } => {
                 let cause = if leftover.mark.is_some() { Cause::Manifest } else { Cause::Drift };
@@ -201,6 +223,9 @@ impl<'a> Planner<'a> {
                 entry.action = Action::Delete;
                 entry.changes = K::contents(leftover.live).into_iter().map(going).collect();
                 entry.needs.extend(after.map(|address| Need { address, until: Until::Gone }));
+                if let Some(mark) = leftover.mark.filter(|_| leftover.consent.is_none()) {
+                    entry.needs.extend(self.needs_before_deleting(scene, &leftover.address.key, mark, successors));
+                }
                 entry.proceed(K::destroy(scene, leftover.live, None));
                 if cause == Cause::Drift && self.desired.policy.drift == DriftPolicy::Report {
                     entry.stop(State::Held, Problem::new("`drift: report` leaves drift alone"));

@@ -12,6 +12,7 @@ mod kind;
 mod leftovers;
 mod order;
 mod planner;
+mod precautions;
 mod world;
 
 pub use consent::spellings;
@@ -24,4 +25,5 @@ pub use guards::History;
 pub use hold::{HOLD, Hold};
 pub use kind::{AnyKind, Effect, Kind, Next, Observation, Planned, Scene, Update, View};
 pub use planner::{OWNER_KEY_NOTE, plan};
+pub use precautions::MAC_HOLDING;
 pub use world::{Inventory, World};

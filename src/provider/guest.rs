@@ -86,7 +86,7 @@ pub fn holds_address(address: IpAddr) -> String {
 }
 
 pub fn holds_mac(mac: Mac) -> String {
-    format!("the MAC address {mac}")
+    format!("{}{mac}", crate::plan::MAC_HOLDING)
 }
 
 pub fn check_host_name(resolver: &mut Resolver, pointer: &str, name: &Domain) {

@@ -46,9 +46,16 @@ impl Tree for Folder {
                 if is_excluded(&path) {
                     continue;
                 }
-                if !entry.file_type().map_err(unreadable)?.is_dir() {
+                let kind = entry.file_type().map_err(unreadable)?;
+                let is_own_file = |target: PathBuf| target.starts_with(&self.root) && target.is_file();
+                if kind.is_symlink() && !name.starts_with('.') && !entry.path().canonicalize().is_ok_and(is_own_file) {
+                    return Err(super::not_followed(&path, super::LINK_TO_ELSEWHERE));
+                } else if !kind.is_dir() {
                     files.push(path);
                 } else if !name.starts_with('.') {
+                    if entry.path().join(".git").exists() {
+                        return Err(super::not_followed(&path, super::SUBMODULE));
+                    }
                     folders.push((entry.path(), format!("{path}/")));
                 }
             }

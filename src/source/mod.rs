@@ -42,6 +42,15 @@ fn is_link() -> Problem {
         .hint("links are not followed; move the file here, or list the link under `exclude`")
 }
 
+/// Skipping it would read as removing whatever it declares.
+fn not_followed(path: &str, what: &str) -> Problem {
+    Problem::new(format!("{path} is {what}, which is not followed, so manifests in it would be missed"))
+        .hint("if it holds none, list it under `exclude` in trueup.yaml; otherwise move them here")
+}
+
+const LINK_TO_ELSEWHERE: &str = "a symbolic link to a folder or out of the project";
+const SUBMODULE: &str = "a submodule or another repository";
+
 fn too_large() -> Problem {
     Problem::new(format!("is larger than {} MiB", MAX_FILE_BYTES >> 20)).hint("split it, or list it under `exclude`")
 }

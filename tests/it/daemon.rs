@@ -335,3 +335,20 @@ fn two_projects_in_a_checked_out_repository_each_keep_their_status() {
         "README.md\nstatus.json\ntwo/README.md\ntwo/status.json"
     );
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_submodule_or_a_linked_folder_is_refused_rather_than_read_as_empty() {
+    let (lab, origin) = with_origin();
+    std::os::unix::fs::symlink("main.yaml", lab.dir().join("harmless.txt")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", lab.dir().join("linked")).unwrap();
+    let revision = origin.commit();
+    once(&lab).exits(2).says("linked is a symbolic link");
+    lab.policy("exclude: [linked]");
+    origin.commit();
+    once(&lab).exits(0);
+    origin.in_work_tree(&["update-index", "--add", "--cacheinfo", &format!("160000,{revision},dns")]);
+    origin.in_work_tree(&["commit", "-qm", "Add a submodule"]);
+    origin.force_push();
+    once(&lab).exits(2).says("dns is a submodule");
+}

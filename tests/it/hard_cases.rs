@@ -309,3 +309,70 @@ fn a_suspended_project_is_only_observed() {
     lab.policy("suspend: true, destroy: [ProxmoxVM/old]");
     lab.apply_without_writes().exits(1).says("suspended").says("3 held");
 }
+
+#[test]
+fn old_records_stay_until_their_replacements_are_there() {
+    let manifests = |in_zone: &str, more: &str| {
+        let list = format!("zone: {in_zone}, records: [{{name: www, type: A, value: 192.0.2.1}}]");
+        let guest = vm("db", 204, &format!("{ADDRESSED}, dns: {{zone: {in_zone}}}, {more}"));
+        zone("lab.test", "") + &manifest("DnsRecords", "web", &list) + &guest
+    };
+    let lab = with(manifests("lab.test", ""));
+    lab.declare(manifests("lab.tset", ""));
+    lab.apply_without_writes().exits(2).says("there is no zone lab.tset");
+    lab.declare(manifests("lab.test", "hostname: new, disks: {scsi0: {size: 1GiB}}"));
+    lab.apply_without_writes().exits(2).says("cannot shrink");
+    lab.declare(manifests("new.test", "") + &zone("new.test", ""));
+    lab.converge().says("3 created, 2 deleted");
+}
+
+#[test]
+fn a_record_is_not_released_into_an_exclusive_zone_that_would_delete_it() {
+    let lab =
+        with(zone("lab.test", "exclusive: true") + &vm("db", 204, &format!("{ADDRESSED}, dns: {{zone: lab.test}}")));
+    lab.policy("release: [ProxmoxVM/db]");
+    lab.declare(zone("lab.test", "exclusive: true"));
+    lab.apply().exits(1).says("add it to the zone's `ignore`");
+    lab.declare(zone("lab.test", "exclusive: true, ignore: [db]"));
+    lab.converge();
+    assert_eq!(lab.dns.api.values("lab.test", "db.lab.test", "A"), ["192.0.2.5"]);
+}
+
+#[test]
+fn no_twin_is_made_of_a_guest_that_is_released_unreadable_or_out_of_reach() {
+    let (lab, elsewhere) = (with(vm("db", 204, ADDRESSED)), Lab::new());
+    let mark = lab.setting(204, "description");
+    lab.declare(vm("db", 205, ADDRESSED));
+    lab.edit_guest(204, json!({"description": mark.replace("trueup:v1", "trueup:v2")}));
+    lab.apply_without_writes().exits(2).says("may be this one");
+    lab.edit_guest(204, json!({"description": mark}));
+    lab.policy("release: [ProxmoxVM/db@204]");
+    lab.apply().exits(2).says("when it is released").says("which is not this project's");
+    assert!(lab.guest(205).is_null());
+
+    let mut other = json!(null);
+    elsewhere.configure(|config| other = config["providers"]["pve"].take());
+    lab.configure(|config| config["providers"]["new"] = other);
+    lab.cause("quorum", json!({"quorate": false}));
+    lab.declare(vm("db", 205, &format!("provider: new, {ADDRESSED}")));
+    lab.apply().exits(2).says("may already exist on provider `pve`");
+    assert_eq!(elsewhere.writes(), [""; 0]);
+}
+
+#[test]
+fn ignoring_hosts_or_hostname_protects_placement_and_name() {
+    let lab = with(vm("db", 204, "hosts: [pve1], hostname: db, lifecycle: {ignore: [hosts, hostname]}"));
+    lab.policy("drift: enforce");
+    lab.cause("guests/204", json!({"host": "pve3", "config": {"name": "other"}}));
+    lab.apply_without_writes().exits(0);
+}
+
+#[test]
+fn a_zone_is_not_destroyed_while_records_are_declared_in_it() {
+    let records = manifest("DnsRecords", "web", "zone: lab.test, records: [{name: www, type: A, value: 192.0.2.1}]");
+    let lab = with(zone("lab.test", "") + &records);
+    lab.declare(records);
+    lab.policy("destroy: [DnsZone/lab.test]");
+    lab.apply().exits(1).says("still declared in it, by DnsRecords/web");
+    assert_eq!(lab.dns.api.zones(), ["lab.test."]);
+}

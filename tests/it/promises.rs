@@ -299,6 +299,8 @@ mod data_is_destroyed_only_by_name {
         let volume = lab.guest(204)["disks"]["scsi1"]["volid"].clone();
         lab.edit_guest(204, json!({"scsi1": null, "unused0": volume}));
         lab.apply_without_writes().exits(1).says("attach it again");
+        lab.declare(db("10GiB"));
+        lab.apply_without_writes().exits(1).says("attach it again");
     }
 
     #[test]
@@ -475,6 +477,8 @@ mod a_commit_is_not_root {
     fn manifests_read_no_file_outside_their_tree() {
         let lab = Lab::new();
         std::os::unix::fs::symlink(lab.root.path(), lab.dir().join("up")).unwrap();
+        lab.apply_without_writes().exits(2).says("up is a symbolic link");
+        lab.policy("exclude: [up]");
         let outside = lab.root.path().join("config.yaml");
         for path in ["../config.yaml", outside.to_str().unwrap(), "up/config.yaml"] {
             lab.declare(vm("db", 204, &format!("description: {{file: '{path}'}}")));

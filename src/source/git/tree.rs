@@ -1,6 +1,6 @@
 //! The files of one commit.
 
-use super::super::{Tree, is_link, missing, too_large};
+use super::super::{LINK_TO_ELSEWHERE, SUBMODULE, Tree, inside_tree, is_link, missing, not_followed, too_large};
 use crate::document::{MAX_FILE_BYTES, Problem};
 use git2::{ErrorCode, FileMode, ObjectType, Oid, Repository};
 use std::cell::RefCell;
@@ -36,6 +36,18 @@ impl GitTree {
         self.damage.into_inner()
     }
 
+    /// Whether an entry is a symbolic link to anything but a plain file of this tree.
+    fn leads_elsewhere(&self, entry: &git2::TreeEntry, folder: &str) -> bool {
+        let leads_to_file = || {
+            let link = self.repository.find_blob(entry.id()).ok()?;
+            let target = str::from_utf8(link.content()).ok().filter(|target| !target.starts_with('/'))?;
+            let path = inside_tree(&format!("{folder}{target}")).ok()?;
+            let found = self.repository.find_tree(self.root?).ok()?.get_path(Path::new(&path)).ok()?;
+            Some(found.kind() == Some(ObjectType::Blob))
+        };
+        entry.filemode() == i32::from(FileMode::Link) && leads_to_file() != Some(true)
+    }
+
     fn damaged(&self, error: git2::Error) -> Problem {
         let problem = Problem::new(format!("cannot be read: {}", error.message()));
         self.damage.replace(Some(error));
@@ -60,6 +72,10 @@ impl Tree for GitTree {
                 let path = format!("{prefix}{name}");
                 match entry.kind() {
                     _ if is_excluded(&path) => {}
+                    Some(ObjectType::Commit) if !name.starts_with('.') => return Err(not_followed(&path, SUBMODULE)),
+                    Some(ObjectType::Blob) if !name.starts_with('.') && self.leads_elsewhere(&entry, &prefix) => {
+                        return Err(not_followed(&path, LINK_TO_ELSEWHERE));
+                    }
                     Some(ObjectType::Blob) => files.push(path),
                     Some(ObjectType::Tree) if !name.starts_with('.') => folders.push((entry.id(), format!("{path}/"))),
                     _ => {}

@@ -1,0 +1,110 @@
+//! Reasons not to create or remove an object that lie in other objects.
+
+use super::planner::Planner;
+use super::{Address, Kind, Need, Obstacle, Resource, Scene, State, Until};
+use crate::document::Problem;
+use crate::mark::{Mark, Stamp};
+use std::collections::HashMap;
+
+/// What objects that are not the project's hold, such as a MAC address, and the key of the one that holds it.
+pub struct Strangers(HashMap<String, (String, bool)>);
+
+/// For each owner: of its objects that do not exist yet, one for each container, a blocked one if there is any.
+pub struct Successors(HashMap<String, HashMap<Option<Address>, Address>>);
+
+impl<'a> Planner<'a> {
+    pub(super) fn strangers<K: Kind>(&self) -> Strangers {
+        let mut held = HashMap::new();
+        let inventories = self.world.providers_of(K::PROVIDER).filter_map(|name| self.world.inventory::<K>(name).ok());
+        for (key, live) in inventories.flat_map(K::all) {
+            let may_be_ours = match K::stamp(live) {
+                Stamp::Marked(mark) if self.desired.is_us(&mark.project) => continue,
+                stamp => matches!(stamp, Stamp::Unreadable(_)),
+            };
+            // Other people's networks may well use the same addresses.
+            let holdings = K::holds(live).into_iter().filter(|holding| may_be_ours || is_universal(holding));
+            held.extend(holdings.map(|holding| (holding, (key.to_owned(), may_be_ours))));
+        }
+        Strangers(held)
+    }
+
+    /// A second object with the same addresses would take the first off the network.
+    pub(super) fn check_no_twin<K: Kind>(&self, spec: &K::Spec, strangers: &Strangers) -> Result<(), Obstacle> {
+        let wanted = K::wants(spec);
+        if let Some((holding, (key, may_be_ours))) = wanted.iter().find_map(|one| strangers.0.get_key_value(one)) {
+            return Err(if *may_be_ours {
+                Obstacle::Unknown(Problem::new(format!(
+                    "{key} has {holding} too, and its ownership mark cannot be read, so it may be this one"
+                )))
+            } else {
+                let hint = "adopt that one, or give this one a `mac` and an address of its own";
+                Obstacle::Conflict(
+                    Problem::new(format!("{key}, which is not this project's, has {holding}")).hint(hint),
+                )
+            });
+        }
+        let mut unseen = self.world.providers_of(K::PROVIDER).filter(|name| self.world.inventory::<K>(name).is_err());
+        match unseen.next().filter(|_| !wanted.is_empty()) {
+            Some(name) => Err(Obstacle::Unknown(
+                Problem::new(format!("it may already exist on provider `{name}`, which is out of reach"))
+                    .hint("if that server is gone for good, take it out of the host configuration"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Destroying an orphan must not take declared objects with it.
+    pub(super) fn check_unneeded(&self, address: &Address) -> Result<(), Obstacle> {
+        let needs_it = |resource: &&Resource| {
+            resource.needs.iter().any(|need| need.until == Until::Exists && need.address == *address)
+        };
+        match self.resources().find(needs_it).filter(|_| self.declared_at(address).is_none()) {
+            Some(resource) => Err(Obstacle::Held(
+                Problem::new(format!("{} is still declared in it, by {}", resource.id, resource.owner))
+                    .hint("take that out of the manifests too, or `release` this instead"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// To be called once the kind's declared objects have been planned.
+    pub(super) fn successors<K: Kind>(&self) -> Successors {
+        let mut missing: Vec<_> =
+            self.entries.iter().filter(|entry| entry.address.kind == K::NAME && !entry.exists).collect();
+        missing.sort_by_key(|entry| entry.state != State::Pending);
+        let mut successors: HashMap<_, HashMap<_, _>> = HashMap::new();
+        for resource in missing.iter().filter_map(|entry| self.declared_at(&entry.address)) {
+            let scene = self.scene::<K>(&resource.address.provider);
+            let container = scene.and_then(|scene| K::container(&scene, &resource.address.key));
+            successors.entry(resource.owner.to_string()).or_default().insert(container, resource.address.clone());
+        }
+        Successors(successors)
+    }
+
+    /// What a deletion waits for, so that a name does not go before what replaces it has come: a guest's old records
+    /// for the guest and its new records, and others for their manifest's records in another container.
+    pub(super) fn needs_before_deleting<K: Kind>(
+        &self,
+        scene: &Scene<K>,
+        key: &str,
+        mark: &Mark,
+        successors: &Successors,
+    ) -> Vec<Need> {
+        let guest = self.by_name.get(&mark.resource).filter(|_| mark.note(super::OWNER_KEY_NOTE).is_some());
+        let owner = guest.map_or_else(|| mark.resource.clone(), |guest| guest.id.to_string());
+        let own_container = K::container(scene, key);
+        let replacements = successors.0.get(&owner).into_iter().flatten();
+        replacements
+            .filter(|(container, _)| guest.is_some() || **container != own_container)
+            .map(|(_, address)| Need { address: address.clone(), until: Until::Exists })
+            .chain(guest.map(|guest| Need { address: guest.address.clone(), until: Until::Settled }))
+            .collect()
+    }
+}
+
+/// What [`Kind::holds`] puts before a MAC address, which unlike an IP address is the same on no two networks.
+pub const MAC_HOLDING: &str = "the MAC address ";
+
+fn is_universal(holding: &str) -> bool {
+    holding.starts_with(MAC_HOLDING)
+}
