@@ -58,7 +58,10 @@ pub fn expand(
             continue;
         }
         for member in expansion.members(group, written) {
-            nodes.push((kind.name(), expansion.manifest(group, written, &member)));
+            let faults = expansion.diagnostics.len();
+            let manifest = expansion.manifest(group, written, &member);
+            // A node that could not be counted would only draw further errors for what it lacks.
+            nodes.extend((expansion.diagnostics.len() == faults).then_some((kind.name(), manifest)));
         }
     }
     nodes

@@ -1,6 +1,6 @@
 //! Matches orphans against the `destroy` and `release` lists.
 
-use super::Policy;
+use super::{Entry, Listed, Policy, State};
 use crate::document::{Diagnostic, Problem};
 use std::collections::{HashMap, HashSet};
 
@@ -67,12 +67,21 @@ impl<'a> Consents<'a> {
         self.find(&whole.chain(spellings(id, key, None)).collect::<Vec<_>>()) == Some(Consent::Release)
     }
 
-    pub fn spent(&self) -> impl Iterator<Item = Diagnostic> {
-        let listed = self.policy.destroy.iter().chain(&self.policy.release);
-        listed.filter(|listed| !self.used.contains(listed.name.as_str())).map(|listed| {
-            let problem = Problem::new(format!("`{}` matches no orphan", listed.name))
-                .hint("if it has done its work, remove the entry, and do so before restoring a backup of that object");
-            Diagnostic::warning(listed.span, problem)
-        })
+    pub fn unmatched(&self) -> impl Iterator<Item = &'a Listed> {
+        self.policy
+            .destroy
+            .iter()
+            .chain(&self.policy.release)
+            .filter(|listed| !self.used.contains(listed.name.as_str()))
     }
+}
+
+pub fn spent(listed: &Listed, entries: &[Entry]) -> Diagnostic {
+    // Never "did you mean": the orphan next in line is as close as a misspelling, and this list destroys.
+    let hint = if entries.iter().any(|entry| entry.state == State::Orphaned) {
+        "compare it with the orphans in the plan; if it has done its work, remove it before restoring any backup"
+    } else {
+        "if it has done its work, remove the entry, and do so before restoring a backup of that object"
+    };
+    Diagnostic::warning(listed.span, Problem::new(format!("`{}` matches no orphan", listed.name)).hint(hint))
 }

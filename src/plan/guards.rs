@@ -41,7 +41,7 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History) {
         {
             entry.stop(State::Held, Problem::new("this was not in the plan that was approved").hint("apply again"));
         } else if let Some(failure) = history.failures.get(&entry.key())
-            && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting))
+            && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting | State::Held))
         {
             entry.stop(State::Failed, failure.clone());
         }

@@ -55,8 +55,12 @@ pub fn restored_as<K: Kind>(live: &K::Live, mark: &Mark) -> Option<String> {
 /// What becomes of an undeclared object that holds no data.
 enum Fate {
     Stays,
+    /// It stays, but its owner is no orphan that would be reported.
+    Stranded,
     Released,
-    Deleted { after: Option<Address> },
+    Deleted {
+        after: Option<Address>,
+    },
 }
 
 impl<'a> Planner<'a> {
@@ -209,6 +213,7 @@ impl<'a> Planner<'a> {
         };
         match fate {
             Fate::Stays => return false,
+            Fate::Stranded => entry.orphan("it stays, since its guest's id is now on an unmarked guest", "it", false),
             Fate::Released => {
                 entry.action = Action::Release;
                 entry.proceed(K::write_mark(scene, leftover.live, None));
@@ -265,9 +270,8 @@ impl<'a> Planner<'a> {
                 }
                 Observation::Unknown(_) | Observation::Present(Stamp::Unreadable(_)) => return Fate::Stays,
                 // Its mark may have been wiped by accident, and then it still answers to its name.
-                Observation::Present(Stamp::Unmarked) if self.declared_at(&address).is_none() || declared.is_some() => {
-                    return Fate::Stays;
-                }
+                Observation::Present(Stamp::Unmarked) if declared.is_some() => return Fate::Stays,
+                Observation::Present(Stamp::Unmarked) if self.declared_at(&address).is_none() => return Fate::Stranded,
                 Observation::Present(_) | Observation::Absent => fate = Fate::Deleted { after: None },
             }
         }

@@ -1,6 +1,7 @@
 //! Runs each kind in turn, then the guards over the whole.
 
-use super::consent::Consents;
+use super::State;
+use super::consent::{Consents, spent};
 use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
 use crate::document::{Diagnostic, Problem};
 use indexmap::IndexMap;
@@ -62,9 +63,20 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     }
     let Planner { mut entries, mut warnings, lookups, consents, .. } = planner;
     let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
-    // An entry may be meant for an orphan that could not be seen.
-    if world.is_fully_seen() {
-        warnings.extend(consents.spent());
+    for listed in consents.unmatched() {
+        let kind = kinds.iter().find(|kind| listed.name.split('/').next() == Some(kind.name()));
+        match kind.and_then(|kind| Some((kind.name(), world.partly_unseen(kind.provider_type())?))) {
+            Some((kind, provider)) => {
+                let address = Address { provider: provider.clone(), kind, key: listed.name.as_str().into() };
+                let mut entry = Entry { origin: Some(listed.span), ..Entry::new(listed.name.clone(), address) };
+                entry.stop(
+                    State::Unknown,
+                    Problem::new("it is listed in trueup.yaml, and may be among what could not be read"),
+                );
+                entries.push(entry);
+            }
+            None => warnings.push(spent(listed, &entries)),
+        }
     }
     guards::apply(&mut entries, &desired.policy, history);
     Plan { entries: order::resolve(entries), outages, warnings, lookups: lookups.into_iter().collect() }

@@ -82,8 +82,10 @@ impl World {
         self.servers.iter().filter_map(|(name, server)| Some((&**name, server.seen.as_ref().err()?.as_str())))
     }
 
-    pub fn is_fully_seen(&self) -> bool {
-        self.servers.values().all(|server| server.seen.as_ref().is_ok_and(|seen| seen.is_fully_seen()))
+    /// A provider of this type on which something could not be seen.
+    pub fn partly_unseen(&self, provider_type: &str) -> Option<&Arc<str>> {
+        self.providers_of(provider_type)
+            .find(|name| !self.servers[*name].seen.as_ref().is_ok_and(|seen| seen.is_fully_seen()))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -296,6 +296,8 @@ fn a_missing_branch_or_folder_is_an_error_and_removes_nothing() {
     once(&lab).exits(2).says("has no branch `mian`");
     set_source(&lab, json!({"branch": "main", "path": "nowhere"}));
     once(&lab).exits(2).says("source.path");
+    set_source(&lab, json!({"url": "nowhere.git"}));
+    once(&lab).exits(2).says("there is no such folder");
     assert_eq!(lab.writes(), before);
 }
 

@@ -376,3 +376,24 @@ fn a_zone_is_not_destroyed_while_records_are_declared_in_it() {
     lab.apply().exits(1).says("still declared in it, by DnsRecords/web");
     assert_eq!(lab.dns.api.zones(), ["lab.test."]);
 }
+
+#[test]
+fn a_pointer_waits_for_the_name_that_it_points_at() {
+    let manifests = |more: &str| {
+        let guest = vm("db", 204, &format!("{ADDRESSED}, dns: {{zone: lab.test, ptr: true}}"));
+        zone("lab.test", more) + &zone("2.0.192.in-addr.arpa", "") + &guest
+    };
+    let lab = with(manifests(""));
+    lab.declare(manifests("name: other.test"));
+    lab.apply_without_writes().exits(2).says("already exists as lab.test");
+}
+
+#[test]
+fn the_records_of_a_guest_that_lost_its_mark_and_its_manifest_are_orphans() {
+    let lab = with(zone("lab.test", "") + &vm("db", 204, &format!("{ADDRESSED}, dns: {{zone: lab.test}}")));
+    lab.edit_guest(204, json!({"description": "mine now"}));
+    lab.declare(zone("lab.test", ""));
+    lab.apply_without_writes().exits(1).says("! DnsRecord/db.lab.test/A");
+    lab.policy("destroy: [DnsRecord/db.lab.test/A]");
+    lab.converge().says("1 deleted");
+}

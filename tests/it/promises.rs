@@ -32,7 +32,7 @@ mod unseen_is_not_absent {
         lab.apply_without_writes().exits(2).says("its host pve3 is offline");
         lab.declare(zone("lab.test", ""));
         lab.policy("destroy: [ProxmoxVM/db]");
-        lab.apply_without_writes().says("could not be read: 204").omits("matches no orphan");
+        lab.apply_without_writes().exits(2).says("could not be read: 204").omits("matches no orphan");
     }
 
     #[test]

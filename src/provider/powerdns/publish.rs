@@ -199,17 +199,15 @@ impl Derivation for Publication {
                 let poll = lease.patience.map(|patience| Poll { other: Some(self.guest.clone()), patience });
                 Obstacle::Waiting(format!("the address of {} is not known: {}", self.owner, lease.why_not), poll)
             });
-            resources.push(self.resource(
-                desired,
-                &self.provider,
-                self.forward(*declared, address.as_slice()),
-                undetermined,
-            ));
-            resources.extend(
-                address
-                    .filter(|_| self.reverse_zones.is_some())
-                    .map(|address| self.pointer_resource(desired, world, address)),
-            );
+            let forward =
+                self.resource(desired, &self.provider, self.forward(*declared, address.as_slice()), undetermined);
+            let pointer = address.filter(|_| self.reverse_zones.is_some()).map(|address| {
+                let mut pointer = self.pointer_resource(desired, world, address);
+                // It must not point at a name that does not resolve.
+                pointer.needs.push(Need { address: forward.address.clone(), until: Until::Settled });
+                pointer
+            });
+            resources.extend([forward].into_iter().chain(pointer));
         }
         resources
     }

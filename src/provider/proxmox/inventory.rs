@@ -203,7 +203,7 @@ impl plan::Inventory for Inventory {
     }
 
     fn is_fully_seen(&self) -> bool {
-        self.unreadable().next().is_none()
+        !self.guests.values().any(|sight| matches!(sight, Sight::Unreadable { obstacle: Obstacle::Unknown(_), .. }))
     }
 
     fn warnings(&self) -> Vec<String> {

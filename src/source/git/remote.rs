@@ -181,6 +181,9 @@ impl Remote {
         if let Some(key) = self.refused_host_key.lock().unwrap_or_else(PoisonError::into_inner).take() {
             return Error::Remote(format!("the host key of {} ({key}) is not among `source.ssh.hostKeys`", self.url));
         }
+        if self.url.starts_with('/') && !Path::new(&self.url).exists() {
+            return Error::Remote(format!("cannot {doing} {}: there is no such folder; check `source.url`", self.url));
+        }
         let hint = match (error.code(), error.class()) {
             (ErrorCode::NotFastForward, _) => return Error::Overtaken,
             (ErrorCode::Certificate, ErrorClass::Ssh) => {
