@@ -1,10 +1,12 @@
 //! trueup keeps Proxmox VE and PowerDNS true to a Git repository. `docs/architecture.md` is the map.
 
 mod apply;
+mod capture;
 mod cli;
 mod config;
 mod daemon;
 mod document;
+mod forge;
 mod kinds;
 mod manifest;
 mod mark;

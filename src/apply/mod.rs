@@ -53,6 +53,12 @@ impl Engine {
         world
     }
 
+    /// Observes and plans once.
+    pub async fn preview(&self, desired: &Desired) -> Plan {
+        let mut world = self.survey(desired, &BTreeMap::new()).await;
+        self.plan(desired, &mut world, &History::default()).await
+    }
+
     /// Plans, looking up whatever else the planner turns out to need.
     pub async fn plan(&self, desired: &Desired, world: &mut World, history: &History) -> Plan {
         let mut asked = HashSet::new();

@@ -1,8 +1,10 @@
 //! The command line: a file for each verb.
 
 mod apply;
+mod capture;
 mod completions;
 mod demo;
+mod drift;
 mod logging;
 mod output;
 mod plan;
@@ -52,6 +54,8 @@ enum Verb {
     Plan(plan::Args),
     Apply(apply::Args),
     Run(run::Args),
+    Drift(drift::Args),
+    Capture(capture::Args),
     Demo(demo::Args),
     Sim(sim::Args),
     Schema(schema::Args),
@@ -89,6 +93,8 @@ pub fn main() -> ExitCode {
         Verb::Plan(args) => plan::run(&args, &global),
         Verb::Apply(args) => apply::run(&args, &global),
         Verb::Run(args) => run::run(&args, &global),
+        Verb::Drift(args) => drift::run(&args, &global),
+        Verb::Capture(args) => capture::run(&args, &global),
         Verb::Demo(args) => demo::run(&args),
         Verb::Sim(args) => block_on(async { Ok(sim::run(args).await.map(|()| Verdict::InSync)?) }),
         Verb::Schema(args) => schema::run(&args),

@@ -19,6 +19,11 @@ pub fn print(text: &str) {
     let _ = anstream::stdout().write_all(text.as_bytes());
 }
 
+/// For output in which every byte counts.
+pub fn print_verbatim(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
 pub fn remark(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }

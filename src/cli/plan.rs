@@ -1,10 +1,8 @@
 use super::{Global, Outcome, block_on};
 use crate::apply::Engine;
 use crate::manifest;
-use crate::plan::History;
 use crate::report::Report;
 use crate::source::Folder;
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// Show how the servers differ from the manifests, and change nothing
@@ -20,9 +18,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     let config = global.load_config()?;
     let loaded = manifest::load(&folder, Some(&config))?;
     block_on(async {
-        let engine = Engine::new(&config);
-        let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
-        let report = Report::new(&loaded, &engine.plan(&loaded.desired, &mut world, &History::default()).await);
+        let report = Report::new(&loaded, &Engine::new(&config).preview(&loaded.desired).await);
         global.output.plan(&report);
         Ok(report.state)
     })

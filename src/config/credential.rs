@@ -16,6 +16,10 @@ pub enum Credential {
 }
 
 impl Credential {
+    pub fn read_as(&self, key: &str, folder: &Path) -> Result<Secret, Problem> {
+        self.read(folder).map_err(|problem| problem.under(key))
+    }
+
     pub fn read(&self, folder: &Path) -> Result<Secret, Problem> {
         let (text, origin) = match self {
             Self::Literal(text) => (text.clone(), "the value".to_owned()),

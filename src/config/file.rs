@@ -1,13 +1,14 @@
 //! The keys of the host configuration.
 
-use super::Credential;
+use super::{Credential, DigestConfig, ForgeConfig, ListenAddress, NotificationConfig};
 use crate::document::{Diagnostic, Node, OneOrMany, Problem};
 use crate::schedule::{Crontab, TimeZone};
 use crate::value::{Interval, Name};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use url::Url;
 
 /// Where trueup finds its manifests and servers, and the credentials for them.
 #[derive(Deserialize, JsonSchema)]
@@ -20,6 +21,15 @@ pub struct ConfigFile {
     /// How the daemon commits status back.
     #[serde(default)]
     pub status: StatusConfig,
+    /// The forge on which the daemon comments on pull requests and sets commit statuses.
+    pub forge: Option<ForgeConfig>,
+    /// The address on which the daemon serves HTTP, such as `127.0.0.1:9470`. Default: none.
+    pub listen: Option<ListenAddress>,
+    /// Where the daemon reports changes of state.
+    #[serde(default)]
+    pub notifications: Vec<NotificationConfig>,
+    /// A regular summary of drift, sent to `notifications`.
+    pub digest: Option<DigestConfig>,
     /// The servers, by a name that manifests can use as `provider`.
     #[serde(default, rename = "providers")]
     _providers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
@@ -47,7 +57,7 @@ pub struct GitConfig {
     pub time_zone: Option<TimeZone>,
     /// The user name for HTTPS or SSH, if the URL has none. Default: `git`.
     pub username: Option<String>,
-    /// The password or access token for HTTPS.
+    /// The password or access token for HTTPS. Default: `forge.token`, if the URL is on the forge.
     pub password: Option<Credential>,
     /// A PEM file with further certificate authorities to trust for HTTPS.
     pub ca_file: Option<PathBuf>,
@@ -56,6 +66,17 @@ pub struct GitConfig {
     pub ssh: SshConfig,
     /// How long the Git server may stay silent. Default: `30s`.
     pub timeout: Option<Interval>,
+    /// Refuse a head that none of these keys has signed.
+    pub signers: Option<SignersConfig>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SignersConfig {
+    /// An allowed-signers file, as `ssh-keygen` and Git take it.
+    pub ssh: Option<PathBuf>,
+    /// A file of OpenPGP public keys, as `gpg --export` writes it.
+    pub openpgp: Option<PathBuf>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -81,6 +102,8 @@ pub struct StatusConfig {
     pub author_name: String,
     /// The author's email address on status commits.
     pub author_email: String,
+    /// A private SSH key, without a passphrase, that signs the daemon's commits.
+    pub signing_key: Option<PathBuf>,
 }
 
 impl Default for StatusConfig {
@@ -90,6 +113,7 @@ impl Default for StatusConfig {
             branch: "trueup/status".into(),
             author_name: "trueup".into(),
             author_email: "trueup@localhost".into(),
+            signing_key: None,
         }
     }
 }
@@ -97,6 +121,15 @@ impl Default for StatusConfig {
 impl GitConfig {
     pub fn branch(&self) -> &str {
         self.branch.as_deref().unwrap_or("main")
+    }
+
+    /// One token serves both Git and the API, but it goes to no other server.
+    pub(super) fn borrow_token(&mut self, forge: &ForgeConfig, folder: &Path) {
+        let own = self.url.read(folder).ok().and_then(|url| Url::parse(url.expose().trim()).ok());
+        let is_on_forge = |url: Url| url.username().is_empty() && url.origin() == forge.url.url("", []).origin();
+        if self.password.is_none() && own.is_some_and(is_on_forge) {
+            self.password = Some(forge.token.clone());
+        }
     }
 }
 
@@ -126,6 +159,24 @@ impl ConfigFile {
                 "/status/branch",
                 "status would be committed to the source branch",
                 "give status a branch of its own",
+            ),
+            (
+                source.signers.as_ref().is_some_and(|signers| signers.ssh.is_none() && signers.openpgp.is_none()),
+                "/source/signers",
+                "no signer is allowed, so every commit would be refused",
+                "set `ssh` or `openpgp`",
+            ),
+            (
+                self.listen.is_none() && self.forge.as_ref().is_some_and(|forge| forge.webhook_secret.is_some()),
+                "/forge/webhookSecret",
+                "webhooks cannot arrive, since the daemon does not listen",
+                "add `listen`, as in `listen: 127.0.0.1:9470`",
+            ),
+            (
+                self.digest.is_some() && self.notifications.is_empty(),
+                "/digest",
+                "the digest has nowhere to go",
+                "add a receiver under `notifications`",
             ),
             (leaves_repository, "/source/path", "this path leaves the repository", "name a folder inside it"),
         ];

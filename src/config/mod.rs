@@ -2,10 +2,12 @@
 
 mod credential;
 mod file;
+mod outreach;
 mod providers;
 
 pub use credential::Credential;
-pub use file::{GitConfig, StatusConfig};
+pub use file::{GitConfig, SignersConfig, StatusConfig};
+pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style};
 pub use providers::{Configured, NamedProvider, ProviderConfig, ProviderType};
 
 use crate::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
@@ -21,6 +23,10 @@ pub struct HostConfig {
     pub project: Option<Name>,
     pub source: Option<GitConfig>,
     pub status: StatusConfig,
+    pub forge: Option<ForgeConfig>,
+    pub listen: Option<ListenAddress>,
+    pub notifications: Vec<NotificationConfig>,
+    pub digest: Option<DigestConfig>,
     pub providers: Vec<NamedProvider>,
     pub cache_dir: PathBuf,
     secrets: BTreeMap<String, Credential>,
@@ -69,8 +75,23 @@ impl HostConfig {
             let default_cache =
                 || user_folder("XDG_CACHE_HOME", ".cache").unwrap_or("/var/cache".into()).join("trueup");
             let cache_dir = file.cache_dir.map_or_else(default_cache, |path| folder.join(path));
-            let ConfigFile { project, source, status, secrets, .. } = file;
-            Some(Self { folder, project, source, status, providers, cache_dir, secrets })
+            let ConfigFile { project, mut source, status, forge, listen, notifications, digest, secrets, .. } = file;
+            if let Some((source, forge)) = source.as_mut().zip(forge.as_ref()) {
+                source.borrow_token(forge, &folder);
+            }
+            Some(Self {
+                folder,
+                project,
+                source,
+                status,
+                forge,
+                listen,
+                notifications,
+                digest,
+                providers,
+                cache_dir,
+                secrets,
+            })
         });
         match config {
             Some(config) if diagnostics.is_empty() => Ok(config),

@@ -1,25 +1,35 @@
 //! The loop: fetch, reconcile, publish status, wait.
 
 mod log;
+mod notify;
 mod publish;
+mod pulls;
 mod revisions;
+mod server;
+
+pub use publish::published;
 
 use crate::apply::{Backoff, Engine, Options, Setbacks, Stop, WriterLock};
 use crate::config::{GitConfig, HostConfig};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
-use crate::plan::History;
+use crate::plan::{History, Plan};
 use crate::report::status::{Applied, Status};
-use crate::report::{Report, ResourceReport, Verdict};
-use crate::source::git::{Mirror, Remote};
+use crate::report::{Report, ResourceReport, Verdict, drift, news};
+use crate::source::git::{Author, Mirror, Remote};
 use chrono::{SubsecRound, Utc};
+use notify::Notifier;
 use publish::Publisher;
+use pulls::{Findings, Pulls};
 use revisions::Revisions;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
+/// Lets a burst of webhooks share one pass.
+const WAKE_DELAY: Duration = Duration::from_millis(300);
 
 pub struct Daemon {
     project: String,
@@ -27,7 +37,12 @@ pub struct Daemon {
     engine: Engine,
     revisions: Revisions,
     publisher: Publisher,
+    pulls: Option<Pulls>,
+    notifier: Notifier,
     setbacks: Setbacks,
+    /// Of the last pass, or else from the status branch. It dates drift and tells news from old; nothing is planned from it.
+    previous: Option<Status>,
+    wake: Arc<Notify>,
     _lock: WriterLock,
 }
 
@@ -57,15 +72,35 @@ impl Daemon {
         );
         let mirror = Arc::new(Mirror { path: config.cache_dir.join(format!("{identity}.git")), remote });
         tracing::info!(project, source = mirror.remote.url(), branch = source.branch(), "starting");
+        let config = Arc::new(config);
+        let revisions = Revisions::new(mirror.clone(), config.clone(), &source)?;
+        let pulls = config.forge.as_ref().map(|forge| {
+            let path = config.cache_dir.join(format!("{identity}-pulls.git"));
+            Pulls::new(&config, forge, &revisions, Mirror { path, remote: Remote::new(&source, &config.folder)? })
+        });
         Ok(Self {
             engine: Engine::new(&config),
-            publisher: Publisher::new(mirror.clone(), config.status.clone()),
-            revisions: Revisions::new(mirror, Arc::new(config), &source),
+            publisher: Publisher::new(mirror, config.status.clone(), Author::new(&config.status, &config.folder)?),
+            pulls: pulls.transpose()?,
+            notifier: Notifier::new(&config)?,
+            revisions,
             project,
             source,
             setbacks: Setbacks::default(),
+            previous: None,
+            wake: Arc::default(),
             _lock: lock,
         })
+    }
+
+    /// Starts to serve HTTP, if the configuration has `listen`.
+    pub async fn listen(&self) -> Result<(), Problem> {
+        let config = &self.revisions.config;
+        let Some(address) = config.listen else { return Ok(()) };
+        let secret = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
+        let webhook_secret = secret.map(|secret| secret.read_as("forge.webhookSecret", &config.folder)).transpose()?;
+        let branch = self.source.branch().to_owned();
+        server::listen(address.0, server::Routes { webhook_secret, branch, wake: self.wake.clone() }).await
     }
 
     pub async fn run(&mut self, stop: &Stop) {
@@ -73,15 +108,22 @@ impl Daemon {
         while let Some(status) = self.pass(stop, false).await {
             log::findings(&status, previous.as_ref());
             previous = Some(status);
-            stop.unless_set(tokio::time::sleep_until(self.next_pass())).await;
+            let rest = async {
+                if tokio::time::timeout_at(self.next_pass(), self.wake.notified()).await.is_ok() {
+                    tracing::debug!("woken by a webhook");
+                    tokio::time::sleep(WAKE_DELAY).await;
+                }
+            };
+            stop.unless_set(rest).await;
         }
         tracing::info!("stopped");
     }
 
-    /// Settles one revision. The second value says whether its status reached the server. `None` if it was stopped.
+    /// Settles one revision. The second value says whether every report on it got through. `None` if it was stopped.
     pub async fn run_once(&mut self, stop: &Stop) -> Option<(Status, bool)> {
         let status = self.pass(stop, true).await?;
-        Some((status, self.publisher.retry_at().is_none()))
+        let has_failed = self.notifier.has_failed() || self.pulls.as_ref().is_some_and(Pulls::has_failed);
+        Some((status, self.publisher.retry_at().is_none() && !has_failed))
     }
 
     /// The next regular pass, or sooner if something is due another try.
@@ -93,7 +135,13 @@ impl Daemon {
                 .and_then(|next| (next - now).to_std().ok()),
             None => self.source.interval.map(|interval| interval.0),
         };
-        let retries = [self.setbacks.retry_at(), self.revisions.retry_at(), self.publisher.retry_at()];
+        let retries = [
+            self.setbacks.retry_at(),
+            self.revisions.retry_at(),
+            self.publisher.retry_at(),
+            self.pulls.as_ref().and_then(Pulls::retry_at),
+            self.notifier.retry_at(),
+        ];
         retries.into_iter().flatten().fold(Instant::now() + pause.unwrap_or(DEFAULT_INTERVAL), Instant::min)
     }
 
@@ -101,12 +149,21 @@ impl Daemon {
         if stop.unless_set(self.revisions.update()).await? {
             self.setbacks.forget_steps();
         }
+        if self.previous.is_none() {
+            self.previous = published(&self.revisions.mirror, &self.revisions.config.status, &self.project)
+                .map(|status| Status { last_applied: None, ..status });
+        }
+        if let Some(pulls) = &mut self.pulls {
+            stop.unless_set(pulls.before_apply(&self.revisions)).await?;
+        }
+        let mut plan = None;
         let mut status = Status {
             report: Report::of_nothing(&self.project),
             revision: None,
             refused: self.revisions.refused.clone(),
             source_error: self.revisions.source_error.clone(),
             last_applied: None,
+            drift: Vec::new(),
             updated_at: Utc::now(),
         };
         if let Some((commit, loaded)) = &self.revisions.accepted {
@@ -127,15 +184,28 @@ impl Daemon {
                 revision: commit.to_string(),
                 resources,
             });
+            plan = Some(outcome.plan);
         }
         if status.refused.is_some() || status.source_error.is_some() {
             status.report.state = Verdict::Error;
         }
         status.updated_at = Utc::now().trunc_subsecs(0);
+        status.drift = drift::follow(self.previous.as_ref(), &status);
         let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
         stop.unless_set(self.publisher.publish(&status, former_names.unwrap_or_default(), self.revisions.is_reachable))
             .await?;
+        stop.unless_set(self.spread(&status, plan.as_ref())).await?;
         Some(status)
+    }
+
+    async fn spread(&mut self, status: &Status, plan: Option<&Plan>) {
+        let previous = self.previous.replace(status.clone());
+        self.notifier.tell(status, news::events(previous.as_ref(), status)).await;
+        if let Some(pulls) = &mut self.pulls {
+            let resting_providers = &self.setbacks.resting_providers();
+            let (engine, revisions) = (&self.engine, &self.revisions);
+            pulls.after_apply(&Findings { engine, revisions, status, plan, resting_providers }).await;
+        }
     }
 }
 

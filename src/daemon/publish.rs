@@ -5,7 +5,7 @@ use crate::apply::Backoff;
 use crate::config::StatusConfig;
 use crate::report::status::{Applied, Status};
 use crate::source::Tree;
-use crate::source::git::{Error, Mirror, NewCommit};
+use crate::source::git::{Author, Error, Mirror, NewCommit};
 use std::sync::Arc;
 use tokio::time::Instant;
 
@@ -17,14 +17,15 @@ const MAX_UNPUBLISHED: usize = 100_000;
 pub struct Publisher {
     mirror: Arc<Mirror>,
     config: StatusConfig,
+    author: Author,
     backoff: Backoff,
     last_error: Option<String>,
     unpublished: Option<Applied>,
 }
 
 impl Publisher {
-    pub fn new(mirror: Arc<Mirror>, config: StatusConfig) -> Self {
-        Self { mirror, config, backoff: Backoff::default(), last_error: None, unpublished: None }
+    pub fn new(mirror: Arc<Mirror>, config: StatusConfig, author: Author) -> Self {
+        Self { mirror, config, author, backoff: Backoff::default(), last_error: None, unpublished: None }
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
@@ -48,8 +49,8 @@ impl Publisher {
             return;
         }
         let status = Status { last_applied: self.unpublished.clone(), ..status.clone() };
-        let (mirror, config) = (self.mirror.clone(), self.config.clone());
-        match blocking(move || push(&mirror, &config, &status, &former_names)).await {
+        let (mirror, config, author) = (self.mirror.clone(), self.config.clone(), self.author.clone());
+        match blocking(move || push(&mirror, &config, &author, &status, &former_names)).await {
             Ok(()) => (self.backoff, self.last_error, self.unpublished) = (Backoff::default(), None, None),
             Err(error) => {
                 note_failure(&mut self.backoff, &mut self.last_error, format!("status was not published: {error}"))
@@ -58,7 +59,13 @@ impl Publisher {
     }
 }
 
-fn push(mirror: &Mirror, config: &StatusConfig, status: &Status, former_names: &[String]) -> Result<(), Error> {
+fn push(
+    mirror: &Mirror,
+    config: &StatusConfig,
+    author: &Author,
+    status: &Status,
+    former_names: &[String],
+) -> Result<(), Error> {
     for _ in 0..PUSH_ATTEMPTS {
         let (folder, previous) = find_previous(mirror, config, &status.report.project, former_names)?;
         let Some(next) = status.following(previous.as_ref()) else { return Ok(()) };
@@ -66,18 +73,24 @@ fn push(mirror: &Mirror, config: &StatusConfig, status: &Status, former_names: &
             (format!("{folder}{STATUS_FILE}"), format!("{:#}\n", serde_json::json!(next))),
             (format!("{folder}README.md"), next.readme()),
         ];
-        let message = status.commit_message();
+        let message = status.commit_message(previous.as_ref());
         match mirror.push(&NewCommit {
             branch: &config.branch,
             files: &files,
             message: &message,
-            author: (&config.author_name, &config.author_email),
+            author,
+            anew_from: None,
         }) {
             Err(Error::Overtaken) => mirror.fetch(&[&config.branch])?,
             done => return done.inspect(|()| tracing::info!(subject = message.lines().next(), "status committed")),
         }
     }
     Err(Error::Overtaken)
+}
+
+/// The project's status on the branch, as last fetched.
+pub fn published(mirror: &Mirror, config: &StatusConfig, project: &str) -> Option<Status> {
+    find_previous(mirror, config, project, &[]).ok()?.1
 }
 
 /// The first project to publish has the branch's root. Others in the same repository get a folder each.

@@ -3,21 +3,24 @@
 use super::{blocking, note_failure};
 use crate::apply::Backoff;
 use crate::config::{GitConfig, HostConfig};
-use crate::document::Faults;
+use crate::document::{Faults, Problem};
 use crate::manifest::{self, Loaded};
 use crate::report::status::Refused;
-use crate::source::git::{self, Mirror};
+use crate::source::git::{self, Mirror, Signers};
 use crate::source::inside_tree;
 use git2::Oid;
 use std::sync::Arc;
 use tokio::time::Instant;
 
 pub struct Revisions {
-    mirror: Arc<Mirror>,
-    config: Arc<HostConfig>,
-    branch: String,
-    folder: String,
+    pub mirror: Arc<Mirror>,
+    pub config: Arc<HostConfig>,
+    pub branch: String,
+    pub folder: String,
+    signers: Option<Arc<Signers>>,
     backoff: Backoff,
+    /// Of the branch, as last fetched and judged.
+    pub head: Option<Oid>,
     pub accepted: Option<(Oid, Loaded)>,
     pub refused: Option<Refused>,
     pub source_error: Option<String>,
@@ -26,21 +29,24 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    pub fn new(mirror: Arc<Mirror>, config: Arc<HostConfig>, source: &GitConfig) -> Self {
+    pub fn new(mirror: Arc<Mirror>, config: Arc<HostConfig>, source: &GitConfig) -> Result<Self, Problem> {
+        let signers = source.signers.as_ref().map(|signers| Signers::new(signers, &config.folder)).transpose()?;
         let folder =
             inside_tree(source.path.as_deref().unwrap_or_default().trim_start_matches('/')).unwrap_or_default();
         let (branch, backoff) = (source.branch().to_owned(), Backoff::default());
-        Self {
+        Ok(Self {
             mirror,
             config,
             branch,
             folder,
+            signers: signers.map(Arc::new),
             backoff,
+            head: None,
             accepted: None,
             refused: None,
             source_error: None,
             is_reachable: false,
-        }
+        })
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
@@ -87,11 +93,22 @@ impl Revisions {
             }
             Err(faults) => self.refused = Some(Refused { revision: head.to_string(), faults }),
         }
+        self.head = Some(head);
         Ok(())
     }
 
     async fn load(&self, commit: Oid) -> Result<Result<Loaded, Faults>, git::Error> {
         let (mirror, config, folder) = (self.mirror.clone(), self.config.clone(), self.folder.clone());
-        blocking(move || mirror.read(commit, &folder, |tree| manifest::load(tree, Some(&config)))).await
+        let signers = self.signers.clone();
+        blocking(move || {
+            // Before anything in the commit is read, let alone given a secret.
+            if let Some(signers) = signers
+                && let Err(problem) = signers.verify(mirror.signature(commit)?)
+            {
+                return Ok(Err(problem.into()));
+            }
+            mirror.read(commit, &folder, |tree| manifest::load(tree, Some(&config)))
+        })
+        .await
     }
 }

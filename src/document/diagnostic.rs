@@ -23,6 +23,11 @@ impl Problem {
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
+
+    /// Names the key of the host configuration that it is about.
+    pub fn under(self, key: &str) -> Self {
+        Self { message: format!("`{key}`: {}", self.message), ..self }
+    }
 }
 
 impl fmt::Display for Problem {

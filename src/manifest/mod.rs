@@ -13,8 +13,9 @@ mod schemas;
 mod text;
 
 pub use envelope::{AnyManifest, Manifest, Written};
+pub use expand::{CLUSTER_LABEL, GROUP_LABEL};
 pub use lifecycle::Lifecycle;
-pub use load::{Loaded, load};
+pub use load::{Loaded, load, load_as};
 pub use resolver::{Claim, Resolver};
 pub use schemas::schemas;
 pub use text::{Password, Text};

@@ -73,6 +73,7 @@ pub struct Reply {
     pub status: StatusCode,
     /// The reason phrase, where the server chose its own.
     pub reason: Option<String>,
+    pub headers: reqwest::header::HeaderMap,
     pub body: Vec<u8>,
 }
 
@@ -80,6 +81,7 @@ pub struct Http {
     client: Client,
     slots: Semaphore,
     endpoint: Endpoint,
+    logs_paths: bool,
 }
 
 impl Http {
@@ -114,7 +116,16 @@ impl Http {
         let builder = if is_loopback { builder.no_proxy() } else { builder };
         let client =
             builder.build().map_err(|error| Problem::new(cause(&error)).hint("set `caFile` or `fingerprint`"))?;
-        Ok(Self { client, slots: Semaphore::new(settings.concurrency), endpoint: settings.endpoint.clone() })
+        Ok(Self {
+            client,
+            slots: Semaphore::new(settings.concurrency),
+            endpoint: settings.endpoint.clone(),
+            logs_paths: true,
+        })
+    }
+
+    pub fn with_secret_paths(self) -> Self {
+        Self { logs_paths: false, ..self }
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
@@ -141,7 +152,7 @@ impl Http {
 
     async fn exchange(&self, request: reqwest::Request) -> Result<Option<Reply>, reqwest::Error> {
         let _slot = self.slots.acquire().await;
-        let (method, path) = (request.method().clone(), request.url().path().to_owned());
+        let (method, path) = (request.method().clone(), self.logs_paths.then(|| request.url().path().to_owned()));
         let mut response = self.client.execute(request).await?;
         let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
         let reason = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
@@ -153,7 +164,7 @@ impl Http {
             body.extend_from_slice(&chunk);
         }
         tracing::trace!(%method, path, status = response.status().as_u16(), "request");
-        Ok(Some(Reply { status: response.status(), reason, body }))
+        Ok(Some(Reply { status: response.status(), reason, headers: std::mem::take(response.headers_mut()), body }))
     }
 
     fn class(&self, error: &reqwest::Error, is_read: bool) -> Error {

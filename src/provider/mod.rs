@@ -2,13 +2,13 @@
 
 mod error;
 pub mod guest;
-mod http;
+pub mod http;
 pub mod powerdns;
 pub mod proxmox;
 mod tls;
 
 pub use error::Error;
-pub use tls::cryptography;
+pub use tls::{Pin, cryptography};
 
 use crate::plan::{Address, Desired, Inventory, Step, World};
 use async_trait::async_trait;

@@ -23,6 +23,13 @@ pub fn tally(faults: &Faults) -> String {
         .join(" and ")
 }
 
+/// The first error on one line, as in `dns.yaml:7: unknown key`.
+pub fn first(faults: &Faults) -> String {
+    let Some(fault) = faults.0.iter().find(|fault| fault.severity == Severity::Error) else { return String::new() };
+    let place = fault.at.as_ref().map(|at| format!("{}:{}: ", at.place.file, at.place.line));
+    format!("{}{}", place.unwrap_or_default(), fault.problem.message)
+}
+
 fn render(faults: &Faults, renderer: &Renderer) -> String {
     faults
         .0

@@ -1,7 +1,7 @@
 //! Reports in Markdown. Whatever users and servers wrote stands in a fence or a code span that it cannot close.
 
 use super::text::{self, Line, Tone};
-use super::{Report, ResourceReport, applied_summary, faults, printable};
+use super::{Report, ResourceReport, applied_summary, clip, faults, printable, within};
 use crate::document::Faults;
 
 fn backticks(at_least: usize, around: &str) -> String {
@@ -22,18 +22,23 @@ pub fn code(text: &str) -> String {
     format!("{ticks}{space}{text}{space}{ticks}")
 }
 
-fn diff(lines: &[Line]) -> String {
+pub(super) fn diff(lines: &[Line]) -> String {
+    diff_within(lines, usize::MAX)
+}
+
+/// Cut off after about this many bytes. No line may take more than a small part of them, and so neither can the fence.
+pub(super) fn diff_within(lines: &[Line], budget: usize) -> String {
     // A diff is coloured by the first column.
     let render =
         |line: &Line| match (line.tone, line.text.strip_prefix("    ").and_then(|rest| rest.split_at_checked(1))) {
-            (Tone::Added | Tone::Removed, Some((sign, rest))) => format!("{sign}    {rest}\n"),
-            _ => format!("{}{}\n", line.text, line.padded_margin()),
+            (Tone::Added | Tone::Removed, Some((sign, rest))) => format!("{sign}    {rest}"),
+            _ => format!("{}{}", line.text, line.padded_margin()),
         };
     if lines.is_empty() {
-        String::new()
-    } else {
-        format!("\n{}", fenced("diff", &lines.iter().map(render).collect::<String>()))
+        return String::new();
     }
+    let lines = lines.iter().map(|line| clip(&render(line), budget / 32)).collect();
+    format!("\n{}", fenced("diff", &within(lines, budget)))
 }
 
 pub fn faults(faults: &Faults) -> String {

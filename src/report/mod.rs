@@ -1,13 +1,19 @@
 //! Plans, faults and status as text, Markdown and JSON. Nothing here does any I/O.
 
 mod diff;
+pub mod drift;
 pub mod faults;
+pub mod impact;
 pub mod markdown;
 mod model;
+pub mod news;
+pub mod patch;
+pub mod review;
 pub mod status;
 pub mod text;
 
-pub use model::{Report, ResourceReport, Verdict, applied_summary};
+pub use model::{Report, ResourceReport, Shown, Verdict, applied_summary};
+pub use review::CheckState;
 
 /// Of every JSON output. Keys are only ever added.
 pub const FORMAT_VERSION: u32 = 1;
@@ -16,6 +22,23 @@ pub const FORMAT_VERSION: u32 = 1;
 fn printable(text: &str) -> String {
     let is_steering = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if is_steering(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+fn clip(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+/// As many of the lines as fit in about this many bytes, and the number of the rest.
+fn within(mut lines: Vec<String>, budget: usize) -> String {
+    let mut used = 0;
+    let fitting = lines.iter().take_while(|line| {
+        used += line.len() + 1;
+        used <= budget
+    });
+    let fitting = fitting.count();
+    let rest = lines.split_off(fitting).len();
+    lines.extend((rest > 0).then(|| format!("... and {}", count(rest, "more line"))));
+    lines.join("\n")
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -85,14 +85,20 @@ pub struct ChangeReport {
     pub at: Option<Place>,
 }
 
+impl Shown {
+    pub fn of(value: &Value) -> Option<Self> {
+        match value {
+            Value::Text(text) => Some(Self::Text(text.clone())),
+            Value::Set(items) => Some(Self::Set(items.clone())),
+            Value::Present | Value::Secret(_) => Some(Self::Present(true)),
+            Value::Absent => None,
+        }
+    }
+}
+
 impl ChangeReport {
     fn new(change: &Change, sources: &Sources) -> Self {
-        let shown = |value: &Option<Value>| match value.as_ref()? {
-            Value::Text(text) => Some(Shown::Text(text.clone())),
-            Value::Set(items) => Some(Shown::Set(items.clone())),
-            Value::Present | Value::Secret(_) => Some(Shown::Present(true)),
-            Value::Absent => None,
-        };
+        let shown = |value: &Option<Value>| value.as_ref().and_then(Shown::of);
         Self {
             key: change.key.clone(),
             from: shown(&change.from),
@@ -130,6 +136,10 @@ impl ResourceReport {
         let mut report = Self::new(entry, sources);
         report.changes.retain(|change| change.held.is_none() && !change.awaits_restart);
         report
+    }
+
+    pub fn only_drifted(&self) -> bool {
+        self.has_drift() && self.changes.iter().all(|change| change.cause == Cause::Drift)
     }
 
     pub fn has_drift(&self) -> bool {
@@ -193,7 +203,8 @@ fn tally<'a>(words: &str, resources: impl Iterator<Item = &'a ResourceReport> + 
     })
 }
 
-fn summary(resources: &[ResourceReport], outages: usize) -> String {
+/// As in `2 to change (1 restart)` and `1 orphaned`.
+pub(super) fn tallies(resources: &[ResourceReport]) -> Vec<String> {
     let in_state = |state: State| resources.iter().filter(move |resource| resource.state == state);
     let pending = ACTIONS
         .iter()
@@ -206,10 +217,13 @@ fn summary(resources: &[ResourceReport], outages: usize) -> String {
         (State::Unknown, "unknown"),
         (State::Failed, "failed"),
     ];
-    let mut parts: Vec<String> =
-        pending.chain(states.map(|(state, words)| tally(words, in_state(state)))).flatten().collect();
+    pending.chain(states.map(|(state, words)| tally(words, in_state(state)))).flatten().collect()
+}
+
+fn summary(resources: &[ResourceReport], outages: usize) -> String {
+    let mut parts = tallies(resources);
     parts.extend((outages > 0).then(|| format!("{} out of reach", super::count(outages, "provider"))));
-    let unchanged = in_state(State::InSync).count();
+    let unchanged = resources.iter().filter(|resource| resource.state == State::InSync).count();
     if parts.is_empty() {
         format!("Nothing to do, {unchanged} unchanged.")
     } else {

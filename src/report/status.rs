@@ -1,13 +1,19 @@
 //! What the daemon commits to the status branch.
 
-use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, applied_summary, markdown};
+use super::drift::{self, Drift, time};
+use super::{
+    FORMAT_VERSION, Report, ResourceReport, Verdict, applied_summary, clip, markdown, news, printable, text, within,
+};
 use crate::document::Faults;
 use chrono::{DateTime, Utc};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 /// The README lists each resource up to this many.
 const MAX_LISTED: usize = 500;
+const MAX_MESSAGE_BYTES: usize = 20_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +30,9 @@ pub struct Status {
     pub source_error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_applied: Option<Applied>,
+    /// What was changed outside Git: the latest that has ended, and then all that stands.
+    #[serde(default)]
+    pub drift: Vec<Drift>,
     /// When this last changed, not when it was last found to hold.
     pub updated_at: DateTime<Utc>,
 }
@@ -43,6 +52,13 @@ pub struct Applied {
 
 pub fn short(revision: &str) -> &str {
     revision.get(..8).unwrap_or(revision)
+}
+
+/// A commit message has no fences, and forges act on `@name` and `#1` in it.
+fn unlinked(line: &str) -> String {
+    static LINK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"((?:^|\W)@)(\w)|([#!])(\d)").expect("a fixed pattern"));
+    LINK.replace_all(line, "$1$3 $2$4").into_owned()
 }
 
 impl Report {
@@ -70,7 +86,7 @@ impl Status {
     }
 
     /// `self` is the status of the pass itself, without what an earlier one applied.
-    pub fn commit_message(&self) -> String {
+    pub fn commit_message(&self, previous: Option<&Status>) -> String {
         let revision = self.revision.as_deref().map_or("none", short);
         let subject = match (&self.last_applied, &self.refused, self.report.state) {
             (Some(applied), ..) => format!("Apply {revision}: {}", applied_summary(&applied.resources)),
@@ -81,8 +97,17 @@ impl Status {
             (None, None, Verdict::Differs) => format!("Report {revision}: differences remain"),
             (None, None, Verdict::Error) => format!("Report {revision}: errors"),
         };
-        // The last line keeps the forge's CI from running on every status.
-        format!("{subject}\n\n{}\n\n[skip ci]\n", self.report.summary)
+        let applied = self.last_applied.iter().flat_map(|applied| &applied.resources);
+        let done =
+            text::resource_lines(applied.filter(|resource| !resource.only_drifted())).into_iter().map(|line| line.text);
+        let drift = news::fresh_drift(previous, self).into_iter().map(|drift| printable(&drift.sentence()));
+        let conditions = news::changed_conditions(previous, self).into_iter().map(|event| event.text);
+        let lines = conditions.chain(drift).chain(done).map(|line| unlinked(&clip(&line, 500)));
+        let details = within(lines.collect(), MAX_MESSAGE_BYTES);
+        let trailer = self.revision.as_ref().map(|revision| format!("Revision: {revision}")).unwrap_or_default();
+        // `[skip ci]` keeps the forge's CI from running on every status.
+        let paragraphs = [&subject, &details, &self.report.summary, "[skip ci]", &trailer];
+        paragraphs.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
     }
 
     pub fn readme(&self) -> String {
@@ -92,7 +117,6 @@ impl Status {
             Verdict::Differs => "differences remain",
             Verdict::Error => "errors",
         };
-        let time = |time: DateTime<Utc>| time.format("%F %T UTC");
         let mut page = format!("# {}: {state}\n\n", markdown::code(&self.report.project));
         let revision = self.revision.as_deref().map_or("none".into(), markdown::code);
         let _ = writeln!(
@@ -112,6 +136,9 @@ impl Status {
             );
         }
         let _ = writeln!(page, "## Now\n\n{}", markdown::plan(&self.report));
+        if !self.drift.is_empty() {
+            let _ = writeln!(page, "## Changed outside Git\n\n{}", drift::table(&self.drift));
+        }
         if let Some(applied) = &self.last_applied {
             let shown = markdown::applied(&applied.resources[..]);
             let shown =
@@ -129,6 +156,7 @@ impl Status {
         for resource in self.report.resources.iter().take(MAX_LISTED) {
             let location = markdown::code(resource.location.as_ref().unwrap_or(&resource.provider));
             let state = format!("{:?}", resource.state).replace("InSync", "in sync").to_lowercase();
+            let state = if resource.on_hold { "on hold" } else { &state };
             let _ = writeln!(page, "| {} | {location} | {state} |", markdown::code(&resource.id));
         }
         if self.report.resources.len() > MAX_LISTED {

@@ -62,8 +62,11 @@ pub fn styled(lines: &[Line]) -> String {
 }
 
 pub fn plan(report: &Report) -> String {
-    let lines = plan_lines(report);
-    format!("{}{}{}\n", styled(&lines), if lines.is_empty() { "" } else { "\n" }, report.summary)
+    with_summary(&plan_lines(report), &report.summary)
+}
+
+pub fn with_summary(lines: &[Line], summary: &str) -> String {
+    format!("{}{}{summary}\n", styled(lines), if lines.is_empty() { "" } else { "\n" })
 }
 
 pub fn plan_lines(report: &Report) -> Vec<Line> {

@@ -6,6 +6,7 @@ pub mod git;
 pub use folder::{Folder, read_file};
 
 use crate::document::{MAX_FILE_BYTES, Problem};
+use std::collections::BTreeMap;
 
 pub const PROJECT_FILE: &str = "trueup.yaml";
 
@@ -15,6 +16,28 @@ pub trait Tree {
 
     /// Reads a path from [`inside_tree`]. Symbolic links are not followed. A fault's message continues the path.
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem>;
+}
+
+/// A tree in which some files have other contents.
+pub struct Overlay<'a> {
+    below: &'a dyn Tree,
+    pub files: BTreeMap<String, String>,
+}
+
+impl<'a> Overlay<'a> {
+    pub fn on(below: &'a dyn Tree) -> Self {
+        Self { below, files: BTreeMap::new() }
+    }
+}
+
+impl Tree for Overlay<'_> {
+    fn list(&self, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem> {
+        self.below.list(is_excluded)
+    }
+
+    fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
+        self.files.get(path).map_or_else(|| self.below.read(path), |text| Ok(text.clone().into()))
+    }
 }
 
 /// A path in its plain form, provided that it stays inside the tree.

@@ -1,14 +1,19 @@
 //! A bare copy of the Git repository. All of this blocks, so it runs off the async threads.
 
 mod remote;
+mod signature;
 mod tree;
 
 pub use remote::{Remote, configure_process};
+pub use signature::Signers;
 pub use tree::GitTree;
 
+use crate::config::StatusConfig;
+use crate::document::Problem;
 use git2::build::TreeUpdateBuilder;
 use git2::{ErrorClass, FileMode, Oid, Repository, Signature};
-use std::path::PathBuf;
+use signature::SigningKey;
+use std::path::{Path, PathBuf};
 
 const ACCEPTED: &str = "refs/trueup/accepted";
 const OUTGOING: &str = "refs/trueup/outgoing";
@@ -19,6 +24,8 @@ pub enum Error {
     Remote(String),
     #[error("someone else pushed to the branch meanwhile")]
     Overtaken,
+    #[error("{0}")]
+    Unsigned(Problem),
     #[error("the cached copy of the repository cannot be used: {}", .0.message())]
     Cache(#[from] git2::Error),
 }
@@ -30,10 +37,32 @@ pub struct Mirror {
 
 pub struct NewCommit<'a> {
     pub branch: &'a str,
+    /// The parent of a commit that replaces whatever the branch holds.
+    pub anew_from: Option<Oid>,
     /// Paths and contents. Other files on the branch stay.
     pub files: &'a [(String, String)],
     pub message: &'a str,
-    pub author: (&'a str, &'a str),
+    pub author: &'a Author,
+}
+
+#[derive(Clone)]
+pub struct Author {
+    name: String,
+    email: String,
+    key: Option<SigningKey>,
+}
+
+impl Author {
+    pub fn new(config: &StatusConfig, folder: &Path) -> Result<Self, Problem> {
+        let key = config.signing_key.as_ref().map(|path| SigningKey::new(path, folder)).transpose()?;
+        Ok(Self { name: config.author_name.clone(), email: config.author_email.clone(), key })
+    }
+}
+
+pub enum Merge {
+    Clean(Oid),
+    /// The paths that both sides changed.
+    Conflicts(Vec<String>),
 }
 
 fn tracking(branch: &str) -> String {
@@ -64,11 +93,20 @@ impl Mirror {
     pub fn fetch(&self, branches: &[&str]) -> Result<(), Error> {
         let refspecs: Vec<_> =
             branches.iter().map(|branch| format!("+refs/heads/{branch}:{}", tracking(branch))).collect();
-        match self.remote.fetch(&self.open()?, &refspecs) {
+        self.fetch_specs(&refspecs)
+    }
+
+    /// For any refs, such as the heads of pull requests. [`Self::head`] then takes their full names.
+    pub fn fetch_refs(&self, names: &[String]) -> Result<(), Error> {
+        self.fetch_specs(&names.iter().map(|name| format!("+{name}:{}", tracking(name))).collect::<Vec<_>>())
+    }
+
+    fn fetch_specs(&self, refspecs: &[String]) -> Result<(), Error> {
+        match self.remote.fetch(&self.open()?, refspecs) {
             Err(Error::Cache(error)) => {
                 tracing::warn!("fetching the repository anew: {}", error.message());
                 self.wipe();
-                self.remote.fetch(&self.open()?, &refspecs)
+                self.remote.fetch(&self.open()?, refspecs)
             }
             done => done,
         }
@@ -98,10 +136,44 @@ impl Mirror {
         Ok(result.inspect_err(|_| self.wipe())?)
     }
 
-    /// Commits on top of the branch as it was last seen, and pushes without force.
+    /// A commit's signature, and what that covers.
+    pub fn signature(&self, commit: Oid) -> Result<Option<(Vec<u8>, Vec<u8>)>, Error> {
+        match self.open()?.extract_signature(&commit, None) {
+            Ok((signature, payload)) => Ok(Some((signature.to_vec(), payload.to_vec()))),
+            Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The head and its first parents back to `known`, newest first. Only the head, if `known` is not among them.
+    pub fn commits_since(&self, known: Option<Oid>, head: Oid, most: usize) -> Vec<Oid> {
+        let repository = self.open().ok();
+        let parent = |commit: &Oid| repository.as_ref()?.find_commit(*commit).ok()?.parent_id(0).ok();
+        let mut line: Vec<Oid> = std::iter::successors(Some(head), parent).take(most + 1).collect();
+        line.truncate(line.iter().position(|commit| Some(*commit) == known).unwrap_or(0).max(1));
+        line
+    }
+
+    /// What merging would give, as a commit that only this copy has.
+    pub fn merge(&self, base: Oid, head: Oid) -> Result<Merge, Error> {
+        let repository = self.open()?;
+        let parents = [&repository.find_commit(base)?, &repository.find_commit(head)?];
+        let mut index = repository.merge_commits(parents[0], parents[1], None)?;
+        if index.has_conflicts() {
+            let sides = index.conflicts()?.flatten().filter_map(|conflict| conflict.our.or(conflict.their));
+            return Ok(Merge::Conflicts(sides.map(|side| String::from_utf8_lossy(&side.path).into_owned()).collect()));
+        }
+        let tree = repository.find_tree(index.write_tree_to(&repository)?)?;
+        // With a fixed time, merging the same again adds no object.
+        let author = Signature::new("trueup", "trueup@localhost", &git2::Time::new(0, 0))?;
+        Ok(Merge::Clean(repository.commit(None, &author, &author, "Merge", &tree, &parents)?))
+    }
+
+    /// Commits on top of the branch as it was last seen and pushes without force, unless the commit starts it anew.
     pub fn push(&self, commit: &NewCommit) -> Result<(), Error> {
         let repository = self.open()?;
-        let parent = self.head(commit.branch).map(|head| repository.find_commit(head)).transpose()?;
+        let parent = commit.anew_from.or_else(|| self.head(commit.branch));
+        let parent = parent.map(|parent| repository.find_commit(parent)).transpose()?;
         let base = match &parent {
             Some(parent) => parent.tree()?,
             None => repository.find_tree(repository.treebuilder(None)?.write()?)?,
@@ -111,11 +183,19 @@ impl Mirror {
             update.upsert(path, repository.blob(content.as_bytes())?, FileMode::Blob);
         }
         let tree = repository.find_tree(update.create_updated(&repository, &base)?)?;
-        let author = Signature::now(commit.author.0, commit.author.1)?;
-        let id =
-            repository.commit(None, &author, &author, commit.message, &tree, &parent.iter().collect::<Vec<_>>())?;
+        let author = Signature::now(&commit.author.name, &commit.author.email)?;
+        let parents: Vec<_> = parent.iter().collect();
+        let id = match &commit.author.key {
+            None => repository.commit(None, &author, &author, commit.message, &tree, &parents)?,
+            Some(key) => {
+                let payload = repository.commit_create_buffer(&author, &author, commit.message, &tree, &parents)?;
+                let signature = key.sign(&payload).map_err(Error::Unsigned)?;
+                repository.commit_signed(&String::from_utf8_lossy(&payload), &signature, None)?
+            }
+        };
         repository.reference(OUTGOING, id, true, "")?;
-        self.remote.push(&repository, OUTGOING, commit.branch)?;
+        let force = if commit.anew_from.is_some() { "+" } else { "" };
+        self.remote.push(&repository, &format!("{force}{OUTGOING}"), commit.branch)?;
         repository.reference(&tracking(commit.branch), id, true, "")?;
         Ok(())
     }

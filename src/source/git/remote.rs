@@ -58,11 +58,8 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(config: &GitConfig, folder: &Path) -> Result<Self, Problem> {
-        let read = |key: &str, credential: &crate::config::Credential| {
-            credential
-                .read(folder)
-                .map_err(|problem| Problem { message: format!("`source.{key}`: {}", problem.message), ..problem })
-        };
+        let read =
+            |key: &str, credential: &crate::config::Credential| credential.read_as(&format!("source.{key}"), folder);
         let mut remote = Self {
             url: read("url", &config.url)?.expose().trim().to_owned(),
             username: config.username.clone(),

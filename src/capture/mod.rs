@@ -1,0 +1,168 @@
+//! Turns hand edits into the smallest change to the manifests.
+//!
+//! It knows no kind. A field's key is its path in the spec, which gives a few plausible edits to the text. Each is
+//! tried by loading the result, and the first that declares what was found, and changes nothing else, is kept.
+
+mod candidates;
+mod scan;
+mod yaml;
+
+use crate::config::HostConfig;
+use crate::document::Faults;
+use crate::manifest::{self, Loaded};
+use crate::plan::{Address, Cause, Desired, Plan, Resource, Trust, Value, is_within};
+use crate::report::Shown;
+use crate::source::{Overlay, Tree};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashSet};
+
+/// One field that was changed outside Git.
+pub struct HandEdit {
+    resource: String,
+    address: Address,
+    key: String,
+    found: Option<Value>,
+    /// It has been corrected, and only the running guest still has it.
+    is_superseded: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Patch {
+    #[serde(skip)]
+    pub files: Vec<ChangedFile>,
+    pub kept: Vec<Kept>,
+    pub skipped: Vec<Skipped>,
+}
+
+pub struct ChangedFile {
+    pub path: String,
+    pub before: String,
+    pub after: String,
+}
+
+#[derive(Serialize)]
+pub struct Kept {
+    pub resource: String,
+    pub key: String,
+    pub found: Option<Shown>,
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    pub resource: String,
+    pub key: String,
+    pub reason: String,
+}
+
+pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
+    let mut edits = Vec::new();
+    for entry in &plan.entries {
+        edits.extend(entry.changes.iter().filter(|change| change.cause == Cause::Drift).map(|change| HandEdit {
+            resource: entry.id.clone(),
+            address: entry.address.clone(),
+            key: change.key.clone(),
+            found: change.from.clone(),
+            is_superseded: change.written,
+        }));
+    }
+    edits
+}
+
+struct Capture<'a> {
+    tree: Overlay<'a>,
+    config: &'a HostConfig,
+    edits: &'a [HandEdit],
+    /// The tree as it stands with the edits kept so far.
+    loaded: Loaded,
+    originals: BTreeMap<String, String>,
+}
+
+/// No secret is needed to see what a text declares, so none is read.
+fn load(tree: &dyn Tree, config: &HostConfig) -> Result<Loaded, Faults> {
+    manifest::load_as(Trust::Untrusted, tree, Some(config))
+}
+
+pub fn capture(tree: &dyn Tree, config: &HostConfig, edits: &[HandEdit]) -> Result<Patch, Faults> {
+    let mut patch = Patch::default();
+    let (loaded, originals) = (load(tree, config)?, BTreeMap::new());
+    let declared: HashSet<Address> =
+        loaded.desired.resources().iter().map(|resource| resource.address.clone()).collect();
+    let mut capture = Capture { tree: Overlay::on(tree), config, edits, loaded, originals };
+    for edit in edits {
+        let (resource, key) = (edit.resource.clone(), edit.key.clone());
+        let result = match (edit.is_superseded, declared.contains(&edit.address)) {
+            (true, _) => Err("it has been corrected, and lasts only until the next restart".into()),
+            (_, false) => Err("no manifest lists it; it follows from a guest, or it is new; declare it by hand".into()),
+            _ => capture.keep(edit),
+        };
+        match result {
+            Ok(()) => patch.kept.push(Kept { resource, key, found: edit.found.as_ref().and_then(Shown::of) }),
+            Err(reason) => patch.skipped.push(Skipped { resource, key, reason }),
+        }
+    }
+    for (path, before) in capture.originals {
+        patch.files.extend(capture.tree.files.remove(&path).map(|after| ChangedFile { path, before, after }));
+    }
+    Ok(patch)
+}
+
+fn managed<'a>(resource: Option<&'a Resource>, key: &str) -> Option<&'a Value> {
+    let field = resource?.fields.iter().find(|field| field.key == key && !field.initial)?;
+    Some(&field.value).filter(|value| **value != Value::Absent)
+}
+
+impl HandEdit {
+    fn is_declared_in(&self, desired: &Desired) -> bool {
+        managed(desired.at(&self.address), &self.key) == self.found.as_ref()
+    }
+}
+
+impl Capture<'_> {
+    fn keep(&mut self, edit: &HandEdit) -> Result<(), String> {
+        // Removing a device or a record also removes its settings.
+        if edit.is_declared_in(&self.loaded.desired) {
+            return Ok(());
+        }
+        let by_hand = || "there is no place for it that changes nothing else; edit the manifest by hand".to_owned();
+        let resource = self.loaded.desired.at(&edit.address).ok_or_else(by_hand)?;
+        let origin = self.loaded.sources.place(resource.origin.ok_or_else(by_hand)?);
+        let bytes = self.tree.read(&origin.file).map_err(|problem| format!("{} {problem}", origin.file))?;
+        let before = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let before = before.ok_or_else(|| format!("{} is not UTF-8; save it as that", origin.file))?;
+        let text = before.trim_start_matches('\u{feff}');
+        let mut reason = None;
+        for after in candidates::candidates(&self.loaded, resource, text, edit) {
+            self.tree.files.insert(origin.file.clone(), format!("{}{after}", &before[..before.len() - text.len()]));
+            match load(&self.tree, self.config) {
+                Ok(loaded) if edit.is_declared_in(&loaded.desired) && self.changes_nothing_else(&loaded.desired) => {
+                    self.loaded = loaded;
+                    self.originals.entry(origin.file).or_insert(before);
+                    return Ok(());
+                }
+                Ok(_) => {}
+                Err(faults) => drop(reason.get_or_insert_with(|| {
+                    format!("it would not be valid: {}", crate::report::faults::first(&faults))
+                })),
+            }
+        }
+        self.tree.files.insert(origin.file, before);
+        Err(reason.unwrap_or_else(by_hand))
+    }
+
+    /// An anchor or a template can carry an edit further than it was meant to go.
+    fn changes_nothing_else(&self, after: &Desired) -> bool {
+        let before = &*self.loaded.desired;
+        let is_meant = |address: &Address, key: &str| {
+            self.edits.iter().filter(|edit| edit.address == *address).any(|edit| match &edit.found {
+                None => is_within(key, &edit.key) && managed(after.at(address), key).is_none(),
+                Some(_) => edit.key == key && edit.is_declared_in(after),
+            })
+        };
+        before.resources().iter().chain(after.resources()).all(|Resource { address, fields, .. }| {
+            let (old, new) = (before.at(address), after.at(address));
+            fields
+                .iter()
+                .all(|field| managed(old, &field.key) == managed(new, &field.key) || is_meant(address, &field.key))
+        })
+    }
+}

@@ -1,0 +1,86 @@
+use super::output::{Format, print, print_json, print_verbatim, remark};
+use super::{Global, Outcome, block_on};
+use crate::apply::Engine;
+use crate::capture::{self, ChangedFile};
+use crate::document::Problem;
+use crate::manifest;
+use crate::plan::State;
+use crate::report::{FORMAT_VERSION, Verdict, count, markdown, patch};
+use crate::source::Folder;
+use serde_json::json;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// Turn changes made outside Git into a patch to the manifests
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder of the project
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Edit the files, instead of only printing the patch
+    #[arg(long)]
+    write: bool,
+    /// Keep only the changes to this resource, such as ProxmoxVM/db; may be repeated
+    #[arg(long, value_name = "KIND/NAME")]
+    only: Vec<String>,
+}
+
+pub fn run(args: &Args, global: &Global) -> Outcome {
+    let folder = Folder::around(&args.dir)?;
+    let config = global.load_config()?;
+    let loaded = manifest::load(&folder, Some(&config))?;
+    block_on(async {
+        let mut plan = Engine::new(&config).preview(&loaded.desired).await;
+        let ids = || plan.entries.iter().map(|entry| entry.id.as_str());
+        if let Some(name) = args.only.iter().find(|name| ids().all(|id| id != *name)) {
+            let hint =
+                crate::document::did_you_mean(name, ids()).unwrap_or("write it as `trueup drift` prints it".into());
+            return Err(Problem::new(format!("there is no resource `{name}`")).hint(hint).into());
+        }
+        plan.entries.retain(|entry| args.only.is_empty() || args.only.contains(&entry.id));
+        let unseen = plan.entries.iter().filter(|entry| entry.state == State::Unknown).count();
+        let patch = capture::capture(&folder, &config, &capture::hand_edits(&plan))?;
+        if args.write {
+            patch.files.iter().try_for_each(|file| replace(folder.root(), file))?;
+        }
+        let state = match (unseen, patch.skipped.is_empty() && (args.write || patch.files.is_empty())) {
+            (0, true) => Verdict::InSync,
+            (0, false) => Verdict::Differs,
+            _ => Verdict::Error,
+        };
+        let unified = patch::unified(&patch);
+        match global.output {
+            Format::Text => print_verbatim(&unified),
+            Format::Markdown if unified.is_empty() => {}
+            Format::Markdown => print(&markdown::fenced("diff", &unified)),
+            Format::Json => print_json(&json!({
+                "version": FORMAT_VERSION, "state": state, "patch": unified, "written": args.write,
+                "kept": patch.kept, "skipped": patch.skipped, "unobserved": unseen,
+            })),
+        }
+        remark(&patch::account(&patch));
+        if unseen > 0 {
+            remark(&format!("{} could not be observed; `trueup drift` says why.\n", count(unseen, "resource")));
+        }
+        remark(&match (patch.files.len(), args.write) {
+            (0, _) => "There is nothing to patch.\n".into(),
+            (files, true) => format!("Edited {}.\n", count(files, "file")),
+            (_, false) => "No file was changed; `trueup capture --write` applies this.\n".into(),
+        });
+        Ok(state)
+    })
+}
+
+/// Whole or not at all, and with the permissions that it had.
+fn replace(root: &Path, file: &ChangedFile) -> Result<(), Problem> {
+    let path = root.join(&file.path);
+    let write = || {
+        let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(root))?;
+        new.write_all(file.after.as_bytes())?;
+        new.as_file().set_permissions(path.metadata()?.permissions())?;
+        new.persist(&path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(|error| {
+        Problem::new(format!("cannot write {}: {error}", path.display())).hint("check its folder's permissions")
+    })
+}

@@ -1,0 +1,52 @@
+use super::output::{Format, print, print_json};
+use super::{Global, Outcome, block_on};
+use crate::apply::Engine;
+use crate::config::HostConfig;
+use crate::daemon;
+use crate::manifest;
+use crate::report::drift::DriftReport;
+use crate::report::status::Status;
+use crate::report::{Report, text};
+use crate::source::Folder;
+use crate::source::git::{self, Mirror, Remote};
+use std::path::PathBuf;
+
+/// Show what was changed outside Git, and what is orphaned, held or could not be observed
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder of the project
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+}
+
+pub fn run(args: &Args, global: &Global) -> Outcome {
+    let folder = Folder::around(&args.dir)?;
+    let config = global.load_config()?;
+    let loaded = manifest::load(&folder, Some(&config))?;
+    // SAFETY: the first threads start in `block_on`.
+    unsafe { git::configure_process(config.source.as_ref(), &config.folder)? };
+    let status = fetch_status(&config, &loaded.desired.project).unwrap_or_else(|error| {
+        tracing::warn!("there are no dates, since the daemon's status could not be read: {error}");
+        None
+    });
+    block_on(async {
+        let plan = Engine::new(&config).preview(&loaded.desired).await;
+        let report = DriftReport::of_plan(&Report::new(&loaded, &plan), status.as_ref());
+        match global.output {
+            Format::Text => print(&text::with_summary(&report.lines(), &report.summary)),
+            Format::Json => print_json(&report),
+            Format::Markdown => print(&report.markdown()),
+        }
+        Ok(report.state)
+    })
+}
+
+/// Into a copy of its own, since a daemon may be using the cache.
+fn fetch_status(config: &HostConfig, project: &str) -> Result<Option<Status>, String> {
+    let Some(source) = config.source.as_ref().filter(|_| config.status.enabled) else { return Ok(None) };
+    let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let remote = Remote::new(source, &config.folder).map_err(|problem| problem.to_string())?;
+    let mirror = Mirror { path: scratch.path().join("status.git"), remote };
+    mirror.fetch(&[&config.status.branch]).map_err(|error| error.to_string())?;
+    Ok(daemon::published(&mirror, &config.status, project))
+}

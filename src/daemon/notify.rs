@@ -1,0 +1,144 @@
+//! Sends news and digests. What cannot be delivered waits, and holds nothing else up.
+
+use super::note_failure;
+use crate::apply::Backoff;
+use crate::config::{DigestConfig, HostConfig, NotificationConfig, Style};
+use crate::document::{Problem, Scalar};
+use crate::provider::http::{Endpoint, Http, Settings, secret_header};
+use crate::report::news::{self, Event, Message, Topic};
+use crate::report::status::Status;
+use chrono::{DateTime, Utc};
+use futures_util::future::join_all;
+use reqwest::Method;
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use std::collections::VecDeque;
+use std::path::Path;
+use std::time::Duration;
+use tokio::time::Instant;
+use url::Url;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// While a receiver is down, the latest this many messages are kept.
+const MAX_QUEUED: usize = 50;
+
+struct Receiver {
+    config: NotificationConfig,
+    http: Http,
+    /// Its path is often the credential.
+    url: Url,
+    authorization: Option<HeaderValue>,
+    queue: VecDeque<Message>,
+    backoff: Backoff,
+    last_error: Option<String>,
+}
+
+pub struct Notifier {
+    receivers: Vec<Receiver>,
+    digest: Option<DigestConfig>,
+    /// When the last digest was made, or the daemon started.
+    digested_at: DateTime<Utc>,
+}
+
+impl Notifier {
+    pub fn new(config: &HostConfig) -> Result<Self, Problem> {
+        let receivers = config.notifications.iter().enumerate().map(|(index, entry)| {
+            Receiver::new(entry, &config.folder).map_err(|problem| problem.under(&format!("notifications[{index}]")))
+        });
+        Ok(Self {
+            receivers: receivers.collect::<Result<_, _>>()?,
+            digest: config.digest.clone(),
+            digested_at: Utc::now(),
+        })
+    }
+
+    fn digest_due(&self) -> Option<DateTime<Utc>> {
+        let digest = self.digest.as_ref()?;
+        digest.schedule.next_after(self.digested_at, digest.time_zone.unwrap_or_default())
+    }
+
+    pub fn retry_at(&self) -> Option<Instant> {
+        let digest = self.digest_due().map(|due| Instant::now() + (due - Utc::now()).to_std().unwrap_or_default());
+        self.receivers.iter().filter_map(|receiver| receiver.backoff.retry_at()).chain(digest).min()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.receivers.iter().any(|receiver| receiver.last_error.is_some())
+    }
+
+    pub async fn tell(&mut self, status: &Status, events: Vec<Event>) {
+        let mut batches = vec![events];
+        if self.digest_due().is_some_and(|due| due <= Utc::now()) {
+            batches.push(vec![news::digest(status, self.digested_at)]);
+            self.digested_at = Utc::now();
+        }
+        for receiver in &mut self.receivers {
+            let wants = |topic: Topic| receiver.config.events.as_ref().is_none_or(|wanted| wanted.contains(&topic));
+            let wanted = batches.iter().map(|batch| batch.iter().filter(|event| wants(event.topic)).cloned().collect());
+            receiver.queue.extend(wanted.filter_map(|events| Message::new(status, events)));
+            receiver.queue.drain(..receiver.queue.len().saturating_sub(MAX_QUEUED));
+        }
+        join_all(self.receivers.iter_mut().map(Receiver::flush)).await;
+    }
+}
+
+impl Receiver {
+    fn new(config: &NotificationConfig, folder: &Path) -> Result<Self, Problem> {
+        let url = config.url.read_as("url", folder)?;
+        let url = Url::parse(url.expose().trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url =
+            url.ok_or_else(|| Problem::new("`url` is not an HTTP or HTTPS URL").hint("give the whole address"))?;
+        let http = Http::new(&Settings {
+            endpoint: &Endpoint::parse(&url.origin().ascii_serialization())?,
+            pins: &config.fingerprint.0,
+            ca_file: config.ca_file.as_ref().map(|path| folder.join(path)).as_deref(),
+            timeout: TIMEOUT,
+            concurrency: 1,
+        })?;
+        let token = config.token.as_ref().map(|token| token.read_as("token", folder)).transpose()?;
+        Ok(Self {
+            config: config.clone(),
+            http: http.with_secret_paths(),
+            url,
+            authorization: token.map(|token| secret_header(&format!("Bearer {}", token.expose()))).transpose()?,
+            queue: VecDeque::new(),
+            backoff: Backoff::default(),
+            last_error: None,
+        })
+    }
+
+    async fn flush(&mut self) {
+        while let Some(message) = self.queue.front().filter(|_| !self.backoff.is_resting()) {
+            let mut request = self.http.request(Method::POST, self.url.clone());
+            if let Some(authorization) = &self.authorization {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let request = match self.config.style {
+                Style::Json => request.json(message),
+                Style::Slack => request.json(&message.for_slack()),
+                Style::Ntfy => request
+                    .header("Title", &message.title)
+                    .header("Priority", if message.is_trouble() { "high" } else { "default" })
+                    .body(message.body()),
+            };
+            let origin = self.url.origin().ascii_serialization();
+            match self.http.send(request).await.map(|reply| reply.status) {
+                Ok(status) if status.is_success() => self.last_error = None,
+                Ok(status) if status.is_server_error() || status.as_u16() == 429 => {
+                    return self.postpone(format!("{origin} answered {status}"));
+                }
+                // Sending it again would only keep later messages back.
+                Ok(status) => {
+                    let error = format!("{origin} refused a notification with {status}; check its `url` and `token`");
+                    tracing::error!("{}", self.last_error.insert(error));
+                }
+                Err(error) => return self.postpone(error.to_string().replace(self.url.as_str(), &origin)),
+            }
+            self.backoff = Backoff::default();
+            self.queue.pop_front();
+        }
+    }
+
+    fn postpone(&mut self, why: String) {
+        note_failure(&mut self.backoff, &mut self.last_error, format!("a notification has to wait: {why}"));
+    }
+}

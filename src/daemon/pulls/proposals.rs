@@ -1,0 +1,94 @@
+//! Opens a pull request that keeps the hand edits which a pass has left standing.
+
+use super::{Findings, Site, tolerate_refusal};
+use crate::capture::{self, Patch};
+use crate::daemon::blocking;
+use crate::forge::{Error, Proposal, PullRequest};
+use crate::mark::Fingerprint;
+use crate::plan::State;
+use crate::report::{Report, review};
+use crate::source::git::{Author, NewCommit};
+use git2::Oid;
+
+const TITLE: &str = "Keep changes made outside Git";
+
+pub struct Proposals {
+    author: Author,
+    /// The revision and the report for which there is nothing left to do.
+    settled: Option<(Oid, Report)>,
+}
+
+impl Proposals {
+    pub fn new(author: Author) -> Self {
+        Self { author, settled: None }
+    }
+
+    /// Each patch has a branch of its own, so that nobody's further commits on an open pull request are overwritten.
+    pub async fn propose(
+        &mut self,
+        site: &mut Site,
+        open: &[PullRequest],
+        findings: &Findings<'_>,
+    ) -> Result<(), Error> {
+        let Findings { revisions, status, plan: Some(plan), .. } = findings else { return Ok(()) };
+        let Some((commit, _)) = revisions.accepted else { return Ok(()) };
+        let report = &status.report;
+        // What cannot be seen may still have drifted.
+        let is_blind = !report.outages.is_empty() || report.resources.iter().any(|found| found.state == State::Unknown);
+        let is_settled = self.settled.as_ref().is_some_and(|(known, settled)| *known == commit && settled == report);
+        if is_blind || is_settled || status.refused.is_some() {
+            return Ok(());
+        }
+        let (mirror, config, folder) = (revisions.mirror.clone(), revisions.config.clone(), revisions.folder.clone());
+        let edits = capture::hand_edits(plan);
+        let patch =
+            blocking(move || mirror.read(commit, &folder, |tree| capture::capture(tree, &config, &edits))).await?;
+        let patch = patch.unwrap_or_default();
+        let prefix = format!("{}-", site.topic("capture"));
+        let changed: Vec<_> = patch.kept.iter().map(|kept| (&kept.resource, &kept.key, &kept.found)).collect();
+        let branch = format!("{prefix}{}", Fingerprint::of(serde_json::json!(changed).to_string()));
+        let own = || open.iter().filter(|pull| !pull.is_fork && pull.branch.starts_with(&prefix));
+        for outdated in own().filter(|pull| pull.branch != branch) {
+            tolerate_refusal(site.forge.close(outdated.number).await)?;
+        }
+        if !patch.files.is_empty() && own().all(|pull| pull.branch != branch) {
+            // One that was closed while this drift stood has been declined.
+            let since = status.drift.iter().filter(|drift| drift.ended.is_none()).filter_map(|drift| drift.since).max();
+            let recent = site.forge.recent_pulls(&site.branch).await?;
+            if !recent.iter().any(|pull| pull.branch == branch && pull.created_at >= since) {
+                self.open(site, &branch, commit, &patch, findings).await?;
+            }
+        }
+        self.settled = Some((commit, report.clone()));
+        Ok(())
+    }
+
+    async fn open(
+        &self,
+        site: &mut Site,
+        branch: &str,
+        onto: Oid,
+        patch: &Patch,
+        findings: &Findings<'_>,
+    ) -> Result<(), Error> {
+        let (mirror, folder) = (findings.revisions.mirror.clone(), &findings.revisions.folder);
+        let in_repository = |path: &str| format!("{folder}/{path}").trim_start_matches('/').to_owned();
+        let files: Vec<_> = patch.files.iter().map(|file| (in_repository(&file.path), file.after.clone())).collect();
+        let (author, name) = (self.author.clone(), branch.to_owned());
+        let message = format!("{TITLE}\n");
+        blocking(move || {
+            mirror.push(&NewCommit {
+                branch: &name,
+                anew_from: Some(onto),
+                files: &files,
+                message: &message,
+                author: &author,
+            })
+        })
+        .await?;
+        let body = review::proposal(patch);
+        site.forge.propose(&Proposal { branch, base: &site.branch, title: TITLE, body: &body }).await?;
+        tracing::info!(branch, "pull request opened");
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! Plans each open pull request as it would be once merged. It is only ever observed and planned, never applied.
+
+use super::{Findings, Site, tolerate_refusal};
+use crate::config::Forks;
+use crate::daemon::blocking;
+use crate::forge::{Check, CheckPlace, Error, PullRequest};
+use crate::manifest::{self, Loaded};
+use crate::plan::{Desired, History, Trust};
+use crate::report::Report;
+use crate::report::impact::Impact;
+use crate::report::review::{self, Comment};
+use crate::source::git::{Merge, Mirror};
+use git2::Oid;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// The servers can change in ways that concern a pull request and not the branch.
+const SHELF_LIFE: Duration = Duration::from_secs(15 * 60);
+
+pub struct Reviews {
+    heads: Arc<Mirror>,
+    forks: Forks,
+    /// The branch's head and the report on it, as they were for those in `done`.
+    basis: Option<(Oid, Report)>,
+    done: HashMap<u64, (Oid, Instant)>,
+}
+
+impl Reviews {
+    pub fn new(heads: Arc<Mirror>, forks: Forks) -> Self {
+        Self { heads, forks, basis: None, done: HashMap::new() }
+    }
+
+    pub async fn review_all(
+        &mut self,
+        site: &mut Site,
+        open: &[PullRequest],
+        findings: &Findings<'_>,
+    ) -> Result<(), Error> {
+        let Some(base) = findings.revisions.head else { return Ok(()) };
+        if self.basis.as_ref().is_none_or(|(known, report)| *known != base || *report != findings.status.report) {
+            self.basis = Some((base, findings.status.report.clone()));
+            self.done.clear();
+        }
+        let heads: HashMap<u64, Oid> = open.iter().map(|pull| (pull.number, pull.head)).collect();
+        self.done.retain(|number, (head, at)| heads.get(number) == Some(head) && at.elapsed() < SHELF_LIFE);
+        let due: Vec<_> = open.iter().filter(|pull| !self.done.contains_key(&pull.number)).collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        let mut refs: Vec<_> = due.iter().map(|pull| site.forge.head_ref(pull.number)).collect();
+        refs.push(format!("refs/heads/{}", site.branch));
+        let heads = self.heads.clone();
+        blocking(move || heads.fetch_refs(&refs)).await?;
+        let baseline = load_baseline(findings).await?;
+        let mut result = Ok(());
+        for pull in due {
+            match self.review(site, pull, base, baseline.as_ref(), findings).await {
+                Ok(()) => drop(self.done.insert(pull.number, (pull.head, Instant::now()))),
+                Err(error) => result = Err(error),
+            }
+            if site.forge.limited_until().is_some() {
+                break;
+            }
+        }
+        result
+    }
+
+    async fn review(
+        &self,
+        site: &mut Site,
+        pull: &PullRequest,
+        base: Oid,
+        baseline: Option<&Loaded>,
+        findings: &Findings<'_>,
+    ) -> Result<(), Error> {
+        if self.heads.head(&site.forge.head_ref(pull.number)) != Some(pull.head) {
+            return Err(Error::Unavailable(format!(
+                "pull request {} is not in Git as the forge lists it; if this lasts, check that `source.url` leads to \
+                 `forge.repository`",
+                pull.number
+            )));
+        }
+        let comment = self.judge(pull, base, baseline, findings).await?;
+        let topic = site.topic("plan");
+        tolerate_refusal(site.forge.keep_comment(pull.number, &topic, &comment.text).await)?;
+        let place = CheckPlace { commit: pull.head, context: &topic, branch: &pull.branch };
+        let check = Check { state: comment.state, description: comment.headline };
+        tolerate_refusal(site.forge.set_check(&place, &check).await)?;
+        tracing::info!(number = pull.number, head = %pull.head, result = check.description, "pull request checked");
+        Ok(())
+    }
+
+    async fn judge(
+        &self,
+        pull: &PullRequest,
+        base: Oid,
+        baseline: Option<&Loaded>,
+        findings: &Findings<'_>,
+    ) -> Result<Comment, Error> {
+        let Findings { engine, revisions, status, resting_providers, .. } = findings;
+        let may_plan = !pull.is_fork || self.forks == Forks::Plan;
+        // Without the configuration, not even the names of providers and secrets can be tried out.
+        let config = may_plan.then(|| revisions.config.clone());
+        let (heads, folder, head) = (self.heads.clone(), revisions.folder.clone(), pull.head);
+        let merged = blocking(move || match heads.merge(base, head)? {
+            Merge::Conflicts(paths) => Ok(Err(paths)),
+            Merge::Clean(commit) => {
+                heads.read(commit, &folder, |tree| Ok(manifest::load_as(Trust::Untrusted, tree, config.as_deref())))
+            }
+        });
+        let revision = pull.head.to_string();
+        let proposed = match merged.await? {
+            Err(paths) => return Ok(review::conflicting(&revision, &paths)),
+            Ok(Err(faults)) => return Ok(review::invalid(&revision, &faults)),
+            Ok(Ok(loaded)) if !may_plan => return Ok(review::only_validated(&revision, &loaded.warnings)),
+            Ok(Ok(loaded)) => loaded,
+        };
+        // Both are planned against one observation, so that what differs is the pull request's doing.
+        let mut world = engine.survey(&proposed.desired, resting_providers).await;
+        let after = Report::new(&proposed, &engine.plan(&proposed.desired, &mut world, &History::default()).await);
+        let (before, enforced) = match baseline {
+            Some(loaded) => {
+                let plan = engine.plan(&loaded.desired, &mut world, &History::default()).await;
+                (Report::new(loaded, &plan), loaded.desired.clone())
+            }
+            None => (Report::of_nothing(&after.project), Arc::new(Desired::default())),
+        };
+        let impact = Impact::new((&enforced, &before), (&proposed.desired, &after), &status.report);
+        Ok(review::planned(&revision, &impact))
+    }
+}
+
+/// The enforced revision, with the same placeholders for secrets as a pull request gets.
+async fn load_baseline(findings: &Findings<'_>) -> Result<Option<Loaded>, Error> {
+    let revisions = findings.revisions;
+    let Some((commit, _)) = revisions.accepted else { return Ok(None) };
+    let (mirror, config, folder) = (revisions.mirror.clone(), revisions.config.clone(), revisions.folder.clone());
+    let load = move || mirror.read(commit, &folder, |tree| manifest::load_as(Trust::Untrusted, tree, Some(&config)));
+    Ok(blocking(load).await?.ok())
+}

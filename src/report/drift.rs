@@ -1,0 +1,249 @@
+//! What changed outside Git: field by field, since when, and what became of it.
+
+use super::model::{ChangeReport, Outage, Shown};
+use super::status::Status;
+use super::text::{self, Line, Tone};
+use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, clip, count, markdown};
+use crate::plan::{Action, Cause, State};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+
+/// Status keeps this much drift that has ended. The branch's history has the rest.
+const MAX_ENDED: usize = 100;
+const MAX_ROWS: usize = 500;
+const MAX_VALUE: usize = 200;
+/// The key for an object that was deleted whole.
+const WHOLE: &str = "*";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drift {
+    pub resource: String,
+    pub key: String,
+    pub declared: Option<Shown>,
+    pub found: Option<Shown>,
+    /// When the daemon first saw it.
+    pub since: Option<DateTime<Utc>>,
+    /// Why it is left standing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: DateTime<Utc>,
+    /// By trueup. Otherwise it was undone by hand, or the manifests changed.
+    pub corrected: bool,
+}
+
+pub fn time(time: DateTime<Utc>) -> String {
+    time.format("%F %T UTC").to_string()
+}
+
+pub(super) fn value(shown: &Option<Shown>) -> String {
+    let text = match shown {
+        None => "(none)".to_owned(),
+        Some(Shown::Present(_)) => "(there)".to_owned(),
+        Some(Shown::Text(text)) => text.clone(),
+        Some(Shown::Set(items)) => items.join(", "),
+    };
+    if text.is_empty() { "(empty)".into() } else { clip(&text, MAX_VALUE) }
+}
+
+impl Drift {
+    fn of(resource: &ResourceReport, change: Option<&ChangeReport>) -> Self {
+        let problem = resource.problem.as_ref().map(|problem| problem.message.clone());
+        let is_stored = change.is_some_and(|change| change.awaits_restart);
+        let own = change.and_then(|change| change.held.clone()).filter(|_| !resource.on_hold);
+        Self {
+            resource: resource.id.clone(),
+            key: change.map_or(WHOLE, |change| &change.key).to_owned(),
+            declared: change.map_or(Some(Shown::Present(true)), |change| change.to.clone()),
+            found: change.and_then(|change| change.from.clone()),
+            since: None,
+            held: is_stored.then(|| "the correction takes effect at the next restart".into()).or(own).or(problem),
+            ended: None,
+        }
+    }
+
+    pub(super) fn field(&self) -> (&str, &str) {
+        (&self.resource, &self.key)
+    }
+
+    fn change(&self) -> String {
+        if self.key == WHOLE {
+            return "was deleted".into();
+        }
+        format!("{}: {} in Git, {} found", self.key, value(&self.declared), value(&self.found))
+    }
+
+    fn fate(&self) -> String {
+        match (self.ended, &self.held) {
+            (Some(Ending { at, corrected: true }), _) => format!("corrected at {}", time(at)),
+            (Some(Ending { at, .. }), _) => format!("undone or taken into Git by {}", time(at)),
+            (None, Some(why)) => format!("not corrected: {why}"),
+            (None, None) => "not corrected yet".into(),
+        }
+    }
+
+    pub(super) fn sentence(&self) -> String {
+        format!("{} {}; {}", self.resource, self.change(), self.fate())
+    }
+}
+
+/// `was_there` says whether an object that has to be created can only have been deleted by hand.
+pub(super) fn found_in(resources: &[ResourceReport], was_there: impl Fn(&str) -> bool) -> Vec<Drift> {
+    let mut found = Vec::new();
+    for resource in resources {
+        let drifted = resource.changes.iter().filter(|change| change.cause == Cause::Drift);
+        found.extend(drifted.map(|change| Drift::of(resource, Some(change))));
+        found.extend((resource.action == Action::Create && was_there(&resource.id)).then(|| Drift::of(resource, None)));
+    }
+    found
+}
+
+fn standing(status: Option<&Status>) -> impl Iterator<Item = &Drift> {
+    status.into_iter().flat_map(|status| &status.drift).filter(|drift| drift.ended.is_none())
+}
+
+/// The drift that has ended, and then what stands, after the pass that `status` tells of.
+pub fn follow(previous: Option<&Status>, status: &Status) -> Vec<Drift> {
+    let now = status.updated_at;
+    let known: HashMap<_, _> = standing(previous).map(|drift| (drift.field(), drift)).collect();
+    let unchanged = previous.iter().filter(|previous| previous.revision == status.revision);
+    let in_sync = unchanged.flat_map(|previous| &previous.report.resources).filter(|was| was.state == State::InSync);
+    let in_sync: HashSet<&str> = in_sync.map(|resource| resource.id.as_str()).collect();
+    let was_there = |id: &str| in_sync.contains(id) || known.contains_key(&(id, WHOLE));
+    let dated =
+        |drift: Drift| Drift { since: known.get(&drift.field()).map_or(Some(now), |known| known.since), ..drift };
+
+    let mut stands: Vec<_> = found_in(&status.report.resources, was_there).into_iter().map(dated).collect();
+    let corrected = status.last_applied.iter().flat_map(|applied| found_in(&applied.resources, was_there)).map(dated);
+    let mut ended: Vec<_> =
+        previous.iter().flat_map(|previous| &previous.drift).filter(|drift| drift.ended.is_some()).cloned().collect();
+    let end = |drift: Drift, corrected| Drift { ended: Some(Ending { at: now, corrected }), held: None, ..drift };
+    let earlier = ended.len();
+    ended.extend(
+        corrected
+            .filter(|drift| stands.iter().all(|other| other.field() != drift.field()))
+            .map(|drift| end(drift, true)),
+    );
+
+    let seen: HashSet<_> = stands.iter().chain(&ended[earlier..]).map(Drift::field).collect();
+    let vanished: Vec<_> = standing(previous).filter(|drift| !seen.contains(&drift.field())).cloned().collect();
+    let unknown = status.report.resources.iter().filter(|resource| resource.state == State::Unknown);
+    let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
+    for drift in vanished {
+        // Unseen is not gone.
+        if unknown.contains(&drift.resource) || status.revision.is_none() {
+            stands.push(drift);
+        } else {
+            ended.push(end(drift, false));
+        }
+    }
+    ended.drain(..ended.len().saturating_sub(MAX_ENDED).min(earlier));
+    [ended, stands].concat()
+}
+
+/// What stands first, then the latest that has ended.
+pub fn table(drift: &[Drift]) -> String {
+    let mut table =
+        String::from("| resource | field | in Git | found | since | outcome |\n|---|---|---|---|---|---|\n");
+    let (ended, standing): (Vec<_>, Vec<_>) = drift.iter().partition(|drift| drift.ended.is_some());
+    for drift in standing.into_iter().chain(ended.into_iter().rev()).take(MAX_ROWS) {
+        let cells = [&drift.resource, &drift.key, &value(&drift.declared), &value(&drift.found)]
+            .map(|text| markdown::code(text));
+        let fate =
+            drift.held.as_ref().map_or_else(|| drift.fate(), |why| format!("not corrected: {}", markdown::code(why)));
+        let _ = writeln!(table, "| {} | {} | {fate} |", cells.join(" | "), drift.since.map_or("unknown".into(), time));
+    }
+    if drift.len() > MAX_ROWS {
+        let _ = writeln!(table, "\nThe JSON form has all {}.", drift.len());
+    }
+    table
+}
+
+/// The result of `trueup drift`, and the content of a digest.
+#[derive(Serialize)]
+pub struct DriftReport {
+    version: u32,
+    project: String,
+    pub state: Verdict,
+    pub summary: String,
+    drift: Vec<Drift>,
+    orphans: Vec<ResourceReport>,
+    held: Vec<ResourceReport>,
+    unobserved: Vec<ResourceReport>,
+    outages: Vec<Outage>,
+}
+
+impl DriftReport {
+    /// From a fresh plan. The daemon's last status adds the dates, and what it has corrected.
+    pub fn of_plan(report: &Report, status: Option<&Status>) -> Self {
+        let known: HashMap<_, _> = standing(status).map(|drift| (drift.field(), drift.since)).collect();
+        let found = found_in(&report.resources, |id| known.contains_key(&(id, WHOLE)));
+        let dated =
+            found.into_iter().map(|drift| Drift { since: known.get(&drift.field()).copied().flatten(), ..drift });
+        let ended = status.iter().flat_map(|status| &status.drift).filter(|drift| drift.ended.is_some()).cloned();
+        Self::new(report, ended.chain(dated).collect())
+    }
+
+    pub fn new(report: &Report, drift: Vec<Drift>) -> Self {
+        let in_state =
+            |state| report.resources.iter().filter(|found| found.state == state).cloned().collect::<Vec<_>>();
+        let [orphans, held, unobserved] = [State::Orphaned, State::Held, State::Unknown].map(in_state);
+        let standing = drift.iter().filter(|drift| drift.ended.is_none()).count();
+        let corrected = drift.iter().filter(|drift| drift.ended.is_some_and(|ending| ending.corrected)).count();
+        let outages = report.outages.clone();
+        let first =
+            if standing == 0 { "No drift".into() } else { format!("{} changed outside Git", count(standing, "field")) };
+        let further = [
+            (corrected, "corrected earlier"),
+            (orphans.len(), "orphaned"),
+            (held.len(), "held"),
+            (unobserved.len(), "not observed"),
+        ];
+        let further =
+            further.into_iter().filter(|(number, _)| *number > 0).map(|(number, words)| format!("{number} {words}"));
+        let down = (!outages.is_empty()).then(|| format!("{} out of reach", count(outages.len(), "provider")));
+        let state = match (unobserved.len() + outages.len(), standing + orphans.len() + held.len()) {
+            (0, 0) => Verdict::InSync,
+            (0, _) => Verdict::Differs,
+            _ => Verdict::Error,
+        };
+        let first = if state == Verdict::Error && standing == 0 { "No drift in what was seen".into() } else { first };
+        let summary = std::iter::once(first).chain(further).chain(down).collect::<Vec<_>>().join(", ") + ".";
+        let project = report.project.clone();
+        Self { version: FORMAT_VERSION, project, state, summary, drift, orphans, held, unobserved, outages }
+    }
+
+    /// Orphans, held steps and what could not be observed. Drift is not repeated.
+    fn other_lines(&self) -> Vec<Line> {
+        let held = self.held.iter().filter(|resource| resource.on_hold || !resource.only_drifted());
+        let mut resources: Vec<_> = self.orphans.iter().chain(held).chain(&self.unobserved).cloned().collect();
+        resources.iter_mut().for_each(|resource| resource.changes.retain(|change| change.cause != Cause::Drift));
+        text::plan_lines(&Report { resources, outages: self.outages.clone(), ..Report::of_nothing(&self.project) })
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for same in self.drift.chunk_by(|one, next| one.resource == next.resource && one.ended == next.ended) {
+            let (tone, sign) = if same[0].ended.is_some() { (Tone::Quiet, '=') } else { (Tone::Changed, '~') };
+            lines.push(Line::new(tone, format!("{sign} {}", same[0].resource)));
+            for drift in same {
+                let since = drift.since.map(|since| format!("since {}; ", time(since))).unwrap_or_default();
+                lines.push(Line::new(Tone::Plain, format!("    {}", drift.change())));
+                lines.push(Line::new(Tone::Quiet, format!("        {since}{}", drift.fate())));
+            }
+        }
+        [lines, self.other_lines()].concat()
+    }
+
+    pub fn markdown(&self) -> String {
+        let table = if self.drift.is_empty() { String::new() } else { format!("\n{}", table(&self.drift)) };
+        format!("**{}**\n{table}{}", self.summary, markdown::diff(&self.other_lines()))
+    }
+}

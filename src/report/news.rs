@@ -1,0 +1,191 @@
+//! What is worth telling someone: changes of state from one pass to the next, and the digest.
+
+use super::drift::{self, Drift, DriftReport};
+use super::status::{Status, short};
+use super::{FORMAT_VERSION, ResourceReport, Verdict, applied_summary, clip, printable};
+use crate::plan::State;
+use chrono::{DateTime, Utc};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::HashSet;
+
+/// ntfy turns more than 4096 bytes into an attachment, and Slack folds about as much.
+const MAX_BODY_BYTES: usize = 3500;
+const MAX_TEXT: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Topic {
+    Applied,
+    Drift,
+    Corrected,
+    Refused,
+    Failed,
+    Outage,
+    Held,
+    Orphaned,
+    Resolved,
+    Digest,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    #[serde(rename = "type")]
+    pub topic: Topic,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<String>,
+    pub(super) text: String,
+}
+
+impl Event {
+    fn new(topic: Topic, resource: Option<&String>, text: &str) -> Self {
+        Self { topic, resource: resource.cloned(), text: printable(&clip(text, MAX_TEXT)) }
+    }
+}
+
+/// What lasts, by what it is and what it is about, each with the words for its end. Its wording may change meanwhile.
+fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
+    let mut all = IndexMap::new();
+    let mut add = |topic, about: String, resource, text: String, end: String| {
+        all.insert((topic, about), (Event::new(topic, resource, &text), end));
+    };
+    if let Some(refused) = &status.refused {
+        let revision = short(&refused.revision);
+        let text = format!("Refused {revision}: {}", super::faults::first(&refused.faults));
+        add(Topic::Refused, revision.into(), None, text, format!("The refused {revision} is no longer in the way"));
+    }
+    if let Some(error) = &status.source_error {
+        add(Topic::Outage, String::new(), None, format!("Git: {error}"), "Git is in reach again".into());
+    }
+    for outage in &status.report.outages {
+        let name = format!("Provider {}", outage.provider);
+        let (text, end) = (format!("{name} is out of reach: {}", outage.message), format!("{name} is in reach again"));
+        add(Topic::Outage, name, None, text, end);
+    }
+    for resource @ ResourceReport { id, .. } in &status.report.resources {
+        let is_down = status.report.outages.iter().any(|outage| outage.provider == resource.provider);
+        let (topic, words) = match resource.state {
+            State::Failed => (Topic::Failed, "failing"),
+            State::Conflict => (Topic::Failed, "in conflict"),
+            State::Unknown if !is_down => (Topic::Outage, "unknown"),
+            State::Orphaned => (Topic::Orphaned, "orphaned"),
+            State::Held if resource.on_hold => (Topic::Held, "on hold"),
+            State::Held if !resource.only_drifted() => (Topic::Held, "held"),
+            _ => continue,
+        };
+        let why = resource.problem.as_ref().map(|problem| {
+            problem
+                .hint
+                .as_ref()
+                .filter(|_| resource.on_hold || topic == Topic::Orphaned)
+                .map_or_else(|| problem.to_string(), String::clone)
+        });
+        let text = format!("{id} is {words}: {}", why.unwrap_or_default());
+        add(topic, format!("{id} {words}"), Some(id), text, format!("{id} is no longer {words}"));
+    }
+    all
+}
+
+/// Both are the statuses of single passes, without what an earlier one applied.
+pub fn events(previous: Option<&Status>, status: &Status) -> Vec<Event> {
+    let mut events = Vec::new();
+    let applied = status.last_applied.iter().flat_map(|applied| &applied.resources);
+    let from_git: Vec<_> = applied.filter(|resource| !resource.only_drifted()).cloned().collect();
+    if let Some(revision) = status.revision.as_deref().filter(|_| !from_git.is_empty()) {
+        events.push(Event::new(
+            Topic::Applied,
+            None,
+            &format!("Applied {}: {}", short(revision), applied_summary(&from_git)),
+        ));
+    }
+
+    // Something that undoes each correction at once is reported the first time only.
+    let corrected_last = previous.and_then(|previous| previous.last_applied.as_ref());
+    let corrected_last =
+        corrected_last.map(|applied| drift::found_in(&applied.resources, |_| true)).unwrap_or_default();
+    let recurs =
+        |drift: &Drift| corrected_last.iter().any(|last| (last.field(), &last.found) == (drift.field(), &drift.found));
+    for drift in fresh_drift(previous, status) {
+        let topic = match drift.ended {
+            None => Topic::Drift,
+            Some(ending) if !ending.corrected => Topic::Resolved,
+            Some(_) if recurs(drift) => continue,
+            Some(_) => Topic::Corrected,
+        };
+        events.push(Event::new(topic, Some(&drift.resource), &drift.sentence()));
+    }
+    events.extend(changed_conditions(previous, status));
+    events
+}
+
+pub(super) fn fresh_drift<'a>(previous: Option<&Status>, status: &'a Status) -> Vec<&'a Drift> {
+    let identity = |drift: &Drift| json!([drift.field(), drift.found, drift.ended]).to_string();
+    let known: HashSet<_> = previous.iter().flat_map(|previous| &previous.drift).map(identity).collect();
+    status.drift.iter().filter(|drift| !known.contains(&identity(drift))).collect()
+}
+
+pub(super) fn changed_conditions(previous: Option<&Status>, status: &Status) -> Vec<Event> {
+    let (before, now) = (previous.map(conditions).unwrap_or_default(), conditions(status));
+    let unknown = status.report.resources.iter().filter(|resource| resource.state == State::Unknown);
+    let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
+    let begun = now.iter().filter(|(key, _)| !before.contains_key(*key)).map(|(_, (event, _))| event.clone());
+    let has_ended = |event: &Event| match &event.resource {
+        Some(id) => !unknown.contains(id),
+        None => event.topic != Topic::Refused || status.refused.is_none(),
+    };
+    let ended = before.iter().filter(|(key, (event, _))| !now.contains_key(*key) && has_ended(event));
+    begun.chain(ended.map(|(_, (event, end))| Event::new(Topic::Resolved, event.resource.as_ref(), end))).collect()
+}
+
+/// All that stands, and the drift that has ended since the last digest.
+pub fn digest(status: &Status, since: DateTime<Utc>) -> Event {
+    let recent =
+        status.drift.iter().filter(|drift| drift.ended.is_none_or(|ending| ending.at.timestamp() >= since.timestamp()));
+    let report = DriftReport::new(&status.report, recent.cloned().collect());
+    let is_trouble = |event: &Event| matches!(event.topic, Topic::Refused | Topic::Failed);
+    let trouble = conditions(status).into_values().map(|(event, _)| event).filter(is_trouble).map(|event| event.text);
+    let source = status.source_error.iter().map(|error| printable(&format!("Git: {error}")));
+    let lines = report.lines().into_iter().map(|line| format!("{}{}", line.text, line.padded_margin()));
+    let all: Vec<_> = std::iter::once(report.summary.clone()).chain(source).chain(trouble).chain(lines).collect();
+    Event { topic: Topic::Digest, resource: None, text: all.join("\n") }
+}
+
+/// One notification. As JSON, this is what a receiver of the type `json` gets.
+#[derive(Serialize)]
+pub struct Message {
+    version: u32,
+    project: String,
+    revision: Option<String>,
+    state: Verdict,
+    time: DateTime<Utc>,
+    pub title: String,
+    events: Vec<Event>,
+}
+
+impl Message {
+    pub fn new(status: &Status, events: Vec<Event>) -> Option<Self> {
+        let topics: indexmap::IndexSet<_> =
+            events.iter().map(|event| format!("{:?}", event.topic).to_lowercase()).collect();
+        let project = status.report.project.clone();
+        let title = format!("trueup {project}: {}", Vec::from_iter(topics).join(", "));
+        let (revision, state, time) = (status.revision.clone(), status.report.state, status.updated_at);
+        (!events.is_empty()).then_some(Self { version: FORMAT_VERSION, project, revision, state, time, title, events })
+    }
+
+    pub fn is_trouble(&self) -> bool {
+        self.events.iter().any(|event| matches!(event.topic, Topic::Refused | Topic::Failed | Topic::Outage))
+    }
+
+    pub fn body(&self) -> String {
+        let lines: Vec<_> = self.events.iter().flat_map(|event| event.text.lines()).map(String::from).collect();
+        super::within(lines, MAX_BODY_BYTES)
+    }
+
+    /// In a code block, with what could end it or mention someone taken out.
+    pub fn for_slack(&self) -> serde_json::Value {
+        let body = self.body().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
+        json!({"text": format!("{}\n```\n{body}\n```", self.title)})
+    }
+}
