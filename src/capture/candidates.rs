@@ -4,7 +4,7 @@ use super::HandEdit;
 use super::yaml::{File, Written};
 use crate::document::Node;
 use crate::manifest::{CLUSTER_LABEL, GROUP_LABEL, Loaded};
-use crate::plan::{Resource, Value};
+use crate::plan::{Listing, Resource, Value};
 
 /// Fields that a node gives directly, and under which key.
 const IDENTITY: [(&str, &str); 3] = [("host", "host"), ("nics.net0.address", "address"), ("nics.net0.mac", "mac")];
@@ -34,6 +34,21 @@ pub fn candidates(loaded: &Loaded, resource: &Resource, text: &str, edit: &HandE
     found.unwrap_or_default()
 }
 
+/// For an object that was added by hand where `container` lays claim to everything.
+pub fn additions(container: &Resource, text: &str, listing: &Listing) -> Vec<String> {
+    let file = File::parse(text);
+    let with = |scalar: fn(String) -> Written| {
+        let keys = listing.keys.iter().filter_map(|(key, value)| match value {
+            Value::Text(text) => Some((*key, scalar(text.clone()))),
+            Value::Set(items) => Some((*key, Written::List(items.clone()))),
+            _ => None,
+        });
+        let document = find_manifest(&file, container.id.kind, &container.id.name)?;
+        file.push(document, &path(["spec", listing.list]), &keys.collect::<Vec<_>>())
+    };
+    [Written::Scalar, Written::Quoted].into_iter().filter_map(with).collect()
+}
+
 /// Empty when the field is no longer set.
 fn spellings(loaded: &Loaded, resource: &Resource, edit: &HandEdit) -> Vec<Written> {
     match &edit.found {
@@ -46,10 +61,12 @@ fn spellings(loaded: &Loaded, resource: &Resource, edit: &HandEdit) -> Vec<Writt
             });
             let is_amount = text.split_once(' ').is_some_and(|(number, _)| number.parse::<f64>().is_ok());
             let tight = (is_tight && is_amount).then(|| Written::Scalar(text.replacen(' ', "", 1)));
-            let list = Written::List(text.split(", ").map(String::from).collect());
-            let was_list = written.is_some_and(|old| old.starts_with(edit.key.rsplit('.').next().unwrap_or_default()));
+            let items: Vec<_> = text.split(", ").map(String::from).collect();
             let mut all = vec![Written::Scalar(text.clone()), Written::Quoted(text.clone())];
-            all.insert(if was_list || text.contains(", ") { 0 } else { 2 }, list);
+            // A list's span is that of its key.
+            let was_list = written.is_some_and(|old| old.starts_with(edit.key.rsplit('.').next().unwrap_or_default()));
+            let position = if was_list || items.len() > 1 { 0 } else { all.len() };
+            all.splice(position..position, [Written::List(items.clone()), Written::Sequence(items)]);
             tight.into_iter().chain(all).collect()
         }
         Some(Value::Set(items)) => vec![Written::List(items.clone())],
@@ -126,7 +143,7 @@ fn in_node(
     let mut all: Vec<_> = places.iter().flat_map(|place| set_or_remove(file, document, place, spellings)).collect();
     if spellings.is_empty() {
         // What the template or the group sets is unset with a null.
-        all.extend(file.set(document, &in_spec, &Written::Null));
+        all.extend(file.set(document, &in_spec, &Written::Verbatim("null".into())));
     }
     Some(all)
 }

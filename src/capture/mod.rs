@@ -10,7 +10,7 @@ mod yaml;
 use crate::config::HostConfig;
 use crate::document::Faults;
 use crate::manifest::{self, Loaded};
-use crate::plan::{Address, Cause, Desired, Plan, Resource, Trust, Value, is_within};
+use crate::plan::{Address, Cause, Desired, Listing, Plan, Resource, Trust, Value, is_within};
 use crate::report::Shown;
 use crate::source::{Overlay, Tree};
 use serde::Serialize;
@@ -24,6 +24,8 @@ pub struct HandEdit {
     found: Option<Value>,
     /// It has been corrected, and only the running guest still has it.
     is_superseded: bool,
+    /// Set if the whole object is new.
+    listing: Option<Listing>,
 }
 
 #[derive(Default, Serialize)]
@@ -63,6 +65,7 @@ pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
             key: change.key.clone(),
             found: change.from.clone(),
             is_superseded: change.written,
+            listing: entry.listing.clone(),
         }));
     }
     edits
@@ -90,9 +93,9 @@ pub fn capture(tree: &dyn Tree, config: &HostConfig, edits: &[HandEdit]) -> Resu
     let mut capture = Capture { tree: Overlay::on(tree), config, edits, loaded, originals };
     for edit in edits {
         let (resource, key) = (edit.resource.clone(), edit.key.clone());
-        let result = match (edit.is_superseded, declared.contains(&edit.address)) {
+        let result = match (edit.is_superseded, declared.contains(&edit.address) || edit.listing.is_some()) {
             (true, _) => Err("it has been corrected, and lasts only until the next restart".into()),
-            (_, false) => Err("no manifest lists it; it follows from a guest, or it is new; declare it by hand".into()),
+            (_, false) => Err("it follows from another resource; change that one by hand".into()),
             _ => capture.keep(edit),
         };
         match result {
@@ -124,14 +127,19 @@ impl Capture<'_> {
             return Ok(());
         }
         let by_hand = || "there is no place for it that changes nothing else; edit the manifest by hand".to_owned();
-        let resource = self.loaded.desired.at(&edit.address).ok_or_else(by_hand)?;
+        let declaring = edit.listing.as_ref().map_or(&edit.address, |listing| &listing.container);
+        let resource = self.loaded.desired.at(declaring).ok_or_else(by_hand)?;
         let origin = self.loaded.sources.place(resource.origin.ok_or_else(by_hand)?);
         let bytes = self.tree.read(&origin.file).map_err(|problem| format!("{} {problem}", origin.file))?;
         let before = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let before = before.ok_or_else(|| format!("{} is not UTF-8; save it as that", origin.file))?;
         let text = before.trim_start_matches('\u{feff}');
         let mut reason = None;
-        for after in candidates::candidates(&self.loaded, resource, text, edit) {
+        let candidates = match &edit.listing {
+            Some(listing) => candidates::additions(resource, text, listing),
+            None => candidates::candidates(&self.loaded, resource, text, edit),
+        };
+        for after in candidates {
             self.tree.files.insert(origin.file.clone(), format!("{}{after}", &before[..before.len() - text.len()]));
             match load(&self.tree, self.config) {
                 Ok(loaded) if edit.is_declared_in(&loaded.desired) && self.changes_nothing_else(&loaded.desired) => {
@@ -155,7 +163,7 @@ impl Capture<'_> {
         let is_meant = |address: &Address, key: &str| {
             self.edits.iter().filter(|edit| edit.address == *address).any(|edit| match &edit.found {
                 None => is_within(key, &edit.key) && managed(after.at(address), key).is_none(),
-                Some(_) => edit.key == key && edit.is_declared_in(after),
+                Some(_) => (edit.key == key || edit.listing.is_some()) && edit.is_declared_in(after),
             })
         };
         before.resources().iter().chain(after.resources()).all(|Resource { address, fields, .. }| {

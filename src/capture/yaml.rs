@@ -7,11 +7,14 @@ use crate::document::{self, Data, Entry, Node, Sources, Span};
 use std::ops::Range;
 
 pub enum Written {
-    Null,
+    Verbatim(String),
     /// Quoted only where it has to be.
     Scalar(String),
     Quoted(String),
+    /// Fitted into the list that is there: what stays keeps its place.
     List(Vec<String>),
+    /// A list in exactly this order.
+    Sequence(Vec<String>),
 }
 
 fn scalar(text: &str) -> String {
@@ -28,10 +31,10 @@ impl Written {
     fn below(&self, keys: &[String]) -> String {
         match (keys.split_first(), self) {
             (Some((key, rest)), _) => format!("{{{}: {}}}", scalar(key), self.below(rest)),
-            (None, Self::Null) => "null".into(),
+            (None, Self::Verbatim(yaml)) => yaml.clone(),
             (None, Self::Scalar(text)) => scalar(text),
             (None, Self::Quoted(text)) => serde_json::json!(text).to_string(),
-            (None, Self::List(items)) => {
+            (None, Self::List(items) | Self::Sequence(items)) => {
                 format!("[{}]", items.iter().map(|item| scalar(item)).collect::<Vec<_>>().join(", "))
             }
         }
@@ -162,6 +165,23 @@ impl File {
         )
     }
 
+    /// Adds a map to the list at `path`, which need not exist yet.
+    pub fn push(&self, document: usize, path: &[String], keys: &[(&str, Written)]) -> Option<String> {
+        let keys: Vec<_> = keys.iter().map(|(key, value)| format!("{key}: {}", value.below(&[]))).collect();
+        let (text, item) = (self.text(), format!("{{{}}}", keys.join(", ")));
+        let Some(last) = self.node(document, path).and_then(|list| list.items().last()) else {
+            return self.set(document, path, &Written::Verbatim(format!("[{item}]")));
+        };
+        let start = self.brace(last).unwrap_or(self.offset(last.span));
+        let Some(dash) = text[..start].trim_end().strip_suffix('-').map(str::len) else {
+            let end = scan::flow_end(text, self.brace(last)?)?;
+            return self.splice(end..end, &format!(", {item}"));
+        };
+        let indent = scan::column(text, dash);
+        let end = scan::line_end(text, scan::block_end(text, start, indent, false));
+        self.splice(end..end, &format!("{}{}- {item}", self.newline(), " ".repeat(indent)))
+    }
+
     pub fn rename(&self, document: usize, path: &[String], new: &str) -> Option<String> {
         let (key, parent) = path.split_last()?;
         let start = self.offset(self.node(document, parent)?.entry(key)?.key_span);
@@ -256,6 +276,17 @@ mod tests {
         }
     }
 
+    #[test]
+    fn an_item_is_added_in_the_style_of_its_list() {
+        let push = |before| File::parse(before).push(0, &path("s.l"), &[("a", Written::Scalar("x".into()))]).unwrap();
+        assert_eq!(
+            push("s:\n  l:\n  - a: 1\n    b: 2 # why\n  m: 1\n"),
+            "s:\n  l:\n  - a: 1\n    b: 2 # why\n  - {a: x}\n  m: 1\n"
+        );
+        assert_eq!(push("s: {l: [{a: 1}]}"), "s: {l: [{a: 1}, {a: x}]}");
+        assert_eq!(push("s: {m: 1}"), "s: {m: 1, l: [{a: x}]}");
+    }
+
     proptest::proptest! {
         #[test]
         fn no_layout_makes_it_panic(rest in "(a|b|é|: |:|\n|\n  |- |\\{|\\}|\\[|\\]|, |'|\"| #|&x |\\*x|<<|\\|){0,16}") {
@@ -263,6 +294,7 @@ mod tests {
             for key in ["a", "a.b", "a.a", "a.0", "a.0.b", "b.a"] {
                 file.set(0, &path(key), &Written::List(path("a.c")));
                 file.remove(0, &path(key));
+                file.push(0, &path(key), &[]);
                 file.rename(0, &path(key), "c");
             }
         }

@@ -4,12 +4,14 @@ use crate::apply::Engine;
 use crate::capture::{self, ChangedFile};
 use crate::document::Problem;
 use crate::manifest;
-use crate::plan::State;
+use crate::plan::{Action, Entry, State};
 use crate::report::{FORMAT_VERSION, Verdict, count, markdown, patch};
 use crate::source::Folder;
 use serde_json::json;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+
+const MAX_MISSING_SHOWN: usize = 10;
 
 /// Turn changes made outside Git into a patch to the manifests
 #[derive(clap::Args)]
@@ -61,6 +63,13 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         remark(&patch::account(&patch));
         if unseen > 0 {
             remark(&format!("{} could not be observed; `trueup drift` says why.\n", count(unseen, "resource")));
+        }
+        let is_missing = |entry: &&Entry| entry.action == Action::Create;
+        for entry in plan.entries.iter().filter(is_missing).take(MAX_MISSING_SHOWN) {
+            remark(&format!(
+                "{} is not on its server; if it was deleted on purpose, remove it from the manifests.\n",
+                entry.id
+            ));
         }
         remark(&match (patch.files.len(), args.write) {
             (0, _) => "There is nothing to patch.\n".into(),

@@ -149,10 +149,7 @@ impl Daemon {
         if stop.unless_set(self.revisions.update()).await? {
             self.setbacks.forget_steps();
         }
-        if self.previous.is_none() {
-            self.previous = published(&self.revisions.mirror, &self.revisions.config.status, &self.project)
-                .map(|status| Status { last_applied: None, ..status });
-        }
+        self.recall();
         if let Some(pulls) = &mut self.pulls {
             stop.unless_set(pulls.before_apply(&self.revisions)).await?;
         }
@@ -196,6 +193,19 @@ impl Daemon {
             .await?;
         stop.unless_set(self.spread(&status, plan.as_ref())).await?;
         Some(status)
+    }
+
+    /// Picks up from the status branch. With an empty cache and Git down, that has to wait for a later pass.
+    fn recall(&mut self) {
+        if self.previous.as_ref().is_some_and(|previous| previous.revision.is_some()) {
+            return;
+        }
+        let found = published(&self.revisions.mirror, &self.revisions.config.status, &self.project);
+        match (&mut self.previous, found) {
+            (Some(previous), Some(found)) => previous.drift = found.drift,
+            (None, found) => self.previous = found.map(|status| Status { last_applied: None, ..status }),
+            (Some(_), None) => {}
+        }
     }
 
     async fn spread(&mut self, status: &Status, plan: Option<&Plan>) {

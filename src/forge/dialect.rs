@@ -37,7 +37,7 @@ impl Dialect {
         Self { product, repository }
     }
 
-    /// GitHub's API began as Gitea's model, so most choices are between those two and GitLab.
+    /// Gitea's API is modelled on GitHub's, so most choices are between those two and GitLab.
     fn either<T>(&self, usual: T, gitlab: T) -> T {
         if self.product == Product::GitLab { gitlab } else { usual }
     }

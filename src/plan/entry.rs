@@ -155,6 +155,8 @@ pub struct Entry {
     pub poll: Option<Poll>,
     /// See [`super::Kind::hold`].
     pub on_hold: bool,
+    /// See [`super::Kind::listing`].
+    pub listing: Option<super::Listing>,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -176,6 +178,7 @@ impl Entry {
             step: None,
             poll: None,
             on_hold: false,
+            listing: None,
             needs: Vec::new(),
             exists: false,
             declared: false,

@@ -57,6 +57,14 @@ pub struct Update<'a> {
     pub mark: &'a Mark,
 }
 
+/// How a manifest would declare an object: as a map in a list in its container's spec.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub container: Address,
+    pub list: &'static str,
+    pub keys: Vec<(&'static str, Value)>,
+}
+
 /// The surroundings of an object.
 pub struct Scene<'a, K: Kind> {
     pub desired: &'a Desired,
@@ -162,6 +170,11 @@ pub trait Kind: Sized + 'static {
     /// For kinds without data: whether the manifests lay claim to this unmarked object's place.
     fn is_claimed(_scene: &Scene<Self>, _live: &Self::Live) -> bool {
         false
+    }
+
+    /// For kinds without data: how `capture` declares an unmarked object whose place the manifests claim.
+    fn listing(_scene: &Scene<Self>, _live: &Self::Live) -> Option<Listing> {
+        None
     }
 
     /// For kinds without data: what a plan shows as going away.

@@ -23,7 +23,7 @@ pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Pl
 pub use field::{Field, Value, is_within};
 pub use guards::History;
 pub use hold::{HOLD, Hold};
-pub use kind::{AnyKind, Effect, Kind, Next, Observation, Planned, Scene, Update, View};
+pub use kind::{AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};
 pub use planner::{OWNER_KEY_NOTE, plan};
 pub use precautions::MAC_HOLDING;
 pub use world::{Inventory, World};

@@ -165,3 +165,13 @@ impl Status {
         page
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_message_mentions_nobody_and_closes_nothing() {
+        assert_eq!(unlinked("@all fixes #12, ops@lab.test (@bob) !7"), "@ all fixes # 12, ops@lab.test (@ bob) ! 7");
+    }
+}

@@ -4,9 +4,12 @@ mod support;
 
 mod cli;
 mod daemon;
+mod drift;
 mod hard_cases;
 mod manifests;
 mod powerdns;
 mod promises;
 mod proxmox;
+mod pulls;
+mod signatures;
 mod transitions;

@@ -8,8 +8,8 @@ use super::{WRITE_LANE, Zone, marks};
 use crate::document::{Problem, Span};
 use crate::mark::{Mark, Stamp};
 use crate::plan::{
-    Address, Field, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Resource, Scene, Step, Until, Update, Value,
-    View,
+    Address, Field, HOLD, Hold, Kind, Listing, Need, Next, Observation, Obstacle, Resource, Scene, Step, Until, Update,
+    Value, View,
 };
 use crate::value::{Domain, Ttl};
 use std::sync::Arc;
@@ -205,6 +205,17 @@ impl Kind for Record {
             && !holds_zone_up
             && !is_hold
             && !spared.iter().any(|pattern| pattern.matches(zone, &live.name, &live.rtype))
+    }
+
+    fn listing(scene: &Scene<Self>, live: &LiveRecord) -> Option<Listing> {
+        let name = live.name.relative_to(&live.zone.name)?;
+        let keys = vec![
+            ("name", Value::text(if name.is_empty() { "@" } else { name })),
+            ("type", Value::text(&live.rtype)),
+            ("ttl", Value::text(live.ttl)),
+            ("values", Value::Set(live.values.clone())),
+        ];
+        Some(Listing { container: Address::of::<Zone>(scene.provider, live.zone.name.as_str()), list: "records", keys })
     }
 
     fn contents(live: &LiveRecord) -> Vec<(&'static str, Value)> {

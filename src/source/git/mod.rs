@@ -12,7 +12,7 @@ use crate::config::StatusConfig;
 use crate::document::Problem;
 use git2::build::TreeUpdateBuilder;
 use git2::{ErrorClass, FileMode, Oid, Repository, Signature};
-use signature::SigningKey;
+use signature::{Signed, SigningKey};
 use std::path::{Path, PathBuf};
 
 const ACCEPTED: &str = "refs/trueup/accepted";
@@ -136,10 +136,9 @@ impl Mirror {
         Ok(result.inspect_err(|_| self.wipe())?)
     }
 
-    /// A commit's signature, and what that covers.
-    pub fn signature(&self, commit: Oid) -> Result<Option<(Vec<u8>, Vec<u8>)>, Error> {
+    pub fn signature(&self, commit: Oid) -> Result<Option<Signed>, Error> {
         match self.open()?.extract_signature(&commit, None) {
-            Ok((signature, payload)) => Ok(Some((signature.to_vec(), payload.to_vec()))),
+            Ok((signature, payload)) => Ok(Some(Signed { signature: signature.to_vec(), payload: payload.to_vec() })),
             Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }

@@ -72,6 +72,12 @@ fn existing(key: &str, path: &Path, folder: &Path) -> Result<PathBuf, Problem> {
     }
 }
 
+/// A commit's signature, and what that covers.
+pub struct Signed {
+    pub signature: Vec<u8>,
+    pub payload: Vec<u8>,
+}
+
 /// Those whose commits may be applied. The files are read at each check, so keys can be added and removed meanwhile.
 pub struct Signers {
     ssh: Option<PathBuf>,
@@ -87,10 +93,10 @@ impl Signers {
         })
     }
 
-    /// Takes a commit's signature and what it covers.
-    pub fn verify(&self, signed: Option<(Vec<u8>, Vec<u8>)>) -> Result<(), Problem> {
+    pub fn verify(&self, signed: Option<Signed>) -> Result<(), Problem> {
         let hint = "push a commit that is signed with a key from `source.signers`";
-        let (signature, payload) = signed.ok_or_else(|| Problem::new("the commit is not signed").hint(hint))?;
+        let Signed { signature, payload } =
+            signed.ok_or_else(|| Problem::new("the commit is not signed").hint(hint))?;
         let bench = Bench::with(&[(PAYLOAD, &payload), (SIGNATURE, &signature)])?;
         let fault = match (&self.ssh, &self.openpgp) {
             (Some(allowed), _) if signature.starts_with(b"-----BEGIN SSH SIGNATURE") => ssh_fault(&bench, allowed)?,

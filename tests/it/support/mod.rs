@@ -1,7 +1,9 @@
 //! What the tests stand on. Nothing here uses trueup's own clients, so it can serve as a witness.
 
 pub mod dns;
+pub mod forge;
 pub mod git;
+pub mod gitea;
 pub mod http;
 pub mod lab;
 pub mod process;

@@ -1,0 +1,293 @@
+//! Drift reports, notifications, emergency holds and `capture`.
+
+use crate::support::git::{Origin, PASSWORD, git};
+use crate::support::http::{Request, Server, respond};
+use crate::support::lab::Lab;
+use crate::support::process::succeed;
+use crate::support::{until, vm, zone};
+use serde_json::{Value, json};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+const WWW: &str = "records: [{name: www, type: A, value: 192.0.2.1}]";
+
+/// Takes notifications.
+struct Inbox {
+    server: Server,
+    received: Arc<Mutex<Vec<Request>>>,
+    is_down: Arc<AtomicBool>,
+}
+
+impl Inbox {
+    fn new() -> Self {
+        let (received, is_down) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicBool::new(false)));
+        let (kept, down) = (received.clone(), is_down.clone());
+        let server = Server::start(false, move |request| {
+            (!down.load(Ordering::SeqCst)).then(|| kept.lock().unwrap().push(request)).map(|()| respond(200, ""))
+        });
+        Self { server, received, is_down }
+    }
+
+    fn receiver(&self, style: &str) -> Value {
+        json!({"type": style, "url": format!("{}/secret-path/{style}", self.server.url)})
+    }
+
+    fn bodies(&self, style: &str) -> Vec<String> {
+        let received = self.received.lock().unwrap();
+        let own = received.iter().filter(|request| request.uri().path().ends_with(style));
+        own.map(|request| String::from_utf8(request.body().clone()).unwrap()).collect()
+    }
+
+    fn titles(&self) -> Vec<String> {
+        let title = |body: &String| {
+            serde_json::from_str::<Value>(body).unwrap()["title"].as_str().unwrap().replace("trueup lab: ", "")
+        };
+        self.bodies("json").iter().map(title).collect()
+    }
+}
+
+#[test]
+fn drift_is_dated_and_the_status_branch_keeps_the_trail() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "cpu: {cores: 2}") + &vm("old", 205, "") + &zone("lab.test", WWW));
+    let origin = Origin::of(&lab);
+    lab.run(&["run", "--once"]).exits(0);
+    lab.run(&["drift"]).exits(0).says("No drift.");
+    lab.declare(vm("db", 204, "cpu: {cores: 2}") + &zone("lab.test", WWW));
+    origin.commit();
+    lab.edit_guest(204, json!({"cores": "4"}));
+    lab.dns.api.replace("lab.test", "www.lab.test", "A", "192.0.2.99");
+    lab.run(&["run", "--once"]).exits(1);
+
+    let message = succeed(git(&origin.path).args(["log", "-1", "--format=%B", "trueup/status"]));
+    for line in [
+        "values: 192.0.2.1 in Git, 192.0.2.99 found; corrected",
+        "cpu.cores: 2 in Git, 4 found; not corrected",
+        "ProxmoxVM/old is orphaned",
+    ] {
+        assert!(message.contains(line), "{message}");
+    }
+    assert!(origin.status_file("README.md").contains("| `ProxmoxVM/db` | `cpu.cores` | `2` | `4` | 20"));
+    let (status, commits) = (origin.status(), origin.status_log());
+    std::fs::remove_dir_all(lab.root.path().join("cache")).unwrap();
+    lab.run(&["run", "--once"]).exits(1);
+    assert_eq!(origin.status_log(), commits, "the dates did not survive a wiped cache");
+    assert_eq!(lab.run(&["drift", "-o", "json"]).exits(1).json()["drift"], status["drift"]);
+    let dates = regex::Regex::new(r"\d{4}-\S+ \S+ UTC").unwrap();
+    insta::assert_snapshot!(dates.replace_all(&lab.run(&["drift"]).exits(1).all(), "TIME"));
+
+    lab.dns.meddle(|_, _| None);
+    lab.run(&["drift"]).exits(2).says("? provider dns").says("2 not observed");
+}
+
+#[test]
+fn an_object_deleted_by_hand_is_drift_too() {
+    let lab = Lab::new();
+    lab.declare(zone("lab.test", ""));
+    let origin = Origin::of(&lab);
+    lab.run(&["run", "--once"]).exits(0);
+    lab.dns.api.call("DELETE", "/zones/lab.test.", &Value::Null);
+    lab.run(&["run", "--once"]).exits(0);
+    assert_eq!(origin.status()["drift"][0]["ended"]["corrected"], true);
+    lab.run(&["drift"]).exits(0).says("was deleted");
+}
+
+#[test]
+fn notifications_fire_on_changes_of_state_only() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    lab.declare(vm("db", 204, "description: Fine"));
+    lab.policy("drift: report");
+    let origin = Origin::of(&lab);
+    let mut ntfy = inbox.receiver("ntfy");
+    (ntfy["events"], ntfy["token"]) = (json!(["refused"]), json!("tk_value"));
+    lab.configure(|config| config["notifications"] = json!([inbox.receiver("json"), inbox.receiver("slack"), ntfy]));
+    let two_passes =
+        || (0..2).for_each(|_| drop(lab.run(&["run", "--once", "--log-level", "trace"]).omits("secret-path")));
+    two_passes();
+    let description = lab.setting(204, "description");
+    lab.edit_guest(204, json!({"description": description.replace("Fine", "``` <!channel>")}));
+    two_passes();
+    lab.write("broken.yaml", zone("lab.test", "typo: 1"));
+    origin.commit();
+    two_passes();
+    lab.write("broken.yaml", "");
+    lab.edit_guest(204, json!({"description": description}));
+    origin.commit();
+    two_passes();
+
+    assert_eq!(inbox.titles(), ["applied", "drift", "refused", "resolved"]);
+    assert!(inbox.bodies("slack")[1].contains("''' &lt;!channel&gt;"), "{:?}", inbox.bodies("slack"));
+    assert!(matches!(&inbox.bodies("ntfy")[..], [only] if only.contains("broken.yaml:5")));
+    let received = inbox.received.lock().unwrap();
+    let headers = received.iter().find(|request| request.uri().path().ends_with("ntfy")).unwrap().headers();
+    assert_eq!(
+        ["title", "priority", "authorization"].map(|name| &headers[name]),
+        ["trueup lab: refused", "high", "Bearer tk_value"]
+    );
+}
+
+#[test]
+#[ignore = "needs the clock to reach a full minute"]
+fn a_notification_waits_for_its_receiver_and_the_digest_comes_on_schedule() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    lab.declare(zone("lab.test", WWW));
+    Origin::of(&lab);
+    lab.configure(|config| {
+        (config["notifications"], config["digest"]) =
+            (json!([inbox.receiver("json")]), json!({"schedule": "* * * * *"}));
+        config["source"]["interval"] = json!("1h");
+    });
+    inbox.is_down.store(true, Ordering::SeqCst);
+    let daemon = lab.spawn(&["run"]);
+    daemon.wait_for("a notification has to wait");
+    inbox.is_down.store(false, Ordering::SeqCst);
+    until("the digest", || inbox.titles().len() >= 2);
+    assert_eq!(inbox.titles()[..2], ["applied", "digest"]);
+    assert!(inbox.bodies("json")[1].contains("No drift.") && !daemon.log().contains("secret-path"));
+}
+
+#[test]
+fn a_hold_works_while_git_is_down_and_ends_with_its_tag() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "onBoot: true, tags: [db]") + &zone("lab.test", WWW));
+    let origin = Origin::of(&lab);
+    let server = origin.serve(false);
+    lab.configure(|config| {
+        config["source"] = json!({"url": server.url, "username": "bot", "password": PASSWORD, "interval": "200ms"});
+    });
+    let daemon = lab.spawn(&["run"]);
+    origin.await_status(|status| status["state"] == "inSync");
+    server.set_down(true);
+    daemon.wait_for("cannot fetch");
+    lab.edit_guest(204, json!({"tags": "db;trueup-hold", "onboot": "0"}));
+    daemon.wait_for("it is on hold");
+    lab.dns.api.replace("lab.test", "www.lab.test", "A", "192.0.2.99");
+    daemon.wait_for("drift corrected");
+    assert_eq!(lab.setting(204, "onboot"), "0");
+    for verb in ["plan", "drift"] {
+        lab.run(&[verb]).exits(1).says("on hold").says("remove its tag `trueup-hold`").omits("tags");
+    }
+    server.set_down(false);
+    until("the report", || origin.status_file("README.md").contains("| on hold |"));
+    lab.edit_guest(204, json!({"tags": "db"}));
+    until("the correction", || lab.setting(204, "onboot") == "1");
+}
+
+#[test]
+fn what_is_on_hold_is_neither_changed_nor_destroyed() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "") + &zone("lab.test", WWW) + &zone("other.test", "exclusive: true"));
+    lab.converge();
+    lab.edit_guest(204, json!({"tags": "trueup-hold"}));
+    lab.plan().exits(1).says("1 held");
+    let mut record = lab.dns.api.rrset("lab.test", "www.lab.test", "A");
+    record["comments"].as_array_mut().unwrap().push(json!({"content": "trueup-hold: failover", "account": "ops"}));
+    record["changetype"] = json!("REPLACE");
+    lab.dns.api.patch("lab.test", record);
+    lab.dns.api.replace("other.test", "_trueup-hold.other.test", "TXT", "\"migration\"");
+    lab.declare(zone("lab.test", "") + &zone("other.test", &format!("exclusive: true, {WWW}")));
+    lab.policy("destroy: [ProxmoxVM/db]");
+    lab.apply_without_writes().exits(1).says("4 held");
+    lab.declare(vm("db", 204, "tags: [trueup-hold]"));
+    lab.run(&["validate"]).exits(2).says("is set by hand");
+}
+
+#[test]
+fn an_edit_to_one_node_becomes_its_override() {
+    let lab = Lab::new();
+    lab.write("cluster.yaml", CLUSTER);
+    lab.write("dns.yaml", RECORDS);
+    lab.converge();
+    lab.edit_guest(201, json!({"memory": "3072", "tags": "urgent;k8s"}));
+    lab.edit_guest(212, json!({"onboot": "0", "nameserver": null}));
+    lab.edit_guest(220, json!({"cores": "3", "nameserver": "192.0.2.54 192.0.2.53"}));
+    let dns = &lab.dns.api;
+    dns.replace("lab.test", "www.lab.test", "A", "192.0.2.99");
+    dns.replace("lab.test", "lab.test", "TXT", "\"a, b: c\"");
+    let two = json!([{"content": "192.0.2.5"}, {"content": "192.0.2.6"}]);
+    dns.patch(
+        "lab.test",
+        json!({"name": "api.lab.test.", "type": "A", "ttl": 60, "changetype": "REPLACE", "records": two}),
+    );
+    dns.replace("lab.test", "*.new.lab.test", "CNAME", "www.lab.test.");
+
+    let writes = lab.writes();
+    let patch = lab.run(&["capture"]).exits(1);
+    insta::assert_snapshot!(patch.all());
+    assert_eq!(std::fs::read_to_string(lab.dir().join("cluster.yaml")).unwrap(), CLUSTER);
+    lab.write("keep.patch", &patch.stdout);
+    succeed(git(&lab.dir()).args(["apply", "--check", "keep.patch"]));
+    lab.run(&["capture", "--write", "--only", "ProxmoxVM/lon"]).exits(2).says("did you mean `ProxmoxVM/lone`");
+    lab.run(&["capture", "--write", "--only", "ProxmoxVM/lone"]).exits(0).omits("dns.yaml");
+    lab.run(&["capture", "--write"]).exits(0).omits("ProxmoxVM/lone");
+    assert_eq!(lab.writes(), writes);
+    // The new record still lacks its mark.
+    lab.plan().exits(1).says("\n1 to adopt, 8 unchanged.");
+}
+
+#[test]
+fn what_capture_cannot_keep_is_named_and_left() {
+    let lab = Lab::new();
+    let manifests =
+        zone("lab.test", "records: [{name: a, type: A, values: &both [192.0.2.1]}, {name: b, type: A, values: *both}]");
+    lab.declare(&manifests);
+    lab.converge();
+    lab.dns.api.replace("lab.test", "a.lab.test", "A", "192.0.2.2");
+    lab.dns.api.patch("lab.test", json!({"name": "b.lab.test.", "type": "A", "changetype": "DELETE"}));
+    lab.run(&["capture", "--write"])
+        .exits(1)
+        .says("not kept DnsRecord/a.lab.test/A")
+        .says("DnsRecord/b.lab.test/A is not on its server");
+    assert_eq!(std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap(), manifests);
+}
+
+const CLUSTER: &str = "\
+apiVersion: trueup/v1
+kind: Cluster
+metadata: {name: k}
+spec:
+  template:
+    kind: ProxmoxVM
+    spec:
+      clone: {from: debian-12-cloud}
+      memory: 2GiB  # enough
+      onBoot: true
+      tags: [k8s]
+      cloudInit: {user: ops, nameservers: [192.0.2.53]}
+  groups:
+    - name: cp
+      nodes:
+        k-cp-1: {vmid: 201, host: pve1}  # the first
+    - name: worker
+      count: 2
+      first: {vmid: 211}
+      hosts: [pve1]
+---
+apiVersion: trueup/v1
+kind: ProxmoxVM
+metadata: {name: lone}
+spec:
+  vmid: 220
+  host: pve1
+  clone: {from: debian-12-cloud}
+  cpu:
+    cores: 2  # per socket
+  cloudInit:
+    nameservers: [192.0.2.53]
+";
+
+const RECORDS: &str = "\
+apiVersion: trueup/v1
+kind: DnsZone
+metadata: {name: lab.test}
+spec:
+  nameservers: [ns1.lab.test.]
+  exclusive: true
+  records:
+    # The web site.
+    - {name: www, type: A, value: 192.0.2.1}
+    - name: api
+      type: A
+      value: 192.0.2.5
+    - {name: \"@\", type: TXT, value: hello}
+";
