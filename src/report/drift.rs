@@ -4,7 +4,7 @@ use super::model::{ChangeReport, Outage, Shown};
 use super::status::Status;
 use super::text::{self, Line, Tone};
 use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, clip, count, markdown};
-use crate::plan::{Action, Cause, State};
+use crate::plan::{Action, Cause, Disruption, State};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -224,7 +224,12 @@ impl DriftReport {
     fn other_lines(&self) -> Vec<Line> {
         let held = self.held.iter().filter(|resource| resource.on_hold || !resource.only_drifted());
         let mut resources: Vec<_> = self.orphans.iter().chain(held).chain(&self.unobserved).cloned().collect();
-        resources.iter_mut().for_each(|resource| resource.changes.retain(|change| change.cause != Cause::Drift));
+        for resource in &mut resources {
+            if resource.only_drifted() {
+                (resource.notes, resource.disruption) = (Vec::new(), Disruption::None);
+            }
+            resource.changes.retain(|change| change.cause != Cause::Drift);
+        }
         text::plan_lines(&Report { resources, outages: self.outages.clone(), ..Report::of_nothing(&self.project) })
     }
 

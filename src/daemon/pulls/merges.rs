@@ -61,10 +61,8 @@ impl Merges {
 
     pub fn record(&mut self, status: &Status) {
         let done = status.last_applied.iter().flat_map(|applied| &applied.resources);
-        for resource in done.filter(|resource| !resource.only_drifted()) {
-            if !self.commits.is_empty() && !self.applied.contains(resource) {
-                self.applied.push(resource.clone());
-            }
+        if !self.commits.is_empty() {
+            self.applied.extend(done.filter(|resource| !resource.only_drifted()).cloned());
         }
     }
 
