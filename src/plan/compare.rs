@@ -122,11 +122,11 @@ impl<K: Kind> Comparer<'_, K> {
 
     fn weigh(&self, mut change: Change, seen: [Option<Value>; 2], matching: [bool; 2], result: &mut Comparison) {
         let ([configured, in_force], [is_configured, is_in_force]) = (seen, matching);
-        if is_configured {
+        if is_configured && K::needs_restart(self.spec, self.live, &change.key) {
             result.changes.push(Change { from: in_force, written: true, disruption: Disruption::Restart, ..change });
             return;
         }
-        change.from = configured;
+        change.from = if is_configured { in_force } else { configured };
         let effect = K::effect(self.spec, self.live, &change);
         // Taking back a change that never came into force disturbs nothing.
         change.disruption = if is_in_force { Disruption::None } else { effect.disruption };

@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
 
     fn plan_creation<K: Kind>(&mut self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
         let Subject { resource, spec, scene } = subject;
-        if let Some(twin) = leftovers.twin_of(resource) {
+        if let Some(twin) = leftovers.twin_of(resource).filter(|_| !K::supersedes(spec)) {
             if twin.consent.is_some() {
                 show_creation(resource, entry);
             }
@@ -212,7 +212,7 @@ impl<'a> Planner<'a> {
         } else {
             if !changes.is_empty() {
                 let why = changes.iter().find_map(|change| change.held.clone());
-                entry.stop(State::Held, why.map_or_else(awaiting_restart, Problem::new));
+                entry.stop(State::Held, why.map_or_else(awaiting_restart::<K>, Problem::new));
             }
             if mark != Some(&settled) {
                 entry.step = K::write_mark(scene, live, Some(&settled)).ok().map(super::Step::erased);
@@ -302,7 +302,6 @@ fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
     })
 }
 
-fn awaiting_restart() -> Problem {
-    Problem::new("the change is stored and takes effect at the next restart")
-        .hint("stop and start the guest from its host; a reboot from inside is not enough")
+fn awaiting_restart<K: Kind>() -> Problem {
+    Problem::new("the change is stored and takes effect at the next restart").hint(K::HOW_TO_RESTART)
 }

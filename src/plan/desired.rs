@@ -53,6 +53,13 @@ pub struct Need {
     pub until: Until,
 }
 
+impl Need {
+    /// What an object needs of one that it is built on.
+    pub fn in_place(address: &Address) -> [Self; 2] {
+        [Until::Exists, Until::Settled].map(|until| Self { address: address.clone(), until })
+    }
+}
+
 /// The part of `lifecycle` that the planner acts on.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {

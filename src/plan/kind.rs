@@ -80,6 +80,8 @@ pub trait Kind: Sized + 'static {
     const HOLDS_DATA: bool = true;
     /// Whether a step writes values and mark together or not at all.
     const ATOMIC: bool = false;
+    /// How a person brings stored changes into force.
+    const HOW_TO_RESTART: &'static str = "stop and start the guest from its host; a reboot from inside is not enough";
 
     type Spec: Any + Send + Sync;
     type Live;
@@ -103,6 +105,11 @@ pub trait Kind: Sized + 'static {
     /// What [`Kind::read`] gives when nothing is set.
     fn default(_spec: &Self::Spec, _key: &str) -> Option<Value> {
         None
+    }
+
+    /// Whether a stored value that is not in force has to wait for a restart. If not, it is a change like any other.
+    fn needs_restart(_spec: &Self::Spec, _live: &Self::Live, _key: &str) -> bool {
+        true
     }
 
     fn effect(_spec: &Self::Spec, _live: &Self::Live, _change: &Change) -> Effect {
@@ -150,6 +157,12 @@ pub trait Kind: Sized + 'static {
     /// The same, of an object that exists.
     fn holds(_live: &Self::Live) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Whether the key follows from the content, so that the resource's object at another key is an earlier version.
+    /// That one becomes an orphan, where it would otherwise be a conflict.
+    fn supersedes(_spec: &Self::Spec) -> bool {
+        false
     }
 
     /// The keys of objects that must be gone before this one can be created.
