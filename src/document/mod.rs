@@ -1,6 +1,7 @@
 //! YAML documents with positions, checked against JSON Schemas. Manifests and the host configuration share this.
 
 mod check;
+mod choices;
 mod diagnostic;
 mod node;
 mod one_or_many;
@@ -11,6 +12,7 @@ mod tidy;
 mod yaml;
 
 pub use check::Checker;
+pub(crate) use choices::choices;
 pub use diagnostic::{Diagnostic, Excerpt, Fault, Faults, Problem, Severity, closest, did_you_mean};
 pub use node::{Data, Entry, Node};
 pub use one_or_many::OneOrMany;

@@ -69,6 +69,28 @@ impl Field {
     }
 }
 
+/// A resource's fields as they are gathered. `None` is undeclared.
+#[derive(Default)]
+pub struct Fields(pub Vec<Field>);
+
+impl Fields {
+    pub fn add(&mut self, key: impl Into<String>, value: Option<Value>) {
+        self.0.extend(value.map(|value| Field::new(key.into(), value)));
+    }
+
+    pub fn text(&mut self, key: impl Into<String>, value: Option<impl ToString>) {
+        self.add(key, value.map(Value::text));
+    }
+
+    /// A list whose order matters. Empty is undeclared.
+    pub fn list(&mut self, key: impl Into<String>, items: &[impl ToString]) {
+        self.text(
+            key,
+            (!items.is_empty()).then(|| items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
+        );
+    }
+}
+
 /// Whether `key` is `parent` or lies below it.
 pub fn is_within(key: &str, parent: &str) -> bool {
     key.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

@@ -20,7 +20,7 @@ pub use desired::{
     Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
 };
 pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, State, Step};
-pub use field::{Field, Value, is_within};
+pub use field::{Field, Fields, Value, is_within};
 pub use guards::History;
 pub use hold::{HOLD, Hold};
 pub use kind::{AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};

@@ -1,8 +1,8 @@
 //! What guests have in common, whichever provider runs them.
 
-use crate::document::{Problem, Scalar, scalar};
+use crate::document::{Problem, Scalar, choices, scalar};
 use crate::manifest::{Claim, Lifecycle, Resolver};
-use crate::plan::Kind;
+use crate::plan::{Kind, Value};
 use crate::value::{Domain, Ip, Mac, NicAddress};
 use base64::Engine;
 use schemars::JsonSchema;
@@ -51,6 +51,10 @@ impl fmt::Display for Power {
     }
 }
 
+choices! {
+    NicModel { Virtio = "virtio", E1000 = "e1000", E1000e = "e1000e", Vmxnet3 = "vmxnet3", Rtl8139 = "rtl8139" }
+}
+
 /// One line of `authorized_keys`.
 #[derive(Clone, Debug)]
 pub struct SshKey(String);
@@ -87,6 +91,18 @@ pub fn holds_address(address: IpAddr) -> String {
 
 pub fn holds_mac(mac: Mac) -> String {
     format!("{}{mac}", crate::plan::MAC_HOLDING)
+}
+
+/// What a field that lists addresses holds, as in `192.0.2.1/24, dhcp6`.
+pub fn holds_addresses(value: &Value) -> Vec<String> {
+    let Value::Text(list) = value else { return Vec::new() };
+    list.split(", ").filter_map(|text| Some(holds_address(NicAddress::parse(text).ok()?.fixed()?.addr()))).collect()
+}
+
+/// As in `a, b and c`.
+pub fn in_words(mut things: Vec<String>) -> Option<String> {
+    let last = things.pop()?;
+    Some(if things.is_empty() { last } else { format!("{} and {last}", things.join(", ")) })
 }
 
 pub fn check_host_name(resolver: &mut Resolver, pointer: &str, name: &Domain) {

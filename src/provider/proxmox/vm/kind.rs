@@ -11,7 +11,7 @@ use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp};
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease, Power, STOP_ON_DESTROY_NOTE};
-use crate::value::{Mac, NicAddress, Size};
+use crate::value::{Mac, Size};
 
 /// LVM rounds a volume up to whole extents.
 const EXTENT: u64 = 4 << 20;
@@ -141,10 +141,9 @@ impl Kind for Vm {
             None => format!("its disk {} ({})", volume.slot, volume.id),
         };
         volumes.sort_by_key(|volume| volume.is_cdrom);
-        let mut things: Vec<String> =
+        let things: Vec<String> =
             slot.is_none().then(|| "it".into()).into_iter().chain(volumes.iter().filter(goes).map(describe)).collect();
-        let last = things.pop().unwrap_or_else(|| "it".into());
-        if things.is_empty() { last } else { format!("{} and {last}", things.join(", ")) }
+        guest::in_words(things).unwrap_or_else(|| "it".into())
     }
 
     fn is_part(key: &str) -> bool {
@@ -169,14 +168,18 @@ impl Kind for Vm {
 
     fn wants(spec: &VmSpec) -> Vec<String> {
         let addresses = spec.slots("nics").filter_map(|slot| spec.values.get(&format!("nics.{slot}.address")));
-        addresses.flat_map(fixed_addresses).chain(spec.macs.values().copied().map(guest::holds_mac)).collect()
+        addresses.flat_map(guest::holds_addresses).chain(spec.macs.values().copied().map(guest::holds_mac)).collect()
     }
 
     fn holds(live: &LiveVm) -> Vec<String> {
         let of_nic = |slot: &str| {
             let addresses =
                 binding(&format!("nics.{slot}.address")).and_then(|binding| binding.read(live.value(&binding.key)));
-            addresses.iter().flat_map(fixed_addresses).chain(mac(live, slot).map(guest::holds_mac)).collect::<Vec<_>>()
+            addresses
+                .iter()
+                .flat_map(guest::holds_addresses)
+                .chain(mac(live, slot).map(guest::holds_mac))
+                .collect::<Vec<_>>()
         };
         live.keys().filter(|key| family(key) == "net").flat_map(of_nic).collect()
     }
@@ -211,11 +214,4 @@ pub fn size(value: Option<&Value>) -> Option<Size> {
 
 fn mac(live: &LiveVm, slot: &str) -> Option<Mac> {
     Mac::parse(live.properties(slot).get("macaddr")?).ok()
-}
-
-fn fixed_addresses(value: &Value) -> Vec<String> {
-    let Value::Text(list) = value else { return Vec::new() };
-    list.split(", ")
-        .filter_map(|text| Some(guest::holds_address(NicAddress::parse(text).ok()?.fixed()?.addr())))
-        .collect()
 }

@@ -1,8 +1,8 @@
 //! The keys of `kind: ProxmoxVM`.
 
-use crate::document::{OneOrMany, Problem, Scalar, scalar};
+use crate::document::{OneOrMany, Problem, Scalar, choices, scalar};
 use crate::manifest::{Password, Text};
-use crate::provider::guest::{GuestLifecycle, Power, SshKey};
+use crate::provider::guest::{GuestLifecycle, NicModel, Power, SshKey};
 use crate::provider::powerdns::GuestDns;
 use crate::value::{Domain, Ip, Mac, Memory, Name, NicAddress, Size};
 use schemars::JsonSchema;
@@ -183,25 +183,9 @@ pub struct CloudInit {
     pub storage: Option<Identifier>,
 }
 
-macro_rules! choices {
-    ($($name:ident { $($variant:ident = $word:literal),+ })+) => {$(
-        #[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant),+
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )+};
-}
-
 choices! {
     DiskFormat { Raw = "raw", Qcow2 = "qcow2", Vmdk = "vmdk" }
     Cache { None = "none", Through = "writethrough", Back = "writeback", Unsafe = "unsafe", Direct = "directsync" }
-    NicModel { Virtio = "virtio", E1000 = "e1000", E1000e = "e1000e", Vmxnet3 = "vmxnet3", Rtl8139 = "rtl8139" }
     ScsiController {
         Single = "virtio-scsi-single", Pci = "virtio-scsi-pci", Lsi = "lsi", Lsi810 = "lsi53c810", Mega = "megasas", Vmware = "pvscsi"
     }

@@ -6,33 +6,12 @@ use super::manifest::{CloudInit, Disk, Nic, VmManifest};
 use super::{CLOUD_INIT_DRIVE, PASSWORD, Vm, VmSpec};
 use crate::document::Problem;
 use crate::manifest::{Claim, Manifest, Resolver};
-use crate::plan::{Address, Field, HOLD, Hold, Kind, Value};
+use crate::plan::{Address, Field, Fields, HOLD, Hold, Kind, Value};
 use crate::provider::guest::{self, Addressing, Power, STOP_ON_DESTROY_NOTE};
 use crate::value::{Mac, Size};
 
 /// Proxmox takes 8192 characters, and the mark needs its share.
 const MAX_DESCRIPTION: usize = 4096;
-
-#[derive(Default)]
-struct Fields(Vec<Field>);
-
-impl Fields {
-    fn add(&mut self, key: impl Into<String>, value: Option<Value>) {
-        self.0.extend(value.map(|value| Field::new(key.into(), value)));
-    }
-
-    fn text(&mut self, key: impl Into<String>, value: Option<impl ToString>) {
-        self.add(key, value.map(Value::text));
-    }
-
-    /// A list whose order matters. Empty is undeclared.
-    fn list(&mut self, key: impl Into<String>, items: &[impl ToString]) {
-        self.text(
-            key,
-            (!items.is_empty()).then(|| items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")),
-        );
-    }
-}
 
 impl Manifest for VmManifest {
     const KIND: &'static str = Vm::NAME;
