@@ -3,11 +3,12 @@
 use super::{Engine, Stop, take_in};
 use crate::document::Problem;
 use crate::plan::{Action, Address, Desired, Entry, EntryKey, History, Plan, State, Step, World};
-use crate::provider::{Error, Scope, Sighting};
+use crate::provider::{Error, Scope, Sighting, progress};
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -22,6 +23,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub trait Progress: Sync {
     fn started(&self, _job: usize, _what: &str) {}
+    fn advanced(&self, _job: usize, _what: &str, _how_far: &str) {}
     fn finished(&self, job: usize, what: &str, error: Option<&Error>);
 }
 
@@ -57,6 +59,9 @@ struct Job {
 /// A job's number, a result for each of its steps, and its objects as they are afterwards.
 type Done = (usize, Vec<Result<(), Error>>, Result<Sighting, Error>);
 
+/// A job's number, and how far it has come in its own words.
+type Report = (usize, String);
+
 #[derive(Default)]
 struct Record {
     attempts: u32,
@@ -73,6 +78,7 @@ struct Pass<'a> {
     running: JoinSet<Done>,
     jobs: HashMap<usize, Job>,
     jobs_started: usize,
+    reports: (UnboundedSender<Report>, UnboundedReceiver<Report>),
     records: HashMap<EntryKey, Record>,
     applied: IndexMap<EntryKey, Entry>,
     failures: HashMap<EntryKey, Failure>,
@@ -88,6 +94,7 @@ impl Engine {
             running: JoinSet::new(),
             jobs: HashMap::new(),
             jobs_started: 0,
+            reports: mpsc::unbounded_channel(),
             records: HashMap::new(),
             applied: IndexMap::new(),
             failures: HashMap::new(),
@@ -137,6 +144,9 @@ impl Pass<'_> {
                 () = sleep_until(next_poll), if !awaited.is_empty() => {
                     stop.unless_set(self.engine.refresh(self.desired, &mut self.world, awaited)).await;
                     next_poll = Instant::now() + POLL_PAUSE;
+                }
+                Some((number, how_far)) = self.reports.1.recv() => {
+                    self.jobs.get(&number).into_iter().for_each(|job| self.options.progress.advanced(number, &job.what, &how_far));
                 }
                 () = stop.wait() => self.wind_down().await,
             }
@@ -254,8 +264,10 @@ impl Pass<'_> {
             entries.iter().filter_map(|entry| Some(self.records.get(&entry.key())?.attempts)).max().unwrap_or(0);
         self.options.history.deleted.extend(entries.iter().filter(|entry| entry.action.removes()).map(Entry::key));
         let (number, desired) = (self.jobs_started, self.desired.clone());
+        let reports = self.reports.0.clone();
         self.running.spawn(async move {
-            let results = provider.run(&steps).await;
+            let results =
+                progress::followed(move |how_far| drop(reports.send((number, how_far))), provider.run(&steps)).await;
             // Before the look, so that a write whose reply was lost has had time to show.
             let pause = results.iter().filter_map(|result| result.as_ref().err()).map(|error| match error {
                 Error::OutcomeUnknown(_) => Duration::from_millis(1000),

@@ -33,6 +33,14 @@ impl Progress for Bars {
         self.running.lock().unwrap_or_else(PoisonError::into_inner).insert(job, bar);
     }
 
+    fn advanced(&self, job: usize, what: &str, how_far: &str) {
+        let line = |prefix| Line::new(Tone::Quiet, format!("{prefix}{what} ({how_far})"));
+        match self.running.lock().unwrap_or_else(PoisonError::into_inner).get(&job) {
+            Some(bar) => bar.set_message(line("").text),
+            None => remark(&styled(&[line("  ...     ")])),
+        }
+    }
+
     fn finished(&self, job: usize, what: &str, error: Option<&Error>) {
         if let Some(bar) = self.running.lock().unwrap_or_else(PoisonError::into_inner).remove(&job) {
             bar.finish_and_clear();

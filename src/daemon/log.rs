@@ -16,6 +16,10 @@ impl Progress for Steps {
         debug!(step, "started");
     }
 
+    fn advanced(&self, _: usize, step: &str, how_far: &str) {
+        info!(step, how_far, "under way");
+    }
+
     fn finished(&self, _: usize, step: &str, error: Option<&Error>) {
         match error {
             None => info!(step, "done"),

@@ -108,12 +108,7 @@ impl Http {
             ),
             None => builder,
         };
-        let is_loopback = match settings.endpoint.0.host() {
-            Some(url::Host::Ipv4(address)) => address.is_loopback(),
-            Some(url::Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(url::Host::Domain("localhost")),
-        };
-        let builder = if is_loopback { builder.no_proxy() } else { builder };
+        let builder = if is_loopback(&settings.endpoint.0) { builder.no_proxy() } else { builder };
         let client =
             builder.build().map_err(|error| Problem::new(cause(&error)).hint("set `caFile` or `fingerprint`"))?;
         Ok(Self {
@@ -179,6 +174,46 @@ impl Http {
         } else {
             Error::OutcomeUnknown(format!("the reply from {endpoint} was lost: {cause}"))
         }
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(url::Host::Domain("localhost")),
+    }
+}
+
+/// A public file of any size, read a piece at a time. Failures are reasons that are fit to show.
+pub struct Download(reqwest::Response);
+
+impl Download {
+    /// Follows redirects. It may take any time, but may not stall for longer than `stall`.
+    pub async fn start(url: &Url, stall: Duration) -> Result<Self, String> {
+        let builder = || {
+            let builder = Client::builder().user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
+            let builder = builder.connect_timeout(CONNECT_TIMEOUT.min(stall)).read_timeout(stall);
+            if is_loopback(url) { builder.no_proxy() } else { builder }
+        };
+        // Plain HTTP must work on a machine with no CA certificates.
+        let client = builder().build().or_else(|_| builder().tls_certs_only([]).build());
+        let response = async { client?.get(url.clone()).send().await }.await.map_err(|error| cause(&error))?;
+        if response.status().is_success() {
+            Ok(Self(response))
+        } else {
+            Err(format!("the server answered {}", response.status()))
+        }
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        self.0.content_length()
+    }
+
+    /// Appends the next piece. False at the end.
+    pub async fn read(&mut self, buffer: &mut Vec<u8>) -> Result<bool, String> {
+        let piece = self.0.chunk().await.map_err(|error| format!("the download broke off: {}", cause(&error)))?;
+        Ok(piece.map(|piece| buffer.extend_from_slice(&piece)).is_some())
     }
 }
 

@@ -4,6 +4,7 @@ mod error;
 pub mod guest;
 pub mod http;
 pub mod powerdns;
+pub mod progress;
 pub mod proxmox;
 mod tls;
 
