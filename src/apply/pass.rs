@@ -309,6 +309,12 @@ impl Pass<'_> {
         take_in(&mut self.world, job.entries.iter().map(|entry| entry.address.clone()).collect(), seen);
         for (mut entry, result) in job.entries.into_iter().zip(results) {
             let summary = entry.step.take().map(|step| step.summary).unwrap_or_default();
+            if result.is_ok() && entry.action == Action::Destroy {
+                // Losing a part changes the whole, whose mark is then rightly written once more.
+                let others =
+                    self.records.iter_mut().filter(|((address, id), _)| *address == entry.address && *id != entry.id);
+                others.for_each(|(_, record)| record.taken.clear());
+            }
             let record = self.records.entry(entry.key()).or_default();
             record.waiting_since = None;
             let may_have_happened = matches!(result, Ok(()) | Err(Error::OutcomeUnknown(_)));
