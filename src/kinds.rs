@@ -3,18 +3,32 @@
 use crate::config::{Configured, ProviderType};
 use crate::manifest::{AnyManifest, Written};
 use crate::plan::{AnyKind, Planned};
-use crate::provider::{powerdns, proxmox};
+use crate::provider::{libvirt, powerdns, proxmox};
 
 /// What a manifest may declare, besides `Project` and `Cluster`.
 pub static MANIFESTS: &[&dyn AnyManifest] = &[
     &Written::<proxmox::VmManifest>::KIND,
+    &Written::<libvirt::PoolManifest>::KIND,
+    &Written::<libvirt::VolumeManifest>::KIND,
+    &Written::<libvirt::NetworkManifest>::KIND,
+    &Written::<libvirt::DomainManifest>::KIND,
     &Written::<powerdns::ZoneManifest>::KIND,
     &Written::<powerdns::RecordsManifest>::KIND,
 ];
 
 /// What servers hold, in the order that plans show it.
-pub static OBJECTS: &[&dyn AnyKind] =
-    &[&Planned::<proxmox::Vm>::KIND, &Planned::<powerdns::Zone>::KIND, &Planned::<powerdns::Record>::KIND];
+pub static OBJECTS: &[&dyn AnyKind] = &[
+    &Planned::<proxmox::Vm>::KIND,
+    &Planned::<libvirt::Pool>::KIND,
+    &Planned::<libvirt::Volume>::KIND,
+    &Planned::<libvirt::Network>::KIND,
+    &Planned::<libvirt::Domain>::KIND,
+    &Planned::<powerdns::Zone>::KIND,
+    &Planned::<powerdns::Record>::KIND,
+];
 
-pub static PROVIDERS: &[&dyn ProviderType] =
-    &[&Configured::<proxmox::Config>::TYPE, &Configured::<powerdns::Config>::TYPE];
+pub static PROVIDERS: &[&dyn ProviderType] = &[
+    &Configured::<proxmox::Config>::TYPE,
+    &Configured::<libvirt::Config>::TYPE,
+    &Configured::<powerdns::Config>::TYPE,
+];

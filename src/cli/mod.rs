@@ -24,7 +24,7 @@ use output::Format;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Keeps Proxmox VE and PowerDNS true to a Git repository
+/// Keeps Proxmox VE, libvirt and PowerDNS true to a Git repository
 #[derive(Parser)]
 #[command(version, after_help = "Exit codes: 0 all is true to the manifests, 1 differences remain, 2 an error.")]
 struct Cli {

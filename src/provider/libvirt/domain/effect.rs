@@ -1,0 +1,95 @@
+//! What a change to a domain costs, and which changes are refused.
+
+use super::observe::LiveDomain;
+use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER};
+use super::{seed, settings};
+use crate::document::Problem;
+use crate::plan::{Cause, Change, Disruption, Effect};
+use crate::provider::libvirt::volume::refuse_shrinking;
+use crate::provider::libvirt::xml::Element;
+
+const SAME_INSTANCE: &str = "the guest is not restarted; it gets the new seed at its next start, but cloud-init applies most \
+                             of it only to a new instance: change `cloudInit.instanceId` to have it run again";
+const NEW_INSTANCE: &str = "the guest is not restarted; with a new instance id, cloud-init runs again at its next start, \
+                            which by default replaces its SSH host keys";
+
+pub fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
+    let device = DeviceKey::parse(&change.key);
+    let disruption = match (change.key.as_str(), device) {
+        _ if !live.is_running() || seed::holds(&change.key) => Disruption::None,
+        (POWER, _) => Disruption::Stop,
+        (ON_BOOT | "description" | settings::BOOT_ORDER, _) => Disruption::None,
+        (_, Some(device)) if applies_live(spec, live, device) => Disruption::None,
+        _ => Disruption::Restart,
+    };
+    let has_booted = live.stamp.mark().is_none_or(|mark| !mark.creating);
+    let note = (has_booted && seed::holds(&change.key) && spec.seed.is_some()).then(|| {
+        if ["cloudInit.instanceId", "cloudInit.metaData"].contains(&change.key.as_str()) {
+            NEW_INSTANCE
+        } else {
+            SAME_INSTANCE
+        }
+    });
+    Effect {
+        disruption,
+        refusal: device.and_then(|device| refusal(spec, live, device, change)),
+        note: note.map(String::from),
+    }
+}
+
+pub fn can_hot_plug(device: &Element) -> bool {
+    device.name == "interface" || matches!(device.get("target", "bus"), Some("virtio" | "scsi"))
+}
+
+fn applies_live(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey) -> bool {
+    match (live.definitions.running_device(key.class, key.slot), key.setting) {
+        (None, _) => spec.text(&key.sibling("bus")) != Some("sata"),
+        (Some(device), "") => can_hot_plug(device),
+        (Some(_), "ref") => key.class == Class::Cdrom,
+        (Some(_), setting) => !["discard", "bus", "model", "mac"].contains(&setting),
+    }
+}
+
+fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change) -> Option<Problem> {
+    let (stored, slot) = (&live.definitions.stored, key.slot);
+    let attached = stored.device(key.class, slot);
+    let file = attached.and_then(|disk| stored.file_of(disk));
+    let capacity = live.drives.get(slot).and_then(|drive| drive.capacity);
+    let another_slot = "put the new disk in another slot; the old one then becomes an orphan";
+    match (key.class, key.setting) {
+        (Class::Disk, "size") => refuse_shrinking(spec.size(slot)?, capacity?),
+        (Class::Disk, "pool") if change.from.is_some() => {
+            Some(Problem::new(format!("the disk {slot} cannot move to another pool")).hint(another_slot))
+        }
+        (Class::Disk, "ref")
+            if attached.is_some() && (change.reset || file.is_some_and(|file| live.own_volume(file).is_some())) =>
+        {
+            Some(
+                Problem::new(format!("the disk {slot} cannot switch between `ref` and a volume of its own"))
+                    .hint(another_slot),
+            )
+        }
+        (_, "") if change.reset => None,
+        // An empty disk in its place would pass for the old one.
+        (Class::Disk, "") if attached.is_some() => Some(
+            Problem::new(format!("the file of the disk {slot}, {}, is gone", file.unwrap_or("which is not local")))
+                .hint(
+                    "restore it, or take the disk out of the manifest, `destroy` it, and add it back for an empty one",
+                ),
+        ),
+        (Class::Disk, "") if change.cause == Cause::Drift && is_lost(spec, live, slot) => Some(
+            Problem::new(format!("the disk {slot} was removed outside Git"))
+                .hint("attach it again, or take it out of the manifest and add it back for an empty one"),
+        ),
+        (Class::Disk | Class::Cdrom, "") if live.drives.contains_key(slot) => Some(
+            Problem::new(format!("the slot {slot} holds another kind of drive"))
+                .hint("use another slot, or free this one first"),
+        ),
+        _ => None,
+    }
+}
+
+/// Whether a detached disk has no volume to be attached again.
+fn is_lost(spec: &DomainSpec, live: &LiveDomain, slot: &str) -> bool {
+    !matches!(spec.drives.get(slot), Some(Medium::Shared(_))) && live.own_volumes.iter().all(|(part, _)| part != slot)
+}

@@ -1,0 +1,216 @@
+//! Changes domains on the host. Every write in a step can be made again, so a step may be cut off anywhere.
+
+use super::definition::Definitions;
+use super::spec::Class;
+use super::{fat, seed};
+use crate::provider::Error;
+use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
+use crate::provider::libvirt::rpc::{Code, Connection, DomainRef, PoolRef, Tolerate};
+use crate::provider::libvirt::volume::{Format, NewVolume, VolumeFile, delete_unused, grow};
+use crate::provider::libvirt::xml::Element;
+use crate::secret::Secret;
+use crate::value::Size;
+use std::time::{Duration, Instant};
+
+const POLL_EVERY: Duration = Duration::from_millis(250);
+/// A guest that is still booting misses the power button, so it is pressed again every so many polls.
+const POLLS_PER_PRESS: u32 = 12;
+
+pub struct Operation {
+    pub name: String,
+    /// The stored definition, mark and all, that the step was planned for.
+    pub seen: Option<Element>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Define(Element),
+    Redefine(Element, Redefinition),
+    Autostart(bool),
+    Start,
+    ShutDown,
+    PowerOff,
+    Destroy(Vec<VolumeFile>),
+    DestroyDisk { slot: String, files: Vec<VolumeFile>, without: Element },
+}
+
+/// The work around a new definition, in the order that it is done. The definition is stored before the last.
+#[derive(Default)]
+pub struct Redefinition {
+    pub volumes: Vec<(PoolRef, NewVolume)>,
+    pub growths: Vec<(String, Size)>,
+    pub seed: Option<NewSeed>,
+    pub live: Vec<LiveEdit>,
+    pub spent_seeds: Vec<VolumeFile>,
+}
+
+pub struct NewSeed {
+    pub pool: PoolRef,
+    pub name: String,
+    pub files: Vec<(&'static str, Secret)>,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum LiveEdit {
+    Attach(Element),
+    Detach(Element),
+    Update(Element),
+    Describe(Option<String>),
+}
+
+impl Operation {
+    pub async fn execute(&self, libvirt: &Libvirt) -> Result<(), Error> {
+        let mut daemon = libvirt.client.connect().await?;
+        let found = Definitions::named(&mut daemon, &self.name).await?;
+        if found.as_ref().map(|domain| &domain.stored.xml) != self.seen.as_ref() {
+            return Err(changed_meanwhile("domain", &self.name));
+        }
+        match (&self.action, &found) {
+            (Action::Define(definition), _) => define(&mut daemon, definition).await,
+            (Action::Redefine(definition, work), Some(domain)) => work.carry_out(&mut daemon, domain, definition).await,
+            (Action::Autostart(on), Some(domain)) => {
+                make_persistent(&mut daemon, domain).await?;
+                Ok(daemon.set_domain_autostart(&domain.reference, *on).await?)
+            }
+            (Action::Start, Some(domain)) if domain.running.is_none() => {
+                Ok(daemon.start_domain(&domain.reference).await?)
+            }
+            (Action::ShutDown, Some(domain)) => {
+                make_persistent(&mut daemon, domain).await?;
+                drop(daemon);
+                shut_down(libvirt, &domain.reference).await
+            }
+            (Action::PowerOff, Some(domain)) => {
+                make_persistent(&mut daemon, domain).await?;
+                daemon.power_off_domain(&domain.reference).await.tolerate(Code::WrongState)?;
+                Ok(())
+            }
+            (Action::Destroy(files), Some(domain)) if domain.running.is_none() => {
+                // The definition goes last, since its mark is what leads an interrupted run back here.
+                delete_unused(&mut daemon, files, Some(domain.reference.uuid)).await?;
+                Ok(daemon.undefine_domain(&domain.reference).await?)
+            }
+            (Action::DestroyDisk { slot, files, without }, Some(domain)) => {
+                unplug_disk(&mut daemon, domain, slot).await?;
+                delete_unused(&mut daemon, files, Some(domain.reference.uuid)).await?;
+                define(&mut daemon, without).await
+            }
+            _ => Err(changed_meanwhile("domain", &self.name)),
+        }
+    }
+}
+
+async fn define(daemon: &mut Connection, definition: &Element) -> Result<(), Error> {
+    match daemon.define_domain(&definition.to_string()).await.attempt()? {
+        Ok(_) => Ok(()),
+        Err(why) if why.contains("virt type 'kvm'") => {
+            Err(Error::Rejected(format!("{why}; enable KVM on the host, or set `type: qemu` for emulation")))
+        }
+        Err(why) => Err(Error::Rejected(why)),
+    }
+}
+
+/// A domain that was undefined while running would vanish when it stops, and take its mark with it.
+async fn make_persistent(daemon: &mut Connection, domain: &Definitions) -> Result<(), Error> {
+    if daemon.domain_is_persistent(&domain.reference).await? {
+        Ok(())
+    } else {
+        define(daemon, &domain.stored.xml).await
+    }
+}
+
+impl Redefinition {
+    async fn carry_out(
+        &self,
+        daemon: &mut Connection,
+        domain: &Definitions,
+        definition: &Element,
+    ) -> Result<(), Error> {
+        for (pool, volume) in &self.volumes {
+            volume.create(daemon, pool).await?;
+        }
+        for (path, size) in &self.growths {
+            grow(daemon, path, *size).await?;
+        }
+        if let Some(seed) = &self.seed {
+            seed.upload(daemon).await?;
+        }
+        for edit in &self.live {
+            // What the running guest does not take is stored all the same, and then shows as needing a restart.
+            if let Err(why) = edit.send(daemon, &domain.reference).await? {
+                tracing::warn!("{} takes this change only when it restarts: {why}", domain.reference.name);
+            }
+        }
+        define(daemon, definition).await?;
+        for file in &self.spent_seeds {
+            daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;
+        }
+        Ok(())
+    }
+}
+
+impl NewSeed {
+    async fn upload(&self, daemon: &mut Connection) -> Result<(), Error> {
+        let files: Vec<_> = self.files.iter().map(|(name, text)| (*name, text.expose())).collect();
+        let image = fat::image(seed::LABEL, &files)
+            .map_err(|error| Error::Rejected(format!("cannot build the cloud-init seed: {error}")))?;
+        if let Some(leftover) = daemon.volume(&self.pool, &self.name).await.tolerate(Code::NotFound)? {
+            daemon.delete_volume(&leftover).await?;
+        }
+        let volume = NewVolume::for_upload(&self.name, Format::Raw).create(daemon, &self.pool).await?;
+        let mut upload = daemon.upload(&volume).await?;
+        upload.write(&image).await?;
+        Ok(upload.finish().await?)
+    }
+}
+
+impl LiveEdit {
+    async fn send(&self, daemon: &mut Connection, domain: &DomainRef) -> Result<Result<(), String>, Error> {
+        let result = match self {
+            Self::Attach(device) => daemon.attach_live(domain, &device.to_string()).await,
+            Self::Detach(device) => daemon.detach_live(domain, &device.to_string()).await,
+            Self::Update(device) => daemon.update_live(domain, &device.to_string()).await,
+            Self::Describe(text) => daemon.describe_live(domain, text.as_deref()).await,
+        };
+        Ok(result.attempt()?)
+    }
+}
+
+/// libvirt gives the guest five seconds to let go, and then reports success either way.
+async fn unplug_disk(daemon: &mut Connection, domain: &Definitions, slot: &str) -> Result<(), Error> {
+    let Some(disk) = domain.running_device(Class::Disk, slot) else { return Ok(()) };
+    let outcome = LiveEdit::Detach(disk.clone()).send(daemon, &domain.reference).await?;
+    let afterwards = Definitions::named(daemon, &domain.reference.name).await?;
+    if afterwards.is_some_and(|domain| domain.running_device(Class::Disk, slot).is_some()) {
+        let why = outcome.err().map(|why| format!(" ({why})")).unwrap_or_default();
+        return Err(Error::Rejected(format!(
+            "the guest has not let go of the disk {slot}{why}; unmount it, or stop the guest"
+        )));
+    }
+    Ok(())
+}
+
+/// Holds no connection while it waits.
+async fn shut_down(libvirt: &Libvirt, domain: &DomainRef) -> Result<(), Error> {
+    let (limit, begun) = (libvirt.settings.shutdown_timeout, Instant::now());
+    for poll in 0.. {
+        let mut daemon = libvirt.client.connect().await?;
+        let now = daemon.domain(&domain.name).await.tolerate(Code::NotFound)?;
+        if now.is_none_or(|now| !now.is_running() || now.uuid != domain.uuid) {
+            return Ok(());
+        }
+        if begun.elapsed() > limit {
+            break;
+        }
+        if poll % POLLS_PER_PRESS == 0 {
+            daemon.shut_down_domain(domain).await.attempt()?.ok();
+        }
+        drop(daemon);
+        tokio::time::sleep(POLL_EVERY).await;
+    }
+    Err(Error::Overdue(format!(
+        "the guest has ignored the power button for {}; shut it down from inside, or cut its power with `virsh destroy {}`",
+        humantime::format_duration(limit),
+        domain.name
+    )))
+}

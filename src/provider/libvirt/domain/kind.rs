@@ -1,0 +1,283 @@
+//! Domains, as the planner sees them.
+
+use super::execute::{Action, Operation};
+use super::observe::LiveDomain;
+use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, WAIT_FOR_LEASE};
+use super::{definition, devices, effect, seed, settings, storage, update};
+use crate::document::Problem;
+use crate::mark::{Mark, Stamp};
+use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::provider::guest::{self, Guest, Lease, Power, STOP_ON_DESTROY_NOTE};
+use crate::provider::libvirt::inventory::Inventory;
+use crate::provider::libvirt::names::{derived_uuid, is_derived, short};
+use crate::provider::libvirt::volume::{VolumeFile, read_size};
+use crate::provider::libvirt::{PROVIDER, client, marks};
+use crate::value::Size;
+
+pub struct Domain;
+
+impl LiveDomain {
+    pub(super) fn step(&self, summary: impl Into<String>, action: Action) -> Next<Domain> {
+        let operation =
+            Operation { name: self.reference().name.clone(), seen: Some(self.definitions.stored.xml.clone()), action };
+        Ok(Step::new(summary, client::Operation::Domain(Box::new(operation))))
+    }
+
+    fn read_seed(&self, spec: &DomainSpec, key: &str) -> Option<Value> {
+        let stored = &self.definitions.stored;
+        let has_file =
+            self.drives.get(seed::SLOT).is_some_and(|drive| drive.capacity.is_some()) && stored.seed_file().is_some();
+        if stored.remembers_seed() {
+            return stored.seed_value(key).filter(|_| has_file || !spec.values.contains_key(key));
+        }
+        // A guest that was adopted got its first boot from elsewhere. It gets a seed of ours when a value changes.
+        let was_adopted = has_file || !is_derived(self.reference().uuid);
+        spec.values.get(key).filter(|value| was_adopted && marks::vouches_for(&self.stamp, key, value)).cloned()
+    }
+
+    fn read_device(&self, spec: &DomainSpec, key: DeviceKey, view: View) -> Option<Value> {
+        let (definition, device) = match &self.definitions.running {
+            Some(running) if view == View::InForce => (running, self.definitions.running_device(key.class, key.slot)?),
+            _ => (&self.definitions.stored, self.definitions.stored.device(key.class, key.slot)?),
+        };
+        let declared = spec.values.get(&key.sibling(key.setting));
+        let drive = self.drives.get(key.slot);
+        match (key.setting, spec.drives.get(key.slot)) {
+            ("", Some(Medium::Own { .. })) if view == View::Configured => drive?.capacity.map(|_| Value::Present),
+            ("", _) => Some(Value::Present),
+            ("base", _) => declared.cloned(),
+            ("pool", _) => declared.and(drive).map(|drive| Value::text(drive.pool.as_deref().unwrap_or("none"))),
+            // A file that is gone is reported once, for the disk itself.
+            ("size", _) => match drive?.capacity {
+                Some(capacity) => Some(read_size(spec.size(key.slot)?, capacity)),
+                None => declared.cloned(),
+            },
+            ("ref", medium) => {
+                let path = definition.file_of(device)?;
+                // A volume that has left the manifest stays attached, which is wrong if the disk should be its own.
+                let is_misplaced = matches!(medium, Some(Medium::Own { .. })) && self.own_volume(path).is_none();
+                (declared.is_some() || is_misplaced).then(|| Value::text(self.volume_key(key, path)))
+            }
+            (WAIT_FOR_LEASE, _) => {
+                self.addresses_of(key.slot).next().and(declared.filter(|_| self.is_running())).cloned()
+            }
+            _ => devices::read(device, spec, key),
+        }
+    }
+
+    /// `pool/name` for a file in the same pool as the drive's stored one, and otherwise its path.
+    fn volume_key(&self, key: DeviceKey, path: &str) -> String {
+        let stored = &self.definitions.stored;
+        let in_pool = || {
+            let (folder, _) = stored.file_of(stored.device(key.class, key.slot)?)?.rsplit_once('/')?;
+            Some(format!("{}{}", self.drives.get(key.slot)?.pool.as_ref()?, path.strip_prefix(folder)?))
+        };
+        in_pool().unwrap_or_else(|| path.to_owned())
+    }
+
+    /// What goes with the domain, or with the disk in one slot.
+    pub(super) fn doomed_volumes(&self, slot: Option<&str>) -> impl Iterator<Item = &(String, VolumeFile)> {
+        let stored = &self.definitions.stored;
+        let attached = slot.map(|slot| stored.device(Class::Disk, slot).and_then(|disk| stored.file_of(disk)));
+        self.own_volumes.iter().filter(move |(_, file)| attached.is_none_or(|path| path == Some(&file.path)))
+    }
+}
+
+/// The volumes in a stopped pool cannot be listed, so they would be left behind.
+fn check_pools_run(inventory: &Inventory, live: &LiveDomain) -> Result<(), Obstacle> {
+    let holds_a_disk = |name: &str| live.drives.values().any(|drive| drive.pool.as_deref() == Some(name));
+    match inventory.pools.present().find(|(name, pool)| !pool.service.is_active && holds_a_disk(name)) {
+        Some((name, _)) => Err(Obstacle::Held(
+            Problem::new(format!("its disks are in the pool {name}, which is not running"))
+                .hint(format!("run `virsh pool-start {name}`")),
+        )),
+        None => Ok(()),
+    }
+}
+
+impl Kind for Domain {
+    const NAME: &'static str = "LibvirtDomain";
+    const PROVIDER: &'static str = PROVIDER;
+    type Spec = DomainSpec;
+    type Live = LiveDomain;
+    type Inventory = Inventory;
+    type Operation = client::Operation;
+
+    fn find<'a>(inventory: &'a Inventory, key: &str) -> Observation<&'a LiveDomain> {
+        inventory.domains.find(key)
+    }
+
+    fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveDomain)> {
+        inventory.domains.present()
+    }
+
+    fn stamp(live: &LiveDomain) -> &Stamp {
+        &live.stamp
+    }
+
+    /// In the title, which no manifest manages.
+    fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
+        let Observation::Present(live) = inventory.domains.find(key) else { return None };
+        let mut titles = live.definitions.both().filter_map(|definition| definition.xml.text_at("title"));
+        titles.any(|title| Hold::is_in(&title)).then(|| Hold::by(format!("`{HOLD}` from its title")))
+    }
+
+    fn read(spec: &DomainSpec, live: &LiveDomain, key: &str, view: View) -> Option<Value> {
+        if seed::holds(key) {
+            return live.read_seed(spec, key);
+        }
+        match (key, DeviceKey::parse(key)) {
+            (_, Some(device)) => live.read_device(spec, device, view),
+            (POWER, _) => spec
+                .values
+                .get(key)
+                .map(|_| Value::text(if live.is_running() { Power::Running } else { Power::Stopped })),
+            (ON_BOOT, _) => Some(Value::text(live.autostarts)),
+            _ => {
+                // The boot order has no effect on a guest that is running.
+                let running =
+                    live.definitions.running.as_ref().filter(|_| view == View::InForce && key != settings::BOOT_ORDER);
+                settings::read(running.unwrap_or(&live.definitions.stored), spec, key)
+            }
+        }
+    }
+
+    fn default(spec: &DomainSpec, key: &str) -> Option<Value> {
+        match DeviceKey::parse(key) {
+            Some(device) => devices::default(device),
+            None if key == ON_BOOT => Some(Value::text(false)),
+            None => settings::default(spec, key),
+        }
+    }
+
+    /// Devices are not tried again: a guest that did not take one when it was stored would be asked on every pass.
+    fn needs_restart(_: &DomainSpec, _: &LiveDomain, key: &str) -> bool {
+        key != "description"
+    }
+
+    fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
+        effect::effect(spec, live, change)
+    }
+
+    fn create(scene: &Scene<Self>, spec: &DomainSpec, mark: &Mark) -> Next<Self> {
+        if let Some((key, _)) = scene.inventory.domains.present().find(|(_, other)| other.reference().name == spec.name)
+        {
+            let problem =
+                Problem::new(format!("{key}, which was renamed, still has the name {} in libvirt", spec.name));
+            return Err(Obstacle::Conflict(problem.hint("give the new guest another name")));
+        }
+        update::check_storage(scene.inventory, spec)?;
+        let mut definition = settings::new_definition(spec, derived_uuid(&[&mark.project, Self::NAME, &spec.name]));
+        marks::embed(&mut definition.xml, Some(mark));
+        let operation = Operation { name: spec.name.clone(), seen: None, action: Action::Define(definition.xml) };
+        Ok(Step::new("define", client::Operation::Domain(Box::new(operation))))
+    }
+
+    fn update(scene: &Scene<Self>, spec: &DomainSpec, live: &LiveDomain, update: &Update) -> Next<Self> {
+        update::next(scene.inventory, spec, live, update)
+    }
+
+    fn write_mark(_: &Scene<Self>, live: &LiveDomain, mark: Option<&Mark>) -> Next<Self> {
+        let mut definition = live.definitions.stored.xml.clone();
+        live.embed(&mut definition, mark);
+        live.step("write the mark", Action::Define(definition))
+    }
+
+    fn destroy(scene: &Scene<Self>, live: &LiveDomain, part: Option<&str>) -> Next<Self> {
+        check_pools_run(scene.inventory, live)?;
+        let slot = part.and_then(DeviceKey::parse).map(|key| key.slot);
+        let files = live.doomed_volumes(slot).map(|(_, file)| file.clone()).collect();
+        let cuts_power = live.stamp.mark().is_some_and(|mark| mark.note(STOP_ON_DESTROY_NOTE).is_some());
+        match slot {
+            Some(slot) => {
+                let mut without = live.definitions.stored.clone();
+                without.remove_device(Class::Disk, slot);
+                live.step(
+                    format!("destroy the disk {slot}"),
+                    Action::DestroyDisk { slot: slot.to_owned(), files, without: without.xml },
+                )
+            }
+            None if live.is_running() && cuts_power => live.step("cut the power", Action::PowerOff),
+            None if live.is_running() => live.step("shut down", Action::ShutDown),
+            None => live.step("destroy the guest", Action::Destroy(files)),
+        }
+    }
+
+    fn loss(live: &LiveDomain, part: Option<&str>) -> String {
+        let slot = part.and_then(DeviceKey::parse).map(|key| key.slot);
+        let describe = |(part, file): &(String, VolumeFile)| {
+            let place = format!("{}/{}", file.reference.pool, file.reference.name);
+            let size = Size(live.drives.get(part).and_then(|drive| drive.capacity).unwrap_or(file.apparent_capacity));
+            if storage::is_seed(part) {
+                format!("its cloud-init seed ({place})")
+            } else {
+                format!("its {size} disk {part} ({place})")
+            }
+        };
+        let things = slot.is_none().then(|| "it".to_owned()).into_iter().chain(live.doomed_volumes(slot).map(describe));
+        let stored = &live.definitions.stored;
+        let disks = stored
+            .slots()
+            .into_iter()
+            .filter(|(class, found, _)| *class == Class::Disk && slot.is_none_or(|slot| slot == found));
+        let files = disks.filter_map(|(class, slot, _)| stored.file_of(stored.device(class, &slot)?));
+        let kept: Vec<&str> = files.filter(|path| live.own_volume(path).is_none()).collect();
+        let lost = guest::in_words(things.collect()).unwrap_or_else(|| "its place in the guest".to_owned());
+        if kept.is_empty() { lost } else { format!("{lost} (but not {})", kept.join(", ")) }
+    }
+
+    fn is_part(key: &str) -> bool {
+        DeviceKey::parse(key).is_some_and(|key| key.class == Class::Disk && key.setting.is_empty())
+    }
+
+    fn as_orphan(live: &LiveDomain) -> &'static str {
+        if live.is_running() { "it keeps running" } else { "it stays, stopped" }
+    }
+
+    fn whereabouts(spec: Option<&DomainSpec>, live: Option<&LiveDomain>) -> Option<String> {
+        let renamed = live.filter(|live| live.key != live.reference().name).map(|live| &live.reference().name);
+        renamed
+            .or(spec.filter(|spec| spec.is_name_fixed).map(|spec| &spec.name))
+            .map(|name| format!("{name} in libvirt"))
+    }
+
+    fn instance(live: &LiveDomain) -> Option<String> {
+        Some(short(live.reference().uuid))
+    }
+
+    fn wants(spec: &DomainSpec) -> Vec<String> {
+        let addresses = spec
+            .macs
+            .keys()
+            .filter_map(|slot| spec.values.get(&format!("nics.{slot}.address")))
+            .flat_map(guest::holds_addresses);
+        addresses.chain(spec.macs.values().copied().map(guest::holds_mac)).collect()
+    }
+
+    fn holds(live: &LiveDomain) -> Vec<String> {
+        let stored = &live.definitions.stored;
+        let addresses =
+            stored.slots().into_iter().filter_map(|(_, slot, _)| stored.seed_value(&format!("nics.{slot}.address")));
+        let addresses = addresses.flat_map(|value| guest::holds_addresses(&value));
+        addresses
+            .chain(stored.xml.all("devices/interface").filter_map(definition::mac_of).map(guest::holds_mac))
+            .collect()
+    }
+}
+
+impl Guest for Domain {
+    fn lease(inventory: &Inventory, live: &LiveDomain, slot: &str) -> Lease {
+        let network = live.definitions.running_device(Class::Nic, slot).and_then(|nic| nic.get("source", "network"));
+        let is_leased = network.is_some_and(
+            |name| matches!(inventory.networks.find(name), Observation::Present(network) if network.leases()),
+        );
+        let patience = Some(inventory.settings.lease_timeout);
+        let (why_not, patience) = match &live.definitions.running {
+            None => ("it is stopped", None),
+            Some(_) if is_leased => ("it has not taken a DHCP lease", patience),
+            Some(running) if running.has_agent() => ("its guest agent has reported none", patience),
+            Some(_) => ("libvirt is not its DHCP server; set `agent.enabled`, or give it a static address", None),
+        };
+        Lease { addresses: live.addresses_of(slot).collect(), why_not: why_not.into(), patience }
+    }
+}

@@ -1,0 +1,245 @@
+//! The next step for a domain that differs: its definition first, then autostart, power and leases.
+
+use super::definition::{Definition, mac_of};
+use super::effect::can_hot_plug;
+use super::execute::{Action, LiveEdit, NewSeed, Redefinition};
+use super::observe::LiveDomain;
+use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, WAIT_FOR_LEASE};
+use super::{Domain, devices, seed, settings, storage};
+use crate::document::Problem;
+use crate::plan::{Next, Obstacle, Update};
+use crate::provider::libvirt::inventory::Inventory;
+use crate::provider::libvirt::pool;
+use crate::provider::libvirt::volume::{Format, NewVolume, VolumeFile, VolumeId};
+use crate::provider::libvirt::xml::Element;
+use crate::value::Size;
+use std::collections::BTreeMap;
+
+pub fn next(inventory: &Inventory, spec: &DomainSpec, live: &LiveDomain, update: &Update) -> Next<Domain> {
+    let keys = || update.changes.iter().map(|change| change.key.as_str());
+    let is_lease = |key: &str| key.ends_with(WAIT_FOR_LEASE);
+    let defined: Vec<&str> = keys().filter(|key| ![POWER, ON_BOOT].contains(key) && !is_lease(key)).collect();
+    if !defined.is_empty() {
+        let editor =
+            Editor { inventory, spec, live, stored: live.definitions.stored.clone(), work: Redefinition::default() };
+        let (mut stored, work) = editor.edit(&defined)?;
+        live.embed(&mut stored.xml, Some(update.mark));
+        return live.step(format!("set {}", summary(&defined)), Action::Redefine(stored.xml, work));
+    }
+    match keys().next().and_then(DeviceKey::parse) {
+        _ if keys().any(|key| key == ON_BOOT) => live.step("set autostart", Action::Autostart(!live.autostarts)),
+        _ if keys().any(|key| key == POWER) && live.is_running() => live.step("shut down", Action::ShutDown),
+        Some(nic) if keys().all(is_lease) => {
+            Err(Obstacle::busy(format!("{} has no address yet", nic.slot), inventory.settings.lease_timeout))
+        }
+        _ => live.step("start", Action::Start),
+    }
+}
+
+/// Leaves out the settings of a device that is named itself.
+fn summary(keys: &[&str]) -> String {
+    let is_implied = |key: &str| {
+        DeviceKey::parse(key).is_some_and(|key| !key.setting.is_empty() && keys.contains(&key.sibling("").as_str()))
+    };
+    keys.iter().copied().filter(|key| !is_implied(key)).collect::<Vec<_>>().join(", ")
+}
+
+/// Finds out before a domain is defined whether its volumes could be made.
+pub fn check_storage(inventory: &Inventory, spec: &DomainSpec) -> Result<(), Obstacle> {
+    spec.pools().try_for_each(|name| pool::usable(inventory, name).map(drop))?;
+    for (slot, medium) in &spec.drives {
+        if let Medium::Own { size, base: Some(base), .. } = medium {
+            base_file(inventory, slot, base, *size)?;
+        }
+    }
+    Ok(())
+}
+
+fn shared_file<'a>(inventory: &'a Inventory, volume: &VolumeId) -> Result<&'a VolumeFile, Obstacle> {
+    let missing = || Problem::new(format!("the volume {} does not exist", volume.key()));
+    inventory.volumes.require(&volume.key(), missing)?.file.as_ref().ok_or_else(|| Obstacle::Conflict(missing()))
+}
+
+/// libvirt would make an overlay that is smaller than its base, and the guest would find its file system cut short.
+fn base_file(
+    inventory: &Inventory,
+    slot: &str,
+    base: &VolumeId,
+    size: Option<Size>,
+) -> Result<(String, Format), Obstacle> {
+    let file = shared_file(inventory, base)?;
+    let least = Size(file.capacity(base.format));
+    match size.filter(|size| *size < least) {
+        Some(size) => Err(Obstacle::Conflict(
+            Problem::new(format!("the disk {slot} has {size}, less than its base's {least}"))
+                .hint("raise its `size`, or leave that out"),
+        )),
+        None => Ok((file.path.clone(), base.format)),
+    }
+}
+
+struct Editor<'a> {
+    inventory: &'a Inventory,
+    spec: &'a DomainSpec,
+    live: &'a LiveDomain,
+    stored: Definition,
+    work: Redefinition,
+}
+
+impl Editor<'_> {
+    fn edit(mut self, keys: &[&str]) -> Result<(Definition, Redefinition), Obstacle> {
+        let mut by_device: BTreeMap<(Class, &str), Vec<&str>> = BTreeMap::new();
+        for key in keys.iter().filter(|key| !seed::holds(key)) {
+            match DeviceKey::parse(key) {
+                Some(key) => by_device.entry((key.class, key.slot)).or_default().push(key.setting),
+                None => settings::write(&mut self.stored, self.spec, key),
+            }
+        }
+        for ((class, slot), settings) in &by_device {
+            self.edit_device(DeviceKey { class: *class, slot, setting: "" }, settings)?;
+        }
+        self.stored.add_missing_controller();
+        if keys.contains(&settings::BOOT_ORDER) {
+            settings::write(&mut self.stored, self.spec, settings::BOOT_ORDER);
+        }
+        if keys.contains(&"description") && self.live.is_running() {
+            self.work.live.push(LiveEdit::Describe(self.stored.xml.text_at("description")));
+        }
+        // The seed names each NIC by its MAC.
+        let moves_macs = by_device.iter().any(|((class, _), settings)| {
+            *class == Class::Nic && settings.iter().any(|setting| ["", "mac"].contains(setting))
+        });
+        if keys.iter().any(|key| seed::holds(key)) || moves_macs && self.stored.remembers_seed() {
+            self.replace_seed()?;
+        }
+        Ok((self.stored, self.work))
+    }
+
+    fn edit_device(&mut self, key: DeviceKey, settings: &[&str]) -> Result<(), Obstacle> {
+        let DeviceKey { class, slot, .. } = key;
+        if !self.spec.values.contains_key(&key.sibling("")) {
+            self.stored.remove_device(class, slot);
+        } else if let Some(mut device) = self.stored.device(class, slot).cloned() {
+            for setting in settings {
+                match (*setting, self.spec.drives.get(slot)) {
+                    ("ref", Some(Medium::Shared(volume))) => {
+                        devices::set_file(&mut device, &shared_file(self.inventory, volume)?.path, volume.format)
+                    }
+                    ("size", _) => self.grow(key, &device)?,
+                    _ => devices::write(&mut device, self.spec, DeviceKey { setting, ..key }),
+                }
+            }
+            self.stored.device_mut(class, slot).into_iter().for_each(|old| *old = device.clone());
+        } else {
+            let device = self.new_device(key)?;
+            self.stored.add_device(device);
+        }
+        self.follow_live(key, settings);
+        Ok(())
+    }
+
+    fn grow(&mut self, key: DeviceKey, disk: &Element) -> Result<(), Obstacle> {
+        let size = self.spec.size(key.slot);
+        let pool = self.live.drives.get(key.slot).and_then(|drive| drive.pool.as_deref());
+        let (Some(size), Some(pool), Some(path)) = (size, pool, self.stored.file_of(disk)) else {
+            let problem = Problem::new(format!("the disk {} is in no pool, so it cannot be grown", key.slot));
+            return Err(Obstacle::Conflict(problem.hint("grow it by hand, or leave its `size` out")));
+        };
+        pool::usable(self.inventory, pool)?;
+        self.work.growths.push((path.to_owned(), size));
+        Ok(())
+    }
+
+    fn new_device(&mut self, key: DeviceKey) -> Result<Element, Obstacle> {
+        let DeviceKey { class, slot, .. } = key;
+        let mut device = devices::new_device(self.spec, class, slot);
+        match self.spec.drives.get(slot) {
+            None if device.find("source").is_some() => {}
+            Some(Medium::Shared(volume)) => {
+                devices::set_file(&mut device, &shared_file(self.inventory, volume)?.path, volume.format)
+            }
+            Some(Medium::Own { pool, format, size, base }) if size.is_some() || base.is_some() => {
+                let pool = pool::usable(self.inventory, pool)?;
+                let name = storage::volume_name(self.live.reference(), slot, *format);
+                devices::set_file(&mut device, &pool.path_of(&name), *format);
+                // One that is there was made by an interrupted run, or holds the data of a disk that was detached.
+                if self.live.own_volume(&pool.path_of(&name)).is_none() {
+                    let base = base.as_ref().map(|base| base_file(self.inventory, slot, base, *size)).transpose()?;
+                    self.work
+                        .volumes
+                        .push((pool.reference.clone(), NewVolume { name, format: *format, size: *size, base }));
+                }
+            }
+            _ => {
+                let lacking = if class == Class::Nic {
+                    "a `network` or a `bridge`"
+                } else {
+                    "a `pool`, and a `size` or a `base`"
+                };
+                return Err(Obstacle::Conflict(
+                    Problem::new(format!("{slot} does not exist yet")).hint(format!("give it {lacking}")),
+                ));
+            }
+        }
+        Ok(device)
+    }
+
+    /// Does to the running guest as much of the edit as libvirt can.
+    fn follow_live(&mut self, key: DeviceKey, settings: &[&str]) {
+        let Some(running) = &self.live.definitions.running else { return };
+        let is_replugged =
+            |setting: &&str| ["network", "bridge"].contains(setting) || key.class == Class::Cdrom && *setting == "ref";
+        match (self.live.definitions.running_device(key.class, key.slot), self.stored.device(key.class, key.slot)) {
+            (None, Some(wanted)) if can_hot_plug(wanted) => {
+                let controller = LiveEdit::Attach(devices::scsi_controller());
+                let has_controller =
+                    running.devices().any(devices::is_scsi_controller) || self.work.live.contains(&controller);
+                if wanted.get("target", "bus") == Some("scsi") && !has_controller {
+                    self.work.live.push(controller);
+                }
+                let mut device = wanted.clone();
+                device.remove("address").remove("boot");
+                self.work.live.push(LiveEdit::Attach(device));
+            }
+            (Some(present), None) if can_hot_plug(present) => self.work.live.push(LiveEdit::Detach(present.clone())),
+            (Some(present), Some(wanted)) if settings.iter().any(is_replugged) => {
+                // Everything but the source stays as it runs, or libvirt would refuse the lot.
+                let mut device = present.clone();
+                device
+                    .set("type", wanted.attribute("type").unwrap_or_default())
+                    .remove("source")
+                    .remove("backingStore");
+                wanted.all("source").for_each(|source| device.push(source.clone()));
+                if let Some(format) = wanted.get("driver", "type") {
+                    device.ensure("driver").set("type", format);
+                }
+                self.work.live.push(LiveEdit::Update(device));
+            }
+            _ => {}
+        }
+    }
+
+    /// A seed is uploaded under a name that nothing refers to, so one that is referred to is whole.
+    fn replace_seed(&mut self) -> Result<(), Obstacle> {
+        let definitions = &self.live.definitions;
+        let in_use = definitions.running.as_ref().and_then(Definition::seed_file);
+        let mut path = None;
+        if let Some(seed) = &self.spec.seed {
+            let pool = pool::usable(self.inventory, &seed.pool)?;
+            let is_free =
+                |name: &String| ![in_use, definitions.stored.seed_file()].contains(&Some(&pool.path_of(name)));
+            if let Some(name) = storage::seed_names(self.live.reference()).find(is_free) {
+                let files =
+                    seed.files(self.live.reference().uuid, |slot| mac_of(self.stored.device(Class::Nic, slot)?));
+                path = Some(pool.path_of(&name));
+                self.work.seed = Some(NewSeed { pool: pool.reference.clone(), name, files });
+            }
+        }
+        self.stored.set_seed(self.spec, path.as_deref());
+        let is_spent = |(part, file): &&(String, VolumeFile)| {
+            storage::is_seed(part) && ![in_use, path.as_deref()].contains(&Some(&file.path))
+        };
+        self.work.spent_seeds = self.live.own_volumes.iter().filter(is_spent).map(|(_, file)| file.clone()).collect();
+        Ok(())
+    }
+}

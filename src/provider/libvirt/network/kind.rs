@@ -1,0 +1,178 @@
+//! How a network is compared, and its next step.
+
+use super::definition::{self, is_dhcp_key};
+use super::host::{Action, LiveNetwork, Operation};
+use super::manifest::{Mode, NetworkSpec};
+use crate::document::Problem;
+use crate::mark::{Mark, Stamp};
+use crate::plan::{
+    Change, Disruption, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+};
+use crate::provider::libvirt::inventory::{Inventory, await_unused};
+use crate::provider::libvirt::xml::Element;
+use crate::provider::libvirt::{PROVIDER, client, marks, service};
+
+pub struct Network;
+
+fn step(summary: impl Into<String>, name: &str, live: Option<&LiveNetwork>, action: Action) -> Next<Network> {
+    let operation = Operation { name: name.to_owned(), seen: live.map(|live| live.stored.clone()), action };
+    // libvirt picks a free bridge name without reserving it.
+    Ok(Step::new(summary, client::Operation::Network(Box::new(operation))).in_lanes(["networks".to_owned()]))
+}
+
+impl LiveNetwork {
+    fn step(&self, summary: impl Into<String>, action: Action) -> Next<Network> {
+        step(summary, &self.reference.name, Some(self), action)
+    }
+
+    /// Whether libvirt hands out addresses on it.
+    pub fn leases(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| running.all("ip").any(|ip| ip.find("dhcp").is_some()))
+    }
+
+    /// libvirt updates DHCP in a running network, provided that the entries fit the subnet that it is running with.
+    fn takes_live(&self, spec: &NetworkSpec, key: &str) -> bool {
+        let in_force = self.running.as_ref().and_then(|running| definition::read(running, "cidr"));
+        is_dhcp_key(key) && in_force == spec.written.cidr.map(Value::text)
+    }
+}
+
+/// libvirt would accept the definition, and then fail to start it.
+fn check_overlap(scene: &Scene<Network>, name: &str, definition: &Element) -> Result<(), Obstacle> {
+    let others = scene.inventory.networks.present().filter(|(other, _)| *other != name);
+    for (other, running) in others.filter_map(|(other, live)| Some((other, live.running.as_ref()?))) {
+        if let Some(subnet) =
+            definition::subnets(running).find(|theirs| definition::subnets(definition).any(|ours| ours == *theirs))
+        {
+            let problem = Problem::new(format!("the network {other} is running with the subnet {subnet}"));
+            return Err(Obstacle::Conflict(problem.hint("use another subnet, or remove that network")));
+        }
+    }
+    Ok(())
+}
+
+impl Kind for Network {
+    const NAME: &'static str = "LibvirtNetwork";
+    const PROVIDER: &'static str = PROVIDER;
+    const HOW_TO_RESTART: &'static str =
+        "stop the guests on the network and apply again; restarting it under them would unplug them";
+    type Spec = NetworkSpec;
+    type Live = LiveNetwork;
+    type Inventory = Inventory;
+    type Operation = client::Operation;
+
+    fn find<'a>(inventory: &'a Inventory, key: &str) -> Observation<&'a LiveNetwork> {
+        inventory.networks.find(key)
+    }
+
+    fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveNetwork)> {
+        inventory.networks.present()
+    }
+
+    fn stamp(live: &LiveNetwork) -> &Stamp {
+        &live.stamp
+    }
+
+    /// A port group, since `virsh net-update` can add one to a running network and it does nothing until it is used.
+    fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
+        let Observation::Present(live) = inventory.networks.find(key) else { return None };
+        let mut groups = live.running.iter().chain([&live.stored]).flat_map(|network| network.all("portgroup"));
+        groups.any(|group| group.attribute("name") == Some(HOLD)).then(|| Hold::by(format!("its port group `{HOLD}`")))
+    }
+
+    fn read(spec: &NetworkSpec, live: &LiveNetwork, key: &str, view: View) -> Option<Value> {
+        // A bridge that libvirt named has no default to return to.
+        if key == "bridge" && spec.written.bridge.is_none() {
+            return None;
+        }
+        let running = live.running.as_ref().filter(|_| view == View::InForce);
+        live.service.read(key).or_else(|| definition::read(running.unwrap_or(&live.stored), key))
+    }
+
+    fn default(spec: &NetworkSpec, key: &str) -> Option<Value> {
+        match key {
+            "mode" => Some(Value::text(Mode::Nat)),
+            "dhcp" => Some(Value::text(false)),
+            "dhcpRange" => spec.written.cidr?.default_range().filter(|_| spec.written.serves_dhcp()).map(Value::text),
+            _ => service::default(key),
+        }
+    }
+
+    fn needs_restart(spec: &NetworkSpec, live: &LiveNetwork, key: &str) -> bool {
+        !live.guests.is_empty() && !live.takes_live(spec, key)
+    }
+
+    fn effect(spec: &NetworkSpec, live: &LiveNetwork, change: &Change) -> Effect {
+        if live.service.read(&change.key).is_some() || !Self::needs_restart(spec, live, &change.key) {
+            return Effect::default();
+        }
+        let note = format!("it is not restarted while these guests run on it: {}", live.guests.join(", "));
+        Effect { disruption: Disruption::Restart, note: Some(note), refusal: None }
+    }
+
+    fn create(scene: &Scene<Self>, spec: &NetworkSpec, mark: &Mark) -> Next<Self> {
+        let mut network = Element::new("network").with_child(Element::new("name").with_text(&spec.name));
+        let reservations = spec.written.reservations.keys().map(|name| format!("reservations.{name}"));
+        for key in definition::KEYS.map(String::from).into_iter().chain(reservations) {
+            definition::write(&mut network, &spec.written, &key);
+        }
+        check_overlap(scene, &spec.name, &network)?;
+        marks::embed(&mut network, Some(mark));
+        step("define", &spec.name, None, Action::Define(network))
+    }
+
+    fn update(scene: &Scene<Self>, spec: &NetworkSpec, live: &LiveNetwork, update: &Update) -> Next<Self> {
+        let keys = update.changes.iter().map(|change| change.key.as_str());
+        let mut keys: Vec<&str> = keys.filter(|key| live.service.read(key).is_none()).collect();
+        if keys.is_empty() {
+            let switch = live.service.next(spec.written.autostart, update);
+            return live.step(switch.summary(), Action::Switch(switch));
+        }
+        // The mode decides which elements there are, and DHCP entries go into the subnet.
+        keys.sort_by_key(|key| (*key != "mode", is_dhcp_key(key)));
+        let edited = |network: &Element, keys: &[&str]| {
+            let mut network = network.clone();
+            keys.iter().for_each(|key| definition::write(&mut network, &spec.written, key));
+            network
+        };
+        let stored = edited(&live.stored, &keys);
+        check_overlap(scene, &spec.name, &stored)?;
+        let (at_once, later): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| live.takes_live(spec, key));
+        let restart = live.running.is_some() && live.guests.is_empty() && !later.is_empty();
+        let running = live.running.as_ref().filter(|_| !restart);
+        let edits =
+            running.map(|running| definition::dhcp_edits(running, &edited(running, &at_once))).unwrap_or_default();
+        live.step(format!("set {}", keys.join(", ")), Action::Change { stored, edits, restart })
+    }
+
+    fn write_mark(_: &Scene<Self>, live: &LiveNetwork, mark: Option<&Mark>) -> Next<Self> {
+        let mut network = live.stored.clone();
+        marks::embed(&mut network, mark);
+        live.step("write the mark", Action::Define(network))
+    }
+
+    fn destroy(scene: &Scene<Self>, live: &LiveNetwork, _: Option<&str>) -> Next<Self> {
+        await_unused(scene, |domain| domain.definitions.uses_network(&live.reference.name))?;
+        live.step("destroy", Action::Destroy)
+    }
+
+    fn loss(_: &LiveNetwork, _: Option<&str>) -> String {
+        "it and its leases".to_owned()
+    }
+
+    fn as_orphan(live: &LiveNetwork) -> &'static str {
+        if live.service.is_active { "it keeps running" } else { "it stays as it is" }
+    }
+
+    fn wants(spec: &NetworkSpec) -> Vec<String> {
+        [spec.written.cidr, spec.written.cidr6]
+            .iter()
+            .flatten()
+            .map(|subnet| format!("the subnet {}", subnet.0.trunc()))
+            .collect()
+    }
+
+    fn holds(live: &LiveNetwork) -> Vec<String> {
+        definition::subnets(&live.stored).map(|subnet| format!("the subnet {subnet}")).collect()
+    }
+}

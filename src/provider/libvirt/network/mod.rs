@@ -1,0 +1,10 @@
+//! `LibvirtNetwork`: a virtual switch on the host, with its DHCP and DNS.
+
+mod definition;
+mod host;
+mod kind;
+mod manifest;
+
+pub use host::{LiveNetwork, Operation, observe};
+pub use kind::Network;
+pub use manifest::{NetworkManifest, refer_to_network};

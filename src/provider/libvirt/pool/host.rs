@@ -1,0 +1,133 @@
+//! Reads and changes pools on the host.
+
+use crate::mark::{Mark, Stamp};
+use crate::plan::HOLD;
+use crate::provider::Error;
+use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
+use crate::provider::libvirt::inventory::Shelf;
+use crate::provider::libvirt::marks::Record;
+use crate::provider::libvirt::rpc::{Code, Connection, PoolRef, Tolerate};
+use crate::provider::libvirt::service::{Service, Switch};
+use crate::provider::libvirt::survey::{Wanted, observation};
+use crate::provider::libvirt::xml::Element;
+use std::path::Path;
+use uuid::Uuid;
+
+pub struct LivePool {
+    pub reference: PoolRef,
+    pub pool_type: String,
+    pub path: String,
+    pub service: Service,
+    /// Whether it has a volume that is named as a hold.
+    pub is_held: bool,
+    pub record: Record,
+    pub stamp: Stamp,
+}
+
+impl LivePool {
+    async fn read(daemon: &mut Connection, name: &str) -> Result<Option<Self>, Error> {
+        let Some(reference) = daemon.pool(name).await.tolerate(Code::NotFound)? else { return Ok(None) };
+        let definition = Element::parse(&daemon.pool_xml(&reference).await?)?;
+        let record = Record::for_pool(reference.uuid, name).read(daemon).await?;
+        Ok(Some(Self {
+            pool_type: definition.attribute("type").unwrap_or_default().to_owned(),
+            path: definition.text_at("target/path").unwrap_or_default(),
+            service: Service {
+                is_active: daemon.pool_is_active(&reference).await?,
+                autostarts: daemon.pool_autostarts(&reference).await?,
+            },
+            is_held: daemon.volume(&reference, HOLD).await.attempt()?.is_ok(),
+            stamp: record.stamp(name),
+            record,
+            reference,
+        }))
+    }
+
+    pub fn holds(&self, file: &str) -> bool {
+        Path::new(file).parent() == Some(Path::new(&self.path))
+    }
+
+    pub fn path_of(&self, volume: &str) -> String {
+        format!("{}/{volume}", self.path)
+    }
+}
+
+/// Makes libvirt look at the folder's files afresh. It declines while it builds a volume or the pool is stopped.
+pub async fn refresh(daemon: &mut Connection, pool: &PoolRef) -> Result<(), Error> {
+    daemon.refresh_pool(pool).await.attempt()?.ok();
+    Ok(())
+}
+
+pub async fn observe(daemon: &mut Connection, wanted: &Wanted<'_>) -> Result<Shelf<LivePool>, Error> {
+    let mut shelf = Shelf::default();
+    for name in wanted.with_listed(daemon.pools().await?.into_iter().map(|pool| pool.name)) {
+        shelf.put(&name, observation(LivePool::read(daemon, &name).await)?);
+    }
+    Ok(shelf)
+}
+
+pub struct Operation {
+    pub name: String,
+    pub record: Record,
+    pub action: Action,
+}
+
+pub enum Action {
+    Define { uuid: Uuid, path: String, mark: Mark },
+    Switch(Switch),
+    Mark(Option<Mark>),
+    Destroy,
+}
+
+impl Operation {
+    pub async fn execute(&self, libvirt: &Libvirt) -> Result<(), Error> {
+        let daemon = &mut *libvirt.client.connect().await?;
+        let found = LivePool::read(daemon, &self.name).await?;
+        match (&self.action, found) {
+            (Action::Define { uuid, path, mark }, None) => {
+                // The record comes first, so that the pool never exists without it.
+                self.record.write(daemon, Some(mark)).await?;
+                let mut pool = Element::new("pool").with("type", "dir");
+                pool.ensure("name").set_text(&self.name);
+                pool.ensure("uuid").set_text(uuid);
+                pool.ensure("target/path").set_text(path);
+                daemon.define_pool(&pool.to_string()).await?;
+                Ok(())
+            }
+            (Action::Switch(switch), Some(pool)) if pool.record == self.record => match switch {
+                Switch::Start => Ok(daemon.start_pool(&pool.reference).await?),
+                Switch::Autostart(on) => Ok(daemon.set_pool_autostart(&pool.reference, *on).await?),
+            },
+            (Action::Mark(mark), Some(pool)) if pool.record == self.record => {
+                self.record.write(daemon, mark.as_ref()).await
+            }
+            (Action::Destroy, Some(pool)) if pool.record == self.record => destroy(daemon, &pool).await,
+            _ => Err(changed_meanwhile("pool", &self.name)),
+        }
+    }
+}
+
+async fn destroy(daemon: &mut Connection, pool: &LivePool) -> Result<(), Error> {
+    let reference = &pool.reference;
+    if !pool.service.is_active {
+        daemon.start_pool(reference).await?;
+    }
+    daemon.refresh_pool(reference).await?;
+    let volumes = daemon.volumes(reference).await?;
+    if !volumes.is_empty() {
+        let mut names: Vec<&str> = volumes.iter().map(|volume| volume.name.as_str()).collect();
+        names.sort_unstable();
+        names.truncate(5);
+        return Err(Error::Rejected(format!(
+            "the pool still holds what is not this project's to destroy, such as {}; empty it, or list it under `release`",
+            names.join(", ")
+        )));
+    }
+    daemon.stop_pool(reference).await?;
+    // The folder stays if it is a mount point or has files that are no volumes.
+    if let Err(why) = daemon.delete_pool(reference).await.attempt()? {
+        tracing::warn!("the folder {} stays: {why}", pool.path);
+    }
+    daemon.undefine_pool(reference).await?;
+    pool.record.write(daemon, None).await
+}

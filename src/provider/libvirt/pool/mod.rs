@@ -1,0 +1,9 @@
+//! `LibvirtPool`: a folder on the host that holds volumes.
+
+mod host;
+mod kind;
+mod manifest;
+
+pub use host::{LivePool, Operation, observe, refresh};
+pub use kind::{Pool, usable};
+pub use manifest::{PoolManifest, refer_to_pool};

@@ -1,0 +1,215 @@
+//! How a volume is compared, and its next step.
+
+use super::host::{Action, LiveVolume, Operation};
+use super::source::Source;
+use super::{Format, NewVolume};
+use crate::document::Problem;
+use crate::mark::{Mark, Stamp};
+use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::provider::libvirt::inventory::{Inventory, await_unused};
+use crate::provider::libvirt::marks::{Record, vouches_for};
+use crate::provider::libvirt::{PROVIDER, client, pool};
+use crate::value::Size;
+
+/// Its fingerprint enters the mark only after the last byte has been checked and written.
+pub const SOURCE: &str = "source";
+/// Formats and file systems round a capacity up, each in its own way.
+const ROUNDING: u64 = 1 << 20;
+
+pub struct Volume;
+
+#[derive(Clone, Debug)]
+pub struct VolumeId {
+    pub pool: String,
+    pub name: String,
+    pub format: Format,
+}
+
+impl VolumeId {
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.pool, self.name)
+    }
+}
+
+pub struct VolumeSpec {
+    pub id: VolumeId,
+    pub size: Option<Size>,
+    pub source: Option<Source>,
+    pub is_named_by_source: bool,
+}
+
+/// A capacity that is the declared one but for rounding reads as declared.
+pub fn read_size(declared: Size, capacity: u64) -> Value {
+    let is_rounded = capacity.checked_sub(declared.0).is_some_and(|excess| excess < ROUNDING);
+    Value::text(if is_rounded { declared } else { Size(capacity) })
+}
+
+pub fn refuse_shrinking(declared: Size, capacity: u64) -> Option<Problem> {
+    (declared.0 < capacity).then(|| {
+        Problem::new(format!("a disk cannot shrink from {} to {declared}", Size(capacity)))
+            .hint(format!("set `size: {}`", Size(capacity)))
+    })
+}
+
+impl LiveVolume {
+    fn step(&self, summary: impl Into<String>, action: Action) -> Next<Volume> {
+        let operation =
+            Operation { pool: self.pool.clone(), name: self.name.clone(), record: self.record.clone(), action };
+        Ok(Step::new(summary, client::Operation::Volume(Box::new(operation))))
+    }
+
+    fn is_unfinished(&self) -> bool {
+        self.stamp.mark().is_some_and(|mark| mark.creating && mark.keys.get(SOURCE).is_some_and(Option::is_none))
+    }
+}
+
+/// `replaces` is the unfinished volume that is there already.
+fn fill(scene: &Scene<Volume>, spec: &VolumeSpec, mark: &Mark, replaces: Option<&LiveVolume>) -> Next<Volume> {
+    let pool = pool::usable(scene.inventory, &spec.id.pool)?;
+    let (summary, action) = match (&spec.source, spec.size) {
+        (Some(source), _) => {
+            let mut done = mark.clone();
+            done.keys.insert(SOURCE.into(), Some(Value::text(source).fingerprint()));
+            let action = Action::Import { source: source.clone(), format: spec.id.format, begun: mark.clone(), done };
+            (format!("fetch {}", source.origin), action)
+        }
+        (None, Some(size)) => {
+            let volume = NewVolume { name: spec.id.name.clone(), format: spec.id.format, size: Some(size), base: None };
+            ("create".to_owned(), Action::Create { volume, mark: mark.clone() })
+        }
+        (None, None) => {
+            let problem = Problem::new("there is no such volume to adopt")
+                .hint("check `name`, or give it a `source` or a `size`");
+            return Err(Obstacle::Conflict(problem));
+        }
+    };
+    if let Some(live) = replaces {
+        return live.step(summary, action);
+    }
+    let record = Record::for_volume(pool.reference.uuid, &spec.id.key());
+    let operation = Operation { pool: pool.reference.clone(), name: spec.id.name.clone(), record, action };
+    Ok(Step::new(summary, client::Operation::Volume(Box::new(operation))))
+}
+
+impl Kind for Volume {
+    const NAME: &'static str = "LibvirtVolume";
+    const PROVIDER: &'static str = PROVIDER;
+    type Spec = VolumeSpec;
+    type Live = LiveVolume;
+    type Inventory = Inventory;
+    type Operation = client::Operation;
+
+    /// A record whose file has gone is absent to its manifest. Without one it is an orphan, so that it gets removed.
+    fn find<'a>(inventory: &'a Inventory, key: &str) -> Observation<&'a LiveVolume> {
+        match inventory.volumes.find(key) {
+            Observation::Present(live) if live.file.is_none() => Observation::Absent,
+            seen => seen,
+        }
+    }
+
+    fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveVolume)> {
+        inventory.volumes.present()
+    }
+
+    fn stamp(live: &LiveVolume) -> &Stamp {
+        &live.stamp
+    }
+
+    fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
+        pool::Pool::hold(inventory, key.split_once('/')?.0).map(Hold::inherited)
+    }
+
+    fn read(spec: &VolumeSpec, live: &LiveVolume, key: &str, _: View) -> Option<Value> {
+        let file = live.file.as_ref().filter(|_| !live.is_unfinished())?;
+        match key {
+            SOURCE => spec.source.as_ref().map(Value::text).filter(|source| vouches_for(&live.stamp, key, source)),
+            "size" => Some(read_size(spec.size?, file.capacity(spec.id.format))),
+            // libvirt guesses the format from the content, which in a raw disk is the guest's to choose.
+            "format" => {
+                let declared = Value::text(spec.id.format.driver());
+                let is_recorded = live.stamp.mark().is_some() && vouches_for(&live.stamp, key, &declared);
+                Some(if is_recorded { declared } else { Value::text(file.apparent_driver()) })
+            }
+            _ => None,
+        }
+    }
+
+    fn effect(spec: &VolumeSpec, live: &LiveVolume, change: &Change) -> Effect {
+        let another = "give it another `name` to have a new volume made; this one then becomes an orphan";
+        let refusal = match (change.key.as_str(), &live.file) {
+            _ if live.is_unfinished() => None,
+            ("size", Some(file)) => spec.size.and_then(|size| refuse_shrinking(size, file.capacity(spec.id.format))),
+            (SOURCE, _) => Some(Problem::new("a volume's content is never replaced").hint(another)),
+            _ => Some(Problem::new("a volume's format cannot change").hint(format!("put `format` back, or {another}"))),
+        };
+        Effect { refusal, ..Effect::default() }
+    }
+
+    fn create(scene: &Scene<Self>, spec: &VolumeSpec, mark: &Mark) -> Next<Self> {
+        // Even under `lifecycle.ignore`, since this is what tells a cut-off upload from a whole one.
+        let mut mark = mark.clone();
+        mark.keys.extend(spec.source.as_ref().map(|_| (SOURCE.to_owned(), None)));
+        fill(scene, spec, &mark, None)
+    }
+
+    fn update(scene: &Scene<Self>, spec: &VolumeSpec, live: &LiveVolume, update: &Update) -> Next<Self> {
+        match spec.size {
+            Some(size) if !live.is_unfinished() => {
+                pool::usable(scene.inventory, &spec.id.pool)?;
+                live.step(format!("grow to {size}"), Action::Grow(size))
+            }
+            _ => {
+                let mut mark = update.mark.clone();
+                mark.keys.retain(|key, _| key != SOURCE || spec.source.is_some());
+                fill(scene, spec, &mark, Some(live))
+            }
+        }
+    }
+
+    fn write_mark(scene: &Scene<Self>, live: &LiveVolume, mark: Option<&Mark>) -> Next<Self> {
+        if live.stamp.mark().is_none() {
+            pool::usable(scene.inventory, &live.pool.name)?;
+        }
+        let mut mark = mark.cloned();
+        if let Some(mark) = mark.as_mut().filter(|_| live.is_unfinished()) {
+            mark.creating = true;
+            mark.keys.insert(SOURCE.into(), None);
+        }
+        live.step("write the mark", Action::Mark(mark))
+    }
+
+    fn destroy(scene: &Scene<Self>, live: &LiveVolume, _: Option<&str>) -> Next<Self> {
+        if let Some(file) = &live.file {
+            await_unused(scene, |domain| domain.files().any(|used| used == file.path))?;
+        }
+        live.step("destroy", Action::Destroy)
+    }
+
+    fn loss(live: &LiveVolume, _: Option<&str>) -> String {
+        match &live.file {
+            Some(file) => format!("its {} file {}", Size(file.apparent_capacity), file.path),
+            None => "its ownership mark, which is all that is left".to_owned(),
+        }
+    }
+
+    fn whereabouts(spec: Option<&VolumeSpec>, live: Option<&LiveVolume>) -> Option<String> {
+        spec.map(|spec| spec.id.key()).or_else(|| live.map(|live| format!("{}/{}", live.pool.name, live.name)))
+    }
+
+    fn supersedes(spec: &VolumeSpec) -> bool {
+        spec.is_named_by_source
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_up_is_no_difference_but_a_byte_less_or_a_mib_more_is() {
+        let declared = Size(1_000_001);
+        assert_eq!(read_size(declared, 1_000_448), Value::text(declared));
+        assert_ne!(read_size(declared, 1_000_000), Value::text(declared));
+        assert_ne!(read_size(declared, 1_000_001 + ROUNDING), Value::text(declared));
+    }
+}
