@@ -6,6 +6,7 @@ mod cli;
 mod daemon;
 mod drift;
 mod hard_cases;
+mod libvirt;
 mod manifests;
 mod powerdns;
 mod promises;

@@ -1,6 +1,7 @@
 //! A folder of manifests, the simulators, a PowerDNS server, and a host configuration that joins them.
 
 use super::dns::{Backend, Dns};
+use super::libvirt::Libvirtd;
 use super::process::Background;
 use super::{http, manifest, until};
 use serde_json::{Value, json};
@@ -20,6 +21,12 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
     pub fn all(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
     }
@@ -106,9 +113,7 @@ impl Project {
     }
 
     pub fn run(&self, arguments: &[&str]) -> Run {
-        let output = self.command(arguments).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Run { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Run::of(&mut self.command(arguments))
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Background {
@@ -122,6 +127,7 @@ impl Project {
 pub struct Lab {
     _simulators: Background,
     pub dns: Dns,
+    pub libvirtd: Option<Libvirtd>,
     /// `sim.json`.
     pub sim: Value,
     project: Project,
@@ -152,7 +158,7 @@ impl Lab {
         config["providers"]["dns"] = dns.provider();
         config["cacheDir"] = json!("cache");
         std::fs::write(project.root.path().join("config.yaml"), serde_yaml::to_string(&config).unwrap()).unwrap();
-        Self { _simulators: simulators, dns, sim, project }
+        Self { _simulators: simulators, dns, libvirtd: None, sim, project }
     }
 
     pub fn configure(&self, change: impl FnOnce(&mut Value)) {
@@ -230,10 +236,15 @@ impl Lab {
             .collect()
     }
 
-    /// Every write to either server so far.
+    /// Every write to any server so far.
     pub fn writes(&self) -> Vec<String> {
         let to_dns = self.dns.requests().into_iter().filter(|request| !request.starts_with("GET"));
-        self.proxmox_writes().iter().map(Value::to_string).chain(to_dns).collect()
+        self.proxmox_writes()
+            .iter()
+            .map(Value::to_string)
+            .chain(to_dns)
+            .chain(self.libvirtd.iter().flat_map(Libvirtd::writes))
+            .collect()
     }
 }
 

@@ -6,6 +6,7 @@ pub mod git;
 pub mod gitea;
 pub mod http;
 pub mod lab;
+pub mod libvirt;
 pub mod process;
 pub mod sshd;
 pub mod table;
