@@ -7,7 +7,10 @@ use crate::provider::{libvirt, powerdns, proxmox};
 
 /// What a manifest may declare, besides `Project` and `Cluster`.
 pub static MANIFESTS: &[&dyn AnyManifest] = &[
+    &Written::<proxmox::ClusterManifest>::KIND,
+    &Written::<proxmox::FileManifest>::KIND,
     &Written::<proxmox::VmManifest>::KIND,
+    &Written::<proxmox::ContainerManifest>::KIND,
     &Written::<libvirt::PoolManifest>::KIND,
     &Written::<libvirt::VolumeManifest>::KIND,
     &Written::<libvirt::NetworkManifest>::KIND,
@@ -18,7 +21,10 @@ pub static MANIFESTS: &[&dyn AnyManifest] = &[
 
 /// What servers hold, in the order that plans show it.
 pub static OBJECTS: &[&dyn AnyKind] = &[
+    &Planned::<proxmox::HostCluster>::KIND,
+    &Planned::<proxmox::File>::KIND,
     &Planned::<proxmox::Vm>::KIND,
+    &Planned::<proxmox::Container>::KIND,
     &Planned::<libvirt::Pool>::KIND,
     &Planned::<libvirt::Volume>::KIND,
     &Planned::<libvirt::Network>::KIND,

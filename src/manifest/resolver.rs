@@ -177,6 +177,12 @@ impl<'a> Resolver<'a, '_> {
         self.check(pointer, self.find_provider::<K>(named)).unwrap_or_default()
     }
 
+    /// The provider of that name, for what its host configuration allows and offers. Offline there is none.
+    pub fn client<P: Any>(&self, provider: &str) -> Option<&'a P> {
+        let entry = self.catalogue.config?.providers.iter().find(|entry| *entry.name == *provider)?;
+        (&*entry.client as &dyn Any).downcast_ref()
+    }
+
     /// Every manifest of one kind.
     pub fn all<M: Manifest>(&self) -> impl Iterator<Item = (&'a Name, &'a M)> {
         let of_kind = self.catalogue.by_kind.get(M::KIND).into_iter().flat_map(BTreeMap::values).copied();

@@ -134,6 +134,7 @@ impl<K: Kind> Comparer<'_, K> {
         match (change.cause, effect.refusal, self.drift) {
             (Cause::Manifest, Some(refusal), _) => drop(result.refusal.get_or_insert(refusal)),
             (Cause::Drift, Some(refusal), _) => change.held = Some(refusal.to_string()),
+            _ if effect.hold.is_some() => change.held = effect.hold,
             (Cause::Drift, None, DriftPolicy::Report) => {
                 change.held = Some("`drift: report` leaves drift alone".into())
             }

@@ -49,6 +49,9 @@ impl<'a> Planner<'a> {
                 }
                 (_, _, Some(obstacle)) => entry.obstruct(obstacle),
                 (Observation::Absent, Some(subject), None) => self.plan_creation(&subject, leftovers, &mut entry),
+                (Observation::Present(live), Some(subject), None) if !K::OWNED => {
+                    plan_unowned(&subject, live, &mut entry)
+                }
                 (Observation::Present(live), Some(subject), None) => {
                     entry.whereabouts = K::whereabouts(Some(spec), Some(live));
                     match self.ownership(&subject, live, leftovers) {
@@ -247,6 +250,24 @@ impl<'a> Planner<'a> {
         }
         entry
     }
+}
+
+/// With no mark there is no drift and nothing to undo. The object counts as being there once nothing is missing.
+fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut Entry) {
+    let Subject { resource, spec, scene } = subject;
+    let comparer = Comparer::<K> { resource, spec, live, mark: None, drift: scene.desired.policy.drift };
+    let Comparison { changes, refusal, notes, .. } = comparer.compare();
+    let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
+    entry.exists = changes.iter().all(|change| change.from.is_some());
+    entry.action = if changes.is_empty() { Action::None } else { Action::Update };
+    if let Some(refusal) = refusal {
+        entry.stop(State::Conflict, refusal);
+    } else if !going.is_empty() {
+        entry.proceed(K::update(scene, spec, live, &Update { changes: &going, mark: &subject.blank_mark() }));
+    } else if let Some(why) = changes.iter().find_map(|change| change.held.clone()) {
+        entry.stop(State::Held, Problem::new(why));
+    }
+    (entry.changes, entry.notes) = (changes, notes);
 }
 
 /// Where writes are not atomic, the mark first says which keys are about to change, so that half a change is no drift.

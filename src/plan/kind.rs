@@ -46,6 +46,8 @@ pub struct Effect {
     pub disruption: Disruption,
     /// Set when the change cannot or must not be made.
     pub refusal: Option<Problem>,
+    /// Set when the change stays undone for now, while the others go ahead.
+    pub hold: Option<String>,
     pub note: Option<String>,
 }
 
@@ -80,6 +82,8 @@ pub trait Kind: Sized + 'static {
     const HOLDS_DATA: bool = true;
     /// Whether a step writes values and mark together or not at all.
     const ATOMIC: bool = false;
+    /// False for what a server has only one of and trueup never removes. Nobody owns that, so it needs no mark.
+    const OWNED: bool = true;
     /// How a person brings stored changes into force.
     const HOW_TO_RESTART: &'static str = "stop and start the guest from its host; a reboot from inside is not enough";
 
@@ -165,6 +169,11 @@ pub trait Kind: Sized + 'static {
         false
     }
 
+    /// What a server may be too small for, each with the key of an object that it concerns.
+    fn shortages(_scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        Vec::new()
+    }
+
     /// The keys of objects that must be gone before this one can be created.
     fn displaces(_scene: &Scene<Self>, _spec: &Self::Spec) -> Vec<String> {
         Vec::new()
@@ -239,6 +248,7 @@ impl<K: Kind> AnyKind for Planned<K> {
         let leftovers = planner.leftovers::<K>();
         planner.plan_declared::<K>(&leftovers);
         planner.plan_leftovers::<K>(&leftovers);
+        planner.warn_of_shortages::<K>();
         planner.respect_holds::<K>();
     }
 }

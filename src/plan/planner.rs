@@ -106,6 +106,15 @@ impl<'a> Planner<'a> {
         self.desired.at(address).or_else(|| self.derived.get(address))
     }
 
+    pub(super) fn warn_of_shortages<K: Kind>(&mut self) {
+        for provider in self.world.providers_of(K::PROVIDER) {
+            for (key, problem) in self.scene::<K>(provider).iter().flat_map(K::shortages) {
+                let origin = self.desired.at(&Address::of::<K>(provider, &key)).and_then(|resource| resource.origin);
+                self.warnings.push(Diagnostic::warning(origin, problem));
+            }
+        }
+    }
+
     pub(super) fn scene<K: Kind>(&self, provider: &'a Arc<str>) -> Option<Scene<'a, K>> {
         Some(Scene { desired: self.desired, provider, inventory: self.world.inventory::<K>(provider).ok()? })
     }

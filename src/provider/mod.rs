@@ -47,7 +47,7 @@ pub type Sighting = Box<dyn FnOnce(&mut World) + Send>;
 
 /// A [`Provider`] as the engine holds it.
 #[async_trait]
-pub trait AnyProvider: Send + Sync {
+pub trait AnyProvider: Any + Send + Sync {
     fn provider_type(&self) -> &'static str;
     fn endpoint(&self) -> String;
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;

@@ -50,11 +50,25 @@ pub async fn start(options: Options) -> io::Result<Running> {
     let mut description = json!(pve);
     description["dns"] = json!(dns);
     publish(&options.dir.join("sim.json"), &format!("{description:#}\n"))?;
-    publish(&config, &host_configuration(&pve.hosts[proxmox::HOSTS[0]], &dns))?;
+    publish(&config, &host_configuration(&pve, &options.dir, &dns))?;
     Ok(Running { config, _alive: alive })
 }
 
-fn host_configuration(pve: &proxmox::HostEndpoint, dns: &powerdns::Endpoint) -> String {
+/// It allows all that the examples need. Snippets go straight into the storages' folders, so no sshd is needed.
+fn host_configuration(all: &proxmox::Endpoints, dir: &Path, dns: &powerdns::Endpoint) -> String {
+    let pve = &all.hosts[proxmox::HOSTS[0]];
+    let access = |(name, host): (&&str, &proxmox::HostEndpoint)| {
+        let (local, shared) =
+            (json!(host.snippets.to_string_lossy()), json!(dir.join("shared/snippets").to_string_lossy()));
+        format!(
+            r#"      {name}:
+        url: "{}"
+        fingerprint: "{}"
+        snippetFolders: {{local: {local}, shared: {shared}}}
+"#,
+            host.url, host.fingerprint
+        )
+    };
     format!(
         r#"providers:
   pve:
@@ -62,7 +76,10 @@ fn host_configuration(pve: &proxmox::HostEndpoint, dns: &powerdns::Endpoint) -> 
     url: "{}"
     token: "{}"
     fingerprint: "{}"
-  dns:
+    rootPassword: "{}"
+    allow: [snippets, hookScripts]
+    hosts:
+{}  dns:
     type: powerdns
     url: "{}"
     apiKey: "{}"
@@ -72,6 +89,8 @@ secrets:
         pve.url,
         pve.token,
         pve.fingerprint,
+        all.root_password,
+        all.hosts.iter().map(access).collect::<String>(),
         dns.url,
         dns.api_key,
         random_hex(10)

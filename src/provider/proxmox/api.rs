@@ -3,11 +3,13 @@
 use super::login::Login;
 use crate::provider::Error;
 use crate::provider::http::{Endpoint, Http, Reply};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub const API_ROOT: &str = "/api2/json";
 
@@ -17,9 +19,47 @@ pub fn params<const N: usize>(pairs: [(&str, &str); N]) -> Params {
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
-pub struct Api {
+/// One host's API.
+pub struct Door {
     pub http: Http,
     pub endpoint: Endpoint,
+}
+
+/// The ways into one cluster. The one that last answered is tried first.
+pub struct Doors {
+    first: Door,
+    others: Vec<Door>,
+    current: AtomicUsize,
+}
+
+impl Doors {
+    pub fn new(first: Door, others: Vec<Door>) -> Arc<Self> {
+        Arc::new(Self { first, others, current: AtomicUsize::new(0) })
+    }
+
+    pub fn first(&self) -> &Door {
+        &self.first
+    }
+
+    pub fn count(&self) -> usize {
+        1 + self.others.len()
+    }
+
+    /// Its position, and the door.
+    pub fn current(&self) -> (usize, &Door) {
+        let position = self.current.load(Ordering::Relaxed);
+        (position, position.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first))
+    }
+
+    /// Requests that fail together move on only once.
+    pub fn pass_over(&self, position: usize) {
+        let next = (position + 1) % self.count();
+        let _ = self.current.compare_exchange(position, next, Ordering::Relaxed, Ordering::Relaxed);
+    }
+}
+
+pub struct Api {
+    pub doors: Arc<Doors>,
     pub login: Login,
 }
 
@@ -46,6 +86,10 @@ impl From<Failure> for Error {
 pub struct Loose(pub String);
 
 impl Loose {
+    pub fn number(&self) -> Option<u64> {
+        self.0.parse().ok()
+    }
+
     pub fn is_true(&self) -> bool {
         self.0 == "1" || self.0 == "true"
     }
@@ -84,24 +128,44 @@ impl Api {
         path: &[&str],
         params: &Params,
     ) -> Result<T, Failure> {
-        let url = self.endpoint.url(API_ROOT, path.iter().copied());
-        let send = |headers| {
-            let request = self.http.request(method.clone(), url.clone()).headers(headers);
-            self.http.send(if method == Method::GET || method == Method::DELETE {
-                request.query(params)
-            } else {
-                request.form(params)
-            })
-        };
-        let credentials = self.credentials(None).await?;
-        let mut reply = send(credentials.clone()).await?;
-        // A request that was not let in did nothing, so it is safe to send again.
-        if reply.status == StatusCode::UNAUTHORIZED {
-            reply = send(self.credentials(Some(&credentials)).await?).await?;
-        }
-        self.decode(&reply, method == Method::GET)
+        let in_query = method == Method::GET || method == Method::DELETE;
+        self.send(method, path, |request| if in_query { request.query(params) } else { request.form(params) }).await
     }
 
+    /// Goes on to the next endpoint only when nothing can have happened: a read failed, or no connection was made.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<T, Failure> {
+        let mut tried = 0;
+        loop {
+            let (position, door) = self.doors.current();
+            let send = |headers| {
+                let url = door.endpoint.url(API_ROOT, path.iter().copied());
+                door.http.send(fill(door.http.request(method.clone(), url).headers(headers)))
+            };
+            let exchange = async {
+                let credentials = self.credentials(door, None).await?;
+                let reply = send(credentials.clone()).await?;
+                // A request that was not let in did nothing, so it is safe to send again.
+                if reply.status == StatusCode::UNAUTHORIZED {
+                    return send(self.credentials(door, Some(&credentials)).await?).await;
+                }
+                Ok(reply)
+            };
+            let reply = exchange.await;
+            tried += 1;
+            match reply {
+                Err(Error::Transient(_)) if tried < self.doors.count() => self.doors.pass_over(position),
+                reply => return door.decode(&reply?, method == Method::GET),
+            }
+        }
+    }
+}
+
+impl Door {
     pub(super) fn decode<T: DeserializeOwned>(&self, reply: &Reply, is_read: bool) -> Result<T, Failure> {
         let unsure = if is_read { Error::Transient } else { Error::OutcomeUnknown };
         let fail = |error| Failure { status: Some(reply.status), error };
@@ -120,6 +184,7 @@ impl Api {
             .join(" ");
         let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
         Err(fail(match reply.status.as_u16() {
+            403 if said.contains("does not exist") => Error::Rejected(format!("{said}; create it in Proxmox first")),
             403 => Error::Rejected(format!("{said}; grant that to the token or user")),
             500 => classify(said),
             429 | 595 => Error::Transient(format!("the host cannot be reached: {said}")),
@@ -132,7 +197,9 @@ impl Api {
 /// Proxmox has one status for every failure in a handler or a task, so the words must tell them apart.
 pub fn classify(said: String) -> Error {
     const PASSING: [&str; 4] = ["can't lock file", "got lock request timeout", "no quorum", "Internal Server Error"];
-    const OVERTAKEN: [&str; 7] = [
+    const OVERTAKEN: [&str; 9] = [
+        "container is running",
+        " not running",
         "file change by other user",
         "file changed by other user",
         "is locked (",

@@ -3,11 +3,15 @@
 use super::api::{Api, Loose, Params, params};
 use super::config::Timeouts;
 use super::execute::Operation;
-use super::inventory::{Inventory, LiveVm, Sight};
-use super::vm::Vm;
+use super::guest::GuestType;
+use super::inventory::{Inventory, LiveGuest, Sight, Storage};
+use super::permission::Permission;
+use super::shell::{Shell, Ssh};
+use super::{Container, Vm};
 use crate::document::{Problem, Scalar};
-use crate::plan::Obstacle;
+use crate::plan::{Kind, Obstacle};
 use crate::provider::{Error, Provider, Scope};
+use crate::secret::Secret;
 use crate::value::Mac;
 use async_trait::async_trait;
 use futures_util::future::{join, join_all};
@@ -17,33 +21,62 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 /// Bounds the memory of reads in waiting; the HTTP layer bounds how many are sent at once.
 const READS_IN_HAND: usize = 128;
 
 pub struct Proxmox {
     pub(super) api: Api,
+    /// The same cluster, as `root@pam`.
+    pub(super) root: Option<Api>,
+    pub(super) root_password: Option<Secret>,
+    pub(super) hosts: BTreeMap<String, HostAccess>,
+    pub(super) allowed: Vec<Permission>,
     pub(super) timeouts: Timeouts,
+    /// Held while the register of files is rewritten, since that call takes no digest.
+    pub(super) register: tokio::sync::Mutex<()>,
+}
+
+/// The ways to one host that do not lead through the cluster.
+pub struct HostAccess {
+    /// As `root@pam`.
+    pub api: Option<Api>,
+    pub root_password: Option<Secret>,
+    pub ssh: Option<Ssh>,
+    pub snippet_folders: BTreeMap<String, PathBuf>,
 }
 
 /// A row of any of the lists that are read.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Row {
-    r#type: Loose,
-    name: Loose,
-    vmid: Loose,
+pub struct Row {
+    pub r#type: Loose,
+    pub name: Loose,
+    pub vmid: Loose,
+    pub local: Loose,
+    pub online: Loose,
+    pub quorate: Loose,
     node: Loose,
     storage: Loose,
     shared: Loose,
-    online: Loose,
-    quorate: Loose,
+    pool: Loose,
     hastate: Loose,
-    pub status: Loose,
+    status: Loose,
+    mem: Loose,
+    maxmem: Loose,
+    disk: Loose,
+    maxdisk: Loose,
 }
 
-/// For each host, whether each of its VMs is running. The cluster's own list lags by seconds.
-type PowerByHost = HashMap<String, Result<HashMap<String, bool>, Error>>;
+impl Row {
+    fn guest_type(&self) -> GuestType {
+        if self.r#type.0 == "lxc" { GuestType::Container } else { GuestType::Vm }
+    }
+}
+
+/// For each host and type of guest, which are running. The cluster's own list lags by seconds.
+type PowerByHost = HashMap<(String, GuestType), Result<HashMap<String, bool>, Error>>;
 
 #[async_trait]
 impl Provider for Proxmox {
@@ -52,36 +85,35 @@ impl Provider for Proxmox {
     type Operation = Operation;
 
     fn endpoint(&self) -> String {
-        self.api.endpoint.to_string()
+        self.api.doors.first().endpoint.to_string()
     }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
-        let filter = if scope.everything { Params::new() } else { params([("type", "vm")]) };
-        let (hosts, rows) = join(self.hosts(), self.api.get::<Vec<Row>>(&["cluster", "resources"], &filter)).await;
-        let (hosts, rows) = (hosts?, rows?);
-        let storages = rows.iter().filter(|row| row.r#type.0 == "storage");
-        let storages =
-            storages.map(|row| ((row.node.0.clone(), row.storage.0.clone()), row.shared.is_true())).collect();
-        let listed: HashMap<&str, &Row> =
-            rows.iter().filter(|row| !row.vmid.0.is_empty()).map(|row| (row.vmid.0.as_str(), row)).collect();
-
-        let mut vmids: BTreeSet<String> = scope.objects.iter().map(|address| address.key.to_string()).collect();
-        let mut power = PowerByHost::new();
-        if scope.everything {
-            vmids.extend(listed.keys().map(|vmid| (*vmid).to_owned()));
-            let online = hosts.iter().filter(|(_, online)| **online).map(|(host, _)| self.power_on_host(host.clone()));
-            power.extend(join_all(online.collect::<Vec<_>>()).await);
-        }
-        let (hosts_seen, listed, power) = (&hosts, &listed, &power);
-        let look = |vmid: String| async move {
-            let sight = match listed.get(vmid.as_str()) {
-                Some(row) => self.read_guest(scope, row, hosts_seen, power).await,
-                None => self.probe(&vmid).await,
-            };
-            (vmid, sight)
+        let status = self.status().await?;
+        let rows: Vec<Row> = self.api.get(&["cluster", "resources"], &Params::new()).await?;
+        let of_type = |wanted: &'static str| rows.iter().filter(move |row| row.r#type.0 == wanted);
+        let free = |total: &Loose, used: &Loose| {
+            Some(total.number().filter(|total| *total > 0)?.saturating_sub(used.number()?))
         };
-        let guests = stream::iter(vmids).map(look).buffer_unordered(READS_IN_HAND).collect().await;
-        Ok(Inventory { hosts, storages, guests, is_complete: scope.everything, timeouts: self.timeouts })
+        let storage = |row: &Row| Storage { is_shared: row.shared.is_true(), free: free(&row.maxdisk, &row.disk) };
+        let hosts = status.iter().filter(|row| row.r#type.0 == "node");
+        let mut inventory = Inventory {
+            hosts: hosts.map(|row| (row.name.0.clone(), row.online.is_true())).collect(),
+            cluster: self.observe_cluster(scope, &status).await,
+            free_memory: of_type("node")
+                .filter_map(|row| Some((row.node.0.clone(), free(&row.maxmem, &row.mem)?)))
+                .collect(),
+            storages: of_type("storage")
+                .map(|row| ((row.node.0.clone(), row.storage.0.clone()), storage(row)))
+                .collect(),
+            guests: BTreeMap::new(),
+            files: BTreeMap::new(),
+            is_complete: scope.everything,
+            timeouts: self.timeouts,
+        };
+        (inventory.guests, inventory.files) =
+            join(self.observe_guests(scope, &rows, &inventory.hosts), self.observe_files(scope, &inventory)).await;
+        Ok(inventory)
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
@@ -94,28 +126,92 @@ fn unreadable(problem: Problem, name: &str) -> Sight {
 }
 
 impl Proxmox {
-    /// Without quorum a host answers from its own copy, which may be old.
-    async fn hosts(&self) -> Result<BTreeMap<String, bool>, Error> {
-        let rows: Vec<Row> = self.api.get(&["cluster", "status"], &Params::new()).await?;
-        if rows.iter().any(|row| row.r#type.0 == "cluster" && !row.quorate.is_true()) {
-            return Err(Error::Transient("the cluster has no quorum".into()));
+    pub(super) fn shell(&self, host: &str) -> Result<Shell<'_>, Problem> {
+        self.hosts.get(host).and_then(|access| access.ssh.as_ref()).map(Shell::Remote).ok_or_else(|| {
+            Problem::new(format!("trueup has no SSH access to {host}"))
+                .hint(format!("set `ssh` and `hosts.{host}.address` on the provider in the host configuration"))
+        })
+    }
+
+    /// Without quorum a host answers from its own copy, which may be old, so the next endpoint is asked.
+    pub(super) async fn status(&self) -> Result<Vec<Row>, Error> {
+        let mut why = String::new();
+        for _ in 0..self.api.doors.count() {
+            let rows: Vec<Row> = self.api.get(&["cluster", "status"], &Params::new()).await?;
+            let (position, door) = self.api.doors.current();
+            match rows.iter().find(|row| row.r#type.0 == "cluster") {
+                Some(cluster) if !cluster.quorate.is_true() => why = "the cluster has no quorum".into(),
+                // There every guest would look absent.
+                None if position > 0 => {
+                    why = format!("{} is in no cluster, so it cannot stand in for another host", door.endpoint)
+                }
+                _ => return Ok(rows),
+            }
+            self.api.doors.pass_over(position);
         }
-        Ok(rows
-            .into_iter()
-            .filter(|row| row.r#type.0 == "node")
-            .map(|row| (row.name.0, row.online.is_true()))
-            .collect())
+        Err(Error::Transient(why))
     }
 
-    async fn power_on_host(&self, host: String) -> (String, Result<HashMap<String, bool>, Error>) {
-        let rows = self.api.get::<Vec<Row>>(&["nodes", &host, "qemu"], &Params::new()).await;
-        let power = rows.map(|rows| rows.into_iter().map(|row| (row.vmid.0, row.status.0 == "running")).collect());
-        (host, power.map_err(Error::from))
+    async fn observe_guests(
+        &self,
+        scope: &Scope<'_>,
+        rows: &[Row],
+        hosts: &BTreeMap<String, bool>,
+    ) -> BTreeMap<String, Sight> {
+        let listed: HashMap<&str, &Row> =
+            rows.iter().filter(|row| !row.vmid.0.is_empty()).map(|row| (row.vmid.0.as_str(), row)).collect();
+        let asked = scope.objects.iter().filter(|address| [Vm::NAME, Container::NAME].contains(&address.kind));
+        let mut vmids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
+        let mut power = PowerByHost::new();
+        if scope.everything {
+            vmids.extend(listed.keys().map(|vmid| (*vmid).to_owned()));
+            let reachable = listed.values().filter(|row| hosts.get(&row.node.0) == Some(&true));
+            let lists: BTreeSet<_> = reachable.map(|row| (row.node.0.clone(), row.guest_type())).collect();
+            let read = |list: (String, GuestType)| async move {
+                let power = self.power_on_host(&list.0, list.1).await;
+                (list, power)
+            };
+            power.extend(join_all(lists.into_iter().map(read).collect::<Vec<_>>()).await);
+        }
+        let (listed, power) = (&listed, &power);
+        let look = |vmid: String| async move {
+            let sight = match listed.get(vmid.as_str()) {
+                Some(row) => self.look_at_guest(scope, row, hosts, power).await,
+                None => self.probe(&vmid).await,
+            };
+            (vmid, sight)
+        };
+        stream::iter(vmids).map(look).buffer_unordered(READS_IN_HAND).collect().await
     }
 
-    pub(super) async fn is_running(&self, host: &str, vmid: &str) -> Result<bool, Error> {
-        let row: Row = self.api.get(&["nodes", host, "qemu", vmid, "status", "current"], &Params::new()).await?;
+    async fn power_on_host(&self, host: &str, guest_type: GuestType) -> Result<HashMap<String, bool>, Error> {
+        let rows: Vec<Row> = self.api.get(&["nodes", host, guest_type.path()], &Params::new()).await?;
+        Ok(rows.into_iter().map(|row| (row.vmid.0, row.status.0 == "running")).collect())
+    }
+
+    /// `guest` is the guest's path in the API.
+    pub(super) async fn is_running(&self, guest: [&str; 4]) -> Result<bool, Error> {
+        let row: Row = self.api.get(&[&guest[..], &["status", "current"]].concat(), &Params::new()).await?;
         Ok(row.status.0 == "running")
+    }
+
+    /// The cluster's list shows HA's state for a guest until the HA manager's next round.
+    pub(super) async fn await_leaving_ha(&self, vmid: &str) -> Result<(), Error> {
+        let has_left = || async {
+            let rows: Vec<Row> = self.api.get(&["cluster", "resources"], &params([("type", "vm")])).await.ok()?;
+            rows.iter().all(|row| row.vmid.0 != vmid || row.hastate.0.is_empty()).then_some(())
+        };
+        let limit = self.timeouts.task;
+        super::task::poll(limit, has_left)
+            .await
+            .ok_or_else(|| Error::Overdue(format!("HA did not let go within {limit}")))
+    }
+
+    /// Nothing, if the guest does not answer.
+    pub(super) async fn interfaces(&self, guest_type: GuestType, guest: [&str; 4]) -> Vec<(Mac, Vec<IpAddr>)> {
+        let call: &[&str] = guest_type.pick(&["agent", "network-get-interfaces"], &["interfaces"]);
+        let reply: Value = self.api.get(&[&guest[..], call].concat(), &Params::new()).await.unwrap_or_default();
+        guest_type.pick(&reply["result"], &reply).as_array().into_iter().flatten().filter_map(interface).collect()
     }
 
     /// Lists leave out what the credentials may not see, but `nextid` answers for every id.
@@ -138,7 +234,7 @@ impl Proxmox {
         }
     }
 
-    async fn read_guest(
+    async fn look_at_guest(
         &self,
         scope: &Scope<'_>,
         row: &Row,
@@ -148,59 +244,59 @@ impl Proxmox {
         let (host, name) = (&row.node.0, &row.name.0);
         let busy =
             |why: String| Sight::Unreadable { obstacle: Obstacle::busy(why, self.timeouts.lock.0), name: name.clone() };
-        if row.r#type.0 != "qemu" {
-            return Sight::Container;
-        }
         if hosts.get(host) != Some(&true) {
             return unreadable(Problem::new(format!("its host {host} is offline")), name);
         }
-        match self.read_vm(scope, row, power).await {
-            Ok(vm) => match vm.value("lock") {
+        match self.read_guest(scope, row, power).await {
+            Ok(guest) => match guest.value("lock") {
                 // A clone shows its description only after its first disk.
-                Some(lock) if vm.stamp.mark().is_none() => {
-                    busy(format!("guest {} is locked ({lock}) and shows no owner", vm.vmid))
+                Some(lock) if guest.stamp.mark().is_none() => {
+                    busy(format!("guest {} is locked ({lock}) and shows no owner", guest.vmid))
                 }
                 // Under these the configuration is only half there.
-                Some(lock @ ("clone" | "create" | "rollback")) => busy(format!("guest {} is locked ({lock})", vm.vmid)),
-                _ => Sight::Vm(Box::new(vm)),
+                Some(lock @ ("clone" | "create" | "rollback")) => {
+                    busy(format!("guest {} is locked ({lock})", guest.vmid))
+                }
+                _ => Sight::Guest(Box::new(guest)),
             },
             Err(Error::Conflict(_)) => busy(format!("guest {} has just left {host}", row.vmid.0)),
             Err(error) => unreadable(Problem::new(format!("it could not be read on {host}: {error}")), name),
         }
     }
 
-    async fn read_vm(&self, scope: &Scope<'_>, row: &Row, power: &PowerByHost) -> Result<LiveVm, Error> {
-        let (host, vmid) = (&row.node.0, &row.vmid.0);
-        let listed = power.get(host).map(|power| power.as_ref().map_err(Error::clone)).transpose()?;
-        let rows = self.api.get(&["nodes", host, "qemu", vmid, "pending"], &Params::new()).await?;
-        let mut vm = LiveVm::new(vmid.clone(), host.clone(), rows);
-        if vm.digest().is_empty() {
+    async fn read_guest(&self, scope: &Scope<'_>, row: &Row, power: &PowerByHost) -> Result<LiveGuest, Error> {
+        let (host, vmid, guest_type) = (&row.node.0, &row.vmid.0, row.guest_type());
+        let path = ["nodes", host, guest_type.path(), vmid];
+        let listed =
+            power.get(&(host.clone(), guest_type)).map(|power| power.as_ref().map_err(Error::clone)).transpose()?;
+        let rows = self.api.get(&[&path[..], &["pending"]].concat(), &Params::new()).await?;
+        let mut guest = LiveGuest::new(guest_type, vmid.clone(), host.clone(), rows);
+        if guest.digest().is_empty() {
             return Err(Error::Transient("its configuration came without a digest".into()));
         }
-        vm.ha_managed = !["", "ignored"].contains(&row.hastate.0.as_str());
-        vm.running = match listed.and_then(|listed| listed.get(vmid)) {
+        let given = |value: &Loose| Some(value.0.clone()).filter(|text| !text.is_empty());
+        (guest.pool, guest.ha_state) = (given(&row.pool), given(&row.hastate));
+        guest.running = match listed.and_then(|listed| listed.get(vmid)) {
             Some(running) => *running,
-            None => self.is_running(host, vmid).await?,
+            None => self.is_running(path).await?,
         };
-        if vm.running
-            && vm.has_agent()
-            && scope.desired.spec::<Vm>(scope.provider, vmid).is_some_and(|spec| spec.publishes_lease)
-        {
-            let path = ["nodes", host, "qemu", vmid, "agent", "network-get-interfaces"];
-            vm.interfaces =
-                self.api.get::<Value>(&path, &Params::new()).await.map(|reply| interfaces(&reply)).unwrap_or_default();
+        let spec = guest_type.pick(
+            scope.desired.spec::<Vm>(scope.provider, vmid),
+            scope.desired.spec::<Container>(scope.provider, vmid),
+        );
+        if guest.running && guest_type.pick(guest.has_agent(), true) && spec.is_some_and(|spec| spec.publishes_lease) {
+            guest.interfaces = self.interfaces(guest_type, path).await;
         }
-        Ok(vm)
+        Ok(guest)
     }
 }
 
-fn interfaces(reply: &Value) -> Vec<(Mac, Vec<IpAddr>)> {
-    let interface = |interface: &Value| {
-        let addresses = interface["ip-addresses"]
-            .as_array()?
-            .iter()
-            .filter_map(|address| address["ip-address"].as_str()?.parse().ok());
-        Some((Mac::parse(interface["hardware-address"].as_str()?).ok()?, addresses.collect()))
+/// Early versions of Proxmox 8 describe a container's interface only by `hwaddr`, `inet` and `inet6`.
+fn interface(row: &Value) -> Option<(Mac, Vec<IpAddr>)> {
+    let mac = Mac::parse(row["hardware-address"].as_str().or(row["hwaddr"].as_str())?).ok()?;
+    let texts: Vec<&Value> = match row["ip-addresses"].as_array() {
+        Some(addresses) => addresses.iter().map(|address| &address["ip-address"]).collect(),
+        None => vec![&row["inet"], &row["inet6"]],
     };
-    reply["result"].as_array().into_iter().flatten().filter_map(interface).collect()
+    Some((mac, texts.iter().filter_map(|text| text.as_str()?.split('/').next()?.parse().ok()).collect()))
 }

@@ -1,9 +1,13 @@
 //! What was seen on a Proxmox cluster.
 
 use super::api::Loose;
+use super::cluster::LiveCluster;
 use super::config::Timeouts;
 use super::description;
+use super::file::LiveFile;
+use super::guest::GuestType;
 use super::properties::{Properties, is_drive, is_true};
+use crate::document::Problem;
 use crate::document::Scalar;
 use crate::mark::Stamp;
 use crate::plan::{self, Obstacle, View};
@@ -15,18 +19,27 @@ use std::net::IpAddr;
 pub struct Inventory {
     /// Whether each host is online.
     pub hosts: BTreeMap<String, bool>,
-    /// Whether each storage is shared, by host and name. Only those that the credentials may see.
-    pub storages: BTreeMap<(String, String), bool>,
+    pub cluster: LiveCluster,
+    /// In bytes, for each host that tells.
+    pub free_memory: BTreeMap<String, u64>,
+    /// By host and name. Only those that the credentials may see.
+    pub storages: BTreeMap<(String, String), Storage>,
     /// By vmid. An id that is not here has not been asked about.
     pub guests: BTreeMap<String, Sight>,
+    /// By volume id, likewise. A file that is known not to exist is `None`.
+    pub files: BTreeMap<String, Result<Option<LiveFile>, Problem>>,
     pub is_complete: bool,
     pub timeouts: Timeouts,
 }
 
+pub struct Storage {
+    pub is_shared: bool,
+    pub free: Option<u64>,
+}
+
 pub enum Sight {
     Free,
-    Vm(Box<LiveVm>),
-    Container,
+    Guest(Box<LiveGuest>),
     /// With the name that the cluster last listed it under.
     Unreadable {
         obstacle: Obstacle,
@@ -34,11 +47,14 @@ pub enum Sight {
     },
 }
 
-pub struct LiveVm {
+pub struct LiveGuest {
+    pub guest_type: GuestType,
     pub vmid: String,
     pub host: String,
     pub running: bool,
-    pub ha_managed: bool,
+    pub pool: Option<String>,
+    /// What HA is asked to keep it in, if it is a resource there.
+    pub ha_state: Option<String>,
     /// With pending values as if they were applied.
     config: BTreeMap<String, String>,
     /// For keys with a pending change: the value in force.
@@ -46,7 +62,7 @@ pub struct LiveVm {
     /// Without the mark.
     pub description: String,
     pub stamp: Stamp,
-    /// What the guest agent reports, if it was asked and answered.
+    /// What the guest reports, if it was asked and answered.
     pub interfaces: Vec<(Mac, Vec<IpAddr>)>,
 }
 
@@ -71,8 +87,15 @@ impl Volume {
         self.id.split_once(':').map(|(storage, _)| storage)
     }
 
+    /// The guest whose id is in the volume's name. Proxmox frees a volume only with that guest.
+    pub fn owner(&self) -> Option<&str> {
+        let name = self.id.split_once(':')?.1.rsplit('/').next()?;
+        let rest = ["vm-", "base-", "subvol-", "basevol-"].iter().find_map(|prefix| name.strip_prefix(prefix))?;
+        rest.split('-').next().filter(|vmid| vmid.parse::<u32>().is_ok())
+    }
+
     pub fn is_cloud_init(&self) -> bool {
-        self.is_cdrom && self.id.contains("cloudinit")
+        self.is_cdrom && self.id.contains("cloudinit") && !self.id.contains(":iso/")
     }
 }
 
@@ -81,8 +104,8 @@ pub fn drive_size(text: &str) -> Option<Size> {
     text.parse().map(Size).ok().or_else(|| Size::parse(text).ok())
 }
 
-impl LiveVm {
-    pub fn new(vmid: String, host: String, rows: Vec<ConfigRow>) -> Self {
+impl LiveGuest {
+    pub fn new(guest_type: GuestType, vmid: String, host: String, rows: Vec<ConfigRow>) -> Self {
         let (mut config, mut superseded) = (BTreeMap::new(), BTreeMap::new());
         for ConfigRow { key, value, pending, delete } in rows {
             let is_deleted = delete.is_some_and(|flag| !["", "0"].contains(&flag.0.as_str()));
@@ -93,10 +116,12 @@ impl LiveVm {
         }
         let (description, stamp) = description::split(&config.remove("description").unwrap_or_default(), &vmid);
         Self {
+            guest_type,
             vmid,
             host,
             running: false,
-            ha_managed: false,
+            pool: None,
+            ha_state: None,
             config,
             superseded,
             description,
@@ -133,6 +158,14 @@ impl LiveVm {
         self.value("digest").unwrap_or_default()
     }
 
+    pub fn is_ha_managed(&self) -> bool {
+        self.ha_state.as_ref().is_some_and(|state| state != "ignored")
+    }
+
+    pub fn is_being_created(&self) -> bool {
+        self.stamp.mark().is_some_and(|mark| mark.creating)
+    }
+
     pub fn has_agent(&self) -> bool {
         Properties::parse("agent", self.get("agent", View::InForce).unwrap_or_default())
             .get("enabled")
@@ -164,8 +197,28 @@ impl LiveVm {
 }
 
 impl Inventory {
-    pub fn vms(&self) -> impl Iterator<Item = &LiveVm> {
-        self.guests.values().filter_map(|sight| if let Sight::Vm(vm) = sight { Some(&**vm) } else { None })
+    pub fn live_guests(&self) -> impl Iterator<Item = &LiveGuest> {
+        self.guests.values().filter_map(|sight| if let Sight::Guest(guest) = sight { Some(&**guest) } else { None })
+    }
+
+    pub fn check_host(&self, host: &str) -> Result<(), Obstacle> {
+        match self.hosts.get(host) {
+            Some(true) => Ok(()),
+            Some(false) => Err(Obstacle::Unknown(Problem::new(format!("its host {host} is offline")))),
+            None => {
+                let names: Vec<&str> = self.hosts.keys().map(String::as_str).collect();
+                let problem = Problem::new(format!("there is no host {host}"));
+                Err(Obstacle::Conflict(problem.hint(format!("the hosts are {}", names.join(", ")))))
+            }
+        }
+    }
+
+    pub fn check_storage(&self, host: &str, storage: &str) -> Result<(), Obstacle> {
+        if self.may_have_storage(host, storage) {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("the storage {storage} is not on {host}"));
+        Err(Obstacle::Conflict(problem.hint("use another storage or host")))
     }
 
     /// The vmid and last known name of each guest that is listed but could not be read.
@@ -177,7 +230,7 @@ impl Inventory {
     }
 
     pub fn is_shared(&self, storage: &str) -> bool {
-        self.storages.iter().any(|((_, name), shared)| name == storage && *shared)
+        self.storages.iter().any(|((_, name), seen)| name == storage && seen.is_shared)
     }
 
     /// False only where the storage is known, and known not to be on that host.
@@ -197,13 +250,15 @@ impl plan::Inventory for Inventory {
         if newer.is_complete {
             *self = newer;
         } else {
-            self.hosts = newer.hosts;
+            (self.hosts, self.storages, self.free_memory) = (newer.hosts, newer.storages, newer.free_memory);
+            self.cluster.absorb(newer.cluster);
+            self.files.extend(newer.files);
             self.guests.extend(newer.guests);
         }
     }
 
     fn is_fully_seen(&self) -> bool {
-        !self.guests.values().any(|sight| matches!(sight, Sight::Unreadable { obstacle: Obstacle::Unknown(_), .. }))
+        self.unreadable().next().is_none()
     }
 
     fn warnings(&self) -> Vec<String> {

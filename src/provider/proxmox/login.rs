@@ -1,6 +1,6 @@
 //! Authentication by token or by ticket.
 
-use super::api::{API_ROOT, Api};
+use super::api::{API_ROOT, Api, Door};
 use crate::document::Problem;
 use crate::provider::Error;
 use crate::provider::http::secret_header;
@@ -36,7 +36,7 @@ impl Login {
 
 impl Api {
     /// The headers that authenticate a request. `refused` are those that the server has just turned down.
-    pub(super) async fn credentials(&self, refused: Option<&HeaderMap>) -> Result<HeaderMap, Error> {
+    pub(super) async fn credentials(&self, door: &Door, refused: Option<&HeaderMap>) -> Result<HeaderMap, Error> {
         match &self.login {
             Login::Token(_) if refused.is_some() => {
                 Err(Error::Rejected("Proxmox refused the API token; check `token`, and that it has not expired".into()))
@@ -50,18 +50,23 @@ impl Api {
                 {
                     return Ok(headers.clone());
                 }
-                let headers = self.log_in(user, password).await?;
+                let headers = door.log_in(user, password).await?;
                 *ticket = Some((Instant::now(), headers.clone()));
                 Ok(headers)
             }
         }
     }
+}
 
+impl Door {
     async fn log_in(&self, user: &str, password: &Secret) -> Result<HeaderMap, Error> {
         let request = self.http.request(Method::POST, self.endpoint.url(API_ROOT, ["access", "ticket"]));
         let reply = self.http.send(request.form(&[("username", user), ("password", password.expose())])).await?;
         if reply.status == StatusCode::UNAUTHORIZED {
-            return Err(Error::Rejected(format!("Proxmox refused the password of {user}; check `login`")));
+            return Err(Error::Rejected(format!(
+                "{} refused the password of {user}; check it in the host configuration",
+                self.endpoint
+            )));
         }
         let data: Value = self.decode(&reply, true).map_err(|failure| failure.error)?;
         if data.get("NeedTFA").is_some_and(|needed| needed != 0) {

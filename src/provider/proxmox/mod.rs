@@ -2,16 +2,26 @@
 
 mod api;
 mod client;
+mod cluster;
 mod config;
+mod container;
 mod description;
 mod execute;
+mod file;
+mod guest;
 mod inventory;
 mod login;
+mod names;
+mod permission;
 mod properties;
+mod shell;
 mod task;
 mod vm;
 
+pub use cluster::{ClusterManifest, HostCluster};
 pub use config::Config;
+pub use container::{Container, ContainerManifest};
+pub use file::{File, FileManifest};
 pub use vm::{Vm, VmManifest};
 
 const PROVIDER: &str = "proxmox";

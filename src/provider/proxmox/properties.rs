@@ -33,7 +33,8 @@ pub fn family(key: &str) -> &str {
 }
 
 pub fn is_drive(key: &str) -> bool {
-    family(key) != key && ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "unused"].contains(&family(key))
+    let families = ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "unused", "mp"];
+    key == "rootfs" || family(key) != key && families.contains(&family(key))
 }
 
 impl Properties {
@@ -46,6 +47,9 @@ impl Properties {
             "memory" => "current",
             "agent" => "enabled",
             "boot" => "legacy",
+            "startup" => "order",
+            "machine" => "type",
+            "hostpci" | "usb" => "host",
             _ => "",
         };
         let mut properties = Self { default_key, pairs: Vec::new() };
@@ -70,6 +74,14 @@ impl Properties {
     pub fn set(&mut self, name: &str, value: Option<String>) {
         self.pairs.retain(|(known, _)| known != name);
         self.pairs.extend(value.map(|value| (name.to_owned(), value)));
+    }
+
+    /// Whether both say the same, in whatever order and spelling of flags.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let is_false = |text: &str| ["0", "off", "no", "false"].contains(&text);
+        let same = |one: &str, two: &str| one == two || is_true(one) && is_true(two) || is_false(one) && is_false(two);
+        self.pairs.len() == other.pairs.len()
+            && self.pairs.iter().all(|(name, value)| other.get(name).is_some_and(|other| same(value, other)))
     }
 
     pub fn is_empty(&self) -> bool {

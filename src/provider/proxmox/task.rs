@@ -45,10 +45,15 @@ impl Api {
         limit: (&str, Interval),
     ) -> Result<(), Error> {
         let Loose(upid) = self.call(method, path, request).await?;
+        self.finish(&upid, limit).await
+    }
+
+    /// Waits for a task. Anything but a task's id counts as done.
+    pub async fn finish(&self, upid: &str, limit: (&str, Interval)) -> Result<(), Error> {
         let Some(host) = upid.strip_prefix("UPID:").and_then(|rest| rest.split(':').next()) else { return Ok(()) };
         let (key, timeout) = limit;
         let finished = || async {
-            let status: Status = self.get(&["nodes", host, "tasks", &upid, "status"], &Params::new()).await.ok()?;
+            let status: Status = self.get(&["nodes", host, "tasks", upid, "status"], &Params::new()).await.ok()?;
             (status.status == "stopped").then(|| status.exitstatus.unwrap_or_default())
         };
         match poll(timeout, finished).await {
@@ -56,8 +61,8 @@ impl Api {
                 "the task on {host} did not finish within {timeout}; it may yet, or raise `timeouts.{key}`"
             ))),
             Some(exit) if exit == "OK" || exit.starts_with("WARNINGS") => Ok(()),
-            Some(exit) if exit.contains("check log") || exit.contains("aborted") => {
-                Err(classify(exit + &self.errors_in_log(host, &upid).await))
+            Some(exit) if exit.contains("check log") || exit.contains("aborted") || exit.contains("may join") => {
+                Err(classify(exit + &self.errors_in_log(host, upid).await))
             }
             Some(exit) => Err(classify(exit)),
         }
@@ -71,6 +76,8 @@ impl Api {
             lines.iter().map(|line| line.t.0.trim_start_matches(|c: char| c.is_ascii_digit() || "-: ".contains(c)));
         let causes = texts.filter(|text| {
             text.contains("can't") && !text.contains("check log")
+                || text.starts_with("* ")
+                || text.starts_with("An error")
                 || text.starts_with("ERROR") && !text.contains("duration")
         });
         causes.take(3).map(|text| format!("; {text}")).collect()

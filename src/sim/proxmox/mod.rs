@@ -65,7 +65,7 @@ impl Simulator {
 #[serde(rename_all = "camelCase")]
 pub struct Endpoints {
     pub hosts: BTreeMap<HostName, HostEndpoint>,
-    root_password: String,
+    pub root_password: String,
     ca: PathBuf,
     control: String,
 }
@@ -77,7 +77,7 @@ pub struct HostEndpoint {
     pub token: String,
     address: String,
     ca: PathBuf,
-    snippets: PathBuf,
+    pub snippets: PathBuf,
 }
 
 pub async fn start(options: &Options, spawner: &Spawner) -> io::Result<Endpoints> {

@@ -1,52 +1,49 @@
 //! The keys of `kind: ProxmoxVM`.
 
-use crate::document::{OneOrMany, Problem, Scalar, choices, scalar};
+use super::super::file::FileRef;
+use super::super::guest::manifest::{Common, Link};
+use super::super::names::Identifier;
+use crate::document::choices;
 use crate::manifest::{Password, Text};
-use crate::provider::guest::{GuestLifecycle, NicModel, Power, SshKey};
-use crate::provider::powerdns::GuestDns;
-use crate::value::{Domain, Ip, Mac, Memory, Name, NicAddress, Size};
-use schemars::JsonSchema;
+use crate::provider::guest::{NicModel, SshKey};
+use crate::value::{Domain, Ip, Memory, Name, Size};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 
 /// A virtual machine on Proxmox VE. Keys that are left out are not managed.
 #[derive(Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
 pub struct VmManifest {
-    /// The Proxmox provider in the host configuration. Default: the only one, or the default one.
-    pub provider: Option<String>,
-    /// The guest's id, unique in the Proxmox cluster.
-    #[schemars(range(min = 100, max = 999_999_999))]
-    pub vmid: u32,
-    /// The Proxmox host that it runs on. Changing it migrates the guest. Default: its template's, or the first one.
-    pub host: Option<Identifier>,
-    /// Hosts on any of which it may run. It is created on `host`, or on one of these chosen by its id.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub hosts: Vec<Identifier>,
+    #[serde(flatten)]
+    pub common: Common,
     /// Its name in Proxmox, which cloud-init takes as its host name. Default: `hostname`.
     pub name: Option<Name>,
     /// Its name in DNS. Default: `name`, or else `metadata.name`.
     pub hostname: Option<Name>,
     /// The template to copy at creation. Changing it does not affect a guest that exists.
     pub clone: Option<CloneSource>,
-    /// The notes that Proxmox shows, in Markdown.
-    pub description: Option<Text>,
-    /// Its whole set of tags.
-    pub tags: Option<Vec<Tag>>,
-    /// Keep it running or stopped. Without this it is started once, when it is created.
-    pub power: Option<Power>,
-    /// Start it when its host boots.
-    pub on_boot: Option<bool>,
-    /// Have Proxmox refuse to destroy it or to remove its disks.
-    pub protection: Option<bool>,
+    /// Make it a template, which never runs and which other VMs name in `clone.from`. This cannot be undone.
+    pub template: Option<bool>,
+    /// The firmware. `ovmf` is UEFI, and wants an `efiDisk`.
+    pub bios: Option<Bios>,
+    /// The chipset: `pc`, `q35`, or a version such as `pc-q35-9.0`.
+    #[schemars(extend("pattern" = "^(pc|q35|virt)[a-z0-9.+-]*$", "patternErrorMessage" = "write `pc`, `q35`, or a version as in `pc-q35-9.0`"))]
+    pub machine: Option<String>,
+    /// The disk in which UEFI keeps its variables.
+    pub efi_disk: Option<EfiDisk>,
+    /// An emulated TPM, and the disk with its state.
+    pub tpm: Option<Tpm>,
     /// The operating system that Proxmox tunes for. `l26` is Linux.
     pub os_type: Option<OsType>,
     /// Its processors.
     #[serde(default)]
     pub cpu: Cpu,
-    /// Its memory, as in `4GiB`. A bare figure is MiB.
-    pub memory: Option<Memory>,
+    /// Lets a host that runs short take memory back.
+    #[serde(default)]
+    pub balloon: Balloon,
     /// The QEMU guest agent.
     #[serde(default)]
     pub agent: Agent,
@@ -63,25 +60,37 @@ pub struct VmManifest {
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"pattern": "^net([12]?[0-9]|3[01])$", "patternErrorMessage": "the slots are net0 to net31"}))]
     pub nics: BTreeMap<String, Nic>,
+    /// Its CD drives by slot, such as `ide2`: an ISO, or `empty`.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {
+        "pattern": "^(ide[0-3]|sata[0-5]|scsi([12]?[0-9]|30))$",
+        "patternErrorMessage": "the slots are ide0 to ide3, sata0 to sata5 and scsi0 to scsi30"
+    }))]
+    pub cdroms: BTreeMap<String, Medium>,
+    /// Its serial ports by slot, as in `serial0: socket`.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"pattern": "^serial[0-3]$", "patternErrorMessage": "the slots are serial0 to serial3"}))]
+    pub serials: BTreeMap<String, Serial>,
+    /// PCI devices by slot, such as `hostpci0`, through the cluster's resource mappings.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"pattern": "^hostpci([0-9]|1[0-5])$", "patternErrorMessage": "the slots are hostpci0 to hostpci15"}))]
+    pub pci: BTreeMap<String, PciDevice>,
+    /// USB devices by slot, such as `usb0`, through the cluster's resource mappings.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"pattern": "^usb([0-9]|1[0-3])$", "patternErrorMessage": "the slots are usb0 to usb13"}))]
+    pub usb: BTreeMap<String, UsbDevice>,
     /// The slots to boot from, in order.
     #[schemars(length(min = 1))]
     pub boot_order: Option<Vec<Identifier>>,
     /// What cloud-init sets up. A change takes effect at the guest's next boot, and does not restart it.
     #[serde(default)]
     pub cloud_init: CloudInit,
-    /// Publish its addresses in PowerDNS.
-    pub dns: Option<GuestDns>,
-    /// Values for templates.
-    pub vars: Option<serde_json::Map<String, serde_json::Value>>,
-    /// Adoption, renaming, ignored keys, dependencies and how it is destroyed.
-    #[serde(default)]
-    pub lifecycle: GuestLifecycle,
 }
 
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CloneSource {
-    /// The template's name or vmid.
+    /// The template's name or vmid, or the name of a `ProxmoxVM` that is one.
     #[schemars(extend("type" = ["string", "integer"], "format" = "name-or-id"))]
     pub from: String,
     /// Copy the disks, rather than link them to the template's. Default: true.
@@ -104,6 +113,91 @@ pub struct Cpu {
     /// The processor model, such as `host` or `x86-64-v2-AES`.
     #[serde(rename = "type")]
     pub model: Option<Identifier>,
+    /// Show the guest a NUMA topology.
+    pub numa: Option<bool>,
+    /// The most processor time that it gets, in cores. 0 is no limit.
+    #[schemars(range(max = 128))]
+    pub limit: Option<u32>,
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Balloon {
+    /// Whether the guest has the balloon device. Proxmox's default is true.
+    pub enabled: Option<bool>,
+    /// The memory that the guest is always left with. Default: all of it.
+    pub minimum: Option<Memory>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct EfiDisk {
+    /// The storage that holds it. Changing it moves the disk.
+    pub storage: Identifier,
+    /// Its format, where the storage offers a choice.
+    pub format: Option<DiskFormat>,
+    /// The size of the variable store. Set only at creation. Default: `4m`, which Secure Boot needs.
+    #[serde(rename = "type")]
+    pub size: Option<EfiType>,
+    /// Start with the usual Secure Boot keys, and Secure Boot on. Set only at creation.
+    pub pre_enrolled_keys: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tpm {
+    /// The storage that holds its state.
+    pub storage: Identifier,
+    /// The TPM's version. Set only at creation. Default: `v2.0`.
+    pub version: Option<TpmVersion>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+pub enum Medium {
+    File(FileRef),
+    Empty(String),
+}
+
+impl JsonSchema for Medium {
+    fn schema_name() -> Cow<'static, str> {
+        "Medium".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut schema = FileRef::json_schema(generator);
+        schema.insert("type".into(), serde_json::json!(["string", "object"]));
+        schema.insert("pattern".into(), "^(empty|none)$".into());
+        schema.insert(
+            "patternErrorMessage".into(),
+            "write `{ref: NAME}`, `{volume: \"local:iso/x.iso\"}` or `empty`".into(),
+        );
+        schema
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PciDevice {
+    /// The name of a PCI mapping of the Proxmox cluster.
+    pub mapping: Identifier,
+    /// Attach it as PCI Express, which needs `machine: q35`.
+    pub pcie: Option<bool>,
+    /// Show the guest the device's ROM. Proxmox's default is true.
+    pub rom_bar: Option<bool>,
+    /// Make it the guest's main graphics card.
+    pub primary_gpu: Option<bool>,
+    /// The type of mediated device to make of it.
+    pub mdev: Option<Identifier>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UsbDevice {
+    /// The name of a USB mapping of the Proxmox cluster.
+    pub mapping: Identifier,
+    /// Attach it to a USB 3 controller, which matters only to older machine versions.
+    pub usb3: Option<bool>,
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -122,6 +216,8 @@ pub struct Disk {
     pub size: Option<Size>,
     /// The storage that holds it. Changing it moves the disk.
     pub storage: Option<Identifier>,
+    /// A disk image to fill it from, such as a cloud image. Set only when the disk is created.
+    pub image: Option<FileRef>,
     /// The format that a new or moved disk gets, where the storage offers a choice.
     pub format: Option<DiskFormat>,
     /// Pass the guest's TRIM requests to the storage.
@@ -137,28 +233,12 @@ pub struct Disk {
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct Nic {
-    /// The host's bridge that it is plugged into. A NIC that the template does not have needs one.
-    pub bridge: Option<Identifier>,
     /// The card that the guest sees. Default: the template's, or `virtio`.
     pub model: Option<NicModel>,
-    /// Its MAC address. Default: derived at creation from the project, the guest's name and the slot.
-    pub mac: Option<Mac>,
-    /// The VLAN tag.
-    #[schemars(range(min = 1, max = 4094))]
-    pub vlan: Option<u32>,
-    /// The largest packet, in bytes. 1 means the bridge's.
-    #[schemars(range(min = 1, max = 65520))]
-    pub mtu: Option<u32>,
-    /// Filter it through the Proxmox firewall.
-    pub firewall: Option<bool>,
-    /// What cloud-init configures, one for each family: an address with its prefix length, `dhcp`, `dhcp6` or `auto`.
-    #[serde(default, skip_serializing_if = "OneOrMany::is_empty")]
-    pub address: OneOrMany<NicAddress>,
-    /// The default gateway, one for each family.
-    #[serde(default, skip_serializing_if = "OneOrMany::is_empty")]
-    pub gateway: OneOrMany<Ip>,
+    #[serde(flatten)]
+    pub link: Link,
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -179,11 +259,30 @@ pub struct CloudInit {
     pub search_domains: Vec<Domain>,
     /// Upgrade the guest's packages at first boot. Proxmox's default is true.
     pub upgrade: Option<bool>,
-    /// The storage for the cloud-init drive, if the guest has none. Default: that of its first disk.
+    /// Your own user data. Any of the four custom files replaces all that Proxmox would generate from the keys above.
+    pub user_data: Option<Text>,
+    /// Your own meta-data. Default, beside other custom files: a fixed instance id and the host name.
+    pub meta_data: Option<Text>,
+    /// Your own network configuration. Default, beside other custom files: DHCP on the first NIC.
+    pub network_config: Option<Text>,
+    /// Your own vendor data.
+    pub vendor_data: Option<Text>,
+    /// The storage for a new cloud-init drive, by default its first disk's; or for the ISO of custom files, by default `local`.
     pub storage: Option<Identifier>,
 }
 
+impl CloudInit {
+    /// In the order of the seed's files.
+    pub fn files(&self) -> [Option<&Text>; 4] {
+        [&self.meta_data, &self.network_config, &self.user_data, &self.vendor_data].map(Option::as_ref)
+    }
+}
+
 choices! {
+    Bios { SeaBios = "seabios", Ovmf = "ovmf" }
+    EfiType { Small = "2m", Large = "4m" }
+    TpmVersion { Old = "v1.2", Current = "v2.0" }
+    Serial { Socket = "socket" }
     DiskFormat { Raw = "raw", Qcow2 = "qcow2", Vmdk = "vmdk" }
     Cache { None = "none", Through = "writethrough", Back = "writeback", Unsafe = "unsafe", Direct = "directsync" }
     ScsiController {
@@ -194,53 +293,3 @@ choices! {
         Win2008 = "w2k8", Win2003 = "w2k3", Win2000 = "w2k", WinXp = "wxp", Solaris = "solaris", Other = "other"
     }
 }
-
-/// The name of a host, storage, bridge or the like. It holds nothing that could end a part of a property string.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Identifier(pub String);
-
-impl Scalar for Identifier {
-    const FORMAT: &'static str = "identifier";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let text = text.trim();
-        if text.is_empty()
-            || text.starts_with('.')
-            || !text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        {
-            return Err(Problem::new(format!("`{text}` is not a name that Proxmox takes"))
-                .hint("use letters, digits, `-`, `_` and dots"));
-        }
-        Ok(Self(text.to_owned()))
-    }
-}
-
-impl fmt::Display for Identifier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-pub struct Tag(String);
-
-impl Scalar for Tag {
-    const FORMAT: &'static str = "tag";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let tag = text.trim().to_ascii_lowercase();
-        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        if !tag.starts_with(is_word) || !tag.chars().all(|c| is_word(c) || "+.-".contains(c)) {
-            return Err(Problem::new(format!("`{text}` is not one tag"))
-                .hint("list each on its own, in letters, digits, `_`, `+`, `.` and `-`"));
-        }
-        Ok(Self(tag))
-    }
-}
-
-impl fmt::Display for Tag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-scalar!(Identifier, Tag);

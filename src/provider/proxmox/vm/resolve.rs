@@ -1,157 +1,167 @@
 //! From a VM's manifest to its fields.
 
-use super::super::description;
+use super::super::file::Content;
+use super::super::guest::resolve::Draft;
+use super::super::guest::{CLOUD_INIT_DRIVE, EMPTY_DRIVE, PASSWORD, Source, Technology};
 use super::super::properties::family;
-use super::manifest::{CloudInit, Disk, Nic, VmManifest};
-use super::{CLOUD_INIT_DRIVE, PASSWORD, Vm, VmSpec};
+use super::manifest::{CloudInit, Disk, Medium, VmManifest};
+use super::seed::{FILES, Seed};
+use super::{Qemu, Vm};
 use crate::document::Problem;
-use crate::manifest::{Claim, Manifest, Resolver};
-use crate::plan::{Address, Field, Fields, HOLD, Hold, Kind, Value};
-use crate::provider::guest::{self, Addressing, Power, STOP_ON_DESTROY_NOTE};
-use crate::value::{Mac, Size};
-
-/// Proxmox takes 8192 characters, and the mark needs its share.
-const MAX_DESCRIPTION: usize = 4096;
+use crate::manifest::{Manifest, Resolver};
+use crate::plan::{Address, Need, Value};
+use crate::provider::guest::{self, Power};
+use crate::secret::Secret;
+use crate::value::Name;
 
 impl Manifest for VmManifest {
-    const KIND: &'static str = Vm::NAME;
+    const KIND: &'static str = Qemu::KIND;
     const GUEST: bool = true;
 
     fn resolve(&self, resolver: &mut Resolver) {
-        let provider = resolver.provider::<Vm>("/provider", self.provider.as_deref());
-        let address = Address::of::<Vm>(&provider, &self.vmid.to_string());
-        resolver.claim("/vmid", Claim::new(&*provider, format!("the vmid {}", self.vmid)), "give each guest its own");
-        self.check_clone(resolver);
-        let name = self.name.as_ref().or(self.hostname.as_ref()).unwrap_or(resolver.name());
+        let mut draft = Draft::new::<Qemu>(resolver, &self.common);
+        let name = self.name_in_proxmox(resolver.name());
         guest::check_host_name(resolver, if self.name.is_some() { "/name" } else { "/hostname" }, &name.0);
-        let (host, hosts) = self.placement(resolver);
-
-        let mut fields = Fields::default();
-        fields.text("name", Some(name));
-        fields.text("host", (!hosts.is_empty()).then(|| hosts.join(" or ")));
-        self.general_fields(resolver, &mut fields);
+        draft.fields.text("name", Some(name));
+        draft.common_fields(resolver);
+        self.clone_source(resolver, &mut draft);
+        self.machine_fields(resolver, &mut draft);
+        self.boot_fields(resolver, &mut draft);
         for (slot, disk) in &self.disks {
-            self.disk_fields(resolver, slot, disk, &mut fields);
+            self.disk_fields(resolver, slot, disk, &mut draft);
         }
-        let derived = |slot: &String| Mac::derived(resolver.project(), resolver.name().as_str(), slot);
-        let macs: std::collections::BTreeMap<_, _> =
-            self.nics.iter().map(|(slot, nic)| (slot.clone(), nic.mac.unwrap_or_else(|| derived(slot)))).collect();
+        self.device_fields(resolver, &mut draft);
         for (slot, nic) in &self.nics {
-            self.nic_fields(resolver, slot, nic, macs[slot], &mut fields);
+            draft.nic(resolver, slot, &nic.link, self.is_new());
+            draft.fields.text(format!("nics.{slot}.model"), nic.model);
         }
-        let password = self.cloud_init_fields(resolver, &mut fields);
-        let power = Field::new("power", Value::text(self.power.unwrap_or(Power::Running)));
-        fields.0.push(if self.power.is_some() { power } else { power.initial() });
-
-        let published =
-            self.dns.as_ref().and_then(|dns| self.nics.get(dns.nic())).map_or(&[][..], |nic| &nic.address.0);
-        let spec = VmSpec {
-            vmid: self.vmid,
-            host,
-            hosts,
-            clone: self.clone.clone(),
-            values: fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect(),
-            password,
-            disk_formats: self.disks.iter().filter_map(|(slot, disk)| Some((slot.clone(), disk.format?))).collect(),
-            macs,
-            cloud_init_storage: self.cloud_init.storage.as_ref().map(ToString::to_string),
-            publishes_lease: published.iter().any(|address| address.fixed().is_none()),
-        };
-        let mut resource = resolver.resource::<Vm>(address.clone(), spec, fields.0);
-        if self.lifecycle.stop_on_destroy == Some(true) {
-            resource.notes.insert(STOP_ON_DESTROY_NOTE.into(), "1".into());
+        let hostname = self.hostname.as_ref().unwrap_or(name);
+        self.cloud_init_fields(resolver, hostname, &mut draft);
+        let is_template = self.template == Some(true);
+        let running = [("power", self.common.power == Some(Power::Running)), ("ha", self.common.ha == Some(true))];
+        for (key, _) in running.into_iter().filter(|(_, runs)| *runs && is_template) {
+            resolver.error(
+                &format!("/{key}"),
+                Problem::new("a template cannot run").hint(format!("remove `{key}` or `template`")),
+            );
         }
-        resolver.declare(resource);
-        if let Some(dns) = &self.dns {
-            dns.publish::<Vm>(resolver, &address, &self.hostname.as_ref().unwrap_or(name).0, published);
-        }
+        draft.fields.text("template", self.template);
+        draft.declare::<Qemu>(resolver, hostname, !is_template);
     }
 }
 
 impl VmManifest {
-    fn check_clone(&self, resolver: &mut Resolver) {
-        let Some(clone) = self.clone.as_ref().filter(|clone| clone.full == Some(false)) else { return };
-        for (key, _) in [("storage", clone.storage.is_some()), ("format", clone.format.is_some())]
-            .into_iter()
-            .filter(|(_, is_set)| *is_set)
-        {
+    fn name_in_proxmox<'a>(&'a self, own: &'a Name) -> &'a Name {
+        self.name.as_ref().or(self.hostname.as_ref()).unwrap_or(own)
+    }
+
+    /// Whether it has nothing but what the manifest gives it.
+    fn is_new(&self) -> bool {
+        self.clone.is_none() && !self.common.lifecycle.common.adopts()
+    }
+
+    fn clone_source(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        let Some(mut source) = self.clone.clone() else { return };
+        let of_full_clones = [("storage", source.storage.is_some()), ("format", source.format.is_some())];
+        for (key, _) in of_full_clones.into_iter().filter(|(_, is_set)| *is_set && source.full == Some(false)) {
             let problem = Problem::new(format!("a linked clone stays with its template, so it takes no `{key}`"));
             resolver.error(&format!("/clone/{key}"), problem.hint(format!("set `full: true`, or remove `{key}`")));
         }
+        source.from = source.from.trim().to_owned();
+        let is_source = |(name, other): &(&Name, &Self)| {
+            let names = || [name.to_string(), other.name_in_proxmox(name).to_string(), other.common.vmid.to_string()];
+            other.template == Some(true)
+                && names().iter().any(|name| name.eq_ignore_ascii_case(&source.from))
+                && resolver
+                    .find_provider::<Vm>(other.common.provider.as_deref())
+                    .is_ok_and(|theirs| theirs == draft.provider)
+        };
+        let declared = resolver.all::<Self>().find(is_source);
+        if let Some((name, template)) = declared {
+            resolver.refer::<Self>("/clone/from", name);
+            source.from = template.common.vmid.to_string();
+            draft.needs.extend(Need::in_place(&Address::of::<Vm>(&draft.provider, &source.from)));
+        }
+        draft.spec.source = Source::Clone(source);
     }
 
-    /// Where it is created, and where it may be.
-    fn placement(&self, resolver: &mut Resolver) -> (Option<String>, Vec<String>) {
-        if let Some(host) = self.host.as_ref().filter(|host| !self.hosts.is_empty() && !self.hosts.contains(host)) {
-            resolver.error(
-                "/host",
-                Problem::new(format!("`{host}` is not among `hosts`"))
-                    .hint("add it there, or remove one of the two keys"),
-            );
-        }
-        let mut hosts: Vec<String> = self.hosts.iter().chain(&self.host).map(ToString::to_string).collect();
-        hosts.sort();
-        hosts.dedup();
-        let spread = || hosts.get((self.vmid as usize).checked_rem(hosts.len())?).cloned();
-        (self.host.as_ref().map(ToString::to_string).or_else(spread), hosts)
-    }
-
-    fn general_fields(&self, resolver: &mut Resolver, fields: &mut Fields) {
-        let text = self
-            .description
-            .as_ref()
-            .and_then(|text| resolver.plain_text("/description", text))
-            .map(|text| description::tidy(&text));
-        if text.as_ref().is_some_and(|text| description::mark_start(text).is_some()) {
-            resolver.error(
-                "/description",
-                Problem::new("the description holds an ownership mark").hint("remove it; trueup adds its own"),
-            );
-        } else if text.as_ref().is_some_and(|text| text.chars().count() > MAX_DESCRIPTION) {
-            resolver.error(
-                "/description",
-                Problem::new("the description is too long").hint(format!("keep it to {MAX_DESCRIPTION} characters")),
-            );
-        }
-        fields.text("description", text);
-        if self.tags.iter().flatten().any(|tag| Hold::is_in(&tag.to_string())) {
-            let problem = Problem::new(format!("`{HOLD}` is for emergencies, and is set by hand on the guest"));
-            resolver.error("/tags", problem.hint("remove it; `lifecycle.ignore` leaves keys alone for good"));
-        }
-        fields.add("tags", self.tags.as_ref().map(Value::set));
-        fields.text("onBoot", self.on_boot);
-        fields.text("protection", self.protection);
+    fn machine_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        let fields = &mut draft.fields;
         fields.text("osType", self.os_type);
+        fields.text("machine", self.machine.as_ref());
         fields.text("cpu.cores", self.cpu.cores);
         fields.text("cpu.sockets", self.cpu.sockets);
         fields.text("cpu.type", self.cpu.model.as_ref());
-        fields.text("memory", self.memory);
+        fields.text("cpu.numa", self.cpu.numa);
+        fields.text("cpu.limit", self.cpu.limit);
+        fields.text("balloon.enabled", self.balloon.enabled.filter(|_| self.balloon.minimum.is_none()));
+        fields.text("balloon.minimum", self.balloon.minimum);
         fields.text("agent.enabled", self.agent.enabled);
         fields.text("agent.trim", self.agent.trim);
         fields.text("scsiController", self.scsi_controller);
-        let boot_order = self.boot_order.as_deref().unwrap_or_default();
-        for (index, slot) in boot_order.iter().enumerate() {
-            if self.clone.is_none()
-                && !self.lifecycle.common.adopts()
-                && !self.disks.contains_key(&slot.0)
-                && !self.nics.contains_key(&slot.0)
-            {
+        let Some(minimum) = self.balloon.minimum else { return };
+        if self.balloon.enabled == Some(false) {
+            resolver.error(
+                "/balloon/minimum",
+                Problem::new("ballooning is off, so it has no minimum").hint("remove one of the two keys"),
+            );
+        } else if let Some(memory) = self.common.memory.filter(|memory| *memory < minimum) {
+            resolver.error(
+                "/balloon/minimum",
+                Problem::new(format!("the minimum is more than the guest's {memory}"))
+                    .hint("lower it, or raise `memory`"),
+            );
+        }
+    }
+
+    fn boot_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        draft.fields.text("bios", self.bios);
+        if let Some(efi) = &self.efi_disk {
+            draft.volume("efiDisk", Some(&efi.storage), None);
+            draft.with_default("efiDisk.type".into(), efi.size, "4m");
+            draft.fields.text("efiDisk.preEnrolledKeys", efi.pre_enrolled_keys);
+            draft.spec.disk_formats.extend(efi.format.map(|format| ("efidisk0".into(), format.to_string())));
+        } else if self.bios == Some(super::manifest::Bios::Ovmf) && self.is_new() {
+            let problem = Problem::new("without an EFI disk, the firmware forgets its boot entries at each stop");
+            resolver.warn("/bios", problem.hint("add `efiDisk: {storage: ...}`"));
+        }
+        if let Some(tpm) = &self.tpm {
+            draft.volume("tpm", Some(&tpm.storage), None);
+            draft.with_default("tpm.version".into(), tpm.version, "v2.0");
+        }
+        let order = self.boot_order.as_deref().unwrap_or_default();
+        let slots = || {
+            self.disks
+                .keys()
+                .chain(self.cdroms.keys())
+                .chain(self.nics.keys())
+                .chain(self.pci.keys())
+                .chain(self.usb.keys())
+        };
+        for (index, slot) in order.iter().enumerate() {
+            if self.is_new() && !slots().chain(self.common.options.keys()).any(|declared| *declared == slot.0) {
+                let problem = Problem::new(format!("the guest has no device `{slot}`"));
                 resolver.missing(
                     &format!("/bootOrder/{index}"),
-                    Problem::new(format!("the guest has no device `{slot}`"))
-                        .hint("name slots of its `disks` and `nics`"),
+                    problem.hint("name slots of its `disks`, `cdroms` and `nics`"),
                 );
             }
         }
-        fields.list("bootOrder", boot_order);
+        draft.fields.list("bootOrder", order);
     }
 
-    fn disk_fields(&self, resolver: &mut Resolver, slot: &str, disk: &Disk, fields: &mut Fields) {
+    fn disk_fields(&self, resolver: &mut Resolver, slot: &str, disk: &Disk, draft: &mut Draft) {
         let key = |setting: &str| format!("disks.{slot}.{setting}");
-        if self.clone.is_none() && !self.lifecycle.common.adopts() && (disk.size.is_none() || disk.storage.is_none()) {
-            let problem = Problem::new(format!("the new disk {slot} needs `size` and `storage`"))
-                .hint("only a clone's disks can take them from a template");
+        if self.is_new() && (disk.storage.is_none() || disk.size.is_none() && disk.image.is_none()) {
+            let problem = Problem::new(format!("the new disk {slot} needs `size` and `storage`")).hint(
+                "only a clone's disks can take them from a template, and an imported disk its size from its `image`",
+            );
             resolver.missing(&format!("/disks/{slot}"), problem);
+        }
+        draft.volume(&format!("disks.{slot}"), disk.storage.as_ref(), disk.size);
+        draft.spec.disk_formats.extend(disk.format.map(|format| (slot.to_owned(), format.to_string())));
+        if let Some(image) = &disk.image {
+            draft.file(resolver, &key("image"), image, Content::Import);
         }
         let mut offered = |setting: &str, value: Option<bool>, buses: &[&str]| {
             if value.is_some() && !buses.contains(&family(slot)) {
@@ -162,47 +172,52 @@ impl VmManifest {
             }
             value
         };
-        fields.add(format!("disks.{slot}"), Some(Value::Present));
-        fields.text(key("storage"), disk.storage.as_ref());
-        fields.text(key("size"), disk.size.map(|size| Size::from_mib(size.0.div_ceil(1 << 20))));
-        fields.text(key("discard"), disk.discard);
-        fields.text(key("ssd"), offered("ssd", disk.ssd, &["ide", "sata", "scsi"]));
-        fields.text(key("ioThread"), offered("ioThread", disk.io_thread, &["scsi", "virtio"]));
-        fields.text(key("cache"), disk.cache);
-        fields.text(key("backup"), disk.backup);
+        draft.fields.text(key("discard"), disk.discard);
+        draft.fields.text(key("ssd"), offered("ssd", disk.ssd, &["ide", "sata", "scsi"]));
+        draft.fields.text(key("ioThread"), offered("ioThread", disk.io_thread, &["scsi", "virtio"]));
+        draft.fields.text(key("cache"), disk.cache);
+        draft.fields.text(key("backup"), disk.backup);
     }
 
-    fn nic_fields(&self, resolver: &mut Resolver, slot: &str, nic: &Nic, mac: Mac, fields: &mut Fields) {
-        let key = |setting: &str| format!("nics.{slot}.{setting}");
-        let pointer = format!("/nics/{slot}");
-        if self.clone.is_none() && !self.lifecycle.common.adopts() && nic.bridge.is_none() {
-            resolver.missing(
-                &pointer,
-                Problem::new(format!("the new NIC {slot} needs a `bridge`")).hint("write it as in `bridge: vmbr0`"),
-            );
+    fn device_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        for (slot, medium) in &self.cdroms {
+            if self.disks.contains_key(slot) {
+                resolver.error(
+                    &format!("/cdroms/{slot}"),
+                    Problem::new(format!("{slot} is a disk's slot too")).hint("give each its own"),
+                );
+            }
+            match medium {
+                Medium::File(file) => draft.file(resolver, &format!("cdroms.{slot}"), file, Content::Iso),
+                Medium::Empty(_) => draft.fields.text(format!("cdroms.{slot}"), Some(EMPTY_DRIVE)),
+            }
         }
-        let network = nic.vlan.map(|vlan| format!("VLAN {vlan}")).unwrap_or_default();
-        Addressing { addresses: &nic.address.0, gateways: &nic.gateway.0, mac: nic.mac, network }
-            .check(resolver, &pointer);
-        fields.add(format!("nics.{slot}"), Some(Value::Present));
-        fields.text(key("bridge"), nic.bridge.as_ref());
-        fields.text(key("model"), nic.model);
-        let field = Field::new(key("mac"), Value::text(mac));
-        fields.0.push(if nic.mac.is_some() { field } else { field.initial() });
-        fields.text(key("vlan"), nic.vlan);
-        fields.text(key("mtu"), nic.mtu);
-        fields.text(key("firewall"), nic.firewall);
-        let (mut addresses, mut gateways) = (nic.address.0.clone(), nic.gateway.0.clone());
-        addresses.sort_by_key(|address| !address.is_ipv4());
-        gateways.sort();
-        fields.list(key("address"), &addresses);
-        fields.list(key("gateway"), &gateways);
+        let fields = &mut draft.fields;
+        for (slot, backend) in &self.serials {
+            fields.text(format!("serials.{slot}"), Some(backend));
+        }
+        for (slot, device) in &self.pci {
+            fields.add(format!("pci.{slot}"), Some(Value::Present));
+            fields.text(format!("pci.{slot}.mapping"), Some(&device.mapping));
+            fields.text(format!("pci.{slot}.pcie"), device.pcie);
+            fields.text(format!("pci.{slot}.romBar"), device.rom_bar);
+            fields.text(format!("pci.{slot}.primaryGpu"), device.primary_gpu);
+            fields.text(format!("pci.{slot}.mdev"), device.mdev.as_ref());
+        }
+        for (slot, device) in &self.usb {
+            fields.add(format!("usb.{slot}"), Some(Value::Present));
+            fields.text(format!("usb.{slot}.mapping"), Some(&device.mapping));
+            fields.text(format!("usb.{slot}.usb3"), device.usb3);
+        }
     }
 
-    fn cloud_init_fields(&self, resolver: &mut Resolver, fields: &mut Fields) -> Option<crate::secret::Secret> {
-        let CloudInit { user, password, ssh_keys, nameservers, search_domains, upgrade, storage: _ } = &self.cloud_init;
+    fn cloud_init_fields(&self, resolver: &mut Resolver, hostname: &Name, draft: &mut Draft) {
+        let CloudInit { user, password, ssh_keys, nameservers, search_domains, upgrade, storage, .. } =
+            &self.cloud_init;
         let (password, hidden) =
             password.as_ref().and_then(|password| resolver.password("/cloudInit/password", password)).unzip();
+        (draft.spec.password, draft.spec.cloud_init_storage) = (password, storage.as_ref().map(ToString::to_string));
+        let fields = &mut draft.fields;
         let before = fields.0.len();
         fields.text("cloudInit.user", user.as_ref());
         fields.add(PASSWORD, hidden);
@@ -212,10 +227,49 @@ impl VmManifest {
         fields.text("cloudInit.upgrade", *upgrade);
         // A guest without cloud-init gets its address from DHCP anyway, and says so only for the sake of DNS.
         let has_static_address =
-            self.nics.values().flat_map(|nic| &nic.address.0).any(|address| address.fixed().is_some());
-        if fields.0.len() > before || has_static_address {
-            fields.add(CLOUD_INIT_DRIVE, Some(Value::Present));
+            self.nics.values().flat_map(|nic| &nic.link.address.0).any(|address| address.fixed().is_some());
+        if self.cloud_init.files().iter().all(Option::is_none) {
+            if fields.0.len() > before || has_static_address {
+                fields.add(CLOUD_INIT_DRIVE, Some(Value::Present));
+            }
+            return;
         }
-        password
+        for field in &fields.0[before..] {
+            let problem = Problem::new(format!(
+                "`{}` has no effect, since custom data replaces all that Proxmox would generate",
+                field.key
+            ));
+            resolver.error(
+                &format!("/{}", field.key.replace('.', "/")),
+                problem.hint("say it in `userData` or `networkConfig` instead"),
+            );
+        }
+        if has_static_address && self.cloud_init.network_config.is_none() {
+            let problem =
+                Problem::new("with custom data, a static address reaches the guest only through `networkConfig`");
+            resolver
+                .missing("/cloudInit", problem.hint("add one; as a template it can take the addresses from `nics`"));
+        }
+        self.seed_fields(resolver, hostname, draft);
+    }
+
+    fn seed_fields(&self, resolver: &mut Resolver, hostname: &Name, draft: &mut Draft) {
+        let vmid = self.common.vmid;
+        let mut files = Vec::new();
+        for ((key, file), text) in FILES.into_iter().zip(self.cloud_init.files()) {
+            // cloud-init ignores a seed that lacks either of these.
+            let content = match (text, key) {
+                (Some(text), _) => resolver.content(&format!("/cloudInit/{key}"), text).map(|content| content.text),
+                (None, "metaData") => {
+                    Some(Secret::new(format!("instance-id: trueup-{vmid}\nlocal-hostname: \"{hostname}\"\n")))
+                }
+                (None, "userData") => Some(Secret::new("#cloud-config\n{}\n")),
+                (None, _) => None,
+            };
+            draft.fields.add(format!("cloudInit.{key}"), content.as_ref().map(|content| resolver.hidden(content)));
+            files.extend(content.map(|content| (file, content)));
+        }
+        let storage = draft.spec.cloud_init_storage.as_deref().unwrap_or("local");
+        draft.spec.seed = Some(Seed::new(storage, resolver.project(), vmid, files));
     }
 }

@@ -1,0 +1,204 @@
+//! Puts files on storages and takes them off, keeping the register a step ahead.
+
+use super::super::api::{Loose, Params, params};
+use super::super::client::Proxmox;
+use super::super::names::FileId;
+use super::register::Record;
+use super::{SHARED, Source};
+use crate::mark::{Mark, Stamp};
+use crate::provider::Error;
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+
+/// Replaces `$2` in the folder `$1` with the input, once all `$4` bytes of it have come, and gives it the mode `$3`.
+const WRITE: &str = r#"mkdir -p -- "$1"; cd -- "$1"; draft=$(mktemp .trueup.XXXXXX); trap 'rm -f -- "$draft"' EXIT
+cat >"$draft"; [ "$(wc -c <"$draft")" -eq "$4" ]; chmod -- "$3" "$draft"; mv -fT -- "$draft" "$2""#;
+const REMOVE: &str = r#"rm -f -- "$1/$2""#;
+
+pub struct Operation {
+    pub(super) file: FileId,
+    pub(super) register: String,
+    /// The mark that the step was planned from. If the register says otherwise, nothing is done.
+    pub(super) seen: Option<Mark>,
+    pub(super) action: Action,
+}
+
+pub enum Action {
+    /// Writes the mark, and enters the copies that are adopted with it. `None` removes the record.
+    Mark {
+        mark: Option<Mark>,
+        adopted: BTreeMap<String, Option<u64>>,
+    },
+    /// `replaces` a snippet of ours. Otherwise the place must be free.
+    Put {
+        place: String,
+        host: Option<String>,
+        source: Source,
+        replaces: bool,
+    },
+    Delete {
+        place: String,
+        host: String,
+        size: u64,
+    },
+}
+
+#[derive(Deserialize)]
+struct Task {
+    upid: Loose,
+    #[serde(default)]
+    id: Loose,
+}
+
+impl Proxmox {
+    pub(in super::super) async fn act_on_file(&self, operation: &Operation) -> Result<(), Error> {
+        let Operation { file, action, .. } = operation;
+        match action {
+            Action::Mark { mark, adopted } => {
+                self.amend_own(operation, |mut record| {
+                    record.copies.extend(adopted.clone());
+                    mark.as_ref().map(|mark| Record { mark: mark.to_string(), ..record })
+                })
+                .await
+            }
+            Action::Put { place, host, source, replaces } => {
+                self.put_file(operation, place, host.as_deref().unwrap_or(place), source, *replaces).await
+            }
+            Action::Delete { place, host, size } => {
+                self.amend_own(operation, Some).await?;
+                if self.inspect(host, file).await?.is_some_and(|facts| facts.size != *size) {
+                    return Err(Error::Conflict("the file changed meanwhile".into()));
+                }
+                match file.parts() {
+                    (storage, "snippets", name) => drop(self.in_snippets(host, storage, REMOVE, &[name], &[]).await?),
+                    _ => self.delete_file(host, &file.0).await?,
+                }
+                self.enter(operation, place, None).await
+            }
+        }
+    }
+
+    async fn amend_own(
+        &self,
+        operation: &Operation,
+        change: impl FnOnce(Record) -> Option<Record>,
+    ) -> Result<(), Error> {
+        let Operation { file, register, seen, .. } = operation;
+        self.amend(register, &file.0, |record| {
+            if Stamp::read(record.iter().map(|record| record.mark.as_str()), &file.0).mark() != seen.as_ref() {
+                return Err(Error::Conflict("the file's ownership mark changed meanwhile".into()));
+            }
+            Ok(change(record.unwrap_or_default()))
+        })
+        .await
+    }
+
+    /// `None` strikes the place out.
+    async fn enter(&self, operation: &Operation, place: &str, size: Option<Option<u64>>) -> Result<(), Error> {
+        self.amend_own(operation, |mut record| {
+            record.copies.remove(place);
+            record.copies.extend(size.map(|size| (place.to_owned(), size)));
+            Some(record)
+        })
+        .await
+    }
+
+    async fn put_file(
+        &self,
+        operation: &Operation,
+        place: &str,
+        host: &str,
+        source: &Source,
+        replaces: bool,
+    ) -> Result<(), Error> {
+        let file = &operation.file;
+        let (storage, _, name) = file.parts();
+        let host = match source {
+            Source::Snippet { .. } if place == SHARED && self.snippet_shell(host, storage).is_err() => {
+                self.hosts.keys().find(|host| self.snippet_shell(host, storage).is_ok()).map_or(host, String::as_str)
+            }
+            _ => host,
+        };
+        if !replaces && self.inspect(host, file).await?.is_some() {
+            return Err(Error::Conflict("a file of that name has appeared meanwhile".into()));
+        }
+        self.enter(operation, place, Some(None)).await?;
+        let written = match source {
+            Source::Download { url, checksum } => self.download(host, file, url, checksum.as_ref()).await,
+            Source::Snippet { text, mode } => self
+                .in_snippets(host, storage, WRITE, &[name, mode, &text.len().to_string()], text.as_bytes())
+                .await
+                .map(drop),
+        };
+        match &written {
+            Ok(()) => {
+                self.enter(operation, place, Some(self.inspect(host, file).await?.map(|facts| facts.size))).await?
+            }
+            // Whatever appears there later is not ours.
+            Err(Error::Rejected(_)) if !replaces => self.enter(operation, place, None).await?,
+            Err(_) => {}
+        }
+        written
+    }
+
+    async fn download(
+        &self,
+        host: &str,
+        file: &FileId,
+        url: &str,
+        checksum: Option<&(&str, String)>,
+    ) -> Result<(), Error> {
+        let ((storage, content, name), limit) = (file.parts(), ("copy", self.timeouts.copy));
+        // One that an earlier run began shows no file until it ends.
+        let active: Vec<Task> = self
+            .api
+            .get(&["nodes", host, "tasks"], &params([("source", "active"), ("typefilter", "download")]))
+            .await?;
+        if let Some(task) = active.iter().find(|task| task.id.0 == name) {
+            self.api.finish(&task.upid.0, limit).await?;
+            if self.inspect(host, file).await?.is_some() {
+                return Ok(());
+            }
+        }
+        let mut request = params([("content", content), ("filename", name), ("url", url)]);
+        request.extend(
+            checksum.iter().flat_map(|(algorithm, sum)| params([("checksum-algorithm", algorithm), ("checksum", sum)])),
+        );
+        self.api.run(Method::POST, &["nodes", host, "storage", storage, "download-url"], &request, limit).await
+    }
+
+    /// Replaces any file of that name. Proxmox reads the parts of the form in this order only.
+    pub(in super::super) async fn upload(&self, host: &str, file: &FileId, bytes: &[u8]) -> Result<(), Error> {
+        let (storage, content, name) = file.parts();
+        let sum = hex::encode(Sha256::digest(bytes));
+        // No file holds its own hash.
+        let boundary = &sum[..60];
+        let head = |field: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{field}\"");
+        let mut form = String::new();
+        for (field, value) in [("content", content), ("checksum-algorithm", "sha256"), ("checksum", &sum)] {
+            form += &format!("{}\r\n\r\n{value}\r\n", head(field));
+        }
+        form += &format!("{}; filename=\"{name}\"\r\nContent-Type: application/octet-stream\r\n\r\n", head("filename"));
+        let body = [form.as_bytes(), bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
+        let media_type = format!("multipart/form-data; boundary={boundary}");
+        let path = ["nodes", host, "storage", storage, "upload"];
+        let Loose(upid) = self
+            .api
+            .send(Method::POST, &path, |request| request.header(CONTENT_TYPE, &media_type).body(body.clone()))
+            .await?;
+        self.api.finish(&upid, ("task", self.timeouts.task)).await
+    }
+
+    /// A file that is gone already is no error.
+    pub(in super::super) async fn delete_file(&self, host: &str, id: &str) -> Result<(), Error> {
+        let file = FileId(id.to_owned());
+        if self.inspect(host, &file).await?.is_none() {
+            return Ok(());
+        }
+        let path = ["nodes", host, "storage", file.parts().0, "content", id];
+        self.api.run(Method::DELETE, &path, &Params::new(), ("task", self.timeouts.task)).await
+    }
+}

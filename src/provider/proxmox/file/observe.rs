@@ -1,0 +1,216 @@
+//! Finds out where a file is, and whose it is.
+
+use super::super::api::{Loose, Params, params};
+use super::super::client::Proxmox;
+use super::super::cluster::{self, HostCluster};
+use super::super::inventory::Inventory;
+use super::super::names::FileId;
+use super::super::shell::{Shell, script};
+use super::register::{Record, Register, pool_of};
+use super::{Copy, Facts, File, LiveFile, SHARED};
+use crate::document::{Problem, Scalar};
+use crate::mark::Stamp;
+use crate::plan::Kind;
+use crate::provider::{Error, Scope};
+use futures_util::future::join_all;
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Prints the size, the mode and the SHA-256 of `$2` in the folder `$1`, or nothing if there is no such file.
+const DESCRIBE: &str = r#"cd -- "${1%/*}"; [ -e "$1" ] || exit 0; cd -- "$1"; [ -e "$2" ] || [ -L "$2" ] || exit 0
+stat -c '%s %a' -- "$2"; sha256sum <"$2""#;
+
+#[derive(Deserialize)]
+struct Listed {
+    volid: Loose,
+    #[serde(default)]
+    size: Loose,
+}
+
+#[derive(Deserialize)]
+struct Definition {
+    path: Option<String>,
+}
+
+type Registers = BTreeMap<String, Option<Register>>;
+
+impl Proxmox {
+    pub(in super::super) async fn observe_files(
+        &self,
+        scope: &Scope<'_>,
+        inventory: &Inventory,
+    ) -> BTreeMap<String, Result<Option<LiveFile>, Problem>> {
+        let asked = scope.objects.iter().filter(|address| address.kind == File::NAME);
+        let mut ids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
+        if ids.is_empty() && !scope.everything {
+            return BTreeMap::new();
+        }
+        let registers = self
+            .registers()
+            .await
+            .map_err(|error| Problem::new(format!("the register of files could not be read: {error}")));
+        if let (Ok(registers), true) = (&registers, scope.everything) {
+            let own = scope.desired.project_names().filter_map(|project| registers.get(&pool_of(project))?.as_ref());
+            ids.extend(own.flat_map(|register| register.keys().cloned()));
+        }
+        let registers = &registers;
+        let look = |id: String| async move {
+            let seen = async {
+                self.look_at_file(scope, inventory, registers.as_ref().map_err(Problem::clone)?, FileId::parse(&id)?)
+                    .await
+            };
+            let seen = seen.await;
+            (id, seen)
+        };
+        join_all(ids.into_iter().map(look).collect::<Vec<_>>()).await.into_iter().collect()
+    }
+
+    async fn look_at_file(
+        &self,
+        scope: &Scope<'_>,
+        inventory: &Inventory,
+        registers: &Registers,
+        id: FileId,
+    ) -> Result<Option<LiveFile>, Problem> {
+        let listing: Vec<(&String, &Record)> =
+            registers.iter().filter_map(|(pool, register)| Some((pool, register.as_ref()?.get(&id.0)?))).collect();
+        let damaged = registers.iter().find(|(_, register)| register.is_none()).map(|(pool, _)| pool);
+        if let Some(pool) = damaged.filter(|_| listing.is_empty()) {
+            return Err(Problem::new(format!("the register of files in the comment of the pool {pool} is damaged"))
+                .hint("restore the comment, or clear it and set `lifecycle.adopt` on the files"));
+        }
+        let stamp = Stamp::read(listing.iter().map(|(_, record)| record.mark.as_str()), &id.0);
+        let entered = listing.first().filter(|_| stamp.mark().is_some()).map(|(_, record)| &record.copies);
+        let (storage, ..) = id.parts();
+        let is_shared = inventory.is_shared(storage);
+        let declared =
+            scope.desired.spec::<File>(scope.provider, &id.0).into_iter().flat_map(|spec| spec.values.keys());
+        let hosts: Vec<&str> = declared.filter_map(|key| key.strip_prefix("hosts.")).collect();
+        let mut places: BTreeSet<&str> = entered.into_iter().flat_map(BTreeMap::keys).map(String::as_str).collect();
+        places.extend(if is_shared { &[SHARED] } else { &hosts[..] });
+
+        let (file, hosts) = (&id, &hosts);
+        let look = |place: &str| {
+            let place = place.to_owned();
+            async move {
+                let copy = match (
+                    self.find_copy(inventory, file, &place, hosts).await,
+                    entered.and_then(|copies| copies.get(&place)),
+                ) {
+                    (Err(problem), _) => Copy::Unknown(problem),
+                    (Ok(None), _) => Copy::Missing,
+                    // A snippet that was edited has drifted. A download of another size was replaced.
+                    (Ok(Some(facts)), Some(size))
+                        if facts.snippet.is_some() || size.is_none_or(|size| size == facts.size) =>
+                    {
+                        Copy::Ours(facts)
+                    }
+                    (Ok(Some(facts)), _) => Copy::Foreign(facts),
+                };
+                (place, copy)
+            }
+        };
+        let copies: BTreeMap<_, _> =
+            join_all(places.into_iter().map(look).collect::<Vec<_>>()).await.into_iter().collect();
+        let exists = !listing.is_empty() || copies.values().any(|copy| matches!(copy, Copy::Foreign(_)));
+        // A host that is yet to join is looked at once it has, before anything is written to it.
+        let awaits_join = scope.desired.spec::<HostCluster>(scope.provider, cluster::KEY).is_some()
+            && hosts.iter().any(|host| !inventory.hosts.contains_key(*host));
+        if !exists
+            && !awaits_join
+            && copies.values().all(|copy| matches!(copy, Copy::Unknown(_)))
+            && let Some(Copy::Unknown(problem)) = copies.values().next()
+        {
+            return Err(problem.clone());
+        }
+        let register = listing.first().map(|(pool, _)| (*pool).clone());
+        Ok(exists.then_some(LiveFile { id, is_shared, stamp, register, copies }))
+    }
+
+    async fn find_copy(
+        &self,
+        inventory: &Inventory,
+        id: &FileId,
+        place: &str,
+        preferred: &[&str],
+    ) -> Result<Option<Facts>, Problem> {
+        let host = self.route(inventory, id, place, preferred)?;
+        self.inspect(&host, id)
+            .await
+            .map_err(|error| Problem::new(format!("it could not be looked for on {host}: {error}")))
+    }
+
+    /// The host through which a place is reached.
+    fn route(&self, inventory: &Inventory, id: &FileId, place: &str, preferred: &[&str]) -> Result<String, Problem> {
+        let (storage, content, _) = id.parts();
+        if place != SHARED {
+            return match inventory.hosts.get(place) {
+                Some(true) => Ok(place.to_owned()),
+                Some(false) => Err(Problem::new(format!("the host {place} is offline"))),
+                None => Err(Problem::new(format!("there is no host {place}")).hint("correct `hosts`")),
+            };
+        }
+        let usable = inventory
+            .hosts_with(storage)
+            .filter(|host| content != "snippets" || self.snippet_shell(host, storage).is_ok());
+        let best = usable.min_by_key(|host| !preferred.contains(host));
+        best.map(str::to_owned).ok_or_else(|| {
+            Problem::new(format!("no host that is online gives access to the storage {storage}"))
+                .hint("a snippet needs SSH or `snippetFolders` for one of them, in the host configuration")
+        })
+    }
+
+    pub(super) async fn inspect(&self, host: &str, id: &FileId) -> Result<Option<Facts>, Error> {
+        let (storage, content, name) = id.parts();
+        if content != "snippets" {
+            let path = ["nodes", host, "storage", storage, "content"];
+            let listed: Vec<Listed> = self.api.get(&path, &params([("content", content)])).await?;
+            let size =
+                listed.iter().find(|file| file.volid.0 == id.0).map(|file| file.size.number().unwrap_or_default());
+            return Ok(size.map(|size| Facts { host: host.to_owned(), size, snippet: None }));
+        }
+        let output = self.in_snippets(host, storage, DESCRIBE, &[name], &[]).await?;
+        match output.split_whitespace().collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            [size, mode, sum, _] => {
+                let snippet = Some((format!("{mode:0>4}"), sum.to_owned()));
+                Ok(Some(Facts { host: host.to_owned(), size: size.parse().unwrap_or_default(), snippet }))
+            }
+            _ => Err(Error::Rejected(
+                "the host's shell printed more than it was asked to; check its start-up files".into(),
+            )),
+        }
+    }
+
+    /// The API can neither read nor write a snippet.
+    pub(super) fn snippet_shell(&self, host: &str, storage: &str) -> Result<Shell<'_>, Problem> {
+        if self.snippet_folder(host, storage).is_some() { Ok(Shell::Local) } else { self.shell(host) }
+    }
+
+    fn snippet_folder(&self, host: &str, storage: &str) -> Option<String> {
+        let folder = self.hosts.get(host)?.snippet_folders.get(storage)?;
+        Some(folder.to_string_lossy().trim_end_matches('/').to_owned())
+    }
+
+    /// Runs a script with the storage's folder of snippets as `$1`.
+    pub(super) async fn in_snippets(
+        &self,
+        host: &str,
+        storage: &str,
+        text: &str,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> Result<String, Error> {
+        let shell = self.snippet_shell(host, storage).map_err(|problem| Error::Rejected(problem.to_string()))?;
+        let folder = match self.snippet_folder(host, storage) {
+            Some(folder) => folder,
+            None => {
+                let definition: Definition = self.api.get(&["storage", storage], &Params::new()).await?;
+                let path =
+                    definition.path.ok_or_else(|| Error::Rejected(format!("the storage {storage} holds no files")))?;
+                format!("{path}/snippets")
+            }
+        };
+        shell.run(&script(text, &[&[folder.as_str()], arguments].concat()), input, self.timeouts.request).await
+    }
+}

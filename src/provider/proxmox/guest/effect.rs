@@ -1,0 +1,147 @@
+//! What a change to a guest costs, and which changes are refused or held.
+
+use super::super::inventory::{LiveGuest, Volume};
+use super::super::properties::family;
+use super::super::vm::Seed;
+use super::binding::{Uptake, binding};
+use super::read::{foreign_volume, is_fixed, medium};
+use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, size};
+use crate::document::Problem;
+use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
+
+const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init runs again as for a new instance, \
+                         which by default replaces its SSH host keys";
+const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init reads the new data, and repeats its \
+                        first-boot work only if the `instance-id` in `metaData` has changed";
+
+pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
+    let uptake = uptake(live, change);
+    let moves_volume =
+        change.from.is_some() && Device::parse(&change.key).is_some_and(|device| device.setting == "storage");
+    let is_running_container = live.running && live.guest_type == GuestType::Container;
+    let disruption = match uptake {
+        _ if change.key == "host" && is_running_container => Disruption::Restart,
+        _ if change.key == "host" || moves_volume => Disruption::Migrate,
+        _ if !live.running => Disruption::None,
+        _ if change.key == "power" => Disruption::Stop,
+        Uptake::Restart => Disruption::Restart,
+        Uptake::HotPlug(feature) if !live.hot_plugs(feature) => Disruption::Restart,
+        _ => Disruption::None,
+    };
+    let changes_instance = uptake == Uptake::NextBoot || change.key.ends_with(".mac") && change.from.is_some();
+    let note = match change.key.as_str() {
+        _ if live.is_being_created() || live.flag("template") => None,
+        "host" if is_running_container => Some("a container cannot migrate live, so it is stopped, moved and started"),
+        key if Seed::holds(key) => Some(NEW_SEED),
+        _ => {
+            (changes_instance && live.volumes(View::Configured).iter().any(Volume::is_cloud_init)).then_some(NEXT_BOOT)
+        }
+    };
+    let stays_running = is_running_container && spec.text("power") != Some("stopped");
+    let will_start = spec.text("power") == Some("running") && live.is_being_created();
+    let hold = needs_rebuild(live, change).or_else(|| match change.key.as_str() {
+        FIRST_BOOT if !live.running && !will_start => {
+            Some("`firstBoot` runs once the container has been started".into())
+        }
+        _ => (moves_volume && stays_running)
+            .then(|| "a container's volume moves only while it is stopped; set `power: stopped`".into()),
+    });
+    Effect { disruption, refusal: refusal(spec, live, change), hold, note: note.map(Into::into) }
+}
+
+fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
+    let key = &change.key;
+    let is_first_time = match Device::parse(key) {
+        Some(device) => live.value(device.slot).is_none(),
+        None => {
+            key == FIRST_BOOT
+                && live.stamp.mark().is_some_and(|mark| mark.keys.get(key).map_or(mark.creating, Option::is_none))
+        }
+    };
+    let undoes_template = key == "template" && live.flag("template");
+    (is_fixed(key) && !is_first_time || undoes_template)
+        .then(|| format!("`{key}` is set only at creation, so this needs a rebuild: a new generation of the guest"))
+}
+
+pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {
+    let bound = binding(live.guest_type, &change.key).map(|binding| binding.uptake);
+    match Device::parse(&change.key) {
+        // The settings of a new device come and go with it.
+        Some(device)
+            if (device.setting.is_empty() || live.value(device.slot).is_none()) && bound != Some(Uptake::NextBoot) =>
+        {
+            match family(device.slot) {
+                "net" => live.guest_type.pick(Uptake::HotPlug("network"), Uptake::AtOnce),
+                "scsi" | "virtio" => Uptake::HotPlug("disk"),
+                "usb" => Uptake::HotPlug("usb"),
+                "mp" if !change.reset => Uptake::AtOnce,
+                _ => Uptake::Restart,
+            }
+        }
+        _ if change.key == PASSWORD => Uptake::NextBoot,
+        _ if change.key == CLOUD_INIT_DRIVE => Uptake::Restart,
+        // Only the medium of a drive that stays can be changed.
+        _ if change.key.starts_with("cdroms.") && (change.reset || change.from.is_none()) => Uptake::Restart,
+        _ if Seed::holds(&change.key) && Seed::drive(live).is_none() => Uptake::Restart,
+        _ => bound.unwrap_or(Uptake::AtOnce),
+    }
+}
+
+fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Problem> {
+    let taken =
+        |slot: &str, by: &str| Some(Problem::new(format!("the slot {slot} holds {by}")).hint("use another slot"));
+    if change.reset {
+        return None;
+    }
+    if let Some(slot) = change.key.strip_prefix("cdroms.") {
+        return medium(slot, live.value(slot)?).is_none().then(|| taken(slot, "a disk or the cloud-init drive"))?;
+    }
+    let device = Device::parse(&change.key)?;
+    let slot = device.slot;
+    if let Some(stored) = live.value(slot) {
+        return match (device.stranger(stored), foreign_volume(live, &device)) {
+            (Some(stranger), _) => taken(slot, stranger),
+            (_, Some(volume)) => taken(slot, &format!("{volume}, which someone else attached")),
+            _ if device.setting == "size" => shrinks(slot, change.from.as_ref(), change.to.as_ref()),
+            _ => None,
+        };
+    }
+    if !device.group.holds_data() || change.cause != Cause::Drift {
+        return incomplete(spec, &device);
+    }
+    // An empty disk in its place would pass for the old one.
+    let detached = live.volumes(View::Configured).into_iter().find(|volume| family(&volume.slot) == "unused");
+    let way_back =
+        detached.map_or("restore it".into(), |volume| format!("attach it again ({} is detached)", volume.id));
+    Some(
+        Problem::new(format!("the disk {slot} was removed outside Git"))
+            .hint(format!("{way_back}, or take it out of the manifest and add it back for an empty one")),
+    )
+}
+
+pub fn shrinks(slot: &str, from: Option<&Value>, to: Option<&Value>) -> Option<Problem> {
+    let (from, to) = size(from).zip(size(to)).filter(|(from, to)| to < from)?;
+    Some(
+        Problem::new(format!("the disk {slot} has {from} and cannot shrink to {to}"))
+            .hint(format!("set its `size` to at least {from}")),
+    )
+}
+
+/// What a device lacks to be created from nothing.
+pub fn incomplete(spec: &GuestSpec, device: &Device) -> Option<Problem> {
+    let needed: &[&str] = match device.group {
+        Group::Disks if spec.text(&device.key("image")).is_some() => &["storage"],
+        Group::Disks | Group::Rootfs | Group::Mounts => &["size", "storage"],
+        Group::EfiDisk | Group::Tpm => &["storage"],
+        Group::Nics => &["bridge"],
+        Group::BindMounts | Group::Pci | Group::Usb => &[],
+    };
+    let lacking = needed.iter().find(|setting| match **setting {
+        "storage" => spec.storage_of(device).is_none(),
+        setting => spec.text(&device.key(setting)).is_none(),
+    })?;
+    Some(
+        Problem::new(format!("{} does not exist yet and has no `{lacking}`", device.slot))
+            .hint(format!("set `{}`", device.key(lacking))),
+    )
+}

@@ -1,0 +1,119 @@
+//! What VMs and containers share: one spec, one comparison, one order of steps.
+
+mod binding;
+mod capacity;
+mod create;
+mod device;
+mod effect;
+pub mod execute;
+mod kind;
+pub mod manifest;
+mod migrate;
+mod options;
+mod read;
+pub mod resolve;
+mod update;
+mod write;
+
+pub use create::Source;
+pub use device::{Device, Group};
+pub use effect::{incomplete, shrinks};
+pub use kind::{GuestKind, Technology};
+pub use read::{medium, read};
+
+use super::execute::Operation;
+use super::file::UsedFile;
+use super::vm::Seed;
+use crate::document::Scalar;
+use crate::plan::{Obstacle, Step, Value};
+use crate::secret::Secret;
+use crate::value::{Mac, Size};
+use std::collections::BTreeMap;
+
+/// The field for the drive that carries cloud-init data, which is added where a template has none.
+pub const CLOUD_INIT_DRIVE: &str = "cloudInit.drive";
+pub const PASSWORD: &str = "cloudInit.password";
+pub const FIRST_BOOT: &str = "firstBoot";
+/// The value of a field under `cdroms` for a drive with nothing in it.
+pub const EMPTY_DRIVE: &str = "empty";
+/// The fields that Proxmox takes when it creates a container, and does not show afterwards.
+const UNSEEN: [&str; 3] = ["osTemplate", "password", "sshKeys"];
+
+pub type Next = Result<Step<Operation>, Obstacle>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum GuestType {
+    Vm,
+    Container,
+}
+
+impl GuestType {
+    pub fn pick<T>(self, for_vm: T, for_container: T) -> T {
+        if self == Self::Vm { for_vm } else { for_container }
+    }
+
+    /// Its part in the API's paths.
+    pub fn path(self) -> &'static str {
+        self.pick("qemu", "lxc")
+    }
+}
+
+pub struct GuestSpec {
+    pub guest_type: GuestType,
+    pub vmid: u32,
+    /// Where it is created.
+    pub host: Option<String>,
+    /// Where it may be.
+    pub hosts: Vec<String>,
+    pub source: Source,
+    /// Every declared field.
+    pub values: BTreeMap<String, Value>,
+    pub password: Option<Secret>,
+    /// By slot: the format of a new or moved disk.
+    pub disk_formats: BTreeMap<String, String>,
+    /// By slot: what a new NIC gets.
+    pub macs: BTreeMap<String, Mac>,
+    /// By field: the declared files that it names.
+    pub files: BTreeMap<String, UsedFile>,
+    pub cloud_init_storage: Option<String>,
+    pub seed: Option<Seed>,
+    pub first_boot: Vec<String>,
+    /// Whether DNS wants an address that only the running guest knows.
+    pub publishes_lease: bool,
+}
+
+impl GuestSpec {
+    pub fn text(&self, key: &str) -> Option<&str> {
+        if let Some(Value::Text(text)) = self.values.get(key) { Some(text) } else { None }
+    }
+
+    /// Its name in Proxmox.
+    pub fn name(&self) -> &str {
+        self.text(self.guest_type.pick("name", "hostname")).unwrap_or_default()
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = Device<'_>> {
+        self.values.keys().filter_map(|key| Device::parse(key)).filter(|device| device.setting.is_empty())
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = Device<'_>> {
+        self.devices().filter(|device| device.group.holds_data())
+    }
+
+    pub fn declares_slot(&self, slot: &str) -> bool {
+        self.devices().any(|device| device.slot == slot) || self.values.contains_key(&format!("cdroms.{slot}"))
+    }
+
+    /// Where a volume is put when it is made.
+    pub fn storage_of(&self, volume: &Device) -> Option<&str> {
+        self.text(&volume.key("storage")).or_else(|| self.clone_storage())
+    }
+
+    pub fn clone_storage(&self) -> Option<&str> {
+        if let Source::Clone(clone) = &self.source { Some(&clone.storage.as_ref()?.0) } else { None }
+    }
+}
+
+pub fn size(value: Option<&Value>) -> Option<Size> {
+    if let Some(Value::Text(text)) = value { Size::parse(text).ok() } else { None }
+}

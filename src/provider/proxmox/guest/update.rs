@@ -1,0 +1,157 @@
+//! The next step for a guest that differs: stop, move, grow, configure, start, hand over to HA, in that order.
+
+use super::super::api::{Params, params};
+use super::super::description;
+use super::super::execute::Operation;
+use super::super::inventory::{Inventory, LiveGuest, Volume};
+use super::super::vm::Seed;
+use super::binding::Uptake;
+use super::execute::{Action, Target};
+use super::migrate::migrate;
+use super::write::{Writer, cd_drive};
+use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, effect, read, size};
+use crate::plan::{Change, Obstacle, Step, Update, View};
+
+/// Fields that have steps of their own, after the configuration. Adding a CD drive rewrites `boot`, even when that
+/// is sent along.
+const LAST: [&str; 6] = ["bootOrder", "pool", "power", FIRST_BOOT, "ha", "template"];
+
+/// Any step on a guest that exists. A locked guest takes none.
+pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Action) -> Next {
+    if let Some(lock) = live.value("lock") {
+        return Err(Obstacle::busy(format!("the guest is locked ({lock})"), inventory.timeouts.lock.0));
+    }
+    let target = Target {
+        guest_type: live.guest_type,
+        host: live.host.clone(),
+        vmid: live.vmid.clone(),
+        digest: live.digest().to_owned(),
+    };
+    Ok(Step::new(summary, Operation::Guest(target, action)))
+}
+
+pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
+    let change_of = |key: &str| update.changes.iter().copied().find(|change| change.key == key);
+    if change_of("power").is_some() && live.running {
+        return step(inventory, live, "shut down".into(), Action::Shutdown);
+    }
+    if let Some(host) = spec.host.as_ref().filter(|_| change_of("host").is_some()) {
+        return migrate(inventory, spec, live, host);
+    }
+    if let Some(next) = change_volume(inventory, spec, live, update.changes) {
+        return next;
+    }
+    if update.changes.iter().any(|change| Seed::holds(&change.key)) {
+        return replace_seed(inventory, spec, live, update);
+    }
+    let mut settings: Vec<&Change> =
+        update.changes.iter().copied().filter(|change| !LAST.contains(&change.key.as_str())).collect();
+    if settings.is_empty() {
+        settings.extend(change_of("bootOrder"));
+    }
+    if !settings.is_empty() {
+        return configure(inventory, spec, live, &settings, update);
+    }
+    let (summary, action) = match LAST.into_iter().find(|key| change_of(key).is_some()) {
+        Some("pool") => match spec.text("pool") {
+            Some(pool) => {
+                (format!("put in the pool {pool}"), Action::Pool(params([("poolid", pool), ("allow-move", "1")])))
+            }
+            None => {
+                let pool = live.pool.as_deref().unwrap_or_default();
+                (format!("take out of the pool {pool}"), Action::Pool(params([("poolid", pool), ("delete", "1")])))
+            }
+        },
+        Some(FIRST_BOOT) => ("run the first-boot commands".into(), first_boot(spec, update)),
+        // A new HA resource is started unless it says otherwise.
+        Some("ha") if live.ha_state.is_none() => ("hand over to HA".into(), Action::JoinHa { running: live.running }),
+        Some("ha") => ("take out of HA".into(), Action::LeaveHa),
+        Some("template") if live.running => ("shut down".into(), Action::Shutdown),
+        Some("template") => ("convert to a template".into(), Action::MakeTemplate),
+        _ => ("start".into(), Action::Start),
+    };
+    step(inventory, live, summary, action)
+}
+
+fn first_boot(spec: &GuestSpec, update: &Update) -> Action {
+    let mut confirm = update.mark.clone();
+    confirm.keys.extend(spec.values.get(FIRST_BOOT).map(|value| (FIRST_BOOT.to_owned(), Some(value.fingerprint()))));
+    let mut addresses = spec.devices().filter_map(|device| spec.text(&device.key("address")));
+    let awaits_lease = addresses.any(|list| list.split(", ").any(|address| address == "dhcp"));
+    Action::FirstBoot { commands: spec.first_boot.clone(), awaits_lease, confirm }
+}
+
+/// Moves or grows a volume. That comes before other changes to it, whose pending text would bring the old size back.
+fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes: &[&Change]) -> Option<Next> {
+    let to = |wanted: &'static str| {
+        changes.iter().filter_map(move |change| {
+            let device = Device::parse(&change.key).filter(|device| device.setting == wanted)?;
+            live.value(device.slot).map(|_| (device.slot, *change))
+        })
+    };
+    if let Some((slot, storage)) = to("storage").find_map(|(slot, change)| Some((slot, spec.text(&change.key)?))) {
+        let mut request =
+            params([(live.guest_type.pick("disk", "volume"), slot), ("storage", storage), ("delete", "1")]);
+        request.extend(spec.disk_formats.get(slot).map(|format| ("format".into(), format.clone())));
+        let step = step(inventory, live, format!("move {slot} to {storage}"), Action::MoveVolume(request));
+        return Some(step.map(|step| step.in_lanes([inventory.lane(&live.host, storage)])));
+    }
+    let is_smaller =
+        |change: &Change| size(read(spec, live, &change.key, View::InForce).as_ref()) < size(change.to.as_ref());
+    let (slot, size) = to("size")
+        .filter(|(_, change)| is_smaller(change))
+        .find_map(|(slot, change)| Some((slot, size(change.to.as_ref())?)))?;
+    let request = params([("disk", slot), ("size", &format!("{}M", size.mib()))]);
+    Some(step(inventory, live, format!("grow {slot} to {size}"), Action::Resize(request)))
+}
+
+/// The seed takes the place of Proxmox's own cloud-init drive, since the guest could not tell the two apart.
+fn replace_seed(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
+    let slot = match Seed::drive(live).filter(|slot| !spec.declares_slot(slot)) {
+        Some(slot) => slot,
+        None => Writer::new(spec, Some(live)).free_cd_slot().map_err(Obstacle::Conflict)?.to_owned(),
+    };
+    let file = spec.seed.as_ref().map(|seed| seed.file.0.as_str());
+    let old = Seed::attached(live, View::Configured).map(|volume| volume.id);
+    let is_in_place = old.as_deref() == file;
+    // A file that was taken out of the seed has nothing to read back.
+    let mut confirm = update.mark.clone();
+    confirm.keys.retain(|key, _| !Seed::holds(key) || spec.values.contains_key(key));
+    let action = Action::ChangeMedium {
+        upload: spec.seed.clone(),
+        request: if is_in_place { Params::new() } else { params([(&slot, &cd_drive(file))]) },
+        discard: old.filter(|_| !is_in_place),
+        confirm,
+    };
+    step(inventory, live, format!("{} the cloud-init data", if file.is_some() { "upload" } else { "remove" }), action)
+}
+
+fn configure(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes: &[&Change], update: &Update) -> Next {
+    let mut writer = Writer::new(spec, Some(live));
+    for change in changes {
+        spec.files.get(&change.key).map_or(Ok(()), |file| file.check(inventory, &live.host))?;
+        if change.key == "description" {
+            let text = spec.text("description").filter(|_| !change.reset).unwrap_or_default();
+            writer.put("description", Some(description::join(text, live.stamp.mark())));
+        } else {
+            writer.set(&change.key, change.to.as_ref().filter(|_| !change.reset)).map_err(Obstacle::Conflict)?;
+        }
+    }
+    let mut keys: Vec<&str> = changes.iter().filter_map(|change| change.key.split('.').next()).collect();
+    keys.dedup();
+    let lanes: Vec<_> = writer.storages.iter().map(|storage| inventory.lane(&live.host, storage)).collect();
+    let (for_root, request) = (writer.take_roots().into_params(), writer.into_params());
+    let as_root = request.is_empty();
+    let has_drive = live.volumes(View::InForce).iter().any(Volume::is_cloud_init);
+    let action = Action::Configure {
+        params: if as_root { for_root } else { request },
+        as_root,
+        as_task: !lanes.is_empty() && live.guest_type == GuestType::Vm,
+        confirm: Some(update.mark.clone()).filter(|mark| Some(mark) != live.stamp.mark()),
+        // Otherwise a reboot from inside the guest would read the old data.
+        rebuild_cloud_init: live.running
+            && has_drive
+            && changes.iter().any(|change| effect::uptake(live, change) == Uptake::NextBoot),
+    };
+    Ok(step(inventory, live, format!("set {}", keys.join(", ")), action)?.in_lanes(lanes))
+}

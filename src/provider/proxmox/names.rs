@@ -1,0 +1,73 @@
+//! Names and paths in manifests. None of them can hold what would end a part of a property string.
+
+use crate::document::{Problem, Scalar, scalar};
+use std::fmt;
+
+macro_rules! checked_text {
+    ($($(#[$about:meta])* $name:ident, $format:literal, $what:literal, $hint:literal, $check:expr;)+) => {$(
+        $(#[$about])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name(pub String);
+
+        impl Scalar for $name {
+            const FORMAT: &'static str = $format;
+
+            fn parse(text: &str) -> Result<Self, Problem> {
+                let check: fn(&str) -> Option<String> = $check;
+                check(text.trim()).map(Self).ok_or_else(|| Problem::new(format!("`{text}` is not {}", $what)).hint($hint))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        scalar!($name);
+    )+};
+}
+
+pub fn is_identifier(text: &str) -> bool {
+    !text.is_empty() && !text.starts_with('.') && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+checked_text! {
+    /// The name of a host, storage, bridge or the like.
+    Identifier, "identifier", "a name that Proxmox takes", "use letters, digits, `-`, `_` and dots",
+    |text| is_identifier(text).then(|| text.to_owned());
+
+    Tag, "tag", "one tag", "list each on its own, in letters, digits, `_`, `+`, `.` and `-`",
+    |text| {
+        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        let is_tag = text.starts_with(is_word) && text.chars().all(|c| is_word(c) || "+.-".contains(c));
+        is_tag.then(|| text.to_ascii_lowercase())
+    };
+
+    PoolName, "pool", "a pool's name", "use letters, digits, `-`, `_` and dots, with `/` between nested pools",
+    |text| text.split('/').all(is_identifier).then(|| text.to_owned());
+
+    /// A file on a storage. It cannot name a guest's disk or a path on the host.
+    FileId, "file-id", "a file on a storage", "write it as in `local:iso/debian.iso`",
+    |text| {
+        let (storage, (content, name)) = text.split_once(':').and_then(|(storage, path)| Some((storage, path.split_once('/')?)))?;
+        let is_file = ["iso", "vztmpl", "import", "snippets"].contains(&content) && is_identifier(&name.replace(['+', '~'], "_"));
+        (is_file && is_identifier(storage)).then(|| text.to_owned())
+    };
+
+    AbsolutePath, "absolute-path", "an absolute path that Proxmox takes", "start it with `/`, and use no `..`, commas or `=`",
+    |text| {
+        let parts: Vec<&str> = text.strip_prefix('/')?.split('/').filter(|part| !part.is_empty()).collect();
+        let is_plain = |part: &&str| ![".", ".."].contains(part) && !part.contains(|c: char| c.is_control() || ",=".contains(c));
+        (!parts.is_empty() && parts.iter().all(is_plain)).then(|| format!("/{}", parts.join("/")))
+    };
+}
+
+impl FileId {
+    /// The storage, the kind of content and the file's name.
+    pub fn parts(&self) -> (&str, &str, &str) {
+        let (storage, path) = self.0.split_once(':').unwrap_or_default();
+        let (content, name) = path.split_once('/').unwrap_or_default();
+        (storage, content, name)
+    }
+}

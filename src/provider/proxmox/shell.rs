@@ -1,0 +1,103 @@
+//! Commands on a host, for what the API cannot do. They go through the system's `ssh`, with strict host keys.
+
+use crate::provider::Error;
+use crate::value::Interval;
+use std::path::PathBuf;
+use std::process::Stdio;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+
+/// By default sshd drops connections when ten are waiting to log in.
+static SESSIONS: Semaphore = Semaphore::const_new(6);
+/// The exit code with which `ssh` reports its own failures.
+const SSH_FAILED: i32 = 255;
+const SHOWN_LINES: usize = 5;
+
+pub struct Ssh {
+    pub address: String,
+    pub port: u16,
+    pub user: String,
+    pub key_file: PathBuf,
+    pub known_hosts_file: PathBuf,
+    pub sudo: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shell<'a> {
+    /// On the machine that trueup runs on.
+    Local,
+    Remote(&'a Ssh),
+}
+
+impl Shell<'_> {
+    /// Each word reaches the program as one argument, whatever it holds. Gives the output.
+    pub async fn run(self, words: &[&str], input: &[u8], timeout: Interval) -> Result<String, Error> {
+        let program = words.first().copied().unwrap_or_default();
+        let mut command = match self {
+            Self::Local => {
+                let mut command = Command::new(program);
+                command.args(words.iter().skip(1));
+                command
+            }
+            Self::Remote(ssh) => ssh.command(words)?,
+        };
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let _session = SESSIONS.acquire().await;
+        let mut child = command.spawn().map_err(|error| {
+            Error::Rejected(format!("cannot run `{}`: {error}", command.as_std().get_program().display()))
+        })?;
+        let stdin = child.stdin.take();
+        // A command that ends without reading its input says why itself.
+        let feed = async { stdin?.write_all(input).await.ok() };
+        let (_, output) = tokio::time::timeout(timeout.0, async { tokio::join!(feed, child.wait_with_output()) })
+            .await
+            .map_err(|_| Error::Overdue(format!("`{program}` did not finish within {timeout}")))?;
+        let output = output.map_err(|error| Error::OutcomeUnknown(format!("`{program}` was lost: {error}")))?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<&str> = stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let said = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("; ").replace(char::is_control, " ");
+        match (self, output.status.code()) {
+            (_, Some(0)) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            (Self::Remote(ssh), Some(SSH_FAILED)) if said.contains("Host key verification failed") => {
+                Err(Error::Rejected(format!(
+                    "the SSH host key of {} is unknown or has changed; check it, and put it in {}",
+                    ssh.address,
+                    ssh.known_hosts_file.display()
+                )))
+            }
+            (Self::Remote(ssh), Some(SSH_FAILED)) => Err(Error::Rejected(format!("SSH to {}: {said}", ssh.address))),
+            _ if said.is_empty() => Err(Error::Rejected(format!("`{program}` failed ({})", output.status))),
+            _ => Err(Error::Rejected(format!("`{program}` failed ({}): {said}", output.status))),
+        }
+    }
+}
+
+/// The words that run a script, which finds `arguments` in `$1` and on.
+pub fn script<'a>(text: &'a str, arguments: &[&'a str]) -> Vec<&'a str> {
+    [&["sh", "-ec", text, "trueup"], arguments].concat()
+}
+
+impl Ssh {
+    fn command(&self, words: &[&str]) -> Result<Command, Error> {
+        let sudo = if self.sudo { &["sudo", "-n", "-H", "--"][..] } else { &[] };
+        let line = shlex::try_join(sudo.iter().chain(words).copied())
+            .map_err(|_| Error::Rejected("a command cannot hold a NUL character".into()))?;
+        let known_hosts = format!("UserKnownHostsFile=\"{}\"", self.known_hosts_file.display());
+        let settings = [
+            "BatchMode=yes",
+            "StrictHostKeyChecking=yes",
+            "GlobalKnownHostsFile=/dev/null",
+            "UpdateHostKeys=no",
+            "IdentitiesOnly=yes",
+            "ConnectTimeout=10",
+            "ServerAliveInterval=15",
+            "LogLevel=ERROR",
+            &known_hosts,
+        ];
+        let mut command = Command::new("ssh");
+        command.args(["-F", "none", "-T", "-p", &self.port.to_string(), "-l", &self.user, "-i"]).arg(&self.key_file);
+        command.args(settings.iter().flat_map(|setting| ["-o", setting])).args(["--", &self.address, &line]);
+        Ok(command)
+    }
+}
