@@ -12,5 +12,6 @@ mod powerdns;
 mod promises;
 mod proxmox;
 mod pulls;
+mod pve;
 mod signatures;
 mod transitions;
