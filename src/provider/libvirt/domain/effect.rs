@@ -31,6 +31,7 @@ pub fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
         }
     });
     Effect {
+        hold: None,
         disruption,
         refusal: device.and_then(|device| refusal(spec, live, device, change)),
         note: note.map(String::from),

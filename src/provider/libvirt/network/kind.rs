@@ -107,7 +107,7 @@ impl Kind for Network {
             return Effect::default();
         }
         let note = format!("it is not restarted while these guests run on it: {}", live.guests.join(", "));
-        Effect { disruption: Disruption::Restart, note: Some(note), refusal: None }
+        Effect { hold: None, disruption: Disruption::Restart, note: Some(note), refusal: None }
     }
 
     fn create(scene: &Scene<Self>, spec: &NetworkSpec, mark: &Mark) -> Next<Self> {
