@@ -25,7 +25,7 @@ pub struct Door {
     pub endpoint: Endpoint,
 }
 
-/// The ways into one cluster. The one that last answered is tried first.
+/// The ways into one cluster. Requests go through the one that last proved to be part of it.
 pub struct Doors {
     first: Door,
     others: Vec<Door>,
@@ -45,16 +45,22 @@ impl Doors {
         1 + self.others.len()
     }
 
-    /// Its position, and the door.
-    pub fn current(&self) -> (usize, &Door) {
-        let position = self.current.load(Ordering::Relaxed);
-        (position, position.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first))
+    fn at(&self, position: usize) -> &Door {
+        position.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first)
     }
 
-    /// Requests that fail together move on only once.
-    pub fn pass_over(&self, position: usize) {
-        let next = (position + 1) % self.count();
-        let _ = self.current.compare_exchange(position, next, Ordering::Relaxed, Ordering::Relaxed);
+    pub fn current(&self) -> &Door {
+        self.at(self.current.load(Ordering::Relaxed))
+    }
+
+    /// Each with its position, the current one first.
+    pub fn in_turn(&self) -> Vec<(usize, &Door)> {
+        let start = self.current.load(Ordering::Relaxed);
+        (start..self.count()).chain(0..start).map(|position| (position, self.at(position))).collect()
+    }
+
+    pub fn choose(&self, position: usize) {
+        self.current.store(position, Ordering::Relaxed);
     }
 }
 
@@ -132,36 +138,33 @@ impl Api {
         self.send(method, path, |request| if in_query { request.query(params) } else { request.form(params) }).await
     }
 
-    /// Goes on to the next endpoint only when nothing can have happened: a read failed, or no connection was made.
     pub async fn send<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &[&str],
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Failure> {
-        let mut tried = 0;
-        loop {
-            let (position, door) = self.doors.current();
-            let send = |headers| {
-                let url = door.endpoint.url(API_ROOT, path.iter().copied());
-                door.http.send(fill(door.http.request(method.clone(), url).headers(headers)))
-            };
-            let exchange = async {
-                let credentials = self.credentials(door, None).await?;
-                let reply = send(credentials.clone()).await?;
-                // A request that was not let in did nothing, so it is safe to send again.
-                if reply.status == StatusCode::UNAUTHORIZED {
-                    return send(self.credentials(door, Some(&credentials)).await?).await;
-                }
-                Ok(reply)
-            };
-            let reply = exchange.await;
-            tried += 1;
-            match reply {
-                Err(Error::Transient(_)) if tried < self.doors.count() => self.doors.pass_over(position),
-                reply => return door.decode(&reply?, method == Method::GET),
-            }
+        self.send_through(self.doors.current(), method, path, fill).await
+    }
+
+    pub async fn send_through<T: DeserializeOwned>(
+        &self,
+        door: &Door,
+        method: Method,
+        path: &[&str],
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<T, Failure> {
+        let send = |headers| {
+            let url = door.endpoint.url(API_ROOT, path.iter().copied());
+            door.http.send(fill(door.http.request(method.clone(), url).headers(headers)))
+        };
+        let credentials = self.credentials(door, None).await?;
+        let mut reply = send(credentials.clone()).await?;
+        // A request that was not let in did nothing, so it is safe to send again.
+        if reply.status == StatusCode::UNAUTHORIZED {
+            reply = send(self.credentials(door, Some(&credentials)).await?).await?;
         }
+        door.decode(&reply, method == Method::GET)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::value::Mac;
 use async_trait::async_trait;
 use futures_util::future::{join, join_all};
 use futures_util::{StreamExt, stream};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -133,23 +133,39 @@ impl Proxmox {
         })
     }
 
-    /// Without quorum a host answers from its own copy, which may be old, so the next endpoint is asked.
+    /// Chooses the endpoint for what follows. Without quorum a host answers from its own copy, which may be old, and
+    /// outside the cluster every guest would look absent.
     pub(super) async fn status(&self) -> Result<Vec<Row>, Error> {
-        let mut why = String::new();
-        for _ in 0..self.api.doors.count() {
-            let rows: Vec<Row> = self.api.get(&["cluster", "status"], &Params::new()).await?;
-            let (position, door) = self.api.doors.current();
-            match rows.iter().find(|row| row.r#type.0 == "cluster") {
-                Some(cluster) if !cluster.quorate.is_true() => why = "the cluster has no quorum".into(),
-                // There every guest would look absent.
-                None if position > 0 => {
-                    why = format!("{} is in no cluster, so it cannot stand in for another host", door.endpoint)
+        let (mut failure, mut standalone, mut has_cluster) = (None, None, false);
+        for (position, door) in self.api.doors.in_turn() {
+            let rows = self.api.send_through::<Vec<Row>>(door, Method::GET, &["cluster", "status"], |request| request);
+            let rows = match rows.await {
+                Ok(rows) => rows,
+                Err(refusal) => {
+                    failure.get_or_insert(refusal.error);
+                    continue;
                 }
-                _ => return Ok(rows),
+            };
+            match rows.iter().find(|row| row.r#type.0 == "cluster").map(|cluster| cluster.quorate.is_true()) {
+                Some(true) => {
+                    self.api.doors.choose(position);
+                    return Ok(rows);
+                }
+                Some(false) => {
+                    (failure, has_cluster) = (Some(Error::Transient("the cluster has no quorum".into())), true)
+                }
+                None if position == 0 => standalone = Some(rows),
+                None if has_cluster => {}
+                None => {
+                    let why = format!("{} is in no cluster, so it cannot stand in for another host", door.endpoint);
+                    failure = Some(Error::Transient(failure.map_or(why.clone(), |first| format!("{first}; {why}"))));
+                }
             }
-            self.api.doors.pass_over(position);
         }
-        Err(Error::Transient(why))
+        // The first host may have been reinstalled, so it speaks alone only if no other knows of a cluster.
+        let rows = standalone.filter(|_| !has_cluster);
+        rows.inspect(|_| self.api.doors.choose(0))
+            .ok_or_else(|| failure.unwrap_or_else(|| Error::Transient("no endpoint answered".into())))
     }
 
     async fn observe_guests(

@@ -10,6 +10,8 @@ use tokio::sync::Semaphore;
 
 /// By default sshd drops connections when ten are waiting to log in.
 static SESSIONS: Semaphore = Semaphore::const_new(6);
+/// A command that has run this long has logged in, and no longer keeps others waiting.
+const LOGIN_TIME: std::time::Duration = std::time::Duration::from_secs(10);
 /// The exit code with which `ssh` reports its own failures.
 const SSH_FAILED: i32 = 255;
 const SHOWN_LINES: usize = 5;
@@ -43,15 +45,18 @@ impl Shell<'_> {
             Self::Remote(ssh) => ssh.command(words)?,
         };
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let _session = SESSIONS.acquire().await;
+        let session = SESSIONS.acquire().await;
         let mut child = command.spawn().map_err(|error| {
             Error::Rejected(format!("cannot run `{}`: {error}", command.as_std().get_program().display()))
         })?;
         let stdin = child.stdin.take();
         // A command that ends without reading its input says why itself.
         let feed = async { stdin?.write_all(input).await.ok() };
-        let (_, output) = tokio::time::timeout(timeout.0, async { tokio::join!(feed, child.wait_with_output()) })
-            .await
+        let mut run =
+            std::pin::pin!(tokio::time::timeout(timeout.0, async { tokio::join!(feed, child.wait_with_output()) }));
+        let early = tokio::time::timeout(LOGIN_TIME, &mut run).await;
+        drop(session);
+        let (_, output) = if let Ok(ended) = early { ended } else { run.await }
             .map_err(|_| Error::Overdue(format!("`{program}` did not finish within {timeout}")))?;
         let output = output.map_err(|error| Error::OutcomeUnknown(format!("`{program}` was lost: {error}")))?;
         let stderr = String::from_utf8_lossy(&output.stderr);

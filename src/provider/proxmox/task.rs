@@ -5,8 +5,12 @@ use crate::provider::Error;
 use crate::value::Interval;
 use reqwest::Method;
 use serde::Deserialize;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 use tokio::time::Instant;
+
+/// In a row. That outlasts a restart of the API, but a dead host must not be waited for as long as a copy may take.
+const MAX_FAILED_LOOKS: u32 = 20;
 
 #[derive(Deserialize)]
 struct Status {
@@ -52,11 +56,22 @@ impl Api {
     pub async fn finish(&self, upid: &str, limit: (&str, Interval)) -> Result<(), Error> {
         let Some(host) = upid.strip_prefix("UPID:").and_then(|rest| rest.split(':').next()) else { return Ok(()) };
         let (key, timeout) = limit;
+        let failed_looks = AtomicU32::new(0);
         let finished = || async {
-            let status: Status = self.get(&["nodes", host, "tasks", upid, "status"], &Params::new()).await.ok()?;
-            (status.status == "stopped").then(|| status.exitstatus.unwrap_or_default())
+            match self.get::<Status>(&["nodes", host, "tasks", upid, "status"], &Params::new()).await {
+                Ok(status) => {
+                    failed_looks.store(0, Ordering::Relaxed);
+                    (status.status == "stopped").then(|| Ok(status.exitstatus.unwrap_or_default()))
+                }
+                Err(failure) => (failed_looks.fetch_add(1, Ordering::Relaxed) >= MAX_FAILED_LOOKS).then(|| {
+                    Err(Error::OutcomeUnknown(format!(
+                        "the task on {host} can no longer be followed: {}",
+                        failure.error
+                    )))
+                }),
+            }
         };
-        match poll(timeout, finished).await {
+        match poll(timeout, finished).await.transpose()? {
             None => Err(Error::Overdue(format!(
                 "the task on {host} did not finish within {timeout}; it may yet, or raise `timeouts.{key}`"
             ))),
@@ -64,6 +79,9 @@ impl Api {
             Some(exit) if exit.contains("check log") || exit.contains("aborted") || exit.contains("may join") => {
                 Err(classify(exit + &self.errors_in_log(host, upid).await))
             }
+            Some(exit) if exit == "unexpected status" => Err(Error::Rejected(format!(
+                "the task on {host} was killed; if it left a guest locked, unlock that there, and remove it if it is a half-made copy"
+            ))),
             Some(exit) => Err(classify(exit)),
         }
     }

@@ -87,3 +87,95 @@ fn the_plan_warns_of_a_host_that_is_too_small() {
         .says("70 GiB more memory on pve1, where 62 GiB is free")
         .says("more space in local-lvm on pve1");
 }
+
+#[test]
+fn an_endpoint_that_refuses_or_is_not_trusted_is_passed_over() {
+    let lab = Lab::new();
+    use_every_endpoint(&lab);
+    set(&lab, "fingerprint", lab.sim["hosts"]["pve3"]["fingerprint"].clone());
+    lab.declare(vm("db", 204, ""));
+    lab.converge();
+}
+
+#[test]
+fn a_value_that_cannot_be_plugged_in_fails_and_is_not_left_for_the_next_start() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "nics: {net0: {bridge: vmbr0}}"));
+    lab.converge();
+    lab.edit("main.yaml", "vmbr0", "vmbr9");
+    for _ in 0..2 {
+        lab.apply().exits(2).says("vmbr9");
+        assert_eq!(lab.guest(204)["pending"], json!({}));
+    }
+}
+
+#[test]
+fn a_task_that_cannot_be_followed_is_given_up_and_the_guest_is_looked_at_instead() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, ""));
+    lab.cause("faults", json!({"path": "qmclone.*/status$", "action": "status", "status": 595}));
+    lab.converge().says("can no longer be followed");
+    assert_eq!(lab.state()["history"]["204"]["creates"], 1);
+}
+
+#[test]
+fn a_privileged_container_is_not_changed_unless_it_is_declared_so() {
+    let lab = Lab::new();
+    lab.declare(super::container(""));
+    lab.converge();
+    lab.edit_guest(400, json!({"unprivileged": null}));
+    lab.declare(super::container("onBoot: true"));
+    lab.apply_without_writes().exits(2).says("declare `unprivileged: false`");
+}
+
+#[test]
+fn a_protected_container_gets_its_bind_mount_first() {
+    let lab = Lab::new();
+    set(&lab, "allow", json!(["bindMounts"]));
+    lab.declare(super::container("protection: true, bindMounts: {mp0: {hostPath: /srv, path: /mnt}}"));
+    lab.converge();
+    assert_eq!(lab.setting(400, "protection"), "1");
+}
+
+#[test]
+fn a_file_is_not_deleted_where_it_was_released_or_while_a_guest_cannot_be_read() {
+    let lab = Lab::new();
+    let iso = |hosts: &str| {
+        super::file(
+            "iso",
+            &format!(
+                "content: iso, storage: local, hosts: [{hosts}], url: 'https://images.test/a.iso', fileName: a.iso"
+            ),
+        )
+    };
+    lab.declare(iso("pve1, pve3"));
+    lab.converge();
+    lab.declare(iso("pve1"));
+    lab.policy("release: [ProxmoxFile/iso/hosts/pve3]");
+    lab.converge();
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxFile/iso]");
+    lab.cause("hosts/pve2", json!({"up": false}));
+    lab.apply_without_writes().says("guest 9000 cannot be read");
+    lab.cause("hosts/pve2", json!({"up": true}));
+    lab.converge();
+    assert_eq!(super::places(&lab, "a.iso"), ["pve3"]);
+}
+
+#[test]
+fn a_guest_in_use_is_not_turned_into_a_template() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, ""));
+    lab.converge();
+    lab.declare(vm("db", 204, "template: true"));
+    lab.apply_without_writes().exits(2).says("cannot be undone");
+}
+
+#[test]
+fn a_renumbered_mount_does_not_hide_its_data_under_an_empty_volume() {
+    let lab = Lab::new();
+    lab.declare(super::container("mounts: {mp0: {storage: local-lvm, size: 1GiB, path: /data}}"));
+    lab.converge();
+    lab.edit("main.yaml", "mp0", "mp1");
+    lab.apply_without_writes().exits(2).says("mp0 is already mounted at /data");
+}

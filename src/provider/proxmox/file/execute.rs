@@ -59,6 +59,11 @@ impl Proxmox {
         match action {
             Action::Mark { mark, adopted } => {
                 self.amend_own(operation, |mut record| {
+                    // A copy whose key leaves the mark was released, and must not go when the file is destroyed.
+                    let lists = |mark: &Option<Mark>, place: &str| {
+                        mark.as_ref().is_some_and(|mark| mark.keys.contains_key(&format!("hosts.{place}")))
+                    };
+                    record.copies.retain(|place, _| lists(mark, place) || !lists(&operation.seen, place));
                     record.copies.extend(adopted.clone());
                     mark.as_ref().map(|mark| Record { mark: mark.to_string(), ..record })
                 })

@@ -188,13 +188,18 @@ impl Kind for File {
                     .iter()
                     .flat_map(|view| guest.volumes(*view))
                     .any(|volume| volume.id == live.id.0);
-                live.place(&guest.host) == place && (in_drive || guest.value("hookscript") == Some(&live.id.0))
+                let names_it =
+                    |key| guest.value(key).is_some_and(|value| value.split([',', '=']).any(|part| part == live.id.0));
+                live.place(&guest.host) == place && (in_drive || names_it("hookscript") || names_it("cicustom"))
             };
             if let Some(guest) = scene.inventory.live_guests().find(uses) {
                 return Err(Obstacle::Waiting(
                     format!("guest {} still uses it, and would not start without it", guest.vmid),
                     None,
                 ));
+            }
+            if let Some((vmid, _)) = scene.inventory.unreadable().next() {
+                return Err(Obstacle::Waiting(format!("guest {vmid} cannot be read, and may still use it"), None));
             }
             let action = Action::Delete { place: place.into(), host: facts.host.clone(), size: facts.size };
             return Ok(step(scene, &live.id, Some(live), format!("delete it {}", at(place)), action));

@@ -162,9 +162,10 @@ impl Proxmox {
 
     pub(super) async fn inspect(&self, host: &str, id: &FileId) -> Result<Option<Facts>, Error> {
         let (storage, content, name) = id.parts();
+        // For a snippet too, since this fails on a storage that is not mounted, whose folder would look empty.
+        let path = ["nodes", host, "storage", storage, "content"];
+        let listed: Vec<Listed> = self.api.get(&path, &params([("content", content)])).await?;
         if content != "snippets" {
-            let path = ["nodes", host, "storage", storage, "content"];
-            let listed: Vec<Listed> = self.api.get(&path, &params([("content", content)])).await?;
             let size =
                 listed.iter().find(|file| file.volid.0 == id.0).map(|file| file.size.number().unwrap_or_default());
             return Ok(size.map(|size| Facts { host: host.to_owned(), size, snippet: None }));

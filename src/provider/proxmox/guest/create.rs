@@ -59,7 +59,7 @@ pub fn create(inventory: &Inventory, spec: &GuestSpec, mark: &Mark) -> Next {
 }
 
 /// A VM's password would be stored in the clear, tags need rights that a pool grants only afterwards, a template's
-/// disks cannot grow, and creating takes parameters that `options` must not reach.
+/// disks cannot grow, protection bars later volumes, and creating takes parameters that `options` must not reach.
 fn is_set_afterwards(key: &str) -> bool {
-    [PASSWORD, "tags", "template"].contains(&key) || key.starts_with("options.")
+    [PASSWORD, "tags", "template", "protection"].contains(&key) || key.starts_with("options.")
 }

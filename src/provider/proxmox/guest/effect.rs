@@ -93,11 +93,24 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
     if change.reset {
         return None;
     }
+    if change.key == "template" && !live.flag("template") && !live.is_being_created() {
+        let problem = Problem::new("turning a guest into a template cannot be undone");
+        return Some(problem.hint("declare the template as a new guest, or convert this one in Proxmox first"));
+    }
     if let Some(slot) = change.key.strip_prefix("cdroms.") {
         return medium(slot, live.value(slot)?).is_none().then(|| taken(slot, "a disk or the cloud-init drive"))?;
     }
     let device = Device::parse(&change.key)?;
     let slot = device.slot;
+    // A second mount on one path would hide the data on the first.
+    if let (Some(Value::Text(path)), "path") = (&change.to, device.setting) {
+        let mounts_there =
+            |other: &&str| *other != slot && family(other) == "mp" && live.properties(other).get("mp") == Some(path);
+        if let Some(other) = live.keys().find(mounts_there) {
+            let problem = Problem::new(format!("{other} is already mounted at {path}"));
+            return Some(problem.hint(format!("keep the slot {other}, or move or destroy that mount first")));
+        }
+    }
     if let Some(stored) = live.value(slot) {
         return match (device.stranger(stored), foreign_volume(live, &device)) {
             (Some(stranger), _) => taken(slot, stranger),

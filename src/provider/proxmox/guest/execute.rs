@@ -121,15 +121,24 @@ impl<'a> Guest<'a> {
             Action::Configure { params, as_root, as_task, confirm, rebuild_cloud_init } => {
                 let method = if *as_task { Method::POST } else { Method::PUT };
                 let sender = if *as_root { proxmox.as_root() } else { api };
-                sender
+                let sent = sender
                     .run(
                         method,
                         &self.path(&["config"]),
                         &guarded(params),
                         if copies_data(params) { copy } else { task },
                     )
-                    .await
-                    .map_err(|error| without_password(error, params))?;
+                    .await;
+                if let Err(error) = sent {
+                    // A value that could not be plugged in stays pending, and might keep the guest from starting.
+                    let said = error.to_string();
+                    let refused = params.keys().filter(|key| said.contains(&format!(" {key}: hotplug problem")));
+                    let revert = Params::from([("revert".into(), refused.cloned().collect::<Vec<_>>().join(","))]);
+                    if !revert["revert"].is_empty() {
+                        sender.run(Method::PUT, &self.path(&["config"]), &revert, task).await?;
+                    }
+                    return Err(without_password(error, params));
+                }
                 if let Some(mark) = confirm {
                     self.confirm(mark).await?;
                 }
@@ -258,7 +267,10 @@ impl<'a> Guest<'a> {
         }
         for (number, command) in (1..).zip(commands) {
             let done = format!("/var/lib/trueup/first-boot-{number}-{}", crate::mark::Fingerprint::of(command));
-            let words = [&["pct", "exec", vmid, "--"], &script(ONCE, &[&done, command])[..]].concat();
+            // A command outlives a lost connection, so a second try must wait for the first.
+            let lock = format!("/run/lock/trueup-first-boot-{vmid}");
+            let words = [&["flock", "--close", &lock, "pct", "exec", vmid, "--"], &script(ONCE, &[&done, command])[..]]
+                .concat();
             shell
                 .run(&words, &[], proxmox.timeouts.command)
                 .await

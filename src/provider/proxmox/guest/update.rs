@@ -32,6 +32,14 @@ pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Ac
 
 pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
     let change_of = |key: &str| update.changes.iter().copied().find(|change| change.key == key);
+    // Declaring it privileged is what asks the host configuration for permission.
+    if live.guest_type == GuestType::Container
+        && !live.flag("unprivileged")
+        && spec.text("unprivileged") != Some("false")
+    {
+        let problem = crate::document::Problem::new("the container is privileged, so changing it can reach its host");
+        return Err(Obstacle::Conflict(problem.hint("declare `unprivileged: false`")));
+    }
     if change_of("power").is_some() && live.running {
         return step(inventory, live, "shut down".into(), Action::Shutdown);
     }
@@ -46,6 +54,10 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
     }
     let mut settings: Vec<&Change> =
         update.changes.iter().copied().filter(|change| !LAST.contains(&change.key.as_str())).collect();
+    // Protection would make Proxmox refuse changes to volumes that are still to be sent.
+    if settings.len() > 1 && !live.flag("protection") {
+        settings.retain(|change| change.key != "protection");
+    }
     if settings.is_empty() {
         settings.extend(change_of("bootOrder"));
     }
@@ -116,7 +128,10 @@ fn replace_seed(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, updat
     let is_in_place = old.as_deref() == file;
     // A file that was taken out of the seed has nothing to read back.
     let mut confirm = update.mark.clone();
-    confirm.keys.retain(|key, _| !Seed::holds(key) || spec.values.contains_key(key));
+    confirm.keys.retain(|key, _| Seed::holds(key) && spec.values.contains_key(key));
+    // Other write-only values are not sent with the seed, so they stay as they were.
+    let others = live.stamp.mark().into_iter().flat_map(|mark| &mark.keys).filter(|(key, _)| !Seed::holds(key));
+    confirm.keys.extend(others.map(|(key, applied)| (key.clone(), *applied)));
     let action = Action::ChangeMedium {
         upload: spec.seed.clone(),
         request: if is_in_place { Params::new() } else { params([(&slot, &cd_drive(file))]) },
