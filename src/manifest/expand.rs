@@ -1,6 +1,7 @@
 //! Expands a cluster to the manifests of its nodes. Every value keeps the place where it was written.
 
 use super::API_VERSION;
+use super::budget::Budget;
 use super::cluster::{ClusterSpec, First, Group};
 use super::envelope::Envelope;
 use crate::document::{Data, Diagnostic, Entry, Node, Problem, Scalar, Span, did_you_mean};
@@ -34,8 +35,9 @@ struct Member<'a> {
 pub fn expand(
     cluster: &Envelope<ClusterSpec>,
     root: &Node,
+    budget: &Budget,
     diagnostics: &mut Vec<Diagnostic>,
-) -> Vec<(&'static str, Node)> {
+) -> Result<Vec<(&'static str, Node)>, Problem> {
     let guests = || MANIFESTS.iter().filter(|kind| kind.is_guest());
     let written = &cluster.spec.template.kind;
     let Some(kind) = guests().find(|kind| kind.name() == written) else {
@@ -44,7 +46,7 @@ pub fn expand(
             .unwrap_or_else(|| format!("use one of {}", names().collect::<Vec<_>>().join(", ")));
         let problem = Problem::new(format!("`{written}` is not a kind of guest")).hint(hint);
         diagnostics.push(Diagnostic::error(root.locate("/spec/template/kind"), problem));
-        return Vec::new();
+        return Ok(Vec::new());
     };
     let schema = kind.schema()["properties"]["spec"].take();
     let mut expansion = Expansion { cluster, root, kind: kind.name(), schema, diagnostics };
@@ -57,14 +59,22 @@ pub fn expand(
             expansion.diagnostics.push(Diagnostic::error(written.locate("/name"), problem).first_at(first));
             continue;
         }
+        let what = format!("the group `{}` of Cluster/{}", group.name, cluster.metadata.name);
+        let listed = written.get("nodes").map_or(0, |nodes| nodes.entries().len());
+        budget.spend_nodes(group.count.map_or(listed, |count| count as usize), &what)?;
+        // Former names multiply, so they are charged before they are made.
+        let spellings =
+            (cluster.spec.lifecycle.renamed_from.0.len() + 1).saturating_mul(group.renamed_from.0.len() + 1);
+        budget.spend_values((spellings - 1).saturating_mul(group.count.unwrap_or(0) as usize), &what)?;
         for member in expansion.members(group, written) {
             let faults = expansion.diagnostics.len();
             let manifest = expansion.manifest(group, written, &member);
+            budget.spend_document(&manifest, &what)?;
             // A node that could not be counted would only draw further errors for what it lacks.
             nodes.extend((expansion.diagnostics.len() == faults).then_some((kind.name(), manifest)));
         }
     }
-    nodes
+    Ok(nodes)
 }
 
 impl Expansion<'_> {

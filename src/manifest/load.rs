@@ -1,5 +1,6 @@
 //! Loads a whole project, and finds every fault that it can in one run.
 
+use super::budget::Budget;
 use super::cluster::{self, ClusterSpec};
 use super::envelope::{Envelope, Parsed};
 use super::project::{self, ProjectSpec};
@@ -38,7 +39,8 @@ pub fn load(tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faul
 pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
     let mut sources = Sources::default();
     let mut diagnostics = Vec::new();
-    let (mut desired, mut documents) = read_tree(tree, config, &mut sources, &mut diagnostics)?;
+    let budget = Budget::default();
+    let (mut desired, mut documents) = read_tree(tree, config, &budget, &mut sources, &mut diagnostics)?;
     desired.trust = trust;
     let mut declared = HashMap::new();
     documents.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
@@ -51,7 +53,7 @@ pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Re
         else {
             continue;
         };
-        let mut nodes = expand::expand(&cluster.value, &node, &mut diagnostics);
+        let mut nodes = expand::expand(&cluster.value, &node, &budget, &mut diagnostics)?;
         nodes.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
         let id = ResourceId { kind: cluster::KIND, name: cluster.value.metadata.name.to_string() };
         let ids: Vec<_> = nodes.iter().filter_map(|(kind, node)| id_of(kind, node)).collect();
@@ -69,8 +71,9 @@ pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Re
     manifests.iter_mut().filter(|manifest| damaged.contains(&manifest.id)).for_each(|manifest| manifest.whole = false);
     let members = members.into_iter().map(|(id, (ids, _))| (id, ids)).collect();
 
-    let catalogue = Catalogue::new(tree, config, &manifests, &declared);
+    let catalogue = Catalogue::new(tree, config, &budget, &manifests, &declared);
     let references = catalogue.resolve_all(&mut desired, &mut diagnostics);
+    budget.check()?;
     links::link(&manifests, &members, &declared, references, &mut desired, &mut diagnostics);
     diagnostics.extend(project::check_listed(&desired));
 
@@ -88,10 +91,12 @@ type Documents = Vec<(&'static str, Node)>;
 fn read_tree(
     tree: &dyn Tree,
     config: Option<&HostConfig>,
+    budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<(Desired, Documents), Faults> {
-    let mut documents = read::read(tree, PROJECT_FILE, sources, diagnostics);
+    let mut documents = read::read(tree, PROJECT_FILE, budget, sources, diagnostics);
+    budget.check()?;
     let Some(position) = documents.iter().position(|(kind, _)| *kind == project::KIND) else {
         if diagnostics.is_empty() {
             let problem = Problem::new(format!("{PROJECT_FILE} holds no Project"))
@@ -118,7 +123,8 @@ fn read_tree(
     let mut paths = tree.list(&|path| excluded.is_match(path))?;
     paths.sort();
     for path in paths.iter().filter(|path| *path != PROJECT_FILE && read::is_manifest_path(path)) {
-        documents.extend(read::read(tree, path, sources, diagnostics));
+        documents.extend(read::read(tree, path, budget, sources, diagnostics));
+        budget.check()?;
     }
     for (_, second) in documents.extract_if(.., |(kind, _)| *kind == project::KIND) {
         let problem = Problem::new("a project cannot hold another Project")

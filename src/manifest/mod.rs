@@ -1,5 +1,6 @@
 //! From a tree of files to what it declares: read, check, expand, resolve.
 
+mod budget;
 mod cluster;
 mod envelope;
 mod expand;

@@ -1,5 +1,6 @@
 //! Reads one file, and tells our documents from other tools'.
 
+use super::budget::Budget;
 use super::{API_VERSION, kind_names};
 use crate::document::{self, Data, Diagnostic, Node, Problem, Sources, closest, did_you_mean};
 use crate::source::Tree;
@@ -11,10 +12,11 @@ pub fn is_manifest_path(path: &str) -> bool {
     (name.ends_with(".yaml") || name.ends_with(".yml")) && !is_litter
 }
 
-/// Our documents in a file, each with its kind.
+/// Our documents in a file, each with its kind. It stops where the budget ends.
 pub fn read(
     tree: &dyn Tree,
     path: &str,
+    budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(&'static str, Node)> {
@@ -26,6 +28,9 @@ pub fn read(
             return Vec::new();
         }
     };
+    if budget.spend_bytes(text.len(), path).is_err() {
+        return Vec::new();
+    }
     let start = sources.add(path, text);
     let text = sources.rest(start);
     let (documents, syntax_error) = document::parse(text, start);
@@ -45,7 +50,9 @@ pub fn read(
     }
     let mut ours = Vec::new();
     for mut document in documents {
-        if let Some(item) = document.root.items().iter().find(|item| looks_like_ours(item)) {
+        if budget.spend_document(&document.root, path).is_err() {
+            break;
+        } else if let Some(item) = document.root.items().iter().find(|item| looks_like_ours(item)) {
             let problem = Problem::new("manifests cannot stand in a list").hint("put `---` between them instead");
             diagnostics.push(Diagnostic::error(item.span, problem));
         } else if looks_like_ours(&document.root) {

@@ -1,5 +1,6 @@
 //! What a kind has at hand while it turns its manifest into objects.
 
+use super::budget::Budget;
 use super::envelope::Parsed;
 use super::{Lifecycle, Manifest};
 use crate::config::HostConfig;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub struct Catalogue<'a> {
     pub(super) tree: &'a dyn Tree,
     pub(super) config: Option<&'a HostConfig>,
+    pub(super) budget: &'a Budget,
     manifests: &'a [Parsed],
     by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
     /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
@@ -59,6 +61,7 @@ impl<'a> Catalogue<'a> {
     pub fn new(
         tree: &'a dyn Tree,
         config: Option<&'a HostConfig>,
+        budget: &'a Budget,
         manifests: &'a [Parsed],
         declared: &'a HashMap<ResourceId, Span>,
     ) -> Self {
@@ -66,12 +69,12 @@ impl<'a> Catalogue<'a> {
         for manifest in manifests {
             by_kind.entry(manifest.id.kind).or_default().insert(manifest.id.name.as_str(), manifest);
         }
-        Self { tree, config, manifests, by_kind, declared }
+        Self { tree, config, budget, manifests, by_kind, declared }
     }
 
     pub fn resolve_all(&self, desired: &mut Desired, diagnostics: &mut Vec<Diagnostic>) -> Vec<Link> {
         let mut ledger = Ledger::default();
-        for manifest in self.manifests {
+        for manifest in self.manifests.iter().take_while(|_| self.budget.check().is_ok()) {
             let Parsed { id, lifecycle, .. } = manifest;
             let renamed_from = lifecycle.former_ids(id.kind).map(|id| id.to_string()).collect();
             // These keys of a guest are other ways to declare the same field.

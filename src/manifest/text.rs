@@ -13,6 +13,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
+use std::io;
 
 const TEMPLATE_FUEL: u64 = 1_000_000;
 const MAX_RENDERED_BYTES: usize = 16 << 20;
@@ -67,6 +68,24 @@ pub struct Content {
     pub sensitive: bool,
 }
 
+/// Stops a template at the limit, before its output fills the memory.
+#[derive(Default)]
+struct Rendered {
+    bytes: Vec<u8>,
+    is_cut: bool,
+}
+
+impl io::Write for Rendered {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        self.is_cut |= self.bytes.len() + more.len() > MAX_RENDERED_BYTES;
+        if self.is_cut { Err(io::ErrorKind::FileTooLarge.into()) } else { self.bytes.write(more) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Resolver<'_, '_> {
     /// Text that may be shown, and so may hold no secret.
     pub fn plain_text(&mut self, pointer: &str, text: &Text) -> Option<String> {
@@ -115,8 +134,11 @@ impl Resolver<'_, '_> {
     }
 
     fn read(&self, path: &str) -> Result<String, Problem> {
+        self.catalogue.budget.check()?;
         let text = inside_tree(path).and_then(|path| self.catalogue.tree.read(&path)).and_then(decode_text);
-        text.map_err(|problem| Problem { message: format!("`{path}` {}", problem.message), ..problem })
+        let text = text.map_err(|problem| Problem { message: format!("`{path}` {}", problem.message), ..problem })?;
+        self.catalogue.budget.spend_bytes(text.len(), path)?;
+        Ok(text)
     }
 
     /// The only way to a secret or a key. There is none offline, and none for a pull request.
@@ -151,10 +173,14 @@ impl Resolver<'_, '_> {
             vars.retain(|key, _| is_used(key));
             vars.values_mut().try_for_each(|value| self.reveal(value, &mut sensitive))?;
         }
-        let mut text = template.render(minijinja::value::Serde(&context)).map_err(|error| failed(error, sensitive))?;
-        if text.len() > MAX_RENDERED_BYTES {
+        let mut output = Rendered::default();
+        let result = template.render_captured_to(minijinja::value::Serde(&context), &mut output).map(drop);
+        self.catalogue.budget.spend_bytes(output.bytes.len(), path)?;
+        if output.is_cut {
             return Err(Problem::new(format!("{path} renders to more than 16 MiB")).hint("check its loops"));
         }
+        result.map_err(|error| failed(error, sensitive))?;
+        let mut text = String::from_utf8_lossy(&output.bytes).into_owned();
         if source.ends_with('\n') && !text.ends_with('\n') {
             text.push('\n');
         }

@@ -229,3 +229,29 @@ fn every_example_validates_in_trueup_and_in_an_editor() {
     let misspelt = cluster("groups: [{name: w, nodes: {a: {spec: {memroy: 1G}}}}]");
     assert!(editor_accepts(&serde_yaml::from_str(&misspelt).unwrap()).unwrap_err().contains("memroy"));
 }
+
+#[test]
+fn a_project_has_limits_in_all() {
+    let project = Project::new();
+    let refuses = |manifests: String, fault: &str| {
+        project.declare(manifests);
+        project.run(&["validate"]).exits(2).says(fault);
+    };
+    let group = |name: &str, count: u32, spec: &str| {
+        format!("{{name: {name}, count: {count}, first: {{vmid: 100}}, hosts: [pve1], spec: {{{spec}}}}}")
+    };
+    refuses(
+        cluster(&format!("groups: [{}, {}]", group("a", 1, ""), group("b", 100_000, ""))),
+        "the group `b` of Cluster/k takes the project past its limit of 100000 cluster nodes",
+    );
+    let many = |spec: &str| cluster(&format!("groups: [{}]", group("a", 300, spec)));
+    let mebibyte = "x".repeat(1 << 20);
+    let too_much = |what: &str| format!("{what} takes the project past its limit of 256 MiB of text");
+    refuses(many(&format!("vars: {{a: {mebibyte}}}")), &too_much("Cluster/k"));
+    project.write("big.txt", &mebibyte);
+    refuses(many("description: {file: big.txt}"), &too_much("big.txt"));
+    project.write("big.j2", "{% for _ in range(1024) %}{{ 'x' * 1024 }}{% endfor %}");
+    refuses(many("description: {template: big.j2}"), &too_much("big.j2"));
+    project.write("big.j2", "{% for _ in range(90000) %}{{ 'x' * 1048576 }}{% endfor %}");
+    refuses(vm("a", 204, "description: {template: big.j2}"), "renders to more than 16 MiB");
+}

@@ -1,0 +1,90 @@
+//! What one load may take in all. Limits for each file and group are not enough, since a stranger can add more of both.
+
+use crate::document::{Data, Node, Problem};
+use std::cell::{Cell, OnceCell};
+
+const MAX_BYTES: usize = 256 << 20;
+const MAX_VALUES: usize = 10_000_000;
+const MAX_NODES: usize = 100_000;
+
+#[derive(Default)]
+pub struct Budget {
+    bytes: Cell<usize>,
+    values: Cell<usize>,
+    nodes: Cell<usize>,
+    overrun: OnceCell<Problem>,
+}
+
+/// `what` names the file or group that is charged. After the first overrun, everything fails with that same fault.
+impl Budget {
+    pub fn check(&self) -> Result<(), Problem> {
+        self.overrun.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn spend_bytes(&self, bytes: usize, what: &str) -> Result<(), Problem> {
+        self.spend(&self.bytes, bytes, MAX_BYTES, || (what, format!("{} MiB of text", MAX_BYTES >> 20)))
+    }
+
+    pub fn spend_values(&self, values: usize, what: &str) -> Result<(), Problem> {
+        self.spend(&self.values, values, MAX_VALUES, || (what, format!("{MAX_VALUES} values")))
+    }
+
+    pub fn spend_nodes(&self, nodes: usize, what: &str) -> Result<(), Problem> {
+        self.spend(&self.nodes, nodes, MAX_NODES, || (what, format!("{MAX_NODES} cluster nodes")))
+    }
+
+    /// Aliases and clusters make a document far larger than its file.
+    pub fn spend_document(&self, root: &Node, what: &str) -> Result<(), Problem> {
+        let (mut values, mut bytes, mut open) = (0, 0, vec![root]);
+        while let Some(node) = open.pop() {
+            values += 1;
+            match &node.data {
+                Data::Text(text) => bytes += text.len(),
+                Data::List(items) => open.extend(items),
+                Data::Map(entries) => {
+                    bytes += entries.iter().map(|entry| entry.key.len()).sum::<usize>();
+                    open.extend(entries.iter().map(|entry| &entry.node));
+                }
+                _ => {}
+            }
+        }
+        self.spend_values(values, what)?;
+        self.spend_bytes(bytes, what)
+    }
+
+    fn spend<'a>(
+        &self,
+        spent: &Cell<usize>,
+        more: usize,
+        most: usize,
+        words: impl FnOnce() -> (&'a str, String),
+    ) -> Result<(), Problem> {
+        spent.set(spent.get().saturating_add(more));
+        if spent.get() > most {
+            self.overrun.get_or_init(|| {
+                let (what, limit) = words();
+                Problem::new(format!("{what} takes the project past its limit of {limit}"))
+                    .hint("split the project, count fewer nodes, or list what is no manifest under `exclude`")
+            });
+        }
+        self.check()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::document::{Sources, parse};
+
+    #[test]
+    fn what_aliases_add_is_counted_and_the_first_overrun_stays() {
+        let text = "a: &a [1, 2, 3]\nb: [*a, *a]\n";
+        let (documents, _) = parse(text, Sources::default().add("a.yaml", text.to_owned()));
+        let budget = Budget::default();
+        budget.spend_values(MAX_VALUES - 14, "first.yaml").unwrap();
+        budget.spend_document(&documents[0].root, "a.yaml").unwrap();
+        let fault = budget.spend_values(1, "b.yaml").unwrap_err();
+        assert_eq!(fault.message, "b.yaml takes the project past its limit of 10000000 values");
+        assert_eq!(budget.spend_bytes(1, "c.yaml").unwrap_err().message, fault.message);
+    }
+}
