@@ -165,11 +165,11 @@ fn refusal(call: &Call, reply: &Reply) -> Error {
     };
     let message =
         format!("the forge answered {} {} with {}{said}{hint}", call.method, call.path.join("/"), reply.status);
-    // GitLab answers 409 while another status for the commit is being written.
-    if reply.status.is_server_error() || matches!(reply.status.as_u16(), 401 | 409) {
-        Error::Unavailable(message)
-    } else {
-        Error::Refused(message)
+    match reply.status.as_u16() {
+        // GitLab answers 409 while another status for the commit is being written.
+        409 | 500 => Error::Failed(message),
+        401 | 501..=599 => Error::Unavailable(message),
+        _ => Error::Refused(message),
     }
 }
 

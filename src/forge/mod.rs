@@ -21,9 +21,12 @@ const MAX_DESCRIPTION: usize = 140;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// It may work later.
+    /// It may work later. Until then, other requests would fare no better.
     #[error("{0}")]
     Unavailable(String),
+    /// It may work later, and other requests may work now.
+    #[error("{0}")]
+    Failed(String),
     /// Asking again will not help.
     #[error("{0}")]
     Refused(String),
@@ -60,6 +63,10 @@ pub struct Proposal<'a> {
     pub base: &'a str,
     pub title: &'a str,
     pub body: &'a str,
+}
+
+fn marker(topic: &str) -> String {
+    format!("<!-- {topic} -->")
 }
 
 pub struct Forge {
@@ -118,21 +125,29 @@ impl Forge {
         self.write(self.dialect.close(number)).await
     }
 
-    /// Keeps one comment for each `topic`. It is known by its author too, since anyone can write the marker.
+    /// Keeps one comment for each `topic`.
     pub async fn keep_comment(&mut self, number: u64, topic: &str, text: &str) -> Result<(), Error> {
-        let user = self.user().await?;
-        let marker = format!("<!-- {topic} -->");
-        let body = format!("{}\n\n{marker}", text.trim());
+        let body = format!("{}\n\n{}", text.trim(), marker(topic));
+        match self.own_comment(number, topic).await? {
+            Some((_, known)) if known == body => Ok(()),
+            own => self.write(self.dialect.write_comment(number, own.map(|(id, _)| id), &body)).await,
+        }
+    }
+
+    pub async fn has_comment(&mut self, number: u64, topic: &str) -> Result<bool, Error> {
+        Ok(self.own_comment(number, topic).await?.is_some())
+    }
+
+    /// Its id and text. It is known by its author too, since anyone can write the marker.
+    async fn own_comment(&mut self, number: u64, topic: &str) -> Result<Option<(u64, String)>, Error> {
+        let (user, marker) = (self.user().await?, marker(topic));
         let listed = self.api.list(&self.dialect.comments(number), usize::MAX).await?;
         let own = listed
             .iter()
             .filter_map(|json| self.dialect.read_comment(json))
             .filter(|comment| comment.author.eq_ignore_ascii_case(&user) && comment.body.trim_end().ends_with(&marker))
             .min_by_key(|comment| comment.id);
-        match own {
-            Some(comment) if comment.body.trim() == body => Ok(()),
-            own => self.write(self.dialect.write_comment(number, own.map(|comment| comment.id), &body)).await,
-        }
+        Ok(own.map(|comment| (comment.id, comment.body.trim().to_owned())))
     }
 
     pub async fn check(&mut self, place: &CheckPlace<'_>) -> Result<Option<Check>, Error> {

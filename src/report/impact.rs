@@ -82,7 +82,11 @@ impl Impact {
                 || new.get(&(provider, &resource.id.to_string())).is_some_and(|found| found.state == State::Unknown)
         };
         let unseen = edited(after.0, before.0).chain(edited(before.0, after.0)).filter(is_unseen);
-        let unseen = unseen.map(|resource| &resource.address).collect::<HashSet<_>>().len();
+        let (addresses, ids): (HashSet<_>, HashSet<_>) =
+            unseen.map(|resource| (&resource.address, resource.id.to_string())).unzip();
+        // What `destroy` or `release` names is in no manifest.
+        let undeclared = caused.iter().filter(|found| found.state == State::Unknown && !ids.contains(&found.id));
+        let unseen = addresses.len() + undeclared.count();
         let mut fields = after.0.resources().iter().flat_map(|resource| &resource.fields);
         let has_secrets = fields.any(|field| matches!(field.value, crate::plan::Value::Secret(_)));
         Self { caused, settled, regardless, unseen, has_secrets, warnings: after.1.warnings.clone() }

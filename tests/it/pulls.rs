@@ -1,11 +1,11 @@
 //! Pull requests and webhooks: on a real Gitea, and on stand-ins for GitHub and GitLab.
 
 use crate::support::dns::Backend;
-use crate::support::forge::{Forge, Product};
-use crate::support::git::Origin;
+use crate::support::forge::{Forge, Product, Pull};
+use crate::support::git::{Origin, git};
 use crate::support::gitea::Gitea;
 use crate::support::lab::{Lab, Run};
-use crate::support::process::Background;
+use crate::support::process::{Background, succeed};
 use crate::support::{eventually, http, until, vm, zone};
 use serde_json::{Value, json};
 
@@ -285,9 +285,12 @@ fn drift_becomes_a_pull_request(product: Product) {
     assert_eq!(edit_and_pass("192.0.2.8"), [true], "a declined pull request came back");
     assert_eq!(edit_and_pass("192.0.2.9"), [true, false]);
     assert_eq!(edit_and_pass("192.0.2.10"), [true, true, false]);
-    forge.merge(3);
+    let imitation = Pull { is_fork: true, comments: Vec::new(), ..forge.data().pulls[1].clone() };
+    forge.data().pulls.push(imitation);
+    assert_eq!(edit_and_pass("192.0.2.9"), [true, true, true, true, false], "neither was a person's refusal");
+    forge.merge(5);
     once(&lab).exits(0);
-    assert_eq!(std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap(), www("192.0.2.10"));
+    assert_eq!(std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap(), www("192.0.2.9"));
 }
 
 #[test]
@@ -298,4 +301,66 @@ fn drift_becomes_a_pull_request_on_github() {
 #[test]
 fn drift_becomes_a_merge_request_on_gitlab() {
     drift_becomes_a_pull_request(Product::GitLab);
+}
+
+#[test]
+fn destroying_what_cannot_be_seen_is_not_called_harmless() {
+    let (lab, forge) = start(Product::GitHub, &vm("old", 205, ""));
+    lab.declare("");
+    forge.origin.commit();
+    lab.policy("destroy: [ProxmoxVM/old]");
+    forge.open(false);
+    lab.cause("faults", json!({"path": "/cluster/", "action": "drop"}));
+    once(&lab).exits(2);
+    assert!(forge.comments(1)[0].starts_with("**1 changed resource could not be observed"), "{:?}", forge.comments(1));
+    assert_eq!(forge.head_states(1), ["pending"]);
+}
+
+#[test]
+fn a_fork_with_the_same_head_does_not_replace_a_planned_verdict() {
+    let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
+    // Valid offline, where secrets are not looked up.
+    lab.declare(www("192.0.2.1") + &vm("db", 204, "cloudInit: {password: {secret: unheard-of}}"));
+    forge.open(false);
+    let twin = Pull { is_fork: true, ..forge.data().pulls[0].clone() };
+    succeed(git(&forge.origin.path).args(["update-ref", "refs/pull/2/head", &twin.head]));
+    forge.data().pulls.push(twin);
+    once(&lab).exits(0);
+    assert!(forge.comments(2)[0].starts_with("**Valid, but not planned"));
+    assert_eq!(forge.head_states(1), ["failure"]);
+}
+
+#[test]
+fn an_outage_ends_the_round_but_one_pull_requests_fault_does_not() {
+    let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
+    for _ in 0..3 {
+        forge.open(false);
+    }
+    forge.data().pulls.iter_mut().for_each(|pull| pull.fails_with = Some(504));
+    once(&lab).exits(2);
+    let was_asked =
+        |number: &usize| forge.data().requests.iter().any(|sent| sent.ends_with(&format!("/{number}/comments")));
+    assert_eq!(Vec::from_iter((1..=3).filter(was_asked)), [3]);
+
+    forge.data().pulls[0].fails_with = None;
+    forge.data().pulls[1].head = "1".repeat(40);
+    forge.data().pulls[2].fails_with = Some(500);
+    once(&lab)
+        .exits(2)
+        .says("pull request 2 was not checked")
+        .says("pull request 3 was not checked")
+        .omits("the forge was not brought up to date");
+    assert_eq!(forge.head_states(1), ["success"]);
+}
+
+#[test]
+fn a_pull_request_that_always_times_out_goes_last() {
+    let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
+    forge.open(false);
+    forge.open(false);
+    forge.data().pulls[1].fails_with = Some(504);
+    let _daemon = lab.spawn(&["run"]);
+    until("the other's status", || forge.head_states(1) == ["success"]);
+    forge.data().pulls[1].fails_with = None;
+    until("the retry", || forge.head_states(2) == ["success"]);
 }

@@ -45,7 +45,7 @@ impl Site {
 
 impl From<git::Error> for Error {
     fn from(error: git::Error) -> Self {
-        Self::Unavailable(error.to_string())
+        Self::Failed(error.to_string())
     }
 }
 
@@ -89,11 +89,11 @@ impl Pulls {
 
     pub fn retry_at(&self) -> Option<Instant> {
         let retry = self.backoff.retry_at().filter(|_| self.last_error.is_some());
-        self.site.forge.limited_until().max(retry)
+        self.site.forge.limited_until().max(retry).or(self.reviews.retry_at())
     }
 
     pub fn has_failed(&self) -> bool {
-        self.last_error.is_some()
+        self.last_error.is_some() || self.reviews.has_failed()
     }
 
     fn is_resting(&self) -> bool {

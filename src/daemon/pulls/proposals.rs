@@ -8,9 +8,11 @@ use crate::mark::Fingerprint;
 use crate::plan::State;
 use crate::report::{Report, review};
 use crate::source::git::{Author, NewCommit};
+use chrono::{DateTime, Utc};
 use git2::Oid;
 
 const TITLE: &str = "Keep changes made outside Git";
+const WITHDRAWN: &str = "Withdrawn, since the drift has changed or ended. If it comes back, it is proposed again.";
 
 pub struct Proposals {
     author: Author,
@@ -49,13 +51,14 @@ impl Proposals {
         let branch = format!("{prefix}{}", Fingerprint::of(serde_json::json!(changed).to_string()));
         let own = || open.iter().filter(|pull| !pull.is_fork && pull.branch.starts_with(&prefix));
         for outdated in own().filter(|pull| pull.branch != branch) {
+            // The comment is what tells this from a person's refusal, even after a restart.
+            let topic = site.topic("withdrawn");
+            tolerate_refusal(site.forge.keep_comment(outdated.number, &topic, WITHDRAWN).await)?;
             tolerate_refusal(site.forge.close(outdated.number).await)?;
         }
         if !patch.files.is_empty() && own().all(|pull| pull.branch != branch) {
-            // One that was closed while this drift stood has been declined.
             let since = status.drift.iter().filter(|drift| drift.ended.is_none()).filter_map(|drift| drift.since).max();
-            let recent = site.forge.recent_pulls(&site.branch).await?;
-            if !recent.iter().any(|pull| pull.branch == branch && pull.created_at >= since) {
+            if !was_declined(site, &branch, since).await? {
                 self.open(site, &branch, commit, &patch, findings).await?;
             }
         }
@@ -91,4 +94,15 @@ impl Proposals {
         tracing::info!(branch, "pull request opened");
         Ok(())
     }
+}
+
+/// Whether a person closed this proposal while the drift stood.
+async fn was_declined(site: &mut Site, branch: &str, since: Option<DateTime<Utc>>) -> Result<bool, Error> {
+    let (recent, topic) = (site.forge.recent_pulls(&site.branch).await?, site.topic("withdrawn"));
+    for pull in recent.iter().filter(|pull| !pull.is_fork && pull.branch == branch && pull.created_at >= since) {
+        if !site.forge.has_comment(pull.number, &topic).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

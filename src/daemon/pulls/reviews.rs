@@ -1,6 +1,7 @@
 //! Plans each open pull request as it would be once merged. It is only ever observed and planned, never applied.
 
 use super::{Findings, Site, tolerate_refusal};
+use crate::apply::Backoff;
 use crate::config::Forks;
 use crate::daemon::blocking;
 use crate::forge::{Check, CheckPlace, Error, PullRequest};
@@ -19,17 +20,44 @@ use tokio::time::Instant;
 /// The servers can change in ways that concern a pull request and not the branch.
 const SHELF_LIFE: Duration = Duration::from_secs(15 * 60);
 
+struct Failure {
+    head: Oid,
+    at: Instant,
+    message: String,
+}
+
 pub struct Reviews {
     heads: Arc<Mirror>,
     forks: Forks,
     /// The branch's head and the report on it, as they were for those in `done`.
     basis: Option<(Oid, Report)>,
     done: HashMap<u64, (Oid, Instant)>,
+    /// These go last and have a back-off of their own, so that a lasting fault keeps no other waiting.
+    failed: HashMap<u64, Failure>,
+    backoff: Backoff,
 }
 
 impl Reviews {
     pub fn new(heads: Arc<Mirror>, forks: Forks) -> Self {
-        Self { heads, forks, basis: None, done: HashMap::new() }
+        Self { heads, forks, basis: None, done: HashMap::new(), failed: HashMap::new(), backoff: Backoff::default() }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.backoff.retry_at().filter(|_| self.has_failed() && self.backoff.is_resting())
+    }
+
+    /// Says whether it is this pull request's first failure.
+    fn note(&mut self, pull: &PullRequest, error: &Error) -> bool {
+        let message = error.to_string();
+        if self.failed.get(&pull.number).is_none_or(|last| last.message != message) {
+            tracing::error!("pull request {} was not checked: {message}", pull.number);
+        }
+        self.backoff.fail();
+        self.failed.insert(pull.number, Failure { head: pull.head, at: Instant::now(), message }).is_none()
     }
 
     pub async fn review_all(
@@ -45,7 +73,14 @@ impl Reviews {
         }
         let heads: HashMap<u64, Oid> = open.iter().map(|pull| (pull.number, pull.head)).collect();
         self.done.retain(|number, (head, at)| heads.get(number) == Some(head) && at.elapsed() < SHELF_LIFE);
-        let due: Vec<_> = open.iter().filter(|pull| !self.done.contains_key(&pull.number)).collect();
+        self.failed.retain(|number, failure| heads.get(number) == Some(&failure.head));
+        if self.failed.is_empty() {
+            self.backoff = Backoff::default();
+        }
+        let is_resting = |number| self.failed.contains_key(&number) && self.backoff.is_resting();
+        let mut due: Vec<_> =
+            open.iter().filter(|pull| !self.done.contains_key(&pull.number) && !is_resting(pull.number)).collect();
+        due.sort_by_key(|pull| self.failed.get(&pull.number).map(|failure| failure.at));
         if due.is_empty() {
             return Ok(());
         }
@@ -54,40 +89,47 @@ impl Reviews {
         let heads = self.heads.clone();
         blocking(move || heads.fetch_refs(&refs)).await?;
         let baseline = load_baseline(findings).await?;
-        let mut result = Ok(());
         for pull in due {
-            match self.review(site, pull, base, baseline.as_ref(), findings).await {
-                Ok(()) => drop(self.done.insert(pull.number, (pull.head, Instant::now()))),
-                Err(error) => result = Err(error),
-            }
-            if site.forge.limited_until().is_some() {
-                break;
+            // A status belongs to the commit, and a fork's verdict must not replace one that rests on a plan.
+            let sets_status = !pull.is_fork || open.iter().all(|other| other.is_fork || other.head != pull.head);
+            let Err(error) = self.review(site, pull, sets_status, base, baseline.as_ref(), findings).await else {
+                self.done.insert(pull.number, (pull.head, Instant::now()));
+                self.failed.remove(&pull.number);
+                continue;
+            };
+            let is_first = self.note(pull, &error);
+            // Each further one would cost a timeout. After a repeated failure, only those that have failed are left.
+            if matches!(error, Error::Unavailable(_)) {
+                return if is_first { Err(error) } else { Ok(()) };
             }
         }
-        result
+        Ok(())
     }
 
     async fn review(
         &self,
         site: &mut Site,
         pull: &PullRequest,
+        sets_status: bool,
         base: Oid,
         baseline: Option<&Loaded>,
         findings: &Findings<'_>,
     ) -> Result<(), Error> {
         if self.heads.head(&site.forge.head_ref(pull.number)) != Some(pull.head) {
-            return Err(Error::Unavailable(format!(
-                "pull request {} is not in Git as the forge lists it; if this lasts, check that `source.url` leads to \
-                 `forge.repository`",
-                pull.number
-            )));
+            return Err(Error::Failed(
+                "it is not in Git as the forge lists it; if this lasts, check that `source.url` leads to \
+                 `forge.repository`"
+                    .into(),
+            ));
         }
         let comment = self.judge(pull, base, baseline, findings).await?;
         let topic = site.topic("plan");
         tolerate_refusal(site.forge.keep_comment(pull.number, &topic, &comment.text).await)?;
         let place = CheckPlace { commit: pull.head, context: &topic, branch: &pull.branch };
         let check = Check { state: comment.state, description: comment.headline };
-        tolerate_refusal(site.forge.set_check(&place, &check).await)?;
+        if sets_status {
+            tolerate_refusal(site.forge.set_check(&place, &check).await)?;
+        }
         tracing::info!(number = pull.number, head = %pull.head, result = check.description, "pull request checked");
         Ok(())
     }

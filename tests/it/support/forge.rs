@@ -27,6 +27,8 @@ pub struct Pull {
     pub created_at: String,
     /// Author and body.
     pub comments: Vec<(String, String)>,
+    /// The status with which listing its comments fails.
+    pub fails_with: Option<u16>,
 }
 
 #[derive(Default)]
@@ -161,6 +163,9 @@ impl Api<'_> {
                 self.pulls(|pull| pull.merged_as.as_deref() == Some(commit))
             }
             (GitHub, "GET", ["issues", number, "comments"]) | (GitLab, "GET", ["merge_requests", number, "notes"]) => {
+                if let Some(status) = self.data.pulls[index(number)].fails_with {
+                    return Some(refuse(status, "Something went wrong"));
+                }
                 self.comments(index(number))
             }
             (GitHub, "GET", ["commits", commit, "statuses"])
