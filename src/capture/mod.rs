@@ -10,11 +10,14 @@ mod yaml;
 use crate::config::HostConfig;
 use crate::document::Faults;
 use crate::manifest::{self, Loaded};
-use crate::plan::{Address, Cause, Desired, Listing, Plan, Resource, Trust, Value, is_within};
+use crate::plan::{Action, Address, Cause, Desired, Listing, Plan, Resource, Trust, Value, is_within};
 use crate::report::Shown;
 use crate::source::{Overlay, Tree};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
+
+const SUPERSEDED: &str = "it has been corrected, and lasts only until the next restart";
+const MISSING: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
 
 /// One field that was changed outside Git.
 pub struct HandEdit {
@@ -22,8 +25,8 @@ pub struct HandEdit {
     address: Address,
     key: String,
     found: Option<Value>,
-    /// It has been corrected, and only the running guest still has it.
-    is_superseded: bool,
+    /// Why it cannot be kept, if that is known without trying.
+    obstacle: Option<&'static str>,
     /// Set if the whole object is new.
     listing: Option<Listing>,
 }
@@ -64,8 +67,17 @@ pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
             address: entry.address.clone(),
             key: change.key.clone(),
             found: change.from.clone(),
-            is_superseded: change.written,
+            obstacle: change.written.then_some(SUPERSEDED),
             listing: entry.listing.clone(),
+        }));
+        // Its mark went with it, so a deletion cannot be told from something new in Git.
+        edits.extend((entry.on_hold && entry.action == Action::Create).then(|| HandEdit {
+            resource: entry.id.clone(),
+            address: entry.address.clone(),
+            key: "*".into(),
+            found: None,
+            obstacle: Some(MISSING),
+            listing: None,
         }));
     }
     edits
@@ -91,13 +103,19 @@ pub fn capture(tree: &dyn Tree, config: &HostConfig, edits: &[HandEdit]) -> Resu
     let declared: HashSet<Address> =
         loaded.desired.resources().iter().map(|resource| resource.address.clone()).collect();
     let mut capture = Capture { tree: Overlay::on(tree), config, edits, loaded, originals };
-    for edit in edits {
-        let (resource, key) = (edit.resource.clone(), edit.key.clone());
-        let result = match (edit.is_superseded, declared.contains(&edit.address) || edit.listing.is_some()) {
-            (true, _) => Err("it has been corrected, and lasts only until the next restart".into()),
+    let mut attempt =
+        |edit: &HandEdit| match (edit.obstacle, declared.contains(&edit.address) || edit.listing.is_some()) {
+            (Some(reason), _) => Err(reason.to_owned()),
             (_, false) => Err("it follows from another resource; change that one by hand".into()),
             _ => capture.keep(edit),
         };
+    let results: Vec<_> = edits.iter().map(&mut attempt).collect();
+    let kept = edits.iter().zip(&results).filter(|(_, result)| result.is_ok());
+    let edited: HashSet<_> = kept.map(|(edit, _)| &edit.address).collect();
+    for (edit, result) in edits.iter().zip(results) {
+        let (resource, key) = (edit.resource.clone(), edit.key.clone());
+        // One edit can make room for another, as removing `dhcpRange` does for `dhcp: false`.
+        let result = if result.is_err() && edited.contains(&edit.address) { attempt(edit) } else { result };
         match result {
             Ok(()) => patch.kept.push(Kept { resource, key, found: edit.found.as_ref().and_then(Shown::of) }),
             Err(reason) => patch.skipped.push(Skipped { resource, key, reason }),

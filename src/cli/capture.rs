@@ -64,7 +64,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         if unseen > 0 {
             remark(&format!("{} could not be observed; `trueup drift` says why.\n", count(unseen, "resource")));
         }
-        let is_missing = |entry: &&Entry| entry.action == Action::Create;
+        let is_missing = |entry: &&Entry| entry.action == Action::Create && !entry.on_hold;
         for entry in plan.entries.iter().filter(is_missing).take(MAX_MISSING_SHOWN) {
             remark(&format!(
                 "{} is not on its server; if it was deleted on purpose, remove it from the manifests.\n",

@@ -161,6 +161,7 @@ impl Daemon {
             source_error: self.revisions.source_error.clone(),
             last_applied: None,
             drift: Vec::new(),
+            last_seen: Vec::new(),
             updated_at: Utc::now(),
         };
         if let Some((commit, loaded)) = &self.revisions.accepted {
@@ -187,6 +188,7 @@ impl Daemon {
             status.report.state = Verdict::Error;
         }
         status.updated_at = Utc::now().trunc_subsecs(0);
+        status.carry_unseen(self.previous.as_ref());
         status.drift = drift::follow(self.previous.as_ref(), &status);
         let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
         stop.unless_set(self.publisher.publish(&status, former_names.unwrap_or_default(), self.revisions.is_reachable))

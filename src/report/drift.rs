@@ -135,7 +135,7 @@ pub fn follow(previous: Option<&Status>, status: &Status) -> Vec<Drift> {
     let seen: HashSet<_> = stands.iter().chain(&ended[earlier..]).map(Drift::field).collect();
     let vanished: Vec<_> = standing(previous).filter(|drift| !seen.contains(&drift.field())).cloned().collect();
     let unknown = status.report.resources.iter().filter(|resource| resource.state == State::Unknown);
-    let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
+    let unknown: HashSet<_> = unknown.chain(&status.last_seen).map(|resource| &resource.id).collect();
     for drift in vanished {
         // Unseen is not gone.
         if unknown.contains(&drift.resource) || status.revision.is_none() {

@@ -64,12 +64,17 @@ fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
         let (text, end) = (format!("{name} is out of reach: {}", outage.message), format!("{name} is in reach again"));
         add(Topic::Outage, name, None, text, end);
     }
-    for resource @ ResourceReport { id, .. } in &status.report.resources {
-        let is_down = status.report.outages.iter().any(|outage| outage.provider == resource.provider);
+    // An outage speaks for all that it hides.
+    let is_told = |resource: &&ResourceReport| {
+        resource.state != State::Unknown
+            || status.report.outages.iter().all(|outage| outage.provider != resource.provider)
+    };
+    for resource @ ResourceReport { id, .. } in status.report.resources.iter().filter(is_told).chain(&status.last_seen)
+    {
         let (topic, words) = match resource.state {
             State::Failed => (Topic::Failed, "failing"),
             State::Conflict => (Topic::Failed, "in conflict"),
-            State::Unknown if !is_down => (Topic::Outage, "unknown"),
+            State::Unknown => (Topic::Outage, "unknown"),
             State::Orphaned => (Topic::Orphaned, "orphaned"),
             State::Held if resource.on_hold => (Topic::Held, "on hold"),
             State::Held if !resource.only_drifted() => (Topic::Held, "held"),

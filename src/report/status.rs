@@ -5,9 +5,11 @@ use super::{
     FORMAT_VERSION, Report, ResourceReport, Verdict, applied_summary, clip, markdown, news, printable, text, within,
 };
 use crate::document::Faults;
+use crate::plan::State;
 use chrono::{DateTime, Utc};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
@@ -33,6 +35,9 @@ pub struct Status {
     /// What was changed outside Git: the latest that has ended, and then all that stands.
     #[serde(default)]
     pub drift: Vec<Drift>,
+    /// What was not in sync when it was last seen, and cannot be seen now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_seen: Vec<ResourceReport>,
     /// When this last changed, not when it was last found to hold.
     pub updated_at: DateTime<Utc>,
 }
@@ -77,6 +82,20 @@ impl Report {
 }
 
 impl Status {
+    /// Fills `last_seen`. Orphans leave the plan while their provider is down, which must not read as their end.
+    pub fn carry_unseen(&mut self, previous: Option<&Status>) {
+        let Some(previous) = previous else { return };
+        let is_down = |status: &Status, of: &ResourceReport| {
+            status.report.outages.iter().any(|outage| outage.provider == of.provider)
+        };
+        let unknown = self.report.resources.iter().filter(|resource| resource.state == State::Unknown);
+        let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
+        let seen = previous.report.resources.iter().filter(|was| was.state != State::InSync && !is_down(previous, was));
+        let is_unseen =
+            |was: &&ResourceReport| is_down(self, was) || was.state != State::Unknown && unknown.contains(&was.id);
+        self.last_seen = previous.last_seen.iter().chain(seen).filter(is_unseen).cloned().collect();
+    }
+
     /// This status as the successor of the one on the branch, or `None` if it says nothing new.
     pub fn following(&self, previous: Option<&Status>) -> Option<Status> {
         let Some(previous) = previous else { return Some(self.clone()) };

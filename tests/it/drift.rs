@@ -241,6 +241,54 @@ fn what_capture_cannot_keep_is_named_and_left() {
     assert_eq!(std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap(), manifests);
 }
 
+#[test]
+fn a_held_record_set_keeps_its_zone_from_being_destroyed() {
+    let lab = Lab::new();
+    lab.declare(zone("lab.test", WWW));
+    lab.converge();
+    let mut free = lab.dns.api.rrset("lab.test", "www.lab.test", "A");
+    free["changetype"] = json!("REPLACE");
+    let mut held = free.clone();
+    held["comments"].as_array_mut().unwrap().push(json!({"content": "trueup-hold", "account": "ops"}));
+    lab.dns.api.patch("lab.test", held);
+    lab.declare("");
+    lab.policy("destroy: [DnsZone/lab.test]");
+    lab.apply_without_writes().exits(1).says("www.lab.test A is on hold");
+    lab.dns.api.patch("lab.test", free);
+    lab.apply().exits(0).says("1 destroyed");
+}
+
+#[test]
+fn an_outage_neither_ends_nor_repeats_what_stands() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    lab.declare(zone("lab.test", "exclusive: true") + &zone("old.test", ""));
+    lab.converge();
+    lab.declare(zone("lab.test", "exclusive: true"));
+    lab.policy("drift: report");
+    let origin = Origin::of(&lab);
+    lab.configure(|config| config["notifications"] = json!([inbox.receiver("json")]));
+    lab.dns.api.replace("lab.test", "stray.lab.test", "A", "192.0.2.9");
+    lab.run(&["run", "--once"]).exits(1);
+    let drift = origin.status()["drift"].clone();
+    lab.dns.meddle(|_, _| None);
+    lab.run(&["run", "--once"]).exits(2);
+    lab.run(&["run", "--once"]).exits(2);
+    lab.dns.stop_meddling();
+    lab.run(&["run", "--once"]).exits(1);
+    assert_eq!(inbox.titles(), ["drift, orphaned", "outage", "resolved"]);
+    assert_eq!(origin.status()["drift"], drift);
+}
+
+#[test]
+fn capture_names_a_record_set_that_was_deleted_under_a_hold() {
+    let lab = Lab::new();
+    lab.declare(zone("lab.test", WWW));
+    lab.converge();
+    lab.dns.api.replace("lab.test", "_trueup-hold.lab.test", "TXT", "\"incident\"");
+    lab.dns.api.patch("lab.test", json!({"name": "www.lab.test.", "type": "A", "changetype": "DELETE"}));
+    lab.run(&["capture", "--write"]).exits(1).says("not kept DnsRecord/www.lab.test/A").says("when the hold ends");
+}
+
 const CLUSTER: &str = "\
 apiVersion: trueup/v1
 kind: Cluster

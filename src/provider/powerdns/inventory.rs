@@ -54,6 +54,12 @@ pub struct LiveRecord {
     pub has_mark_record: bool,
 }
 
+impl LiveRecord {
+    pub fn is_held(&self) -> bool {
+        self.comments.iter().any(|comment| Hold::is_in(&comment.content))
+    }
+}
+
 pub fn record_key(zone: &Domain, name: &Domain, rtype: impl std::fmt::Display) -> String {
     format!("{zone} {name} {rtype}")
 }

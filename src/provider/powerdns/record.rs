@@ -91,9 +91,7 @@ impl Kind for Record {
 
     fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
         match Self::find(inventory, key) {
-            Observation::Present(live) if live.comments.iter().any(|comment| Hold::is_in(&comment.content)) => {
-                Some(Hold::by(format!("its comment `{HOLD}`")))
-            }
+            Observation::Present(live) if live.is_held() => Some(Hold::by(format!("its comment `{HOLD}`"))),
             _ => Zone::hold(inventory, zone_of(key)).map(Hold::inherited),
         }
     }

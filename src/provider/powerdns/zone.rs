@@ -6,7 +6,7 @@ use super::manifest::{Primary, RecordPattern};
 use super::{DEFAULT_TTL, WRITE_LANE, marks};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Mark, Stamp};
-use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::value::Domain;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -193,9 +193,13 @@ impl Kind for Zone {
     }
 
     fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {
-        match part {
-            Some(_) => step("destroy the DNSSEC keys", live, ZoneChange::Settings(json!({"dnssec": false}))),
-            None => step("destroy the zone", live, ZoneChange::Delete),
+        match (part, live.records.values().find(|record| record.is_held())) {
+            (Some(_), _) => step("destroy the DNSSEC keys", live, ZoneChange::Settings(json!({"dnssec": false}))),
+            (None, Some(held)) => Err(Obstacle::Held(
+                Problem::new(format!("its record set {} {} is on hold, and would go with it", held.name, held.rtype))
+                    .hint(format!("to end the hold, remove that record set's comment `{HOLD}`")),
+            )),
+            (None, None) => step("destroy the zone", live, ZoneChange::Delete),
         }
     }
 
