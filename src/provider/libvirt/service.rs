@@ -5,7 +5,7 @@ use crate::manifest::Resolver;
 use crate::plan::{Field, Update, Value};
 
 const AUTOSTART: &str = "autostart";
-const STATE: &str = "state";
+pub const STATE: &str = "state";
 
 #[derive(Clone, Copy)]
 pub struct Service {

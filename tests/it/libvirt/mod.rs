@@ -7,6 +7,7 @@ mod guests;
 mod images;
 mod invalid;
 mod ownership;
+mod safeguards;
 mod transitions;
 
 use crate::support::lab::Lab;

@@ -23,6 +23,8 @@ pub struct Definitions {
     pub reference: DomainRef,
     pub stored: Definition,
     pub running: Option<Definition>,
+    /// What it resumes with after `virsh managedsave`, whatever is stored.
+    saved: Option<Definition>,
 }
 
 fn volume_named_by(source: &Element) -> Option<(String, String)> {
@@ -105,8 +107,12 @@ impl Definition {
 
     /// With the backing chains, as far as the XML has them. A running domain's does.
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        let chain = |disk| std::iter::successors(Some(disk), |layer: &&Element| layer.find("backingStore"));
-        self.xml.all("devices/disk").flat_map(chain).filter_map(|layer| self.file_of(layer))
+        self.xml.all("devices/disk").flat_map(|disk| self.chain(disk))
+    }
+
+    /// A disk's file, and then those that back it.
+    pub fn chain<'a>(&'a self, disk: &'a Element) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(Some(disk), |layer| layer.find("backingStore")).filter_map(|layer| self.file_of(layer))
     }
 
     pub fn slot_of_file(&self, path: &str) -> Option<&str> {
@@ -128,7 +134,13 @@ impl Definitions {
         let live = if reference.is_running() { Definition::read(daemon, &reference, View::Live).await? } else { None };
         // Only a domain that is still running has an id.
         let running = live.filter(|live| live.xml.attribute("id").is_some());
-        Ok(Some(Self { reference, stored, running }))
+        let mut saved = None;
+        if running.is_none() && daemon.has_managed_save(&reference).await.tolerate(Code::NotFound)? == Some(true) {
+            // libvirt cannot resume from an image that it cannot read.
+            let xml = daemon.managed_save_xml(&reference).await.attempt()?.ok();
+            saved = xml.as_deref().map(Element::parse).transpose()?.map(Definition::new);
+        }
+        Ok(Some(Self { reference, stored, running, saved }))
     }
 
     pub async fn named(daemon: &mut Connection, name: &str) -> Result<Option<Self>, Error> {
@@ -143,7 +155,7 @@ impl Definitions {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        self.both().flat_map(Definition::files)
+        self.both().chain(&self.saved).flat_map(Definition::files)
     }
 
     pub fn uses_network(&self, name: &str) -> bool {

@@ -1,7 +1,7 @@
 //! What a change to a domain costs, and which changes are refused.
 
 use super::observe::LiveDomain;
-use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER};
+use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE};
 use super::{seed, settings};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect};
@@ -18,7 +18,7 @@ pub fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
     let disruption = match (change.key.as_str(), device) {
         _ if !live.is_running() || seed::holds(&change.key) => Disruption::None,
         (POWER, _) => Disruption::Stop,
-        (ON_BOOT | "description" | settings::BOOT_ORDER, _) => Disruption::None,
+        (ON_BOOT | STATE | "description" | settings::BOOT_ORDER, _) => Disruption::None,
         (_, Some(device)) if applies_live(spec, live, device) => Disruption::None,
         _ => Disruption::Restart,
     };
@@ -70,6 +70,14 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
                     .hint(another_slot),
             )
         }
+        // What the guest has written since would be lost to it.
+        (Class::Disk, "ref") if attached.is_some() && change.cause == Cause::Drift => Some(
+            Problem::new(format!(
+                "the disk {slot} was given another file outside Git, {}",
+                file.unwrap_or("which is not local")
+            ))
+            .hint("attach the declared volume by hand, or adopt that file as a LibvirtVolume and point `ref` at it"),
+        ),
         (_, "") if change.reset => None,
         // An empty disk in its place would pass for the old one.
         (Class::Disk, "") if attached.is_some() => Some(

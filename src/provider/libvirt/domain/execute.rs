@@ -1,12 +1,12 @@
 //! Changes domains on the host. Every write in a step can be made again, so a step may be cut off anywhere.
 
-use super::definition::Definitions;
+use super::definition::{Definitions, all_definitions};
 use super::spec::Class;
 use super::{fat, seed};
 use crate::provider::Error;
 use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::provider::libvirt::rpc::{Code, Connection, DomainRef, PoolRef, Tolerate};
-use crate::provider::libvirt::volume::{Format, NewVolume, VolumeFile, delete_unused, grow};
+use crate::provider::libvirt::volume::{Format, NewVolume, VolumeFile, delete_unused, find_use, grow};
 use crate::provider::libvirt::xml::Element;
 use crate::secret::Secret;
 use crate::value::Size;
@@ -37,10 +37,13 @@ pub enum Action {
 /// The work around a new definition, in the order that it is done. The definition is stored before the last.
 #[derive(Default)]
 pub struct Redefinition {
+    /// Files that exist and become disks, so that nothing else may need them.
+    pub written_to: Vec<String>,
     pub volumes: Vec<(PoolRef, NewVolume)>,
     pub growths: Vec<(String, Size)>,
     pub seed: Option<NewSeed>,
     pub live: Vec<LiveEdit>,
+    /// Those that a running or saved guest or a clone still has are kept.
     pub spent_seeds: Vec<VolumeFile>,
 }
 
@@ -126,6 +129,13 @@ impl Redefinition {
         domain: &Definitions,
         definition: &Element,
     ) -> Result<(), Error> {
+        if !self.written_to.is_empty() {
+            let paths: Vec<&str> = self.written_to.iter().map(String::as_str).collect();
+            let domains = all_definitions(daemon).await?;
+            if let Some(usage) = find_use(daemon, &domains, &paths, Some(domain.reference.uuid)).await? {
+                return Err(Error::Rejected(format!("{usage}; it can be attached for writing once nothing does")));
+            }
+        }
         for (pool, volume) in &self.volumes {
             volume.create(daemon, pool).await?;
         }
@@ -143,10 +153,16 @@ impl Redefinition {
         }
         define(daemon, definition).await?;
         for file in &self.spent_seeds {
-            daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;
+            if !is_attached(daemon, &file.path).await? {
+                daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;
+            }
         }
         Ok(())
     }
+}
+
+async fn is_attached(daemon: &mut Connection, path: &str) -> Result<bool, Error> {
+    Ok(all_definitions(daemon).await?.iter().flat_map(Definitions::files).any(|file| file == path))
 }
 
 impl NewSeed {
@@ -155,6 +171,9 @@ impl NewSeed {
         let image = fat::image(seed::LABEL, &files)
             .map_err(|error| Error::Rejected(format!("cannot build the cloud-init seed: {error}")))?;
         if let Some(leftover) = daemon.volume(&self.pool, &self.name).await.tolerate(Code::NotFound)? {
+            if is_attached(daemon, &leftover.key).await? {
+                return Err(changed_meanwhile("volume", &self.name));
+            }
             daemon.delete_volume(&leftover).await?;
         }
         let volume = NewVolume::for_upload(&self.name, Format::Raw).create(daemon, &self.pool).await?;

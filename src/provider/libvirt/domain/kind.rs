@@ -1,18 +1,22 @@
 //! Domains, as the planner sees them.
 
 use super::execute::{Action, Operation};
-use super::observe::LiveDomain;
-use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, WAIT_FOR_LEASE};
+use super::observe::{LiveDomain, RELEASED_ENTRY};
+use super::spec::{Class, DEFINED, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
 use super::{definition, devices, effect, seed, settings, storage, update};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
-use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::{
+    Address, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+};
 use crate::provider::guest::{self, Guest, Lease, Power, STOP_ON_DESTROY_NOTE};
 use crate::provider::libvirt::inventory::Inventory;
 use crate::provider::libvirt::names::{derived_uuid, is_derived, short};
 use crate::provider::libvirt::volume::{VolumeFile, read_size};
+use crate::provider::libvirt::xml::Element;
 use crate::provider::libvirt::{PROVIDER, client, marks};
 use crate::value::Size;
+use std::collections::BTreeSet;
 
 pub struct Domain;
 
@@ -54,6 +58,13 @@ impl LiveDomain {
             },
             ("ref", medium) => {
                 let path = definition.file_of(device)?;
+                // An external snapshot puts an overlay on the volume, which is still the disk.
+                if let Some(Medium::Shared(volume)) = medium
+                    && self.own_volume(path).is_none()
+                    && self.backing_files(definition, device).any(|below| self.volume_key(key, below) == volume.key())
+                {
+                    return declared.cloned();
+                }
                 // A volume that has left the manifest stays attached, which is wrong if the disk should be its own.
                 let is_misplaced = matches!(medium, Some(Medium::Own { .. })) && self.own_volume(path).is_none();
                 (declared.is_some() || is_misplaced).then(|| Value::text(self.volume_key(key, path)))
@@ -75,6 +86,17 @@ impl LiveDomain {
         in_pool().unwrap_or_else(|| path.to_owned())
     }
 
+    /// A disk is released when it leaves both the manifest and the mark but stays attached, until it is declared again.
+    fn released_by(&self, mark: &Mark, spec: &DomainSpec) -> BTreeSet<String> {
+        let marked = self.stamp.mark().into_iter().flat_map(|old| old.keys.keys());
+        let dropped = marked
+            .filter(|key| Domain::is_part(key) && !mark.keys.contains_key(*key) && !spec.values.contains_key(*key));
+        let slots = dropped.filter_map(|key| Some(DeviceKey::parse(key)?.slot));
+        let attached = slots.filter(|slot| self.definitions.stored.device(Class::Disk, slot).is_some());
+        let is_taken_back = |slot: &String| matches!(spec.drives.get(slot), Some(Medium::Own { .. }));
+        attached.map(String::from).chain(self.released_slots()).filter(|slot| !is_taken_back(slot)).collect()
+    }
+
     /// What goes with the domain, or with the disk in one slot.
     pub(super) fn doomed_volumes(&self, slot: Option<&str>) -> impl Iterator<Item = &(String, VolumeFile)> {
         let stored = &self.definitions.stored;
@@ -93,6 +115,21 @@ fn check_pools_run(inventory: &Inventory, live: &LiveDomain) -> Result<(), Obsta
         )),
         None => Ok(()),
     }
+}
+
+/// An external snapshot's overlay is not trueup's to delete, and is worthless without the disk below it.
+fn check_no_snapshot(live: &LiveDomain, doomed: &[VolumeFile]) -> Result<(), Obstacle> {
+    let stored = &live.definitions.stored;
+    let is_doomed = |path: &str| doomed.iter().any(|file| file.path == path);
+    for disk in stored.xml.all("devices/disk") {
+        let (Some(slot), Some(overlay)) = (disk.get("target", "dev"), stored.file_of(disk)) else { continue };
+        let exists = live.drives.get(slot).is_some_and(|drive| drive.capacity.is_some());
+        if exists && !is_doomed(overlay) && live.backing_files(stored, disk).any(is_doomed) {
+            let problem = Problem::new(format!("the snapshot overlay {overlay} depends on its disk {slot}"));
+            return Err(Obstacle::Held(problem.hint("trueup did not make that file; delete it, and the guest can go")));
+        }
+    }
+    Ok(())
 }
 
 impl Kind for Domain {
@@ -132,6 +169,7 @@ impl Kind for Domain {
                 .values
                 .get(key)
                 .map(|_| Value::text(if live.is_running() { Power::Running } else { Power::Stopped })),
+            (STATE, _) => Some(Value::text(if live.is_transient { "transient" } else { DEFINED })),
             (ON_BOOT, _) => Some(Value::text(live.autostarts)),
             _ => {
                 // The boot order has no effect on a guest that is running.
@@ -177,8 +215,17 @@ impl Kind for Domain {
         update::next(scene.inventory, spec, live, update)
     }
 
-    fn write_mark(_: &Scene<Self>, live: &LiveDomain, mark: Option<&Mark>) -> Next<Self> {
+    fn write_mark(scene: &Scene<Self>, live: &LiveDomain, mark: Option<&Mark>) -> Next<Self> {
         let mut definition = live.definitions.stored.xml.clone();
+        let declared = scene.desired.at(&Address::of::<Self>(scene.provider, &live.key));
+        if let (Some(mark), Some(spec)) = (mark, declared.and_then(|resource| resource.spec::<Self>())) {
+            let released = live.released_by(mark, spec).into_iter();
+            marks::set_entries(
+                &mut definition,
+                RELEASED_ENTRY,
+                released.map(|slot| Element::new(RELEASED_ENTRY).with_text(slot)),
+            );
+        }
         live.embed(&mut definition, mark);
         live.step("write the mark", Action::Define(definition))
     }
@@ -186,7 +233,8 @@ impl Kind for Domain {
     fn destroy(scene: &Scene<Self>, live: &LiveDomain, part: Option<&str>) -> Next<Self> {
         check_pools_run(scene.inventory, live)?;
         let slot = part.and_then(DeviceKey::parse).map(|key| key.slot);
-        let files = live.doomed_volumes(slot).map(|(_, file)| file.clone()).collect();
+        let files: Vec<_> = live.doomed_volumes(slot).map(|(_, file)| file.clone()).collect();
+        check_no_snapshot(live, &files)?;
         let cuts_power = live.stamp.mark().is_some_and(|mark| mark.note(STOP_ON_DESTROY_NOTE).is_some());
         match slot {
             Some(slot) => {

@@ -1,6 +1,6 @@
 //! Reads domains, with their disks and their addresses.
 
-use super::definition::{Definitions, mac_of};
+use super::definition::{Definition, Definitions, mac_of};
 use super::spec::Class;
 use super::{Domain, storage};
 use crate::document::Scalar;
@@ -23,6 +23,8 @@ use std::time::Duration;
 
 /// In the metadata of a renamed domain: the key that it goes by, since libvirt cannot rename one that is running.
 const KEY_ENTRY: &str = "key";
+/// In the metadata: a slot whose disk was released, so that its name no longer makes it the domain's own.
+pub const RELEASED_ENTRY: &str = "released";
 /// An agent is the guest's to run, and may never answer.
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -32,6 +34,7 @@ pub struct LiveDomain {
     pub stamp: Stamp,
     /// The rest is read only for domains that are the project's or that it declares.
     pub autostarts: bool,
+    pub is_transient: bool,
     /// By slot.
     pub drives: BTreeMap<String, Drive>,
     /// With the part that each was made for. Some may not be attached.
@@ -72,7 +75,7 @@ impl LiveDomain {
             mark.object = Mark::object_id(&key);
         }
         let (drives, own_volumes, addresses) = Default::default();
-        Self { key, definitions, stamp, autostarts: false, drives, own_volumes, addresses }
+        Self { key, definitions, stamp, autostarts: false, is_transient: false, drives, own_volumes, addresses }
     }
 
     pub fn reference(&self) -> &DomainRef {
@@ -99,6 +102,18 @@ impl LiveDomain {
         self.definitions.files().chain(self.drives.values().filter_map(|drive| drive.backing.as_deref()))
     }
 
+    /// The files below a disk's own. A stopped guest's XML may not have them, and then only the first is known.
+    pub fn backing_files<'a>(&'a self, definition: &'a Definition, disk: &'a Element) -> impl Iterator<Item = &'a str> {
+        let drive = disk.get("target", "dev").and_then(|slot| self.drives.get(slot));
+        let is_stored =
+            definition.file_of(disk).is_some_and(|path| self.definitions.stored.slot_of_file(path).is_some());
+        definition.chain(disk).skip(1).chain(drive.filter(|_| is_stored).and_then(|drive| drive.backing.as_deref()))
+    }
+
+    pub fn released_slots(&self) -> impl Iterator<Item = String> {
+        marks::entries(&self.definitions.stored.xml, RELEASED_ENTRY).map(Element::text)
+    }
+
     pub fn own_volume(&self, path: &str) -> Option<&VolumeFile> {
         self.own_volumes.iter().map(|(_, file)| file).find(|file| file.path == path)
     }
@@ -115,8 +130,11 @@ impl LiveDomain {
     async fn read_details(mut self, daemon: &mut Connection, host: &Surroundings<'_>) -> Result<Option<Self>, Error> {
         let Definitions { reference, stored, .. } = &self.definitions;
         self.autostarts = daemon.domain_autostarts(reference).await?;
+        self.is_transient = self.is_running() && !daemon.domain_is_persistent(reference).await?;
         for volume in &host.volumes {
-            if let Some(part) = storage::part_of(reference, &volume.name) {
+            if let Some(part) = storage::part_of(reference, &volume.name)
+                && self.released_slots().all(|slot| slot != part)
+            {
                 self.own_volumes
                     .extend(VolumeFile::read(daemon, volume.clone()).await?.map(|file| (part.to_owned(), file)));
             }

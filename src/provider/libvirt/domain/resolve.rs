@@ -3,7 +3,7 @@
 use super::Domain;
 use super::manifest::{CloudInit, CpuMode, Disk, DiskFormat, DomainManifest, Nic};
 use super::seed::{Link, SeedSpec};
-use super::spec::{DomainSpec, Medium, ON_BOOT, POWER, WAIT_FOR_LEASE};
+use super::spec::{DEFINED, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
 use crate::document::Problem;
 use crate::manifest::{Claim, Manifest, Resolver, Text};
 use crate::mark::Fingerprint;
@@ -47,6 +47,7 @@ impl Manifest for DomainManifest {
         draft.boot_order();
         let seed = draft.seed(hostname);
         draft.power();
+        draft.fields.0.push(Field::new(STATE, Value::text(DEFINED)));
 
         let Draft { address, fields, needed, drives, macs, .. } = draft;
         if seed.is_some() || self.dns.is_some() {

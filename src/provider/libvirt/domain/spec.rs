@@ -8,6 +8,9 @@ use crate::value::{Mac, Size};
 use std::collections::BTreeMap;
 
 pub const POWER: &str = "power";
+/// `defined`, or `transient` for a guest that was undefined while it ran and vanishes when it stops.
+pub const STATE: &str = "state";
+pub const DEFINED: &str = "defined";
 pub const ON_BOOT: &str = "onBoot";
 pub const WAIT_FOR_LEASE: &str = "waitForLease";
 

@@ -5,8 +5,8 @@ use crate::provider::libvirt::names::short;
 use crate::provider::libvirt::rpc::DomainRef;
 use crate::provider::libvirt::volume::Format;
 
-/// One for the running guest, one for its next start, and one to upload into.
-const SEEDS: [&str; 3] = ["seed1", "seed2", "seed3"];
+/// Seeds are numbered, since the running guest, its next start and its clones may each need another.
+const SEED: &str = "seed";
 
 /// `part` is a disk's slot or one of the seeds.
 pub fn volume_name(domain: &DomainRef, part: &str, format: Format) -> String {
@@ -14,7 +14,7 @@ pub fn volume_name(domain: &DomainRef, part: &str, format: Format) -> String {
 }
 
 pub fn seed_names(domain: &DomainRef) -> impl Iterator<Item = String> {
-    SEEDS.into_iter().map(|seed| volume_name(domain, seed, Format::Raw))
+    (1..=u8::MAX).map(|number| volume_name(domain, &format!("{SEED}{number}"), Format::Raw))
 }
 
 /// The part of the domain that a volume with this name was made for.
@@ -26,5 +26,5 @@ pub fn part_of<'a>(domain: &DomainRef, name: &'a str) -> Option<&'a str> {
 }
 
 pub fn is_seed(part: &str) -> bool {
-    SEEDS.contains(&part)
+    part.strip_prefix(SEED).is_some_and(|number| number.parse::<u8>().is_ok())
 }

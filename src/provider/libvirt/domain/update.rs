@@ -48,8 +48,12 @@ fn summary(keys: &[&str]) -> String {
 pub fn check_storage(inventory: &Inventory, spec: &DomainSpec) -> Result<(), Obstacle> {
     spec.pools().try_for_each(|name| pool::usable(inventory, name).map(drop))?;
     for (slot, medium) in &spec.drives {
-        if let Medium::Own { size, base: Some(base), .. } = medium {
-            base_file(inventory, slot, base, *size)?;
+        match medium {
+            Medium::Own { size, base: Some(base), .. } => _ = base_file(inventory, slot, base, *size)?,
+            Medium::Shared(volume) if spec.values.contains_key(&format!("disks.{slot}")) => {
+                check_writable(inventory, None, &shared_file(inventory, volume)?.path)?
+            }
+            _ => {}
         }
     }
     Ok(())
@@ -57,7 +61,37 @@ pub fn check_storage(inventory: &Inventory, spec: &DomainSpec) -> Result<(), Obs
 
 fn shared_file<'a>(inventory: &'a Inventory, volume: &VolumeId) -> Result<&'a VolumeFile, Obstacle> {
     let missing = || Problem::new(format!("the volume {} does not exist", volume.key()));
-    inventory.volumes.require(&volume.key(), missing)?.file.as_ref().ok_or_else(|| Obstacle::Conflict(missing()))
+    let live = inventory.volumes.require(&volume.key(), missing)?;
+    let file = live.file.as_ref().ok_or_else(|| Obstacle::Conflict(missing()))?;
+    if live.driver() != Some(volume.format.driver()) {
+        let problem = Problem::new(format!("the volume {} is not in the format {}", volume.key(), volume.format));
+        return Err(Obstacle::Conflict(problem.hint("put its `format` back")));
+    }
+    // A guest may have written that header into a raw disk, to be handed a file of the host.
+    if let Some(backing) = file.backing.as_ref().filter(|_| volume.format == Format::Qcow2) {
+        let problem =
+            Problem::new(format!("the volume {} names the backing file {}", volume.key(), backing.escape_debug()));
+        return Err(Obstacle::Conflict(problem.hint("if you trust it, flatten it with `qemu-img convert`")));
+    }
+    Ok(file)
+}
+
+/// Writing to a file corrupts its overlays, and the disk of any other guest that has it.
+fn check_writable(inventory: &Inventory, writer: Option<&LiveDomain>, path: &str) -> Result<(), Obstacle> {
+    let needs_it = |domain: &&LiveDomain| {
+        let stored = &domain.definitions.stored;
+        if writer.is_some_and(|writer| writer.key == domain.key) {
+            stored.xml.all("devices/disk").flat_map(|disk| domain.backing_files(stored, disk)).any(|file| file == path)
+        } else {
+            domain.files().any(|file| file == path)
+        }
+    };
+    let Some(user) = inventory.domains.present().map(|(_, domain)| domain).find(needs_it) else { return Ok(()) };
+    let problem = Problem::new(format!(
+        "the domain {} still uses {path}, so it cannot be attached for writing",
+        user.reference().name
+    ));
+    Err(Obstacle::Conflict(problem.hint("use it as a `base`, or remove the disk that uses it")))
 }
 
 /// libvirt would make an overlay that is smaller than its base, and the guest would find its file system cut short.
@@ -122,9 +156,7 @@ impl Editor<'_> {
         } else if let Some(mut device) = self.stored.device(class, slot).cloned() {
             for setting in settings {
                 match (*setting, self.spec.drives.get(slot)) {
-                    ("ref", Some(Medium::Shared(volume))) => {
-                        devices::set_file(&mut device, &shared_file(self.inventory, volume)?.path, volume.format)
-                    }
+                    ("ref", Some(Medium::Shared(volume))) => self.attach(&mut device, class, volume)?,
                     ("size", _) => self.grow(key, &device)?,
                     _ => devices::write(&mut device, self.spec, DeviceKey { setting, ..key }),
                 }
@@ -135,6 +167,16 @@ impl Editor<'_> {
             self.stored.add_device(device);
         }
         self.follow_live(key, settings);
+        Ok(())
+    }
+
+    fn attach(&mut self, drive: &mut Element, class: Class, volume: &VolumeId) -> Result<(), Obstacle> {
+        let path = &shared_file(self.inventory, volume)?.path;
+        if class == Class::Disk {
+            check_writable(self.inventory, Some(self.live), path)?;
+            self.work.written_to.push(path.clone());
+        }
+        devices::set_file(drive, path, volume.format);
         Ok(())
     }
 
@@ -155,9 +197,7 @@ impl Editor<'_> {
         let mut device = devices::new_device(self.spec, class, slot);
         match self.spec.drives.get(slot) {
             None if device.find("source").is_some() => {}
-            Some(Medium::Shared(volume)) => {
-                devices::set_file(&mut device, &shared_file(self.inventory, volume)?.path, volume.format)
-            }
+            Some(Medium::Shared(volume)) => self.attach(&mut device, class, volume)?,
             Some(Medium::Own { pool, format, size, base }) if size.is_some() || base.is_some() => {
                 let pool = pool::usable(self.inventory, pool)?;
                 let name = storage::volume_name(self.live.reference(), slot, *format);
@@ -168,6 +208,8 @@ impl Editor<'_> {
                     self.work
                         .volumes
                         .push((pool.reference.clone(), NewVolume { name, format: *format, size: *size, base }));
+                } else {
+                    self.work.written_to.push(pool.path_of(&name));
                 }
             }
             _ => {
@@ -221,24 +263,21 @@ impl Editor<'_> {
 
     /// A seed is uploaded under a name that nothing refers to, so one that is referred to is whole.
     fn replace_seed(&mut self) -> Result<(), Obstacle> {
-        let definitions = &self.live.definitions;
-        let in_use = definitions.running.as_ref().and_then(Definition::seed_file);
         let mut path = None;
         if let Some(seed) = &self.spec.seed {
             let pool = pool::usable(self.inventory, &seed.pool)?;
-            let is_free =
-                |name: &String| ![in_use, definitions.stored.seed_file()].contains(&Some(&pool.path_of(name)));
-            if let Some(name) = storage::seed_names(self.live.reference()).find(is_free) {
-                let files =
-                    seed.files(self.live.reference().uuid, |slot| mac_of(self.stored.device(Class::Nic, slot)?));
-                path = Some(pool.path_of(&name));
-                self.work.seed = Some(NewSeed { pool: pool.reference.clone(), name, files });
-            }
+            let in_use: Vec<&str> = self.inventory.domains.present().flat_map(|(_, domain)| domain.files()).collect();
+            let is_free = |name: &String| !in_use.contains(&&*pool.path_of(name));
+            let name = storage::seed_names(self.live.reference()).find(is_free).ok_or_else(|| {
+                Obstacle::Conflict(Problem::new("other domains use all of its seeds").hint("detach one from a clone"))
+            })?;
+            let files = seed.files(self.live.reference().uuid, |slot| mac_of(self.stored.device(Class::Nic, slot)?));
+            path = Some(pool.path_of(&name));
+            self.work.seed = Some(NewSeed { pool: pool.reference.clone(), name, files });
         }
         self.stored.set_seed(self.spec, path.as_deref());
-        let is_spent = |(part, file): &&(String, VolumeFile)| {
-            storage::is_seed(part) && ![in_use, path.as_deref()].contains(&Some(&file.path))
-        };
+        let is_spent =
+            |(part, file): &&(String, VolumeFile)| storage::is_seed(part) && path.as_ref() != Some(&file.path);
         self.work.spent_seeds = self.live.own_volumes.iter().filter(is_spent).map(|(_, file)| file.clone()).collect();
         Ok(())
     }

@@ -134,6 +134,12 @@ fn write_range(network: &mut Element, range: Option<Range>) {
         .for_each(|Range { start, end }| dhcp.push(Element::new("range").with("start", start).with("end", end)));
 }
 
+/// The names of the host entries that have this MAC. An entry may have no name.
+pub fn hosts_with(network: &Element, mac: Mac) -> impl Iterator<Item = Option<&str>> {
+    let hosts = dhcp_entries(network, "dhcp/host").filter(move |host| parsed(host, "mac") == Some(mac));
+    hosts.map(|host| host.attribute("name"))
+}
+
 fn write_reservation(network: &mut Element, name: &str, reservation: Option<&Reservation>) {
     let Some(dhcp) = dhcp(network) else { return };
     let has_same_mac =

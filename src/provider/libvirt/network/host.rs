@@ -18,6 +18,8 @@ pub struct LiveNetwork {
     pub service: Service,
     /// The running domains that a restart would unplug.
     pub guests: Vec<String>,
+    /// The running domains that lost their link when it was stopped.
+    pub unplugged: Vec<String>,
     pub stamp: Stamp,
 }
 
@@ -32,10 +34,18 @@ impl LiveNetwork {
         let made = running.as_ref().filter(|running| running.get("forward", "mode") != Some("bridge"));
         let bridge = made.and_then(|running| running.get("bridge", "name"));
         let is_guest = |domain: &&Definitions| {
-            is_active && domain.running.as_ref().is_some_and(|running| running.is_plugged_into(name, bridge))
+            domain.running.as_ref().is_some_and(|running| running.is_plugged_into(name, bridge))
+        };
+        let users = domains.iter().filter(is_guest).map(|domain| domain.reference.name.clone()).collect();
+        // Stopping a network leaves a bridge of the host's as it is.
+        let (guests, unplugged) = match stored.get("forward", "mode") {
+            _ if is_active => (users, Vec::new()),
+            Some("bridge") => Default::default(),
+            _ => (Vec::new(), users),
         };
         Ok(Some(Self {
-            guests: domains.iter().filter(is_guest).map(|domain| domain.reference.name.clone()).collect(),
+            guests,
+            unplugged,
             service: Service { is_active, autostarts: daemon.network_autostarts(&reference).await? },
             stamp: embedded_stamp(&stored, name),
             reference,

@@ -30,6 +30,22 @@ impl LiveNetwork {
         self.running.as_ref().is_some_and(|running| running.all("ip").any(|ip| ip.find("dhcp").is_some()))
     }
 
+    /// A MAC can have one entry, so writing a reservation replaces any other that has it.
+    fn refuse_taken_mac(&self, spec: &NetworkSpec, key: &str) -> Option<Problem> {
+        let name = key.strip_prefix("reservations.")?;
+        let mac = spec.written.reservations.get(name)?.mac;
+        let is_marked =
+            |host| self.stamp.mark().is_some_and(|mark| mark.keys.contains_key(&format!("reservations.{host}")));
+        let mut hosts =
+            self.running.iter().chain([&self.stored]).flat_map(|network| definition::hosts_with(network, mac));
+        let theirs = hosts.find(|host| !host.is_some_and(|host| host == name || is_marked(host)))?;
+        let problem = Problem::new(format!(
+            "{mac} is reserved for {}, which trueup did not add",
+            theirs.unwrap_or("a nameless host")
+        ));
+        Some(problem.hint("use another MAC, or delete that entry with `virsh net-update`"))
+    }
+
     /// libvirt updates DHCP in a running network, provided that the entries fit the subnet that it is running with.
     fn takes_live(&self, spec: &NetworkSpec, key: &str) -> bool {
         let in_force = self.running.as_ref().and_then(|running| definition::read(running, "cidr"));
@@ -103,11 +119,19 @@ impl Kind for Network {
     }
 
     fn effect(spec: &NetworkSpec, live: &LiveNetwork, change: &Change) -> Effect {
+        if change.key == service::STATE && !live.unplugged.is_empty() {
+            let note = format!(
+                "these guests stay unplugged until they are stopped and started: {}",
+                live.unplugged.join(", ")
+            );
+            return Effect { note: Some(note), ..Effect::default() };
+        }
+        let refusal = live.refuse_taken_mac(spec, &change.key);
         if live.service.read(&change.key).is_some() || !Self::needs_restart(spec, live, &change.key) {
-            return Effect::default();
+            return Effect { refusal, ..Effect::default() };
         }
         let note = format!("it is not restarted while these guests run on it: {}", live.guests.join(", "));
-        Effect { hold: None, disruption: Disruption::Restart, note: Some(note), refusal: None }
+        Effect { hold: None, disruption: Disruption::Restart, note: Some(note), refusal }
     }
 
     fn create(scene: &Scene<Self>, spec: &NetworkSpec, mark: &Mark) -> Next<Self> {

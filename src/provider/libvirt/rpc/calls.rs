@@ -97,6 +97,8 @@ procedures! {
     fn domain_xml(domain: &DomainRef, view: View) -> String = 14 (domain, DOMAIN_XML_SECURE | view.flag(DOMAIN_XML_INACTIVE));
     fn domain_autostarts(domain: &DomainRef) -> bool = 15 domain;
     fn domain_is_persistent(domain: &DomainRef) -> bool = 151 domain;
+    fn has_managed_save(domain: &DomainRef) -> bool = 183 (domain, NO_FLAGS);
+    fn managed_save_xml(domain: &DomainRef) -> String = 388 (domain, NO_FLAGS);
     fn define_domain(xml: &str) -> DomainRef = 350 (xml, NO_FLAGS);
     fn undefine_domain(domain: &DomainRef) -> () = 231 (domain, UNDEFINE_EVERYTHING);
     fn set_domain_autostart(domain: &DomainRef, on: bool) -> () = 29 (domain, on);

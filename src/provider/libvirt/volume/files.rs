@@ -128,38 +128,60 @@ pub async fn grow(daemon: &mut Connection, path: &str, size: Size) -> Result<(),
     Ok(daemon.resize_volume(&volume, bytes).await?)
 }
 
-/// Deletes all of the files or, if a domain other than `owner` or a volume still needs one, none. libvirt itself would
-/// delete an image from under a running overlay.
-pub async fn delete_unused(daemon: &mut Connection, files: &[VolumeFile], owner: Option<Uuid>) -> Result<(), Error> {
-    let doomed = |path: &str| files.iter().any(|file| file.path == path);
-    let refuse =
-        |user: String, path: &str| Err(Error::Rejected(format!("{user} still uses {path}; it goes once nothing does")));
-    let domains = domain::all_definitions(daemon).await?;
+/// Who needs one of the files: a domain other than `owner`, or an overlay that is not among them.
+pub async fn find_use(
+    daemon: &mut Connection,
+    domains: &[Definitions],
+    paths: &[&str],
+    owner: Option<Uuid>,
+) -> Result<Option<String>, Error> {
     for domain in domains.iter().filter(|domain| Some(domain.reference.uuid) != owner) {
-        if let Some(path) = domain.files().find(|path| doomed(path)) {
-            return refuse(format!("the domain {}", domain.reference.name), path);
+        if let Some(path) = domain.files().find(|path| paths.contains(path)) {
+            return Ok(Some(format!("the domain {} still uses {path}", domain.reference.name)));
         }
     }
     for pool in daemon.pools().await? {
-        let Some(volumes) = daemon.volumes(&pool).await.tolerate(Code::WrongState)? else {
-            let folder =
-                Element::parse(&daemon.pool_xml(&pool).await?)?.text_at("target/path").unwrap_or_default() + "/";
-            if owner.is_none() && domains.iter().flat_map(Definitions::files).any(|path| path.starts_with(&folder)) {
-                let name = pool.name;
-                return Err(Error::Rejected(format!(
-                    "disks in the stopped pool {name} may be overlays of it; start that pool"
-                )));
-            }
-            continue;
-        };
-        for volume in volumes {
+        for volume in daemon.volumes(&pool).await.tolerate(Code::WrongState)?.into_iter().flatten() {
             if let Some(VolumeFile { path, backing: Some(backing), .. }) = VolumeFile::read(daemon, volume).await?
-                && doomed(&backing)
-                && !doomed(&path)
+                && paths.contains(&&*backing)
+                && !paths.contains(&&*path)
             {
-                return refuse(format!("the overlay {path}"), &backing);
+                return Ok(Some(format!("the overlay {path} still uses {backing}")));
             }
         }
+    }
+    Ok(None)
+}
+
+/// Deletes all of the files or, if a domain other than `owner` or a volume still needs one, none. libvirt itself would
+/// delete an image from under a running overlay.
+pub async fn delete_unused(daemon: &mut Connection, files: &[VolumeFile], owner: Option<Uuid>) -> Result<(), Error> {
+    let domains = domain::all_definitions(daemon).await?;
+    for pool in daemon.pools().await? {
+        let name = &pool.name;
+        // Until then libvirt does not list an overlay that was made with qemu-img.
+        match daemon.refresh_pool(&pool).await.tolerate(Code::WrongState).attempt()? {
+            _ if owner.is_some() => {}
+            Ok(Some(())) => {}
+            Ok(None) => {
+                let folder =
+                    Element::parse(&daemon.pool_xml(&pool).await?)?.text_at("target/path").unwrap_or_default() + "/";
+                if domains.iter().flat_map(Definitions::files).any(|path| path.starts_with(&folder)) {
+                    return Err(Error::Rejected(format!(
+                        "disks in the stopped pool {name} may be overlays of it; start that pool"
+                    )));
+                }
+            }
+            Err(why) => {
+                return Err(Error::Transient(format!(
+                    "the pool {name} may hold overlays of it ({why}); it goes once `virsh pool-refresh {name}` works"
+                )));
+            }
+        }
+    }
+    let paths: Vec<&str> = files.iter().map(|file| &*file.path).collect();
+    if let Some(usage) = find_use(daemon, &domains, &paths, owner).await? {
+        return Err(Error::Rejected(format!("{usage}; it goes once nothing does")));
     }
     for file in files {
         daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;

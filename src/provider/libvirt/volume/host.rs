@@ -9,7 +9,7 @@ use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::provider::libvirt::inventory::Shelf;
 use crate::provider::libvirt::marks::{Record, recorded_volumes};
 use crate::provider::libvirt::pool::LivePool;
-use crate::provider::libvirt::rpc::{Connection, PoolRef};
+use crate::provider::libvirt::rpc::{Connection, PoolRef, VolumeRef};
 use crate::provider::libvirt::survey::{Wanted, observation};
 use crate::value::Size;
 
@@ -83,12 +83,12 @@ impl Operation {
             }
             (Action::Create { volume, mark }, unfinished) => {
                 self.begin(&mut daemon, unfinished, mark).await?;
-                volume.create(&mut daemon, &self.pool).await.map(drop)
+                self.create(&mut daemon, volume).await.map(drop)
             }
             (Action::Import { source, format, begun, done }, unfinished) => {
                 let image = source.open(*format, &libvirt.settings).await?;
                 self.begin(&mut daemon, unfinished, begun).await?;
-                let volume = NewVolume::for_upload(&self.name, *format).create(&mut daemon, &self.pool).await?;
+                let volume = self.create(&mut daemon, &NewVolume::for_upload(&self.name, *format)).await?;
                 if let Err(error) = image.send(daemon.upload(&volume).await?).await {
                     drop(daemon);
                     // Only tidiness: what stays behind is marked as unfinished.
@@ -110,6 +110,15 @@ impl Operation {
             delete_unused(daemon, &[file], None).await?;
         }
         self.record.write(daemon, Some(mark)).await
+    }
+
+    /// A refusal may mean that someone else's file has the name, and a record left behind would claim it.
+    async fn create(&self, daemon: &mut Connection, volume: &NewVolume) -> Result<VolumeRef, Error> {
+        let created = volume.create(daemon, &self.pool).await;
+        if created.as_ref().is_err_and(|error| !matches!(error, Error::OutcomeUnknown(_))) {
+            self.record.write(daemon, None).await?;
+        }
+        created
     }
 
     async fn remove(&self, daemon: &mut Connection, file: Option<VolumeFile>) -> Result<(), Error> {

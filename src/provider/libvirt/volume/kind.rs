@@ -13,6 +13,7 @@ use crate::value::Size;
 
 /// Its fingerprint enters the mark only after the last byte has been checked and written.
 pub const SOURCE: &str = "source";
+pub const FORMAT: &str = "format";
 /// Formats and file systems round a capacity up, each in its own way.
 const ROUNDING: u64 = 1 << 20;
 
@@ -58,8 +59,38 @@ impl LiveVolume {
         Ok(Step::new(summary, client::Operation::Volume(Box::new(operation))))
     }
 
+    /// libvirt guesses the format from the content, which in a raw disk is the guest's to choose, so the mark decides.
+    pub fn driver(&self) -> Option<&str> {
+        let recorded = self.stamp.mark().and_then(|mark| *mark.keys.get(FORMAT)?);
+        let is_recorded = |driver: &&str| recorded.is_some_and(|applied| Value::text(driver).was_applied_as(applied));
+        let known = [Format::Qcow2, Format::Raw].map(Format::driver).into_iter().find(is_recorded);
+        known.or_else(|| Some(self.file.as_ref()?.apparent_driver()))
+    }
+
     fn is_unfinished(&self) -> bool {
         self.stamp.mark().is_some_and(|mark| mark.creating && mark.keys.get(SOURCE).is_some_and(Option::is_none))
+    }
+}
+
+/// Whether a new file may take the place of a record whose file has gone.
+fn check_vacant(scene: &Scene<Volume>, spec: &VolumeSpec) -> Result<(), Obstacle> {
+    let Observation::Present(left) = scene.inventory.volumes.find(&spec.id.key()) else { return Ok(()) };
+    match &left.stamp {
+        Stamp::Unreadable(why) => Err(Obstacle::Unknown(
+            Problem::new(why).hint("if a newer trueup wrote it, upgrade; otherwise remove it with `virsh secret-undefine`"),
+        )),
+        Stamp::Marked(mark) if !scene.desired.is_us(&mark.project) => Err(Obstacle::Conflict(
+            Problem::new(format!("it belongs to {} of project `{}`, though its file is gone", mark.resource, mark.project))
+                .hint("use another `name`, or have that project `release` it"),
+        )),
+        // An empty volume in its place would pass for the old one.
+        Stamp::Marked(mark) if !mark.creating && spec.source.is_none() => {
+            Err(Obstacle::Held(Problem::new(format!("its file, {}, is gone", spec.id.key())).hint(format!(
+                "restore it, or take the volume out of the manifests, list {} under `destroy`, and add it back for an empty one",
+                mark.resource
+            ))))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -124,12 +155,7 @@ impl Kind for Volume {
         match key {
             SOURCE => spec.source.as_ref().map(Value::text).filter(|source| vouches_for(&live.stamp, key, source)),
             "size" => Some(read_size(spec.size?, file.capacity(spec.id.format))),
-            // libvirt guesses the format from the content, which in a raw disk is the guest's to choose.
-            "format" => {
-                let declared = Value::text(spec.id.format.driver());
-                let is_recorded = live.stamp.mark().is_some() && vouches_for(&live.stamp, key, &declared);
-                Some(if is_recorded { declared } else { Value::text(file.apparent_driver()) })
-            }
+            FORMAT => live.driver().map(Value::text),
             _ => None,
         }
     }
@@ -146,6 +172,7 @@ impl Kind for Volume {
     }
 
     fn create(scene: &Scene<Self>, spec: &VolumeSpec, mark: &Mark) -> Next<Self> {
+        check_vacant(scene, spec)?;
         // Even under `lifecycle.ignore`, since this is what tells a cut-off upload from a whole one.
         let mut mark = mark.clone();
         mark.keys.extend(spec.source.as_ref().map(|_| (SOURCE.to_owned(), None)));

@@ -1,6 +1,6 @@
 //! A volume as it is written.
 
-use super::kind::{SOURCE, VolumeSpec};
+use super::kind::{FORMAT, SOURCE, VolumeSpec};
 use super::source::{Checksum, ImageUrl, Origin, Source};
 use super::{Format, Volume, VolumeId};
 use crate::document::Problem;
@@ -112,7 +112,7 @@ impl Manifest for VolumeManifest {
         let address = claim_address::<Volume>(resolver, provider, &id.key());
         let pool = refer_to_pool(resolver, "/pool", &self.pool, &address);
 
-        let mut fields = vec![Field::new("format", Value::text(id.format.driver()))];
+        let mut fields = vec![Field::new(FORMAT, Value::text(id.format.driver()))];
         fields.extend(source.as_ref().map(|source| Field::new(SOURCE, Value::text(source))));
         fields.extend(self.size.map(|size| Field::new("size", Value::text(size))));
         let spec = VolumeSpec {
@@ -122,6 +122,11 @@ impl Manifest for VolumeManifest {
             is_named_by_source: self.source.is_some() && self.name.is_none(),
         };
         let mut resource = resolver.resource::<Volume>(address, spec, fields);
+        if resource.rules.ignore.iter().any(|key| key == FORMAT) {
+            let problem = Problem::new("`format` cannot be ignored, since guests open the volume as it says");
+            resolver
+                .error("/lifecycle/ignore", problem.hint("take it out of `ignore`, and declare the volume's format"));
+        }
         resource.needs.extend(pool.iter().flat_map(Need::in_place));
         resolver.declare(resource);
     }

@@ -6,7 +6,7 @@ mod kind;
 mod manifest;
 mod source;
 
-pub use files::{Format, NewVolume, VolumeFile, delete_unused, grow};
+pub use files::{Format, NewVolume, VolumeFile, delete_unused, find_use, grow};
 pub use host::{LiveVolume, Operation, observe};
 pub use kind::{Volume, VolumeId, read_size, refuse_shrinking};
 pub use manifest::{VolumeManifest, refer_to_volume};
