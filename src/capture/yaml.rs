@@ -35,7 +35,10 @@ impl Written {
             (None, Self::Scalar(text)) => scalar(text),
             (None, Self::Quoted(text)) => serde_json::json!(text).to_string(),
             (None, Self::List(items) | Self::Sequence(items)) => {
-                format!("[{}]", items.iter().map(|item| scalar(item)).collect::<Vec<_>>().join(", "))
+                // No list holds true or false, so there these words are text.
+                let item =
+                    |item: &String| if item.parse::<bool>().is_ok() { format!("\"{item}\"") } else { scalar(item) };
+                format!("[{}]", items.iter().map(item).collect::<Vec<_>>().join(", "))
             }
         }
     }

@@ -177,6 +177,8 @@ pub struct DriftReport {
     orphans: Vec<ResourceReport>,
     held: Vec<ResourceReport>,
     unobserved: Vec<ResourceReport>,
+    /// An edit that wipes a mark shows only here.
+    conflicts: Vec<ResourceReport>,
     outages: Vec<Outage>,
 }
 
@@ -194,7 +196,8 @@ impl DriftReport {
     pub fn new(report: &Report, drift: Vec<Drift>) -> Self {
         let in_state =
             |state| report.resources.iter().filter(|found| found.state == state).cloned().collect::<Vec<_>>();
-        let [orphans, held, unobserved] = [State::Orphaned, State::Held, State::Unknown].map(in_state);
+        let [orphans, held, unobserved, conflicts] =
+            [State::Orphaned, State::Held, State::Unknown, State::Conflict].map(in_state);
         let standing = drift.iter().filter(|drift| drift.ended.is_none()).count();
         let corrected = drift.iter().filter(|drift| drift.ended.is_some_and(|ending| ending.corrected)).count();
         let outages = report.outages.clone();
@@ -205,11 +208,12 @@ impl DriftReport {
             (orphans.len(), "orphaned"),
             (held.len(), "held"),
             (unobserved.len(), "not observed"),
+            (conflicts.len(), "in conflict"),
         ];
         let further =
             further.into_iter().filter(|(number, _)| *number > 0).map(|(number, words)| format!("{number} {words}"));
         let down = (!outages.is_empty()).then(|| format!("{} out of reach", count(outages.len(), "provider")));
-        let state = match (unobserved.len() + outages.len(), standing + orphans.len() + held.len()) {
+        let state = match (unobserved.len() + conflicts.len() + outages.len(), standing + orphans.len() + held.len()) {
             (0, 0) => Verdict::InSync,
             (0, _) => Verdict::Differs,
             _ => Verdict::Error,
@@ -217,13 +221,14 @@ impl DriftReport {
         let first = if state == Verdict::Error && standing == 0 { "No drift in what was seen".into() } else { first };
         let summary = std::iter::once(first).chain(further).chain(down).collect::<Vec<_>>().join(", ") + ".";
         let project = report.project.clone();
-        Self { version: FORMAT_VERSION, project, state, summary, drift, orphans, held, unobserved, outages }
+        Self { version: FORMAT_VERSION, project, state, summary, drift, orphans, held, unobserved, conflicts, outages }
     }
 
     /// Orphans, held steps and what could not be observed. Drift is not repeated.
     fn other_lines(&self) -> Vec<Line> {
         let held = self.held.iter().filter(|resource| resource.on_hold || !resource.only_drifted());
-        let mut resources: Vec<_> = self.orphans.iter().chain(held).chain(&self.unobserved).cloned().collect();
+        let mut resources: Vec<_> =
+            self.orphans.iter().chain(held).chain(&self.unobserved).chain(&self.conflicts).cloned().collect();
         for resource in &mut resources {
             if resource.only_drifted() {
                 (resource.notes, resource.disruption) = (Vec::new(), Disruption::None);

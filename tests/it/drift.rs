@@ -339,3 +339,24 @@ spec:
       value: 192.0.2.5
     - {name: \"@\", type: TXT, value: hello}
 ";
+
+#[test]
+fn an_edit_that_wipes_the_mark_is_not_reported_as_no_drift() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "memory: 4GiB"));
+    lab.converge();
+    lab.edit_guest(204, json!({"description": "my note", "memory": "2048"}));
+    lab.run(&["drift"]).exits(2).says("1 in conflict").says("ProxmoxVM/db");
+}
+
+#[test]
+fn captured_text_that_looks_like_a_boolean_is_quoted() {
+    let lab = Lab::new();
+    lab.declare(zone("lab.test", "records: [{name: t, type: TXT, value: a}]"));
+    lab.converge();
+    let records = json!([{"content": "\"true\""}, {"content": "\"b\""}]);
+    let rrset = json!({"name": "t.lab.test.", "type": "TXT", "ttl": 3600, "changetype": "REPLACE", "records": records});
+    lab.dns.api.patch("lab.test", rrset);
+    lab.run(&["capture", "--write"]).exits(0);
+    lab.plan().exits(0);
+}
