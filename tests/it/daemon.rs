@@ -31,8 +31,9 @@ fn await_correction(lab: &Lab, address: &str) {
     await_www(lab, address);
 }
 
+/// Each pass lists the guests of the host that has the template.
 fn passes(lab: &Lab) -> usize {
-    lab.proxmox_requests().iter().filter(|request| request["path"] == "/nodes/pve1/qemu").count()
+    lab.proxmox_requests().iter().filter(|request| request["path"] == "/nodes/pve2/qemu").count()
 }
 
 fn await_passes(lab: &Lab, further: usize) {
