@@ -76,12 +76,13 @@ impl Record {
     }
 
     pub async fn read(mut self, daemon: &mut Connection) -> Result<Self, Error> {
-        self.description = match daemon.secret(self.uuid).await.tolerate(Code::NotFound)? {
-            Some(secret) => {
-                Some(Element::parse(&daemon.secret_xml(&secret).await?)?.text_at("description").unwrap_or_default())
-            }
+        let xml = match daemon.secret(self.uuid).await.tolerate(Code::NotFound)? {
+            // Another step may remove it between the two calls.
+            Some(secret) => daemon.secret_xml(&secret).await.tolerate(Code::NotFound)?,
             None => None,
         };
+        let secret = xml.map(|xml| Element::parse(&xml)).transpose()?;
+        self.description = secret.map(|secret| secret.text_at("description").unwrap_or_default());
         Ok(self)
     }
 
