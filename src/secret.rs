@@ -20,6 +20,11 @@ impl Secret {
         self.0.expose_secret()
     }
 
+    /// Compares digests, so the time that it takes says nothing about the secret.
+    pub fn is(&self, text: &str) -> bool {
+        Sha256::digest(self.expose()) == Sha256::digest(text)
+    }
+
     /// Argon2id, salted by project, since anyone who can read a guest can read its mark.
     pub fn fingerprint(&self, project: &str) -> Fingerprint {
         static COMPUTED: Mutex<BTreeMap<[u8; 32], Fingerprint>> = Mutex::new(BTreeMap::new());

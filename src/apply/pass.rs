@@ -3,7 +3,7 @@
 use super::{Engine, Stop, take_in};
 use crate::document::Problem;
 use crate::plan::{Action, Address, Desired, Entry, EntryKey, History, Plan, State, Step, World};
-use crate::provider::{Error, Scope, Sighting, progress};
+use crate::provider::{Error, Scope, Sighting, progress, traffic};
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -266,8 +266,11 @@ impl Pass<'_> {
         let (number, desired) = (self.jobs_started, self.desired.clone());
         let reports = self.reports.0.clone();
         self.running.spawn(async move {
-            let results =
-                progress::followed(move |how_far| drop(reports.send((number, how_far))), provider.run(&steps)).await;
+            let results = progress::followed(
+                move |how_far| drop(reports.send((number, how_far))),
+                traffic::executing(&name, provider.run(&steps)),
+            )
+            .await;
             // Before the look, so that a write whose reply was lost has had time to show.
             let pause = results.iter().filter_map(|result| result.as_ref().err()).map(|error| match error {
                 Error::OutcomeUnknown(_) => Duration::from_millis(1000),

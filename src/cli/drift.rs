@@ -1,14 +1,12 @@
 use super::output::{Format, print, print_json};
 use super::{Global, Outcome, block_on};
 use crate::apply::Engine;
-use crate::config::HostConfig;
-use crate::daemon;
+use crate::daemon::enquire::fetch_status;
 use crate::manifest;
 use crate::report::drift::DriftReport;
-use crate::report::status::Status;
 use crate::report::{Report, text};
 use crate::source::Folder;
-use crate::source::git::{self, Mirror, Remote};
+use crate::source::git;
 use std::path::PathBuf;
 
 /// Show what was changed outside Git, and what is orphaned, held or could not be observed
@@ -39,14 +37,4 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         }
         Ok(report.state)
     })
-}
-
-/// Into a copy of its own, since a daemon may be using the cache.
-fn fetch_status(config: &HostConfig, project: &str) -> Result<Option<Status>, String> {
-    let Some(source) = config.source.as_ref().filter(|_| config.status.enabled) else { return Ok(None) };
-    let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
-    let remote = Remote::new(source, &config.folder).map_err(|problem| problem.to_string())?;
-    let mirror = Mirror { path: scratch.path().join("status.git"), remote };
-    mirror.fetch(&[&config.status.branch]).map_err(|error| error.to_string())?;
-    Ok(daemon::published(&mirror, &config.status, project))
 }

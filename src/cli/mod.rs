@@ -13,6 +13,7 @@ mod render;
 mod run;
 mod schema;
 mod sim;
+mod status;
 mod validate;
 mod watch;
 
@@ -54,6 +55,7 @@ enum Verb {
     Plan(plan::Args),
     Apply(apply::Args),
     Run(run::Args),
+    Status(status::Args),
     Drift(drift::Args),
     Capture(capture::Args),
     Demo(demo::Args),
@@ -93,6 +95,7 @@ pub fn main() -> ExitCode {
         Verb::Plan(args) => plan::run(&args, &global),
         Verb::Apply(args) => apply::run(&args, &global),
         Verb::Run(args) => run::run(&args, &global),
+        Verb::Status(args) => status::run(&args, &global),
         Verb::Drift(args) => drift::run(&args, &global),
         Verb::Capture(args) => capture::run(&args, &global),
         Verb::Demo(args) => demo::run(&args),

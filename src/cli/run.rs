@@ -22,7 +22,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let stop = Stop::on_signal()?;
         let mut daemon = Daemon::new(config)?;
         if !args.once {
-            daemon.listen().await?;
+            daemon.listen()?;
             daemon.run(&stop).await;
             return Ok(Verdict::InSync);
         }

@@ -23,8 +23,10 @@ pub struct ConfigFile {
     pub status: StatusConfig,
     /// The forge on which the daemon comments on pull requests and sets commit statuses.
     pub forge: Option<ForgeConfig>,
-    /// The address on which the daemon serves HTTP, such as `127.0.0.1:9470`. Default: none.
+    /// The address on which the daemon serves its status page, metrics and webhook, or `off`. Default: `127.0.0.1:9470`.
     pub listen: Option<ListenAddress>,
+    /// What readers of the status page, the API and the metrics must present. Without it, only loopback may read them.
+    pub listen_token: Option<Credential>,
     /// Where the daemon reports changes of state.
     #[serde(default)]
     pub notifications: Vec<NotificationConfig>,
@@ -167,10 +169,11 @@ impl ConfigFile {
                 "set `ssh` or `openpgp`",
             ),
             (
-                self.listen.is_none() && self.forge.as_ref().is_some_and(|forge| forge.webhook_secret.is_some()),
+                self.listen == Some(ListenAddress::Off)
+                    && self.forge.as_ref().is_some_and(|forge| forge.webhook_secret.is_some()),
                 "/forge/webhookSecret",
                 "webhooks cannot arrive, since the daemon does not listen",
-                "add `listen`, as in `listen: 127.0.0.1:9470`",
+                "set `listen`, as in `listen: 127.0.0.1:9470`",
             ),
             (
                 self.digest.is_some() && self.notifications.is_empty(),

@@ -25,6 +25,7 @@ pub struct HostConfig {
     pub status: StatusConfig,
     pub forge: Option<ForgeConfig>,
     pub listen: Option<ListenAddress>,
+    pub listen_token: Option<Credential>,
     pub notifications: Vec<NotificationConfig>,
     pub digest: Option<DigestConfig>,
     pub providers: Vec<NamedProvider>,
@@ -50,6 +51,15 @@ fn locate(named: Option<&Path>) -> Result<PathBuf, Problem> {
 
 impl HostConfig {
     pub fn load(named: Option<&Path>) -> Result<Self, Faults> {
+        Self::read(named, true)
+    }
+
+    /// For a verb that talks to none of them, and whose user may not be allowed their credentials.
+    pub fn load_without_providers(named: Option<&Path>) -> Result<Self, Faults> {
+        Self::read(named, false)
+    }
+
+    fn read(named: Option<&Path>, with_providers: bool) -> Result<Self, Faults> {
         let path = locate(named)?;
         let shown = path.display().to_string();
         let text = crate::source::read_file(&path).and_then(document::decode_text).map_err(|problem| Problem {
@@ -71,7 +81,11 @@ impl HostConfig {
             diagnostics.append(&mut document.diagnostics);
             let file = Checker::<ConfigFile>::new().check(&mut document.root, &sources, &mut diagnostics)?.value;
             diagnostics.extend(file.cross_check(&document.root));
-            let providers = providers::connect_all(&document.root, &folder, &sources, &mut diagnostics);
+            let providers = if with_providers {
+                providers::connect_all(&document.root, &folder, &sources, &mut diagnostics)
+            } else {
+                Vec::new()
+            };
             let default_cache =
                 || user_folder("XDG_CACHE_HOME", ".cache").unwrap_or("/var/cache".into()).join("trueup");
             let cache_dir = file.cache_dir.map_or_else(default_cache, |path| folder.join(path));
@@ -86,6 +100,7 @@ impl HostConfig {
                 status,
                 forge,
                 listen,
+                listen_token: file.listen_token,
                 notifications,
                 digest,
                 providers,

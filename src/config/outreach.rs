@@ -122,23 +122,38 @@ impl fmt::Display for RepositoryPath {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct ListenAddress(pub SocketAddr);
+#[derive(Clone, Copy, PartialEq)]
+pub enum ListenAddress {
+    Off,
+    At(SocketAddr),
+}
+
+impl Default for ListenAddress {
+    fn default() -> Self {
+        Self::At(SocketAddr::from(([127, 0, 0, 1], 9470)))
+    }
+}
 
 impl Scalar for ListenAddress {
     const FORMAT: &'static str = "listen-address";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        text.trim().replace("localhost:", "127.0.0.1:").parse().map(Self).map_err(|_| {
+        if text.trim() == "off" {
+            return Ok(Self::Off);
+        }
+        text.trim().replace("localhost:", "127.0.0.1:").parse().map(Self::At).map_err(|_| {
             Problem::new(format!("`{text}` is not an address with a port"))
-                .hint("write it as in `127.0.0.1:9470` or `\"[::1]:9470\"`")
+                .hint("write it as in `127.0.0.1:9470` or `\"[::1]:9470\"`, or write `off`")
         })
     }
 }
 
 impl fmt::Display for ListenAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        match self {
+            Self::Off => f.write_str("off"),
+            Self::At(address) => address.fmt(f),
+        }
     }
 }
 

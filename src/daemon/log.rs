@@ -1,5 +1,6 @@
 //! What the daemon logs: each step, and each finding once, when it appears.
 
+use super::board::Board;
 use crate::apply::Progress;
 use crate::document::Faults;
 use crate::plan::State;
@@ -9,18 +10,22 @@ use crate::report::status::Status;
 use std::collections::HashMap;
 use tracing::{debug, error, info, warn};
 
-pub struct Steps;
+/// Also keeps the board's list of running steps.
+pub struct Steps(pub Board);
 
 impl Progress for Steps {
-    fn started(&self, _: usize, step: &str) {
+    fn started(&self, job: usize, step: &str) {
+        self.0.step_began(job, step);
         debug!(step, "started");
     }
 
-    fn advanced(&self, _: usize, step: &str, how_far: &str) {
+    fn advanced(&self, job: usize, step: &str, how_far: &str) {
+        self.0.step_advanced(job, how_far);
         info!(step, how_far, "under way");
     }
 
-    fn finished(&self, _: usize, step: &str, error: Option<&Error>) {
+    fn finished(&self, job: usize, step: &str, error: Option<&Error>) {
+        self.0.step_ended(job, error.is_none());
         match error {
             None => info!(step, "done"),
             Some(error) => warn!(step, error = error.to_string(), "not done"),

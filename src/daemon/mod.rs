@@ -1,13 +1,13 @@
 //! The loop: fetch, reconcile, publish status, wait.
 
+mod board;
+pub mod enquire;
 mod log;
 mod notify;
 mod publish;
 mod pulls;
 mod revisions;
 mod server;
-
-pub use publish::published;
 
 use crate::apply::{Backoff, Engine, Options, Setbacks, Stop, WriterLock};
 use crate::config::{GitConfig, HostConfig};
@@ -17,11 +17,14 @@ use crate::plan::{History, Plan};
 use crate::report::status::{Applied, Status};
 use crate::report::{Report, ResourceReport, Verdict, drift, news};
 use crate::source::git::{Author, Mirror, Remote};
+use board::Board;
 use chrono::{SubsecRound, Utc};
 use notify::Notifier;
-use publish::Publisher;
+use publish::{Publisher, published};
 use pulls::{Findings, Pulls};
 use revisions::Revisions;
+use server::Listener;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -43,6 +46,8 @@ pub struct Daemon {
     /// Of the last pass, or else from the status branch. It dates drift and tells news from old; nothing is planned from it.
     previous: Option<Status>,
     wake: Arc<Notify>,
+    board: Board,
+    listener: Option<Listener>,
     _lock: WriterLock,
 }
 
@@ -83,6 +88,8 @@ impl Daemon {
             publisher: Publisher::new(mirror, config.status.clone(), Author::new(&config.status, &config.folder)?),
             pulls: pulls.transpose()?,
             notifier: Notifier::new(&config)?,
+            board: Board::new(&project),
+            listener: None,
             revisions,
             project,
             source,
@@ -93,19 +100,16 @@ impl Daemon {
         })
     }
 
-    /// Starts to serve HTTP, if the configuration has `listen`.
-    pub async fn listen(&self) -> Result<(), Problem> {
-        let config = &self.revisions.config;
-        let Some(address) = config.listen else { return Ok(()) };
-        let secret = config.forge.as_ref().and_then(|forge| forge.webhook_secret.as_ref());
-        let webhook_secret = secret.map(|secret| secret.read_as("forge.webhookSecret", &config.folder)).transpose()?;
-        let branch = self.source.branch().to_owned();
-        server::listen(address.0, server::Routes { webhook_secret, branch, wake: self.wake.clone() }).await
+    /// Starts to serve HTTP, and says where.
+    pub fn listen(&mut self) -> Result<Option<SocketAddr>, Problem> {
+        self.listener = Listener::start(&self.revisions.config, self.board.clone(), self.wake.clone())?;
+        Ok(self.listener.as_ref().map(|listener| listener.address))
     }
 
     pub async fn run(&mut self, stop: &Stop) {
         let mut previous = None;
         while let Some(status) = self.pass(stop, false).await {
+            self.board.pass_ended(&status);
             log::findings(&status, previous.as_ref());
             previous = Some(status);
             let rest = async {
@@ -146,6 +150,7 @@ impl Daemon {
     }
 
     async fn pass(&mut self, stop: &Stop, patient: bool) -> Option<Status> {
+        self.board.pass_began();
         if stop.unless_set(self.revisions.update()).await? {
             self.setbacks.forget_steps();
         }
@@ -155,14 +160,9 @@ impl Daemon {
         }
         let mut plan = None;
         let mut status = Status {
-            report: Report::of_nothing(&self.project),
-            revision: None,
             refused: self.revisions.refused.clone(),
             source_error: self.revisions.source_error.clone(),
-            last_applied: None,
-            drift: Vec::new(),
-            last_seen: Vec::new(),
-            updated_at: Utc::now(),
+            ..Status::of(Report::of_nothing(&self.project))
         };
         if let Some((commit, loaded)) = &self.revisions.accepted {
             let resting = self.setbacks.resting_providers();
@@ -170,7 +170,11 @@ impl Daemon {
             let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
             let outcome = self
                 .engine
-                .converge(&loaded.desired, world, Options { history, patient, stop, progress: &log::Steps })
+                .converge(
+                    &loaded.desired,
+                    world,
+                    Options { history, patient, stop, progress: &log::Steps(self.board.clone()) },
+                )
                 .await;
             self.setbacks.record(&outcome, &resting);
             let resources: Vec<_> =
@@ -190,6 +194,7 @@ impl Daemon {
         status.updated_at = Utc::now().trunc_subsecs(0);
         status.carry_unseen(self.previous.as_ref());
         status.drift = drift::follow(self.previous.as_ref(), &status);
+        self.board.found(&status);
         let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
         stop.unless_set(self.publisher.publish(&status, former_names.unwrap_or_default(), self.revisions.is_reachable))
             .await?;

@@ -17,18 +17,15 @@ impl Delivery<'_> {
         names.iter().find_map(|name| self.headers.get(*name)?.to_str().ok())
     }
 
-    /// Every comparison takes constant time.
+    /// No comparison gives the secret away by the time that it takes.
     pub fn is_authentic(&self, secret: &Secret) -> bool {
         let key = Key::new(HMAC_SHA256, secret.expose().as_bytes());
         let signs_body = |signature: &str| {
             hex::decode(signature.trim_start_matches("sha256="))
                 .is_ok_and(|signature| hmac::verify(&key, self.body, &signature).is_ok())
         };
-        let is_secret = |token: &str| {
-            hmac::verify(&key, token.as_bytes(), hmac::sign(&key, secret.expose().as_bytes()).as_ref()).is_ok()
-        };
         self.header(&["x-hub-signature-256", "x-forgejo-signature", "x-gitea-signature"]).is_some_and(signs_body)
-            || self.header(&["x-gitlab-token"]).is_some_and(is_secret)
+            || self.header(&["x-gitlab-token"]).is_some_and(|token| secret.is(token))
             || self.is_signed_by_gitlab(secret).unwrap_or(false)
     }
 

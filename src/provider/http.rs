@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::tls::{self, Pin};
+use super::traffic::{self, Answer};
 use crate::document::{Problem, Scalar, scalar};
 use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
 use std::fmt;
@@ -148,7 +149,8 @@ impl Http {
     async fn exchange(&self, request: reqwest::Request) -> Result<Option<Reply>, reqwest::Error> {
         let _slot = self.slots.acquire().await;
         let (method, path) = (request.method().clone(), self.logs_paths.then(|| request.url().path().to_owned()));
-        let mut response = self.client.execute(request).await?;
+        let mut response = self.client.execute(request).await.inspect_err(|_| traffic::request(Answer::Missing))?;
+        traffic::request(if response.status().is_success() { Answer::Accepted } else { Answer::Refused });
         let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
         let reason = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
         let mut body = Vec::new();

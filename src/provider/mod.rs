@@ -8,6 +8,7 @@ pub mod powerdns;
 pub mod progress;
 pub mod proxmox;
 mod tls;
+pub mod traffic;
 
 pub use error::Error;
 pub use tls::{Pin, cryptography};
@@ -65,7 +66,8 @@ impl<P: Provider> AnyProvider for P {
     }
 
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error> {
-        let (name, inventory) = (scope.provider.clone(), self.observe(scope).await?);
+        let (name, inventory) =
+            (scope.provider.clone(), traffic::observing(scope.provider, self.observe(scope)).await?);
         Ok(Box::new(move |world| world.absorb(name, P::TYPE, inventory)))
     }
 

@@ -1,5 +1,6 @@
 //! Plans, faults and status as text, Markdown and JSON. Nothing here does any I/O.
 
+pub mod activity;
 mod diff;
 pub mod drift;
 pub mod faults;
@@ -7,6 +8,7 @@ pub mod impact;
 pub mod markdown;
 mod model;
 pub mod news;
+pub mod overview;
 pub mod patch;
 pub mod review;
 pub mod status;

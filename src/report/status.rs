@@ -6,7 +6,7 @@ use super::{
 };
 use crate::document::Faults;
 use crate::plan::State;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SubsecRound, Utc};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -82,6 +82,36 @@ impl Report {
 }
 
 impl Status {
+    /// With no revision and no history.
+    pub fn of(report: Report) -> Self {
+        Self {
+            report,
+            revision: None,
+            refused: None,
+            source_error: None,
+            last_applied: None,
+            drift: Vec::new(),
+            last_seen: Vec::new(),
+            updated_at: Utc::now().trunc_subsecs(0),
+        }
+    }
+
+    pub fn headline(&self) -> &'static str {
+        match self.report.state {
+            _ if self.refused.is_some() => "revision refused",
+            Verdict::InSync => "in sync",
+            Verdict::Differs => "differences remain",
+            Verdict::Error => "errors",
+        }
+    }
+
+    /// The summary, after whatever keeps the head of the branch from being enforced.
+    pub fn outcome(&self) -> String {
+        let unfetched = self.source_error.iter().map(|_| "Could not fetch. ".to_owned());
+        let refused = self.refused.iter().map(|refused| format!("Refused {}. ", short(&refused.revision)));
+        unfetched.chain(refused).collect::<String>() + &self.report.summary
+    }
+
     /// Fills `last_seen`. Orphans leave the plan while their provider is down, which must not read as their end.
     pub fn carry_unseen(&mut self, previous: Option<&Status>) {
         let Some(previous) = previous else { return };
@@ -130,19 +160,14 @@ impl Status {
     }
 
     pub fn readme(&self) -> String {
-        let state = match self.report.state {
-            _ if self.refused.is_some() => "revision refused",
-            Verdict::InSync => "in sync",
-            Verdict::Differs => "differences remain",
-            Verdict::Error => "errors",
-        };
-        let mut page = format!("# {}: {state}\n\n", markdown::code(&self.report.project));
+        self.markdown("trueup rewrites this branch when its findings change.")
+    }
+
+    /// `remark` is Markdown, and follows the revision.
+    pub fn markdown(&self, remark: &str) -> String {
+        let mut page = format!("# {}: {}\n\n", markdown::code(&self.report.project), self.headline());
         let revision = self.revision.as_deref().map_or("none".into(), markdown::code);
-        let _ = writeln!(
-            page,
-            "Revision {revision}, since {}. trueup rewrites this branch when its findings change.\n",
-            time(self.updated_at)
-        );
+        let _ = writeln!(page, "Revision {revision}, since {}. {remark}\n", time(self.updated_at));
         if let Some(error) = &self.source_error {
             let _ = writeln!(page, "The manifests could not be fetched: {}\n", markdown::code(error));
         }

@@ -41,6 +41,7 @@ impl Origin {
         lab.configure(|config| {
             config["project"] = project["metadata"]["name"].clone();
             config["source"] = json!({"url": origin.path, "interval": "200ms"});
+            config["listen"] = json!("127.0.0.1:0");
         });
         origin
     }

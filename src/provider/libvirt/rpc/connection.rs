@@ -3,6 +3,7 @@
 use super::transport::Transport;
 use super::xdr::{Decode, Encode};
 use super::{RpcError, Uri};
+use crate::provider::traffic::{self, Answer};
 use std::io;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -88,8 +89,13 @@ impl Connection {
         self.serial = self.serial.wrapping_add(1);
         self.procedure = procedure;
         self.in_step = false;
-        self.send(frame_type::CALL, status::OK, &body).await?;
+        self.send(frame_type::CALL, status::OK, &body).await.inspect_err(|_| traffic::request(Answer::Missing))?;
         let reply = self.receive().await;
+        traffic::request(match reply {
+            Ok(_) => Answer::Accepted,
+            Err(RpcError::Refused { .. }) => Answer::Refused,
+            Err(_) => Answer::Missing,
+        });
         self.in_step = matches!(reply, Ok(_) | Err(RpcError::Refused { .. }));
         R::decode(&mut reply?.as_slice())
     }

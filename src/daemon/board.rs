@@ -1,0 +1,223 @@
+//! Where the loop posts what it does and finds, and the listener reads it. Neither waits for the other's work.
+
+use crate::report::activity::{Activity, Pass, Role, RunningStep};
+use crate::report::status::Status;
+use crate::report::{Report, Verdict, applied_summary};
+use chrono::{DateTime, SubsecRound, Utc};
+use prometheus_client::metrics::histogram::Histogram;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+const MAX_PASSES: usize = 50;
+const DURATION_BUCKETS: [f64; 11] = [0.1, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
+
+#[derive(Clone)]
+pub struct Board(Arc<Mutex<Posted>>);
+
+#[derive(Clone)]
+pub struct Posted {
+    pub status: Arc<Status>,
+    /// Counts the changes to `status`. While it is 0, nothing has been found yet.
+    pub edition: u64,
+    pub activity: Activity,
+    pub totals: Totals,
+    began: Option<Instant>,
+    /// Readiness does not wait for the end of a first pass that builds a whole estate.
+    has_taken_steps: bool,
+}
+
+/// Since the process started.
+#[derive(Clone)]
+pub struct Totals {
+    /// By [`Verdict`].
+    pub passes: [u64; 3],
+    pub durations: Histogram,
+    pub steps_done: u64,
+    pub steps_failed: u64,
+    pub corrections: u64,
+    pub last_in_sync: Option<DateTime<Utc>>,
+    /// Of the last `Applied` whose corrections were counted.
+    counted_at: Option<DateTime<Utc>>,
+}
+
+fn now() -> DateTime<Utc> {
+    Utc::now().trunc_subsecs(3)
+}
+
+impl Board {
+    pub fn new(project: &str) -> Self {
+        let summary = "Nothing has been observed yet.".to_owned();
+        let status = Status::of(Report { summary, ..Report::of_nothing(project) });
+        let activity = Activity {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            role: Role::Alone,
+            started_at: now(),
+            busy_since: None,
+            steps: Vec::new(),
+            last_success: None,
+            passes: Vec::new(),
+        };
+        let totals = Totals {
+            passes: [0; 3],
+            durations: Histogram::new(DURATION_BUCKETS),
+            steps_done: 0,
+            steps_failed: 0,
+            corrections: 0,
+            last_in_sync: None,
+            counted_at: None,
+        };
+        let posted =
+            Posted { status: Arc::new(status), edition: 0, activity, totals, began: None, has_taken_steps: false };
+        Self(Arc::new(Mutex::new(posted)))
+    }
+
+    fn posted(&self) -> MutexGuard<'_, Posted> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read(&self) -> Posted {
+        self.posted().clone()
+    }
+
+    /// A standby is in no pass, even if it lost the lead in the middle of one.
+    #[allow(dead_code, reason = "for the election")]
+    pub fn set_role(&self, role: Role) {
+        let mut posted = self.posted();
+        posted.activity.role = role;
+        if role == Role::Standby {
+            posted.rest();
+        }
+    }
+
+    pub fn pass_began(&self) {
+        let mut posted = self.posted();
+        posted.rest();
+        (posted.began, posted.activity.busy_since) = (Some(Instant::now()), Some(now()));
+    }
+
+    /// Any number of times in a pass.
+    pub fn found(&self, status: &Status) {
+        let previous = self.posted().found().cloned();
+        let next = status.following(previous.as_deref());
+        let mut posted = self.posted();
+        if let Some(applied) = &status.last_applied
+            && posted.totals.counted_at.replace(applied.time) != Some(applied.time)
+        {
+            posted.totals.corrections += applied.resources.iter().filter(|done| done.has_drift()).count() as u64;
+        }
+        if let Some(next) = next {
+            posted.status = Arc::new(next);
+            posted.edition += 1;
+        }
+    }
+
+    pub fn pass_ended(&self, status: &Status) {
+        self.found(status);
+        let mut posted = self.posted();
+        let mut pass = Pass {
+            ended_at: now(),
+            seconds: posted.began.map_or(0.0, |began| began.elapsed().as_millis() as f64 / 1000.0),
+            count: 1,
+            revision: status.revision.clone(),
+            state: status.report.state,
+            summary: status.outcome(),
+            applied: status.last_applied.as_ref().map(|applied| applied_summary(&applied.resources)),
+        };
+        posted.rest();
+        let Posted { activity, totals, .. } = &mut *posted;
+        totals.passes[pass.state as usize] += 1;
+        totals.durations.observe(pass.seconds);
+        if pass.state == Verdict::InSync {
+            totals.last_in_sync = Some(pass.ended_at);
+        }
+        if pass.state != Verdict::Error {
+            activity.last_success = Some(pass.ended_at);
+        }
+        // Idle passes share a row, or they would soon push out the ones that did something.
+        if activity.passes.first().is_some_and(|earlier| pass.repeats(earlier)) {
+            pass.count += activity.passes.remove(0).count;
+        }
+        activity.passes.insert(0, pass);
+        activity.passes.truncate(MAX_PASSES);
+    }
+
+    pub fn step_began(&self, job: usize, what: &str) {
+        let mut posted = self.posted();
+        posted.has_taken_steps = true;
+        posted.activity.steps.push(RunningStep { job, what: what.to_owned(), how_far: None, since: now() });
+    }
+
+    pub fn step_advanced(&self, job: usize, how_far: &str) {
+        if let Some(step) = self.posted().activity.steps.iter_mut().find(|step| step.job == job) {
+            step.how_far = Some(how_far.to_owned());
+        }
+    }
+
+    pub fn step_ended(&self, job: usize, is_done: bool) {
+        let Posted { activity, totals, .. } = &mut *self.posted();
+        activity.steps.retain(|step| step.job != job);
+        *(if is_done { &mut totals.steps_done } else { &mut totals.steps_failed }) += 1;
+    }
+}
+
+impl Posted {
+    fn rest(&mut self) {
+        (self.began, self.activity.busy_since) = (None, None);
+        self.activity.steps.clear();
+    }
+
+    pub fn found(&self) -> Option<&Arc<Status>> {
+        (self.edition > 0).then_some(&self.status)
+    }
+
+    pub fn seconds_in_pass(&self) -> f64 {
+        self.began.map_or(0.0, |began| began.elapsed().as_secs_f64())
+    }
+
+    /// In a few fixed words, since anyone may ask.
+    pub fn readiness(&self) -> Result<&'static str, &'static str> {
+        match self.found() {
+            _ if self.activity.role == Role::Standby => Ok("standing by"),
+            _ if self.has_taken_steps || self.status.revision.is_some() => Ok("ready"),
+            Some(_) => Err("no revision has been accepted"),
+            None => Err("starting"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(revision: &str, state: Verdict) -> Status {
+        Status { revision: Some(revision.into()), ..Status::of(Report { state, ..Report::of_nothing("lab") }) }
+    }
+
+    #[test]
+    fn passes_that_find_the_same_share_a_row_and_an_edition_and_rows_are_bounded() {
+        let board = Board::new("lab");
+        (0..3).for_each(|_| board.pass_ended(&status("a", Verdict::InSync)));
+        let posted = board.read();
+        assert_eq!((posted.edition, posted.activity.passes.len(), posted.activity.passes[0].count), (1, 1, 3));
+        (0..2 * MAX_PASSES).for_each(|number| board.pass_ended(&status(&number.to_string(), Verdict::InSync)));
+        assert_eq!(board.read().activity.passes.len(), MAX_PASSES);
+    }
+
+    #[test]
+    fn differences_are_a_success_and_errors_are_not() {
+        let board = Board::new("lab");
+        board.pass_ended(&status("a", Verdict::Error));
+        assert_eq!(board.read().activity.last_success, None);
+        board.pass_ended(&status("a", Verdict::Differs));
+        assert!(board.read().activity.last_success.is_some() && board.read().totals.last_in_sync.is_none());
+    }
+
+    #[test]
+    fn a_standby_is_ready_and_idle() {
+        let board = Board::new("lab");
+        board.pass_began();
+        assert_eq!(board.read().readiness(), Err("starting"));
+        board.set_role(Role::Standby);
+        assert_eq!((board.read().readiness(), board.read().activity.busy_since), (Ok("standing by"), None));
+    }
+}

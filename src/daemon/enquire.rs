@@ -1,0 +1,84 @@
+//! Reads a daemon's status from another process: from its listener, or from the branch that it commits to.
+
+use super::published;
+use super::server::read_token;
+use crate::config::{HostConfig, ListenAddress};
+use crate::document::{Problem, Scalar};
+use crate::provider::http::{Endpoint, Http, Settings, secret_header};
+use crate::report::overview::Overview;
+use crate::report::status::Status;
+use crate::secret::Secret;
+use crate::source::git::{Mirror, Remote};
+use reqwest::header::AUTHORIZATION;
+use reqwest::{Method, StatusCode};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum Unanswered {
+    /// No daemon is there.
+    Absent(Problem),
+    /// One is, and it will not tell.
+    Denied(Problem),
+}
+
+/// Where the daemon of this configuration would be found from its own machine.
+pub fn local_endpoint(config: &HostConfig) -> Option<Endpoint> {
+    let ListenAddress::At(mut address) = config.listen.unwrap_or_default() else { return None };
+    match address {
+        _ if address.port() == 0 => return None,
+        SocketAddr::V4(_) if address.ip().is_unspecified() => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) if address.ip().is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    Endpoint::parse(&format!("http://{address}")).ok()
+}
+
+pub async fn ask_local(endpoint: &Endpoint, config: &HostConfig) -> Result<Overview, Unanswered> {
+    // The token may be readable only where the daemon runs, and is not missed unless a daemon asks for it.
+    match ask(endpoint, None).await {
+        Err(Unanswered::Denied(problem)) => match read_token(config).map_err(Unanswered::Denied)? {
+            Some(token) => ask(endpoint, Some(&token)).await,
+            None => Err(Unanswered::Denied(problem)),
+        },
+        answer => answer,
+    }
+}
+
+pub async fn ask(endpoint: &Endpoint, token: Option<&Secret>) -> Result<Overview, Unanswered> {
+    let settings = Settings { endpoint, pins: &[], ca_file: None, timeout: TIMEOUT, concurrency: 1 };
+    let http = Http::new(&settings).map_err(Unanswered::Denied)?;
+    let mut request = http.request(Method::GET, endpoint.url("/api/v1/status", []));
+    if let Some(token) = token {
+        let bearer = secret_header(&format!("Bearer {}", token.expose())).map_err(Unanswered::Denied)?;
+        request = request.header(AUTHORIZATION, bearer);
+    }
+    let reply = http.send(request).await.map_err(|error| Unanswered::Absent(Problem::new(error.to_string())))?;
+    let denied = |why: &str, hint: &str| {
+        Err(Unanswered::Denied(Problem::new(format!("the daemon at {endpoint} {why}")).hint(hint)))
+    };
+    match reply.status {
+        StatusCode::UNAUTHORIZED if token.is_some() => {
+            denied("refused the token", "use the `listenToken` that the daemon last read")
+        }
+        StatusCode::UNAUTHORIZED => denied("needs a token", "set TRUEUP_TOKEN to its `listenToken`"),
+        StatusCode::FORBIDDEN => {
+            denied("has no token, and so answers only on loopback", "set `listenToken` in its host configuration")
+        }
+        status => serde_json::from_slice(&reply.body).map_err(|_| {
+            let problem = Problem::new(format!("{endpoint} did not answer as trueup does ({status})"));
+            Unanswered::Absent(problem.hint("check the address"))
+        }),
+    }
+}
+
+/// Into a copy of its own, since a daemon may be using the cache.
+pub fn fetch_status(config: &HostConfig, project: &str) -> Result<Option<Status>, String> {
+    let Some(source) = config.source.as_ref().filter(|_| config.status.enabled) else { return Ok(None) };
+    let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let remote = Remote::new(source, &config.folder).map_err(|problem| problem.to_string())?;
+    let mirror = Mirror { path: scratch.path().join("status.git"), remote };
+    mirror.fetch(&[&config.status.branch]).map_err(|error| error.to_string())?;
+    Ok(published(&mirror, &config.status, project))
+}

@@ -1,0 +1,135 @@
+//! The board in Prometheus's text format. Labels are fixed words and the names of providers and clusters.
+
+use crate::daemon::board::Posted;
+use crate::plan::State;
+use crate::provider::traffic;
+use crate::report::activity::Role;
+use crate::report::status::Status;
+use chrono::{DateTime, Utc};
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use std::collections::{BTreeSet, HashSet};
+
+pub const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const STATES: [(State, &str); 8] = [
+    (State::InSync, "in_sync"),
+    (State::Pending, "pending"),
+    (State::Held, "held"),
+    (State::Waiting, "waiting"),
+    (State::Orphaned, "orphaned"),
+    (State::Conflict, "conflict"),
+    (State::Unknown, "unknown"),
+    (State::Failed, "failed"),
+];
+
+type Labels = Vec<(&'static str, String)>;
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+}
+
+/// Filled afresh for each scrape, so a series goes when its provider or cluster does.
+struct Sheet(Registry);
+
+impl Sheet {
+    fn gauge(&mut self, name: &str, help: &str, value: impl Into<f64>) {
+        self.0.register(name, help, ConstGauge::new(value.into()));
+    }
+
+    fn time(&mut self, name: &str, help: &str, time: Option<DateTime<Utc>>) {
+        self.gauge(name, help, time.map_or(0.0, |time| time.timestamp_millis() as f64 / 1000.0));
+    }
+
+    fn gauges(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, usize)>) {
+        let family = Family::<Labels, Gauge>::default();
+        for (labels, value) in series {
+            family.get_or_create(&labels).set(value as i64);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn counters(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) {
+        let family = Family::<Labels, Counter>::default();
+        for (labels, value) in series {
+            family.get_or_create(&labels).inc_by(value);
+        }
+        self.0.register(name, help, family);
+    }
+}
+
+pub fn text(posted: &Posted) -> String {
+    let project = [("project".into(), posted.status.report.project.clone().into())];
+    let mut sheet = Sheet(Registry::with_prefix_and_labels("trueup", project.into_iter()));
+    process(&mut sheet, posted);
+    passes(&mut sheet, posted);
+    requests(&mut sheet);
+    // What a standby once found is old, and the leader reports the present.
+    if let Some(status) = posted.found().filter(|_| posted.activity.role != Role::Standby) {
+        findings(&mut sheet, status);
+    }
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &sheet.0).expect("a string takes any text");
+    text
+}
+
+fn process(sheet: &mut Sheet, posted: &Posted) {
+    let activity = &posted.activity;
+    sheet.gauges("build_info", "The version of trueup", [(labels([("version", &activity.version)]), 1)]);
+    sheet.time("start_time_seconds", "When the daemon started", Some(activity.started_at));
+    sheet.gauge("ready", "Whether /readyz answers 200", posted.readiness().is_ok());
+    sheet.gauge("leader", "Whether this replica is the one that writes", activity.role != Role::Standby);
+}
+
+fn passes(sheet: &mut Sheet, posted: &Posted) {
+    let Posted { activity, totals, .. } = posted;
+    let by_result = |(result, number): (&str, u64)| (labels([("result", result)]), number);
+    let passes = ["in_sync", "differs", "error"].into_iter().zip(totals.passes);
+    sheet.counters("passes", "Passes that ended", passes.map(by_result));
+    sheet.0.register("pass_duration_seconds", "How long passes took", totals.durations.clone());
+    sheet.gauge("current_pass_seconds", "How long the running pass has taken so far", posted.seconds_in_pass());
+    let last_pass = activity.passes.first().map(|pass| pass.ended_at);
+    sheet.time("last_pass_timestamp_seconds", "When the last pass ended", last_pass);
+    sheet.time("last_success_timestamp_seconds", "When a pass last ended with no error", activity.last_success);
+    sheet.time("last_in_sync_timestamp_seconds", "When a pass last left no difference", totals.last_in_sync);
+    let steps = [("done", totals.steps_done), ("failed", totals.steps_failed)];
+    sheet.counters("steps", "Steps that ended", steps.map(by_result));
+    sheet.counters("drift_corrections", "Resources whose drift was corrected", [(Vec::new(), totals.corrections)]);
+}
+
+fn requests(sheet: &mut Sheet) {
+    let (mut requests, mut errors) = (Vec::new(), Vec::new());
+    for (provider, counts) in &traffic::counts() {
+        let by = |name| move |(value, number)| (labels([("provider", provider), (name, value)]), number);
+        requests.extend(counts.requests().map(by("result")));
+        errors.extend(counts.errors().map(by("class")));
+    }
+    sheet.counters("provider_requests", "Requests to the provider's API", requests);
+    sheet.counters("provider_errors", "Observations and steps that failed", errors);
+}
+
+fn findings(sheet: &mut Sheet, status: &Status) {
+    let report = &status.report;
+    sheet.gauge("source_up", "Whether the branch could be fetched", status.source_error.is_none());
+    sheet.gauge("revision_refused", "Whether the head of the branch is invalid", status.refused.is_some());
+
+    let down: BTreeSet<&str> = report.outages.iter().map(|outage| outage.provider.as_str()).collect();
+    let providers: BTreeSet<&str> =
+        report.resources.iter().map(|resource| resource.provider.as_str()).chain(down.iter().copied()).collect();
+    let up = providers.iter().map(|name| (labels([("provider", name)]), usize::from(!down.contains(name))));
+    sheet.gauges("provider_up", "Whether the provider could be observed", up);
+    let resources = providers.iter().flat_map(|name| {
+        STATES.map(|(state, word)| {
+            let these = report.resources.iter().filter(|found| found.state == state && found.provider == *name);
+            (labels([("provider", name), ("state", word)]), these.count())
+        })
+    });
+    sheet.gauges("resources", "Resources, by state", resources);
+
+    let standing = status.drift.iter().filter(|drift| drift.ended.is_none());
+    let drifted: HashSet<_> = standing.map(|drift| &drift.resource).collect();
+    sheet.gauge("drifted_resources", "Resources with drift that stands", drifted.len() as f64);
+}

@@ -1,0 +1,63 @@
+//! The daemon's findings with its activity: the answer of `/api/v1/status`, and what `trueup status` prints.
+
+use super::activity::{Activity, Role};
+use super::drift::time;
+use super::status::{Status, short};
+use super::text::{self, Line, Tone};
+use super::{applied_summary, faults};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Overview {
+    #[serde(flatten)]
+    pub status: Status,
+    /// Absent when the status was read from its branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Activity>,
+}
+
+impl Overview {
+    /// `origin` says where it was read.
+    pub fn text(&self, origin: &str) -> String {
+        let status = &self.status;
+        let revision = status.revision.as_deref().map_or("none", short);
+        let mut facts = vec![
+            ("revision", format!("{revision}, with these findings since {}", time(status.updated_at))),
+            ("read from", origin.to_owned()),
+        ];
+        facts.extend(self.daemon.iter().flat_map(activity_facts));
+        facts.extend(status.last_applied.iter().map(|applied| {
+            let summary = applied_summary(&applied.resources);
+            ("last applied", format!("{}, for {}: {summary}", time(applied.time), short(&applied.revision)))
+        }));
+        facts.extend(status.source_error.iter().map(|error| ("cannot fetch", error.clone())));
+        facts.extend(status.refused.iter().map(|refused| {
+            ("refused", format!("{}, for {}", short(&refused.revision), faults::tally(&refused.faults)))
+        }));
+        let title = Line::new(Tone::Plain, format!("{}: {}", status.report.project, status.headline()));
+        let facts = facts.into_iter().map(|(label, fact)| Line::new(Tone::Plain, format!("  {label:13} {fact}")));
+        let refusal = status.refused.iter().map(|refused| &refused.faults);
+        format!(
+            "{}\n{}{}",
+            text::styled(&[title].into_iter().chain(facts).collect::<Vec<_>>()),
+            refusal.chain([&status.report.warnings]).map(faults::styled).collect::<String>(),
+            text::plan(&status.report)
+        )
+    }
+}
+
+fn activity_facts(activity: &Activity) -> Vec<(&'static str, String)> {
+    let role = match activity.role {
+        Role::Alone => None,
+        Role::Leader => Some(("role", "leader".to_owned())),
+        Role::Standby => Some(("role", "standby".to_owned())),
+    };
+    let last =
+        activity.passes.first().map(|pass| ("last pass", format!("{}, in {:.1} s", time(pass.ended_at), pass.seconds)));
+    let busy = activity.busy_since.map(|since| ("now", format!("in a pass since {}", time(since))));
+    let steps = activity.steps.iter().map(|step| match &step.how_far {
+        Some(how_far) => ("", format!("{} ({how_far})", step.what)),
+        None => ("", step.what.clone()),
+    });
+    [role, last, busy].into_iter().flatten().chain(steps).collect()
+}
