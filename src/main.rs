@@ -17,6 +17,7 @@ mod schedule;
 mod secret;
 mod sim;
 mod source;
+mod starter;
 mod value;
 
 fn main() -> std::process::ExitCode {

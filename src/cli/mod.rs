@@ -5,6 +5,8 @@ mod capture;
 mod completions;
 mod demo;
 mod drift;
+mod explain;
+mod init;
 mod logging;
 mod output;
 mod plan;
@@ -50,6 +52,7 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Verb {
+    Init(init::Args),
     Validate(validate::Args),
     Render(render::Args),
     Plan(plan::Args),
@@ -61,6 +64,7 @@ enum Verb {
     Demo(demo::Args),
     Sim(sim::Args),
     Schema(schema::Args),
+    Explain(explain::Args),
     Completions(completions::Args),
 }
 
@@ -90,6 +94,7 @@ pub fn main() -> ExitCode {
     let Cli { global, verb } = Cli::parse();
     logging::start(&global.logging, matches!(verb, Verb::Run(_)));
     let outcome = match verb {
+        Verb::Init(args) => init::run(&args, &global),
         Verb::Validate(args) => validate::run(&args, &global),
         Verb::Render(args) => render::run(&args, &global),
         Verb::Plan(args) => plan::run(&args, &global),
@@ -101,6 +106,7 @@ pub fn main() -> ExitCode {
         Verb::Demo(args) => demo::run(&args),
         Verb::Sim(args) => block_on(async { Ok(sim::run(args).await.map(|()| Verdict::InSync)?) }),
         Verb::Schema(args) => schema::run(&args),
+        Verb::Explain(args) => explain::run(&args, &global),
         Verb::Completions(args) => completions::run(&args),
     };
     let verdict = outcome.unwrap_or_else(|faults| {

@@ -16,22 +16,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let schemas = schemas();
-    let names = || schemas.iter().map(|(name, _)| *name);
     if let Some(folder) = &args.write {
         let write = |(name, schema): &(&str, serde_json::Value)| {
             std::fs::write(folder.join(format!("{name}.json")), format!("{schema:#}\n"))
         };
-        let written = std::fs::create_dir_all(folder).and_then(|()| schemas.iter().try_for_each(write));
+        let written = std::fs::create_dir_all(folder).and_then(|()| schemas().iter().try_for_each(write));
         written.map_err(|error| Problem::new(format!("cannot write to {}: {error}", folder.display())))?;
     } else if let Some(kind) = &args.kind {
-        let (_, schema) = schemas.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind)).ok_or_else(|| {
-            Problem::new(format!("there is no schema `{kind}`"))
-                .hint(did_you_mean(kind, names()).unwrap_or_else(|| "`trueup schema` lists them".into()))
-        })?;
-        print_json(schema);
+        print_json(&find(kind)?.1);
     } else {
-        names().for_each(|name| print(&format!("{name}\n")));
+        schemas().iter().for_each(|(name, _)| print(&format!("{name}\n")));
     }
     Ok(Verdict::InSync)
+}
+
+pub fn find(kind: &str) -> Result<(&'static str, serde_json::Value), Problem> {
+    let schemas = schemas();
+    let guess = did_you_mean(kind, schemas.iter().map(|(name, _)| *name));
+    schemas.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(kind)).ok_or_else(|| {
+        Problem::new(format!("there is no schema `{kind}`"))
+            .hint(guess.unwrap_or_else(|| "`trueup schema` lists them".into()))
+    })
 }

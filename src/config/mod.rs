@@ -45,8 +45,14 @@ fn locate(named: Option<&Path>) -> Result<PathBuf, Problem> {
     named.map(Path::to_owned).or_else(|| usual.iter().find(|path| path.exists()).cloned()).ok_or_else(|| {
         let places: Vec<_> = usual.iter().map(|path| path.display().to_string()).collect();
         Problem::new("there is no host configuration")
-            .hint(format!("pass --config FILE, set TRUEUP_CONFIG, or write {}", places.join(" or ")))
+            .hint(format!("run `trueup init`, pass --config FILE, set TRUEUP_CONFIG, or write {}", places.join(" or ")))
     })
+}
+
+/// Where the host configuration is, or else where a new one goes.
+pub fn place_for(named: Option<&Path>) -> Result<PathBuf, Problem> {
+    locate(named)
+        .or_else(|absent| Ok(user_folder("XDG_CONFIG_HOME", ".config").ok_or(absent)?.join("trueup/config.yaml")))
 }
 
 impl HostConfig {

@@ -18,9 +18,8 @@ impl Folder {
             .map_err(|error| Problem::new(format!("cannot open {shown}: {error}")).hint("name a project's folder"))?;
         let root =
             start.ancestors().find(|folder| folder.join(PROJECT_FILE).symlink_metadata().is_ok()).ok_or_else(|| {
-                Problem::new(format!("there is no {PROJECT_FILE} in {} or above it", start.display())).hint(
-                    "name a project's folder, or put a `kind: Project` manifest of that name at the root of yours",
-                )
+                Problem::new(format!("there is no {PROJECT_FILE} in {} or above it", start.display()))
+                    .hint("name a project's folder, or start one with `trueup init`")
             })?;
         Ok(Self { root: root.to_owned() })
     }
