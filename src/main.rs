@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod daemon;
 mod document;
+mod encryption;
 mod forge;
 mod kinds;
 mod manifest;

@@ -1,5 +1,6 @@
 use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
+use super::selector::Selector;
 use super::{Global, Outcome, block_on, watch};
 use crate::apply::{Engine, Options, Setbacks, Stop, WriterLock};
 use crate::config::HostConfig;
@@ -23,6 +24,8 @@ pub struct Args {
     /// Keep running, and apply again whenever a file changes
     #[arg(long)]
     watch: bool,
+    #[command(flatten)]
+    selector: Selector,
 }
 
 pub struct Session {
@@ -30,6 +33,7 @@ pub struct Session {
     pub format: Format,
     pub stop: Stop,
     pub setbacks: Setbacks,
+    selector: Selector,
     is_confirmed: bool,
     is_watching: bool,
     /// While watching, a report is not printed twice in a row.
@@ -46,6 +50,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
             format,
             stop,
             setbacks,
+            selector: args.selector.clone(),
             is_confirmed: args.yes,
             is_watching: args.watch,
             last_shown: None,
@@ -65,8 +70,12 @@ impl Session {
         let interrupted = || Problem::new("interrupted before anything was changed");
         let resting = self.setbacks.resting_providers();
         let mut history = History { failures: self.setbacks.resting_steps(), ..History::default() };
+        history.selection = self.selector.select(loaded)?;
         let mut world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
         let plan = engine.plan(desired, &mut world, &history).await;
+        if !self.is_watching {
+            self.selector.check(loaded, &plan)?;
+        }
         let before = Report::new(loaded, &plan);
 
         let has_work = plan.entries.iter().any(|entry| entry.state == State::Pending || entry.poll.is_some());
@@ -120,7 +129,8 @@ impl Session {
             Format::Text => {
                 print(&done.map_or("\n".into(), |done| format!("\nApplied: {done}.\n")));
                 if report.state == Verdict::InSync {
-                    print("All is true to the manifests.\n");
+                    let what = if self.selector.is_set() { "All that is selected" } else { "All" };
+                    print(&format!("{what} is true to the manifests.\n"));
                 } else {
                     print(&format!("What remains:\n\n{}", text::plan(&report)));
                 }

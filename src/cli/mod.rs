@@ -5,6 +5,7 @@ mod capture;
 mod completions;
 mod demo;
 mod drift;
+mod encrypt;
 mod explain;
 mod init;
 mod logging;
@@ -14,6 +15,7 @@ mod progress;
 mod render;
 mod run;
 mod schema;
+mod selector;
 mod sim;
 mod status;
 mod validate;
@@ -63,6 +65,7 @@ enum Verb {
     Capture(capture::Args),
     Demo(demo::Args),
     Sim(sim::Args),
+    Encrypt(encrypt::Args),
     Schema(schema::Args),
     Explain(explain::Args),
     Completions(completions::Args),
@@ -105,6 +108,7 @@ pub fn main() -> ExitCode {
         Verb::Capture(args) => capture::run(&args, &global),
         Verb::Demo(args) => demo::run(&args),
         Verb::Sim(args) => block_on(async { Ok(sim::run(args).await.map(|()| Verdict::InSync)?) }),
+        Verb::Encrypt(args) => encrypt::run(&args, &global),
         Verb::Schema(args) => schema::run(&args),
         Verb::Explain(args) => explain::run(&args, &global),
         Verb::Completions(args) => completions::run(&args),

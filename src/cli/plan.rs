@@ -1,8 +1,11 @@
+use super::selector::Selector;
 use super::{Global, Outcome, block_on};
 use crate::apply::Engine;
 use crate::manifest;
+use crate::plan::History;
 use crate::report::Report;
 use crate::source::Folder;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// Show how the servers differ from the manifests, and change nothing
@@ -11,6 +14,8 @@ pub struct Args {
     /// A folder of the project
     #[arg(default_value = ".")]
     dir: PathBuf,
+    #[command(flatten)]
+    selector: Selector,
 }
 
 pub fn run(args: &Args, global: &Global) -> Outcome {
@@ -18,7 +23,12 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     let config = global.load_config()?;
     let loaded = manifest::load(&folder, Some(&config))?;
     block_on(async {
-        let report = Report::new(&loaded, &Engine::new(&config).preview(&loaded.desired).await);
+        let history = History { selection: args.selector.select(&loaded)?, ..History::default() };
+        let engine = Engine::new(&config);
+        let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
+        let plan = engine.plan(&loaded.desired, &mut world, &history).await;
+        args.selector.check(&loaded, &plan)?;
+        let report = Report::new(&loaded, &plan);
         global.output.plan(&report);
         Ok(report.state)
     })

@@ -38,6 +38,9 @@ pub struct ConfigFile {
     /// Values that manifests can use as `{secret: NAME}`.
     #[serde(default)]
     pub secrets: BTreeMap<String, Credential>,
+    /// The private keys that decrypt `{age: ...}` values, as in `{file: age.key}` for a file that `age-keygen` wrote.
+    #[serde(default)]
+    pub age_keys: OneOrMany<Credential>,
     /// Where the daemon keeps its copy of the repository. Safe to wipe. Default: `trueup` in the user's cache folder.
     pub cache_dir: Option<PathBuf>,
 }

@@ -11,6 +11,7 @@ pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, Notification
 pub use providers::{Configured, NamedProvider, ProviderConfig, ProviderType};
 
 use crate::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
+use crate::encryption::Keys;
 use crate::secret::Secret;
 use crate::value::Name;
 use file::ConfigFile;
@@ -30,7 +31,8 @@ pub struct HostConfig {
     pub digest: Option<DigestConfig>,
     pub providers: Vec<NamedProvider>,
     pub cache_dir: PathBuf,
-    secrets: BTreeMap<String, Credential>,
+    pub secrets: BTreeMap<String, Credential>,
+    pub age_keys: Vec<Credential>,
 }
 
 fn user_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
@@ -112,6 +114,7 @@ impl HostConfig {
                 providers,
                 cache_dir,
                 secrets,
+                age_keys: file.age_keys.0,
             })
         });
         match config {
@@ -165,6 +168,15 @@ impl HostConfig {
             Problem::new(format!("the host configuration has no secret named `{name}`"))
                 .hint(guess.unwrap_or_else(|| "add it under `secrets`".into()))
         })
+    }
+
+    pub fn read_age_keys(&self) -> Result<Keys, Problem> {
+        if self.age_keys.is_empty() {
+            return Err(Problem::new("the host configuration has no key to decrypt this with")
+                .hint("add `ageKeys: {file: PATH}` to it"));
+        }
+        let files: Result<Vec<_>, _> = self.age_keys.iter().map(|key| key.read(&self.folder)).collect();
+        files.and_then(|files| Keys::parse(&files)).map_err(|problem| problem.under("ageKeys"))
     }
 
     pub fn secret(&self, name: &str) -> Result<Secret, Problem> {

@@ -140,7 +140,8 @@ fn shown_line(line: &str) -> Option<String> {
         let word = found.as_str().to_lowercase();
         word.len() > 4 && (word.contains([':', '=']) || word.starts_with("passw"))
     };
-    let names_a_source = |rest: &str| ["{secret:", "{file:", "{template:"].iter().any(|key| rest.starts_with(key));
+    let names_a_source =
+        |rest: &str| ["{secret:", "{age: \"-----BEGIN", "{file:", "{template:"].iter().any(|key| rest.starts_with(key));
     let secret = SENSITIVE.find_iter(line).filter(is_key).find(|found| !names_a_source(&line[found.end()..]));
     Some(match secret {
         Some(found) if found.end() < line.len() => format!("{}********", &line[..found.end()]),

@@ -1,5 +1,6 @@
 //! YAML documents with positions, checked against JSON Schemas. Manifests and the host configuration share this.
 
+mod census;
 mod check;
 mod choices;
 mod diagnostic;

@@ -6,12 +6,16 @@ use std::cell::{Cell, OnceCell};
 const MAX_BYTES: usize = 256 << 20;
 const MAX_VALUES: usize = 10_000_000;
 const MAX_NODES: usize = 100_000;
+const MAX_DOCUMENTS: usize = 500_000;
+const MAX_TEMPLATE_STEPS: usize = 100_000_000;
 
 #[derive(Default)]
 pub struct Budget {
     bytes: Cell<usize>,
     values: Cell<usize>,
     nodes: Cell<usize>,
+    documents: Cell<usize>,
+    template_steps: Cell<usize>,
     overrun: OnceCell<Problem>,
 }
 
@@ -33,6 +37,11 @@ impl Budget {
         self.spend(&self.nodes, nodes, MAX_NODES, || (what, format!("{MAX_NODES} cluster nodes")))
     }
 
+    pub fn spend_template_steps(&self, steps: usize, what: &str) -> Result<(), Problem> {
+        let words = || (what, format!("{MAX_TEMPLATE_STEPS} template steps"));
+        self.spend(&self.template_steps, steps, MAX_TEMPLATE_STEPS, words)
+    }
+
     /// Aliases and clusters make a document far larger than its file.
     pub fn spend_document(&self, root: &Node, what: &str) -> Result<(), Problem> {
         let (mut values, mut bytes, mut open) = (0, 0, vec![root]);
@@ -48,6 +57,7 @@ impl Budget {
                 _ => {}
             }
         }
+        self.spend(&self.documents, 1, MAX_DOCUMENTS, || (what, format!("{MAX_DOCUMENTS} documents")))?;
         self.spend_values(values, what)?;
         self.spend_bytes(bytes, what)
     }

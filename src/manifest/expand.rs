@@ -245,7 +245,8 @@ fn merge(base: &mut Node, over: &Node, schema: &Value) {
         *base = over.clone();
         return;
     };
-    if !matches!(base.data, Data::Map(_)) || schema["maxProperties"] == 1 {
+    let is_secret = |node: &Node| matches!(node.entries(), [only] if ["secret", "age"].contains(&&*only.key) && only.node.as_str().is_some());
+    if !matches!(base.data, Data::Map(_)) || schema["maxProperties"] == 1 || is_secret(base) && is_secret(over) {
         base.data = Data::Map(Vec::new());
     }
     base.span = over.span;

@@ -8,12 +8,13 @@ use super::resolver::Catalogue;
 use super::{expand, links, read};
 use crate::config::HostConfig;
 use crate::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
+use crate::encryption::Recipient;
 use crate::kinds::MANIFESTS;
 use crate::plan::{Desired, ResourceId, Trust};
 use crate::source::{PROJECT_FILE, Tree};
 use crate::value::Name;
 use globset::GlobSet;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// A valid project.
@@ -28,6 +29,10 @@ impl Loaded {
     /// Every manifest in its normal form, with clusters expanded.
     pub fn rendered(&self) -> impl ExactSizeIterator<Item = serde_json::Value> {
         self.manifests.iter().map(Parsed::to_json)
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&ResourceId, &BTreeMap<String, String>)> {
+        self.manifests.iter().map(|manifest| (&manifest.id, &manifest.metadata.labels))
     }
 }
 
@@ -88,16 +93,31 @@ pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Re
 
 type Documents = Vec<(&'static str, Node)>;
 
-fn read_tree(
+/// Those to whom secrets are encrypted. Only `trueup.yaml` must be valid, since the secret may be what the rest lacks.
+pub fn recipients(tree: &dyn Tree) -> Result<Vec<Recipient>, Faults> {
+    let (mut sources, mut diagnostics) = (Sources::default(), Vec::new());
+    let Root { spec, .. } = read_root(tree, &Budget::default(), &mut sources, &mut diagnostics)?;
+    let faults = Faults::collect(diagnostics, &sources);
+    if faults.errors() > 0 { Err(faults) } else { Ok(spec.recipients) }
+}
+
+/// What `trueup.yaml` holds.
+struct Root {
+    name: String,
+    spec: ProjectSpec,
+    node: Node,
+    others: Documents,
+}
+
+fn read_root(
     tree: &dyn Tree,
-    config: Option<&HostConfig>,
     budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
-) -> Result<(Desired, Documents), Faults> {
-    let mut documents = read::read(tree, PROJECT_FILE, budget, sources, diagnostics);
+) -> Result<Root, Faults> {
+    let mut others = read::read(tree, PROJECT_FILE, budget, sources, diagnostics);
     budget.check()?;
-    let Some(position) = documents.iter().position(|(kind, _)| *kind == project::KIND) else {
+    let Some(position) = others.iter().position(|(kind, _)| *kind == project::KIND) else {
         if diagnostics.is_empty() {
             let problem = Problem::new(format!("{PROJECT_FILE} holds no Project"))
                 .hint("it needs `apiVersion: trueup/v1`, `kind: Project` and `metadata: {name: ...}`");
@@ -105,10 +125,21 @@ fn read_tree(
         }
         return Err(Faults::collect(std::mem::take(diagnostics), sources));
     };
-    let (_, mut node) = documents.remove(position);
+    let (_, mut node) = others.remove(position);
     let checked =
         Checker::<Envelope<ProjectSpec>>::new().check(&mut node, sources, diagnostics).map(|checked| checked.value);
     let (name, spec) = checked.map(|project| (project.metadata.name.to_string(), project.spec)).unwrap_or_default();
+    Ok(Root { name, spec, node, others })
+}
+
+fn read_tree(
+    tree: &dyn Tree,
+    config: Option<&HostConfig>,
+    budget: &Budget,
+    sources: &mut Sources,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<(Desired, Documents), Faults> {
+    let Root { name, spec, node, others: mut documents } = read_root(tree, budget, sources, diagnostics)?;
     if let Some(allowed) =
         config.and_then(|config| config.project.as_ref()).filter(|allowed| allowed.as_str() != name && !name.is_empty())
     {

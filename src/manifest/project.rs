@@ -1,6 +1,7 @@
 //! `kind: Project`, the root of a tree of manifests.
 
 use crate::document::{Diagnostic, Node, OneOrMany, Problem, Scalar, closest, scalar};
+use crate::encryption::Recipient;
 use crate::kinds::OBJECTS;
 use crate::plan::{Desired, DriftPolicy, Listed, Policy, Value, spellings};
 use crate::value::Name;
@@ -32,6 +33,9 @@ pub struct ProjectSpec {
     drift: Option<DriftPolicy>,
     /// Observe and report, but change nothing.
     suspend: Option<bool>,
+    /// The age public keys to which `trueup encrypt` encrypts: those of each host that applies the project, and of each person who may read its secrets.
+    #[serde(default)]
+    pub recipients: Vec<Recipient>,
     /// How the project is carried through a change of name.
     #[serde(default)]
     lifecycle: ProjectLifecycle,

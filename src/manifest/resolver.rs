@@ -6,9 +6,11 @@ use super::{Lifecycle, Manifest};
 use crate::config::HostConfig;
 use crate::document::{Diagnostic, Problem, Span, did_you_mean};
 use crate::plan::{Address, Derivation, Desired, Field, Kind, Resource, ResourceId, Rules};
+use crate::secret::Secret;
 use crate::source::Tree;
 use crate::value::Name;
 use std::any::Any;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -17,6 +19,8 @@ pub struct Catalogue<'a> {
     pub(super) tree: &'a dyn Tree,
     pub(super) config: Option<&'a HostConfig>,
     pub(super) budget: &'a Budget,
+    /// By ciphertext, since all the nodes of a cluster share theirs.
+    pub(super) decrypted: RefCell<HashMap<String, Result<Secret, Problem>>>,
     manifests: &'a [Parsed],
     by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
     /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
@@ -69,7 +73,7 @@ impl<'a> Catalogue<'a> {
         for manifest in manifests {
             by_kind.entry(manifest.id.kind).or_default().insert(manifest.id.name.as_str(), manifest);
         }
-        Self { tree, config, budget, manifests, by_kind, declared }
+        Self { tree, config, budget, decrypted: RefCell::default(), manifests, by_kind, declared }
     }
 
     pub fn resolve_all(&self, desired: &mut Desired, diagnostics: &mut Vec<Diagnostic>) -> Vec<Link> {
@@ -85,6 +89,7 @@ impl<'a> Catalogue<'a> {
             });
             let ignore = lifecycle.ignore.iter().cloned().chain(same_field).collect();
             let rules = Arc::new(Rules { ignore, adopt: lifecycle.adopts(), renamed_from });
+            manifest.node.find("/spec/vars").into_iter().for_each(|vars| super::exposure::in_vars(vars, diagnostics));
             manifest.spec.resolve(&mut Resolver {
                 catalogue: self,
                 manifest,

@@ -1,20 +1,22 @@
 //! Text that is given in place, read from a file, rendered from a template, or taken from a secret.
 
-use super::Resolver;
 use super::expand::{CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL};
+use super::{Resolver, exposure};
 use crate::config::HostConfig;
-use crate::document::{Problem, decode_text};
+use crate::document::{Problem, Scalar, decode_text};
+use crate::encryption::Ciphertext;
 use crate::plan::{self, Trust};
 use crate::secret::Secret;
 use crate::source::inside_tree;
 use crate::value::Mac;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io;
 
+const PLACEHOLDER: &str = "not read";
 const TEMPLATE_FUEL: u64 = 1_000_000;
 const MAX_RENDERED_BYTES: usize = 16 << 20;
 
@@ -25,6 +27,7 @@ pub enum Text {
     File { file: String },
     Template { template: String },
     Secret { secret: String },
+    Age { age: Ciphertext },
 }
 
 impl JsonSchema for Text {
@@ -32,13 +35,18 @@ impl JsonSchema for Text {
         "Text".into()
     }
 
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut age = Ciphertext::json_schema(generator);
+        let about =
+            "A secret as `trueup encrypt` or `age --armor` prints it. Valid only in passwords and cloud-init data.";
+        age.insert("description".into(), about.into());
         json_schema!({
             "type": ["string", "object"],
             "properties": {
                 "file": {"type": "string", "description": "A file to take as it is, relative to the project's root."},
                 "template": {"type": "string", "description": "A Jinja template, relative to the project's root."},
-                "secret": {"type": "string", "description": "The name of a secret in the host configuration. Valid only in passwords and cloud-init data."}
+                "secret": {"type": "string", "description": "The name of a secret in the host configuration. Valid only in passwords and cloud-init data."},
+                "age": age
             },
             "additionalProperties": false,
             "minProperties": 1,
@@ -102,11 +110,7 @@ impl Resolver<'_, '_> {
     pub fn password(&mut self, pointer: &str, Password(text): &Password) -> Option<(Secret, plan::Value)> {
         let content = self.content(pointer, text)?;
         if !content.sensitive {
-            let problem = Problem::new("this password is in Git in the clear");
-            self.warn(
-                pointer,
-                problem.hint("write `{secret: NAME}`, and put it under `secrets` in the host configuration"),
-            );
+            self.warn(pointer, exposure::in_the_clear());
         }
         let password = Secret::new(content.text.expose().trim_end_matches(['\r', '\n']));
         if password.expose().is_empty() {
@@ -123,13 +127,23 @@ impl Resolver<'_, '_> {
     }
 
     pub fn content(&mut self, pointer: &str, text: &Text) -> Option<Content> {
-        let open = |text: String| Content { text: Secret::new(text), sensitive: false };
-        let content = match text {
-            Text::Literal(text) => Ok(open(text.clone())),
-            Text::File { file } => self.read(file).map(open),
-            Text::Template { template } => self.read(template).and_then(|source| self.render(template, &source)),
-            Text::Secret { secret } => self.secret(secret).map(|text| Content { text, sensitive: true }),
+        let mut exposed = None;
+        let mut in_git = |source: String| {
+            exposed = exposure::in_cloud_config(&source);
+            source
         };
+        let open = |text: String| Content { text: Secret::new(text), sensitive: false };
+        let hidden = |text: Secret| Content { text, sensitive: true };
+        let content = match text {
+            Text::Literal(text) => Ok(open(in_git(text.clone()))),
+            Text::File { file } => self.read(file).map(in_git).map(open),
+            Text::Template { template } => {
+                self.read(template).and_then(|source| self.render(template, &in_git(source)))
+            }
+            Text::Secret { secret } => self.secret(secret).map(hidden),
+            Text::Age { age } => self.decrypt(age).map(hidden),
+        };
+        exposed.into_iter().for_each(|problem| self.warn(pointer, problem));
         self.check(pointer, content)
     }
 
@@ -148,7 +162,13 @@ impl Resolver<'_, '_> {
 
     fn secret(&self, name: &str) -> Result<Secret, Problem> {
         self.catalogue.config.map(|config| config.secret_source(name)).transpose()?;
-        self.keeper_of_secrets().map_or_else(|| Ok(Secret::new("not read")), |config| config.secret(name))
+        self.keeper_of_secrets().map_or_else(|| Ok(Secret::new(PLACEHOLDER)), |config| config.secret(name))
+    }
+
+    fn decrypt(&self, ciphertext: &Ciphertext) -> Result<Secret, Problem> {
+        let Some(config) = self.keeper_of_secrets() else { return Ok(Secret::new(PLACEHOLDER)) };
+        let mut known = self.catalogue.decrypted.borrow_mut();
+        known.entry(ciphertext.to_string()).or_insert_with(|| ciphertext.decrypt(&config.read_age_keys()?)).clone()
     }
 
     fn render(&self, path: &str, source: &str) -> Result<Content, Problem> {
@@ -174,7 +194,15 @@ impl Resolver<'_, '_> {
             vars.values_mut().try_for_each(|value| self.reveal(value, &mut sensitive))?;
         }
         let mut output = Rendered::default();
-        let result = template.render_captured_to(minijinja::value::Serde(&context), &mut output).map(drop);
+        let result = template.render_captured_to(minijinja::value::Serde(&context), &mut output);
+        let steps = result.as_ref().ok().and_then(|done| done.state().fuel_levels()).map(|(spent, _)| spent);
+        // A failed run does not say how far it came.
+        let ran_out = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel);
+        self.catalogue.budget.spend_template_steps(steps.unwrap_or(TEMPLATE_FUEL) as usize, path)?;
+        if ran_out {
+            let problem = Problem::new(format!("{path} is past its limit of {TEMPLATE_FUEL} template steps"));
+            return Err(problem.hint("check its loops"));
+        }
         self.catalogue.budget.spend_bytes(output.bytes.len(), path)?;
         if output.is_cut {
             return Err(Problem::new(format!("{path} renders to more than 16 MiB")).hint("check its loops"));
@@ -189,10 +217,15 @@ impl Resolver<'_, '_> {
 
     fn reveal(&self, value: &mut Value, sensitive: &mut bool) -> Result<(), Problem> {
         match value {
-            Value::Object(map) => match map.get("secret").and_then(Value::as_str).filter(|_| map.len() == 1) {
-                Some(name) => (*value, *sensitive) = (self.secret(name)?.expose().into(), true),
-                None => map.values_mut().try_for_each(|value| self.reveal(value, sensitive))?,
-            },
+            Value::Object(map) => {
+                let only = |key: &str| map.get(key).and_then(Value::as_str).filter(|_| map.len() == 1);
+                let secret = match (only("secret"), only("age")) {
+                    (Some(name), _) => self.secret(name)?,
+                    (_, Some(text)) => self.decrypt(&Ciphertext::parse(text)?)?,
+                    _ => return map.values_mut().try_for_each(|value| self.reveal(value, sensitive)),
+                };
+                (*value, *sensitive) = (secret.expose().into(), true);
+            }
             Value::Array(items) => items.iter_mut().try_for_each(|value| self.reveal(value, sensitive))?,
             _ => {}
         }

@@ -38,7 +38,7 @@ impl<'a> Planner<'a> {
             let Some(spec) = resource.spec::<K>() else { continue };
             let mut entry = Entry::new(resource.id.to_string(), resource.address.clone());
             (entry.declared, entry.origin, entry.needs) = (true, resource.origin, resource.needs.clone());
-            entry.whereabouts = K::whereabouts(Some(spec), None);
+            (entry.owner, entry.whereabouts) = (Some(resource.owner.to_string()), K::whereabouts(Some(spec), None));
             let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
             let mut parts = Vec::new();
             match (self.world.find::<K>(&resource.address), subject, resource.undetermined.clone()) {
@@ -233,7 +233,7 @@ impl<'a> Planner<'a> {
         let names = naming.names();
         let mut entry = Entry::new(names[0].clone(), address.clone());
         // Counted as declared, so that nothing mistakes it for an orphan that has the whole address.
-        entry.declared = true;
+        (entry.declared, entry.owner) = (true, Some(subject.resource.owner.to_string()));
         match self.consents.find(&names) {
             Some(Consent::Destroy) => {
                 entry.action = Action::Destroy;

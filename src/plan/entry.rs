@@ -141,6 +141,8 @@ pub type EntryKey = (Address, String);
 pub struct Entry {
     /// `Kind/name`, as `destroy` and `release` take it.
     pub id: String,
+    /// The manifest that declares it, or did.
+    pub owner: Option<String>,
     pub address: Address,
     /// Where it is on the server, as in `201 on pve1`.
     pub whereabouts: Option<String>,
@@ -167,6 +169,7 @@ impl Entry {
     pub(super) fn new(id: String, address: Address) -> Self {
         Self {
             id,
+            owner: None,
             address,
             whereabouts: None,
             state: State::InSync,

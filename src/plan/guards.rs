@@ -1,6 +1,6 @@
 //! Rules that look at the finished plan as a whole and hold steps back.
 
-use super::{Entry, EntryKey, Policy, State};
+use super::{Entry, EntryKey, Policy, Selection, State};
 use crate::document::Problem;
 use std::collections::{HashMap, HashSet};
 
@@ -13,9 +13,12 @@ pub struct History {
     pub deleted: HashSet<EntryKey>,
     /// When a person approved a plan: the deletions that it showed.
     pub approved_deletions: Option<HashSet<EntryKey>>,
+    /// When a person asked for only part of the project.
+    pub selection: Option<Selection>,
 }
 
 pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History) {
+    history.selection.iter().for_each(|selection| selection.guard(entries));
     let deletes = |entry: &Entry| entry.action.removes() && matches!(entry.state, State::Pending | State::Waiting);
     let further = entries.iter().filter(|entry| deletes(entry) && !history.deleted.contains(&entry.key()));
     let deletions = history.deleted.len() + further.count();

@@ -147,6 +147,8 @@ impl<'a> Planner<'a> {
             }
             let mut entry = Entry::new(leftover.name.clone(), leftover.address.clone());
             entry.whereabouts = K::whereabouts(None, Some(leftover.live));
+            let container = || Some(self.declared_at(&K::container(&scene, &leftover.address.key)?)?.owner.to_string());
+            entry.owner = leftover.mark.map(|mark| mark.resource.clone()).or_else(container);
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, &mut entry);
                 if entry.action == Action::Destroy

@@ -13,6 +13,7 @@ mod leftovers;
 mod order;
 mod planner;
 mod precautions;
+mod selection;
 mod world;
 
 pub use consent::spellings;
@@ -26,4 +27,5 @@ pub use hold::{HOLD, Hold};
 pub use kind::{AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};
 pub use planner::{OWNER_KEY_NOTE, plan};
 pub use precautions::MAC_HOLDING;
+pub use selection::Selection;
 pub use world::{Inventory, World};

@@ -79,7 +79,9 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         }
     }
     guards::apply(&mut entries, &desired.policy, history);
-    Plan { entries: order::resolve(entries), outages, warnings, lookups: lookups.into_iter().collect() }
+    let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups: lookups.into_iter().collect() };
+    history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
+    plan
 }
 
 fn derive(desired: &Desired, world: &World, warnings: &mut Vec<Diagnostic>) -> IndexMap<Address, Resource> {
