@@ -15,3 +15,4 @@ mod pulls;
 mod pve;
 mod signatures;
 mod transitions;
+mod web;
