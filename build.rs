@@ -1,4 +1,5 @@
 fn main() {
-    // The demo embeds this folder, which Cargo would not otherwise watch.
+    // The binary embeds these folders, which Cargo would not otherwise watch.
     println!("cargo::rerun-if-changed=example-repo");
+    println!("cargo::rerun-if-changed=src/daemon/page");
 }

@@ -9,6 +9,7 @@ pub mod markdown;
 mod model;
 pub mod news;
 pub mod overview;
+pub mod page;
 pub mod patch;
 pub mod review;
 pub mod status;

@@ -5,13 +5,15 @@ use super::{Report, ResourceReport, diff, printable};
 use crate::document::Problem;
 use crate::plan::{Action, Cause, Disruption, State};
 use anstyle::{AnsiColor, Style};
+use serde::Serialize;
 use std::collections::HashMap;
 
 const MARGIN_COLUMN: usize = 56;
 /// More resources than this with one problem have it said once.
 const REPEATS_SHOWN: usize = 3;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Tone {
     Plain,
     Quiet,
@@ -21,11 +23,11 @@ pub enum Tone {
     Trouble,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub struct Line {
     pub tone: Tone,
     pub text: String,
-    margin: String,
+    pub(super) margin: String,
 }
 
 impl Line {
@@ -100,16 +102,18 @@ pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + 
             Some(number) => format!("{} (and so for {} more)", problem.message, number - 1),
             None => problem.message.clone(),
         });
-        let mut held: Vec<String> = resource.changes.iter().filter_map(|change| change.held.clone()).collect();
-        held.retain(|why| resource.problem.as_ref().is_none_or(|problem| problem.message != *why));
-        held.dedup();
-        let remarks = message
-            .chain(problem.filter_map(|problem| problem.hint.clone()))
-            .chain(held)
-            .chain(resource.notes.iter().cloned());
+        let remarks = message.chain(problem.filter_map(|problem| problem.hint.clone())).chain(remarks(resource));
         lines.extend(remarks.map(|remark| Line::new(Tone::Plain, format!("    {remark}"))));
     }
     lines
+}
+
+/// Why changes are held, where the problem does not say so already, and the notes.
+pub(super) fn remarks(resource: &ResourceReport) -> impl Iterator<Item = String> {
+    let mut held: Vec<String> = resource.changes.iter().filter_map(|change| change.held.clone()).collect();
+    held.retain(|why| resource.problem.as_ref().is_none_or(|problem| problem.message != *why));
+    held.dedup();
+    held.into_iter().chain(resource.notes.iter().cloned())
 }
 
 fn disruption_word(disruption: Disruption) -> Option<&'static str> {
@@ -122,7 +126,7 @@ fn disruption_word(disruption: Disruption) -> Option<&'static str> {
     }
 }
 
-fn heading(resource: &ResourceReport) -> Line {
+pub(super) fn heading(resource: &ResourceReport) -> Line {
     let (sign, tone) = match (resource.state, resource.action) {
         (State::Orphaned | State::Conflict | State::Failed, _) => ('!', Tone::Trouble),
         (State::Unknown, _) | (State::Waiting, Action::None) => ('?', Tone::Trouble),
@@ -156,7 +160,7 @@ fn heading(resource: &ResourceReport) -> Line {
     Line::new(tone, format!("{sign} {}{location}", resource.id)).with_margin(&tags.join(", "))
 }
 
-fn change_lines(resource: &ResourceReport) -> Vec<Line> {
+pub(super) fn change_lines(resource: &ResourceReport) -> Vec<Line> {
     let is_new = resource.action == Action::Create;
     let has_settings = |device: &ChangeReport| {
         resource

@@ -14,6 +14,7 @@ use crate::sim;
 use crate::source::git;
 use origin::Origin;
 use serde_json::{Value, json};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Watch the real daemon run the example repository against the simulators
 #[derive(clap::Args)]
 pub struct Args {
-    /// Keep everything running afterwards, to try it yourself
+    /// Keep everything running afterwards, with the status page, to try it yourself
     #[arg(long)]
     keep: bool,
 }
@@ -39,12 +40,20 @@ pub fn run(args: &Args) -> Outcome {
         let daemon_keys = format!(
             "project: k3s-lab\nsource: {{url: infra.git, path: {PROJECT}, interval: 500ms}}\ncacheDir: cache\n"
         );
-        std::fs::write(&simulators.config, std::fs::read_to_string(&simulators.config)? + &daemon_keys)?;
+        let keys = std::fs::read_to_string(&simulators.config)? + &daemon_keys;
+        let configure = |listen: &str| std::fs::write(&simulators.config, format!("{keys}listen: {listen}\n"));
+        configure(if args.keep { "127.0.0.1:0" } else { "off" })?;
         let mut daemon = Daemon::new(HostConfig::load(Some(&simulators.config))?)?;
+        let address = daemon.listen()?;
+        if let Some(address) = address {
+            // So that `trueup status` finds the port that was free.
+            configure(&address.to_string())?;
+            print(&format!("Follow along on the status page: http://{address}/\n"));
+        }
         let people = async {
             let told = stop.unless_set(story(&origin, folder.path())).await;
-            if args.keep && matches!(told, Some(Ok(()))) {
-                invite(folder.path(), &simulators.config);
+            if let (Some(address), Some(Ok(()))) = (address, &told) {
+                invite(folder.path(), &simulators.config, address);
                 stop.wait().await;
             }
             stop.set();
@@ -152,14 +161,16 @@ async fn edit_by_hand(folder: &Path) -> Result<(), Faults> {
     send.await.map(drop).map_err(|error| Problem::new(format!("the hand edit failed: {error}")).into())
 }
 
-fn invite(folder: &Path, config: &Path) {
+fn invite(folder: &Path, config: &Path, address: SocketAddr) {
     chapter("It keeps running. Ctrl-C stops it and removes its files");
     let (folder, config) = (folder.display(), config.display());
     print(&format!(
-        "git clone {folder}/infra.git && cd infra\n\
+        "The status page is at http://{address}/\n\n\
+         git clone {folder}/infra.git && cd infra\n\
          $EDITOR {PROJECT}/cluster.yaml\n\
          trueup --config {config} plan {PROJECT}\n\
          git commit -am 'Try something' && git push\n\
+         trueup --config {config} status\n\
          git fetch && git show origin/trueup/status:README.md\n"
     ));
 }

@@ -1,6 +1,7 @@
 //! The daemon's HTTP listener. It has a thread of its own, so that neither it nor the loop can hold up the other.
 
 mod access;
+mod assets;
 mod metrics;
 mod routes;
 
@@ -114,7 +115,7 @@ async fn serve(stream: TcpStream, routes: Arc<Routes>) {
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
-        .max_buf_size(MAX_HEAD_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .serve_connection(TokioIo::new(stream), service_fn(|request| routes.answer(request)));

@@ -1,11 +1,12 @@
 //! What each path answers.
 
 use super::access::{Access, Denial};
-use super::metrics;
+use super::{assets, metrics};
 use crate::daemon::blocking;
 use crate::daemon::board::{Board, Posted};
 use crate::forge::webhook::Delivery;
 use crate::report::overview::Overview;
+use crate::report::page;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderName, HeaderValue};
@@ -112,7 +113,15 @@ impl Routes {
                 })
                 .await
             }
-            _ => say(StatusCode::NOT_FOUND, "there is nothing at this path"),
+            "/page/findings" => self.render(|posted| json(&page::findings(&posted.status))).await,
+            "/page/activity" => {
+                let Posted { activity, edition, .. } = self.board.read();
+                json(&page::Pulse { activity, edition, now: chrono::Utc::now() })
+            }
+            _ => match assets::find(path) {
+                Some((content_type, content)) => reply(StatusCode::OK, content_type, content),
+                None => say(StatusCode::NOT_FOUND, "there is nothing at this path"),
+            },
         }
     }
 

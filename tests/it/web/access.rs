@@ -7,7 +7,7 @@ use crate::support::process::Background;
 use serde_json::json;
 use std::process::Command;
 
-const GUARDED: [&str; 2] = ["/metrics", "/api/v1/status"];
+const GUARDED: [&str; 5] = ["/", "/page/findings", "/page/activity", "/metrics", "/api/v1/status"];
 
 /// It has loopback and 192.0.2.5, and no way out.
 struct Namespace(Background);

@@ -33,13 +33,12 @@ fn the_daemon_is_alive_at_once_and_ready_when_it_enforces_a_revision() {
 
     lab.declare(www("192.0.2.1"));
     let revision = origin.commit();
-    let mut served = daemon.await_status(|status| {
-        status["daemon"]["passes"][0]["count"].as_u64() > Some(1) && status["state"] == "inSync"
-    });
+    daemon.await_pass("inSync");
+    let mut served = daemon.await_status(|status| status["daemon"]["passes"][0]["count"].as_u64() > Some(1));
     assert_eq!(daemon.get("/readyz").0, 200);
     let activity = served.as_object_mut().unwrap().remove("daemon").unwrap();
     assert_eq!(served, origin.await_in_sync(&revision));
-    assert_eq!((&activity["role"], &activity["passes"][1]["applied"]), (&json!("alone"), &json!("3 created")));
+    assert_eq!((&activity["role"], &activity["passes"][1]["applied"]), (&json!("alone"), &json!("2 created")));
 
     lab.declare(www("no-address"));
     origin.commit();

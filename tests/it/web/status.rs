@@ -1,8 +1,8 @@
 //! `trueup status`.
 
 use super::{Daemon, TOKEN, with_origin, www};
-use crate::support::http::{Server, respond};
-use crate::support::lab::Run;
+use crate::support::http::{Server, respond, send};
+use crate::support::lab::{Project, Run};
 use serde_json::json;
 
 #[test]
@@ -18,7 +18,7 @@ fn status_asks_the_daemon_and_then_the_branch_and_exits_as_the_findings_say() {
     lab.configure(|config| {
         (config["listen"], config["providers"]["dns"]["apiKey"]) = (json!(daemon.address), json!({"env": "UNSET"}));
     });
-    lab.run(&["status"]).exits(0).says("lab: in sync").says(&revision[..8]).says(&daemon.url()).says("3 created");
+    lab.run(&["status"]).exits(0).says("lab: in sync").says(&revision[..8]).says(&daemon.url()).says("2 created");
 
     lab.dns.api.replace("lab.test", "www.lab.test", "A", "192.0.2.99");
     daemon.await_pass("differs");
@@ -56,4 +56,18 @@ fn a_url_and_a_token_need_no_configuration() {
     ask(TOKEN).exits(0).says("lab: in sync");
     lab.run(&["status", "--url", "lab.test"]).exits(2).says("http://127.0.0.1:9470");
     assert_eq!(daemon.process.terminate(), Some(0));
+}
+
+#[test]
+fn a_kept_demo_serves_its_page_and_answers_status() {
+    let project = Project::new();
+    let mut demo = project.spawn(&["demo", "--keep"]);
+    demo.wait_for("trueup/status:README.md");
+    let log = demo.log();
+    let word_after = |text: &str| log.split_once(text).unwrap().1.split_whitespace().next().unwrap();
+    let url = word_after("The status page is at ");
+    let page = send(hyper::Request::get(url).body(Vec::new()).unwrap());
+    assert!(page.body().starts_with(b"<!doctype html>"));
+    project.run(&["--config", word_after("trueup --config "), "status"]).exits(0).says(url.trim_end_matches('/'));
+    assert_eq!(demo.terminate(), Some(0));
 }

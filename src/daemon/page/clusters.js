@@ -1,0 +1,126 @@
+// @ts-check
+// Clusters: groups of nodes by host, and how far a rollout has come.
+
+import { when } from "./clock.js";
+import { button, count, fold, list, make, number, printable, section } from "./dom.js";
+import { current, narrow } from "./filter.js";
+import { STATES } from "./resources.js";
+
+/** @typedef {Resource & { node: ClusterNode }} Member */
+
+/** A larger cluster has a square for each node. */
+const MOST_NAMED = 48;
+/** Up to this many hosts, each has the same column in every group. */
+const MOST_ALIGNED = 4;
+const NO_HOST = "no host";
+/** @type {Record<Rollout["state"], { word: string, tone: Tone }>} */
+const ROLLOUTS = {
+  pending: { word: "rollout pending", tone: "busy" },
+  progressing: { word: "rolling out", tone: "busy" },
+  waiting: { word: "rollout waiting", tone: "warn" },
+  halted: { word: "rollout halted", tone: "bad" },
+};
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** @template Item @param {Item[]} items @param {(item: Item) => string} keyOf */
+function groupBy(items, keyOf) {
+  /** @type {Map<string, Item[]>} */
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    groups.get(key)?.push(item) ?? groups.set(key, [item]);
+  }
+  return groups;
+}
+
+/** The one thing most worth knowing about a node. @param {Member} member @returns {{ word: string, tone: Tone }} */
+function condition({ state, action, behind, node: { phase, running, healthy } }) {
+  if (phase === "halted") return { word: phase, tone: "bad" };
+  if (STATES[state].tone === "bad") return STATES[state];
+  if (phase && phase !== "queued") return { word: phase, tone: "busy" };
+  if (healthy === false) return { word: "unhealthy", tone: "bad" };
+  if (action === "create") return { word: "to create", tone: state === "held" ? "warn" : "busy" };
+  if (phase === "queued") return { word: phase, tone: "idle" };
+  if (running === false) return { word: "stopped", tone: "warn" };
+  if (state !== "inSync") return STATES[state];
+  return { word: behind ? "behind" : healthy ? "healthy" : "running", tone: "good" };
+}
+
+/** @param {Member} member @param {boolean} isDense @param {Set<string>} shown */
+function tile(member, isDense, shown) {
+  const { word, tone } = condition(member);
+  const name = member.id.slice(member.id.indexOf("/") + 1);
+  const classes = `node ${tone}${isDense ? "" : " dot"}${shown.has(member.id) ? "" : " aside"}`;
+  const choose = () => narrow({ text: current().text === member.id ? "" : member.id, state: "" });
+  const label = isDense ? [] : [make("span", "", name), make("small", "", word)];
+  const element = button(`node ${member.id}`, classes, choose, ...label);
+  element.title = printable([name, member.location, word].filter(Boolean).join(" · "));
+  // Nobody tabs through a thousand squares; the filter finds a node.
+  if (isDense) element.tabIndex = -1;
+  return element;
+}
+
+/** @param {Member[]} members @param {Set<string>} shown */
+function map(members, shown) {
+  const isDense = members.length > MOST_NAMED;
+  const hostOf = (/** @type {Member} */ { node }) => node.host ?? NO_HOST;
+  const hosts = [...new Set(members.map(hostOf))].sort(byName);
+  return [...groupBy(members, ({ node }) => node.group)].map(([group, nodes]) => {
+    const byHost = groupBy(nodes.sort((a, b) => byName(a.id, b.id)), hostOf);
+    const boxes = hosts.map((host) => {
+      const tiles = byHost.get(host)?.map((member) => tile(member, isDense, shown));
+      if (tiles) return make("div", "host", make("small", "", host), make("div", "nodes", tiles));
+      return hosts.length <= MOST_ALIGNED && make("div", "host vacant");
+    });
+    const title = make("h4", "", group, make("small", "", count(nodes.length, "node")));
+    return make("div", isDense ? "group dense" : "group", title, make("div", "hosts", boxes));
+  });
+}
+
+/** @param {Member[]} members */
+function legend(members) {
+  const alike = [...groupBy(members.map(condition), ({ word }) => word)];
+  const entries = alike.map(([word, all]) => make("span", `dot ${all[0].tone}`, `${number(all.length)} ${word}`));
+  return make("p", "legend quiet", entries);
+}
+
+/** @param {Rollout} rollout @param {Member[]} members */
+function progress({ cluster, state, message, until, nodes, waves }, members) {
+  const left = waves.reduce((sum, wave) => sum + wave.nodes.length, 0);
+  const inTurn = members.filter(({ node: { phase } }) => phase && phase !== "queued").length;
+  /** @type {[Tone, number][]} */
+  const shares = [["good", nodes - left], [ROLLOUTS[state].tone, inTurn], ["idle", left - inTurn]];
+  const parts = shares.filter(([, share]) => share > 0).map(([tone, share]) => {
+    const part = make("span", tone);
+    part.style.flex = `${share}`;
+    return part;
+  });
+  const wave = (/** @type {Wave} */ { group, nodes, work, gate }) =>
+    make("div", "entry", make("span", "", nodes.join(", "), make("small", "", `${group}: ${gate}`)), make("span", "quiet", work));
+  const label = `${count(left, "node")} of ${number(nodes)} to go, in ${count(waves.length, "wave")}`;
+  return make(
+    "div",
+    "rollout",
+    make("p", "", message, until && [" (", when(until), ")"]),
+    make("div", "progress", parts),
+    waves.length > 0 && fold(`waves ${cluster}`, label, () => list(`waves of ${cluster}`, waves, 10, wave)),
+  );
+}
+
+/** Nodes that the filter leaves out fade, so that the rest keep their places. @param {Findings} findings @param {Set<string>} shown */
+export function clusters({ resources, rollouts }, shown) {
+  const all = groupBy(/** @type {Member[]} */ (resources.filter(({ node }) => node)), ({ node }) => node.cluster);
+  const rolloutOf = (/** @type {string} */ name) => rollouts.find(({ cluster }) => cluster === name);
+  const fitting = [...all].filter(([, members]) => members.some(({ id }) => shown.has(id)));
+  fitting.sort(([a], [b]) => Number(!rolloutOf(a)) - Number(!rolloutOf(b)) || byName(a, b));
+  /** @param {[string, Member[]]} cluster */
+  const draw = ([name, members]) => {
+    const rollout = rolloutOf(name);
+    const tag = rollout && make("span", `tag ${ROLLOUTS[rollout.state].tone}`, ROLLOUTS[rollout.state].word);
+    const running = `${number(members.filter(({ node }) => node.running).length)} of ${number(members.length)} running`;
+    const title = make("h3", "", name, tag, make("span", "place", running));
+    const key = members.length > MOST_NAMED && legend(members);
+    return make("article", "card cluster", title, rollout && progress(rollout, members), key, map(members, shown));
+  };
+  return fitting.length > 0 && section("Clusters", "", list("clusters", fitting, 10, draw));
+}

@@ -1,0 +1,110 @@
+// @ts-check
+// Building elements. Text only ever enters the page as text nodes.
+
+/** @typedef {Node | string | false | null | undefined} Child */
+
+/** What the reader has unfolded, kept across updates. */
+const unfolded = new Set();
+/** How much of each long list the reader has asked for. @type {Map<string, number>} */
+const lengths = new Map();
+
+/** Spells out characters that would hide or reorder the text around them. @param {string} text */
+export function printable(text) {
+  const steering = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+  return text.replace(steering, (found) => `\\u{${found.charCodeAt(0).toString(16)}}`);
+}
+
+/** @param {(Child | Child[])[]} children @returns {(Node | string)[]} */
+function present(children) {
+  return children.flat().filter((child) => !!child).map((child) => (child instanceof Node ? child : printable(`${child}`)));
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {string} classes @param {...(Child | Child[])} children
+ */
+export function make(tag, classes, ...children) {
+  const element = document.createElement(tag);
+  if (classes) element.className = classes;
+  for (const child of present(children)) element.append(child);
+  return element;
+}
+
+/** @param {string} id */
+export function region(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/** Replaces a region's content, unless it is the same, and keeps the keyboard's place. @param {string} id @param {...(Child | Child[])} children */
+export function fill(id, ...children) {
+  const target = region(id);
+  const fresh = make("div", "", ...children);
+  if (fresh.innerHTML === target.innerHTML) return;
+  const focused = document.activeElement instanceof HTMLElement && document.activeElement.dataset.key;
+  target.replaceChildren(...fresh.childNodes);
+  /** @type {HTMLElement | null} */
+  const successor = focused ? target.querySelector(`[data-key="${CSS.escape(focused)}"]`) : null;
+  successor?.focus({ preventScroll: true });
+}
+
+/** @param {string} key names it across updates @param {string} classes @param {() => void} act @param {...Child} children */
+export function button(key, classes, act, ...children) {
+  const element = make("button", classes, ...children);
+  element.dataset.key = key;
+  element.addEventListener("click", act);
+  return element;
+}
+
+/** @param {string} title @param {string | number} aside @param {...(Child | Child[])} children */
+export function section(title, aside, ...children) {
+  return make("section", "", make("h2", "", title, make("span", "quiet", `${aside}`)), ...children);
+}
+
+/** Its content is built when it is first opened. @param {string} key @param {string} label @param {() => Child} content */
+export function fold(key, label, content) {
+  const summary = make("summary", "", label);
+  summary.dataset.key = key;
+  const element = make("details", "", summary, unfolded.has(key) && content());
+  element.open = unfolded.has(key);
+  element.addEventListener("toggle", () => {
+    if (!element.open) return void unfolded.delete(key);
+    unfolded.add(key);
+    if (element.childElementCount === 1) element.append(...present([content()]));
+  });
+  return element;
+}
+
+/**
+ * Draws the first of many items, and a button for more.
+ * @template Item
+ * @param {string} key @param {Item[]} items @param {number} first @param {(item: Item) => Child} draw
+ * @returns {HTMLElement}
+ */
+export function list(key, items, first, draw) {
+  const length = lengths.get(key) ?? first;
+  const extend = () => {
+    lengths.set(key, length + Math.max(first, length));
+    const longer = list(key, items, first, draw);
+    element.replaceWith(longer);
+    /** @type {HTMLElement | null} */ (longer.querySelector(":scope > .more"))?.focus({ preventScroll: true });
+  };
+  const rest = items.length - length;
+  const more = rest > 0 && button(`more ${key}`, "more", extend, `Show more (${number(rest)} left)`);
+  const element = make("div", `list ${key}`, items.slice(0, length).map(draw), more);
+  return element;
+}
+
+/** @param {number} value */
+export function number(value) {
+  return value.toLocaleString("en");
+}
+
+/** @param {number} value @param {string} noun */
+export function count(value, noun) {
+  return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/** @param {string} revision */
+export function commit(revision) {
+  return Object.assign(make("code", "", revision.slice(0, 8)), { title: revision });
+}

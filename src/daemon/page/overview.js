@@ -1,0 +1,73 @@
+// @ts-check
+// The top of the page, and what the daemon is doing.
+
+import { duration, since, when } from "./clock.js";
+import { commit, count, fold, list, make, number, section } from "./dom.js";
+
+/** @type {Record<Verdict, Tone>} */
+const TONES = { inSync: "good", differs: "warn", error: "bad" };
+
+/** @param {Findings} findings @param {Activity} activity @returns {{ word: string, tone: Tone }} */
+export function verdict(findings, activity) {
+  if (activity.role === "standby") return { word: "standing by", tone: "idle" };
+  if (activity.edition === 0) return { word: "first pass", tone: "busy" };
+  if (findings.state !== "error" && activity.steps.length > 0) return { word: "applying", tone: "busy" };
+  return { word: findings.headline, tone: TONES[findings.state] };
+}
+
+/** @param {Findings} findings @param {Activity} activity */
+export function headline(findings, activity) {
+  const { word, tone } = verdict(findings, activity);
+  const summary = activity.role === "standby" ? "Another replica leads. Its page has the present findings." : findings.summary;
+  return [make("h1", "", findings.project, make("span", `verdict dot ${tone}`, word)), make("p", "quiet", summary)];
+}
+
+/** @param {Findings} findings @param {Activity} activity */
+export function pulse({ revision, state }, { role, passes: [last], lastSuccess }) {
+  /** @param {string} label @param {Node | string} value */
+  const fact = (label, value) => make("div", "", make("dt", "", label), make("dd", "", value));
+  return make(
+    "dl",
+    "",
+    fact("Revision", revision ? commit(revision) : "none"),
+    fact("Last pass", last ? when(last.endedAt) : "none yet"),
+    last && state === "error" && fact("Last success", lastSuccess ? when(lastSuccess) : "none yet"),
+    role !== "alone" && fact("Replica", role),
+  );
+}
+
+/** @param {Findings} findings */
+export function alerts({ revision, sourceError, refused, outages, warnings }) {
+  /** @param {(Node | string)[]} title @param {...Node} body */
+  const alert = (title, ...body) => make("article", "card alert bad", make("h3", "", make("span", "", title)), body);
+  const meanwhile = make("p", "", "Nothing in it was applied. ", revision && [commit(revision), " is still enforced."]);
+  return [
+    sourceError && alert(["The repository could not be fetched"], make("p", "", sourceError)),
+    refused && alert(["Refused ", commit(refused.revision), `: ${refused.faults.tally}`], meanwhile, make("pre", "", refused.faults.text)),
+    ...outages.map(({ provider, message }) => alert([`Provider ${provider} is out of reach`], make("p", "", message))),
+    warnings && make("article", "card alert warn", fold("warnings", warnings.tally, () => make("pre", "", warnings.text))),
+  ];
+}
+
+/** An idle pass is over too soon to be worth the page's jumping. @param {Activity} activity */
+export function steps({ busySince, now, steps }) {
+  if (!busySince || (!steps.length && Date.parse(now) - Date.parse(busySince) < 3000)) return null;
+  /** @param {Step} step */
+  const draw = (step) =>
+    make("div", "entry dot busy", make("span", "", step.what, step.howFar && ` (${step.howFar})`), make("span", "quiet", since(step.since)));
+  const pass = make("p", "entry quiet", make("span", "", "This pass has taken"), since(busySince));
+  return section("Now", steps.length ? count(steps.length, "step") : "", make("div", "panel", list("steps", steps, 8, draw), pass));
+}
+
+/** @param {Pass} pass */
+function passEntry({ endedAt, seconds, count: times, revision, state, summary, applied }) {
+  const length = seconds < 10 ? `${seconds.toFixed(1)} s` : duration(seconds);
+  const details = make("small", "", revision && [commit(revision), " · "], length, times > 1 && ` · ${number(times)} passes alike`);
+  const outcome = applied ? [make("b", "", applied), state !== "inSync" && `. ${summary}`] : summary;
+  return make("div", `entry dot ${TONES[state]}`, make("span", "", outcome, details), make("span", "quiet", when(endedAt)));
+}
+
+/** @param {Activity} activity */
+export function passes({ passes }) {
+  return passes.length > 0 && section("Recent passes", "", make("div", "panel", list("passes", passes, 6, passEntry)));
+}

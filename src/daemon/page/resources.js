@@ -1,0 +1,130 @@
+// @ts-check
+// Resources: their states, their diffs, and their drift.
+
+import { when } from "./clock.js";
+import { button, commit, count, fold, list, make, number, section } from "./dom.js";
+import { narrow } from "./filter.js";
+
+/** The most urgent first. @type {Record<State, { word: string, tone: Tone }>} */
+export const STATES = {
+  failed: { word: "failed", tone: "bad" },
+  conflict: { word: "in conflict", tone: "bad" },
+  unknown: { word: "unknown", tone: "bad" },
+  held: { word: "held", tone: "warn" },
+  orphaned: { word: "orphaned", tone: "warn" },
+  waiting: { word: "waiting", tone: "busy" },
+  pending: { word: "pending", tone: "busy" },
+  inSync: { word: "in sync", tone: "good" },
+};
+const ORDER = /** @type {State[]} */ (Object.keys(STATES));
+const LONGEST_UNFOLDED = 12;
+
+/** @param {Resource[]} resources @param {string} chosen */
+export function stateButtons(resources, chosen) {
+  /** @param {string} state @param {string} tone @param {number} total @param {string} word */
+  const choice = (state, tone, total, word) => {
+    const choose = () => narrow({ state: state === chosen ? "" : state });
+    const element = button(`state ${state}`, `chip ${tone}`, choose, make("b", "", number(total)), ` ${word}`);
+    element.setAttribute("aria-pressed", `${state === chosen}`);
+    return element;
+  };
+  const states = ORDER.map((state) => {
+    const total = resources.filter((resource) => resource.state === state).length;
+    return (total > 0 || state === chosen) && choice(state, `dot ${STATES[state].tone}`, total, STATES[state].word);
+  });
+  return [choice("", "", resources.length, "in all"), ...states];
+}
+
+/** @param {string} id */
+function name(id) {
+  const slash = id.indexOf("/") + 1;
+  return make("span", "name", make("span", "quiet", id.slice(0, slash)), id.slice(slash));
+}
+
+/** @param {Line[]} lines @param {number} indent */
+export function diff(lines, indent) {
+  const draw = (/** @type {Line} */ { tone, text, margin }) =>
+    make("div", tone, make("span", "", text.slice(indent)), margin && make("span", "margin", margin));
+  return make("div", "diff", lines.map(draw));
+}
+
+/** @param {Resource} resource */
+function card({ id, state, action, location, tags, problem, remarks, at, diff: lines }) {
+  const words = [action === "create" || action === "delete" ? action : "", ...tags.split(", ")].filter(Boolean);
+  const place = [location, at && `${at.file}:${at.line}`].filter(Boolean).join(" · ");
+  const isLong = lines.length > LONGEST_UNFOLDED || action === "create";
+  return make(
+    "article",
+    `card ${STATES[state].tone}`,
+    make("h3", "", name(id), (words.length ? words : [STATES[state].word]).map((word) => make("span", `tag ${word === "destroy" ? "bad" : ""}`, word)), make("span", "place", place)),
+    problem && make("p", "", problem.message),
+    [problem?.hint, ...remarks].map((remark) => remark && make("p", "quiet", remark)),
+    lines.length > 0 && (isLong ? fold(`diff ${id}`, count(lines.length, "line"), () => diff(lines, 4)) : diff(lines, 4)),
+  );
+}
+
+/** @param {string} key @param {string} title @param {Resource[]} resources */
+function cards(key, title, resources) {
+  return resources.length > 0 && section(title, number(resources.length), list(key, resources, 10, card));
+}
+
+/** @param {Resource[]} resources */
+function byUrgency(resources) {
+  return [...resources].sort((a, b) => ORDER.indexOf(a.state) - ORDER.indexOf(b.state));
+}
+
+/** A provider that is down is said once, and not for each of its resources. @param {Resource[]} resources @param {Outage[]} outages */
+export function attention(resources, outages) {
+  const stuck = resources.filter(({ state }) => ["bad", "warn"].includes(STATES[state].tone));
+  const isExplained = (/** @type {Resource} */ { state, provider }) =>
+    state === "unknown" && outages.some((outage) => outage.provider === provider);
+  return cards("attention", "Needs attention", byUrgency(stuck.filter((resource) => !isExplained(resource))));
+}
+
+/** @param {Resource[]} resources */
+export function pending(resources) {
+  return cards("pending", "Pending changes", resources.filter(({ state }) => STATES[state].tone === "busy"));
+}
+
+/** @param {Shown} value @param {"added" | "removed"} tone @param {string} margin @returns {Line} */
+function side(value, tone, margin) {
+  const text = value === null ? "(none)" : value === true ? "(there)" : [value].flat().join(", ") || "(empty)";
+  const clipped = text.length > 300 ? `${text.slice(0, 300)}...` : text;
+  return { tone, text: `${tone === "added" ? "+" : "-"} ${clipped}`, margin };
+}
+
+/** @param {Drift} drift */
+function driftCard({ resource, key, declared, found, since, held, ended }) {
+  const fate = ended
+    ? [ended.corrected ? "corrected " : "undone or taken into Git ", when(ended.at)]
+    : since && ["first seen ", when(since)];
+  return make(
+    "article",
+    `card ${ended ? "good" : "warn"}`,
+    make("h3", "", name(resource), !["*", "values"].includes(key) && make("code", "", key), make("span", "place", fate)),
+    held && make("p", "", `not corrected: ${held}`),
+    key === "*" ? make("p", "", "was deleted") : diff([side(found, "removed", "found"), side(declared, "added", "in Git")], 0),
+  );
+}
+
+/** @param {Drift[]} all as the status has it: what has ended, oldest first, and then what stands */
+export function drift(all) {
+  const standing = all.filter(({ ended }) => !ended).length;
+  const aside = standing ? `${number(standing)} standing` : "none standing";
+  return all.length > 0 && section("Changed outside Git", aside, list("drift", [...all].reverse(), 4, driftCard));
+}
+
+/** @param {Resource[]} resources */
+export function inventory(resources) {
+  const row = (/** @type {Resource} */ { id, location, provider, state }) =>
+    make("div", "row", name(id), make("span", "quiet", location ?? provider), make("span", `dot ${STATES[state].tone}`, STATES[state].word));
+  if (!resources.length) return null;
+  return section("Resources", number(resources.length), list("inventory", byUrgency(resources), 30, row));
+}
+
+/** @param {Applied} applied */
+export function lastApplied({ time, revision, summary, lines }) {
+  const title = make("h3", "", summary, make("span", "place", commit(revision), " · ", when(time)));
+  const changes = lines.length > LONGEST_UNFOLDED ? fold("applied", "Changes", () => diff(lines, 0)) : diff(lines, 0);
+  return section("Last applied", "", make("article", "card", title, changes));
+}
