@@ -7,6 +7,8 @@ mod config;
 mod daemon;
 mod document;
 mod encryption;
+mod election;
+mod fence;
 mod forge;
 mod kinds;
 mod manifest;

@@ -6,11 +6,13 @@ mod backoff;
 mod lock;
 mod pass;
 mod stop;
+mod turn;
 
 pub use backoff::{Backoff, Setbacks};
 pub use lock::WriterLock;
 pub use pass::{Failure, Options, Outcome, Progress};
 pub use stop::Stop;
+pub use turn::Turn;
 
 use crate::config::HostConfig;
 use crate::kinds::OBJECTS;

@@ -132,7 +132,7 @@ impl Pass<'_> {
             if self.give_up_on_unsettled(&plan) {
                 continue;
             }
-            if !stop.is_set() {
+            if !stop.is_draining() {
                 self.start_ready(&plan);
             }
             let awaited = self.awaited(&plan);

@@ -2,7 +2,7 @@ use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
 use super::{Global, Outcome, block_on, watch};
-use crate::apply::{Engine, Options, Setbacks, Stop, WriterLock};
+use crate::apply::{Engine, Options, Setbacks, Stop, Turn};
 use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::manifest::{self, Loaded};
@@ -59,8 +59,10 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
             return watch::follow(&folder, &mut session).await;
         }
         let loaded = manifest::load(&folder, Some(&session.config))?;
-        let _lock = WriterLock::take(&session.config, &loaded.desired.project)?;
-        session.apply(&loaded).await
+        let turn = Turn::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
+        let outcome = session.apply(&loaded).await;
+        turn.end().await?;
+        outcome
     })
 }
 

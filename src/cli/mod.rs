@@ -9,6 +9,7 @@ mod encrypt;
 mod explain;
 mod init;
 mod logging;
+mod manpages;
 mod output;
 mod plan;
 mod progress;
@@ -69,6 +70,7 @@ enum Verb {
     Schema(schema::Args),
     Explain(explain::Args),
     Completions(completions::Args),
+    Manpages(manpages::Args),
 }
 
 type Outcome = Result<Verdict, Faults>;
@@ -112,6 +114,7 @@ pub fn main() -> ExitCode {
         Verb::Schema(args) => schema::run(&args),
         Verb::Explain(args) => explain::run(&args, &global),
         Verb::Completions(args) => completions::run(&args),
+        Verb::Manpages(args) => manpages::run(&args),
     };
     let verdict = outcome.unwrap_or_else(|faults| {
         global.output.refuse(&faults);

@@ -1,7 +1,7 @@
 use super::output::{Format, print, print_json, remark};
 use super::{Global, Outcome, block_on};
-use crate::apply::Stop;
-use crate::daemon::Daemon;
+use crate::apply::{Stop, Turn};
+use crate::daemon::{Daemon, Supervisor};
 use crate::report::status::{Status, short};
 use crate::report::{Verdict, applied_summary, faults};
 use crate::source::git;
@@ -20,13 +20,19 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     unsafe { git::configure_process(config.source.as_ref(), &config.folder)? };
     block_on(async {
         let stop = Stop::on_signal()?;
-        let mut daemon = Daemon::new(config)?;
         if !args.once {
-            daemon.listen()?;
-            daemon.run(&stop).await;
-            return Ok(Verdict::InSync);
+            return Supervisor::run(config, global.config.clone(), &stop).await.map(|()| Verdict::InSync);
         }
-        let Some((status, is_published)) = daemon.run_once(&stop).await else { return Ok(Verdict::Differs) };
+        let turn = Turn::take(&config, &Daemon::project_of(&config)?, "run --once", &stop).await?;
+        let outcome = match Daemon::new(config) {
+            Ok(mut daemon) => {
+                daemon.log_start();
+                Ok(daemon.run_once(&stop).await)
+            }
+            Err(problem) => Err(problem),
+        };
+        turn.end().await?;
+        let Some((status, is_published)) = outcome? else { return Ok(Verdict::Differs) };
         show(&status, global.output);
         Ok(if is_published { status.report.state } else { Verdict::Error })
     })

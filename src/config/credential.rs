@@ -13,6 +13,7 @@ pub enum Credential {
     Literal(String),
     Env { env: String },
     File { file: PathBuf },
+    Systemd { systemd: String },
 }
 
 impl Credential {
@@ -28,6 +29,7 @@ impl Credential {
                 let unset = || Problem::new(format!("{origin} is not set")).hint("set it for the trueup process");
                 (std::env::var(env).map_err(|_| unset())?, origin)
             }
+            Self::Systemd { systemd } => return Self::File { file: handed_over(systemd) }.read(folder),
             Self::File { file } => {
                 let path = folder.join(file);
                 let text = crate::source::read_file(&path).and_then(crate::document::decode_text);
@@ -45,6 +47,15 @@ impl Credential {
     }
 }
 
+/// Outside a service it is the file that the packaged unit hands over, so one configuration serves `plan` too.
+fn handed_over(name: &str) -> PathBuf {
+    let Some(folder) = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from) else {
+        return Path::new("credentials").join(name);
+    };
+    // systemd puts the name of a folder of credentials before that of each file in it.
+    Some(folder.join(name)).filter(|path| path.exists()).unwrap_or_else(|| folder.join(format!("trueup_{name}")))
+}
+
 impl JsonSchema for Credential {
     fn schema_name() -> Cow<'static, str> {
         "Credential".into()
@@ -55,7 +66,8 @@ impl JsonSchema for Credential {
             "type": ["string", "object"],
             "properties": {
                 "env": {"type": "string", "description": "The environment variable that holds the value."},
-                "file": {"type": "string", "description": "The file that holds the value. A final newline is dropped."}
+                "file": {"type": "string", "description": "The file that holds the value. A final newline is dropped."},
+                "systemd": {"type": "string", "description": "The name of a systemd credential. Outside a service, a file in `credentials/` beside this one."}
             },
             "additionalProperties": false,
             "minProperties": 1,

@@ -32,6 +32,8 @@ pub struct ConfigFile {
     pub notifications: Vec<NotificationConfig>,
     /// A regular summary of drift, sent to `notifications`.
     pub digest: Option<DigestConfig>,
+    /// Lets several replicas elect the one that writes.
+    pub election: Option<super::ElectionConfig>,
     /// The servers, by a name that manifests can use as `provider`.
     #[serde(default, rename = "providers")]
     _providers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
@@ -64,7 +66,7 @@ pub struct GitConfig {
     pub username: Option<String>,
     /// The password or access token for HTTPS. Default: `forge.token`, if the URL is on the forge.
     pub password: Option<Credential>,
-    /// A PEM file with further certificate authorities to trust for HTTPS.
+    /// A PEM file with further certificate authorities to trust for HTTPS. Default: `forge.caFile`, if the URL is on the forge.
     pub ca_file: Option<PathBuf>,
     /// Keys for SSH.
     #[serde(default)]
@@ -132,6 +134,8 @@ impl GitConfig {
     pub(super) fn borrow_token(&mut self, forge: &ForgeConfig, folder: &Path) {
         let own = self.url.read(folder).ok().and_then(|url| Url::parse(url.expose().trim()).ok());
         let is_on_forge = |url: Url| url.username().is_empty() && url.origin() == forge.url.url("", []).origin();
+        self.ca_file =
+            self.ca_file.take().or_else(|| forge.ca_file.clone().filter(|_| own.clone().is_some_and(is_on_forge)));
         if self.password.is_none() && own.is_some_and(is_on_forge) {
             self.password = Some(forge.token.clone());
         }

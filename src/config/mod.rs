@@ -1,11 +1,13 @@
 //! The host configuration: endpoints, credentials and permissions. It never comes from a fetched repository.
 
 mod credential;
+mod election;
 mod file;
 mod outreach;
 mod providers;
 
 pub use credential::Credential;
+pub use election::{ElectionConfig, EtcdConfig};
 pub use file::{GitConfig, SignersConfig, StatusConfig};
 pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style};
 pub use providers::{Configured, NamedProvider, ProviderConfig, ProviderType};
@@ -29,6 +31,7 @@ pub struct HostConfig {
     pub listen_token: Option<Credential>,
     pub notifications: Vec<NotificationConfig>,
     pub digest: Option<DigestConfig>,
+    pub election: Option<ElectionConfig>,
     pub providers: Vec<NamedProvider>,
     pub cache_dir: PathBuf,
     pub secrets: BTreeMap<String, Credential>,
@@ -111,6 +114,7 @@ impl HostConfig {
                 listen_token: file.listen_token,
                 notifications,
                 digest,
+                election: file.election,
                 providers,
                 cache_dir,
                 secrets,

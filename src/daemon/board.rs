@@ -21,6 +21,7 @@ pub struct Posted {
     pub edition: u64,
     pub activity: Activity,
     pub totals: Totals,
+    pub is_reload_refused: bool,
     began: Option<Instant>,
     /// Readiness does not wait for the end of a first pass that builds a whole estate.
     has_taken_steps: bool,
@@ -66,8 +67,15 @@ impl Board {
             last_in_sync: None,
             counted_at: None,
         };
-        let posted =
-            Posted { status: Arc::new(status), edition: 0, activity, totals, began: None, has_taken_steps: false };
+        let posted = Posted {
+            status: Arc::new(status),
+            edition: 0,
+            activity,
+            totals,
+            is_reload_refused: false,
+            began: None,
+            has_taken_steps: false,
+        };
         Self(Arc::new(Mutex::new(posted)))
     }
 
@@ -80,13 +88,16 @@ impl Board {
     }
 
     /// A standby is in no pass, even if it lost the lead in the middle of one.
-    #[allow(dead_code, reason = "for the election")]
     pub fn set_role(&self, role: Role) {
         let mut posted = self.posted();
         posted.activity.role = role;
         if role == Role::Standby {
             posted.rest();
         }
+    }
+
+    pub fn reload_ended(&self, is_accepted: bool) {
+        self.posted().is_reload_refused = !is_accepted;
     }
 
     pub fn pass_began(&self) {

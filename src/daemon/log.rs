@@ -34,7 +34,7 @@ impl Progress for Steps {
 }
 
 /// Texts go in as fields, which are quoted, so that none can pass for a line of the log.
-fn faults(faults: &Faults) {
+pub fn faults(faults: &Faults) {
     for fault in &faults.0 {
         let at = fault.at.as_ref().map(|excerpt| excerpt.place.to_string());
         warn!(at, problem = fault.problem.to_string(), severity = ?fault.severity, "finding");

@@ -8,8 +8,12 @@ mod publish;
 mod pulls;
 mod revisions;
 mod server;
+mod supervisor;
+mod systemd;
 
-use crate::apply::{Backoff, Engine, Options, Setbacks, Stop, WriterLock};
+pub use supervisor::Supervisor;
+
+use crate::apply::{Backoff, Engine, Options, Setbacks, Stop};
 use crate::config::{GitConfig, HostConfig};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
@@ -48,7 +52,6 @@ pub struct Daemon {
     wake: Arc<Notify>,
     board: Board,
     listener: Option<Listener>,
-    _lock: WriterLock,
 }
 
 /// Runs Git's blocking work off the async threads.
@@ -56,17 +59,28 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
+fn lacks(key: &str, example: &str) -> Problem {
+    Problem::new(format!("the daemon needs `{key}` in the host configuration"))
+        .hint(format!("add it, as in `{example}`"))
+}
+
 impl Daemon {
-    pub fn new(config: HostConfig) -> Result<Self, Problem> {
-        let lacks = |key: &str, example: &str| {
-            Problem::new(format!("the daemon needs `{key}` in the host configuration"))
-                .hint(format!("add it, as in `{example}`"))
-        };
-        let project = config.project.as_ref().ok_or_else(|| lacks("project", "project: homelab"))?.to_string();
+    pub fn project_of(config: &HostConfig) -> Result<String, Problem> {
+        config.project.as_ref().map(ToString::to_string).ok_or_else(|| lacks("project", "project: homelab"))
+    }
+
+    pub fn log_start(&self) {
+        let source = self.revisions.mirror.remote.url();
+        tracing::info!(project = self.project, source, branch = self.source.branch(), "starting");
+    }
+
+    /// Reads credentials, and makes no traffic. Whoever runs it holds the right to write.
+    pub fn new(config: impl Into<Arc<HostConfig>>) -> Result<Self, Problem> {
+        let config = config.into();
+        let project = Self::project_of(&config)?;
         let source =
             config.source.clone().ok_or_else(|| lacks("source", "source: {url: https://git.example.com/infra.git}"))?;
         let remote = Remote::new(&source, &config.folder)?;
-        let lock = WriterLock::take(&config, &project)?;
         std::fs::create_dir_all(&config.cache_dir).map_err(|error| {
             Problem::new(format!("cannot make {}: {error}", config.cache_dir.display()))
                 .hint("set `cacheDir` to a folder that this user can write")
@@ -76,8 +90,6 @@ impl Daemon {
             [&project, remote.url(), source.branch(), source.path.as_deref().unwrap_or_default()].join("\0"),
         );
         let mirror = Arc::new(Mirror { path: config.cache_dir.join(format!("{identity}.git")), remote });
-        tracing::info!(project, source = mirror.remote.url(), branch = source.branch(), "starting");
-        let config = Arc::new(config);
         let revisions = Revisions::new(mirror.clone(), config.clone(), &source)?;
         let pulls = config.forge.as_ref().map(|forge| {
             let path = config.cache_dir.join(format!("{identity}-pulls.git"));
@@ -96,7 +108,6 @@ impl Daemon {
             setbacks: Setbacks::default(),
             previous: None,
             wake: Arc::default(),
-            _lock: lock,
         })
     }
 
@@ -118,9 +129,10 @@ impl Daemon {
                     tokio::time::sleep(WAKE_DELAY).await;
                 }
             };
-            stop.unless_set(rest).await;
+            if systemd::idle(stop.unless_draining(rest)).await.is_none() {
+                return;
+            }
         }
-        tracing::info!("stopped");
     }
 
     /// Settles one revision. The second value says whether every report on it got through. `None` if it was stopped.

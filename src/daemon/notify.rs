@@ -51,6 +51,19 @@ impl Notifier {
         })
     }
 
+    /// Messages that wait go to the receiver with the same address, or else to a new one in the same place in the list.
+    pub fn inherit(&mut self, earlier: Self) {
+        self.digested_at = earlier.digested_at;
+        let known: Vec<Url> = earlier.receivers.iter().map(|receiver| receiver.url.clone()).collect();
+        for (position, old) in earlier.receivers.into_iter().enumerate() {
+            let same = self.receivers.iter().position(|new| new.url == old.url && new.queue.is_empty());
+            let heir = self.receivers.get_mut(same.unwrap_or(position));
+            if let Some(heir) = heir.filter(|heir| same.is_some() || !known.contains(&heir.url)) {
+                heir.queue = old.queue;
+            }
+        }
+    }
+
     fn digest_due(&self) -> Option<DateTime<Utc>> {
         let digest = self.digest.as_ref()?;
         digest.schedule.next_after(self.digested_at, digest.time_zone.unwrap_or_default())

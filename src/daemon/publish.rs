@@ -28,6 +28,10 @@ impl Publisher {
         Self { mirror, config, author, backoff: Backoff::default(), last_error: None, unpublished: None }
     }
 
+    pub fn inherit(&mut self, earlier: Self) {
+        self.unpublished = earlier.unpublished;
+    }
+
     pub fn retry_at(&self) -> Option<Instant> {
         self.backoff.retry_at().filter(|_| self.last_error.is_some())
     }

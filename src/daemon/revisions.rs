@@ -57,10 +57,21 @@ impl Revisions {
     pub async fn update(&mut self) -> bool {
         let before = self.accepted.as_ref().map(|(commit, _)| *commit);
         if !self.backoff.is_resting() {
-            match self.follow_branch().await {
+            let mut followed = self.follow_branch().await;
+            // Damage that shows only on reading has wiped the copy.
+            if let Err(error @ git::Error::Cache(_)) = &followed {
+                tracing::warn!("fetching anew: {error}");
+                followed = self.follow_branch().await;
+            }
+            match followed {
                 Ok(()) => (self.backoff, self.source_error) = (Backoff::default(), None),
                 Err(error) => note_failure(&mut self.backoff, &mut self.source_error, error.to_string()),
             }
+        }
+        if let Some((commit, _)) =
+            self.accepted.as_ref().filter(|_| self.is_reachable && self.mirror.accepted().is_none())
+        {
+            self.mirror.accept_again(*commit);
         }
         if self.accepted.is_none()
             && let Some(commit) = self.mirror.accepted()
@@ -69,6 +80,20 @@ impl Revisions {
             self.accepted = Some((commit, loaded));
         }
         self.accepted.as_ref().map(|(commit, _)| *commit) != before
+    }
+
+    /// Fails if neither the accepted revision nor the head, as they are in the cache, is valid with this configuration.
+    pub async fn check_cached(&self) -> Result<(), Faults> {
+        let Some(accepted) = self.mirror.accepted() else { return Ok(()) };
+        let Ok(Err(mut faults)) = self.load(accepted).await else { return Ok(()) };
+        if let Some(head) = self.mirror.head(&self.branch).filter(|head| *head != accepted)
+            && let Ok(Ok(_)) = self.load(head).await
+        {
+            return Ok(());
+        }
+        let problem = Problem::new("with this configuration, no revision would be enforced");
+        faults.0.extend(Faults::from(problem.hint("mend it, or first push a revision that fits it")).0);
+        Err(faults)
     }
 
     async fn follow_branch(&mut self) -> Result<(), git::Error> {

@@ -19,6 +19,12 @@ pub enum Error {
     Overdue(String),
 }
 
+impl From<crate::fence::Closed> for Error {
+    fn from(closed: crate::fence::Closed) -> Self {
+        Self::OutcomeUnknown(closed.to_string())
+    }
+}
+
 impl Error {
     /// Whether a fresh look and a fresh plan are worth it within the same pass.
     pub fn is_passing(&self) -> bool {

@@ -1,10 +1,11 @@
 //! HTTP as the providers need it: verified TLS, timeouts, a limit on concurrent requests, and classed errors.
 
 use super::Error;
+use super::proxy::{Proxy, is_loopback};
 use super::tls::{self, Pin};
 use super::traffic::{self, Answer};
 use crate::document::{Problem, Scalar, scalar};
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
+use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, StatusCode};
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -83,10 +84,16 @@ pub struct Http {
     slots: Semaphore,
     endpoint: Endpoint,
     logs_paths: bool,
+    is_fenced: bool,
 }
 
 impl Http {
     pub fn new(settings: &Settings) -> Result<Self, Problem> {
+        Self::with_identity(settings, None)
+    }
+
+    /// With a client certificate.
+    pub fn with_identity(settings: &Settings, identity: Option<Identity>) -> Result<Self, Problem> {
         // Redirects are not followed, since they would carry credentials elsewhere.
         let builder = Client::builder()
             .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
@@ -95,9 +102,10 @@ impl Http {
             .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         let is_plain = settings.endpoint.0.scheme() == "http";
-        if is_plain && (settings.ca_file.is_some() || !settings.pins.is_empty()) {
+        if is_plain && (settings.ca_file.is_some() || identity.is_some() || !settings.pins.is_empty()) {
             return Err(Problem::new("a certificate is configured, but the URL is plain HTTP").hint("use `https://`"));
         }
+        let builder = identity.into_iter().fold(builder, reqwest::ClientBuilder::identity);
         let builder = match settings.ca_file {
             Some(_) if !settings.pins.is_empty() => {
                 return Err(Problem::new("both `fingerprint` and `caFile` are set").hint("keep one"));
@@ -117,11 +125,17 @@ impl Http {
             slots: Semaphore::new(settings.concurrency),
             endpoint: settings.endpoint.clone(),
             logs_paths: true,
+            is_fenced: true,
         })
     }
 
     pub fn with_secret_paths(self) -> Self {
         Self { logs_paths: false, ..self }
+    }
+
+    /// For the requests that take the lease.
+    pub fn without_fence(self) -> Self {
+        Self { is_fenced: false, ..self }
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
@@ -142,7 +156,9 @@ impl Http {
                 }
             }
         }
-        let reply = self.exchange(request).await.map_err(|error| self.class(&error, is_read))?;
+        let exchange = self.exchange(request);
+        let reply = if self.is_fenced && !is_read { crate::fence::guard(exchange).await? } else { exchange.await };
+        let reply = reply.map_err(|error| self.class(&error, is_read))?;
         reply.ok_or_else(|| Error::Rejected(format!("{} sent a reply of more than 1 GiB", self.endpoint)))
     }
 
@@ -166,8 +182,10 @@ impl Http {
 
     fn class(&self, error: &reqwest::Error, is_read: bool) -> Error {
         let cause = if error.is_timeout() { "no answer in time".to_owned() } else { cause(error) };
-        let endpoint = &self.endpoint;
-        if cause.contains("fingerprint") {
+        let endpoint = format!("{}{}", self.endpoint, Proxy::mention(Proxy::for_url(&self.endpoint.0).as_ref()));
+        if cause.contains("alert") && cause.contains("Certificate") {
+            Error::Rejected(format!("{endpoint} wants a client certificate that it trusts: {cause}"))
+        } else if cause.contains("fingerprint") {
             Error::Rejected(format!("{endpoint} is not trusted: {cause}; if it was renewed, update `fingerprint`"))
         } else if cause.contains("certificate") {
             Error::Rejected(format!("{endpoint} is not trusted: {cause}; set `caFile` or `fingerprint`"))
@@ -176,14 +194,6 @@ impl Http {
         } else {
             Error::OutcomeUnknown(format!("the reply from {endpoint} was lost: {cause}"))
         }
-    }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(url::Host::Domain("localhost")),
     }
 }
 
@@ -225,6 +235,17 @@ fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Problem> {
     let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
     let found = Certificate::from_pem_bundle(&pem).map_err(|error| unusable(cause(&error)))?;
     if found.is_empty() { Err(unusable("it holds no certificate".into())) } else { Ok(found) }
+}
+
+pub fn read_identity(certificate: &Path, key: &Path) -> Result<Identity, Problem> {
+    let unusable = |path: &Path, why: String| {
+        Problem::new(format!("cannot use {}: {why}", path.display()))
+            .hint("`certFile` and `keyFile` name PEM files, and the key has no passphrase")
+    };
+    let read = |path: &Path| std::fs::read(path).map_err(|error| unusable(path, error.to_string()));
+    let pem = [read(certificate)?, read(key)?].join(&b'\n');
+    // The parser's own error may quote the key.
+    Identity::from_pem(&pem).map_err(|_| unusable(certificate, format!("it makes no pair with {}", key.display())))
 }
 
 /// The innermost cause, which is the one that says something.

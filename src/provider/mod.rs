@@ -7,6 +7,7 @@ pub mod libvirt;
 pub mod powerdns;
 pub mod progress;
 pub mod proxmox;
+pub mod proxy;
 mod tls;
 pub mod traffic;
 
@@ -73,7 +74,10 @@ impl<P: Provider> AnyProvider for P {
 
     async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>> {
         match steps.iter().map(|step| step.operation.downcast_ref()).collect::<Option<Vec<_>>>() {
-            Some(operations) => self.execute(&operations).await,
+            Some(operations) => {
+                let results = crate::fence::guard(self.execute(&operations)).await;
+                results.unwrap_or_else(|closed| vec![Err(closed.into()); steps.len()])
+            }
             None => vec![Err(Error::Rejected(format!("a {} provider cannot execute this step", P::TYPE))); steps.len()],
         }
     }

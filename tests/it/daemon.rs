@@ -9,24 +9,24 @@ use crate::support::{manifest, until, vm, zone};
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 
-fn www(address: &str) -> String {
+pub fn www(address: &str) -> String {
     zone("lab.test", &format!("records: [{{name: www, type: A, value: {address}}}]"))
 }
 
-fn with_origin() -> (Lab, Origin) {
+pub fn with_origin() -> (Lab, Origin) {
     let lab = Lab::new();
     lab.declare(www("192.0.2.1"));
     let origin = Origin::of(&lab);
     (lab, origin)
 }
 
-fn await_www(lab: &Lab, address: &str) {
+pub fn await_www(lab: &Lab, address: &str) {
     until(address, || {
         !lab.dns.api.zones().is_empty() && lab.dns.api.values("lab.test", "www.lab.test", "A") == [address]
     });
 }
 
-fn await_correction(lab: &Lab, address: &str) {
+pub fn await_correction(lab: &Lab, address: &str) {
     lab.dns.api.replace("lab.test", "www.lab.test", "A", "192.0.2.99");
     await_www(lab, address);
 }
@@ -41,11 +41,11 @@ fn await_passes(lab: &Lab, further: usize) {
     until("further passes", || passes(lab) > before + further);
 }
 
-fn set_source(lab: &Lab, keys: Value) {
+pub fn set_source(lab: &Lab, keys: Value) {
     lab.configure(|config| config["source"].as_object_mut().unwrap().extend(keys.as_object().unwrap().clone()));
 }
 
-fn once(lab: &Lab) -> crate::support::lab::Run {
+pub fn once(lab: &Lab) -> crate::support::lab::Run {
     lab.run(&["run", "--once"])
 }
 

@@ -81,6 +81,7 @@ fn process(sheet: &mut Sheet, posted: &Posted) {
     sheet.gauges("build_info", "The version of trueup", [(labels([("version", &activity.version)]), 1)]);
     sheet.time("start_time_seconds", "When the daemon started", Some(activity.started_at));
     sheet.gauge("ready", "Whether /readyz answers 200", posted.readiness().is_ok());
+    sheet.gauge("reload_refused", "Whether the last reload left the old configuration", posted.is_reload_refused);
     sheet.gauge("leader", "Whether this replica is the one that writes", activity.role != Role::Standby);
 }
 

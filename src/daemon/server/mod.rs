@@ -62,7 +62,6 @@ impl Listener {
     }
 
     /// Holds from the next request on.
-    #[allow(dead_code, reason = "for the reload")]
     pub fn set_access(&self, access: Access) {
         self.routes.access.send_replace(Arc::new(access));
     }

@@ -46,6 +46,7 @@ impl Shell<'_> {
         };
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let session = SESSIONS.acquire().await;
+        crate::fence::check()?;
         let mut child = command.spawn().map_err(|error| {
             Error::Rejected(format!("cannot run `{}`: {error}", command.as_std().get_program().display()))
         })?;

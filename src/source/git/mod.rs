@@ -1,10 +1,13 @@
 //! A bare copy of the Git repository. All of this blocks, so it runs off the async threads.
 
+mod compact;
+mod process;
 mod remote;
 mod signature;
 mod tree;
 
-pub use remote::{Remote, configure_process};
+pub use process::{configure_process, reconfigure_process};
+pub use remote::Remote;
 pub use signature::Signers;
 pub use tree::GitTree;
 
@@ -86,7 +89,17 @@ impl Mirror {
 
     /// The copy is only a cache. If it cannot be removed, making it anew says why.
     fn wipe(&self) {
-        let _ = std::fs::remove_dir_all(&self.path);
+        let _ = std::fs::remove_dir_all(&self.path).or_else(|_| std::fs::remove_file(&self.path));
+    }
+
+    /// Wipes the copy if `work` finds it damaged, so that the next fetch makes it anew.
+    fn mending<T>(&self, work: impl FnOnce(&Repository) -> Result<T, Error>) -> Result<T, Error> {
+        let repository = self.open()?;
+        work(&repository).inspect_err(|error| {
+            if matches!(error, Error::Cache(error) if is_local_damage(error, &repository)) {
+                self.wipe();
+            }
+        })
     }
 
     /// Follows the branches wherever they have gone, and forgets those that are no more.
@@ -96,17 +109,31 @@ impl Mirror {
         self.fetch_specs(&refspecs)
     }
 
-    /// For any refs, such as the heads of pull requests. [`Self::head`] then takes their full names.
+    /// For any refs, such as the heads of pull requests. [`Self::head`] then takes their full names. Others are dropped.
     pub fn fetch_refs(&self, names: &[String]) -> Result<(), Error> {
+        let wanted: Vec<_> = names.iter().map(|name| tracking(name)).collect();
+        let repository = self.open()?;
+        for mut reference in repository.references_glob(&tracking("*")).into_iter().flatten().flatten() {
+            if !wanted.iter().any(|name| name.as_bytes() == reference.name_bytes()) {
+                // One that stays only keeps its objects.
+                let _ = reference.delete();
+            }
+        }
         self.fetch_specs(&names.iter().map(|name| format!("+{name}:{}", tracking(name))).collect::<Vec<_>>())
     }
 
     fn fetch_specs(&self, refspecs: &[String]) -> Result<(), Error> {
-        match self.remote.fetch(&self.open()?, refspecs) {
+        let _exclusive = process::exclusive();
+        let fetch = || {
+            self.remote.fetch(&self.open()?, refspecs)?;
+            Ok(compact::compact_if_due(&self.open()?)?)
+        };
+        match fetch() {
             Err(Error::Cache(error)) => {
                 tracing::warn!("fetching the repository anew: {}", error.message());
+                let accepted = self.accepted();
                 self.wipe();
-                self.remote.fetch(&self.open()?, refspecs)
+                fetch().map(|()| accepted.into_iter().for_each(|commit| self.accept_again(commit)))
             }
             done => done,
         }
@@ -123,8 +150,12 @@ impl Mirror {
 
     /// Keeps a commit through force-pushes and restarts.
     pub fn accept(&self, commit: Oid) -> Result<(), Error> {
-        self.open()?.reference(ACCEPTED, commit, true, "")?;
-        Ok(())
+        self.mending(|repository| Ok(repository.reference(ACCEPTED, commit, true, "").map(drop)?))
+    }
+
+    /// After a wipe. A commit that has left the server's history cannot be kept.
+    pub fn accept_again(&self, commit: Oid) {
+        let _ = self.open().map(|repository| repository.reference(ACCEPTED, commit, true, "").map(drop));
     }
 
     /// The files below `folder` in a commit. If they turn out to be unreadable, the copy is wiped.
@@ -137,11 +168,11 @@ impl Mirror {
     }
 
     pub fn signature(&self, commit: Oid) -> Result<Option<Signed>, Error> {
-        match self.open()?.extract_signature(&commit, None) {
+        self.mending(|repository| match repository.extract_signature(&commit, None) {
             Ok((signature, payload)) => Ok(Some(Signed { signature: signature.to_vec(), payload: payload.to_vec() })),
             Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(None),
             Err(error) => Err(error.into()),
-        }
+        })
     }
 
     /// The head and its first parents back to `known`, newest first. Only the head, if `known` is not among them.
@@ -155,14 +186,17 @@ impl Mirror {
 
     /// What merging would give, as a commit that only this copy has.
     pub fn merge(&self, base: Oid, head: Oid) -> Result<Merge, Error> {
-        let repository = self.open()?;
+        self.mending(|repository| Self::merge_in(repository, base, head))
+    }
+
+    fn merge_in(repository: &Repository, base: Oid, head: Oid) -> Result<Merge, Error> {
         let parents = [&repository.find_commit(base)?, &repository.find_commit(head)?];
         let mut index = repository.merge_commits(parents[0], parents[1], None)?;
         if index.has_conflicts() {
             let sides = index.conflicts()?.flatten().filter_map(|conflict| conflict.our.or(conflict.their));
             return Ok(Merge::Conflicts(sides.map(|side| String::from_utf8_lossy(&side.path).into_owned()).collect()));
         }
-        let tree = repository.find_tree(index.write_tree_to(&repository)?)?;
+        let tree = repository.find_tree(index.write_tree_to(repository)?)?;
         // With a fixed time, merging the same again adds no object.
         let author = Signature::new("trueup", "trueup@localhost", &git2::Time::new(0, 0))?;
         Ok(Merge::Clean(repository.commit(None, &author, &author, "Merge", &tree, &parents)?))
@@ -170,7 +204,11 @@ impl Mirror {
 
     /// Commits on top of the branch as it was last seen and pushes without force, unless the commit starts it anew.
     pub fn push(&self, commit: &NewCommit) -> Result<(), Error> {
-        let repository = self.open()?;
+        let _exclusive = process::exclusive();
+        self.mending(|repository| self.push_from(repository, commit))
+    }
+
+    fn push_from(&self, repository: &Repository, commit: &NewCommit) -> Result<(), Error> {
         let parent = commit.anew_from.or_else(|| self.head(commit.branch));
         let parent = parent.map(|parent| repository.find_commit(parent)).transpose()?;
         let base = match &parent {
@@ -181,7 +219,7 @@ impl Mirror {
         for (path, content) in commit.files {
             update.upsert(path, repository.blob(content.as_bytes())?, FileMode::Blob);
         }
-        let tree = repository.find_tree(update.create_updated(&repository, &base)?)?;
+        let tree = repository.find_tree(update.create_updated(repository, &base)?)?;
         let author = Signature::now(&commit.author.name, &commit.author.email)?;
         let parents: Vec<_> = parent.iter().collect();
         let id = match &commit.author.key {
@@ -194,7 +232,7 @@ impl Mirror {
         };
         repository.reference(OUTGOING, id, true, "")?;
         let force = if commit.anew_from.is_some() { "+" } else { "" };
-        self.remote.push(&repository, &format!("{force}{OUTGOING}"), commit.branch)?;
+        self.remote.push(repository, &format!("{force}{OUTGOING}"), commit.branch)?;
         repository.reference(&tracking(commit.branch), id, true, "")?;
         Ok(())
     }

@@ -3,6 +3,8 @@
 use super::{Error, is_local_damage};
 use crate::config::GitConfig;
 use crate::document::Problem;
+use crate::fence;
+use crate::provider::proxy::Proxy;
 use crate::secret::Secret;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
@@ -16,33 +18,6 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use url::Url;
-
-const DEFAULT_TIMEOUT_MILLISECONDS: i32 = 30_000;
-
-/// Sets what libgit2 keeps for the whole process.
-///
-/// # Safety
-/// No other thread may be running.
-pub unsafe fn configure_process(config: Option<&GitConfig>, folder: &Path) -> Result<(), Problem> {
-    let timeout = config.and_then(|config| config.timeout);
-    let timeout = timeout.map_or(DEFAULT_TIMEOUT_MILLISECONDS, |timeout| {
-        i32::try_from(timeout.0.as_millis()).unwrap_or(i32::MAX).max(1)
-    });
-    // SAFETY: the caller has started no thread that could read these settings.
-    unsafe {
-        git2::opts::set_server_connect_timeout_in_milliseconds(timeout)
-            .and_then(|()| git2::opts::set_server_timeout_in_milliseconds(timeout))
-            .map_err(|error| Problem::new(error.message()))?;
-        if let Some(path) = config.and_then(|config| config.ca_file.as_ref()).map(|path| folder.join(path)) {
-            let unusable = |_| {
-                Problem::new(format!("cannot read certificates from {}", path.display()))
-                    .hint("`source.caFile` names a PEM file")
-            };
-            git2::opts::set_ssl_cert_file(&path).map_err(unusable)?;
-        }
-    }
-    Ok(())
-}
 
 pub struct Remote {
     /// Without credentials, so it can be shown.
@@ -111,7 +86,7 @@ impl Remote {
 
     pub(super) fn fetch(&self, repository: &Repository, refspecs: &[String]) -> Result<(), Error> {
         let mut options = FetchOptions::new();
-        options.remote_callbacks(self.callbacks()).proxy_options(self.proxy());
+        options.remote_callbacks(self.callbacks()).proxy_options(self.proxy_options());
         // Without pruning, a deleted branch would seem to stand still.
         options.prune(FetchPrune::On).download_tags(AutotagOption::None).update_fetchhead(false);
         let fetched = repository
@@ -130,6 +105,8 @@ impl Remote {
         }
         let (refusal, remarks) = (RefCell::new(None), RefCell::new(Vec::new()));
         let mut callbacks = self.callbacks();
+        // This runs once the server has answered, right before anything is sent.
+        callbacks.push_negotiation(|_| check_fence());
         callbacks.push_update_reference(|_, status| {
             refusal.replace(status.map(str::to_owned));
             Ok(())
@@ -141,7 +118,7 @@ impl Remote {
             true
         });
         let mut options = PushOptions::new();
-        options.remote_callbacks(callbacks).proxy_options(self.proxy());
+        options.remote_callbacks(callbacks).proxy_options(self.proxy_options());
         let pushed = repository
             .remote_anonymous(&self.url)
             .and_then(|mut remote| remote.push(&[format!("{reference}:{target}")], Some(&mut options)));
@@ -166,10 +143,14 @@ impl Remote {
         Repository::open(path).ok().filter(|repository| !repository.is_bare())
     }
 
-    fn proxy(&self) -> ProxyOptions<'static> {
+    fn proxy(&self) -> Option<Proxy> {
+        Proxy::for_url(&Url::parse(&self.url).ok()?)
+    }
+
+    fn proxy_options(&self) -> ProxyOptions<'static> {
         let mut options = ProxyOptions::new();
-        if !Url::parse(&self.url).is_ok_and(|url| matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"))) {
-            options.auto();
+        if let Some(proxy) = self.proxy() {
+            options.url(&proxy.url_with_credentials);
         }
         options
     }
@@ -191,7 +172,8 @@ impl Remote {
             }
             _ => "",
         };
-        Error::Remote(format!("cannot {doing} {}: {}{hint}", self.url, error.message()))
+        let route = Proxy::mention(self.proxy().as_ref());
+        Error::Remote(format!("cannot {doing} {}{route}: {}{hint}", self.url, error.message()))
     }
 
     /// libgit2 asks for credentials until it is refused them, so each is offered once.
@@ -251,12 +233,17 @@ impl Remote {
     }
 }
 
+fn check_fence() -> Result<(), git2::Error> {
+    fence::check().map_err(|closed| git2::Error::from_str(&closed.to_string()))
+}
+
 fn pull_into(checkout: &Repository, cache: &Repository, reference: &str, target: &str) -> Result<(), git2::Error> {
     if checkout.head().is_ok_and(|head| head.name_bytes() == target.as_bytes()) {
         return Err(git2::Error::from_str("the status branch is checked out there"));
     }
     let mut options = FetchOptions::new();
     options.download_tags(AutotagOption::None).update_fetchhead(false);
+    check_fence()?;
     checkout.remote_anonymous(&cache.path().to_string_lossy())?.fetch(
         &[format!("{reference}:{target}")],
         Some(&mut options),

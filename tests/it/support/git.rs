@@ -109,7 +109,7 @@ impl GitServer {
     }
 }
 
-fn backend(root: &Path, request: &Request) -> Response {
+pub fn backend(root: &Path, request: &Request) -> Response {
     let header = |name: &str| request.headers().get(name).map_or("", |value| value.to_str().unwrap());
     if header("authorization")
         != format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(format!("bot:{PASSWORD}")))

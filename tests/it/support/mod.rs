@@ -1,6 +1,8 @@
 //! What the tests stand on. Nothing here uses trueup's own clients, so it can serve as a witness.
 
+pub mod authority;
 pub mod dns;
+pub mod etcd;
 pub mod forge;
 pub mod git;
 pub mod gitea;
@@ -8,6 +10,7 @@ pub mod http;
 pub mod lab;
 pub mod libvirt;
 pub mod process;
+pub mod proxy;
 pub mod sshd;
 pub mod table;
 

@@ -40,8 +40,17 @@ impl Background {
 
     /// Sends SIGTERM and gives the exit code.
     pub fn terminate(&mut self) -> Option<i32> {
-        succeed(Command::new("sh").args(["-c", "kill -TERM \"$0\"", &self.child.id().to_string()]));
+        self.signal("TERM");
         self.exit_code()
+    }
+
+    pub fn signal(&self, name: &str) {
+        succeed(Command::new("sh").args(["-c", "kill -$0 \"$1\"", name, &self.child.id().to_string()]));
+    }
+
+    #[track_caller]
+    pub fn wait_for_times(&self, text: &str, times: usize) {
+        super::until(&format!("`{text}` {times} times in the log"), || self.log().matches(text).count() >= times);
     }
 }
 

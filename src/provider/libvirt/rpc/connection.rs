@@ -116,6 +116,7 @@ impl Connection {
         ((HEADER_BYTES + body.len()) as u32).encode(&mut frame);
         (PROGRAM, VERSION, self.procedure, frame_type, self.serial, status).encode(&mut frame);
         frame.extend(body);
+        crate::fence::check().map_err(|closed| RpcError::Lost(closed.to_string()))?;
         let stream = &mut self.transport.stream;
         let sent = timeout(self.timeout, async { stream.write_all(&frame).await.and(stream.flush().await) }).await;
         self.outcome(sent.ok()).await

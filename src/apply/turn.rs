@@ -1,0 +1,34 @@
+//! The right to write for a project, as a command that a person runs takes it.
+
+use super::{Stop, WriterLock};
+use crate::config::HostConfig;
+use crate::document::Problem;
+use crate::election::{Election, Lease};
+
+pub struct Turn {
+    _lock: WriterLock,
+    lease: Option<Lease>,
+}
+
+impl Turn {
+    /// Losing the lease later sets `stop`.
+    pub async fn take(config: &HostConfig, project: &str, verb: &str, stop: &Stop) -> Result<Self, Problem> {
+        let lock = WriterLock::take(config, project)?;
+        let Some(election) = Election::of(config, project)? else { return Ok(Self { _lock: lock, lease: None }) };
+        let interrupted = || Problem::new("interrupted before anything was changed");
+        let lease = stop.unless_set(election.wait_for_turn(verb)).await.ok_or_else(interrupted)??;
+        let (lost, stop) = (lease.lost.clone(), stop.clone());
+        tokio::spawn(async move { stop.unless_set(lost.wait()).await.map(|()| stop.set()) });
+        Ok(Self { _lock: lock, lease: Some(lease) })
+    }
+
+    /// Fails if the lease was lost on the way.
+    pub async fn end(self) -> Result<(), Problem> {
+        let Some(lease) = self.lease else { return Ok(()) };
+        let held = crate::fence::check();
+        lease.release().await;
+        held.map_err(|closed| {
+            Problem::new(format!("stopped early: {closed}")).hint("check etcd, and run it again to finish")
+        })
+    }
+}

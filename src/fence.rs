@@ -1,0 +1,48 @@
+//! The last check before a write: whether this process still holds the lease that lets it write.
+//!
+//! It is one value for the whole process, so that no client can be built without it. With no election it is always open.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
+use std::time::Duration;
+
+/// In milliseconds of [`now`].
+static OPEN_UNTIL: AtomicU64 = AtomicU64::new(u64::MAX);
+
+#[derive(Debug, thiserror::Error)]
+#[error("this process no longer holds the project's lease")]
+pub struct Closed;
+
+/// Unlike `Instant`, this goes on while the machine is suspended, as the lease does.
+pub fn now() -> Duration {
+    #[cfg(target_os = "linux")]
+    const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
+    #[cfg(not(target_os = "linux"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the call, which fails only for a clock that does not exist.
+    unsafe { libc::clock_gettime(CLOCK, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+pub fn open_until(deadline: Duration) {
+    OPEN_UNTIL.store(deadline.as_millis() as u64, Ordering::SeqCst);
+}
+
+pub fn close() {
+    open_until(Duration::ZERO);
+}
+
+pub fn check() -> Result<(), Closed> {
+    if (now().as_millis() as u64) < OPEN_UNTIL.load(Ordering::SeqCst) { Ok(()) } else { Err(Closed) }
+}
+
+/// Checks again whenever `work` resumes, so that no wait for a connection or a lock can outlast the lease.
+pub async fn guard<T>(work: impl Future<Output = T>) -> Result<T, Closed> {
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|context| match check() {
+        Ok(()) => work.as_mut().poll(context).map(Ok),
+        Err(closed) => Poll::Ready(Err(closed)),
+    })
+    .await
+}
