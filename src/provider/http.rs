@@ -229,7 +229,7 @@ impl Download {
     }
 }
 
-fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Problem> {
+pub fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Problem> {
     let unusable =
         |why: String| Problem::new(format!("cannot use {}: {why}", path.display())).hint("`caFile` names a PEM file");
     let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
@@ -249,7 +249,7 @@ pub fn read_identity(certificate: &Path, key: &Path) -> Result<Identity, Problem
 }
 
 /// The innermost cause, which is the one that says something.
-fn cause(error: &reqwest::Error) -> String {
+pub fn cause(error: &reqwest::Error) -> String {
     let mut innermost: &dyn std::error::Error = error;
     while let Some(source) = innermost.source() {
         innermost = source;

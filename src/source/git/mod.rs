@@ -1,6 +1,7 @@
 //! A bare copy of the Git repository. All of this blocks, so it runs off the async threads.
 
 mod compact;
+mod preflight;
 mod process;
 mod remote;
 mod signature;

@@ -4,8 +4,11 @@ use crate::config::GitConfig;
 use crate::document::Problem;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-const DEFAULT_TIMEOUT_MILLISECONDS: i32 = 30_000;
+pub(super) fn timeout(config: Option<&GitConfig>) -> Duration {
+    config.and_then(|config| config.timeout).map_or(Duration::from_secs(30), |timeout| timeout.0)
+}
 
 /// Held for each fetch and push. It keeps them apart from a change of the settings, and keeps one that was abandoned
 /// from meeting the next in the same copy.
@@ -24,10 +27,7 @@ pub unsafe fn configure_process(config: Option<&GitConfig>, folder: &Path) -> Re
 
 /// After [`configure_process`]. An authority can be added, but libgit2 cannot forget one.
 pub fn reconfigure_process(config: Option<&GitConfig>, folder: &Path) -> Result<(), Problem> {
-    let timeout = config.and_then(|config| config.timeout);
-    let timeout = timeout.map_or(DEFAULT_TIMEOUT_MILLISECONDS, |timeout| {
-        i32::try_from(timeout.0.as_millis()).unwrap_or(i32::MAX).max(1)
-    });
+    let timeout = i32::try_from(timeout(config).as_millis()).unwrap_or(i32::MAX).max(1);
     let _exclusive = exclusive();
     if let Some(path) = config.and_then(|config| config.ca_file.as_ref()).map(|path| folder.join(path)) {
         // SAFETY: only connections read these settings, and the lock keeps them out.

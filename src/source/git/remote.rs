@@ -1,6 +1,6 @@
 //! Talking to the Git server: credentials, host keys, and refusals that libgit2 reports as success.
 
-use super::{Error, is_local_damage};
+use super::{Error, is_local_damage, preflight, process};
 use crate::config::GitConfig;
 use crate::document::Problem;
 use crate::fence;
@@ -27,6 +27,8 @@ pub struct Remote {
     key_file: Option<PathBuf>,
     passphrase: Option<Secret>,
     host_keys: Vec<String>,
+    ca_file: Option<PathBuf>,
+    timeout: std::time::Duration,
     /// Kept here because libgit2 replaces the message of a failed host key check with its own.
     refused_host_key: Mutex<Option<String>>,
 }
@@ -47,6 +49,8 @@ impl Remote {
                 .map(|passphrase| read("ssh.passphrase", passphrase))
                 .transpose()?,
             host_keys: config.ssh.host_keys.0.clone(),
+            ca_file: config.ca_file.as_ref().map(|path| folder.join(path)),
+            timeout: process::timeout(Some(config)),
             refused_host_key: Mutex::default(),
         };
         if let Some(path) = remote.key_file.as_ref().filter(|path| !path.is_file()) {
@@ -86,7 +90,7 @@ impl Remote {
 
     pub(super) fn fetch(&self, repository: &Repository, refspecs: &[String]) -> Result<(), Error> {
         let mut options = FetchOptions::new();
-        options.remote_callbacks(self.callbacks()).proxy_options(self.proxy_options());
+        options.remote_callbacks(self.callbacks()).proxy_options(self.proxy_options("fetch from")?);
         // Without pruning, a deleted branch would seem to stand still.
         options.prune(FetchPrune::On).download_tags(AutotagOption::None).update_fetchhead(false);
         let fetched = repository
@@ -118,7 +122,7 @@ impl Remote {
             true
         });
         let mut options = PushOptions::new();
-        options.remote_callbacks(callbacks).proxy_options(self.proxy_options());
+        options.remote_callbacks(callbacks).proxy_options(self.proxy_options("push to")?);
         let pushed = repository
             .remote_anonymous(&self.url)
             .and_then(|mut remote| remote.push(&[format!("{reference}:{target}")], Some(&mut options)));
@@ -147,12 +151,15 @@ impl Remote {
         Proxy::for_url(&Url::parse(&self.url).ok()?)
     }
 
-    fn proxy_options(&self) -> ProxyOptions<'static> {
+    fn proxy_options(&self, doing: &str) -> Result<ProxyOptions<'static>, Error> {
         let mut options = ProxyOptions::new();
         if let Some(proxy) = self.proxy() {
+            preflight::check_certificate(&self.url, self.ca_file.as_deref(), self.timeout).map_err(|why| {
+                Error::Remote(format!("cannot {doing} {}{}: {why}", self.url, Proxy::mention(Some(&proxy))))
+            })?;
             options.url(&proxy.url_with_credentials);
         }
-        options
+        Ok(options)
     }
 
     fn explain(&self, doing: &str, error: &git2::Error) -> Error {
