@@ -3,7 +3,7 @@
 use crate::config::{Configured, ProviderType};
 use crate::manifest::{AnyManifest, Written};
 use crate::plan::{AnyKind, Planned};
-use crate::provider::{libvirt, powerdns, proxmox};
+use crate::provider::{kubernetes, libvirt, powerdns, proxmox};
 
 /// What a manifest may declare, besides `Project` and `Cluster`.
 pub static MANIFESTS: &[&dyn AnyManifest] = &[
@@ -37,4 +37,5 @@ pub static PROVIDERS: &[&dyn ProviderType] = &[
     &Configured::<proxmox::Config>::TYPE,
     &Configured::<libvirt::Config>::TYPE,
     &Configured::<powerdns::Config>::TYPE,
+    &Configured::<kubernetes::Config>::TYPE,
 ];

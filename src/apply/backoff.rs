@@ -1,6 +1,7 @@
 //! When to try again what has failed.
 
-use super::{Failure, Outcome};
+use super::Outcome;
+use super::ledger::Failure;
 use crate::document::Problem;
 use crate::plan::{EntryKey, State};
 use std::collections::{BTreeMap, HashMap};

@@ -3,6 +3,10 @@
 //! Nothing is remembered between steps but what the servers say, so resuming after a crash is the ordinary path.
 
 mod backoff;
+mod checks;
+mod chores;
+mod jobs;
+mod ledger;
 mod lock;
 mod pass;
 mod stop;
@@ -10,25 +14,42 @@ mod turn;
 
 pub use backoff::{Backoff, Setbacks};
 pub use lock::WriterLock;
-pub use pass::{Failure, Options, Outcome, Progress};
+pub use pass::{Options, Outcome, Pass, Progress};
 pub use stop::Stop;
 pub use turn::Turn;
 
-use crate::config::HostConfig;
+use crate::config::{Commands, HostConfig};
 use crate::kinds::OBJECTS;
-use crate::plan::{self, Address, Desired, History, Plan, World};
+use crate::plan::{self, Address, AnyKind, Desired, History, Plan, World};
+use crate::provider::kubernetes::Kubernetes;
 use crate::provider::{AnyProvider, Error, Scope, Sighting};
+use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
+use std::any::Any;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Engine {
     providers: BTreeMap<Arc<str>, Arc<dyn AnyProvider>>,
+    commands: Arc<Commands>,
+    kinds: &'static [&'static dyn AnyKind],
+    clock: Arc<dyn Fn() -> DateTime<Utc> + Send + Sync>,
 }
 
 impl Engine {
     pub fn new(config: &HostConfig) -> Self {
-        Self { providers: config.providers.iter().map(|entry| (entry.name.clone(), entry.client.clone())).collect() }
+        let providers = config.providers.iter().map(|entry| (entry.name.clone(), entry.client.clone())).collect();
+        Self { providers, commands: Arc::new(config.commands.clone()), kinds: OBJECTS, clock: Arc::new(Utc::now) }
+    }
+
+    fn now(&self) -> DateTime<Utc> {
+        (self.clock)()
+    }
+
+    fn kubernetes(&self, name: &str) -> Result<&Kubernetes, Error> {
+        let found = self.providers.get(name).and_then(|provider| (&**provider as &dyn Any).downcast_ref());
+        found.ok_or_else(|| Error::Rejected(format!("there is no kubernetes provider named `{name}`")))
     }
 
     /// Observes every provider, except those that are resting after an outage.
@@ -65,7 +86,7 @@ impl Engine {
     pub async fn plan(&self, desired: &Desired, world: &mut World, history: &History) -> Plan {
         let mut asked = HashSet::new();
         loop {
-            let plan = plan::plan(OBJECTS, desired, world, history);
+            let plan = plan::plan(self.kinds, desired, world, history, self.now());
             let lookups: Vec<Address> =
                 plan.lookups.iter().filter(|address| asked.insert((*address).clone())).cloned().collect();
             if lookups.is_empty() {
@@ -73,6 +94,18 @@ impl Engine {
             }
             self.refresh(desired, world, lookups).await;
         }
+    }
+
+    /// Plans, and runs the health checks that decide a rollout's next wave. Never for a pull request.
+    pub async fn plan_with_health(&self, desired: &Desired, world: &mut World, history: &History) -> Plan {
+        let plan = self.plan(desired, world, history).await;
+        if plan.probes.is_empty() {
+            return plan;
+        }
+        self.refresh(desired, world, plan.probes.into_iter().map(|probe| probe.address).collect()).await;
+        let found = self.check(self.plan(desired, world, history).await.probes).await;
+        found.into_iter().for_each(|(address, checkup)| world.record(address, checkup));
+        self.plan(desired, world, history).await
     }
 
     async fn refresh(&self, desired: &Desired, world: &mut World, addresses: Vec<Address>) {

@@ -1,30 +1,33 @@
-//! One pass: run every step that is ready, within limits, and plan again whenever one ends.
+//! Runs every step that is ready, within limits, and plans again whenever one ends.
+//!
+//! A [`Pass`] can be left and taken up again with other manifests and a fresh survey. Its steps run on meanwhile, so
+//! a long clone or drain keeps nothing else waiting.
 
+use super::checks::Checkups;
+use super::jobs::{Ended, Jobs};
+use super::ledger::{Failure, Ledger};
 use super::{Engine, Stop, take_in};
-use crate::document::Problem;
-use crate::plan::{Action, Address, Desired, Entry, EntryKey, History, Plan, State, Step, World};
-use crate::provider::{Error, Scope, Sighting, progress, traffic};
-use indexmap::IndexMap;
+use crate::plan::rollout::Rollout;
+use crate::plan::{Address, Desired, Entry, EntryKey, History, Plan, State, World};
+use crate::provider::Error;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 
-const JOBS_PER_PROVIDER: usize = 8;
-/// How often one object's steps may fail for a passing reason in one pass.
-const ATTEMPTS: u32 = 5;
-/// How often a step may succeed under one summary, however the differences shift. A mark takes up to three.
-const REPEATS: usize = 6;
 const POLL_PAUSE: Duration = Duration::from_millis(500);
 /// Steps still running after this are abandoned. The servers finish them, and the next pass picks up from there.
 const GRACE: Duration = Duration::from_secs(3);
+/// A guest in a rollout that cannot be read is asked after for this long, since it may be standing stopped.
+const DOUBT_PATIENCE: Duration = Duration::from_secs(60);
 
-pub trait Progress: Sync {
+pub trait Progress: Send + Sync {
     fn started(&self, _job: usize, _what: &str) {}
     fn advanced(&self, _job: usize, _what: &str, _how_far: &str) {}
     fn finished(&self, job: usize, what: &str, error: Option<&Error>);
+    /// A rollout has something new to say.
+    fn rolled(&self, _rollout: &Rollout) {}
 }
 
 pub struct Options<'a> {
@@ -32,13 +35,7 @@ pub struct Options<'a> {
     /// Whether to wait out locks and late addresses, rather than leave them to the next pass.
     pub patient: bool,
     pub stop: &'a Stop,
-    pub progress: &'a dyn Progress,
-}
-
-pub struct Failure {
-    pub problem: Problem,
-    /// The server accepted the write but does not show it.
-    pub unsettled: bool,
+    pub progress: Arc<dyn Progress>,
 }
 
 pub struct Outcome {
@@ -49,286 +46,198 @@ pub struct Outcome {
     pub failures: HashMap<EntryKey, Failure>,
 }
 
-struct Job {
-    what: String,
-    lanes: Vec<(Arc<str>, String)>,
-    /// Each with the step that it takes.
-    entries: Vec<Entry>,
-}
-
-/// A job's number, a result for each of its steps, and its objects as they are afterwards.
-type Done = (usize, Vec<Result<(), Error>>, Result<Sighting, Error>);
-
-/// A job's number, and how far it has come in its own words.
-type Report = (usize, String);
-
-#[derive(Default)]
-struct Record {
-    attempts: u32,
-    /// Each step that succeeded, with the differences that it was meant to remove.
-    taken: Vec<(String, String)>,
-    waiting_since: Option<Instant>,
-}
-
-struct Pass<'a> {
-    engine: &'a Engine,
-    desired: &'a Arc<Desired>,
-    options: Options<'a>,
+pub struct Pass {
+    engine: Engine,
+    stop: Stop,
+    progress: Arc<dyn Progress>,
+    desired: Arc<Desired>,
     world: World,
-    running: JoinSet<Done>,
-    jobs: HashMap<usize, Job>,
-    jobs_started: usize,
-    reports: (UnboundedSender<Report>, UnboundedReceiver<Report>),
-    records: HashMap<EntryKey, Record>,
-    applied: IndexMap<EntryKey, Entry>,
-    failures: HashMap<EntryKey, Failure>,
+    history: History,
+    jobs: Jobs,
+    checkups: Checkups,
+    ledger: Ledger,
+    /// Guests that a rollout has dealt with, and since when each has been unreadable.
+    followed: HashMap<Address, Option<Instant>>,
+    /// What each rollout said last.
+    told: HashMap<String, String>,
+    is_finished: bool,
 }
 
 impl Engine {
+    /// Goes on until nothing can.
     pub async fn converge(&self, desired: &Arc<Desired>, world: World, options: Options<'_>) -> Outcome {
-        let mut pass = Pass {
-            engine: self,
-            desired,
-            options,
-            world,
-            running: JoinSet::new(),
-            jobs: HashMap::new(),
-            jobs_started: 0,
-            reports: mpsc::unbounded_channel(),
-            records: HashMap::new(),
-            applied: IndexMap::new(),
-            failures: HashMap::new(),
-        };
-        let plan = pass.run().await;
-        // What stopped halfway is still in the plan, and is reported there.
-        let unfinished: HashSet<_> = plan
-            .entries
-            .iter()
-            .filter(|entry| !matches!(entry.state, State::InSync | State::Held))
-            .map(Entry::key)
-            .collect();
-        let position: HashMap<_, _> =
-            plan.entries.iter().enumerate().map(|(position, entry)| (entry.key(), position)).collect();
-        pass.applied.retain(|key, _| !unfinished.contains(key));
-        pass.applied.sort_by_cached_key(|key, _| position.get(key).copied().unwrap_or(usize::MAX));
-        Outcome { plan, applied: pass.applied.into_values().collect(), failures: pass.failures }
+        let mut pass = Pass::new(self, options.stop, options.progress);
+        pass.take_up(desired, world, options.history, true);
+        let plan = pass.advance(options.patient, std::future::pending()).await;
+        Outcome { applied: pass.take_applied(&plan), failures: pass.take_failures(), plan }
     }
 }
 
-fn differences(entry: &Entry) -> String {
-    let changes = entry.changes.iter().filter(|change| change.goes_ahead()).map(|change| (&change.key, &change.from));
-    format!("{:?} {:?}", entry.action, changes.collect::<Vec<_>>())
-}
+impl Pass {
+    pub fn new(engine: &Engine, stop: &Stop, progress: Arc<dyn Progress>) -> Self {
+        Self {
+            engine: engine.clone(),
+            stop: stop.clone(),
+            jobs: Jobs::new(progress.clone()),
+            progress,
+            desired: Arc::default(),
+            world: World::default(),
+            history: History::default(),
+            checkups: Checkups::default(),
+            ledger: Ledger::default(),
+            followed: HashMap::new(),
+            told: HashMap::new(),
+            is_finished: true,
+        }
+    }
 
-impl Pass<'_> {
-    async fn run(&mut self) -> Plan {
-        let stop = self.options.stop;
+    pub fn stop(&self) -> &Stop {
+        &self.stop
+    }
+
+    /// Whether [`Self::advance`] last returned because nothing could go on.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    pub fn take_up(&mut self, desired: &Arc<Desired>, mut world: World, history: History, is_new_revision: bool) {
+        if is_new_revision {
+            self.checkups = Checkups::default();
+            self.jobs.forget_places();
+            self.ledger.forget_places();
+        }
+        world.inherit(std::mem::take(&mut self.world), !self.is_finished && !is_new_revision);
+        self.ledger.keep_records_of(&if is_new_revision { HashSet::new() } else { self.jobs.busy() });
+        self.jobs.outdate();
+        if self.is_finished {
+            self.followed.clear();
+        }
+        (self.desired, self.world, self.history) = (desired.clone(), world, history);
+        self.history.failures.extend(self.ledger.problems());
+    }
+
+    pub fn take_applied(&mut self, plan: &Plan) -> Vec<Entry> {
+        self.ledger.take_applied(plan, self.is_finished)
+    }
+
+    pub fn take_failures(&mut self) -> HashMap<EntryKey, Failure> {
+        self.ledger.take_failures()
+    }
+
+    /// Does other work, such as a fetch, while an unfinished pass goes on.
+    pub async fn alongside<T>(&mut self, work: impl Future<Output = T>) -> T {
+        if self.is_finished {
+            return work.await;
+        }
+        let is_done = Notify::new();
+        let work = async { (work.await, is_done.notify_one()).0 };
+        let done = tokio::join!(work, self.advance(false, is_done.notified())).0;
+        // What it has just done has yet to be reported.
+        self.is_finished = false;
+        done
+    }
+
+    /// Goes on until nothing can, or until `pause` is ready, and gives what is left.
+    pub async fn advance(&mut self, patient: bool, pause: impl Future<Output = ()>) -> Plan {
+        let (stop, mut pause) = (self.stop.clone(), std::pin::pin!(pause));
         let mut next_poll = Instant::now() + POLL_PAUSE;
         loop {
-            let plan = self.engine.plan(self.desired, &mut self.world, &self.options.history).await;
-            if stop.is_set() && self.jobs.is_empty() {
+            self.history.turning = self.jobs.turning();
+            let mut plan = self.engine.plan(&self.desired, &mut self.world, &self.history).await;
+            self.is_finished = stop.is_set() && self.jobs.is_empty();
+            if self.is_finished {
                 return plan;
             }
-            if self.give_up_on_unsettled(&plan) {
+            if self.ledger.give_up_on_unsettled(&plan, &self.jobs.busy(), &mut self.history) {
                 continue;
             }
-            if !stop.is_draining() {
-                self.start_ready(&plan);
+            self.tell(&plan);
+            if !stop.is_set() {
+                let ready = plan.entries.iter().filter(|entry| {
+                    !stop.is_draining() || entry.member.as_ref().is_some_and(|member| member.is_recovering)
+                });
+                self.jobs.start_ready(ready, &self.engine, &self.desired, &self.ledger, &mut self.history);
             }
-            let awaited = self.awaited(&plan);
-            if self.jobs.is_empty() && (awaited.is_empty() || !self.options.patient) {
+            let busy = self.jobs.busy();
+            let (mut awaited, lost) = (self.ledger.awaited(&plan, &busy), self.lost());
+            let is_waiting = plan.is_looking || !lost.is_empty() || patient && !awaited.is_empty();
+            self.is_finished = self.jobs.is_empty() && (!is_waiting || stop.is_draining());
+            if self.is_finished {
+                self.checkups = Checkups::default();
                 return plan;
+            }
+            awaited.extend(lost);
+            let to_read = self.checkups.start_due(&plan, &self.engine);
+            if !to_read.is_empty() {
+                self.followed.extend(plan.probes.iter().map(|probe| (probe.address.clone(), None)));
+                self.refresh(to_read.into_iter().filter(|address| !busy.contains(address)).collect()).await;
+                continue;
             }
             tokio::select! {
-                Some(done) = self.running.join_next() => self.finish_all(done),
-                () = sleep_until(next_poll), if !awaited.is_empty() => {
-                    stop.unless_set(self.engine.refresh(self.desired, &mut self.world, awaited)).await;
+                ended = self.jobs.next_ended() => self.take_ended(ended).await,
+                found = self.checkups.next_ended() => {
+                    found.into_iter().for_each(|(address, checkup)| self.world.record(address, checkup));
+                }
+                () = sleep_until(next_poll), if !awaited.is_empty() || !plan.rollouts.is_empty() || plan.is_looking => {
+                    self.refresh(awaited).await;
                     next_poll = Instant::now() + POLL_PAUSE;
                 }
-                Some((number, how_far)) = self.reports.1.recv() => {
-                    self.jobs.get(&number).into_iter().for_each(|job| self.options.progress.advanced(number, &job.what, &how_far));
-                }
                 () = stop.wait() => self.wind_down().await,
+                () = &mut pause => {
+                    self.jobs.show_in(&mut plan);
+                    return plan;
+                }
             }
         }
     }
 
-    async fn wind_down(&mut self) {
+    pub async fn wind_down(&mut self) {
         let deadline = Instant::now() + GRACE;
-        while let Ok(Some(done)) = tokio::time::timeout_at(deadline, self.running.join_next()).await {
-            self.finish_all(done);
+        while !self.jobs.is_empty()
+            && let Ok(ended) = tokio::time::timeout_at(deadline, self.jobs.next_ended()).await
+        {
+            self.take_ended(ended).await;
         }
-        self.running.abort_all();
-        self.jobs.clear();
+        self.jobs.abandon();
     }
 
-    fn busy(&self) -> HashSet<Address> {
-        self.jobs.values().flat_map(|job| &job.entries).map(|entry| entry.address.clone()).collect()
+    async fn refresh(&mut self, addresses: Vec<Address>) {
+        self.stop.unless_set(self.engine.refresh(&self.desired, &mut self.world, addresses)).await;
     }
 
-    fn fail(&mut self, key: EntryKey, problem: Problem, unsettled: bool) {
-        self.options.history.failures.insert(key.clone(), problem.clone());
-        self.failures.insert(key, Failure { problem, unsettled });
-    }
-
-    /// Says whether any step has come back although it succeeded.
-    fn give_up_on_unsettled(&mut self, plan: &Plan) -> bool {
-        let busy = self.busy();
-        let mut found = false;
-        for entry in plan.entries.iter().filter(|entry| !busy.contains(&entry.address)) {
-            let Some((step, record)) =
-                entry.step.as_ref().and_then(|step| Some((step, self.records.get(&entry.key())?)))
-            else {
-                continue;
-            };
-            let same_step = record.taken.iter().filter(|(summary, _)| *summary == step.summary);
-            // Upkeep of the mark shows no differences, so only its count can give it away.
-            let is_repeat =
-                entry.state == State::Pending && same_step.clone().any(|(_, before)| *before == differences(entry));
-            if is_repeat || same_step.count() >= REPEATS {
-                let keys: Vec<_> = entry
-                    .changes
-                    .iter()
-                    .filter(|change| change.goes_ahead())
-                    .map(|change| format!("`{}`", change.key))
-                    .collect();
-                let what = if keys.is_empty() { "it".to_owned() } else { keys.join(", ") };
-                let problem = Problem::new(format!(
-                    "{what} will not settle: the server accepted \"{}\", but does not show the result",
-                    step.summary
-                ))
-                .hint("declare the value that the server keeps, or list the key under `lifecycle.ignore`");
-                self.fail(entry.key(), problem, true);
-                found = true;
-            }
-        }
-        found
-    }
-
-    /// The objects that are still worth another look.
-    fn awaited(&mut self, plan: &Plan) -> Vec<Address> {
-        let busy = self.busy();
-        let mut awaited = HashSet::new();
-        for (entry, poll) in plan.entries.iter().filter_map(|entry| Some((entry, entry.poll.as_ref()?))) {
-            let since = self.records.entry(entry.key()).or_default().waiting_since.get_or_insert_with(Instant::now);
-            let address = poll.other.as_ref().unwrap_or(&entry.address);
-            if since.elapsed() < poll.patience && !busy.contains(address) {
-                awaited.insert(address.clone());
-            }
-        }
-        awaited.into_iter().collect()
-    }
-
-    fn start_ready(&mut self, plan: &Plan) {
-        let mut busy = self.busy();
-        // A step that belongs to no batch is a group of its own.
-        let mut groups: IndexMap<_, Vec<&Entry>> = IndexMap::new();
-        for (position, entry) in plan.entries.iter().enumerate() {
-            if let Some(step) = entry.step.as_ref().filter(|_| busy.insert(entry.address.clone())) {
-                groups.entry((&entry.address.provider, step.batch.as_ref().ok_or(position))).or_default().push(entry);
-            }
-        }
-        for ((provider, _), entries) in groups {
-            let of_provider = self
-                .jobs
-                .values()
-                .filter(|job| job.entries.iter().take(1).any(|entry| entry.address.provider == *provider));
-            if of_provider.count() >= JOBS_PER_PROVIDER {
-                continue;
-            }
-            let lanes = entries
-                .iter()
-                .filter_map(|entry| entry.step.as_ref())
-                .flat_map(|step| &step.lanes)
-                .collect::<HashSet<_>>();
-            let lanes: Vec<_> = lanes.into_iter().map(|lane| (provider.clone(), lane.clone())).collect();
-            if !self.jobs.values().flat_map(|job| &job.lanes).any(|lane| lanes.contains(lane)) {
-                self.start(provider.clone(), lanes, entries.into_iter().cloned().collect());
+    fn tell(&mut self, plan: &Plan) {
+        self.told.retain(|cluster, _| plan.rollouts.iter().any(|rollout| rollout.cluster == *cluster));
+        for rollout in &plan.rollouts {
+            if self.told.insert(rollout.cluster.clone(), rollout.message.clone()).as_ref() != Some(&rollout.message) {
+                self.progress.rolled(rollout);
             }
         }
     }
 
-    fn start(&mut self, name: Arc<str>, lanes: Vec<(Arc<str>, String)>, entries: Vec<Entry>) {
-        let Some(provider) = self.engine.providers.get(&name).cloned() else { return };
-        let steps: Vec<Step> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
-        let what = match (&entries[..], &steps[..]) {
-            ([entry], [step]) => format!("{}: {}", entry.id, step.summary),
-            _ => format!(
-                "{}: {} changes",
-                steps.iter().find_map(|step| step.batch.as_deref()).unwrap_or(&name),
-                steps.len()
-            ),
-        };
-        let objects: Vec<Address> = entries.iter().map(|entry| entry.address.clone()).collect();
-        let attempts =
-            entries.iter().filter_map(|entry| Some(self.records.get(&entry.key())?.attempts)).max().unwrap_or(0);
-        self.options.history.deleted.extend(entries.iter().filter(|entry| entry.action.removes()).map(Entry::key));
-        let (number, desired) = (self.jobs_started, self.desired.clone());
-        let reports = self.reports.0.clone();
-        self.running.spawn(async move {
-            let results = progress::followed(
-                move |how_far| drop(reports.send((number, how_far))),
-                traffic::executing(&name, provider.run(&steps)),
-            )
-            .await;
-            // Before the look, so that a write whose reply was lost has had time to show.
-            let pause = results.iter().filter_map(|result| result.as_ref().err()).map(|error| match error {
-                Error::OutcomeUnknown(_) => Duration::from_millis(1000),
-                Error::Transient(_) => Duration::from_millis(fastrand::u64(100..200)),
-                _ => Duration::ZERO,
-            });
-            if let Some(pause) = pause.max() {
-                sleep(pause * (1 << attempts)).await;
-            }
-            (
-                number,
-                results,
-                provider
-                    .look(&Scope { desired: &desired, provider: &name, objects: &objects, everything: false })
-                    .await,
-            )
-        });
-        self.options.progress.started(number, &what);
-        self.jobs.insert(number, Job { what, lanes, entries });
-        self.jobs_started += 1;
+    fn lost(&mut self) -> Vec<Address> {
+        let mut lost = Vec::new();
+        for (address, since) in &mut self.followed {
+            *since = self.world.is_in_doubt(address).then(|| since.unwrap_or_else(Instant::now));
+            lost.extend(since.filter(|since| since.elapsed() < DOUBT_PATIENCE).map(|_| address.clone()));
+        }
+        lost
     }
 
-    /// Takes in every job that has ended, so that one plan serves them all.
-    fn finish_all(&mut self, first: Result<Done, tokio::task::JoinError>) {
-        let mut next = Some(first);
-        while let Some(done) = next {
-            match done {
-                Ok(done) => self.finish(done),
-                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-                Err(_) => {}
+    async fn take_ended(&mut self, all: Vec<Ended>) {
+        let mut to_read = Vec::new();
+        for Ended { entries, results, seen } in all {
+            let addresses = entries.iter().map(|entry| entry.address.clone());
+            match seen {
+                Some(seen) => take_in(&mut self.world, addresses.collect(), seen),
+                None => to_read.extend(addresses),
             }
-            next = self.running.try_join_next();
-        }
-    }
-
-    fn finish(&mut self, (number, results, seen): Done) {
-        let Some(job) = self.jobs.remove(&number) else { return };
-        self.options.progress.finished(number, &job.what, results.iter().find_map(|result| result.as_ref().err()));
-        take_in(&mut self.world, job.entries.iter().map(|entry| entry.address.clone()).collect(), seen);
-        for (mut entry, result) in job.entries.into_iter().zip(results) {
-            let summary = entry.step.take().map(|step| step.summary).unwrap_or_default();
-            if result.is_ok() && entry.action == Action::Destroy {
-                // Losing a part changes the whole, whose mark is then rightly written once more.
-                let others =
-                    self.records.iter_mut().filter(|((address, id), _)| *address == entry.address && *id != entry.id);
-                others.for_each(|(_, record)| record.taken.clear());
-            }
-            let record = self.records.entry(entry.key()).or_default();
-            record.waiting_since = None;
-            let may_have_happened = matches!(result, Ok(()) | Err(Error::OutcomeUnknown(_)));
-            match result {
-                Ok(()) => record.taken.push((summary, differences(&entry))),
-                Err(error) if error.is_passing() && record.attempts + 1 < ATTEMPTS => record.attempts += 1,
-                Err(error) => self.fail(entry.key(), Problem::new(format!("could not {summary}: {error}")), false),
-            }
-            if may_have_happened && entry.state == State::Pending && entry.action != Action::None {
-                self.applied.entry(entry.key()).or_insert(entry);
+            for (entry, result) in entries.into_iter().zip(results) {
+                if entry.state == State::Pending && entry.member.as_ref().is_some_and(|member| member.is_turning()) {
+                    self.followed.entry(entry.address.clone()).or_default();
+                }
+                self.ledger.record(entry, result, &mut self.history);
             }
         }
+        self.refresh(to_read).await;
     }
 }

@@ -74,7 +74,7 @@ impl Session {
         let mut history = History { failures: self.setbacks.resting_steps(), ..History::default() };
         history.selection = self.selector.select(loaded)?;
         let mut world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
-        let plan = engine.plan(desired, &mut world, &history).await;
+        let plan = engine.plan_with_health(desired, &mut world, &history).await;
         if !self.is_watching {
             self.selector.check(loaded, &plan)?;
         }
@@ -94,7 +94,11 @@ impl Session {
             world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
         }
         let outcome = engine
-            .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress: &Bars::new() })
+            .converge(
+                desired,
+                world,
+                Options { history, patient: !self.is_watching, stop, progress: std::sync::Arc::new(Bars::new()) },
+            )
             .await;
         self.setbacks.record(&outcome, &resting);
         let applied: Vec<_> =

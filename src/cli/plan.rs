@@ -26,7 +26,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let history = History { selection: args.selector.select(&loaded)?, ..History::default() };
         let engine = Engine::new(&config);
         let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
-        let plan = engine.plan(&loaded.desired, &mut world, &history).await;
+        let plan = engine.plan_with_health(&loaded.desired, &mut world, &history).await;
         args.selector.check(&loaded, &plan)?;
         let report = Report::new(&loaded, &plan);
         global.output.plan(&report);

@@ -2,6 +2,7 @@
 
 use super::output::remark;
 use crate::apply::Progress;
+use crate::plan::rollout::{Rollout, RolloutState};
 use crate::provider::Error;
 use crate::report::text::{Line, Tone, styled};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -39,6 +40,12 @@ impl Progress for Bars {
             Some(bar) => bar.set_message(line("").text),
             None => remark(&styled(&[line("  ...     ")])),
         }
+    }
+
+    fn rolled(&self, rollout: &Rollout) {
+        let tone = if rollout.state == RolloutState::Halted { Tone::Trouble } else { Tone::Changed };
+        let line = Line::new(tone, format!("  rollout Cluster/{}: {}", rollout.cluster, rollout.message));
+        self.all.suspend(|| remark(&styled(&[line])));
     }
 
     fn finished(&self, job: usize, what: &str, error: Option<&Error>) {

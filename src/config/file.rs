@@ -43,6 +43,9 @@ pub struct ConfigFile {
     /// The private keys that decrypt `{age: ...}` values, as in `{file: age.key}` for a file that `age-keygen` wrote.
     #[serde(default)]
     pub age_keys: OneOrMany<Credential>,
+    /// Programs that rollouts can name as health checks and hooks.
+    #[serde(default)]
+    pub commands: BTreeMap<String, super::commands::CommandConfig>,
     /// Where the daemon keeps its copy of the repository. Safe to wipe. Default: `trueup` in the user's cache folder.
     pub cache_dir: Option<PathBuf>,
 }

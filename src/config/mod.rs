@@ -1,11 +1,13 @@
 //! The host configuration: endpoints, credentials and permissions. It never comes from a fetched repository.
 
+mod commands;
 mod credential;
 mod election;
 mod file;
 mod outreach;
 mod providers;
 
+pub use commands::Commands;
 pub use credential::Credential;
 pub use election::{ElectionConfig, EtcdConfig};
 pub use file::{GitConfig, SignersConfig, StatusConfig};
@@ -33,6 +35,7 @@ pub struct HostConfig {
     pub digest: Option<DigestConfig>,
     pub election: Option<ElectionConfig>,
     pub providers: Vec<NamedProvider>,
+    pub commands: Commands,
     pub cache_dir: PathBuf,
     pub secrets: BTreeMap<String, Credential>,
     pub age_keys: Vec<Credential>,
@@ -97,6 +100,8 @@ impl HostConfig {
             } else {
                 Vec::new()
             };
+            let commands = Commands { folder: folder.clone(), named: file.commands.clone() };
+            diagnostics.extend(commands.check(&document.root));
             let default_cache =
                 || user_folder("XDG_CACHE_HOME", ".cache").unwrap_or("/var/cache".into()).join("trueup");
             let cache_dir = file.cache_dir.map_or_else(default_cache, |path| folder.join(path));
@@ -116,6 +121,7 @@ impl HostConfig {
                 digest,
                 election: file.election,
                 providers,
+                commands,
                 cache_dir,
                 secrets,
                 age_keys: file.age_keys.0,

@@ -93,6 +93,7 @@ impl Board {
         posted.activity.role = role;
         if role == Role::Standby {
             posted.rest();
+            posted.activity.steps.clear();
         }
     }
 
@@ -174,7 +175,6 @@ impl Board {
 impl Posted {
     fn rest(&mut self) {
         (self.began, self.activity.busy_since) = (None, None);
-        self.activity.steps.clear();
     }
 
     pub fn found(&self) -> Option<&Arc<Status>> {

@@ -4,6 +4,7 @@ use super::board::Board;
 use crate::apply::Progress;
 use crate::document::Faults;
 use crate::plan::State;
+use crate::plan::rollout::Rollout;
 use crate::provider::Error;
 use crate::report::applied_summary;
 use crate::report::status::Status;
@@ -22,6 +23,10 @@ impl Progress for Steps {
     fn advanced(&self, job: usize, step: &str, how_far: &str) {
         self.0.step_advanced(job, how_far);
         info!(step, how_far, "under way");
+    }
+
+    fn rolled(&self, rollout: &Rollout) {
+        info!(cluster = rollout.cluster, state = ?rollout.state, now = rollout.message, "rollout");
     }
 
     fn finished(&self, job: usize, step: &str, error: Option<&Error>) {

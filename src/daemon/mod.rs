@@ -7,25 +7,24 @@ mod notify;
 mod publish;
 mod pulls;
 mod revisions;
+mod round;
 mod server;
 mod supervisor;
 mod systemd;
 
 pub use supervisor::Supervisor;
 
-use crate::apply::{Backoff, Engine, Options, Setbacks, Stop};
+use crate::apply::{Backoff, Engine, Pass, Setbacks, Stop};
 use crate::config::{GitConfig, HostConfig};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
-use crate::plan::{History, Plan};
-use crate::report::status::{Applied, Status};
-use crate::report::{Report, ResourceReport, Verdict, drift, news};
+use crate::report::status::Status;
 use crate::source::git::{Author, Mirror, Remote};
 use board::Board;
-use chrono::{SubsecRound, Utc};
+use chrono::{DateTime, Utc};
 use notify::Notifier;
 use publish::{Publisher, published};
-use pulls::{Findings, Pulls};
+use pulls::Pulls;
 use revisions::Revisions;
 use server::Listener;
 use std::net::SocketAddr;
@@ -49,6 +48,13 @@ pub struct Daemon {
     setbacks: Setbacks,
     /// Of the last pass, or else from the status branch. It dates drift and tells news from old; nothing is planned from it.
     previous: Option<Status>,
+    /// The last status that this process reported.
+    logged: Option<Status>,
+    /// `run --once` prints them instead.
+    logs_findings: bool,
+    reported_at: Instant,
+    /// When the next window opens.
+    reopens: Option<DateTime<Utc>>,
     wake: Arc<Notify>,
     board: Board,
     listener: Option<Listener>,
@@ -107,6 +113,10 @@ impl Daemon {
             source,
             setbacks: Setbacks::default(),
             previous: None,
+            logged: None,
+            logs_findings: true,
+            reported_at: Instant::now(),
+            reopens: None,
             wake: Arc::default(),
         })
     }
@@ -117,27 +127,31 @@ impl Daemon {
         Ok(self.listener.as_ref().map(|listener| listener.address))
     }
 
+    fn new_pass(&self, stop: &Stop) -> Pass {
+        Pass::new(&self.engine, stop, Arc::new(log::Steps(self.board.clone())))
+    }
+
     pub async fn run(&mut self, stop: &Stop) {
-        let mut previous = None;
-        while let Some(status) = self.pass(stop, false).await {
-            self.board.pass_ended(&status);
-            log::findings(&status, previous.as_ref());
-            previous = Some(status);
+        let mut pass = self.new_pass(stop);
+        while self.round(&mut pass, false).await.is_some() {
             let rest = async {
                 if tokio::time::timeout_at(self.next_pass(), self.wake.notified()).await.is_ok() {
                     tracing::debug!("woken by a webhook");
                     tokio::time::sleep(WAKE_DELAY).await;
                 }
             };
-            if systemd::idle(stop.unless_draining(rest)).await.is_none() {
-                return;
+            if pass.is_finished() && systemd::idle(stop.unless_draining(rest)).await.is_none() {
+                break;
             }
         }
+        pass.wind_down().await;
     }
 
     /// Settles one revision. The second value says whether every report on it got through. `None` if it was stopped.
     pub async fn run_once(&mut self, stop: &Stop) -> Option<(Status, bool)> {
-        let status = self.pass(stop, true).await?;
+        self.logs_findings = false;
+        self.round(&mut self.new_pass(stop), true).await?;
+        let status = self.logged.take()?;
         let has_failed = self.notifier.has_failed() || self.pulls.as_ref().is_some_and(Pulls::has_failed);
         Some((status, self.publisher.retry_at().is_none() && !has_failed))
     }
@@ -152,6 +166,7 @@ impl Daemon {
             None => self.source.interval.map(|interval| interval.0),
         };
         let retries = [
+            self.reopens.map(|opening| Instant::now() + (opening - now).to_std().unwrap_or_default()),
             self.setbacks.retry_at(),
             self.revisions.retry_at(),
             self.publisher.retry_at(),
@@ -159,59 +174,6 @@ impl Daemon {
             self.notifier.retry_at(),
         ];
         retries.into_iter().flatten().fold(Instant::now() + pause.unwrap_or(DEFAULT_INTERVAL), Instant::min)
-    }
-
-    async fn pass(&mut self, stop: &Stop, patient: bool) -> Option<Status> {
-        self.board.pass_began();
-        if stop.unless_set(self.revisions.update()).await? {
-            self.setbacks.forget_steps();
-        }
-        self.recall();
-        if let Some(pulls) = &mut self.pulls {
-            stop.unless_set(pulls.before_apply(&self.revisions)).await?;
-        }
-        let mut plan = None;
-        let mut status = Status {
-            refused: self.revisions.refused.clone(),
-            source_error: self.revisions.source_error.clone(),
-            ..Status::of(Report::of_nothing(&self.project))
-        };
-        if let Some((commit, loaded)) = &self.revisions.accepted {
-            let resting = self.setbacks.resting_providers();
-            let world = stop.unless_set(self.engine.survey(&loaded.desired, &resting)).await?;
-            let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
-            let outcome = self
-                .engine
-                .converge(
-                    &loaded.desired,
-                    world,
-                    Options { history, patient, stop, progress: &log::Steps(self.board.clone()) },
-                )
-                .await;
-            self.setbacks.record(&outcome, &resting);
-            let resources: Vec<_> =
-                outcome.applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
-            status.report = Report::new(loaded, &outcome.plan);
-            status.revision = Some(commit.to_string());
-            status.last_applied = (!resources.is_empty()).then(|| Applied {
-                time: Utc::now().trunc_subsecs(3),
-                revision: commit.to_string(),
-                resources,
-            });
-            plan = Some(outcome.plan);
-        }
-        if status.refused.is_some() || status.source_error.is_some() {
-            status.report.state = Verdict::Error;
-        }
-        status.updated_at = Utc::now().trunc_subsecs(0);
-        status.carry_unseen(self.previous.as_ref());
-        status.drift = drift::follow(self.previous.as_ref(), &status);
-        self.board.found(&status);
-        let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
-        stop.unless_set(self.publisher.publish(&status, former_names.unwrap_or_default(), self.revisions.is_reachable))
-            .await?;
-        stop.unless_set(self.spread(&status, plan.as_ref())).await?;
-        Some(status)
     }
 
     /// Picks up from the status branch. With an empty cache and Git down, that has to wait for a later pass.
@@ -224,16 +186,6 @@ impl Daemon {
             (Some(previous), Some(found)) => previous.drift = found.drift,
             (None, found) => self.previous = found.map(|status| Status { last_applied: None, ..status }),
             (Some(_), None) => {}
-        }
-    }
-
-    async fn spread(&mut self, status: &Status, plan: Option<&Plan>) {
-        let previous = self.previous.replace(status.clone());
-        self.notifier.tell(status, news::events(previous.as_ref(), status)).await;
-        if let Some(pulls) = &mut self.pulls {
-            let resting_providers = &self.setbacks.resting_providers();
-            let (engine, revisions) = (&self.engine, &self.revisions);
-            pulls.after_apply(&Findings { engine, revisions, status, plan, resting_providers }).await;
         }
     }
 }

@@ -26,7 +26,14 @@ pub fn status(text: &str) {
     tell(&[NotifyState::Status(&text.replace(char::is_control, " "))]);
 }
 
-/// For a wait that the loop has chosen. Nothing else feeds the watchdog, so a loop that is stuck elsewhere starves it.
+/// Only the loop feeds the watchdog, so one that is stuck starves it.
+pub fn alive() {
+    if sd_notify::watchdog_enabled().is_some() {
+        tell(&[NotifyState::Watchdog]);
+    }
+}
+
+/// For a wait that the loop has chosen.
 pub async fn idle<T>(wait: impl Future<Output = T>) -> T {
     let Some(limit) = sd_notify::watchdog_enabled() else { return wait.await };
     let mut wait = std::pin::pin!(wait);

@@ -1,7 +1,8 @@
 //! `kind: Cluster`: groups of guests made from one template.
 
-use super::Lifecycle;
+use super::rollout::RolloutSpec;
 use crate::document::OneOrMany;
+use crate::provider::guest::GuestLifecycle;
 use crate::value::{Mac, Name, NicAddress};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,7 +26,10 @@ pub struct ClusterSpec {
     _vars: Option<Layer>,
     /// Applies to every node. `renamedFrom` is the cluster's former name, which counted nodes have in theirs.
     #[serde(default)]
-    pub lifecycle: Lifecycle,
+    pub lifecycle: GuestLifecycle,
+    /// How changes that disturb nodes are rolled out.
+    #[serde(default)]
+    pub rollout: RolloutSpec,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -64,6 +68,9 @@ pub struct Group {
     /// Merged over the template's spec.
     #[serde(rename = "spec")]
     _spec: Option<Layer>,
+    /// Each key replaces that of the cluster's `rollout`.
+    #[serde(default)]
+    pub rollout: RolloutSpec,
     /// Merged over the cluster's vars.
     #[serde(rename = "vars")]
     _vars: Option<Layer>,

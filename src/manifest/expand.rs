@@ -64,7 +64,7 @@ pub fn expand(
         budget.spend_nodes(group.count.map_or(listed, |count| count as usize), &what)?;
         // Former names multiply, so they are charged before they are made.
         let spellings =
-            (cluster.spec.lifecycle.renamed_from.0.len() + 1).saturating_mul(group.renamed_from.0.len() + 1);
+            (cluster.spec.lifecycle.common.renamed_from.0.len() + 1).saturating_mul(group.renamed_from.0.len() + 1);
         budget.spend_values((spellings - 1).saturating_mul(group.count.unwrap_or(0) as usize), &what)?;
         for member in expansion.members(group, written) {
             let faults = expansion.diagnostics.len();
@@ -228,7 +228,8 @@ impl Expansion<'_> {
     }
 
     fn name_former_selves(&self, spec: &mut Node, group: &Group, member: &Member) {
-        let clusters = std::iter::once(&self.cluster.metadata.name).chain(&self.cluster.spec.lifecycle.renamed_from.0);
+        let clusters =
+            std::iter::once(&self.cluster.metadata.name).chain(&self.cluster.spec.lifecycle.common.renamed_from.0);
         let groups = || std::iter::once(&group.name).chain(&group.renamed_from.0);
         let names =
             clusters.flat_map(|cluster| groups().map(move |group| format!("{cluster}-{group}-{}", member.index)));

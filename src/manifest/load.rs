@@ -5,7 +5,7 @@ use super::cluster::{self, ClusterSpec};
 use super::envelope::{Envelope, Parsed};
 use super::project::{self, ProjectSpec};
 use super::resolver::Catalogue;
-use super::{expand, links, read};
+use super::{expand, links, read, rollout};
 use crate::config::HostConfig;
 use crate::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
 use crate::encryption::Recipient;
@@ -50,7 +50,7 @@ pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Re
     let mut declared = HashMap::new();
     documents.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
 
-    let mut members = HashMap::new();
+    let (mut members, mut places) = (HashMap::new(), HashMap::new());
     let clusters: Vec<_> = documents.extract_if(.., |(kind, _)| *kind == cluster::KIND).collect();
     let checker = (!clusters.is_empty()).then(Checker::<Envelope<ClusterSpec>>::new);
     for (_, mut node) in clusters {
@@ -62,6 +62,13 @@ pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Re
         nodes.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
         let id = ResourceId { kind: cluster::KIND, name: cluster.value.metadata.name.to_string() };
         let ids: Vec<_> = nodes.iter().filter_map(|(kind, node)| id_of(kind, node)).collect();
+        let rolled = rollout::resolve(&cluster.value, &node, config, &mut diagnostics);
+        let groups: HashMap<_, _> = rolled.groups.iter().map(|(place, _)| (place.group.as_str(), place)).collect();
+        places.extend(nodes.iter().filter_map(|(kind, node)| {
+            let group = node.find("/metadata/labels")?.get(expand::GROUP_LABEL)?.as_str()?;
+            Some((id_of(kind, node)?, Arc::clone(groups.get(group)?)))
+        }));
+        desired.clusters.push(rolled);
         members.insert(id, (ids, cluster.whole));
         documents.extend(nodes);
     }
@@ -79,6 +86,9 @@ pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Re
     let catalogue = Catalogue::new(tree, config, &budget, &manifests, &declared);
     let references = catalogue.resolve_all(&mut desired, &mut diagnostics);
     budget.check()?;
+    for resource in desired.resources_mut() {
+        resource.guest.iter_mut().for_each(|guest| guest.place = places.remove(&resource.id));
+    }
     links::link(&manifests, &members, &declared, references, &mut desired, &mut diagnostics);
     diagnostics.extend(project::check_listed(&desired));
 

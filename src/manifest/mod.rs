@@ -11,6 +11,7 @@ mod load;
 mod project;
 mod read;
 mod resolver;
+mod rollout;
 mod schemas;
 mod text;
 

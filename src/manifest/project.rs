@@ -3,6 +3,7 @@
 use crate::document::{Diagnostic, Node, OneOrMany, Problem, Scalar, closest, scalar};
 use crate::encryption::Recipient;
 use crate::kinds::OBJECTS;
+use crate::plan::rollout::Window;
 use crate::plan::{Desired, DriftPolicy, Listed, Policy, Value, spellings};
 use crate::value::Name;
 use globset::{Glob, GlobBuilder};
@@ -31,6 +32,9 @@ pub struct ProjectSpec {
     max_deletes: Option<u32>,
     /// For changes made outside Git: `report` them, `correct` what disrupts no guest and report the rest (the default), or `enforce` all.
     drift: Option<DriftPolicy>,
+    /// When steps that stop, restart, move or destroy something may start. Default: always.
+    #[serde(default)]
+    windows: OneOrMany<Window>,
     /// Observe and report, but change nothing.
     suspend: Option<bool>,
     /// The age public keys to which `trueup encrypt` encrypts: those of each host that applies the project, and of each person who may read its secrets.
@@ -63,6 +67,7 @@ impl ProjectSpec {
             release: listed("release", &self.release),
             max_deletes: self.max_deletes.unwrap_or(DEFAULT_MAX_DELETES) as usize,
             drift: self.drift.unwrap_or_default(),
+            windows: self.windows.0.clone(),
             suspend: self.suspend.unwrap_or(false),
         };
         Desired::new(name, self.lifecycle.renamed_from.0.iter().map(Name::to_string).collect(), policy)

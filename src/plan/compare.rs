@@ -6,6 +6,8 @@ use crate::document::Problem;
 use crate::mark::{Fingerprint, Mark};
 use std::collections::BTreeMap;
 
+const GROWS: &str = "a disk cannot shrink again, so a revert will not undo its growth";
+
 #[derive(Default)]
 pub struct Comparison {
     pub changes: Vec<Change>,
@@ -14,6 +16,8 @@ pub struct Comparison {
     /// Fields that stand for data and are no longer wanted.
     pub orphaned_parts: Vec<String>,
     pub refusal: Option<Problem>,
+    /// A refusal that leaves the other changes free to go ahead.
+    pub last_refusal: Option<Problem>,
     pub notes: Vec<String>,
 }
 
@@ -24,6 +28,8 @@ pub struct Comparer<'a, K: Kind> {
     /// `None` when the object is being adopted.
     pub mark: Option<&'a Mark>,
     pub drift: DriftPolicy,
+    /// The fields that a rebuild is about to make anew.
+    pub replaced: &'a [String],
 }
 
 impl Resource {
@@ -122,6 +128,10 @@ impl<K: Kind> Comparer<'_, K> {
 
     fn weigh(&self, mut change: Change, seen: [Option<Value>; 2], matching: [bool; 2], result: &mut Comparison) {
         let ([configured, in_force], [is_configured, is_in_force]) = (seen, matching);
+        if self.replaced.iter().any(|field| is_within(&change.key, field)) {
+            result.changes.push(Change { from: configured, deferred: true, ..change });
+            return;
+        }
         if is_configured && K::needs_restart(self.spec, self.live, &change.key) {
             result.changes.push(Change { from: in_force, written: true, disruption: Disruption::Restart, ..change });
             return;
@@ -131,7 +141,17 @@ impl<K: Kind> Comparer<'_, K> {
         // Taking back a change that never came into force disturbs nothing.
         change.disruption = if is_in_force { Disruption::None } else { effect.disruption };
         result.notes.extend(effect.note.filter(|note| !result.notes.contains(note)));
+        let resizes = change.key.ends_with(".size") && change.from.is_some() && !change.reset;
+        let is_finished = self.mark.is_some_and(|mark| !mark.creating);
+        let grows = resizes && is_finished && effect.refusal.is_none();
+        result.notes.extend(grows.then(|| GROWS.to_owned()).filter(|note| !result.notes.contains(note)));
+        let is_node = self.resource.guest.as_ref().is_some_and(|guest| guest.place.is_some());
         match (change.cause, effect.refusal, self.drift) {
+            // A revert must be able to mend a node although its disk has grown.
+            (Cause::Manifest, Some(refusal), _) if resizes && is_node && is_finished => {
+                change.held = Some(refusal.to_string());
+                result.last_refusal.get_or_insert(refusal);
+            }
             (Cause::Manifest, Some(refusal), _) => drop(result.refusal.get_or_insert(refusal)),
             (Cause::Drift, Some(refusal), _) => change.held = Some(refusal.to_string()),
             _ if effect.hold.is_some() => change.held = effect.hold,
@@ -157,6 +177,7 @@ impl Change {
             cause: Cause::Manifest,
             disruption: Disruption::None,
             written: false,
+            deferred: false,
             held: None,
             span: None,
         }

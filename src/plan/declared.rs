@@ -4,6 +4,7 @@ use super::compare::{Comparer, Comparison};
 use super::consent::{Consent, Naming};
 use super::leftovers::{Leftover, Leftovers, restored_as};
 use super::planner::{INSTANCE_NOTE, Planner};
+use super::rollout::Course;
 use super::{
     Action, Address, Cause, Change, Entry, Kind, Need, Observation, Obstacle, Resource, Scene, State, Until, Update,
     Value,
@@ -12,16 +13,26 @@ use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
 
 /// A declared object, with its surroundings.
-struct Subject<'a, K: Kind> {
-    resource: &'a Resource,
-    spec: &'a K::Spec,
-    scene: Scene<'a, K>,
+pub struct Subject<'a, K: Kind> {
+    pub resource: &'a Resource,
+    pub spec: &'a K::Spec,
+    pub scene: Scene<'a, K>,
 }
 
 impl<K: Kind> Subject<'_, K> {
     fn blank_mark(&self) -> Mark {
         let mark = Mark::new(&self.scene.desired.project, self.resource.owner.to_string(), &self.resource.address.key);
-        Mark { notes: self.resource.notes.clone(), ..mark }
+        let mut mark = Mark { notes: self.resource.notes.clone(), ..mark };
+        self.resource.guest.iter().for_each(|guest| guest.stamp(&self.resource.id.name, &mut mark));
+        mark
+    }
+
+    /// The mark that goes out with the creating call.
+    pub fn first_mark(&self) -> Mark {
+        let resource = self.resource;
+        let managed = resource.fields.iter().filter(|field| resource.manages(field) && field.value != Value::Absent);
+        let keys = managed.map(|field| (field.key.to_string(), K::ATOMIC.then(|| field.value.fingerprint())));
+        Mark { creating: !K::ATOMIC, keys: keys.collect(), ..self.blank_mark() }
     }
 }
 
@@ -68,6 +79,9 @@ impl<'a> Planner<'a> {
                     self.lookups.insert(resource.address.clone());
                     entry.stop(State::Unknown, Problem::new("it could not be looked up"));
                 }
+            }
+            if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.place.is_some()) {
+                entry.member.get_or_insert_with(|| guest.member(resource).into());
             }
             self.entries.push(entry);
             self.entries.extend(parts);
@@ -156,11 +170,7 @@ impl<'a> Planner<'a> {
             }
             entry.needs.push(Need { address, until: Until::Displaced });
         }
-        let mut mark = Mark { creating: !K::ATOMIC, ..subject.blank_mark() };
-        let managed = resource.fields.iter().filter(|field| resource.manages(field) && field.value != Value::Absent);
-        mark.keys =
-            managed.map(|field| (field.key.to_string(), K::ATOMIC.then(|| field.value.fingerprint()))).collect();
-        entry.proceed(K::create(scene, spec, &mark));
+        entry.proceed(K::create(scene, spec, &subject.first_mark()));
     }
 
     /// Returns the entries of orphaned parts.
@@ -172,13 +182,15 @@ impl<'a> Planner<'a> {
         entry: &mut Entry,
     ) -> Vec<Entry> {
         let Subject { resource, spec, scene } = subject;
-        let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift };
-        let Comparison { changes, keys, orphaned_parts, refusal, notes } = comparer.compare();
+        let course = Course::new(subject, live, mark, (self.now, self.closed));
+        let replaced = course.as_ref().map_or(&[][..], Course::replaced);
+        let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift, replaced };
+        let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, notes } = comparer.compare();
         let creating = mark.is_some_and(|mark| mark.creating);
-        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
 
-        let mut settled = Mark { keys, generation: mark.map_or(0, |mark| mark.generation), ..subject.blank_mark() };
-        settled.creating = creating && !going.is_empty();
+        let mut settled = Mark { keys, ..subject.blank_mark() };
+        course.iter().for_each(|course| course.settle(&mut settled));
+        settled.creating = creating && changes.iter().any(Change::goes_ahead);
         if creating && !settled.creating {
             settled.keys.retain(|key, _| resource.manages_key(key));
         }
@@ -205,13 +217,28 @@ impl<'a> Planner<'a> {
             Some(_) if changes.is_empty() => Action::None,
             Some(_) => Action::Update,
         };
-        let changes_owner = matches!(entry.action, Action::Adopt | Action::Rename);
+        let changes_owner = entry.action.changes_owner();
+        let first_action = entry.action;
+        let is_steered = course.as_ref().is_some_and(|course| course.plan(entry, &mut changes, &settled));
+        if changes_owner {
+            entry.action = first_action;
+        } else if entry.action == Action::None && !changes.is_empty() {
+            entry.action = Action::Update;
+        }
+        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
         if let Some(refusal) = refusal {
             entry.stop(State::Conflict, refusal);
-        } else if let (Some(mark), false) = (mark.filter(|_| !changes_owner || K::ATOMIC), going.is_empty()) {
-            entry.proceed(next_change(subject, live, mark, &settled, &going));
-        } else if changes_owner || creating {
+        } else if changes_owner && !(K::ATOMIC && mark.is_some() && !going.is_empty()) {
+            entry.member.iter_mut().for_each(|member| member.stand_back());
             entry.proceed(K::write_mark(scene, live, Some(&settled)));
+        } else if is_steered {
+            // Its turn has the say.
+        } else if let (Some(mark), false) = (mark, going.is_empty()) {
+            entry.proceed(next_change(subject, live, mark, &settled, &going));
+        } else if creating {
+            entry.proceed(K::write_mark(scene, live, Some(&settled)));
+        } else if let Some(refusal) = last_refusal {
+            entry.stop(State::Conflict, refusal);
         } else {
             if !changes.is_empty() {
                 let why = changes.iter().find_map(|change| change.held.clone());
@@ -255,7 +282,7 @@ impl<'a> Planner<'a> {
 /// With no mark there is no drift and nothing to undo. The object counts as being there once nothing is missing.
 fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut Entry) {
     let Subject { resource, spec, scene } = subject;
-    let comparer = Comparer::<K> { resource, spec, live, mark: None, drift: scene.desired.policy.drift };
+    let comparer = Comparer::<K> { resource, spec, live, mark: None, drift: scene.desired.policy.drift, replaced: &[] };
     let Comparison { changes, refusal, notes, .. } = comparer.compare();
     let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
     entry.exists = changes.iter().all(|change| change.from.is_some());
@@ -271,7 +298,7 @@ fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut Entry
 }
 
 /// Where writes are not atomic, the mark first says which keys are about to change, so that half a change is no drift.
-fn next_change<K: Kind>(
+pub fn next_change<K: Kind>(
     subject: &Subject<K>,
     live: &K::Live,
     mark: &Mark,

@@ -1,5 +1,6 @@
 //! What one revision of the manifests asks for.
 
+use super::rollout::{Cluster, GuestRules, Window};
 use super::{Field, Kind, Obstacle, World};
 use crate::document::Span;
 use schemars::JsonSchema;
@@ -84,6 +85,7 @@ pub struct Resource {
     pub origin: Option<Span>,
     /// Why the fields cannot be worked out yet. What exists is left as it is.
     pub undetermined: Option<Obstacle>,
+    pub guest: Option<Box<GuestRules>>,
     pub spec: Arc<dyn Any + Send + Sync>,
 }
 
@@ -100,6 +102,7 @@ impl Resource {
             notes: BTreeMap::new(),
             origin: None,
             undetermined: None,
+            guest: None,
             spec: Arc::new(spec),
         }
     }
@@ -136,6 +139,7 @@ pub struct Policy {
     pub release: Vec<Listed>,
     pub max_deletes: usize,
     pub drift: DriftPolicy,
+    pub windows: Vec<Window>,
     pub suspend: bool,
 }
 
@@ -155,6 +159,7 @@ pub struct Desired {
     pub project: String,
     pub former_projects: Vec<String>,
     pub policy: Policy,
+    pub clusters: Vec<Cluster>,
     pub derivations: Vec<Box<dyn Derivation>>,
     resources: Vec<Resource>,
     by_address: HashMap<Address, usize>,
@@ -180,6 +185,21 @@ impl Desired {
 
     pub fn at(&self, address: &Address) -> Option<&Resource> {
         self.by_address.get(address).map(|index| &self.resources[*index])
+    }
+
+    /// Whether a rollout may want to know what only the running guest at this address can tell.
+    pub fn is_checked(&self, address: &Address) -> bool {
+        match self.at(address) {
+            Some(resource) => resource
+                .guest
+                .as_ref()
+                .and_then(|guest| guest.place.as_ref())
+                .is_some_and(|place| place.rules.asks_guests()),
+            // It may be a node that is leaving.
+            None => {
+                self.clusters.iter().flat_map(|cluster| &cluster.groups).any(|(place, _)| place.rules.asks_guests())
+            }
+        }
     }
 
     pub fn spec<K: Kind>(&self, provider: &Arc<str>, key: &str) -> Option<&K::Spec> {

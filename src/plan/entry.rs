@@ -1,5 +1,6 @@
 //! A plan: for each object its state, how it differs, and the next step.
 
+use super::rollout::{Behind, Member, Probe, Rollout};
 use super::{Address, Need, Value};
 use crate::document::{Diagnostic, Problem, Span};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,8 @@ pub enum Action {
     Update,
     Adopt,
     Rename,
+    /// Replaces a guest's boot disk.
+    Rebuild,
     /// Removes something that holds no data.
     Delete,
     Destroy,
@@ -38,8 +41,12 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn changes_owner(self) -> bool {
+        matches!(self, Self::Adopt | Self::Rename)
+    }
+
     pub fn removes(self) -> bool {
-        matches!(self, Self::Delete | Self::Destroy)
+        matches!(self, Self::Delete | Self::Destroy | Self::Rebuild)
     }
 }
 
@@ -72,6 +79,8 @@ pub struct Change {
     pub disruption: Disruption,
     /// The server has the new value, which takes effect at the next restart.
     pub written: bool,
+    /// It is made later: in the guest's turn, or by its rebuild.
+    pub deferred: bool,
     /// Why this change stays undone.
     pub held: Option<String>,
     pub span: Option<Span>,
@@ -79,7 +88,7 @@ pub struct Change {
 
 impl Change {
     pub fn goes_ahead(&self) -> bool {
-        !self.written && self.held.is_none()
+        !self.written && !self.deferred && self.held.is_none()
     }
 }
 
@@ -159,6 +168,9 @@ pub struct Entry {
     pub on_hold: bool,
     /// See [`super::Kind::listing`].
     pub listing: Option<super::Listing>,
+    /// Set for every node, and for a lone guest that needs a turn.
+    pub member: Option<Box<Member>>,
+    pub behind: Option<Behind>,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -182,6 +194,8 @@ impl Entry {
             poll: None,
             on_hold: false,
             listing: None,
+            member: None,
+            behind: None,
             needs: Vec::new(),
             exists: false,
             declared: false,
@@ -190,6 +204,12 @@ impl Entry {
 
     pub fn key(&self) -> EntryKey {
         (self.address.clone(), self.id.clone())
+    }
+
+    /// For an entry that outlives its revision, in whose files its places lie.
+    pub fn forget_places(&mut self) {
+        self.origin = None;
+        self.changes.iter_mut().for_each(|change| change.span = None);
     }
 
     pub fn disruption(&self) -> Disruption {
@@ -235,4 +255,11 @@ pub struct Plan {
     pub warnings: Vec<Diagnostic>,
     /// Objects that the planner needs to know about and that nobody has looked at.
     pub lookups: Vec<Address>,
+    pub rollouts: Vec<Rollout>,
+    /// Nodes whose checks are due.
+    pub probes: Vec<Probe>,
+    /// A rollout hangs on checks that are still to be made, or on a soak, so the pass must go on.
+    pub is_looking: bool,
+    /// When the next window opens, if all are closed.
+    pub reopens: Option<chrono::DateTime<chrono::Utc>>,
 }

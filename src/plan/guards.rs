@@ -1,6 +1,7 @@
 //! Rules that look at the finished plan as a whole and hold steps back.
 
-use super::{Entry, EntryKey, Policy, Selection, State};
+use super::rollout::Closed;
+use super::{Action, Address, Entry, EntryKey, Policy, Selection, State};
 use crate::document::Problem;
 use std::collections::{HashMap, HashSet};
 
@@ -15,9 +16,11 @@ pub struct History {
     pub approved_deletions: Option<HashSet<EntryKey>>,
     /// When a person asked for only part of the project.
     pub selection: Option<Selection>,
+    /// Guests for which a step of their turn is under way.
+    pub turning: HashSet<Address>,
 }
 
-pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History) {
+pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: Option<Closed>) {
     history.selection.iter().for_each(|selection| selection.guard(entries));
     let deletes = |entry: &Entry| entry.action.removes() && matches!(entry.state, State::Pending | State::Waiting);
     let further = entries.iter().filter(|entry| deletes(entry) && !history.deleted.contains(&entry.key()));
@@ -26,7 +29,10 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History) {
         if entry.state == State::InSync && entry.step.is_none() {
             continue;
         }
-        if policy.suspend {
+        let member = entry.member.as_deref();
+        let is_in_turn = member.is_some_and(|member| member.is_in_turn());
+        // Suspending must not leave a node stopped or cordoned.
+        if policy.suspend && !member.is_some_and(|member| member.is_recovering) {
             entry.step = None;
             if matches!(entry.state, State::Pending | State::Waiting) {
                 entry.stop(
@@ -43,6 +49,9 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History) {
             && history.approved_deletions.as_ref().is_some_and(|shown| !shown.contains(&entry.key()))
         {
             entry.stop(State::Held, Problem::new("this was not in the plan that was approved").hint("apply again"));
+        } else if let Some(closed) = closed.filter(|_| deletes(entry) && entry.action == Action::Destroy && !is_in_turn)
+        {
+            entry.stop(State::Held, closed.problem());
         } else if let Some(failure) = history.failures.get(&entry.key())
             && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting | State::Held))
         {

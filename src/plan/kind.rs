@@ -1,6 +1,7 @@
 //! What the planner needs to know about a kind of object. Everything here is pure.
 
 use super::planner::Planner;
+use super::rollout::Machine;
 use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Step, Value, World};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
@@ -86,6 +87,8 @@ pub trait Kind: Sized + 'static {
     const OWNED: bool = true;
     /// How a person brings stored changes into force.
     const HOW_TO_RESTART: &'static str = "stop and start the guest from its host; a reboot from inside is not enough";
+    /// Set for guests, which rollouts stop, start and rebuild.
+    const MACHINE: Option<&'static dyn Machine<Self>> = None;
 
     type Spec: Any + Send + Sync;
     type Live;

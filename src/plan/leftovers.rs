@@ -156,6 +156,9 @@ impl<'a> Planner<'a> {
                 {
                     entry.obstruct(obstacle);
                 }
+                if let Some(mark) = leftover.mark.filter(|_| entry.action == Action::Destroy) {
+                    self.see_off(&scene, leftover.live, mark, &mut entry);
+                }
                 if let Some(problem) =
                     entry.problem.as_mut().filter(|_| self.perhaps_renamed.contains(&leftover.address))
                 {

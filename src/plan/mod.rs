@@ -13,6 +13,7 @@ mod leftovers;
 mod order;
 mod planner;
 mod precautions;
+pub mod rollout;
 mod selection;
 mod world;
 

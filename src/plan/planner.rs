@@ -2,8 +2,10 @@
 
 use super::State;
 use super::consent::{Consents, spent};
+use super::rollout::{self, Closed};
 use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
 use crate::document::{Diagnostic, Problem};
+use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -17,6 +19,8 @@ pub struct Planner<'a> {
     pub(super) kinds: &'a [&'a dyn AnyKind],
     pub(super) desired: &'a Desired,
     pub(super) world: &'a World,
+    pub(super) now: DateTime<Utc>,
+    pub(super) closed: Option<Closed>,
     pub(super) derived: &'a IndexMap<Address, Resource>,
     /// Declared objects that hold data, under their present and former `Kind/name`.
     pub(super) by_name: HashMap<String, &'a Resource>,
@@ -33,7 +37,8 @@ pub struct Planner<'a> {
     pub(super) warnings: Vec<Diagnostic>,
 }
 
-pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &History) -> Plan {
+pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &History, now: DateTime<Utc>) -> Plan {
+    let closed = Closed::at(&desired.policy.windows, now);
     let mut warnings: Vec<_> = world.warnings().map(|text| Diagnostic::warning(None, Problem::new(text))).collect();
     let derived = derive(desired, world, &mut warnings);
     let named = desired.resources().iter().filter(|resource| resource.id == resource.owner);
@@ -46,6 +51,8 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         kinds,
         desired,
         world,
+        now,
+        closed,
         derived: &derived,
         by_name: by_name.collect(),
         undetermined: undetermined.map(|resource| resource.owner.to_string()).collect(),
@@ -78,8 +85,10 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
             None => warnings.push(spent(listed, &entries)),
         }
     }
-    guards::apply(&mut entries, &desired.policy, history);
-    let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups: lookups.into_iter().collect() };
+    guards::apply(&mut entries, &desired.policy, history, closed);
+    let (lookups, reopens) = (lookups.into_iter().collect(), closed.and_then(|closed| closed.until));
+    let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups, reopens, ..Plan::default() };
+    rollout::guard(&mut plan, world, history, (now, closed));
     history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
     plan
 }

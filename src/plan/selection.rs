@@ -24,6 +24,8 @@ impl Selection {
         for entry in entries.iter_mut().filter(|entry| !self.holds(entry)) {
             (entry.step, entry.poll, entry.action) = (None, None, Action::None);
             entry.changes.clear();
+            // Its health still counts against its group's budget.
+            entry.member.iter_mut().for_each(|member| member.work = None);
             if entry.state == State::Pending {
                 entry.stop(State::Waiting, Problem::new("it is not selected"));
             }

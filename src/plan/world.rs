@@ -1,5 +1,6 @@
 //! What the servers were last seen to hold.
 
+use super::rollout::Checkup;
 use super::{Address, Kind, Observation};
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
@@ -33,6 +34,7 @@ pub struct World {
     servers: BTreeMap<Arc<str>, Server>,
     /// Objects that may have changed since they were seen, and could not be read again.
     doubts: HashMap<Address, String>,
+    checkups: HashMap<Address, Checkup>,
 }
 
 impl World {
@@ -53,6 +55,23 @@ impl World {
             Some(why) => self.doubts.insert(address, why),
             None => self.doubts.remove(&address),
         };
+    }
+
+    pub fn checkup(&self, address: &Address) -> Option<&Checkup> {
+        self.checkups.get(address)
+    }
+
+    pub fn record(&mut self, address: Address, checkup: Checkup) {
+        let checkup = checkup.following(self.checkups.get(&address));
+        self.checkups.insert(address, checkup);
+    }
+
+    /// Takes over what an earlier pass knew of nodes' health. `is_unbroken` if soaks may count on.
+    pub fn inherit(&mut self, earlier: Self, is_unbroken: bool) {
+        self.checkups = earlier.checkups;
+        for checkup in self.checkups.values_mut() {
+            (checkup.is_inherited, checkup.healthy_since) = (true, checkup.healthy_since.filter(|_| is_unbroken));
+        }
     }
 
     pub fn inventory<K: Kind>(&self, provider: &str) -> Result<&K::Inventory, String> {

@@ -2,7 +2,8 @@
 
 use crate::document::{Problem, Scalar, choices, scalar};
 use crate::manifest::{Claim, Lifecycle, Resolver};
-use crate::plan::{Kind, Value};
+use crate::plan::rollout::GuestRules;
+use crate::plan::{Kind, Resource, Value};
 use crate::value::{Domain, Ip, Mac, NicAddress};
 use base64::Engine;
 use schemars::JsonSchema;
@@ -36,6 +37,42 @@ pub struct GuestLifecycle {
     pub common: Lifecycle,
     /// When the guest is destroyed, cut its power rather than shut it down.
     pub stop_on_destroy: Option<bool>,
+    /// Raising this destroys the guest's boot disk and builds it again from its image or template. Default: 0.
+    #[schemars(range(max = 4_000_000_000u32))]
+    pub generation: Option<u32>,
+    /// Whether trueup restarts the guest for a change that needs it. Default: `auto` for a node, `manual` for a lone guest.
+    pub restart: Option<Restart>,
+}
+
+/// What a provider knows of a guest that rollouts need.
+pub struct Traits<'a> {
+    pub hostname: String,
+    /// Of its first NIC.
+    pub addresses: Option<&'a Value>,
+    pub should_run: bool,
+    pub source: Option<String>,
+}
+
+impl GuestLifecycle {
+    pub fn apply_to(&self, resource: &mut Resource, traits: Traits) {
+        resource.notes.extend((self.stop_on_destroy == Some(true)).then(|| (STOP_ON_DESTROY_NOTE.into(), "1".into())));
+        resource.guest = Some(Box::new(GuestRules {
+            generation: self.generation.unwrap_or(0),
+            restarts: self.restart.map(|restart| restart == Restart::Auto),
+            hostname: traits.hostname,
+            address: own_address(traits.addresses, std::iter::empty()),
+            should_run: traits.should_run,
+            source: traits.source,
+            place: None,
+        }));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Restart {
+    Auto,
+    Manual,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -95,8 +132,28 @@ pub fn holds_mac(mac: Mac) -> String {
 
 /// What a field that lists addresses holds, as in `192.0.2.1/24, dhcp6`.
 pub fn holds_addresses(value: &Value) -> Vec<String> {
-    let Value::Text(list) = value else { return Vec::new() };
-    list.split(", ").filter_map(|text| Some(holds_address(NicAddress::parse(text).ok()?.fixed()?.addr()))).collect()
+    static_addresses(value).map(holds_address).collect()
+}
+
+fn static_addresses(value: &Value) -> impl Iterator<Item = IpAddr> {
+    let list = if let Value::Text(list) = value { list.as_str() } else { "" };
+    list.split(", ").filter_map(|text| Some(NicAddress::parse(text).ok()?.fixed()?.addr()))
+}
+
+/// Where a NIC is reached: at its static address, or else at the first that it was seen with, IPv4 before IPv6.
+pub fn own_address(configured: Option<&Value>, seen: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
+    configured
+        .into_iter()
+        .flat_map(static_addresses)
+        .next()
+        .or_else(|| seen.filter(is_reachable).min_by_key(IpAddr::is_ipv6))
+}
+
+pub fn is_reachable(address: &IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => !address.is_link_local() && !address.is_loopback(),
+        IpAddr::V6(address) => !address.is_unicast_link_local() && !address.is_loopback(),
+    }
 }
 
 /// As in `a, b and c`.

@@ -3,6 +3,7 @@
 mod error;
 pub mod guest;
 pub mod http;
+pub mod kubernetes;
 pub mod libvirt;
 pub mod powerdns;
 pub mod progress;

@@ -13,6 +13,9 @@ pub struct Impact {
     pub settled: Vec<String>,
     /// The daemon's own report, cut down to what merging does not affect.
     pub regardless: Report,
+    /// The rollouts that merging would start or change, and the guests that it would leave behind.
+    pub rolled: Report,
+    pub manual_restarts: usize,
     /// How many objects it changes that could not be observed.
     pub unseen: usize,
     pub has_secrets: bool,
@@ -70,7 +73,7 @@ impl Impact {
             );
         }
 
-        let mut regardless = Report { outages: after.1.outages.clone(), ..current.clone() };
+        let mut regardless = Report { outages: after.1.outages.clone(), rollouts: Vec::new(), ..current.clone() };
         regardless.resources.retain_mut(|resource| {
             let Some(keys) = shared.get(&resource.id) else { return false };
             resource.changes.retain(|change| keys.contains(&change.key));
@@ -89,7 +92,27 @@ impl Impact {
         let unseen = addresses.len() + undeclared.count();
         let mut fields = after.0.resources().iter().flat_map(|resource| &resource.fields);
         let has_secrets = fields.any(|field| matches!(field.value, crate::plan::Value::Secret(_)));
-        Self { caused, settled, regardless, unseen, has_secrets, warnings: after.1.warnings.clone() }
+        let mut rolled = after.1.clone();
+        rolled.rollouts.retain(|rollout| !before.1.rollouts.contains(rollout));
+        let behind: HashSet<_> = before.1.resources.iter().map(|resource| (&resource.id, &resource.behind)).collect();
+        rolled.resources.retain(|resource| !behind.contains(&(&resource.id, &resource.behind)));
+        let is_manual = |resource: &&ResourceReport| {
+            resource
+                .changes
+                .iter()
+                .any(|change| change.disruption == Disruption::Restart && !change.awaits_turn && change.key != "host")
+        };
+        let manual_restarts = caused.iter().filter(is_manual).count();
+        Self {
+            caused,
+            settled,
+            rolled,
+            manual_restarts,
+            regardless,
+            unseen,
+            has_secrets,
+            warnings: after.1.warnings.clone(),
+        }
     }
 
     pub fn in_state(&self, state: State) -> usize {
@@ -107,7 +130,11 @@ impl Impact {
         for resource in self.caused.iter().filter(|resource| resource.action.removes()) {
             let kind: String = resource.id.chars().take_while(char::is_ascii_alphanumeric).take(40).collect();
             let is_part = resource.action == Action::Destroy && resource.id.matches('/').count() > 1;
-            let noun = if is_part { format!("{kind} part") } else { kind };
+            let noun = match resource.action {
+                Action::Rebuild => format!("{kind} boot disk"),
+                _ if is_part => format!("{kind} part"),
+                _ => kind,
+            };
             *removed.entry((resource.action == Action::Delete, noun)).or_default() += 1;
         }
         let removal = |is_deletion: bool, verb: &'static str| {

@@ -12,6 +12,7 @@ pub mod overview;
 pub mod page;
 pub mod patch;
 pub mod review;
+pub mod rollout;
 pub mod status;
 pub mod text;
 

@@ -1,8 +1,10 @@
 //! A plan as plain data. This is the JSON output, and the other forms are drawn from it.
 
 use super::FORMAT_VERSION;
+use super::rollout::NodeReport;
 use crate::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
+use crate::plan::rollout::{Behind, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, State, Value};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,8 @@ pub struct Report {
     pub state: Verdict,
     pub summary: String,
     pub resources: Vec<ResourceReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rollouts: Vec<Rollout>,
     pub outages: Vec<Outage>,
     pub warnings: Faults,
 }
@@ -51,6 +55,10 @@ pub struct ResourceReport {
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_hold: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind: Option<Behind>,
     /// Left out of what is in sync, so that moving a manifest changes no report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
@@ -79,6 +87,9 @@ pub struct ChangeReport {
     pub reset: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_restart: bool,
+    /// It waits for the guest's turn in a rollout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_turn: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,6 +119,7 @@ impl ChangeReport {
             secret: matches!(change.to, Some(Value::Secret(_))),
             reset: change.reset,
             awaits_restart: change.written,
+            awaits_turn: change.deferred && change.disruption != Disruption::None,
             held: change.held.clone(),
             at: change.span.map(|span| sources.place(span)),
         }
@@ -127,6 +139,8 @@ impl ResourceReport {
             problem: entry.problem.clone(),
             notes: entry.notes.clone(),
             on_hold: entry.on_hold,
+            node: entry.member.as_deref().and_then(NodeReport::new),
+            behind: entry.behind.clone(),
             at: entry.origin.filter(|_| entry.state != State::InSync).map(|span| sources.place(span)),
         }
     }
@@ -135,7 +149,7 @@ impl ResourceReport {
     pub fn applied(entry: &Entry, sources: &Sources) -> Self {
         let mut report = Self::new(entry, sources);
         report.changes.retain(|change| change.held.is_none() && !change.awaits_restart);
-        report
+        Self { node: None, behind: None, ..report }
     }
 
     pub fn only_drifted(&self) -> bool {
@@ -164,6 +178,7 @@ impl Report {
             state: if plan.outages.is_empty() { worst } else { Verdict::Error },
             summary: summary(&resources, plan.outages.len()),
             resources,
+            rollouts: plan.rollouts.clone(),
             outages: plan
                 .outages
                 .iter()
@@ -175,11 +190,12 @@ impl Report {
 }
 
 /// Each action, as something to do and as something done.
-const ACTIONS: [(Action, &str, &str); 7] = [
+const ACTIONS: [(Action, &str, &str); 8] = [
     (Action::Create, "to create", "created"),
     (Action::Update, "to change", "changed"),
     (Action::Adopt, "to adopt", "adopted"),
     (Action::Rename, "to rename", "renamed"),
+    (Action::Rebuild, "to rebuild", "rebuilt"),
     (Action::Delete, "to delete", "deleted"),
     (Action::Destroy, "to destroy", "destroyed"),
     (Action::Release, "to release", "released"),
@@ -224,18 +240,15 @@ fn summary(resources: &[ResourceReport], outages: usize) -> String {
     let mut parts = tallies(resources);
     parts.extend((outages > 0).then(|| format!("{} out of reach", super::count(outages, "provider"))));
     let unchanged = resources.iter().filter(|resource| resource.state == State::InSync).count();
-    if parts.is_empty() {
-        format!("Nothing to do, {unchanged} unchanged.")
-    } else {
-        format!("{}, {unchanged} unchanged.", parts.join(", "))
-    }
+    let behind = resources.iter().filter(|resource| resource.behind.is_some()).count();
+    let behind = if behind > 0 { format!("; {behind} behind") } else { String::new() };
+    let work = if parts.is_empty() { "Nothing to do".to_owned() } else { parts.join(", ") };
+    format!("{work}, {unchanged} unchanged{behind}.")
 }
 
 /// As in `6 created, 1 changed`.
 pub fn applied_summary(applied: &[ResourceReport]) -> String {
-    let corrects = |resource: &ResourceReport| {
-        resource.action == Action::Update && resource.changes.iter().all(|change| change.cause == Cause::Drift)
-    };
+    let corrects = |resource: &ResourceReport| resource.action == Action::Update && resource.only_drifted();
     let number = |words: &str, number: usize| (number > 0).then(|| format!("{number} {words}"));
     let done = ACTIONS.iter().map(|(action, _, words)| {
         number(words, applied.iter().filter(|resource| resource.action == *action && !corrects(resource)).count())

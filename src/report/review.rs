@@ -6,7 +6,7 @@ use super::status::{Status, short};
 use super::{Report, ResourceReport, applied_summary, clip, count, faults, model, printable, text, within};
 use crate::capture::Patch;
 use crate::document::Faults;
-use crate::plan::{Action, Disruption, State};
+use crate::plan::{Action, State};
 use std::fmt::Write;
 
 /// The sections' shares of GitHub's 65,536 characters, which is the lowest limit.
@@ -103,18 +103,19 @@ pub fn planned(revision: &str, impact: &Impact) -> Comment {
         _ => CheckState::Failure,
     };
 
-    let destroyed = impact.caused.iter().filter(|resource| resource.action == Action::Destroy);
+    let destroyed =
+        impact.caused.iter().filter(|resource| matches!(resource.action, Action::Destroy | Action::Rebuild));
     let loss = |resource: &ResourceReport| {
         format!("- {}", code(&clip(&format!("{}: {}", resource.id, resource.notes.join("; ")), LONGEST_LINE)))
     };
     let mut costs: Vec<_> = destroyed.map(loss).collect();
-    if impact.disturbed(Disruption::Restart) > 0 {
-        costs.push(
-            "- trueup restarts nothing: those changes are stored, and take effect when you restart the guest.".into(),
-        );
+    if impact.manual_restarts > 0 {
+        let guests = count(impact.manual_restarts, "guest");
+        costs.push(format!("- trueup leaves the restart of {guests} to you: until then the changes are only stored."));
     }
     let mut body = if costs.is_empty() { String::new() } else { format!("\n{}\n", within(costs, SIDE_BYTES)) };
     body += &diff_within(&text::resource_lines(impact.caused.iter()), MAIN_BYTES);
+    body += &diff_within(&super::rollout::lines(&impact.rolled), SIDE_BYTES);
     if !impact.settled.is_empty() {
         let settled: Vec<_> = impact.settled.iter().map(|what| printable(what)).collect();
         let _ = write!(body, "\nThese differ now, and no longer will:\n{}", block(&settled.join("\n"), SIDE_BYTES / 2));

@@ -75,6 +75,7 @@ impl Report {
             state: Verdict::Error,
             summary: "No revision has been accepted, so nothing is enforced.".into(),
             resources: Vec::new(),
+            rollouts: Vec::new(),
             outages: Vec::new(),
             warnings: Faults::default(),
         }

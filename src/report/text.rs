@@ -35,7 +35,7 @@ impl Line {
         Self { tone, text: printable(text.as_ref()).trim_end().to_owned(), margin: String::new() }
     }
 
-    fn with_margin(self, margin: &str) -> Self {
+    pub(super) fn with_margin(self, margin: &str) -> Self {
         Self { margin: printable(margin), ..self }
     }
 
@@ -82,7 +82,7 @@ pub fn plan_lines(report: &Report) -> Vec<Line> {
         resource.state == State::Unknown && report.outages.iter().any(|outage| outage.provider == resource.provider)
     };
     let differing = report.resources.iter().filter(|resource| resource.state != State::InSync && !is_down(resource));
-    outages.chain(resource_lines(differing)).collect()
+    outages.chain(resource_lines(differing)).chain(super::rollout::lines(report)).collect()
 }
 
 pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + Clone) -> Vec<Line> {
@@ -141,6 +141,7 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
     let action = match resource.action {
         Action::Adopt => Some("adopt"),
         Action::Rename => Some("rename"),
+        Action::Rebuild => Some("rebuild"),
         Action::Release => Some("release"),
         _ => None,
     };
@@ -153,10 +154,8 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         State::Failed => Some("failed"),
         _ => None,
     };
-    let tags: Vec<_> = [action, resource.has_drift().then_some("drift"), disruption_word(resource.disruption), state]
-        .into_iter()
-        .flatten()
-        .collect();
+    let cost = disruption_word(resource.disruption).filter(|_| resource.action != Action::Rebuild);
+    let tags: Vec<_> = [action, resource.has_drift().then_some("drift"), cost, state].into_iter().flatten().collect();
     Line::new(tone, format!("{sign} {}{location}", resource.id)).with_margin(&tags.join(", "))
 }
 

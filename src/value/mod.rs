@@ -10,4 +10,4 @@ pub use domain::Domain;
 pub use name::Name;
 pub use net::{Ip, Mac, NicAddress};
 pub use size::{Memory, Size};
-pub use time::{Interval, Ttl};
+pub use time::{Interval, Pause, Ttl};

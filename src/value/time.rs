@@ -35,6 +35,28 @@ impl fmt::Display for Interval {
     }
 }
 
+/// An [`Interval`] that may be none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause(pub Duration);
+
+impl Scalar for Pause {
+    const FORMAT: &'static str = "pause";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        if text.trim() == "0" || humantime::parse_duration(&text.to_ascii_lowercase()).is_ok_and(|time| time.is_zero())
+        {
+            return Ok(Self(Duration::ZERO));
+        }
+        Interval::parse(text).map(|interval| Self(interval.0))
+    }
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Interval(self.0).fmt(f)
+    }
+}
+
 /// A DNS time in seconds, which may be written with a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ttl(pub u32);
@@ -62,4 +84,4 @@ impl fmt::Display for Ttl {
     }
 }
 
-scalar!(Interval, Ttl);
+scalar!(Interval, Pause, Ttl);

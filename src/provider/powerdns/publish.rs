@@ -10,7 +10,7 @@ use crate::plan::{
     Address, Derivation, Desired, Need, OWNER_KEY_NOTE, Observation, Obstacle, Poll, Resource, ResourceId, Rules,
     Until, World,
 };
-use crate::provider::guest::{Guest, Lease};
+use crate::provider::guest::{Guest, Lease, is_reachable};
 use crate::value::{Domain, Name, NicAddress, Ttl};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -112,13 +112,6 @@ fn lease_of<G: Guest>(world: &World, guest: &Address, slot: &str) -> Lease {
     match (world.find::<G>(guest), world.inventory::<G>(&guest.provider)) {
         (Observation::Present(live), Ok(inventory)) => G::lease(inventory, live, slot),
         _ => Lease { why_not: "the guest has not been seen".into(), ..Lease::default() },
-    }
-}
-
-fn is_reachable(address: &IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => !address.is_link_local() && !address.is_loopback(),
-        IpAddr::V6(address) => !address.is_unicast_link_local() && !address.is_loopback(),
     }
 }
 

@@ -9,7 +9,7 @@ use super::permission::Permission;
 use super::shell::{Shell, Ssh};
 use super::{Container, Vm};
 use crate::document::{Problem, Scalar};
-use crate::plan::{Kind, Obstacle};
+use crate::plan::{Address, Kind, Obstacle};
 use crate::provider::{Error, Provider, Scope};
 use crate::secret::Secret;
 use crate::value::Mac;
@@ -300,7 +300,15 @@ impl Proxmox {
             scope.desired.spec::<Vm>(scope.provider, vmid),
             scope.desired.spec::<Container>(scope.provider, vmid),
         );
-        if guest.running && guest_type.pick(guest.has_agent(), true) && spec.is_some_and(|spec| spec.publishes_lease) {
+        // A node's health checks follow a look at it alone, so a survey need not ask.
+        let address = Address {
+            provider: scope.provider.clone(),
+            kind: guest_type.pick(Vm::NAME, Container::NAME),
+            key: vmid.as_str().into(),
+        };
+        let is_checked = !scope.everything && scope.desired.is_checked(&address);
+        let is_wanted = is_checked || spec.is_some_and(|spec| spec.publishes_lease);
+        if guest.running && guest_type.pick(guest.has_agent(), true) && is_wanted {
             guest.interfaces = self.interfaces(guest_type, path).await;
         }
         Ok(guest)

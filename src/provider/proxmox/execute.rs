@@ -16,7 +16,7 @@ pub enum Operation {
 }
 
 impl Proxmox {
-    pub(super) async fn carry_out(&self, operation: &Operation) -> Result<(), Error> {
+    pub(in super::super) async fn carry_out(&self, operation: &Operation) -> Result<(), Error> {
         let copy = ("copy", self.timeouts.copy);
         match operation {
             Operation::Create { host, guest_type, params } => {

@@ -30,8 +30,19 @@ pub enum Action {
     Start,
     ShutDown,
     PowerOff,
+    /// Until the definition, with its mark, is stored, a new disk that was never booted may be replaced once more.
+    Rebuild {
+        old: Vec<VolumeFile>,
+        pool: PoolRef,
+        volume: NewVolume,
+        definition: Element,
+    },
     Destroy(Vec<VolumeFile>),
-    DestroyDisk { slot: String, files: Vec<VolumeFile>, without: Element },
+    DestroyDisk {
+        slot: String,
+        files: Vec<VolumeFile>,
+        without: Element,
+    },
 }
 
 /// The work around a new definition, in the order that it is done. The definition is stored before the last.
@@ -87,6 +98,11 @@ impl Operation {
                 make_persistent(&mut daemon, domain).await?;
                 daemon.power_off_domain(&domain.reference).await.tolerate(Code::WrongState)?;
                 Ok(())
+            }
+            (Action::Rebuild { old, pool, volume, definition }, Some(domain)) if domain.running.is_none() => {
+                delete_unused(&mut daemon, old, Some(domain.reference.uuid)).await?;
+                volume.create(&mut daemon, pool).await?;
+                define(&mut daemon, definition).await
             }
             (Action::Destroy(files), Some(domain)) if domain.running.is_none() => {
                 // The definition goes last, since its mark is what leads an interrupted run back here.

@@ -6,6 +6,7 @@ use super::spec::{Class, DEFINED, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER,
 use super::{definition, devices, effect, seed, settings, storage, update};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
+use crate::plan::rollout::Machine;
 use crate::plan::{
     Address, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
 };
@@ -106,7 +107,7 @@ impl LiveDomain {
 }
 
 /// The volumes in a stopped pool cannot be listed, so they would be left behind.
-fn check_pools_run(inventory: &Inventory, live: &LiveDomain) -> Result<(), Obstacle> {
+pub(super) fn check_pools_run(inventory: &Inventory, live: &LiveDomain) -> Result<(), Obstacle> {
     let holds_a_disk = |name: &str| live.drives.values().any(|drive| drive.pool.as_deref() == Some(name));
     match inventory.pools.present().find(|(name, pool)| !pool.service.is_active && holds_a_disk(name)) {
         Some((name, _)) => Err(Obstacle::Held(
@@ -118,7 +119,7 @@ fn check_pools_run(inventory: &Inventory, live: &LiveDomain) -> Result<(), Obsta
 }
 
 /// An external snapshot's overlay is not trueup's to delete, and is worthless without the disk below it.
-fn check_no_snapshot(live: &LiveDomain, doomed: &[VolumeFile]) -> Result<(), Obstacle> {
+pub(super) fn check_no_snapshot(live: &LiveDomain, doomed: &[VolumeFile]) -> Result<(), Obstacle> {
     let stored = &live.definitions.stored;
     let is_doomed = |path: &str| doomed.iter().any(|file| file.path == path);
     for disk in stored.xml.all("devices/disk") {
@@ -135,6 +136,7 @@ fn check_no_snapshot(live: &LiveDomain, doomed: &[VolumeFile]) -> Result<(), Obs
 impl Kind for Domain {
     const NAME: &'static str = "LibvirtDomain";
     const PROVIDER: &'static str = PROVIDER;
+    const MACHINE: Option<&'static dyn Machine<Self>> = Some(&super::machine::LibvirtMachine);
     type Spec = DomainSpec;
     type Live = LiveDomain;
     type Inventory = Inventory;

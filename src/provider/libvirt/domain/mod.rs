@@ -6,6 +6,7 @@ mod effect;
 mod execute;
 mod fat;
 mod kind;
+mod machine;
 mod manifest;
 mod observe;
 mod resolve;

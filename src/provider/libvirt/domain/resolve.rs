@@ -8,7 +8,7 @@ use crate::document::Problem;
 use crate::manifest::{Claim, Manifest, Resolver, Text};
 use crate::mark::Fingerprint;
 use crate::plan::{Address, Field, Fields, Kind, Need, Value};
-use crate::provider::guest::{self, Addressing, Power, STOP_ON_DESTROY_NOTE};
+use crate::provider::guest::{self, Addressing, Power, Traits};
 use crate::provider::libvirt::NetworkManifest;
 use crate::provider::libvirt::names::{claim_address, hosted_name};
 use crate::provider::libvirt::network::refer_to_network;
@@ -55,11 +55,17 @@ impl Manifest for DomainManifest {
         }
         let values = fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect();
         let spec = DomainSpec { name, is_name_fixed: self.name.is_some(), values, drives, macs, seed };
+        let source = spec.boot_slot().and_then(|slot| match spec.drives.get(slot)? {
+            Medium::Own { base, .. } => base.as_ref().map(VolumeId::key),
+            Medium::Shared(_) => None,
+        });
+        let addresses =
+            spec.macs.keys().next().and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
         let mut resource = resolver.resource::<Domain>(address.clone(), spec, fields.0);
         resource.needs.extend(needed.iter().flat_map(Need::in_place));
-        if self.lifecycle.stop_on_destroy == Some(true) {
-            resource.notes.insert(STOP_ON_DESTROY_NOTE.into(), "1".into());
-        }
+        let should_run = self.power != Some(Power::Stopped);
+        let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };
+        self.lifecycle.apply_to(&mut resource, traits);
         resolver.declare(resource);
         if let Some(dns) = &self.dns {
             let addresses = self.nics.get(dns.nic()).map(Nic::addresses).unwrap_or_default();

@@ -95,7 +95,7 @@ fn check_writable(inventory: &Inventory, writer: Option<&LiveDomain>, path: &str
 }
 
 /// libvirt would make an overlay that is smaller than its base, and the guest would find its file system cut short.
-fn base_file(
+pub(super) fn base_file(
     inventory: &Inventory,
     slot: &str,
     base: &VolumeId,

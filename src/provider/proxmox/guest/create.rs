@@ -22,6 +22,12 @@ pub fn create(inventory: &Inventory, spec: &GuestSpec, mark: &Mark) -> Next {
             "guest {vmid} has the same name and cannot be read, so it may be this one"
         ))));
     }
+    let first_online = inventory.hosts.iter().find(|(_, online)| **online).map(|(host, _)| host);
+    create_on(inventory, spec, spec.host.as_ref().or(first_online).map_or("", String::as_str), mark)
+}
+
+/// A clone finds its own host.
+pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mark) -> Next {
     // These go out with the mark and can never be read back.
     let mut mark = mark.clone();
     mark.keys
@@ -34,8 +40,7 @@ pub fn create(inventory: &Inventory, spec: &GuestSpec, mark: &Mark) -> Next {
         return clone(inventory, spec, source, request);
     }
 
-    let first_online = inventory.hosts.iter().find(|(_, online)| **online).map(|(host, _)| host);
-    let host = spec.host.as_ref().or(first_online).cloned().unwrap_or_default();
+    let host = host.to_owned();
     inventory.check_host(&host)?;
     spec.files.values().try_for_each(|file| file.check(inventory, &host))?;
     let mut writer = Writer::new(spec, None);

@@ -60,7 +60,7 @@ fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
     };
     let undoes_template = key == "template" && live.flag("template");
     (is_fixed(key) && !is_first_time || undoes_template)
-        .then(|| format!("`{key}` is set only at creation, so this needs a rebuild: a new generation of the guest"))
+        .then(|| format!("`{key}` is set only at creation, so this needs a rebuild: raise `lifecycle.generation`"))
 }
 
 pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {

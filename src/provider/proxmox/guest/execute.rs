@@ -2,7 +2,7 @@
 
 use super::super::api::{Loose, Params, params};
 use super::super::client::Proxmox;
-use super::super::execute::{copies_data, without_password};
+use super::super::execute::{Operation, copies_data, without_password};
 use super::super::properties::{Properties, family};
 use super::super::shell::script;
 use super::super::vm::Seed;
@@ -63,6 +63,8 @@ pub enum Action {
     Start,
     Shutdown,
     Stop,
+    /// Destroys the guest and carries out this creation. Its place in backup jobs is kept.
+    Recreate(Box<Operation>),
     Destroy {
         seed: Option<String>,
     },
@@ -195,6 +197,10 @@ impl<'a> Guest<'a> {
             Action::Start => self.set_power("start", Params::new(), timeouts.task).await,
             Action::Stop => self.set_power("stop", Params::new(), timeouts.task).await,
             Action::Shutdown => self.shut_down().await,
+            Action::Recreate(create) => {
+                api.run(Method::DELETE, &self.path(&[]), &Params::new(), task).await?;
+                Box::pin(proxmox.carry_out(create)).await
+            }
             Action::Destroy { seed } => {
                 // First, since only the guest's configuration says that the file is ours.
                 self.discard(seed.as_deref()).await?;

@@ -11,6 +11,7 @@ use super::update::step;
 use super::{Device, Group, GuestSpec, GuestType, Next};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp};
+use crate::plan::rollout::Machine;
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease, STOP_ON_DESTROY_NOTE};
 use crate::value::Mac;
@@ -26,6 +27,7 @@ pub struct GuestKind<T>(PhantomData<T>);
 impl<T: Technology> Kind for GuestKind<T> {
     const NAME: &'static str = T::KIND;
     const PROVIDER: &'static str = super::super::PROVIDER;
+    const MACHINE: Option<&'static dyn Machine<Self>> = Some(&super::machine::ProxmoxMachine);
     type Spec = GuestSpec;
     type Live = LiveGuest;
     type Inventory = Inventory;
@@ -194,6 +196,6 @@ impl<T: Technology> Guest for GuestKind<T> {
     }
 }
 
-fn mac(live: &LiveGuest, slot: &str) -> Option<Mac> {
+pub(super) fn mac(live: &LiveGuest, slot: &str) -> Option<Mac> {
     Mac::parse(live.properties(slot).get(live.guest_type.pick("macaddr", "hwaddr"))?).ok()
 }

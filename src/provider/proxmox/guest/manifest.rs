@@ -55,7 +55,7 @@ pub struct Common {
     pub dns: Option<GuestDns>,
     /// Values for templates.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
-    /// Adoption, renaming, ignored keys, dependencies and how it is destroyed.
+    /// Adoption, renaming, ignored keys, dependencies, restarts, rebuilds and how it is destroyed.
     #[serde(default)]
     pub lifecycle: GuestLifecycle,
 }

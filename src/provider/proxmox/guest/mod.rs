@@ -7,10 +7,12 @@ mod device;
 mod effect;
 pub mod execute;
 mod kind;
+mod machine;
 pub mod manifest;
 mod migrate;
 mod options;
 mod read;
+mod rebuild;
 pub mod resolve;
 mod update;
 mod write;
@@ -107,6 +109,25 @@ impl GuestSpec {
     /// Where a volume is put when it is made.
     pub fn storage_of(&self, volume: &Device) -> Option<&str> {
         self.text(&volume.key("storage")).or_else(|| self.clone_storage())
+    }
+
+    /// The field that names what its boot disk is made from, if that is a file.
+    pub fn image_field(&self) -> Option<&str> {
+        let keys = || self.values.keys().map(String::as_str);
+        let ordered = self.text("bootOrder").into_iter().flat_map(|order| order.split(", "));
+        let mut images = ordered.filter_map(|slot| keys().find(|key| *key == format!("disks.{slot}.image")));
+        let any =
+            || keys().find(|key| *key == "osTemplate" || Device::parse(key).is_some_and(|key| key.setting == "image"));
+        images.next().or_else(|| any().filter(|_| matches!(self.source, Source::Nothing)))
+    }
+
+    /// What its boot disk is made from.
+    pub fn origin(&self) -> Option<String> {
+        match (self.image_field(), &self.source) {
+            (Some(field), _) => self.text(field).map(String::from),
+            (None, Source::Clone(source)) => Some(source.from.to_ascii_lowercase()),
+            (None, Source::Nothing) => None,
+        }
     }
 
     pub fn clone_storage(&self) -> Option<&str> {

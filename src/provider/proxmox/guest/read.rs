@@ -20,6 +20,7 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         }
         match device.setting {
             "" => return Some(Value::Present),
+            "image" if spec.image_field() == Some(key) => return declared.cloned(),
             "image" => return remembered(live, key, declared?),
             // What a volume was made with cannot be undone.
             _ if declared.is_none() && is_fixed(key) => return None,
@@ -49,6 +50,8 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         {
             None
         }
+        // Another one is for new guests, and leaves this one behind.
+        "osTemplate" => declared.cloned(),
         _ if key == FIRST_BOOT || UNSEEN.contains(&key) => remembered(live, key, declared?),
         _ if Seed::holds(key) => {
             let is_wanted = |file: &Volume| spec.seed.as_ref().is_none_or(|seed| seed.file.0 == file.id);

@@ -9,7 +9,7 @@ use super::{GuestKind, GuestSpec, GuestType, Source, Technology, options};
 use crate::document::Problem;
 use crate::manifest::{Claim, Resolver};
 use crate::plan::{Address, Field, Fields, HOLD, Hold, Need, Value};
-use crate::provider::guest::{Addressing, Power, STOP_ON_DESTROY_NOTE};
+use crate::provider::guest::{Addressing, Power, Traits};
 use crate::value::{Interval, Mac, Name, NicAddress, Size};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -161,11 +161,13 @@ impl<'m> Draft<'m> {
         spec.values = fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect();
         spec.publishes_lease = published.iter().any(|address| address.fixed().is_none());
         let address = Address::of::<GuestKind<T>>(&provider, &common.vmid.to_string());
+        let addresses =
+            spec.macs.keys().next().and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
+        let (should_run, source) = (starts && common.power != Some(Power::Stopped), spec.origin());
         let mut resource = resolver.resource::<GuestKind<T>>(address.clone(), spec, fields.0);
         resource.needs = needs;
-        if common.lifecycle.stop_on_destroy == Some(true) {
-            resource.notes.insert(STOP_ON_DESTROY_NOTE.into(), "1".into());
-        }
+        let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };
+        common.lifecycle.apply_to(&mut resource, traits);
         resolver.declare(resource);
         if let Some(dns) = &common.dns {
             dns.publish::<GuestKind<T>>(resolver, &address, &hostname.0, published);

@@ -1,0 +1,35 @@
+//! The work around a node's turn that lies outside its own server.
+
+use super::Engine;
+use crate::plan::rollout::{Chore, Health, Member};
+use crate::provider::Error;
+
+/// After a crash or a failure they are all done again, so each must bear repeating.
+pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
+    let node = &member.facts.hostname;
+    for chore in &member.chores {
+        match chore {
+            Chore::Hook(name) => {
+                let healthy = [("healthy", (!member.is_out_of_service).to_string())];
+                let extra = if member.is_draining() { &healthy[..] } else { &[] };
+                if let Health::Unhealthy(why) | Health::Unknown(why) =
+                    engine.commands.run(name, &member.facts, extra).await
+                {
+                    return Err(Error::Rejected(format!("the hook `{name}` failed: {why}")));
+                }
+            }
+            Chore::Drain { provider, limit } => {
+                match engine.kubernetes(provider)?.drain(node, *limit, member.is_out_of_service).await {
+                    // The change may be what mends Kubernetes.
+                    Err(error) if member.is_out_of_service => {
+                        tracing::warn!(node, error = error.to_string(), "not drained, since it is unhealthy anyway");
+                    }
+                    drained => drained?,
+                }
+            }
+            Chore::Uncordon(provider) => engine.kubernetes(provider)?.uncordon(node).await?,
+            Chore::Forget(provider) => engine.kubernetes(provider)?.forget(node).await?,
+        }
+    }
+    Ok(())
+}

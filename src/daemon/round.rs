@@ -1,0 +1,145 @@
+//! One round of the loop: fetch, survey, take steps, report.
+//!
+//! Work that outlasts the interval, such as a rollout, is not waited for. The next round fetches and surveys while its
+//! steps run on, and the status is published as it goes.
+
+use super::pulls::Findings;
+use super::{Daemon, log, systemd};
+use crate::apply::{Outcome, Pass};
+use crate::plan::rollout::Rollout;
+use crate::plan::{Entry, History, Plan};
+use crate::report::status::{Applied, Status};
+use crate::report::{Report, ResourceReport, Verdict, drift, news};
+use chrono::{SubsecRound, Utc};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// While work goes on, the page is brought up to date this often, and no new round begins sooner.
+const STINT: Duration = Duration::from_secs(1);
+/// Work that takes less than this gives one status commit, at its end.
+const PUBLISH_EVERY: Duration = Duration::from_secs(20);
+
+impl Daemon {
+    /// A `patient` round goes on to the end of the work, and reports only then. `None` if it was stopped.
+    pub(super) async fn round(&mut self, pass: &mut Pass, patient: bool) -> Option<()> {
+        let stop = pass.stop().clone();
+        if pass.is_finished() {
+            self.board.pass_began();
+            self.reported_at = Instant::now();
+        }
+        let is_new_revision = stop.unless_set(pass.alongside(self.revisions.update())).await?;
+        if is_new_revision {
+            self.setbacks.forget_steps();
+        }
+        self.recall();
+        if let Some(pulls) = &mut self.pulls {
+            stop.unless_set(pulls.before_apply(&self.revisions)).await?;
+        }
+        let Some(desired) = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.clone()) else {
+            return self.report(self.status(None, Vec::new()), None, pass).await;
+        };
+        let resting = self.setbacks.resting_providers();
+        let world = stop.unless_set(self.engine.survey(&desired, &resting)).await?;
+        let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
+        pass.take_up(&desired, world, history, is_new_revision);
+        let next_round = self.next_pass();
+        loop {
+            let mut is_woken = false;
+            let pause = async {
+                if patient {
+                    std::future::pending::<()>().await;
+                }
+                is_woken = tokio::time::timeout(STINT, self.wake.notified()).await.is_ok();
+            };
+            let mut plan = pass.advance(patient, pause).await;
+            if stop.is_set() {
+                return None;
+            }
+            systemd::alive();
+            let is_over = pass.is_finished() || is_woken || Instant::now() >= next_round;
+            if is_over {
+                let outcome = Outcome { plan, applied: Vec::new(), failures: pass.take_failures() };
+                self.setbacks.record(&outcome, &resting);
+                (self.reopens, plan) = (outcome.plan.reopens, outcome.plan);
+            }
+            if pass.is_finished() || self.has_news(&plan) {
+                let status = self.status(Some(&plan), pass.take_applied(&plan));
+                self.report(status, Some(&plan), pass).await?;
+            } else {
+                self.board.found(&self.status(Some(&plan), Vec::new()));
+            }
+            if is_over {
+                return Some(());
+            }
+        }
+    }
+
+    /// Whether work that is still going on is worth a status commit now.
+    fn has_news(&self, plan: &Plan) -> bool {
+        let outline = |rollouts: &[Rollout]| {
+            let of = |rollout: &Rollout| {
+                (rollout.state.is_stuck(), rollout.waves.iter().map(|wave| wave.nodes.clone()).collect::<Vec<_>>())
+            };
+            rollouts.iter().map(of).collect::<Vec<_>>()
+        };
+        let (rollouts, refused) =
+            self.previous.as_ref().map_or((&[][..], &None), |status| (&status.report.rollouts, &status.refused));
+        self.reported_at.elapsed() >= PUBLISH_EVERY
+            || outline(rollouts) != outline(&plan.rollouts)
+            || refused.is_none() && self.revisions.refused.is_some()
+    }
+
+    fn status(&self, plan: Option<&Plan>, applied: Vec<Entry>) -> Status {
+        let mut status = Status {
+            refused: self.revisions.refused.clone(),
+            source_error: self.revisions.source_error.clone(),
+            ..Status::of(Report::of_nothing(&self.project))
+        };
+        if let Some(((commit, loaded), plan)) = self.revisions.accepted.as_ref().zip(plan) {
+            let resources: Vec<_> =
+                applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
+            status.report = Report::new(loaded, plan);
+            status.revision = Some(commit.to_string());
+            status.last_applied = (!resources.is_empty()).then(|| Applied {
+                time: Utc::now().trunc_subsecs(3),
+                revision: commit.to_string(),
+                resources,
+            });
+        }
+        if status.refused.is_some() || status.source_error.is_some() {
+            status.report.state = Verdict::Error;
+        }
+        status.updated_at = Utc::now().trunc_subsecs(0);
+        status.carry_unseen(self.previous.as_ref());
+        status.drift = drift::follow(self.previous.as_ref(), &status);
+        status
+    }
+
+    /// To the page and the metrics, each report ends a pass.
+    async fn report(&mut self, status: Status, plan: Option<&Plan>, pass: &mut Pass) -> Option<()> {
+        let stop = pass.stop().clone();
+        self.board.found(&status);
+        stop.unless_set(pass.alongside(self.spread(&status, plan))).await?;
+        self.board.pass_ended(&status);
+        if !pass.is_finished() {
+            self.board.pass_began();
+        }
+        if self.logs_findings {
+            log::findings(&status, self.logged.as_ref());
+        }
+        (self.logged, self.reported_at) = (Some(status), Instant::now());
+        Some(())
+    }
+
+    async fn spread(&mut self, status: &Status, plan: Option<&Plan>) {
+        let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
+        self.publisher.publish(status, former_names.unwrap_or_default(), self.revisions.is_reachable).await;
+        let previous = self.previous.replace(status.clone());
+        self.notifier.tell(status, news::events(previous.as_ref(), status)).await;
+        if let Some(pulls) = &mut self.pulls {
+            let resting_providers = &self.setbacks.resting_providers();
+            let (engine, revisions) = (&self.engine, &self.revisions);
+            pulls.after_apply(&Findings { engine, revisions, status, plan, resting_providers }).await;
+        }
+    }
+}

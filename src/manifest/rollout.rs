@@ -1,0 +1,163 @@
+//! The `rollout` key of a cluster and its groups.
+
+use super::cluster::ClusterSpec;
+use super::envelope::Envelope;
+use crate::config::HostConfig;
+use crate::document::{Diagnostic, Node, OneOrMany, Problem};
+use crate::plan::rollout::{Allowance, Check, Cluster, HttpCheck, Place, RolloutRules};
+use crate::provider::kubernetes;
+use crate::value::{Interval, Name, Pause};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::sync::Arc;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RolloutSpec {
+    /// How many of a group's nodes may be unavailable at once: a number, or a percentage, rounded down to at least 1. Default: 1.
+    max_unavailable: Option<Allowance>,
+    /// How long a node must stay healthy before the next one's turn. Default: `30s`.
+    soak: Option<Pause>,
+    /// How long a node may take to drain, and how long to become healthy, before the rollout halts. Default: `10m`.
+    timeout: Option<Interval>,
+    /// What makes a running node healthy. It must pass them all.
+    health: Option<Vec<CheckSpec>>,
+    /// A `kubernetes` provider in the host configuration. Nodes are drained in it, must be Ready, and leave it when destroyed.
+    kubernetes: Option<String>,
+    /// Commands of the host configuration to run before a node is drained.
+    before: Option<Vec<String>>,
+    /// Commands of the host configuration to run once a node is back in service, or has stopped for good.
+    after: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(description = "One check.", extend("minProperties" = 1, "maxProperties" = 1))]
+struct CheckSpec {
+    /// This port on the node's address takes a connection.
+    #[schemars(range(min = 1, max = 65535))]
+    tcp: Option<u16>,
+    /// A GET to the node's address is answered as expected.
+    http: Option<HttpSpec>,
+    /// The same over TLS. The node's certificate is not verified.
+    https: Option<HttpSpec>,
+    /// Its QEMU guest agent answers.
+    agent: Option<bool>,
+    /// Its Node is Ready in this `kubernetes` provider.
+    kubernetes: Option<String>,
+    /// This command of the host configuration exits with 0.
+    command: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct HttpSpec {
+    /// Default: 80, or 443 for `https`.
+    #[schemars(range(min = 1, max = 65535))]
+    port: Option<u16>,
+    /// Default: `/`.
+    #[schemars(extend("pattern" = "^/[!-~]*$", "patternErrorMessage" = "write a path, as in `/healthz`; the host is always the node"))]
+    path: Option<String>,
+    /// The statuses that pass. Default: 200 to 299.
+    #[serde(default)]
+    status: OneOrMany<Status>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Status(#[schemars(range(min = 100, max = 599))] u16);
+
+impl CheckSpec {
+    fn check(&self) -> Option<Check> {
+        let http = |spec: &HttpSpec, is_secure| {
+            Check::Http(HttpCheck {
+                is_secure,
+                port: spec.port.unwrap_or(if is_secure { 443 } else { 80 }),
+                path: spec.path.clone().unwrap_or_else(|| "/".into()),
+                statuses: spec.status.0.iter().map(|status| status.0).collect(),
+            })
+        };
+        let all = [
+            self.tcp.map(Check::Tcp),
+            self.http.as_ref().map(|spec| http(spec, false)),
+            self.https.as_ref().map(|spec| http(spec, true)),
+            (self.agent == Some(true)).then_some(Check::Agent),
+            self.kubernetes.clone().map(Check::Kubernetes),
+            self.command.clone().map(Check::Command),
+        ];
+        all.into_iter().flatten().next()
+    }
+}
+
+impl RolloutSpec {
+    /// Each key that is set replaces that of `base`.
+    fn over(&self, base: &Self) -> RolloutRules {
+        let usual = RolloutRules::default();
+        let list =
+            |own: &Option<Vec<String>>, base: &Option<Vec<String>>| own.clone().or(base.clone()).unwrap_or_default();
+        let kubernetes = self.kubernetes.clone().or_else(|| base.kubernetes.clone());
+        let declared = self.health.as_ref().or(base.health.as_ref()).into_iter().flatten();
+        let mut checks: Vec<Check> = declared.filter_map(CheckSpec::check).collect();
+        checks.extend(kubernetes.clone().map(Check::Kubernetes).filter(|ready| !checks.contains(ready)));
+        RolloutRules {
+            max_unavailable: self.max_unavailable.or(base.max_unavailable).unwrap_or(usual.max_unavailable),
+            soak: self.soak.or(base.soak).map_or(usual.soak, |soak| soak.0),
+            timeout: self.timeout.or(base.timeout).map_or(usual.timeout, |timeout| timeout.0),
+            checks,
+            kubernetes,
+            before: list(&self.before, &base.before),
+            after: list(&self.after, &base.after),
+        }
+    }
+
+    /// Each with a pointer below `rollout`.
+    fn faults(&self, guest_kind: &str, config: Option<&HostConfig>) -> Vec<(String, Problem)> {
+        let provider = |name: &String| config?.provider(kubernetes::PROVIDER, Some(name)).err();
+        let command = |name: &String| config?.commands.find(name).err();
+        let mut faults = vec![("/kubernetes".to_owned(), self.kubernetes.as_ref().and_then(provider))];
+        for (index, spec) in self.health.iter().flatten().enumerate() {
+            let fault = match spec.check() {
+                None => Some(Problem::new("this checks nothing").hint("remove it, or write it as in `{tcp: 22}`")),
+                Some(Check::Agent) if guest_kind.ends_with("Container") => {
+                    Some(Problem::new("a container has no guest agent").hint("use another check"))
+                }
+                Some(Check::Kubernetes(name)) => provider(&name),
+                Some(Check::Command(name)) => command(&name),
+                Some(_) => None,
+            };
+            faults.push((format!("/health/{index}"), fault));
+        }
+        for (key, hooks) in [("before", &self.before), ("after", &self.after)] {
+            faults.extend(
+                hooks.iter().flatten().enumerate().map(|(index, name)| (format!("/{key}/{index}"), command(name))),
+            );
+        }
+        faults.into_iter().filter_map(|(pointer, fault)| Some((pointer, fault?))).collect()
+    }
+}
+
+pub fn resolve(
+    cluster: &Envelope<ClusterSpec>,
+    root: &Node,
+    config: Option<&HostConfig>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Cluster {
+    let (name, spec) = (&cluster.metadata.name, &cluster.spec);
+    let of_groups =
+        spec.groups.iter().enumerate().map(|(index, group)| (format!("/spec/groups/{index}"), &group.rollout));
+    for (parent, rollout) in of_groups.chain([("/spec".to_owned(), &spec.rollout)]) {
+        for (pointer, problem) in rollout.faults(&spec.template.kind, config) {
+            diagnostics.push(Diagnostic::error(root.locate(&format!("{parent}/rollout{pointer}")), problem));
+        }
+    }
+    let groups = spec.groups.iter().enumerate().map(|(position, group)| {
+        let rules = Arc::new(group.rollout.over(&spec.rollout));
+        let place = Place { cluster: name.to_string(), group: group.name.to_string(), position, rules };
+        (Arc::new(place), group.renamed_from.0.iter().map(Name::to_string).collect())
+    });
+    let former = spec.lifecycle.common.former_ids(super::cluster::KIND).map(|id| id.name);
+    Cluster {
+        names: std::iter::once(name.to_string()).chain(former).collect(),
+        groups: groups.collect(),
+        rules: Arc::new(spec.rollout.over(&RolloutSpec::default())),
+    }
+}

@@ -1,0 +1,282 @@
+//! The way of one declared guest through its turn.
+
+use super::generation::{self, Renewal};
+use super::member::{Clerk, Gate, Move};
+use super::turn::{Phase, Turn};
+use super::{Behind, Chore, Closed, GuestRules, Machine, Marks, Member, NodeFacts, Replacement, Work};
+use crate::document::Problem;
+use crate::mark::Mark;
+use crate::plan::declared::{Subject, next_change};
+use crate::plan::leftovers::restored_as;
+use crate::plan::{
+    Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Resource, State, Until, Value, is_within,
+};
+use chrono::{DateTime, Utc};
+
+/// In a mark: what the boot disk was made from.
+const SOURCE_NOTE: &str = "from";
+const GENERATION: &str = "lifecycle.generation";
+const POWER: &str = "power";
+
+pub struct Course<'a, K: Kind> {
+    subject: &'a Subject<'a, K>,
+    guest: &'a GuestRules,
+    machine: &'static dyn Machine<K>,
+    live: &'a K::Live,
+    mark: Option<&'a Mark>,
+    renewal: Renewal,
+    /// Set when the generation asks for a rebuild.
+    replacement: Option<Result<Replacement, Obstacle>>,
+    now: DateTime<Utc>,
+    closed: Option<Closed>,
+}
+
+impl GuestRules {
+    pub(in crate::plan) fn member(&self, resource: &Resource) -> Member {
+        let (name, id) = (resource.id.name.clone(), resource.address.key.to_string());
+        let facts =
+            NodeFacts { name, id, hostname: self.hostname.clone(), address: self.address, ..Default::default() };
+        Member::new(self.place.clone(), facts, self.should_run)
+    }
+
+    /// Makes a mark that of a guest built from the manifest as it is now.
+    pub(in crate::plan) fn stamp(&self, name: &str, mark: &mut Mark) {
+        mark.generation = self.generation;
+        mark.notes.extend(self.notes(name));
+        mark.notes.extend(self.source.clone().map(|source| (SOURCE_NOTE.into(), source)));
+    }
+}
+
+impl<'a, K: Kind> Course<'a, K> {
+    /// `None` for what is no guest.
+    pub fn new(
+        subject: &'a Subject<'a, K>,
+        live: &'a K::Live,
+        mark: Option<&'a Mark>,
+        (now, closed): (DateTime<Utc>, Option<Closed>),
+    ) -> Option<Self> {
+        let (guest, machine) = subject.resource.guest.as_deref().zip(K::MACHINE)?;
+        let renewal = generation::judge(guest, mark, mark.is_some_and(|mark| restored_as::<K>(live, mark).is_some()));
+        let replacement =
+            (renewal == Renewal::Rebuild).then(|| machine.replacement(&subject.scene, subject.spec, live));
+        Some(Self { subject, guest, machine, live, mark, renewal, replacement, now, closed })
+    }
+
+    pub fn replaced(&self) -> &[String] {
+        self.replacement.as_ref().and_then(|found| found.as_ref().ok()).map_or(&[], |found| &found.fields)
+    }
+
+    /// Keeps in the next mark what is true of the guest as it was built, and of its turn.
+    pub fn settle(&self, settled: &mut Mark) {
+        let Some(mark) = self.mark else { return };
+        settled.generation = match self.renewal {
+            Renewal::None(generation) => generation,
+            Renewal::Rebase(_) => self.guest.generation,
+            Renewal::Rebuild => mark.generation,
+        };
+        settled.notes.extend(mark.note(SOURCE_NOTE).map(|source| (SOURCE_NOTE.into(), source.to_owned())));
+        Turn::carry(mark, settled);
+    }
+
+    /// Says whether it has given the entry its step and state. Otherwise it has only held what a window must.
+    pub fn plan(&self, entry: &mut Entry, changes: &mut Vec<Change>, settled: &Mark) -> bool {
+        let Some(mark) = self.mark else { return false };
+        let mut member = self.guest.member(self.subject.resource);
+        member.turn = Turn::read(mark);
+        let mut is_planned = false;
+        if !mark.creating {
+            member.see(self.machine.vitals(self.live));
+            self.show_renewal(entry, changes, mark);
+            self.sort_changes(&mut member, changes);
+            is_planned = self.steer(entry, &mut member, changes, mark, settled);
+        }
+        entry.member = (member.place.is_some() || member.work.is_some() || member.is_in_turn()).then(|| member.into());
+        is_planned
+    }
+
+    fn show_renewal(&self, entry: &mut Entry, changes: &mut Vec<Change>, mark: &Mark) {
+        let to = Some(Value::text(self.guest.generation));
+        let mut change =
+            Change { from: Some(Value::text(mark.generation)), deferred: true, ..Change::towards(GENERATION, to) };
+        match (self.renewal, &self.replacement) {
+            (Renewal::Rebase(why), _) => entry.notes.push(why.into()),
+            (_, Some(Ok(replacement))) => {
+                entry.notes.push(format!("this destroys {}", replacement.loss));
+                change.disruption = Disruption::Destroy;
+            }
+            (_, Some(Err(Obstacle::After(_) | Obstacle::Waiting(..)))) => change.disruption = Disruption::Destroy,
+            (_, Some(Err(Obstacle::Conflict(why) | Obstacle::Held(why) | Obstacle::Unknown(why)))) => {
+                change.held = Some(format!("it cannot be rebuilt: {why}"));
+            }
+            (_, None) => {
+                let sources = mark.note(SOURCE_NOTE).zip(self.guest.source.as_deref());
+                let differing = sources.filter(|(built_from, declared)| built_from != declared);
+                entry.behind = differing.map(|(old, new)| Behind { built_from: old.into(), declared: new.into() });
+                return;
+            }
+        }
+        changes.insert(0, change);
+    }
+
+    fn work_for(&self, change: &Change, is_running: bool) -> Option<Work> {
+        let is_wanted =
+            change.cause == Cause::Manifest || self.subject.scene.desired.policy.drift == DriftPolicy::Enforce;
+        match change.disruption {
+            _ if change.held.is_some() => None,
+            Disruption::Destroy => Some(Work::Rebuild),
+            _ if !is_running => None,
+            Disruption::None => None,
+            Disruption::Migrate => Some(Work::Migrate),
+            Disruption::Stop => Some(Work::Stop),
+            // A container restarts in moving.
+            Disruption::Restart if change.key == "host" => Some(Work::Migrate),
+            Disruption::Restart => (self.guest.restarts_by_itself() && is_wanted).then_some(Work::Restart),
+        }
+    }
+
+    /// Defers what has to wait for the guest's turn, and holds what has to wait for a window.
+    fn sort_changes(&self, member: &mut Member, changes: &mut Vec<Change>) {
+        let (phase, is_running) = (member.turn.map(|turn| turn.phase), member.is_running());
+        // The turn has stopped it, and will start it.
+        if !is_running && matches!(phase, Some(Phase::Change | Phase::Discard | Phase::Start)) {
+            changes.retain(|change| change.key != POWER);
+        }
+        let works: Vec<_> = changes.iter().map(|change| self.work_for(change, is_running)).collect();
+        let takes_turn = member.place.is_some()
+            || phase.is_some()
+            || works.iter().flatten().any(|work| matches!(work, Work::Restart | Work::Rebuild));
+        member.work = works.iter().flatten().copied().max().filter(|_| takes_turn);
+        let waits_for_window = self.closed.filter(|_| phase.is_none());
+        for (change, work) in changes.iter_mut().zip(works) {
+            // What a rebuild makes anew is deferred already.
+            let follows_rebuild = change.deferred && member.work == Some(Work::Rebuild);
+            if let Some(closed) = waits_for_window.filter(|_| work.is_some() || follows_rebuild) {
+                change.held = Some(closed.reason());
+            }
+            change.deferred |= work.is_some() && takes_turn && phase != Some(Phase::Change);
+        }
+    }
+
+    fn steer(&self, entry: &mut Entry, member: &mut Member, changes: &[Change], mark: &Mark, settled: &Mark) -> bool {
+        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
+        let clerk = Clerk { scene: &self.subject.scene, live: self.live, mark: settled, now: self.now };
+        let change = || Move::of(next_change(self.subject, self.live, mark, settled, &going));
+        let is_due = member.work.is_some() && (self.closed.is_none() || member.is_in_turn());
+        let obstacle = self.replacement.as_ref().and_then(|found| found.as_ref().err());
+        let delay = obstacle.filter(|_| member.work == Some(Work::Rebuild)).cloned();
+        let next = match (member.turn, delay) {
+            (None, _) if !is_due && !matches!(self.renewal, Renewal::Rebase(_)) => return false,
+            (None, _) if !going.is_empty() => change(),
+            (None, _) if mark != settled => Move::of(K::write_mark(clerk.scene, self.live, Some(settled))),
+            (_, Some(delay)) => Move::of(Err(delay)),
+            (None, None) => clerk.begin(member),
+            (Some(turn), None) => {
+                // Nothing that it was waiting for may keep it out of service.
+                if going.is_empty() && member.work.is_none() {
+                    entry.needs.retain(|need| need.until != Until::Settled);
+                }
+                let is_new_work = |change: &Change| change.deferred && !change.written && change.held.is_none();
+                let needs = Needs {
+                    change: (!going.is_empty()).then(change),
+                    has_new_work: member.work.is_some() && changes.iter().any(is_new_work),
+                    is_only_power: going.iter().all(|change| change.key == POWER),
+                };
+                match self.in_turn(turn.phase, member, &clerk, needs, mark) {
+                    Some(next) => next,
+                    None => {
+                        entry.action = Action::Update;
+                        entry.stop(State::Failed, not_in_force(changes));
+                        return true;
+                    }
+                }
+            }
+        };
+        entry.action = if member.work == Some(Work::Rebuild) { Action::Rebuild } else { Action::Update };
+        next.enter(entry, member);
+        true
+    }
+
+    /// `None` if the guest has been restarted and still does not run as declared.
+    fn in_turn(
+        &self,
+        phase: Phase,
+        member: &Member,
+        clerk: &Clerk<K>,
+        needs: Needs<K>,
+        mark: &Mark,
+    ) -> Option<Move<K>> {
+        let (scene, live, is_running) = (clerk.scene, self.live, member.is_running());
+        let rebuilds = member.work == Some(Work::Rebuild);
+        let shut_down = || Move::of(self.machine.shut_down(scene, live)).behind(Gate::Budget);
+        let again = || clerk.note(Some(Phase::Change), "take up a newer change");
+        let finish = |summary| {
+            let has_chores = !member.chores_after(Chore::Uncordon).is_empty();
+            if has_chores { clerk.note(Some(Phase::Finish), summary) } else { clerk.note(None, "end its turn") }
+                .recovering()
+        };
+        let check = || clerk.note(Some(Phase::Check), "begin its health checks").recovering();
+        Some(match (phase, needs.change) {
+            (Phase::Finish, _) => {
+                clerk.note(None, "end its turn").after(member.chores_after(Chore::Uncordon)).recovering()
+            }
+            (Phase::Drain, Some(change)) => change,
+            (Phase::Drain, None) if member.work.is_some() => clerk.drain(member),
+            (Phase::Drain, None) => finish("give up its turn"),
+
+            (Phase::Change, _) if rebuilds && is_running => shut_down(),
+            (Phase::Change, _) if rebuilds => {
+                let forget = member.rules.kubernetes.iter().cloned().map(Chore::Forget).collect();
+                clerk.note(Some(Phase::Discard), "begin the rebuild").after(forget)
+            }
+            // Changes are stored before the guest stops, so one that the server refuses costs no downtime.
+            (Phase::Change, Some(change)) if member.work.is_some() => change.behind(Gate::Budget),
+            (Phase::Change, Some(change)) => change,
+            (Phase::Change, None) if member.work.is_some() => shut_down(),
+            (Phase::Change, None) if is_running => check(),
+            (Phase::Change, None) if member.should_run => {
+                clerk.note(Some(Phase::Start), "note that it has stopped").recovering()
+            }
+
+            (Phase::Discard, _) if rebuilds && !is_running => Move::of(self.rebuild(mark, clerk.mark)),
+            (Phase::Discard, _) => clerk.note(Some(Phase::Change), "break off the rebuild").recovering(),
+
+            _ if needs.has_new_work => again(),
+            // A guest that has died on its new values is started again with the next ones.
+            (Phase::Check, Some(_)) if !is_running && !needs.is_only_power => again(),
+            (_, Some(change)) => change,
+            _ if !is_running && !member.should_run => finish("note that it has stopped"),
+            (Phase::Start, None) if !is_running => Move::of(self.machine.start(scene, live)).recovering(),
+            (Phase::Start, None) => check(),
+            _ if member.work.is_some() => return None,
+            _ => finish("pass its health checks").behind(Gate::Health),
+        })
+    }
+
+    fn rebuild(&self, present: &Mark, settled: &Mark) -> crate::plan::Next<K> {
+        let Subject { resource, spec, scene } = self.subject;
+        let mut done = Turn::advanced(settled, Some(Phase::Change), self.now);
+        done.notes.remove(SOURCE_NOTE);
+        self.guest.stamp(&resource.id.name, &mut done);
+        // The new disk has yet to be grown and set up, which must not read as drift.
+        let is_replaced = |key: &str| self.replaced().iter().any(|field| is_within(key, field));
+        done.keys.iter_mut().filter(|(key, _)| is_replaced(key)).for_each(|(_, applied)| *applied = None);
+        let anew = Turn::advanced(&self.subject.first_mark(), Some(Phase::Start), self.now);
+        self.machine.rebuild(scene, spec, self.live, &Marks { present, done, anew })
+    }
+}
+
+/// What the comparison leaves to do.
+struct Needs<K: Kind> {
+    /// The next step for the changes that may go ahead.
+    change: Option<Move<K>>,
+    /// A disruptive change has come in that this turn has not made yet.
+    has_new_work: bool,
+    is_only_power: bool,
+}
+
+fn not_in_force(changes: &[Change]) -> Problem {
+    let keys: Vec<_> =
+        changes.iter().filter(|change| change.written).map(|change| format!("`{}`", change.key)).collect();
+    Problem::new(format!("it was restarted, but does not run with the declared {}", keys.join(", ")))
+        .hint("declare what it does run with, or revert the change")
+}

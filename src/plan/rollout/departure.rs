@@ -1,0 +1,42 @@
+//! The way of a node that is to be destroyed while its cluster stays.
+
+use super::member::{Clerk, Gate, Move};
+use super::rules::{CLUSTER_NOTE, GROUP_NOTE, HOSTNAME_NOTE};
+use super::turn::{Phase, Turn};
+use super::{Chore, Member, NodeFacts, Work};
+use crate::mark::Mark;
+use crate::plan::planner::Planner;
+use crate::plan::{Entry, Kind, Scene, State};
+
+impl Planner<'_> {
+    /// Puts a turn before the entry's step. When the whole cluster goes there is nothing left to spare, and no turn.
+    pub(in crate::plan) fn see_off<K: Kind>(&self, scene: &Scene<K>, live: &K::Live, mark: &Mark, entry: &mut Entry) {
+        let Some((machine, (cluster, group))) = K::MACHINE.zip(mark.note(CLUSTER_NOTE).zip(mark.note(GROUP_NOTE)))
+        else {
+            return;
+        };
+        let found = self.desired.clusters.iter().find(|known| known.names.iter().any(|name| name == cluster));
+        let Some(cluster) = found.filter(|_| !mark.creating) else { return };
+        let name = mark.resource.split_once('/').map_or("", |(_, name)| name).to_owned();
+        let hostname = mark.note(HOSTNAME_NOTE).unwrap_or(&name).to_owned();
+        let facts = NodeFacts { name, hostname, id: entry.address.key.to_string(), ..NodeFacts::default() };
+        let mut member = Member::new(Some(cluster.place_of(group)), facts, true);
+        member.see(machine.vitals(live));
+        (member.work, member.turn) = (Some(Work::Destroy), Turn::read(mark));
+        if entry.state == State::Pending {
+            let clerk = Clerk { scene, live, mark, now: self.now };
+            let (destroy, last_chores) =
+                (|| Move::of(K::destroy(scene, live, None)), member.chores_after(Chore::Forget));
+            let next = match member.turn.map(|turn| turn.phase) {
+                None => clerk.begin(&member),
+                // It may have been uncordoned.
+                Some(Phase::Drain | Phase::Finish) => clerk.drain(&member),
+                Some(_) if member.is_running() => destroy().behind(Gate::Budget),
+                Some(phase) if phase == Phase::Discard || last_chores.is_empty() => destroy(),
+                Some(_) => clerk.note(Some(Phase::Discard), "take it out of its cluster").after(last_chores),
+            };
+            next.enter(entry, &mut member);
+        }
+        entry.member = Some(member.into());
+    }
+}

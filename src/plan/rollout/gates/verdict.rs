@@ -1,0 +1,130 @@
+//! Says where a rollout stands, and why its other nodes wait.
+
+use super::super::member::Gate;
+use super::super::turn::Phase;
+use super::super::{NodePhase, Rollout, RolloutRules, RolloutState, Wave};
+use super::Unit;
+use super::budget::Blocker;
+use super::standing::Node;
+use crate::document::Problem;
+use crate::plan::{Poll, State};
+use humantime::format_duration;
+
+pub const WAYS_ON: &str = "the rollout goes on once it recovers, or once a fix or a revert is merged";
+
+impl Unit<'_> {
+    pub(super) fn conclude(&mut self, cluster: String, blocker: Option<Blocker>) -> Rollout {
+        self.nodes.iter_mut().for_each(|node| node.member.phase = phase(node));
+        let waves = self.waves();
+        let mut in_turn = self.nodes.iter().filter(|node| node.is_in_turn());
+        let (mut until, mut hold) = (None, None);
+        let (state, message) = match (self.state(), blocker) {
+            (Some(RolloutState::Halted), _) => {
+                let node = in_turn.find(|node| node.has_failed());
+                let (name, why) = node.map(|node| (node.name(), problem_of(node))).unwrap_or_default();
+                hold = Some((State::Held, Problem::new(format!("the rollout is halted at {name}")), false));
+                (RolloutState::Halted, format!("{name}: {why}"))
+            }
+            (Some(state), _) => (state, in_turn.take(3).map(doing).collect::<Vec<_>>().join("; ")),
+            (None, _) if self.nodes.iter().any(|node| node.is_admitted) => (RolloutState::Pending, left(&waves)),
+            (None, blocker) => match (in_turn.next(), blocker) {
+                (Some(node), _) => {
+                    hold =
+                        Some((State::Waiting, Problem::new(format!("the rollout waits for {}", node.name())), false));
+                    (RolloutState::Waiting, format!("{}: {}", node.name(), problem_of(node)))
+                }
+                (None, None) => (RolloutState::Pending, left(&waves)),
+                (None, Some(Blocker::Window)) => {
+                    until = self.closed.and_then(|closed| closed.until);
+                    (RolloutState::Waiting, self.closed.map(|closed| closed.reason()).unwrap_or_default())
+                }
+                (None, Some(Blocker::Node { problem, may_pass })) => {
+                    (RolloutState::Waiting, hold.insert((State::Waiting, problem, may_pass)).1.message.clone())
+                }
+            },
+        };
+        if let Some((state, problem, may_pass)) = hold {
+            let waits = |node: &&mut Node| node.member.gate == Gate::Wave && node.entry.state == State::Pending;
+            for node in self.nodes.iter_mut().filter(|node| !node.is_busy).filter(waits) {
+                node.entry.stop(state, problem.clone());
+                node.entry.poll = may_pass.then(|| Poll { other: None, patience: node.member.rules.timeout });
+            }
+        }
+        Rollout { cluster, state, message, until, nodes: self.nodes.len(), waves }
+    }
+
+    /// As they would go if no node fell ill and every ill one were mended by its turn.
+    fn waves(&self) -> Vec<Wave> {
+        let wave = |nodes: &[&Node]| Wave {
+            group: nodes[0].member.facts.group.clone(),
+            nodes: nodes.iter().map(|node| node.name().to_owned()).collect(),
+            work: nodes.iter().filter_map(|node| node.member.work).max(),
+            gate: gate(&nodes[0].member.rules),
+        };
+        let current: Vec<_> = self.nodes.iter().filter(|node| node.is_in_turn()).collect();
+        let mut waves: Vec<_> = current.chunk_by(|one, other| one.group() == other.group()).map(wave).collect();
+        let mut start = 0;
+        while start < self.nodes.len() {
+            let group = self.group_of(start);
+            let nodes = &self.nodes[group.clone()];
+            let lasting = nodes.iter().filter(|node| node.ailment().is_some() && node.member.vitals.is_some());
+            let lasting = lasting.filter(|node| !node.is_queued() && !node.is_in_turn()).count();
+            let mut queued: Vec<_> = nodes.iter().filter(|node| node.is_queued()).collect();
+            queued.sort_by_key(|node| !node.costs_nothing());
+            waves.extend(queued.chunks(self.budget(group.clone()).saturating_sub(lasting).max(1)).map(wave));
+            start = group.end;
+        }
+        waves
+    }
+}
+
+fn phase(node: &Node) -> Option<NodePhase> {
+    match node.member.turn.map(|turn| turn.phase) {
+        None => node.member.work.map(|_| NodePhase::Queued),
+        Some(_) if node.has_failed() => Some(NodePhase::Halted),
+        Some(Phase::Drain) => Some(NodePhase::Draining),
+        Some(Phase::Change | Phase::Discard) => Some(NodePhase::Changing),
+        Some(Phase::Start) => Some(NodePhase::Starting),
+        Some(Phase::Check) => node.member.phase.or(Some(NodePhase::Checking)),
+        Some(Phase::Finish) => Some(NodePhase::Finishing),
+    }
+}
+
+fn problem_of<'a>(node: &'a Node) -> &'a str {
+    node.entry.problem.as_ref().map_or("", |problem| &problem.message)
+}
+
+fn doing(node: &Node) -> String {
+    let name = node.name();
+    match (node.member.phase, node.ailment()) {
+        (Some(NodePhase::Draining), _) => format!("{name} is being drained"),
+        (Some(NodePhase::Starting), _) => format!("{name} is starting"),
+        (Some(NodePhase::Checking), Some(why)) => format!("{name} is not healthy yet: it {why}"),
+        (Some(NodePhase::Checking), None) => format!("{name} is being checked"),
+        (Some(NodePhase::Soaking), _) => {
+            format!("{name} is healthy, and soaks for {}", format_duration(node.member.rules.soak))
+        }
+        (Some(NodePhase::Finishing), _) => format!("{name} is returning to service"),
+        _ => format!("{name} is being changed"),
+    }
+}
+
+fn left(waves: &[Wave]) -> String {
+    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+    format!(
+        "{} to go, in {}",
+        count(waves.iter().map(|wave| wave.nodes.len()).sum(), "node"),
+        count(waves.len(), "wave")
+    )
+}
+
+fn gate(rules: &RolloutRules) -> String {
+    let checks: Vec<_> = rules.checks.iter().map(ToString::to_string).collect();
+    let soak = format_duration(rules.soak);
+    match (checks.is_empty(), rules.soak.is_zero()) {
+        (true, true) => "no health checks are declared, so each node only has to be running".to_owned(),
+        (true, false) => format!("no health checks are declared, so each node only has to keep running for {soak}"),
+        (false, true) => format!("each node must pass {}", checks.join(", ")),
+        (false, false) => format!("each node must pass {} and soak for {soak}", checks.join(", ")),
+    }
+}

@@ -1,0 +1,47 @@
+//! What a kind of guest offers to rollouts. Everything here is pure.
+
+use crate::mark::Mark;
+use crate::plan::{Kind, Next, Obstacle, Scene};
+use std::net::IpAddr;
+
+#[derive(Clone, Debug, Default)]
+pub struct Vitals {
+    pub is_running: bool,
+    pub host: Option<String>,
+    /// That of its first NIC, as configured or as leased.
+    pub address: Option<IpAddr>,
+    pub agent_answers: bool,
+}
+
+/// What a rebuild would do away with.
+pub struct Replacement {
+    /// The fields that it makes anew, so that no change to them is refused or made beforehand.
+    pub fields: Vec<String>,
+    /// As in `its 20 GiB disk scsi0`.
+    pub loss: String,
+}
+
+/// The marks that a rebuild may write.
+pub struct Marks<'a> {
+    /// The one that the guest has. A rebuild may add notes to it, to find its way after a crash.
+    pub present: &'a Mark,
+    /// For when the boot disk has been replaced.
+    pub done: Mark,
+    /// For a guest that has to be created again.
+    pub anew: Mark,
+}
+
+pub trait Machine<K: Kind>: Sync {
+    fn vitals(&self, live: &K::Live) -> Vitals;
+
+    /// Asks the guest to shut down, and waits for that.
+    fn shut_down(&self, scene: &Scene<K>, live: &K::Live) -> Next<K>;
+
+    fn start(&self, scene: &Scene<K>, live: &K::Live) -> Next<K>;
+
+    /// Finds, while the guest still runs, whatever would stop a rebuild or make it lose more than the boot disk.
+    fn replacement(&self, scene: &Scene<K>, spec: &K::Spec, live: &K::Live) -> Result<Replacement, Obstacle>;
+
+    /// The next step in rebuilding a stopped guest. The last one writes `done` or `anew`.
+    fn rebuild(&self, scene: &Scene<K>, spec: &K::Spec, live: &K::Live, marks: &Marks) -> Next<K>;
+}

@@ -1,0 +1,215 @@
+//! A guest's part in a rollout, as its entry in the plan carries it.
+
+use super::turn::{Phase, Turn};
+use super::{NodePhase, Place, RolloutRules, Vitals};
+use crate::mark::Mark;
+use crate::plan::{Entry, Kind, Next, Scene, Step};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Why a guest needs a turn. The dearest comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    Migrate,
+    Restart,
+    Stop,
+    Rebuild,
+    Destroy,
+}
+
+/// What must hold before a step may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gate {
+    Open,
+    /// The guest is in the next wave.
+    Wave,
+    /// Its group can still spare it.
+    Budget,
+    /// It has passed its checks and soaked.
+    Health,
+}
+
+/// Work outside the guest's own server, which is done before the step that records it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Chore {
+    /// Runs one of the host configuration's commands.
+    Hook(String),
+    Drain {
+        provider: String,
+        limit: Duration,
+    },
+    Uncordon(String),
+    /// Deletes its Node.
+    Forget(String),
+}
+
+/// What checks and hooks are told about a node.
+#[derive(Clone, Debug, Default)]
+pub struct NodeFacts {
+    pub name: String,
+    pub hostname: String,
+    pub cluster: String,
+    pub group: String,
+    /// The key that its server knows it by.
+    pub id: String,
+    pub host: Option<String>,
+    pub address: Option<IpAddr>,
+}
+
+/// A guest whose boot disk was made from something that its manifest no longer names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Behind {
+    pub built_from: String,
+    pub declared: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// `None` for a lone guest.
+    pub place: Option<Arc<Place>>,
+    pub rules: Arc<RolloutRules>,
+    pub facts: NodeFacts,
+    /// `None` unless it is there, finished and ours.
+    pub vitals: Option<Vitals>,
+    pub work: Option<Work>,
+    pub chores: Vec<Chore>,
+    /// It serves nobody as it is, so a drain that cannot be made does not stop its turn.
+    pub is_out_of_service: bool,
+    /// These two are known only while its cluster has a rollout.
+    pub is_healthy: Option<bool>,
+    pub phase: Option<NodePhase>,
+    pub(super) should_run: bool,
+    pub(super) turn: Option<Turn>,
+    pub(super) gate: Gate,
+    /// Its step only brings it back into service.
+    pub is_recovering: bool,
+}
+
+impl Member {
+    pub(super) fn new(place: Option<Arc<Place>>, mut facts: NodeFacts, should_run: bool) -> Self {
+        let rules =
+            place.as_ref().map_or_else(|| Arc::new(RolloutRules::for_lone_guest()), |place| place.rules.clone());
+        if let Some(place) = &place {
+            (facts.cluster, facts.group) = (place.cluster.clone(), place.group.clone());
+        }
+        Self {
+            place,
+            rules,
+            facts,
+            vitals: None,
+            work: None,
+            chores: Vec::new(),
+            is_out_of_service: false,
+            is_healthy: None,
+            phase: None,
+            should_run,
+            turn: None,
+            gate: Gate::Open,
+            is_recovering: false,
+        }
+    }
+
+    pub(super) fn see(&mut self, vitals: Vitals) {
+        (self.facts.host, self.facts.address) = (vitals.host.clone(), self.facts.address.or(vitals.address));
+        self.vitals = Some(vitals);
+    }
+
+    /// For when the entry takes a step that is no part of a turn.
+    pub(in crate::plan) fn stand_back(&mut self) {
+        (self.gate, self.chores, self.is_recovering) = (Gate::Open, Vec::new(), false);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.gate == Gate::Budget
+    }
+
+    pub fn is_in_turn(&self) -> bool {
+        self.turn.is_some()
+    }
+
+    /// Whether its step begins a turn or belongs to one.
+    pub fn is_turning(&self) -> bool {
+        self.is_in_turn() || self.gate == Gate::Wave
+    }
+
+    /// Whether its step begins a turn. Those of one wave must all go out together.
+    pub fn is_beginning(&self) -> bool {
+        self.gate == Gate::Wave
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.vitals.as_ref().is_some_and(|vitals| vitals.is_running)
+    }
+
+    pub(super) fn chores_before(&self) -> Vec<Chore> {
+        let drain = |provider: &String| Chore::Drain { provider: provider.clone(), limit: self.rules.timeout };
+        self.rules.before.iter().cloned().map(Chore::Hook).chain(self.rules.kubernetes.iter().map(drain)).collect()
+    }
+
+    /// `with_node` says what becomes of its Node.
+    pub(super) fn chores_after(&self, with_node: fn(String) -> Chore) -> Vec<Chore> {
+        let hooks = self.rules.after.iter().cloned().map(Chore::Hook);
+        self.rules.kubernetes.iter().cloned().map(with_node).chain(hooks).collect()
+    }
+}
+
+/// A guest's next step in its turn, with what goes before it.
+pub(super) struct Move<K: Kind> {
+    next: Next<K>,
+    gate: Gate,
+    chores: Vec<Chore>,
+    is_recovering: bool,
+}
+
+impl<K: Kind> Move<K> {
+    pub fn of(next: Next<K>) -> Self {
+        Self { next, gate: Gate::Open, chores: Vec::new(), is_recovering: false }
+    }
+
+    pub fn behind(self, gate: Gate) -> Self {
+        Self { gate, ..self }
+    }
+
+    pub fn after(self, chores: Vec<Chore>) -> Self {
+        Self { chores, ..self }
+    }
+
+    pub fn recovering(self) -> Self {
+        Self { is_recovering: true, ..self }
+    }
+
+    pub fn enter(self, entry: &mut Entry, member: &mut Member) {
+        (member.gate, member.chores, member.is_recovering) = (self.gate, self.chores, self.is_recovering);
+        entry.proceed(self.next);
+    }
+}
+
+/// Makes the steps that move one guest's turn on.
+pub(super) struct Clerk<'a, K: Kind> {
+    pub scene: &'a Scene<'a, K>,
+    pub live: &'a K::Live,
+    pub mark: &'a Mark,
+    pub now: DateTime<Utc>,
+}
+
+impl<K: Kind> Clerk<'_, K> {
+    pub fn note(&self, phase: Option<Phase>, summary: &str) -> Move<K> {
+        let next = K::write_mark(self.scene, self.live, Some(&Turn::advanced(self.mark, phase, self.now)));
+        Move::of(next.map(|step| Step { summary: summary.to_owned(), ..step }))
+    }
+
+    pub fn begin(&self, member: &Member) -> Move<K> {
+        let phase = if member.chores_before().is_empty() { Phase::Change } else { Phase::Drain };
+        self.note(Some(phase), "begin its turn").behind(Gate::Wave)
+    }
+
+    pub fn drain(&self, member: &Member) -> Move<K> {
+        let summary = if member.rules.kubernetes.is_some() { "drain" } else { "run the `before` hooks" };
+        self.note(Some(Phase::Change), summary).after(member.chores_before()).behind(Gate::Budget)
+    }
+}

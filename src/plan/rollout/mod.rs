@@ -1,0 +1,25 @@
+//! Takes guests through changes that disturb them, a few healthy ones at a time.
+//!
+//! A guest is disturbed only during its *turn*, whose phase stands in its mark. `course` and `departure` give one
+//! guest's next step and name the gate before it; `gates` looks at a whole cluster and lets some of those steps pass.
+
+mod course;
+mod departure;
+mod gates;
+mod generation;
+mod health;
+mod machine;
+mod member;
+mod progress;
+mod rules;
+mod turn;
+mod window;
+
+pub(super) use course::Course;
+pub(super) use gates::guard;
+pub use health::{Checkup, Health, Probe};
+pub use machine::{Machine, Marks, Replacement, Vitals};
+pub use member::{Behind, Chore, Member, NodeFacts, Work};
+pub use progress::{NodePhase, Rollout, RolloutState, Wave};
+pub use rules::{Allowance, Check, Cluster, GuestRules, HttpCheck, Place, RolloutRules};
+pub use window::{Closed, Window};

@@ -1,0 +1,82 @@
+//! Empties a Node through the eviction API, which respects disruption budgets.
+
+use super::Kubernetes;
+use super::config::refusal;
+use super::nodes::ready_condition;
+use crate::provider::{Error, progress};
+use crate::report::count;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{EvictParams, ListParams};
+use kube::{Api, Client, ResourceExt};
+use std::time::Duration;
+use tokio::time::Instant;
+
+const PAUSE: Duration = Duration::from_secs(1);
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// The others would come straight back, cannot be evicted, or have ended.
+fn must_leave(pod: &Pod) -> bool {
+    let is_daemon =
+        pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true));
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    !is_daemon && !pod.annotations().contains_key(MIRROR) && !matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+}
+
+impl Kubernetes {
+    /// `is_ailing` says that the guest is stopped or fails its checks, so that it may well have no Node.
+    pub async fn drain(&self, name: &str, limit: Duration, is_ailing: bool) -> Result<(), Error> {
+        let client = self.client().await?;
+        let Some(node) = self.node(&client, name).await? else {
+            let why = format!("Kubernetes has no Node named {name}; a Node must have its guest's `hostname`");
+            return if is_ailing { Ok(()) } else { Err(Error::Rejected(why)) };
+        };
+        self.cordon(&client, &node).await?;
+        let (deadline, mut told) = (Instant::now() + limit, None);
+        loop {
+            let left = match self.evict_all(&client, name).await {
+                Ok(None) => return Ok(()),
+                // With no kubelet to end them, its pods would never go.
+                Ok(Some(_)) if ready_condition(&node).is_none() => return Ok(()),
+                Ok(Some(left)) => left,
+                Err(Error::Transient(why)) => why,
+                Err(error) => return Err(error),
+            };
+            if Instant::now() >= deadline {
+                return Err(Error::Overdue(format!("after {}, {left}", humantime::format_duration(limit))));
+            }
+            if told.replace(left.clone()).as_ref() != Some(&left) {
+                progress::report(left);
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// Says what is left, if anything.
+    async fn evict_all(&self, client: &Client, node: &str) -> Result<Option<String>, Error> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let mut pods = self.call(Api::<Pod>::all(client.clone()).list(&on_node)).await?.map_err(refusal)?.items;
+        pods.retain(must_leave);
+        let mut protected = None;
+        for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
+            let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
+            // A StatefulSet's next pod has the same name, and runs elsewhere.
+            let preconditions = Some(kube::api::Preconditions { uid: pod.uid(), resource_version: None });
+            let delete_options = Some(kube::api::DeleteParams { preconditions, ..Default::default() });
+            match self.call(api.evict(&pod.name_any(), &EvictParams { delete_options, ..Default::default() })).await? {
+                Err(status) if status.code == 429 => drop(protected.get_or_insert(pod)),
+                Err(status) if ![404, 409].contains(&status.code) => return Err(refusal(status)),
+                _ => {}
+            }
+        }
+        Ok(match protected {
+            Some(pod) => Some(format!("a disruption budget keeps the pod {} on it", full_name(pod))),
+            None => {
+                pods.first().map(|pod| format!("it still has {}, such as {}", count(pods.len(), "pod"), full_name(pod)))
+            }
+        })
+    }
+}

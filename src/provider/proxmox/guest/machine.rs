@@ -1,0 +1,48 @@
+//! Guests, as rollouts see them.
+
+use super::super::inventory::LiveGuest;
+use super::super::properties::family;
+use super::binding::binding;
+use super::execute::Action;
+use super::kind::mac;
+use super::update::step;
+use super::{GuestKind, GuestSpec, GuestType, Next, Technology, rebuild};
+use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
+use crate::plan::{Obstacle, Scene};
+use crate::provider::guest;
+
+pub struct ProxmoxMachine;
+
+impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
+    fn vitals(&self, live: &LiveGuest) -> Vitals {
+        let address = live.keys().find(|key| family(key) == "net").and_then(|slot| {
+            let configured = binding(T::TYPE, &format!("nics.{slot}.address"));
+            let configured = configured.and_then(|binding| binding.read(live.value(&binding.key)));
+            let leased = live.interfaces.iter().filter(|(seen, _)| Some(*seen) == mac(live, slot));
+            guest::own_address(configured.as_ref(), leased.flat_map(|(_, addresses)| addresses).copied())
+        });
+        let agent_answers = T::TYPE == GuestType::Vm && !live.interfaces.is_empty();
+        Vitals { is_running: live.running, host: Some(live.host.clone()), address, agent_answers }
+    }
+
+    fn shut_down(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {
+        step(scene.inventory, live, "shut down".into(), Action::Shutdown)
+    }
+
+    fn start(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {
+        step(scene.inventory, live, "start".into(), Action::Start)
+    }
+
+    fn replacement(
+        &self,
+        scene: &Scene<GuestKind<T>>,
+        spec: &GuestSpec,
+        live: &LiveGuest,
+    ) -> Result<Replacement, Obstacle> {
+        rebuild::replacement(scene.inventory, spec, live)
+    }
+
+    fn rebuild(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest, marks: &Marks) -> Next {
+        rebuild::next(scene.inventory, spec, live, marks)
+    }
+}

@@ -1,0 +1,204 @@
+//! Gives a guest a new boot disk. A VM's is swapped in place. Proxmox cannot swap a container's root, so a container
+//! is made anew, and only if it has nothing else to lose.
+
+use super::super::api::params;
+use super::super::description;
+use super::super::execute::Operation;
+use super::super::inventory::{Inventory, LiveGuest, Volume};
+use super::super::properties::family;
+use super::super::vm::find_template;
+use super::create::create_on;
+use super::execute::Action;
+use super::kind::mac;
+use super::update::step;
+use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, Source, UNSEEN, shrinks, size};
+use crate::document::Problem;
+use crate::mark::Mark;
+use crate::plan::rollout::{Marks, Replacement};
+use crate::plan::{Obstacle, Step, Value, View};
+
+/// In the mark during a rebuild: the volume that is being replaced.
+const OLD_NOTE: &str = "old";
+
+fn hold<T>(message: impl Into<String>, hint: impl Into<String>) -> Result<T, Obstacle> {
+    Err(Obstacle::Held(Problem::new(message.into()).hint(hint.into())))
+}
+
+fn describe(volume: &Volume) -> String {
+    let size = volume.size.map(|size| format!("{size} ")).unwrap_or_default();
+    format!("its {size}disk {} ({})", volume.slot, volume.id)
+}
+
+pub fn replacement(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Replacement, Obstacle> {
+    if live.flag("template") {
+        return hold("it is a template", "declare a new template beside it");
+    } else if live.flag("protection") {
+        return hold("it is protected", "declare `protection: false` for the rebuild");
+    } else if live.value("parent").is_some() {
+        return hold("it has snapshots, which need the old disk", "delete them in Proxmox");
+    }
+    if live.guest_type == GuestType::Vm {
+        let new = NewDisk::of(inventory, spec, live)?;
+        return Ok(Replacement { fields: vec![format!("disks.{}", new.old.slot)], loss: describe(&new.old) });
+    }
+    let root = check_container(spec, live)?;
+    create_on(inventory, spec, spec.host.as_ref().unwrap_or(&live.host), &Mark::new("", String::new(), ""))?;
+    let fields = UNSEEN.into_iter().chain(["rootfs", "unprivileged", FIRST_BOOT]).map(String::from).collect();
+    let loss = format!("{}, its firewall rules and permissions, and what no manifest declares", describe(&root));
+    Ok(Replacement { fields, loss })
+}
+
+/// Gives its root volume.
+fn check_container(spec: &GuestSpec, live: &LiveGuest) -> Result<Volume, Obstacle> {
+    let (roots, others): (Vec<_>, Vec<_>) =
+        live.volumes(View::Configured).into_iter().partition(|volume| volume.slot == "rootfs");
+    if let Some(volume) = others.iter().find(|volume| volume.storage().is_some() || !spec.declares_slot(&volume.slot)) {
+        return hold(
+            format!(
+                "Proxmox replaces a container's root only with the whole container, which would lose {}",
+                volume.slot
+            ),
+            "keep such data on a declared bind mount, or create a new container and move it there",
+        );
+    } else if live.ha_state.is_some() {
+        return hold("it is under HA", "declare `ha: false` for the rebuild");
+    }
+    for slot in live.keys().filter(|key| family(key) == "net") {
+        if let Some(present) = mac(live, slot).filter(|present| spec.macs.get(slot) != Some(present)) {
+            return hold(format!("{slot} would lose its MAC address"), format!("declare `nics.{slot}.mac: {present}`"));
+        }
+    }
+    roots.into_iter().next().map_or_else(|| hold("it has no root volume", "destroy it and declare it again"), Ok)
+}
+
+/// The first disk in a VM's boot order, or its only one.
+fn boot_disk(vm: &LiveGuest) -> Option<Volume> {
+    let is_disk =
+        |volume: &Volume| !volume.is_cdrom && ["scsi", "virtio", "sata", "ide"].contains(&family(&volume.slot));
+    let mut disks: Vec<Volume> = vm.volumes(View::Configured).into_iter().filter(is_disk).collect();
+    let boot = vm.properties("boot");
+    let mut order = boot.get("order").into_iter().flat_map(|order| order.split(';')).chain(vm.value("bootdisk"));
+    let first = order.find_map(|slot| disks.iter().position(|disk| disk.slot == slot));
+    first.or((disks.len() == 1).then_some(0)).map(|position| disks.swap_remove(position))
+}
+
+struct NewDisk {
+    old: Volume,
+    storage: String,
+    /// The volume to copy. With none, the disk is empty.
+    image: Option<String>,
+    gib: f64,
+}
+
+impl NewDisk {
+    fn of(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Self, Obstacle> {
+        let Some(old) = boot_disk(live) else {
+            return hold("it is not clear which disk it boots from", "set `bootOrder`");
+        };
+        let (slot, field) = (&old.slot, format!("disks.{}", old.slot));
+        let (Some(device), true) = (Device::parse(&field), old.owner() == Some(&live.vmid)) else {
+            return hold(format!("it boots from {}, which is not its own", old.id), "set `bootOrder`");
+        };
+        let (wanted_size, image_key) = (spec.values.get(&device.key("size")), device.key("image"));
+        let image = match (spec.text(&image_key), &spec.source) {
+            (Some(image), _) => {
+                spec.files.get(&image_key).map_or(Ok(()), |file| file.check(inventory, &live.host))?;
+                Some(image.to_owned())
+            }
+            (None, Source::Clone(source)) => {
+                Some(template_disk(inventory, find_template(inventory, &source.from)?, live, slot, wanted_size)?)
+            }
+            (None, Source::Nothing) => {
+                let has_installer = spec
+                    .values
+                    .iter()
+                    .any(|(key, value)| key.starts_with("cdroms.") && *value != Value::text(super::EMPTY_DRIVE))
+                    || spec.text("bootOrder").is_some_and(|order| order.contains("net"));
+                if spec.values.keys().any(|key| key.ends_with(".image")) {
+                    return hold(
+                        format!("it boots from {slot}, which is not the disk with an `image`"),
+                        "set `bootOrder`",
+                    );
+                } else if !has_installer || wanted_size.is_none() {
+                    let hint =
+                        format!("declare `clone`, an `image` for {slot}, or its `size` and a CD to install from");
+                    return hold("nothing says what its new disk is made from", hint);
+                }
+                None
+            }
+        };
+        let storage = spec.text(&device.key("storage")).or(old.storage()).unwrap_or_default().to_owned();
+        inventory.check_storage(&live.host, &storage)?;
+        let gib = size(wanted_size).map_or(0.0, |size| size.mib() as f64 / 1024.0);
+        Ok(Self { old, storage, image, gib })
+    }
+
+    /// With the old disk's options. Proxmox detaches the old volume in the same write.
+    fn drive(&self, spec: &GuestSpec, live: &LiveGuest) -> String {
+        let slot = &self.old.slot;
+        let of_clone = if let Source::Clone(source) = &spec.source { source.format } else { None };
+        let as_before = self.old.id.ends_with(".qcow2").then(|| "qcow2".to_owned());
+        let format = spec.disk_formats.get(slot).cloned().or(of_clone.map(|format| format.to_string())).or(as_before);
+        let mut drive = live.properties(slot);
+        drive.set("file", Some(format!("{}:{}", self.storage, if self.image.is_some() { 0.0 } else { self.gib })));
+        drive.set("size", None);
+        drive.set("format", format);
+        drive.set("import-from", self.image.clone());
+        drive.to_string()
+    }
+}
+
+fn template_disk(
+    inventory: &Inventory,
+    template: &LiveGuest,
+    live: &LiveGuest,
+    slot: &str,
+    wanted_size: Option<&Value>,
+) -> Result<String, Obstacle> {
+    let Some(disk) = boot_disk(template).filter(|disk| disk.slot == slot) else {
+        return hold(
+            format!("it boots from {slot}, and its template does not"),
+            "use a template that does, or set `bootOrder`",
+        );
+    };
+    if template.host != live.host && !disk.storage().is_some_and(|storage| inventory.is_shared(storage)) {
+        let message = format!("its template's disk is on {} alone, and it runs on {}", template.host, live.host);
+        return hold(message, "keep the template on shared storage, or give the node a template on its own host");
+    }
+    shrinks(slot, disk.size.map(Value::text).as_ref(), wanted_size).map_or(Ok(disk.id), |why| Err(Obstacle::Held(why)))
+}
+
+pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &Marks) -> Next {
+    if live.guest_type == GuestType::Container {
+        let create = create_on(inventory, spec, spec.host.as_ref().unwrap_or(&live.host), &marks.anew)?;
+        let step = step(inventory, live, "replace the container".into(), Action::Recreate(Box::new(create.operation)))?;
+        return Ok(step.in_lanes(create.lanes));
+    }
+    let mark = |summary: &str, mark: &Mark| -> Result<Step<Operation>, Obstacle> {
+        let request = params([("description", &description::join(&live.description, Some(mark)))]);
+        step(inventory, live, summary.into(), Action::configure(request))
+    };
+    let new = NewDisk::of(inventory, spec, live)?;
+    let Some(old) = marks.present.note(OLD_NOTE) else {
+        let mut noted = marks.present.clone();
+        noted.notes.insert(OLD_NOTE.into(), new.old.id);
+        return mark("note the old boot disk", &noted);
+    };
+    if new.old.id == old {
+        let request = params([(&new.old.slot, &new.drive(spec, live))]);
+        let action = Action::Configure {
+            params: request,
+            as_root: false,
+            as_task: true,
+            confirm: None,
+            rebuild_cloud_init: false,
+        };
+        let step = step(inventory, live, format!("replace {}", new.old.slot), action)?;
+        return Ok(step.in_lanes([inventory.lane(&live.host, &new.storage)]));
+    }
+    match live.volumes(View::Configured).into_iter().find(|volume| volume.id == old && family(&volume.slot) == "unused")
+    {
+        Some(volume) => step(inventory, live, "destroy the old boot disk".into(), Action::DestroyVolume(volume.slot)),
+        None => mark("record the new generation", &marks.done),
+    }
+}
