@@ -1,6 +1,7 @@
 //! The lists of everything that trueup knows. A new kind or provider is added here and nowhere else.
 
 use crate::config::{Configured, ProviderType};
+use crate::import::Importer;
 use crate::manifest::{AnyManifest, Written};
 use crate::plan::{AnyKind, Planned};
 use crate::provider::{kubernetes, libvirt, powerdns, proxmox};
@@ -39,3 +40,5 @@ pub static PROVIDERS: &[&dyn ProviderType] = &[
     &Configured::<powerdns::Config>::TYPE,
     &Configured::<kubernetes::Config>::TYPE,
 ];
+
+pub static IMPORTERS: &[&dyn Importer] = &[&proxmox::Guests, &libvirt::Host, &powerdns::Zones];

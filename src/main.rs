@@ -10,6 +10,7 @@ mod election;
 mod encryption;
 mod fence;
 mod forge;
+mod import;
 mod kinds;
 mod manifest;
 mod mark;

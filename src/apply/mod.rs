@@ -108,7 +108,7 @@ impl Engine {
         self.plan(desired, world, history).await
     }
 
-    async fn refresh(&self, desired: &Desired, world: &mut World, addresses: Vec<Address>) {
+    pub async fn refresh(&self, desired: &Desired, world: &mut World, addresses: Vec<Address>) {
         let mut by_provider: BTreeMap<Arc<str>, Vec<Address>> = BTreeMap::new();
         for address in addresses {
             by_provider.entry(address.provider.clone()).or_default().push(address);

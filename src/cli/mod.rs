@@ -7,6 +7,7 @@ mod demo;
 mod drift;
 mod encrypt;
 mod explain;
+mod import;
 mod init;
 mod logging;
 mod manpages;
@@ -56,6 +57,7 @@ struct Global {
 #[derive(Subcommand)]
 enum Verb {
     Init(init::Args),
+    Import(import::Args),
     Validate(validate::Args),
     Render(render::Args),
     Plan(plan::Args),
@@ -100,6 +102,7 @@ pub fn main() -> ExitCode {
     logging::start(&global.logging, matches!(verb, Verb::Run(_)));
     let outcome = match verb {
         Verb::Init(args) => init::run(&args, &global),
+        Verb::Import(args) => import::run(&args, &global),
         Verb::Validate(args) => validate::run(&args, &global),
         Verb::Render(args) => render::run(&args, &global),
         Verb::Plan(args) => plan::run(&args, &global),

@@ -23,7 +23,7 @@ pub use resolver::{Claim, Resolver};
 pub use schemas::schemas;
 pub use text::{Password, Text};
 
-const API_VERSION: &str = "trueup/v1";
+pub const API_VERSION: &str = "trueup/v1";
 
 fn kind_names() -> impl Iterator<Item = &'static str> + Clone {
     [project::KIND, cluster::KIND].into_iter().chain(crate::kinds::MANIFESTS.iter().map(|kind| kind.name()))

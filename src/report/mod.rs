@@ -5,6 +5,7 @@ mod diff;
 pub mod drift;
 pub mod faults;
 pub mod impact;
+pub mod import;
 pub mod markdown;
 mod model;
 pub mod news;
@@ -23,7 +24,7 @@ pub use review::CheckState;
 pub const FORMAT_VERSION: u32 = 1;
 
 /// Keeps what users and servers wrote from steering a terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let is_steering = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if is_steering(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

@@ -24,6 +24,11 @@ impl Folder {
         Ok(Self { root: root.to_owned() })
     }
 
+    /// A folder that is about to become a project.
+    pub fn at(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

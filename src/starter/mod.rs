@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// In a dot folder, so that it is never read as manifests.
-const SCHEMA_FOLDER: &str = ".trueup/schemas";
+pub const SCHEMA_FOLDER: &str = ".trueup/schemas";
 const CONFIG_SCHEMA: &str = "config.schema.json";
 
 /// Paths below some folder, with their contents.

@@ -9,6 +9,7 @@ mod drift;
 mod election;
 mod git_cache;
 mod hard_cases;
+mod import;
 mod libvirt;
 mod manifests;
 mod powerdns;

@@ -33,6 +33,10 @@ impl<T> Shelf<T> {
         }
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub fn present(&self) -> impl Iterator<Item = (&str, &T)> {
         self.0
             .iter()

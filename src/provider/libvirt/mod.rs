@@ -6,6 +6,7 @@
 mod client;
 mod config;
 mod domain;
+mod import;
 mod inventory;
 mod marks;
 mod names;
@@ -19,6 +20,7 @@ mod xml;
 
 pub use config::Config;
 pub use domain::{Domain, DomainManifest};
+pub use import::Host;
 pub use network::{Network, NetworkManifest};
 pub use pool::{Pool, PoolManifest};
 pub use volume::{Volume, VolumeManifest};

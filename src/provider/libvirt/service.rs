@@ -46,6 +46,15 @@ impl Switch {
 }
 
 impl Service {
+    /// Whether adopting it would leave it as it is.
+    pub fn check_adoptable(self, is_held: bool) -> Result<(), Problem> {
+        match (self.is_active, is_held) {
+            (false, _) => Err(Problem::new("it is not running, and trueup would start it")),
+            (_, true) => Err(Problem::new("it is on hold")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn read(self, key: &str) -> Option<Value> {
         match key {
             AUTOSTART => Some(Value::text(self.autostarts)),

@@ -3,6 +3,7 @@
 mod api;
 mod client;
 mod config;
+mod import;
 mod inventory;
 mod manifest;
 mod marks;
@@ -15,6 +16,7 @@ mod reverse;
 mod zone;
 
 pub use config::Config;
+pub use import::{ZoneFile, Zones};
 pub use manifest::ZoneManifest;
 pub use publish::GuestDns;
 pub use record::Record;

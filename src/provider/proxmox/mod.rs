@@ -22,6 +22,7 @@ pub use cluster::{ClusterManifest, HostCluster};
 pub use config::Config;
 pub use container::{Container, ContainerManifest};
 pub use file::{File, FileManifest};
+pub use guest::Guests;
 pub use vm::{Vm, VmManifest};
 
 const PROVIDER: &str = "proxmox";

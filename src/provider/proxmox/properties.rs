@@ -71,6 +71,10 @@ impl Properties {
         self.pairs.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.pairs.iter().map(|(name, _)| name.as_str())
+    }
+
     pub fn set(&mut self, name: &str, value: Option<String>) {
         self.pairs.retain(|(known, _)| known != name);
         self.pairs.extend(value.map(|value| (name.to_owned(), value)));

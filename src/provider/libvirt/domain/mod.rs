@@ -5,6 +5,7 @@ mod devices;
 mod effect;
 mod execute;
 mod fat;
+mod import;
 mod kind;
 mod machine;
 mod manifest;
@@ -18,6 +19,7 @@ mod update;
 
 pub use definition::{Definitions, all_definitions};
 pub use execute::Operation;
+pub use import::{describe, is_part_of};
 pub use kind::Domain;
 pub use manifest::DomainManifest;
 pub use observe::{LiveDomain, ask_agents, observe};

@@ -10,7 +10,7 @@ use crate::value::Size;
 use uuid::Uuid;
 
 /// What a new definition starts with, in an order that works.
-const KEYS: [&str; 10] = [
+pub const KEYS: [&str; 10] = [
     "type",
     "description",
     "cpu.cores",

@@ -14,6 +14,7 @@ pub const DEFINED: &str = "defined";
 pub const ON_BOOT: &str = "onBoot";
 pub const WAIT_FOR_LEASE: &str = "waitForLease";
 
+#[derive(Default)]
 pub struct DomainSpec {
     pub name: String,
     /// Whether `spec.name` says so, rather than the name following the resource's.

@@ -33,7 +33,7 @@ pub fn subnets(network: &Element) -> impl Iterator<Item = IpNet> {
 }
 
 /// The ranges or hosts of the first IPv4 subnet.
-fn dhcp_entries<'a>(network: &'a Element, path: &'a str) -> impl Iterator<Item = &'a Element> {
+pub fn dhcp_entries<'a>(network: &'a Element, path: &'a str) -> impl Iterator<Item = &'a Element> {
     network.elements().find(|ip| is_subnet(ip, false)).into_iter().flat_map(move |ip| ip.all(path))
 }
 

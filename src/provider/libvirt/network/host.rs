@@ -16,6 +16,7 @@ pub struct LiveNetwork {
     pub stored: Element,
     pub running: Option<Element>,
     pub service: Service,
+    pub is_transient: bool,
     /// The running domains that a restart would unplug.
     pub guests: Vec<String>,
     /// The running domains that lost their link when it was stopped.
@@ -47,6 +48,7 @@ impl LiveNetwork {
             guests,
             unplugged,
             service: Service { is_active, autostarts: daemon.network_autostarts(&reference).await? },
+            is_transient: is_active && !daemon.network_is_persistent(&reference).await?,
             stamp: embedded_stamp(&stored, name),
             reference,
             stored,

@@ -2,9 +2,11 @@
 
 mod definition;
 mod host;
+mod import;
 mod kind;
 mod manifest;
 
 pub use host::{LiveNetwork, Operation, observe};
+pub use import::describe;
 pub use kind::Network;
 pub use manifest::{NetworkManifest, refer_to_network};

@@ -122,6 +122,7 @@ procedures! {
     fn network(name: &str) -> NetworkRef = 46 name;
     fn network_xml(network: &NetworkRef, view: View) -> String = 43 (network, view.flag(XML_INACTIVE));
     fn network_is_active(network: &NetworkRef) -> bool = 152 network;
+    fn network_is_persistent(network: &NetworkRef) -> bool = 153 network;
     fn network_autostarts(network: &NetworkRef) -> bool = 44 network;
     fn define_network(xml: &str) -> NetworkRef = 41 xml;
     fn undefine_network(network: &NetworkRef) -> () = 49 network;

@@ -21,8 +21,8 @@ pub struct ContainerManifest {
     pub common: Common,
     /// Its host name, short or in full, which is also its name in Proxmox and in DNS. Default: `metadata.name`.
     pub hostname: Option<Name>,
-    /// The archive that it is created from. Set only at creation.
-    pub os_template: FileRef,
+    /// The archive that it is created from. Set only at creation. One that is adopted needs none.
+    pub os_template: Option<FileRef>,
     /// The distribution whose network files Proxmox writes. Default: detected from the template.
     pub os_type: Option<Distribution>,
     /// Map its root to an ordinary user of the host. Set only at creation. Default: true.

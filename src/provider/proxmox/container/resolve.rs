@@ -27,7 +27,15 @@ impl Manifest for ContainerManifest {
         guest::check_host_name(resolver, "/hostname", &hostname.0);
         draft.fields.text("hostname", Some(hostname));
         draft.common_fields(resolver);
-        draft.file(resolver, "osTemplate", &self.os_template, Content::Template);
+        match &self.os_template {
+            Some(template) => draft.file(resolver, "osTemplate", template, Content::Template),
+            None if self.common.lifecycle.common.adopts() => {}
+            None => resolver.missing(
+                "",
+                Problem::new("the container has no `osTemplate`")
+                    .hint("name the archive to create it from; an imported container keeps `lifecycle.adopt` instead"),
+            ),
+        }
         draft.fields.text("osType", self.os_type);
         draft.fields.text("cpu.cores", self.cpu.cores);
         draft.fields.text("cpu.limit", self.cpu.limit);

@@ -28,6 +28,10 @@ pub fn create(inventory: &Inventory, spec: &GuestSpec, mark: &Mark) -> Next {
 
 /// A clone finds its own host.
 pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mark) -> Next {
+    if spec.guest_type == super::GuestType::Container && spec.text("osTemplate").is_none() {
+        let problem = Problem::new("there is no such container to adopt");
+        return Err(Obstacle::Conflict(problem.hint("restore it, or give it an `osTemplate` to have it created")));
+    }
     // These go out with the mark and can never be read back.
     let mut mark = mark.clone();
     mark.keys

@@ -6,6 +6,7 @@ mod create;
 mod device;
 mod effect;
 pub mod execute;
+mod import;
 mod kind;
 mod machine;
 pub mod manifest;
@@ -20,6 +21,7 @@ mod write;
 pub use create::Source;
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
+pub use import::Guests;
 pub use kind::{GuestKind, Technology};
 pub use read::{medium, read};
 

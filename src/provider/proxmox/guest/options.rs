@@ -6,7 +6,7 @@ use super::{Device, GuestType};
 use crate::document::Problem;
 
 /// Parameters of the call, and keys that Proxmox or trueup keeps for itself.
-const NOT_SETTINGS: [&str; 13] = [
+pub const NOT_SETTINGS: [&str; 13] = [
     "delete",
     "force",
     "revert",

@@ -1,0 +1,82 @@
+use super::output::{Format, print, print_json, remark};
+use super::{Global, Outcome, block_on};
+use crate::document::{Faults, Problem};
+use crate::import::{self, Destination, Filter, Import};
+use crate::provider::powerdns::ZoneFile;
+use crate::report::{self, FORMAT_VERSION, Verdict, markdown};
+use crate::source::PROJECT_FILE;
+use serde_json::json;
+use std::path::PathBuf;
+
+/// The filters that mean nothing for a file.
+const OF_SERVERS: [&str; 4] = ["vmids", "tags", "pools", "names"];
+
+/// Write manifests that adopt what the servers already have, and change nothing there
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write to. If it is in no project, it becomes one
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Read this BIND zone file instead of the servers; may be repeated
+    #[arg(long, value_name = "FILE", conflicts_with_all = OF_SERVERS)]
+    zone_file: Vec<PathBuf>,
+    /// Read this octoDNS zone, a YAML file or a split zone's folder, instead of the servers; may be repeated
+    #[arg(long, value_name = "PATH", conflicts_with_all = OF_SERVERS)]
+    octodns: Vec<PathBuf>,
+    /// Say what would be written, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(args: &Args, global: &Global) -> Outcome {
+    if args.zone_file.is_empty() && args.octodns.is_empty() {
+        let config = global.load_config()?;
+        let destination = Destination::open(&args.dir, config.project.as_ref())?;
+        return block_on(async {
+            conclude(args, global, &destination, &import::from_servers(&destination, &config, &args.filter).await?)
+        });
+    }
+    // No configuration is needed, but one that names a project would refuse any other.
+    let name = global.load_config().ok().and_then(|config| config.project);
+    let destination = Destination::open(&args.dir, name.as_ref())?;
+    let provider = args.filter.providers.first().map(String::as_str);
+    conclude(args, global, &destination, &import::from_zone_files(&destination, read_zones(args)?, provider)?)
+}
+
+fn read_zones(args: &Args) -> Result<Vec<ZoneFile>, Faults> {
+    let Filter { zones, providers, .. } = &args.filter;
+    if providers.len() > 1 || zones.len() > 1 || zones.len() == 1 && args.zone_file.len() + args.octodns.len() > 1 {
+        let problem = Problem::new("with files, `--zone` names the zone of one file, and `--provider` one provider");
+        return Err(problem.hint("import them one at a time").into());
+    }
+    let bind = args.zone_file.iter().map(|path| ZoneFile::bind(path, zones.first()));
+    bind.chain(args.octodns.iter().map(|path| ZoneFile::octodns(path, zones.first()))).collect()
+}
+
+fn conclude(args: &Args, global: &Global, destination: &Destination, import: &Import) -> Outcome {
+    if !args.dry_run {
+        destination.write(&import.files)?;
+    }
+    let state =
+        if import.omissions.iter().any(|omission| omission.is_unread) { Verdict::Error } else { Verdict::InSync };
+    let text = || report::import::text(import, destination.is_new().then_some(PROJECT_FILE));
+    let summary = report::import::summary(import, !args.dry_run);
+    match global.output {
+        Format::Text => print(&format!("{}{summary}\n", text())),
+        Format::Markdown => print(&format!("**{summary}**\n\n{}", markdown::fenced("text", &text()))),
+        Format::Json => {
+            let files = import.files.iter().map(|file| json!({"path": file.path, "resources": file.resources}));
+            print_json(&json!({
+                "version": FORMAT_VERSION, "state": state, "project": import.project, "summary": summary,
+                "root": destination.root().to_string_lossy(), "written": !args.dry_run, "files": files.collect::<Vec<_>>(),
+                "omissions": import.omissions, "alreadyDeclared": import.already_declared,
+            }))
+        }
+    }
+    if !args.dry_run && !import.files.is_empty() {
+        remark("No server was changed. Read the files, then run `trueup plan` and `trueup apply` in the project.\n");
+    }
+    Ok(state)
+}

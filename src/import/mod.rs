@@ -1,0 +1,132 @@
+//! Writes manifests for what exists already.
+//!
+//! Each provider describes its objects as drafts, and may be optimistic about it: `check` loads and plans the drafts,
+//! and takes out whatever would be more than an adoption.
+
+mod check;
+mod destination;
+mod draft;
+mod filter;
+mod findings;
+mod yaml;
+
+pub use destination::{Destination, NewFile};
+pub use draft::{Draft, Omission, size, slug};
+pub use filter::{Filter, Traits};
+pub use findings::Findings;
+
+use crate::apply::Engine;
+use crate::config::{HostConfig, NamedProvider};
+use crate::document::{Faults, Problem, did_you_mean};
+use crate::kinds::IMPORTERS;
+use crate::manifest::{self, Loaded};
+use crate::plan::{Address, History, Plan, World};
+use crate::provider::Error;
+use crate::provider::powerdns::ZoneFile;
+use async_trait::async_trait;
+use check::Check;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[async_trait]
+pub trait Importer: Sync {
+    fn provider_type(&self) -> &'static str;
+
+    /// Whether the filter could let any of its objects through.
+    fn is_wanted(&self, filter: &Filter) -> bool {
+        filter.wants_machines()
+    }
+
+    /// The objects that a survey passes over, since they are not the project's.
+    async fn unread(&self, _provider: &NamedProvider, _world: &World, _filter: &Filter) -> Result<Vec<Address>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Pure.
+    fn describe(&self, provider: &Arc<str>, world: &World, findings: &mut Findings);
+}
+
+/// What would be written, and what would not.
+pub struct Import {
+    pub project: String,
+    pub files: Vec<NewFile>,
+    pub omissions: Vec<Omission>,
+    pub already_declared: usize,
+}
+
+fn chosen<'a>(
+    config: &'a HostConfig,
+    filter: &Filter,
+) -> Result<Vec<(&'a NamedProvider, &'static dyn Importer)>, Problem> {
+    let names = || config.providers.iter().map(|provider| &*provider.name);
+    if let Some(name) = filter.providers.iter().find(|name| names().all(|known| known != *name)) {
+        let hint =
+            did_you_mean(name, names()).unwrap_or_else(|| format!("it has {}", names().collect::<Vec<_>>().join(", ")));
+        return Err(Problem::new(format!("the host configuration has no provider named `{name}`")).hint(hint));
+    }
+    let with_importer = |provider: &'a NamedProvider| {
+        let importer = IMPORTERS.iter().find(|importer| importer.provider_type() == provider.client.provider_type())?;
+        (filter.wants_provider(&provider.name) && importer.is_wanted(filter)).then_some((provider, *importer))
+    };
+    Ok(config.providers.iter().filter_map(with_importer).collect())
+}
+
+/// A suspended project would hold every adoption, which says nothing about the drafts.
+async fn plan(engine: &Engine, loaded: &mut Loaded, world: &mut World) -> Plan {
+    if let Some(desired) = Arc::get_mut(&mut loaded.desired) {
+        desired.policy.suspend = false;
+    }
+    engine.plan(&loaded.desired, world, &History::default()).await
+}
+
+pub async fn from_servers(destination: &Destination, config: &HostConfig, filter: &Filter) -> Result<Import, Faults> {
+    let chosen = chosen(config, filter)?;
+    let mut project = manifest::load(&destination.with(&[]), Some(config))?;
+    let engine = Engine::new(config);
+    let others = config.providers.iter().filter(|other| chosen.iter().all(|(provider, _)| provider.name != other.name));
+    let resting: BTreeMap<_, _> =
+        others.map(|other| (other.name.to_string(), "it is not being imported".into())).collect();
+    let mut world = engine.survey(&project.desired, &resting).await;
+    for (provider, importer) in &chosen {
+        match importer.unread(provider, &world, filter).await {
+            Ok(addresses) => engine.refresh(&project.desired, &mut world, addresses).await,
+            Err(error) => world.unreachable(provider.name.clone(), importer.provider_type(), error.to_string()),
+        }
+    }
+    let before = plan(&engine, &mut project, &mut world).await;
+
+    let mut findings = Findings::new(&project, filter);
+    findings.reserve(config, &before);
+    for (provider, importer) in &chosen {
+        match world.outages().find(|(name, _)| **name == *provider.name) {
+            Some((name, why)) => findings.could_not_read(format!("provider `{name}`"), why),
+            None => importer.describe(&provider.name, &world, &mut findings),
+        }
+    }
+    findings.check_filter()?;
+
+    let mut check = Check::new(destination, findings);
+    loop {
+        let mut loaded = check.until_valid(Some(config))?;
+        let after = plan(&engine, &mut loaded, &mut world).await;
+        if check.only_adopts(&loaded, &after) {
+            check::spares_the_rest(&loaded, &before, &after)?;
+            return Ok(check.finish());
+        }
+    }
+}
+
+/// Offline. `provider` is only written into the manifests.
+pub fn from_zone_files(
+    destination: &Destination,
+    zones: Vec<ZoneFile>,
+    provider: Option<&str>,
+) -> Result<Import, Faults> {
+    let project = manifest::load(&destination.with(&[]), None)?;
+    let filter = Filter::default();
+    let mut findings = Findings::new(&project, &filter);
+    zones.into_iter().for_each(|zone| zone.describe(provider, &mut findings));
+    let mut check = Check::new(destination, findings);
+    check.until_valid(None)?;
+    Ok(check.finish())
+}

@@ -1,0 +1,174 @@
+//! Zones from BIND's and octoDNS's files.
+
+use super::{list, specs, text};
+use crate::support::dns::Backend;
+use crate::support::lab::{Lab, Project};
+use serde_json::{Value, json};
+
+const ZONE: &str = r#"; A zone as people keep it.
+$ORIGIN Shop.test.
+$TTL 1h
+@   IN  SOA ns1 first\.last ( 2024010101 ; serial
+            2h 30M 2w
+            300 )
+    NS  ns1
+    IN NS ns2.example.test.
+    60 IN MX 10 mail.eu
+ns1     A     192.0.2.53
+www IN 5m a   192.0.2.10
+        300 A 192.0.2.11
+        AAAA  2001:DB8:0::10
+*.apps  CNAME @
+txt     TXT   "semi; colon (and) \"quotes\" \195\169"
+        TXT   bare
+_sip._udp SRV 0 5 5060 www
+@       CAA   0 issue "ca.test; a=b"
+old     DNAME example.test.
+svc     HTTPS 1 . alpn="h2,h3" port=8443
+office  LOC   52 22 23.000 N 4 53 32.000 E -2.00m
+@       DNSKEY 257 3 13 ( AAAA
+            BBBB )
+other.test. A 192.0.2.1
+$GENERATE 1-5/2 dhcp-${10,3} A 192.0.2.$
+$INCLUDE parts/eu.inc eu
+last    CNAME www
+"#;
+
+fn with_zone_file(project: &Project) {
+    project.write("../bind/db.shop", ZONE.replace('\n', "\r\n"));
+    project.write("../bind/parts/eu.inc", "mail A 192.0.2.25\n");
+}
+
+/// Each set on one line, sorted.
+fn served(lab: &Lab, zone: &str) -> Vec<String> {
+    let line = |set: &Value| {
+        let mut values: Vec<_> = list(&set["records"]).map(|record| text(&record["content"]).to_lowercase()).collect();
+        values.sort();
+        format!("{} {} {} {}", text(&set["name"]), set["ttl"], text(&set["type"]), values.join(" | "))
+    };
+    let mut lines: Vec<_> =
+        list(&lab.dns.api.zone(zone)["rrsets"]).filter(|set| set["type"] != "SOA").map(line).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+#[ignore = "needs PowerDNS and BIND's tools"]
+fn a_zone_file_is_served_as_bind_reads_it() {
+    let lab = Lab::start(Backend::Sqlite, &["--standalone"]);
+    with_zone_file(&lab);
+    lab.run(&["import", "--zone-file", "../bind/db.shop"])
+        .exits(0)
+        .says("office/LOC: trueup does not manage LOC records (../bind/db.shop:21)")
+        .says("it lies outside the zone shop.test (../bind/db.shop:24)")
+        .says("keys and signatures do not carry over");
+    lab.converge();
+
+    let mut bind = std::process::Command::new("named-checkzone");
+    bind.current_dir(lab.root.path().join("bind")).args(["-q", "-i", "none", "-D", "-o", "-", "shop.test", "db.shop"]);
+    let dump = crate::support::process::succeed(&mut bind).to_lowercase();
+    let records: Vec<Vec<&str>> = dump.lines().map(|line| line.split_whitespace().collect()).collect();
+    let records: Vec<_> = records.iter().filter(|words| !["loc", "dnskey", "soa"].contains(&words[3])).collect();
+    let ours = served(&lab, "shop.test");
+    assert_eq!(ours.iter().map(|line| line.split(" | ").count()).sum::<usize>(), records.len());
+    for words in records {
+        let head = format!("{} {} {} ", words[0], words[1], words[3].to_uppercase());
+        let value = words[4..].join(" ").replace("\"h2,h3\"", "h2,h3");
+        let has_it =
+            |line: &String| line.strip_prefix(&head).is_some_and(|values| values.split(" | ").any(|own| own == value));
+        assert!(ours.iter().any(has_it), "no {head}{value} in {ours:#?}");
+    }
+    let soa = lab.dns.dig("shop.test", "SOA").concat();
+    assert!(
+        soa.starts_with("3600 SOA ns1.shop.test. first\\.last.shop.test. ") && soa.ends_with(" 7200 1800 1209600 300"),
+        "{soa}"
+    );
+}
+
+#[test]
+fn a_file_needs_no_configuration_and_a_second_import_adds_only_what_is_new() {
+    let project = Project::new();
+    with_zone_file(&project);
+    let import =
+        || project.run(&["import", "../fresh", "--zone-file", "../bind/db.shop", "--provider", "inner"]).exits(0);
+    import();
+    import().says("Found nothing to import");
+    project.write("../bind/parts/eu.inc", "new 60 A 192.0.2.26\n");
+    import().says("DnsRecords/shop.test");
+    let specs = specs(&project, "../fresh");
+    assert_eq!(specs["DnsZone/shop.test"]["provider"], "inner");
+    assert_eq!(
+        specs["DnsRecords/shop.test"]["records"],
+        json!([{"name": "new.eu", "type": "A", "value": "192.0.2.26"}])
+    );
+}
+
+#[test]
+fn faults_name_their_file_and_line_and_nothing_is_written() {
+    let project = Project::new();
+    let cases = [
+        ("--zone-file", "$TTL 1\nwww A 192.0.2.1\n", "a.test.yaml:2:1", "pass `--zone NAME`"),
+        ("--zone-file", "$ORIGIN a.test.\nwww A 192.0.2.1\n", "a.test.yaml:2:1", "no time to live"),
+        ("--zone-file", "$ORIGIN a.test.\n\nwww 1 A 192.0.2.300\n", "a.test.yaml:3:1", "not a valid A value"),
+        ("--zone-file", "a.test. 1 NS b.test.\n www 1 A 192.0.2.1\n", "a.test.yaml:2:2", "`WWW` is no record type"),
+        ("--zone-file", "a.test. 1 SOA a. b. (1 2\n3 4 5\n", "a.test.yaml:1:21", "never closed"),
+        ("--zone-file", "a.test. 1 TXT \"open\n", "a.test.yaml:1:15", "not closed"),
+        ("--zone-file", "$ORIGIN a.test.\nw 1 CNAME @\nw 1 TXT x\n", "a.test.yaml:3:1", "a CNAME beside"),
+        ("--zone-file", "$ORIGIN a.test.\n$INCLUDE a.test.yaml\n", "a.test.yaml:2:1", "includes itself"),
+        ("--zone-file", "$ORIGIN a.test.\n$INCLUDE none\n", "a.test.yaml:2:1", "does not exist"),
+        ("--zone-file", "$ORIGIN a.test.\n$GENERATE 0-4294967295 h$ 1 TXT x\n", "a.test.yaml:2:1", "narrow the range"),
+        ("--zone-file", "; nothing\n", "a.test.yaml", "holds no zone"),
+        ("--octodns", "a:\n  type: MX\n  value: {preference: 1}\n", "a.test.yaml:3:3", "`preference`, `exchange`"),
+        ("--octodns", "a:\n  type: A\n  values:\n    - 192.0.2.1\n    - x\n", "a.test.yaml:5:7", "not a valid A value"),
+        ("--octodns", "providers:\n  config: {class: x}\n", "a.test.yaml:1:1", "has no `type`"),
+        ("--octodns", "- a\n", "a.test.yaml:1:3", "no octoDNS zone"),
+    ];
+    for (flag, content, place, cause) in cases {
+        project.write("../a.test.yaml", content);
+        project.run(&["import", "../fresh", flag, "../a.test.yaml"]).exits(2).says(place).says(cause);
+    }
+    assert!(!project.root.path().join("fresh").exists());
+}
+
+#[test]
+fn an_octodns_zone_gives_the_records_that_it_stands_for() {
+    let lab = Lab::new();
+    lab.write(
+        "../zones/shop.test.yaml",
+        r#"---
+? ''
+: - {type: NS, values: [ns1.lab.test.]}
+  - {type: MX, ttl: 300, values: [{exchange: mx.shop.test., preference: 10}, {priority: 20, value: mx2.shop.test.}]}
+  - {type: CAA, value: {tag: issue, value: ca.test; a=b}}
+  - {type: TXT, value: 'v=DMARC1\; p="none" x'}
+10: {type: PTR, value: a.test.}
+_sip._udp: {type: SRV, value: {port: 5060, priority: 1, target: sip.shop.test., weight: 2}}
+geo: {type: A, value: 192.0.2.1, dynamic: {pools: {}}}
+n: {type: NAPTR, value: {flags: U, order: 1, preference: 2, regexp: '!^.*$!sip:a@b.test!', replacement: ., service: SIP+D2U}}
+skipped: {type: A, value: 192.0.2.9, octodns: {ignored: true}}
+svc: {type: HTTPS, value: {svcpriority: 1, targetname: ., svcparams: {alpn: [h2, h3], port: 8443}}}
+to: {type: URLFWD, value: {path: /}}
+"#,
+    );
+    lab.write("../zones/split.test./$split.test.yaml", "'': {type: NS, value: ns1.lab.test.}\n");
+    lab.write("../zones/split.test./www.yaml", "www: {type: AAAA, value: '2001:db8::1'}\n");
+    lab.run(&["import", "--octodns", "../zones/shop.test.yaml", "--octodns", "../zones/split.test./"])
+        .exits(0)
+        .says("geo/A dynamic")
+        .says("skipped/A: octoDNS ignores it too (../zones/shop.test.yaml:11)")
+        .says("to/URLFWD");
+    lab.converge();
+    let wanted = [
+        "10.shop.test. 3600 PTR a.test.",
+        "_sip._udp.shop.test. 3600 SRV 1 2 5060 sip.shop.test.",
+        "geo.shop.test. 3600 A 192.0.2.1",
+        r#"n.shop.test. 3600 NAPTR 1 2 "u" "sip+d2u" "!^.*$!sip:a@b.test!" ."#,
+        "shop.test. 300 MX 10 mx.shop.test. | 20 mx2.shop.test.",
+        r#"shop.test. 3600 CAA 0 issue "ca.test; a=b""#,
+        "shop.test. 3600 NS ns1.lab.test.",
+        r#"shop.test. 3600 TXT "v=dmarc1; p=\"none\" x""#,
+        "svc.shop.test. 3600 HTTPS 1 . alpn=h2,h3 port=8443",
+    ];
+    assert_eq!(served(&lab, "shop.test"), wanted);
+    assert_eq!(lab.dns.api.values("split.test", "www.split.test", "AAAA"), ["2001:db8::1"]);
+}
