@@ -42,7 +42,10 @@ pub fn embedded_stamp(definition: &Element, name: &str) -> Stamp {
 pub fn embed(definition: &mut Element, mark: Option<&Mark>) {
     match mark {
         Some(mark) => set_entries(definition, "mark", [Element::new("mark").with_text(mark)]),
-        None => _ = definition.ensure("metadata").remove_where(is_ours),
+        None => {
+            definition.ensure("metadata").remove_where(is_ours);
+            definition.remove_where(|child| *child == Element::new("metadata"));
+        }
     }
 }
 
