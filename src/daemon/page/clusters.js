@@ -2,8 +2,9 @@
 // Clusters: groups of nodes by host, and how far a rollout has come.
 
 import { when } from "./clock.js";
-import { button, count, fold, list, make, number, printable, section } from "./dom.js";
-import { current, narrow } from "./filter.js";
+import { button, count, fold, list, make, number, printable, prose, section } from "./dom.js";
+import { byName, groupBy } from "./collections.js";
+import { toggle } from "./filter.js";
 import { STATES } from "./resources.js";
 
 /** @typedef {Resource & { node: ClusterNode }} Member */
@@ -20,18 +21,6 @@ const ROLLOUTS = {
   waiting: { word: "rollout waiting", tone: "warn" },
   halted: { word: "rollout halted", tone: "bad" },
 };
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-
-/** @template Item @param {Item[]} items @param {(item: Item) => string} keyOf */
-function groupBy(items, keyOf) {
-  /** @type {Map<string, Item[]>} */
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    groups.get(key)?.push(item) ?? groups.set(key, [item]);
-  }
-  return groups;
-}
 
 /** The one thing most worth knowing about a node. @param {Member} member @returns {{ word: string, tone: Tone }} */
 function condition({ state, action, behind, node: { phase, running, healthy } }) {
@@ -51,9 +40,8 @@ function tile(member, isDense, shown) {
   const { word, tone } = condition(member);
   const name = member.id.slice(member.id.indexOf("/") + 1);
   const classes = `node ${tone}${isDense ? "" : " dot"}${shown.has(member.id) ? "" : " aside"}`;
-  const choose = () => narrow({ text: current().text === member.id ? "" : member.id, state: "" });
   const label = isDense ? [] : [make("span", "", name), make("small", "", word)];
-  const element = button(`node ${member.id}`, classes, choose, ...label);
+  const element = button(`node ${member.id}`, classes, () => toggle(member.id), ...label);
   element.title = printable([name, member.location, word].filter(Boolean).join(" · "));
   // Nobody tabs through a thousand squares; the filter finds a node.
   if (isDense) element.tabIndex = -1;
@@ -101,7 +89,7 @@ function progress({ cluster, state, message, until, nodes, waves }, members) {
   return make(
     "div",
     "rollout",
-    make("p", "", message, until && [" (", when(until), ")"]),
+    make("p", "", prose(message), until && [" (", when(until), ")"]),
     make("div", "progress", parts),
     waves.length > 0 && fold(`waves ${cluster}`, label, () => list(`waves of ${cluster}`, waves, 10, wave)),
   );

@@ -94,6 +94,11 @@ export function list(key, items, first, draw) {
   return element;
 }
 
+/** A message, with what it has in backticks set as code. @param {string} text */
+export function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, position) => (position % 2 ? make("code", "", part) : part));
+}
+
 /** @param {number} value */
 export function number(value) {
   return value.toLocaleString("en");

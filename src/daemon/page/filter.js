@@ -17,6 +17,11 @@ export function narrow(change, how = "clicked") {
   dispatchEvent(new Event("hashchange"));
 }
 
+/** To one resource, or back from it. @param {string} id */
+export function toggle(id) {
+  narrow({ text: current().text === id ? "" : id, state: "" });
+}
+
 /** Every word must occur, unless the text is a whole id. @param {Resource[]} resources @param {Filter} filter */
 export function apply(resources, filter) {
   const words = filter.text.toLowerCase().split(/\s+/).filter(Boolean);

@@ -2,7 +2,7 @@
 // The top of the page, and what the daemon is doing.
 
 import { duration, since, when } from "./clock.js";
-import { commit, count, fold, list, make, number, section } from "./dom.js";
+import { commit, count, fold, list, make, number, prose, section } from "./dom.js";
 
 /** @type {Record<Verdict, Tone>} */
 const TONES = { inSync: "good", differs: "warn", error: "bad" };
@@ -42,9 +42,9 @@ export function alerts({ revision, sourceError, refused, outages, warnings }) {
   const alert = (title, ...body) => make("article", "card alert bad", make("h3", "", make("span", "", title)), body);
   const meanwhile = make("p", "", "Nothing in it was applied. ", revision && [commit(revision), " is still enforced."]);
   return [
-    sourceError && alert(["The repository could not be fetched"], make("p", "", sourceError)),
+    sourceError && alert(["The repository could not be fetched"], make("p", "", prose(sourceError))),
     refused && alert(["Refused ", commit(refused.revision), `: ${refused.faults.tally}`], meanwhile, make("pre", "", refused.faults.text)),
-    ...outages.map(({ provider, message }) => alert([`Provider ${provider} is out of reach`], make("p", "", message))),
+    ...outages.map(({ provider, message }) => alert([`Provider ${provider} is out of reach`], make("p", "", prose(message)))),
     warnings && make("article", "card alert warn", fold("warnings", warnings.tally, () => make("pre", "", warnings.text))),
   ];
 }
@@ -63,7 +63,7 @@ export function steps({ busySince, now, steps }) {
 function passEntry({ endedAt, seconds, count: times, revision, state, summary, applied }) {
   const length = seconds < 10 ? `${seconds.toFixed(1)} s` : duration(seconds);
   const details = make("small", "", revision && [commit(revision), " · "], length, times > 1 && ` · ${number(times)} passes alike`);
-  const outcome = applied ? [make("b", "", applied), state !== "inSync" && `. ${summary}`] : summary;
+  const outcome = applied ? [make("b", "", applied), state !== "inSync" && make("div", "", summary)] : summary;
   return make("div", `entry dot ${TONES[state]}`, make("span", "", outcome, details), make("span", "quiet", when(endedAt)));
 }
 

@@ -2,8 +2,9 @@
 // Resources: their states, their diffs, and their drift.
 
 import { when } from "./clock.js";
-import { button, commit, count, fold, list, make, number, section } from "./dom.js";
-import { narrow } from "./filter.js";
+import { byName, groupBy } from "./collections.js";
+import { button, commit, count, fold, list, make, number, prose, section } from "./dom.js";
+import { narrow, toggle } from "./filter.js";
 
 /** The most urgent first. @type {Record<State, { word: string, tone: Tone }>} */
 export const STATES = {
@@ -42,35 +43,50 @@ function name(id) {
 }
 
 /** @param {Line[]} lines @param {number} indent */
-export function diff(lines, indent) {
+function diff(lines, indent) {
   const draw = (/** @type {Line} */ { tone, text, margin }) =>
     make("div", tone, make("span", "", text.slice(indent)), margin && make("span", "margin", margin));
   return make("div", "diff", lines.map(draw));
 }
 
 /** @param {Resource} resource */
-function card({ id, state, action, location, tags, problem, remarks, at, diff: lines }) {
-  const words = [action === "create" || action === "delete" ? action : "", ...tags.split(", ")].filter(Boolean);
+function mention({ id }) {
+  return button(`mention ${id}`, "mention", () => toggle(id), name(id));
+}
+
+/** @param {Resource[]} alike */
+function card(alike) {
+  const { id, state, action, location, tags, problem, remarks, at, diff: lines } = alike[0];
+  const isAlone = alike.length === 1;
+  const words = [["create", "delete"].includes(action) ? action : "", ...tags.split(", ")].filter(Boolean);
+  const tag = (/** @type {string} */ word) => make("span", ["destroy", "rebuild"].includes(word) ? "tag bad" : "tag", word);
   const place = [location, at && `${at.file}:${at.line}`].filter(Boolean).join(" · ");
   const isLong = lines.length > LONGEST_UNFOLDED || action === "create";
+  const hasDiff = lines.length > 0 && (isAlone || action !== "create");
+  const title = isAlone ? name(id) : make("span", "", count(alike.length, "resource"));
+  const marks = (words.length ? words : [STATES[state].word]).map(tag);
   return make(
     "article",
     `card ${STATES[state].tone}`,
-    make("h3", "", name(id), (words.length ? words : [STATES[state].word]).map((word) => make("span", `tag ${word === "destroy" ? "bad" : ""}`, word)), make("span", "place", place)),
-    problem && make("p", "", problem.message),
-    [problem?.hint, ...remarks].map((remark) => remark && make("p", "quiet", remark)),
-    lines.length > 0 && (isLong ? fold(`diff ${id}`, count(lines.length, "line"), () => diff(lines, 4)) : diff(lines, 4)),
+    make("h3", "", title, marks, isAlone && make("span", "place", place)),
+    !isAlone && make("div", "mentions", list(`like:${id}`, alike, 6, mention)),
+    problem && make("p", "", prose(problem.message)),
+    [problem?.hint, ...remarks].map((remark) => remark && make("p", "quiet", prose(remark))),
+    hasDiff && (isLong ? fold(`diff ${id}`, count(lines.length, "line"), () => diff(lines, 4)) : diff(lines, 4)),
   );
 }
 
-/** @param {string} key @param {string} title @param {Resource[]} resources */
+/** One edit to a template is one card, however many nodes it reaches. @param {string} key @param {string} title @param {Resource[]} resources */
 function cards(key, title, resources) {
-  return resources.length > 0 && section(title, number(resources.length), list(key, resources, 10, card));
+  const groups = groupBy(resources, ({ state, action, tags, problem, remarks, diff }) =>
+    JSON.stringify([state, action, tags, problem, remarks, action !== "create" && diff]));
+  return resources.length > 0 && section(title, number(resources.length), list(key, [...groups.values()], 10, card));
 }
 
-/** @param {Resource[]} resources */
+/** Guests go before their records. @param {Resource[]} resources */
 function byUrgency(resources) {
-  return [...resources].sort((a, b) => ORDER.indexOf(a.state) - ORDER.indexOf(b.state));
+  const rank = (/** @type {Resource} */ { state, id }) => 2 * ORDER.indexOf(state) + Number(id.startsWith("Dns"));
+  return [...resources].sort((a, b) => rank(a) - rank(b) || byName(a.id, b.id));
 }
 
 /** A provider that is down is said once, and not for each of its resources. @param {Resource[]} resources @param {Outage[]} outages */
@@ -83,7 +99,7 @@ export function attention(resources, outages) {
 
 /** @param {Resource[]} resources */
 export function pending(resources) {
-  return cards("pending", "Pending changes", resources.filter(({ state }) => STATES[state].tone === "busy"));
+  return cards("pending", "Pending changes", byUrgency(resources.filter(({ state }) => STATES[state].tone === "busy")));
 }
 
 /** @param {Shown} value @param {"added" | "removed"} tone @param {string} margin @returns {Line} */
@@ -102,7 +118,7 @@ function driftCard({ resource, key, declared, found, since, held, ended }) {
     "article",
     `card ${ended ? "good" : "warn"}`,
     make("h3", "", name(resource), !["*", "values"].includes(key) && make("code", "", key), make("span", "place", fate)),
-    held && make("p", "", `not corrected: ${held}`),
+    held && make("p", "", "not corrected: ", prose(held)),
     key === "*" ? make("p", "", "was deleted") : diff([side(found, "removed", "found"), side(declared, "added", "in Git")], 0),
   );
 }

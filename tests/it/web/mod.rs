@@ -1,7 +1,9 @@
 //! The daemon's listener: endpoints, access, `trueup status`, and the page in a browser.
 
 mod access;
+mod browser;
 mod endpoints;
+mod page;
 mod status;
 
 use crate::support::git::Origin;
