@@ -4,7 +4,6 @@ use crate::config::HostConfig;
 use crate::daemon::enquire::{self, Unanswered};
 use crate::document::{Problem, Scalar};
 use crate::provider::http::Endpoint;
-use crate::report::activity::Role;
 use crate::report::markdown;
 use crate::report::overview::Overview;
 use crate::secret::Secret;
@@ -47,18 +46,11 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     block_on(async {
         let near = if args.branch { None } else { ask_near(&config, &project, token.as_ref()).await? };
         let found = match near {
-            Some(found) if has_findings(&found.0) => found,
+            Some(found) if found.0.has_findings() => found,
             Some(found) => from_branch(&config, &project).unwrap_or(found),
             None => from_branch(&config, &project)?,
         };
         show(found, global.output)
-    })
-}
-
-/// A standby has none of its own, and neither has a daemon that has just started.
-fn has_findings(overview: &Overview) -> bool {
-    overview.daemon.as_ref().is_some_and(|daemon| {
-        daemon.role != Role::Standby && (overview.status.revision.is_some() || !daemon.passes.is_empty())
     })
 }
 

@@ -1,6 +1,6 @@
 //! Where the loop posts what it does and finds, and the listener reads it. Neither waits for the other's work.
 
-use crate::report::activity::{Activity, Pass, Role, RunningStep};
+use crate::report::activity::{Activity, Commit, Pass, Role, RunningStep};
 use crate::report::status::Status;
 use crate::report::{Report, Verdict, applied_summary};
 use chrono::{DateTime, SubsecRound, Utc};
@@ -17,14 +17,11 @@ pub struct Board(Arc<Mutex<Posted>>);
 #[derive(Clone)]
 pub struct Posted {
     pub status: Arc<Status>,
-    /// Counts the changes to `status`. While it is 0, nothing has been found yet.
+    /// Counts the changes to `status`.
     pub edition: u64,
     pub activity: Activity,
     pub totals: Totals,
-    pub is_reload_refused: bool,
     began: Option<Instant>,
-    /// Readiness does not wait for the end of a first pass that builds a whole estate.
-    has_taken_steps: bool,
 }
 
 /// Since the process started.
@@ -45,14 +42,20 @@ fn now() -> DateTime<Utc> {
     Utc::now().trunc_subsecs(3)
 }
 
+fn placeholder(project: &str) -> Arc<Status> {
+    let summary = "This daemon has no findings.".to_owned();
+    Arc::new(Status::of(Report { summary, ..Report::of_nothing(project) }))
+}
+
 impl Board {
     pub fn new(project: &str) -> Self {
-        let summary = "Nothing has been observed yet.".to_owned();
-        let status = Status::of(Report { summary, ..Report::of_nothing(project) });
         let activity = Activity {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             role: Role::Alone,
             started_at: now(),
+            has_findings: false,
+            reload_refused: false,
+            accepted: None,
             busy_since: None,
             steps: Vec::new(),
             last_success: None,
@@ -67,15 +70,7 @@ impl Board {
             last_in_sync: None,
             counted_at: None,
         };
-        let posted = Posted {
-            status: Arc::new(status),
-            edition: 0,
-            activity,
-            totals,
-            is_reload_refused: false,
-            began: None,
-            has_taken_steps: false,
-        };
+        let posted = Posted { status: placeholder(project), edition: 0, activity, totals, began: None };
         Self(Arc::new(Mutex::new(posted)))
     }
 
@@ -87,23 +82,28 @@ impl Board {
         self.posted().clone()
     }
 
-    /// A standby is in no pass, even if it lost the lead in the middle of one.
+    /// What a standby found while it led would pass for the present, so it is taken down.
     pub fn set_role(&self, role: Role) {
         let mut posted = self.posted();
         posted.activity.role = role;
         if role == Role::Standby {
             posted.rest();
             posted.activity.steps.clear();
+            (posted.status, posted.activity.has_findings) = (placeholder(&posted.status.report.project), false);
+            posted.edition += 1;
         }
     }
 
+    pub fn accepted(&self, commit: Commit) {
+        self.posted().activity.accepted = Some(commit);
+    }
+
     pub fn reload_ended(&self, is_accepted: bool) {
-        self.posted().is_reload_refused = !is_accepted;
+        self.posted().activity.reload_refused = !is_accepted;
     }
 
     pub fn pass_began(&self) {
         let mut posted = self.posted();
-        posted.rest();
         (posted.began, posted.activity.busy_since) = (Some(Instant::now()), Some(now()));
     }
 
@@ -118,7 +118,7 @@ impl Board {
             posted.totals.corrections += applied.resources.iter().filter(|done| done.has_drift()).count() as u64;
         }
         if let Some(next) = next {
-            posted.status = Arc::new(next);
+            (posted.status, posted.activity.has_findings) = (Arc::new(next), true);
             posted.edition += 1;
         }
     }
@@ -155,7 +155,6 @@ impl Board {
 
     pub fn step_began(&self, job: usize, what: &str) {
         let mut posted = self.posted();
-        posted.has_taken_steps = true;
         posted.activity.steps.push(RunningStep { job, what: what.to_owned(), how_far: None, since: now() });
     }
 
@@ -163,6 +162,10 @@ impl Board {
         if let Some(step) = self.posted().activity.steps.iter_mut().find(|step| step.job == job) {
             step.how_far = Some(how_far.to_owned());
         }
+    }
+
+    pub fn steps_abandoned(&self) {
+        self.posted().activity.steps.clear();
     }
 
     pub fn step_ended(&self, job: usize, is_done: bool) {
@@ -178,7 +181,7 @@ impl Posted {
     }
 
     pub fn found(&self) -> Option<&Arc<Status>> {
-        (self.edition > 0).then_some(&self.status)
+        self.activity.has_findings.then_some(&self.status)
     }
 
     pub fn seconds_in_pass(&self) -> f64 {
@@ -189,7 +192,7 @@ impl Posted {
     pub fn readiness(&self) -> Result<&'static str, &'static str> {
         match self.found() {
             _ if self.activity.role == Role::Standby => Ok("standing by"),
-            _ if self.has_taken_steps || self.status.revision.is_some() => Ok("ready"),
+            _ if self.status.revision.is_some() => Ok("ready"),
             Some(_) => Err("no revision has been accepted"),
             None => Err("starting"),
         }
@@ -224,11 +227,22 @@ mod tests {
     }
 
     #[test]
-    fn a_standby_is_ready_and_idle() {
+    fn a_step_outlasts_the_pass_that_began_it() {
+        let board = Board::new("lab");
+        board.step_began(1, "clone");
+        board.pass_ended(&status("a", Verdict::Differs));
+        board.pass_began();
+        assert_eq!(board.read().activity.steps.len(), 1);
+    }
+
+    #[test]
+    fn a_standby_is_ready_and_idle_and_shows_nothing_stale() {
         let board = Board::new("lab");
         board.pass_began();
         assert_eq!(board.read().readiness(), Err("starting"));
+        board.found(&status("a", Verdict::InSync));
         board.set_role(Role::Standby);
+        assert!(board.read().found().is_none() && board.read().status.revision.is_none());
         assert_eq!((board.read().readiness(), board.read().activity.busy_since), (Ok("standing by"), None));
     }
 }

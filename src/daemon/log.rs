@@ -14,6 +14,12 @@ use tracing::{debug, error, info, warn};
 /// Also keeps the board's list of running steps.
 pub struct Steps(pub Board);
 
+impl Drop for Steps {
+    fn drop(&mut self) {
+        self.0.steps_abandoned();
+    }
+}
+
 impl Progress for Steps {
     fn started(&self, job: usize, step: &str) {
         self.0.step_began(job, step);

@@ -8,6 +8,7 @@ use super::{Daemon, log, systemd};
 use crate::apply::{Outcome, Pass};
 use crate::plan::rollout::Rollout;
 use crate::plan::{Entry, History, Plan};
+use crate::report::activity::Commit;
 use crate::report::status::{Applied, Status};
 use crate::report::{Report, ResourceReport, Verdict, drift, news};
 use chrono::{SubsecRound, Utc};
@@ -30,6 +31,10 @@ impl Daemon {
         let is_new_revision = stop.unless_set(pass.alongside(self.revisions.update())).await?;
         if is_new_revision {
             self.setbacks.forget_steps();
+            if let Some((commit, _)) = &self.revisions.accepted {
+                let subject = self.revisions.mirror.subject(*commit).unwrap_or_default();
+                self.board.accepted(Commit { revision: commit.to_string(), subject });
+            }
         }
         self.recall();
         if let Some(pulls) = &mut self.pulls {

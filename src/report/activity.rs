@@ -20,6 +20,11 @@ pub struct Activity {
     pub version: String,
     pub role: Role,
     pub started_at: DateTime<Utc>,
+    /// False on a standby and just after a start, when the status beside this is only a placeholder.
+    pub has_findings: bool,
+    /// The last reload left the old configuration in force.
+    pub reload_refused: bool,
+    pub accepted: Option<Commit>,
     /// When the pass that is under way began.
     pub busy_since: Option<DateTime<Utc>>,
     /// Those that are running.
@@ -28,6 +33,12 @@ pub struct Activity {
     pub last_success: Option<DateTime<Utc>>,
     /// The newest first.
     pub passes: Vec<Pass>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    pub revision: String,
+    pub subject: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

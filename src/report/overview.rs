@@ -17,14 +17,21 @@ pub struct Overview {
 }
 
 impl Overview {
+    pub fn has_findings(&self) -> bool {
+        self.daemon.as_ref().is_none_or(|daemon| daemon.has_findings)
+    }
+
     /// `origin` says where it was read.
     pub fn text(&self, origin: &str) -> String {
         let status = &self.status;
-        let revision = status.revision.as_deref().map_or("none", short);
-        let mut facts = vec![
-            ("revision", format!("{revision}, with these findings since {}", time(status.updated_at))),
-            ("read from", origin.to_owned()),
-        ];
+        let mut facts = vec![("read from", origin.to_owned())];
+        if self.has_findings() {
+            let accepted = self.daemon.iter().flat_map(|daemon| &daemon.accepted);
+            let mut enforced = accepted.filter(|commit| Some(&commit.revision) == status.revision.as_ref());
+            let subject = enforced.next().map_or("", |commit| &commit.subject);
+            facts.push(("revision", format!("{}  {subject}", status.revision.as_deref().map_or("none", short))));
+            facts.push(("last change", time(status.updated_at)));
+        }
         facts.extend(self.daemon.iter().flat_map(activity_facts));
         facts.extend(status.last_applied.iter().map(|applied| {
             let summary = applied_summary(&applied.resources);
@@ -34,7 +41,8 @@ impl Overview {
         facts.extend(status.refused.iter().map(|refused| {
             ("refused", format!("{}, for {}", short(&refused.revision), faults::tally(&refused.faults)))
         }));
-        let title = Line::new(Tone::Plain, format!("{}: {}", status.report.project, status.headline()));
+        let headline = if self.has_findings() { status.headline() } else { "no findings" };
+        let title = Line::new(Tone::Plain, format!("{}: {headline}", status.report.project));
         let facts = facts.into_iter().map(|(label, fact)| Line::new(Tone::Plain, format!("  {label:13} {fact}")));
         let refusal = status.refused.iter().map(|refused| &refused.faults);
         format!(
@@ -59,5 +67,6 @@ fn activity_facts(activity: &Activity) -> Vec<(&'static str, String)> {
         Some(how_far) => ("", format!("{} ({how_far})", step.what)),
         None => ("", step.what.clone()),
     });
-    [role, last, busy].into_iter().flatten().chain(steps).collect()
+    let reload = activity.reload_refused.then(|| ("last reload", "refused; the log says why".to_owned()));
+    [role, reload, last, busy].into_iter().flatten().chain(steps).collect()
 }

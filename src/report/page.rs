@@ -81,6 +81,7 @@ pub fn findings(status: &Status) -> Value {
         "warnings": (!report.warnings.0.is_empty()).then(|| listing(&report.warnings)),
         "outages": report.outages,
         "resources": report.resources.iter().map(Resource::new).collect::<Vec<_>>(),
+        "rollouts": report.rollouts,
         "drift": status.drift,
         "applied": status.last_applied.as_ref().map(|applied| json!({
             "time": applied.time,

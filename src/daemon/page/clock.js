@@ -12,10 +12,6 @@ export function synchronise(daemonTime) {
   if (Math.abs(found - skew) > 1000) skew = found;
 }
 
-export function now() {
-  return new Date(Date.now() + skew).toISOString();
-}
-
 /** @param {number} seconds */
 export function duration(seconds) {
   if (seconds < 60) return `${Math.floor(seconds)} s`;

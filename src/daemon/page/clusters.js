@@ -91,7 +91,7 @@ function progress({ cluster, state, message, until, nodes, waves }, members) {
     "rollout",
     make("p", "", prose(message), until && [" (", when(until), ")"]),
     make("div", "progress", parts),
-    waves.length > 0 && fold(`waves ${cluster}`, label, () => list(`waves of ${cluster}`, waves, 10, wave)),
+    waves.length > 0 && fold(`waves ${cluster}`, label, () => list(`waves:${cluster}`, waves, 10, wave)),
   );
 }
 

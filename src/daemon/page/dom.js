@@ -35,19 +35,43 @@ export function region(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
-/** Replaces a region's content, unless it is the same, and keeps the keyboard's place. @param {string} id @param {...(Child | Child[])} children */
+/** @param {Node} old @param {Node} fresh */
+function isSameShell(old, fresh) {
+  if (!(old instanceof Element && fresh instanceof Element) || old.tagName !== fresh.tagName) return false;
+  const names = [...old.getAttributeNames(), ...fresh.getAttributeNames()];
+  return names.every((name) => old.getAttribute(name) === fresh.getAttribute(name));
+}
+
+/** Touches only what differs, so that selections and scrolled diffs outlast an update. @param {Node} old @param {Node} fresh */
+function patch(old, fresh) {
+  const [had, wanted] = [[...old.childNodes], [...fresh.childNodes]];
+  had.slice(wanted.length).forEach((child) => child.remove());
+  wanted.forEach((child, position) => {
+    const before = had[position];
+    if (!before) old.appendChild(child);
+    else if (before.isEqualNode(child)) return;
+    else if (isSameShell(before, child)) patch(before, child);
+    else before.replaceWith(child);
+  });
+}
+
+/** Sets a region's content, and keeps the keyboard's place. @param {string} id @param {...(Child | Child[])} children */
 export function fill(id, ...children) {
-  const target = region(id);
-  const fresh = make("div", "", ...children);
-  if (fresh.innerHTML === target.innerHTML) return;
   const focused = document.activeElement instanceof HTMLElement && document.activeElement.dataset.key;
-  target.replaceChildren(...fresh.childNodes);
+  patch(region(id), make("div", "", ...children));
   /** @type {HTMLElement | null} */
-  const successor = focused ? target.querySelector(`[data-key="${CSS.escape(focused)}"]`) : null;
+  const successor = focused ? region(id).querySelector(`[data-key="${CSS.escape(focused)}"]`) : null;
   successor?.focus({ preventScroll: true });
 }
 
-/** @param {string} key names it across updates @param {string} classes @param {() => void} act @param {...Child} children */
+export function redraw() {
+  dispatchEvent(new Event("redraw"));
+}
+
+/**
+ * A button may outlast the data that it was drawn from, so its key must say all that it does.
+ * @param {string} key @param {string} classes @param {() => void} act @param {...Child} children
+ */
 export function button(key, classes, act, ...children) {
   const element = make("button", classes, ...children);
   element.dataset.key = key;
@@ -60,16 +84,16 @@ export function section(title, aside, ...children) {
   return make("section", "", make("h2", "", title, make("span", "quiet", `${aside}`)), ...children);
 }
 
-/** Its content is built when it is first opened. @param {string} key @param {string} label @param {() => Child} content */
+/** Its content is built only while it is open. @param {string} key @param {string} label @param {() => Child} content */
 export function fold(key, label, content) {
   const summary = make("summary", "", label);
   summary.dataset.key = key;
   const element = make("details", "", summary, unfolded.has(key) && content());
   element.open = unfolded.has(key);
   element.addEventListener("toggle", () => {
-    if (!element.open) return void unfolded.delete(key);
-    unfolded.add(key);
-    if (element.childElementCount === 1) element.append(...present([content()]));
+    if (element.open === unfolded.has(key)) return;
+    unfolded[element.open ? "add" : "delete"](key);
+    redraw();
   });
   return element;
 }
@@ -78,20 +102,16 @@ export function fold(key, label, content) {
  * Draws the first of many items, and a button for more.
  * @template Item
  * @param {string} key @param {Item[]} items @param {number} first @param {(item: Item) => Child} draw
- * @returns {HTMLElement}
  */
 export function list(key, items, first, draw) {
   const length = lengths.get(key) ?? first;
   const extend = () => {
-    lengths.set(key, length + Math.max(first, length));
-    const longer = list(key, items, first, draw);
-    element.replaceWith(longer);
-    /** @type {HTMLElement | null} */ (longer.querySelector(":scope > .more"))?.focus({ preventScroll: true });
+    lengths.set(key, 2 * (lengths.get(key) ?? first));
+    redraw();
   };
   const rest = items.length - length;
   const more = rest > 0 && button(`more ${key}`, "more", extend, `Show more (${number(rest)} left)`);
-  const element = make("div", `list ${key}`, items.slice(0, length).map(draw), more);
-  return element;
+  return make("div", `list ${key}`, items.slice(0, length).map(draw), more);
 }
 
 /** A message, with what it has in backticks set as code. @param {string} text */

@@ -1,6 +1,8 @@
 // @ts-check
 // What the reader has narrowed the page to. It lives in the URL, so it can be linked to and gone back from.
 
+import { redraw } from "./dom.js";
+
 /** @typedef {{ text: string, state: string }} Filter */
 
 /** @returns {Filter} */
@@ -13,8 +15,8 @@ export function current() {
 export function narrow(change, how = "clicked") {
   const { text, state } = { ...current(), ...change };
   const pairs = new URLSearchParams(Object.entries({ q: text, state }).filter(([, value]) => value));
-  history[how === "typed" ? "replaceState" : "pushState"](null, "", `${location.href.split("#")[0]}#${pairs}`);
-  dispatchEvent(new Event("hashchange"));
+  history[how === "typed" ? "replaceState" : "pushState"](null, "", `#${pairs}`);
+  redraw();
 }
 
 /** To one resource, or back from it. @param {string} id */

@@ -14,7 +14,7 @@ const TIMEOUT_MS = 30000;
 const SIGNS = { good: "✓", busy: "↻", warn: "!", bad: "✕", idle: "–" };
 
 const search = /** @type {HTMLInputElement} */ (region("search"));
-/** @type {{ findings: Findings, edition: string, version: string, at: string } | undefined} */
+/** @type {{ findings: Findings, activity: Activity } | undefined} */
 let latest;
 
 /** @param {string} path */
@@ -28,9 +28,8 @@ async function ask(path) {
   return reply.json();
 }
 
-function drawFindings() {
-  if (!latest) return;
-  const { findings } = latest;
+/** @param {Findings} findings */
+function drawFindings(findings) {
   const chosen = filter.current();
   if (search.value !== chosen.text) search.value = chosen.text;
   const shown = filter.apply(findings.resources, chosen);
@@ -48,6 +47,23 @@ function drawFindings() {
     resources.drift(findings.drift.filter(({ resource }) => !isNarrowed || ids.has(resource))),
     resources.inventory(shown),
   );
+  fill("applied", findings.applied && resources.lastApplied(findings.applied));
+}
+
+/** @param {Findings} findings @param {Activity} activity */
+function drawOverview(findings, activity) {
+  fill("headline", overview.headline(findings, activity));
+  fill("pulse", overview.pulse(findings, activity));
+  fill("alerts", overview.alerts(findings, activity));
+  fill("steps", overview.steps(activity));
+  fill("passes", overview.passes(activity));
+  fill("about", `trueup ${activity.version}, up for `, clock.since(activity.startedAt));
+}
+
+function draw() {
+  if (!latest) return;
+  drawFindings(latest.findings);
+  drawOverview(latest.findings, latest.activity);
 }
 
 async function update() {
@@ -55,22 +71,13 @@ async function update() {
   const activity = await ask("page/activity");
   clock.synchronise(activity.now);
   // This script may not understand another version's answers.
-  if (latest && latest.version !== activity.version) return location.reload();
-  const edition = `${activity.startedAt} ${activity.edition}`;
+  if (latest && latest.activity.version !== activity.version) return location.reload();
+  const isCurrent = latest?.activity.startedAt === activity.startedAt && latest.activity.edition === activity.edition;
   /** @type {Findings} */
-  const findings = latest?.edition === edition ? latest.findings : await ask("page/findings");
-  const isNews = findings !== latest?.findings;
-  latest = { findings, edition, version: activity.version, at: clock.now() };
-  if (isNews) {
-    drawFindings();
-    fill("alerts", overview.alerts(findings));
-    fill("applied", findings.applied && resources.lastApplied(findings.applied));
-  }
-  fill("headline", overview.headline(findings, activity));
-  fill("pulse", overview.pulse(findings, activity));
-  fill("steps", overview.steps(activity));
-  fill("passes", overview.passes(activity));
-  fill("about", `trueup ${activity.version}, up for `, clock.since(activity.startedAt));
+  const findings = latest && isCurrent ? latest.findings : await ask("page/findings");
+  latest = { findings, activity };
+  if (!isCurrent) drawFindings(findings);
+  drawOverview(findings, activity);
   const { word, tone } = overview.verdict(findings, activity);
   document.title = printable(`${SIGNS[tone]} ${findings.project}: ${word}`);
 }
@@ -80,7 +87,7 @@ function showContact(error) {
   region("contact").hidden = !error;
   document.body.classList.toggle("stale", Boolean(error));
   if (!error) return;
-  fill("contact", make("b", "", error.message), latest && [" This is how things stood ", clock.when(latest.at), "."]);
+  fill("contact", make("b", "", error.message), latest && [" This is how things stood ", clock.when(latest.activity.now), "."]);
   document.title = printable(`? ${latest?.findings.project ?? "trueup"}: no contact`);
 }
 
@@ -90,7 +97,8 @@ async function follow() {
 }
 
 search.addEventListener("input", () => filter.narrow({ text: search.value }, "typed"));
-addEventListener("hashchange", drawFindings);
+addEventListener("hashchange", draw);
+addEventListener("redraw", draw);
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") filter.narrow({ text: "", state: "" }, "typed");
   if (event.key !== "/" || event.target === search || event.ctrlKey || event.metaKey) return;

@@ -2,7 +2,7 @@
 // The top of the page, and what the daemon is doing.
 
 import { duration, since, when } from "./clock.js";
-import { commit, count, fold, list, make, number, prose, section } from "./dom.js";
+import { commit, count, fold, list, make, number, printable, prose, section } from "./dom.js";
 
 /** @type {Record<Verdict, Tone>} */
 const TONES = { inSync: "good", differs: "warn", error: "bad" };
@@ -10,8 +10,12 @@ const TONES = { inSync: "good", differs: "warn", error: "bad" };
 /** @param {Findings} findings @param {Activity} activity @returns {{ word: string, tone: Tone }} */
 export function verdict(findings, activity) {
   if (activity.role === "standby") return { word: "standing by", tone: "idle" };
-  if (activity.edition === 0) return { word: "first pass", tone: "busy" };
-  if (findings.state !== "error" && activity.steps.length > 0) return { word: "applying", tone: "busy" };
+  if (!activity.hasFindings) return { word: "starting", tone: "busy" };
+  if (findings.rollouts.some(({ state }) => state === "halted")) return { word: "rollout halted", tone: "bad" };
+  if (findings.state === "differs") {
+    if (findings.rollouts.some(({ state }) => state !== "waiting")) return { word: "rolling out", tone: "busy" };
+    if (findings.resources.some(({ state }) => state === "pending")) return { word: "applying", tone: "busy" };
+  }
   return { word: findings.headline, tone: TONES[findings.state] };
 }
 
@@ -23,25 +27,28 @@ export function headline(findings, activity) {
 }
 
 /** @param {Findings} findings @param {Activity} activity */
-export function pulse({ revision, state }, { role, passes: [last], lastSuccess }) {
-  /** @param {string} label @param {Node | string} value */
+export function pulse({ revision, state }, { role, passes: [last], lastSuccess, accepted }) {
+  /** @param {string} label @param {Node | string | Node[]} value */
   const fact = (label, value) => make("div", "", make("dt", "", label), make("dd", "", value));
+  const subject = accepted?.revision === revision ? accepted.subject : "";
+  const about = Object.assign(make("span", "subject", subject), { title: printable(subject) });
   return make(
     "dl",
     "",
-    fact("Revision", revision ? commit(revision) : "none"),
-    fact("Last pass", last ? when(last.endedAt) : "none yet"),
-    last && state === "error" && fact("Last success", lastSuccess ? when(lastSuccess) : "none yet"),
+    role !== "standby" && fact("Revision", revision ? [commit(revision), about] : "none"),
+    role !== "standby" && fact("Last pass", last ? when(last.endedAt) : "none yet"),
+    role !== "standby" && last && state === "error" && fact("Last success", lastSuccess ? when(lastSuccess) : "none yet"),
     role !== "alone" && fact("Replica", role),
   );
 }
 
-/** @param {Findings} findings */
-export function alerts({ revision, sourceError, refused, outages, warnings }) {
+/** @param {Findings} findings @param {Activity} activity */
+export function alerts({ revision, sourceError, refused, outages, warnings }, { reloadRefused }) {
   /** @param {(Node | string)[]} title @param {...Node} body */
   const alert = (title, ...body) => make("article", "card alert bad", make("h3", "", make("span", "", title)), body);
   const meanwhile = make("p", "", "Nothing in it was applied. ", revision && [commit(revision), " is still enforced."]);
   return [
+    reloadRefused && alert(["The last reload was refused"], make("p", "", "The old configuration is in force. The log says why.")),
     sourceError && alert(["The repository could not be fetched"], make("p", "", prose(sourceError))),
     refused && alert(["Refused ", commit(refused.revision), `: ${refused.faults.tally}`], meanwhile, make("pre", "", refused.faults.text)),
     ...outages.map(({ provider, message }) => alert([`Provider ${provider} is out of reach`], make("p", "", prose(message)))),
@@ -51,11 +58,12 @@ export function alerts({ revision, sourceError, refused, outages, warnings }) {
 
 /** An idle pass is over too soon to be worth the page's jumping. @param {Activity} activity */
 export function steps({ busySince, now, steps }) {
-  if (!busySince || (!steps.length && Date.parse(now) - Date.parse(busySince) < 3000)) return null;
+  const isLong = busySince && Date.parse(now) - Date.parse(busySince) > 3000;
+  if (!steps.length && !isLong) return null;
   /** @param {Step} step */
   const draw = (step) =>
     make("div", "entry dot busy", make("span", "", step.what, step.howFar && ` (${step.howFar})`), make("span", "quiet", since(step.since)));
-  const pass = make("p", "entry quiet", make("span", "", "This pass has taken"), since(busySince));
+  const pass = busySince && make("p", "entry quiet", make("span", "", "This pass has taken"), since(busySince));
   return section("Now", steps.length ? count(steps.length, "step") : "", make("div", "panel", list("steps", steps, 8, draw), pass));
 }
 

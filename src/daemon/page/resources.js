@@ -4,7 +4,7 @@
 import { when } from "./clock.js";
 import { byName, groupBy } from "./collections.js";
 import { button, commit, count, fold, list, make, number, prose, section } from "./dom.js";
-import { narrow, toggle } from "./filter.js";
+import { current, narrow, toggle } from "./filter.js";
 
 /** The most urgent first. @type {Record<State, { word: string, tone: Tone }>} */
 export const STATES = {
@@ -24,7 +24,7 @@ const LONGEST_UNFOLDED = 12;
 export function stateButtons(resources, chosen) {
   /** @param {string} state @param {string} tone @param {number} total @param {string} word */
   const choice = (state, tone, total, word) => {
-    const choose = () => narrow({ state: state === chosen ? "" : state });
+    const choose = () => narrow({ state: state === current().state ? "" : state });
     const element = button(`state ${state}`, `chip ${tone}`, choose, make("b", "", number(total)), ` ${word}`);
     element.setAttribute("aria-pressed", `${state === chosen}`);
     return element;

@@ -114,6 +114,9 @@ interface Activity {
   version: string;
   role: "alone" | "leader" | "standby";
   startedAt: string;
+  hasFindings: boolean;
+  reloadRefused: boolean;
+  accepted: { revision: string; subject: string } | null;
   busySince: string | null;
   steps: Step[];
   lastSuccess: string | null;

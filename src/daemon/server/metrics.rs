@@ -2,7 +2,9 @@
 
 use crate::daemon::board::Posted;
 use crate::plan::State;
+use crate::plan::rollout::RolloutState;
 use crate::provider::traffic;
+use crate::report::Report;
 use crate::report::activity::Role;
 use crate::report::status::Status;
 use chrono::{DateTime, Utc};
@@ -11,7 +13,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -25,6 +27,15 @@ const STATES: [(State, &str); 8] = [
     (State::Unknown, "unknown"),
     (State::Failed, "failed"),
 ];
+
+const ROLLOUT_STATES: [(Option<RolloutState>, &str); 5] = [
+    (None, "idle"),
+    (Some(RolloutState::Pending), "pending"),
+    (Some(RolloutState::Progressing), "progressing"),
+    (Some(RolloutState::Waiting), "waiting"),
+    (Some(RolloutState::Halted), "halted"),
+];
+const NODE_CONDITIONS: [&str; 4] = ["running", "unhealthy", "stopped", "unseen"];
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -67,9 +78,9 @@ pub fn text(posted: &Posted) -> String {
     process(&mut sheet, posted);
     passes(&mut sheet, posted);
     requests(&mut sheet);
-    // What a standby once found is old, and the leader reports the present.
-    if let Some(status) = posted.found().filter(|_| posted.activity.role != Role::Standby) {
+    if let Some(status) = posted.found() {
         findings(&mut sheet, status);
+        clusters(&mut sheet, &status.report);
     }
     let mut text = String::new();
     prometheus_text::encode(&mut text, &sheet.0).expect("a string takes any text");
@@ -81,7 +92,7 @@ fn process(sheet: &mut Sheet, posted: &Posted) {
     sheet.gauges("build_info", "The version of trueup", [(labels([("version", &activity.version)]), 1)]);
     sheet.time("start_time_seconds", "When the daemon started", Some(activity.started_at));
     sheet.gauge("ready", "Whether /readyz answers 200", posted.readiness().is_ok());
-    sheet.gauge("reload_refused", "Whether the last reload left the old configuration", posted.is_reload_refused);
+    sheet.gauge("reload_refused", "Whether the last reload left the old configuration", activity.reload_refused);
     sheet.gauge("leader", "Whether this replica is the one that writes", activity.role != Role::Standby);
 }
 
@@ -133,4 +144,32 @@ fn findings(sheet: &mut Sheet, status: &Status) {
     let standing = status.drift.iter().filter(|drift| drift.ended.is_none());
     let drifted: HashSet<_> = standing.map(|drift| &drift.resource).collect();
     sheet.gauge("drifted_resources", "Resources with drift that stands", drifted.len() as f64);
+}
+
+fn clusters(sheet: &mut Sheet, report: &Report) {
+    // A cluster whose last nodes are being destroyed has a rollout and no declared node.
+    let mut clusters: BTreeMap<&str, Vec<&str>> =
+        report.rollouts.iter().map(|rollout| (rollout.cluster.as_str(), Vec::new())).collect();
+    for node in report.resources.iter().filter_map(|resource| resource.node.as_ref()) {
+        clusters.entry(&node.cluster).or_default().push(match (node.running, node.healthy) {
+            (Some(true), Some(false)) => "unhealthy",
+            (Some(true), _) => "running",
+            (Some(false), _) => "stopped",
+            (None, _) => "unseen",
+        });
+    }
+    let (mut nodes, mut states, mut left) = (Vec::new(), Vec::new(), Vec::new());
+    for (cluster, conditions) in clusters {
+        let by = |name, value| labels([("cluster", cluster), (name, value)]);
+        let having = |condition| conditions.iter().filter(|found| **found == condition).count();
+        nodes.extend(NODE_CONDITIONS.map(|condition| (by("condition", condition), having(condition))));
+        let rollout = report.rollouts.iter().find(|rollout| rollout.cluster == cluster);
+        let now = rollout.map(|rollout| rollout.state);
+        states.extend(ROLLOUT_STATES.map(|(state, word)| (by("state", word), usize::from(state == now))));
+        let waves = rollout.iter().flat_map(|rollout| &rollout.waves);
+        left.push((labels([("cluster", cluster)]), waves.map(|wave| wave.nodes.len()).sum()));
+    }
+    sheet.gauges("cluster_nodes", "The cluster's nodes, by condition", nodes);
+    sheet.gauges("rollout_state", "1 for the state that the cluster's rollout is in", states);
+    sheet.gauges("rollout_nodes_left", "Nodes whose turn is under way or still to come", left);
 }

@@ -168,6 +168,13 @@ impl Mirror {
         Ok(result.inspect_err(|_| self.wipe())?)
     }
 
+    /// The start of the first line of a commit's message.
+    pub fn subject(&self, commit: Oid) -> Option<String> {
+        let repository = self.open().ok()?;
+        let commit = repository.find_commit(commit).ok()?;
+        Some(String::from_utf8_lossy(commit.summary_bytes()?).chars().take(200).collect())
+    }
+
     pub fn signature(&self, commit: Oid) -> Result<Option<Signed>, Error> {
         self.mending(|repository| match repository.extract_signature(&commit, None) {
             Ok((signature, payload)) => Ok(Some(Signed { signature: signature.to_vec(), payload: payload.to_vec() })),

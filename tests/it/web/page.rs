@@ -1,11 +1,13 @@
 //! The status page, in a browser, on a running daemon.
 
 use super::browser::Browser;
+use super::endpoints::metric;
 use super::{Daemon, TOKEN, with_origin};
 use crate::support::git::Origin;
 use crate::support::lab::Lab;
 use crate::support::{eventually, manifest, until, vm, zone};
 use serde_json::json;
+use std::net::TcpListener;
 
 const ESCAPE: &str = "\u{e00c}";
 
@@ -63,6 +65,53 @@ fn the_page_follows_the_daemon_filters_and_says_when_it_has_lost_contact() {
     lab.configure(|config| config["listen"] = json!(daemon.address));
     let _again = Daemon::start(&lab);
     until("contact", || page.evaluate("document.title") == "! k3s-lab: differences remain");
+}
+
+#[test]
+#[ignore = "needs git and chromium"]
+fn a_rollout_shows_on_the_page_and_in_the_metrics_until_it_halts() {
+    let first = TcpListener::bind("127.0.0.11:0").unwrap();
+    let port = first.local_addr().unwrap().port();
+    let _others = ["127.0.0.12", "127.0.0.13"].map(|address| TcpListener::bind((address, port)).unwrap());
+    let cluster = |cores: u32| {
+        let spec =
+            format!("clone: {{from: debian-12-cloud}}, cpu: {{cores: {cores}}}, nics: {{net0: {{bridge: vmbr0}}}}");
+        let group = "{name: web, count: 3, first: {vmid: 201, address: 127.0.0.11/8}, hosts: [pve1, pve2, pve3]}";
+        let rollout = format!("rollout: {{soak: 1h, timeout: 10s, health: [{{tcp: {port}}}]}}");
+        manifest(
+            "Cluster",
+            "shop",
+            &format!("template: {{kind: ProxmoxVM, spec: {{{spec}}}}}, groups: [{group}], {rollout}"),
+        )
+    };
+    let lab = Lab::new();
+    lab.declare(cluster(1));
+    let origin = Origin::of(&lab);
+    let daemon = Daemon::start(&lab);
+    let page = Browser::open(&daemon.url());
+    page.await_text("h1", "in sync");
+    page.await_text(".cluster", "3 of 3 running");
+    let rollout = |state: &str| metric(&daemon, "rollout_state", &[r#"cluster="shop""#, state]);
+    assert_eq!((rollout("idle"), metric(&daemon, "cluster_nodes", &["running"])), (1.0, 3.0));
+
+    lab.declare(cluster(2));
+    origin.commit();
+    page.await_text(".node small", "soaking");
+    page.await_text("h1", "rolling out");
+    page.click(".rollout summary");
+    page.await_text(".rollout .entry", "shop-web-3");
+    assert_eq!(page.texts(".node small"), ["soaking", "queued", "queued"]);
+    assert_eq!([201, 202].map(|vmid| lab.setting(vmid, "cores")), ["2", "1"]);
+    assert_eq!((rollout("progressing"), metric(&daemon, "rollout_nodes_left", &[])), (1.0, 3.0));
+    page.inspect("rollout");
+
+    drop(first);
+    page.await_text("h1", "rollout halted");
+    page.await_text(".node.bad", "shop-web-1");
+    assert_eq!((rollout("halted"), rollout("progressing")), (1.0, 0.0));
+    assert_eq!(page.texts(".rollout details[open]").len(), 1);
+    page.look_like(1280, "dark");
+    page.inspect("halted");
 }
 
 #[test]
