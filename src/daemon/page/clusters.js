@@ -13,7 +13,6 @@ import { STATES } from "./resources.js";
 const MOST_NAMED = 48;
 /** Up to this many hosts, each has the same column in every group. */
 const MOST_ALIGNED = 4;
-const NO_HOST = "no host";
 /** @type {Record<Rollout["state"], { word: string, tone: Tone }>} */
 const ROLLOUTS = {
   pending: { word: "rollout pending", tone: "busy" },
@@ -28,7 +27,7 @@ function condition({ state, action, behind, node: { phase, running, healthy } })
   if (STATES[state].tone === "bad") return STATES[state];
   if (phase && phase !== "queued") return { word: phase, tone: "busy" };
   if (healthy === false) return { word: "unhealthy", tone: "bad" };
-  if (action === "create") return { word: "to create", tone: state === "held" ? "warn" : "busy" };
+  if (action === "create") return { word: "to create", tone: state === "held" ? "warn" : running === undefined ? "idle" : "busy" };
   if (phase === "queued") return { word: phase, tone: "idle" };
   if (running === false) return { word: "stopped", tone: "warn" };
   if (state !== "inSync") return STATES[state];
@@ -51,17 +50,20 @@ function tile(member, isDense, shown) {
 /** @param {Member[]} members @param {Set<string>} shown */
 function map(members, shown) {
   const isDense = members.length > MOST_NAMED;
-  const hostOf = (/** @type {Member} */ { node }) => node.host ?? NO_HOST;
-  const hosts = [...new Set(members.map(hostOf))].sort(byName);
+  const hostOf = (/** @type {Member} */ { node }) => node.host ?? "";
+  const hosts = [...new Set(members.map(hostOf))].filter(Boolean).sort(byName);
   return [...groupBy(members, ({ node }) => node.group)].map(([group, nodes]) => {
     const byHost = groupBy(nodes.sort((a, b) => byName(a.id, b.id)), hostOf);
-    const boxes = hosts.map((host) => {
+    /** @param {string} host */
+    const box = (host) => {
       const tiles = byHost.get(host)?.map((member) => tile(member, isDense, shown));
-      if (tiles) return make("div", "host", make("small", "", host), make("div", "nodes", tiles));
+      if (tiles) return make("div", "host", make("small", "", host || "on no known host"), make("div", "nodes", tiles));
       return hosts.length <= MOST_ALIGNED && make("div", "host vacant");
-    });
+    };
+    const placed = nodes.some(hostOf) && make("div", "hosts", hosts.map(box));
+    const unplaced = byHost.has("") && make("div", "hosts unplaced", box(""));
     const title = make("h4", "", group, make("small", "", count(nodes.length, "node")));
-    return make("div", isDense ? "group dense" : "group", title, make("div", "hosts", boxes));
+    return make("div", isDense ? "group dense" : "group", title, make("div", "places", placed, unplaced));
   });
 }
 
@@ -83,15 +85,19 @@ function progress({ cluster, state, message, until, nodes, waves }, members) {
     part.style.flex = `${share}`;
     return part;
   });
-  const wave = (/** @type {Wave} */ { group, nodes, work, gate }) =>
-    make("div", "entry", make("span", "", nodes.join(", "), make("small", "", `${group}: ${gate}`)), make("span", "quiet", work));
-  const label = `${count(left, "node")} of ${number(nodes)} to go, in ${count(waves.length, "wave")}`;
+  /** @param {Wave} wave */
+  const draw = (wave) => {
+    const opensGroup = waves.find(({ group }) => group === wave.group) === wave;
+    const gate = opensGroup && make("small", "", `${wave.group}: ${wave.gate}`);
+    return make("div", "entry", make("span", "", gate, wave.nodes.join(", ")), make("span", "quiet", wave.work));
+  };
+  const label = `${number(left)} of ${count(nodes, "node")} to go, in ${count(waves.length, "wave")}`;
   return make(
     "div",
     "rollout",
     make("p", "", prose(message), until && [" (", when(until), ")"]),
     make("div", "progress", parts),
-    waves.length > 0 && fold(`waves ${cluster}`, label, () => list(`waves:${cluster}`, waves, 10, wave)),
+    waves.length > 0 && fold(`waves ${cluster}`, label, () => list(`waves:${cluster}`, waves, 10, draw)),
   );
 }
 

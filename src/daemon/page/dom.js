@@ -35,11 +35,10 @@ export function region(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
-/** @param {Node} old @param {Node} fresh */
-function isSameShell(old, fresh) {
-  if (!(old instanceof Element && fresh instanceof Element) || old.tagName !== fresh.tagName) return false;
-  const names = [...old.getAttributeNames(), ...fresh.getAttributeNames()];
-  return names.every((name) => old.getAttribute(name) === fresh.getAttribute(name));
+/** Whether one can be made the other by its class, title and children alone. @param {Element} old @param {Element} fresh */
+function isSameThing(old, fresh) {
+  const names = [...old.getAttributeNames(), ...fresh.getAttributeNames()].filter((name) => !["class", "title"].includes(name));
+  return old.tagName === fresh.tagName && names.every((name) => old.getAttribute(name) === fresh.getAttribute(name));
 }
 
 /** Touches only what differs, so that selections and scrolled diffs outlast an update. @param {Node} old @param {Node} fresh */
@@ -48,10 +47,14 @@ function patch(old, fresh) {
   had.slice(wanted.length).forEach((child) => child.remove());
   wanted.forEach((child, position) => {
     const before = had[position];
-    if (!before) old.appendChild(child);
-    else if (before.isEqualNode(child)) return;
-    else if (isSameShell(before, child)) patch(before, child);
-    else before.replaceWith(child);
+    if (!before) return void old.appendChild(child);
+    if (before.isEqualNode(child)) return;
+    if (!(before instanceof HTMLElement && child instanceof HTMLElement && isSameThing(before, child))) {
+      return before.replaceWith(child);
+    }
+    before.className = child.className;
+    if (before.title !== child.title) before.title = child.title;
+    patch(before, child);
   });
 }
 
@@ -89,6 +92,7 @@ export function fold(key, label, content) {
   const summary = make("summary", "", label);
   summary.dataset.key = key;
   const element = make("details", "", summary, unfolded.has(key) && content());
+  element.dataset.fold = key;
   element.open = unfolded.has(key);
   element.addEventListener("toggle", () => {
     if (element.open === unfolded.has(key)) return;

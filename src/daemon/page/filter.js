@@ -30,7 +30,7 @@ export function apply(resources, filter) {
   const named = resources.filter(({ id }) => id === filter.text);
   /** @param {Resource} resource */
   const fits = ({ id, provider, location, tags, node }) => {
-    const about = [id, provider, location, tags, node?.cluster, node?.group, node?.host].join(" ").toLowerCase();
+    const about = [id, provider, location, tags, node?.cluster, node?.group, node?.host, node?.phase].join(" ").toLowerCase();
     return words.every((word) => about.includes(word));
   };
   const found = named.length ? named : resources.filter(fits);

@@ -45,6 +45,7 @@ function drawFindings(findings) {
     resources.attention(shown, findings.outages),
     resources.pending(shown),
     resources.drift(findings.drift.filter(({ resource }) => !isNarrowed || ids.has(resource))),
+    resources.behind(shown),
     resources.inventory(shown),
   );
   fill("applied", findings.applied && resources.lastApplied(findings.applied));

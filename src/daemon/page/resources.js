@@ -56,7 +56,7 @@ function mention({ id }) {
 
 /** @param {Resource[]} alike */
 function card(alike) {
-  const { id, state, action, location, tags, problem, remarks, at, diff: lines } = alike[0];
+  const { id, state, action, location, tags, problem, remarks, at, node, diff: lines } = alike[0];
   const isAlone = alike.length === 1;
   const words = [["create", "delete"].includes(action) ? action : "", ...tags.split(", ")].filter(Boolean);
   const tag = (/** @type {string} */ word) => make("span", ["destroy", "rebuild"].includes(word) ? "tag bad" : "tag", word);
@@ -64,7 +64,7 @@ function card(alike) {
   const isLong = lines.length > LONGEST_UNFOLDED || action === "create";
   const hasDiff = lines.length > 0 && (isAlone || action !== "create");
   const title = isAlone ? name(id) : make("span", "", count(alike.length, "resource"));
-  const marks = (words.length ? words : [STATES[state].word]).map(tag);
+  const marks = (words.length ? words : [node?.phase ?? STATES[state].word]).map(tag);
   return make(
     "article",
     `card ${STATES[state].tone}`,
@@ -78,8 +78,8 @@ function card(alike) {
 
 /** One edit to a template is one card, however many nodes it reaches. @param {string} key @param {string} title @param {Resource[]} resources */
 function cards(key, title, resources) {
-  const groups = groupBy(resources, ({ state, action, tags, problem, remarks, diff }) =>
-    JSON.stringify([state, action, tags, problem, remarks, action !== "create" && diff]));
+  const groups = groupBy(resources, ({ state, action, tags, problem, remarks, node, diff }) =>
+    JSON.stringify([state, action, tags || node?.phase, problem, remarks, action !== "create" && diff]));
   return resources.length > 0 && section(title, number(resources.length), list(key, [...groups.values()], 10, card));
 }
 
@@ -100,6 +100,16 @@ export function attention(resources, outages) {
 /** @param {Resource[]} resources */
 export function pending(resources) {
   return cards("pending", "Pending changes", byUrgency(resources.filter(({ state }) => STATES[state].tone === "busy")));
+}
+
+/** @param {Resource[]} resources */
+export function behind(resources) {
+  const outdated = resources.flatMap(({ behind, ...resource }) => {
+    if (!behind || resource.state !== "inSync") return [];
+    const message = `built from ${behind.builtFrom}, while new guests get ${behind.declared}`;
+    return [{ ...resource, tags: "behind", problem: { message, hint: "to rebuild, raise `lifecycle.generation`" } }];
+  });
+  return cards("behind", "Built from an older source", outdated);
 }
 
 /** @param {Shown} value @param {"added" | "removed"} tone @param {string} margin @returns {Line} */
