@@ -67,6 +67,13 @@ function map(members, shown) {
   });
 }
 
+/** Nodes that cannot be seen must not read as stopped. @param {Member[]} members */
+function census(members) {
+  const running = number(members.filter(({ node }) => node.running).length);
+  const unknown = members.filter(({ state, node }) => state === "unknown" && !node.running).length;
+  return unknown ? `${running} seen running, ${number(unknown)} unknown` : `${running} of ${number(members.length)} running`;
+}
+
 /** @param {Member[]} members */
 function legend(members) {
   const alike = [...groupBy(members.map(condition), ({ word }) => word)];
@@ -111,8 +118,7 @@ export function clusters({ resources, rollouts }, shown) {
   const draw = ([name, members]) => {
     const rollout = rolloutOf(name);
     const tag = rollout && make("span", `tag ${ROLLOUTS[rollout.state].tone}`, ROLLOUTS[rollout.state].word);
-    const running = `${number(members.filter(({ node }) => node.running).length)} of ${number(members.length)} running`;
-    const title = make("h3", "", name, tag, make("span", "place", running));
+    const title = make("h3", "", name, tag, make("span", "place", census(members)));
     const key = members.length > MOST_NAMED && legend(members);
     return make("article", "card cluster", title, rollout && progress(rollout, members), key, map(members, shown));
   };
