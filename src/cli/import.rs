@@ -65,6 +65,7 @@ fn conclude(args: &Args, global: &Global, destination: &Destination, import: &Im
     let summary = report::import::summary(import, !args.dry_run);
     match global.output {
         Format::Text => print(&format!("{}{summary}\n", text())),
+        Format::Markdown if text().is_empty() => print(&format!("**{summary}**\n")),
         Format::Markdown => print(&format!("**{summary}**\n\n{}", markdown::fenced("text", &text()))),
         Format::Json => {
             let files = import.files.iter().map(|file| json!({"path": file.path, "resources": file.resources}));

@@ -5,7 +5,10 @@ use crate::config::HostConfig;
 use crate::document::{self, Data, Faults, Node, Place, Problem, Severity, Sources};
 use crate::manifest::{self, Loaded};
 use crate::plan::{Action, Change, Entry, Plan, State};
+use crate::source::PROJECT_FILE;
 use std::collections::{BTreeMap, HashMap};
+
+const LISTED: &str = "trueup.yaml lists its name under `destroy` or `release`; remove that entry and import again";
 
 pub struct Check<'a> {
     destination: &'a Destination,
@@ -100,6 +103,9 @@ impl<'a> Check<'a> {
             let errors = faults.0.iter().filter(|fault| fault.severity == Severity::Error);
             let objections = errors.filter_map(|fault| {
                 let excerpt = fault.at.iter().chain(&fault.first).find(|excerpt| self.is_new(&excerpt.place))?;
+                if fault.at.as_ref().is_some_and(|at| at.place.file == PROJECT_FILE) {
+                    return Some((excerpt.place.clone(), LISTED.to_owned()));
+                }
                 // A hint on how to mend a manifest is of no use for one that is never written.
                 let hint = fault.problem.hint.as_ref().filter(|hint| hint.contains("provider"));
                 Some((excerpt.place.clone(), Problem { hint: hint.cloned(), ..fault.problem.clone() }.to_string()))

@@ -104,6 +104,15 @@ fn no_file_is_overwritten_and_what_has_an_owner_stays_out() {
 }
 
 #[test]
+fn a_name_that_is_listed_to_go_is_not_declared() {
+    let lab = estate();
+    lab.policy("release: [DnsZone/a.test], destroy: [ProxmoxVM/db]");
+    lab.run(&["import"]).exits(0).says("DnsZone/a.test: trueup.yaml lists").says("ProxmoxVM/db: trueup.yaml lists");
+    lab.policy("");
+    assert_eq!(imported(&lab.run(&["import", "-o", "json"])), ["DnsZone/a.test", "ProxmoxVM/db"]);
+}
+
+#[test]
 fn what_cannot_be_read_is_an_error_and_a_second_run_adds_it() {
     let lab = estate();
     lab.cause("hosts/pve3", json!({"up": false}));
