@@ -56,7 +56,7 @@ function drawOverview(findings, activity) {
   fill("headline", overview.headline(findings, activity));
   fill("pulse", overview.pulse(findings, activity));
   fill("alerts", overview.alerts(findings, activity));
-  fill("steps", overview.steps(activity));
+  fill("steps", overview.steps(findings, activity));
   fill("passes", overview.passes(activity));
   fill("about", `trueup ${activity.version}, up for `, clock.since(activity.startedAt));
 }

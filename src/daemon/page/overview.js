@@ -56,9 +56,10 @@ export function alerts({ revision, sourceError, refused, outages, warnings }, { 
   ];
 }
 
-/** An idle pass is over too soon to be worth the page's jumping. @param {Activity} activity */
-export function steps({ busySince, now, steps }) {
-  const isLong = busySince && Date.parse(now) - Date.parse(busySince) > 3000;
+/** An idle pass is over too soon to be worth the page's jumping. @param {Findings} findings @param {Activity} activity */
+export function steps({ resources }, { busySince, now, steps }) {
+  const hasWork = resources.some(({ state }) => state === "pending");
+  const isLong = busySince && (hasWork || Date.parse(now) - Date.parse(busySince) > 3000);
   if (!steps.length && !isLong) return null;
   /** @param {Step} step */
   const draw = (step) =>

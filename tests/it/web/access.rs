@@ -4,6 +4,7 @@ use super::{Daemon, TOKEN, with_origin};
 use crate::support::git::Origin;
 use crate::support::lab::{Lab, Run};
 use crate::support::process::Background;
+use crate::support::until;
 use serde_json::json;
 use std::process::Command;
 
@@ -70,6 +71,27 @@ fn a_short_token_is_refused_unseen() {
     let (lab, _origin) = with_origin();
     lab.configure(|config| config["listenToken"] = json!("hunter2"));
     lab.run(&["run"]).exits(2).says("`listenToken` must be 16 or more").omits("hunter2");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_reload_replaces_the_token_unless_the_new_one_is_bad() {
+    let (lab, _origin) = with_origin();
+    let store = |token: &str| std::fs::write(lab.root.path().join("token"), format!("{token}\n")).unwrap();
+    lab.configure(|config| config["listenToken"] = json!({"file": "token"}));
+    store("the-token-that-came-first");
+    let daemon = Daemon::start(&lab);
+    let answer = |token: &str| daemon.get_with("/metrics", &[("Authorization", &format!("Bearer {token}"))]).0;
+    daemon.process.wait_for("pass finished");
+    assert_eq!((answer("the-token-that-came-first"), answer(TOKEN)), (200, 401));
+    store(TOKEN);
+    daemon.process.signal("HUP");
+    until("the new token", || answer(TOKEN) == 200);
+    assert_eq!(answer("the-token-that-came-first"), 401);
+    store("short");
+    daemon.process.signal("HUP");
+    daemon.await_status(|status| status["daemon"]["reloadRefused"] == true);
+    assert_eq!((answer(TOKEN), answer("short")), (200, 401));
 }
 
 #[test]

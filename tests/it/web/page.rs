@@ -3,6 +3,7 @@
 use super::browser::Browser;
 use super::endpoints::metric;
 use super::{Daemon, TOKEN, with_origin};
+use crate::support::etcd::Etcd;
 use crate::support::git::Origin;
 use crate::support::lab::Lab;
 use crate::support::{eventually, manifest, until, vm, zone};
@@ -112,6 +113,31 @@ fn a_rollout_shows_on_the_page_and_in_the_metrics_until_it_halts() {
     assert_eq!(page.texts(".rollout details[open]").len(), 1);
     page.look_like(1280, "dark");
     page.inspect("halted");
+}
+
+#[test]
+#[ignore = "needs git, etcd and chromium"]
+fn a_standby_is_ready_and_shows_no_findings_until_it_leads() {
+    let (etcd, (lab, origin)) = (Etcd::start(), with_origin());
+    lab.configure(|config| config["election"] = json!({"etcd": {"endpoints": etcd.urls}}));
+    let mut leader = Daemon::start(&lab);
+    leader.await_pass("inSync");
+    origin.await_status(|status| status["state"] == "inSync");
+    lab.configure(|config| config["cacheDir"] = json!("second"));
+    let standby = Daemon::start(&lab);
+    assert_eq!(standby.get("/readyz"), (200, "standing by\n".into()));
+    assert_eq!([&leader, &standby].map(|replica| metric(replica, "leader", &[])), [1.0, 0.0]);
+    assert!(!standby.get("/metrics").1.contains("trueup_resources"));
+    lab.configure(|config| config["listen"] = json!(standby.address));
+    lab.run(&["status"]).exits(0).says("lab: in sync").says("the branch");
+    lab.run(&["status", "--url", &standby.url()]).exits(2).says("lab: no findings").says("standby");
+    let page = Browser::open(&standby.url());
+    page.await_text("h1", "standing by");
+    page.inspect("standby");
+
+    leader.process.terminate();
+    page.await_text("#pulse", "leader");
+    page.await_text(".inventory", "www.lab.test");
 }
 
 #[test]
