@@ -6,10 +6,10 @@ mod endpoints;
 mod page;
 mod status;
 
-use crate::support::git::Origin;
+use crate::daemon::{with_origin, www};
 use crate::support::lab::Lab;
 use crate::support::process::Background;
-use crate::support::{eventually, http, zone};
+use crate::support::{eventually, http};
 use serde_json::Value;
 
 const TOKEN: &str = "a-token-of-some-length";
@@ -60,15 +60,4 @@ impl Daemon {
     fn await_pass(&self, state: &str) -> Value {
         self.await_status(|status| status["daemon"]["passes"][0]["state"] == state)
     }
-}
-
-fn www(address: &str) -> String {
-    zone("lab.test", &format!("records: [{{name: www, type: A, value: {address}}}]"))
-}
-
-fn with_origin() -> (Lab, Origin) {
-    let lab = Lab::new();
-    lab.declare(www("192.0.2.1"));
-    let origin = Origin::of(&lab);
-    (lab, origin)
 }
