@@ -9,6 +9,8 @@ mod jobs;
 mod ledger;
 mod lock;
 mod pass;
+#[cfg(test)]
+mod rollout_model;
 mod stop;
 mod turn;
 

@@ -19,6 +19,7 @@ mod proxmox;
 mod pulls;
 mod pve;
 mod reload;
+mod rollouts;
 mod signatures;
 mod transitions;
 mod web;

@@ -9,7 +9,7 @@ use crate::config::HostConfig;
 use crate::daemon::Daemon;
 use crate::document::{Faults, Problem};
 use crate::report::status::{Status, short};
-use crate::report::{ResourceReport, Verdict, applied_summary, faults, text};
+use crate::report::{Report, ResourceReport, Verdict, applied_summary, faults, text};
 use crate::sim;
 use crate::source::git;
 use origin::Origin;
@@ -92,12 +92,17 @@ async fn story(origin: &Origin, folder: &Path) -> Result<(), Faults> {
     let third = next_applied(origin, Some(&second)).await?;
     show(&third, false);
 
-    chapter("4. A commit with a typo is refused whole");
+    chapter("4. More memory restarts the control plane, one node at a time");
+    let edits = [("cluster.yaml", "memory: 8GiB", "memory: 10GiB"), ("cluster.yaml", "soak: 30s", "soak: 1s")];
+    print(&origin.merge("roll", "Give the control plane more memory", PROJECT, &edits)?);
+    follow_rollout(origin, third).await?;
+
+    chapter("5. A commit with a typo is refused whole");
     origin.merge(
         "more-memory",
-        "Give the control plane more memory",
+        "Give the control plane still more",
         PROJECT,
-        &[("cluster.yaml", "memory: 8GiB", "memroy: 12GiB")],
+        &[("cluster.yaml", "memory: 10GiB", "memroy: 12GiB")],
     )?;
     let refusal = next_status(origin, |status| status.refused.is_some()).await?;
     print(&refusal.refused.iter().map(|refused| faults::styled(&refused.faults)).collect::<String>());
@@ -105,12 +110,27 @@ async fn story(origin: &Origin, folder: &Path) -> Result<(), Faults> {
         "The daemon keeps enforcing {}. A revert clears the report.\n",
         refusal.revision.as_deref().map_or("nothing", short)
     ));
-    origin.merge("revert", "Revert the typo", PROJECT, &[("cluster.yaml", "memroy: 12GiB", "memory: 8GiB")])?;
+    origin.merge("revert", "Revert the typo", PROJECT, &[("cluster.yaml", "memroy: 12GiB", "memory: 10GiB")])?;
     next_status(origin, |status| status.refused.is_none()).await?;
 
-    chapter("5. The status branch tells the story: git log trueup/status");
+    chapter("6. The status branch tells the story: git log trueup/status");
     print(&origin.status_log()?);
     Ok(())
+}
+
+/// Shows the waves, and then each node as the status branch reports it done.
+async fn follow_rollout(origin: &Origin, mut last: Status) -> Result<(), Problem> {
+    let begun = next_status(origin, |status| status.revision != last.revision).await?;
+    let waves = Report { resources: Vec::new(), ..begun.report };
+    print(&format!("\n{}", text::styled(&text::plan_lines(&waves))));
+    loop {
+        last = next_applied(origin, Some(&last)).await?;
+        print("\n");
+        show(&last, false);
+        if last.report.rollouts.is_empty() {
+            return Ok(());
+        }
+    }
 }
 
 async fn next_status(origin: &Origin, is_awaited: impl Fn(&Status) -> bool) -> Result<Status, Problem> {

@@ -7,6 +7,7 @@ mod guests;
 mod images;
 mod invalid;
 mod ownership;
+mod rollouts;
 mod safeguards;
 mod transitions;
 

@@ -7,6 +7,7 @@ pub mod forge;
 pub mod git;
 pub mod gitea;
 pub mod http;
+pub mod kubernetes;
 pub mod lab;
 pub mod libvirt;
 pub mod process;

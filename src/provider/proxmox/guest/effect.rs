@@ -59,8 +59,11 @@ fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
         }
     };
     let undoes_template = key == "template" && live.flag("template");
-    (is_fixed(key) && !is_first_time || undoes_template)
-        .then(|| format!("`{key}` is set only at creation, so this needs a rebuild: raise `lifecycle.generation`"))
+    // A VM's rebuild keeps every volume but its boot disk.
+    let way = live
+        .guest_type
+        .pick("put it back, or use a new disk or guest", "to rebuild the guest, raise `lifecycle.generation`");
+    (is_fixed(key) && !is_first_time || undoes_template).then(|| format!("`{key}` is set only at creation; {way}"))
 }
 
 pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {

@@ -1,0 +1,76 @@
+//! A rollout over guests that really boot. trueup runs inside the lab's network namespace, where it can reach them.
+
+use super::{bootable, has, lab, network};
+use crate::support::lab::{Lab, Run};
+use crate::support::process::succeed;
+use crate::support::{manifest, until};
+use std::process::Command;
+
+fn inside(lab: &Lab, arguments: &[&str]) -> Run {
+    let usual = lab.command(arguments);
+    let entrance = lab.kvm().entrance();
+    let mut command = Command::new(&entrance[0]);
+    command.args(["--net", "--target", &entrance[entrance.len() - 1]]).arg(usual.get_program()).args(arguments);
+    command.envs(usual.get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(lab.dir());
+    Run::of(&mut command)
+}
+
+/// When each of a domain's runs began and ended, from QEMU's log. The times sort as text.
+fn runs(lab: &Lab, domain: &str) -> Vec<String> {
+    let log = std::fs::read_to_string(lab.kvm().folder.join(format!("log/qemu/{domain}.log"))).unwrap();
+    let events = log.lines().filter(|line| line.contains(": starting up") || line.contains(": shutting down"));
+    events.map(|line| line[..23].to_owned()).collect()
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn real_guests_restart_in_turn_halt_on_a_check_and_are_rebuilt_around_their_data() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    // The simulators are outside the namespace.
+    lab.configure(|config| config["providers"].as_object_mut().unwrap().retain(|name, _| name == "kvm"));
+    let disks = "disks: {vda: {pool: store, base: base}, vdb: {pool: store, size: 4MiB, format: raw}}";
+    let spec = format!(
+        "type: qemu, memory: 192MiB, {disks}, nics: {{net0: {{network: lan}}}}, cloudInit: {{userData: serve}}"
+    );
+    let keys = format!(
+        "template: {{kind: LibvirtDomain, spec: {{{spec}}}}}, groups: [{{name: cp, count: 2}}], \
+         rollout: {{soak: 1s, timeout: 3m, health: [{{tcp: 7000}}]}}, lifecycle: {{generation: 1}}"
+    );
+    lab.declare(bootable(&lab, "tiny-guest") + &network("") + &manifest("Cluster", "lab", &keys));
+    let converge = || inside(&lab, &["apply", "--yes"]).exits(0);
+    converge();
+    lab.edit("main.yaml", "memory: 192MiB", "memory: 224MiB");
+    until("both to serve", || {
+        let report = inside(&lab, &["plan", "-o", "json"]).json();
+        report["resources"].as_array().unwrap().iter().filter(|found| found["node"]["healthy"] == true).count() == 2
+    });
+
+    converge().says("lab-cp-1 is not healthy yet: it fails the check `tcp 7000`");
+    let (first, second) = (runs(&lab, "lab-cp-1"), runs(&lab, "lab-cp-2"));
+    assert!(first.len() == 3 && second.len() == 3 && first[2] < second[1], "{first:?} {second:?}");
+    for name in ["lab-cp-1", "lab-cp-2"] {
+        assert_eq!(
+            (kvm.info(&format!("dominfo {name}"), "Max memory"), kvm.ending(name)),
+            ("229376 KiB".into(), "shutdown".into())
+        );
+    }
+
+    // The rebuilt node does not serve, so the other keeps its disk.
+    let stamp =
+        |name: &str, slot: &str| succeed(Command::new("stat").args(["-c", "%i %.9W"]).arg(kvm.disk(name, slot)));
+    let identity =
+        || (kvm.virsh("domuuid lab-cp-1"), kvm.virsh("domiflist --inactive lab-cp-1"), stamp("lab-cp-1", "vdb"));
+    let (before, boot_disks) = (identity(), ["lab-cp-1", "lab-cp-2"].map(|name| stamp(name, "vda")));
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.edit("main.yaml", "userData: serve", "userData: idle");
+    lab.edit("main.yaml", "timeout: 3m", "timeout: 3s");
+    inside(&lab, &["apply", "--yes"]).exits(2).says("this destroys its").says("halted at lab-cp-1");
+    assert_eq!(
+        (identity(), stamp("lab-cp-2", "vda"), runs(&lab, "lab-cp-2").len()),
+        (before, boot_disks[1].clone(), 3)
+    );
+    assert_ne!(stamp("lab-cp-1", "vda"), boot_disks[0]);
+    has(&kvm.virsh("dumpxml --inactive lab-cp-1"), &[" gen=2 ", "turn=check."]);
+    has(&succeed(Command::new("qemu-img").args(["info", "-U"]).arg(kvm.disk("lab-cp-1", "vda"))), &["backing file: "]);
+}

@@ -1,0 +1,144 @@
+//! Rollouts, with the simulator's request log as the witness and health checks on loopback addresses.
+
+mod daemon;
+mod gates;
+mod kubernetes;
+mod rebuilds;
+mod restarts;
+
+use crate::support::http;
+use crate::support::lab::Lab;
+use crate::support::{manifest, until};
+use serde_json::{Value, json};
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+/// A node with this much memory runs, but never serves.
+const TOO_LITTLE: &str = "memory: 64MiB";
+const QUICK: &str = "soak: 0s";
+
+/// `lab-cp-1` and on, with the ids 201 and on, at 127.0.0.11 and on. `groups` may add more groups.
+fn cluster(count: u32, spec: &str, rollout: &str, groups: &str) -> String {
+    let nic = "nics: {net0: {bridge: vmbr0}}";
+    let template = format!("{{kind: ProxmoxVM, spec: {{clone: {{from: debian-12-cloud}}, {nic}, {spec}}}}}");
+    let first = "first: {vmid: 201, address: 127.0.0.11/8}";
+    let groups = format!("[{{name: cp, count: {count}, {first}, hosts: [pve1, pve2, pve3]}}, {groups}]");
+    manifest("Cluster", "lab", &format!("template: {template}, rollout: {{{rollout}}}, groups: {groups}"))
+}
+
+fn with_cluster(count: u32, rollout: &str) -> Lab {
+    let lab = Lab::new();
+    lab.declare(cluster(count, "memory: 1GiB", rollout, ""));
+    lab.converge();
+    lab
+}
+
+/// Gives what was done to guests' power since it was last asked, as in `-201 +201`.
+struct Power<'a> {
+    lab: &'a Lab,
+    seen: usize,
+}
+
+impl<'a> Power<'a> {
+    fn of(lab: &'a Lab) -> Self {
+        Self { lab, seen: lab.proxmox_writes().len() }
+    }
+
+    fn events(&mut self) -> String {
+        let writes = self.lab.proxmox_writes();
+        let event = |request: &Value| {
+            let path: Vec<&str> = request["path"].as_str().unwrap().split('/').collect();
+            let sign = match (request["method"].as_str().unwrap(), &path[..]) {
+                (_, [.., "status", "shutdown" | "stop"]) => '-',
+                (_, [.., "status", "start"]) => '+',
+                (_, [.., "migrate"]) => '>',
+                ("DELETE", [_, "nodes", _, _, _]) => 'x',
+                _ => return None,
+            };
+            Some(format!("{sign}{}", path[4]))
+        };
+        let events: Vec<_> = writes[self.seen..].iter().filter_map(event).collect();
+        self.seen = writes.len();
+        events.join(" ")
+    }
+}
+
+/// Answers HTTP for each of the first group's nodes, as its guest in the simulator would.
+struct Services {
+    port: u16,
+    sick: Arc<Mutex<HashSet<u32>>>,
+}
+
+impl Services {
+    fn start(lab: &Lab, count: u32) -> Self {
+        let bind = |port| (11..11 + count).map(move |host| TcpListener::bind((format!("127.0.0.{host}"), port)).ok());
+        let (port, listeners) = crate::support::eventually("a port that is free on every address", || {
+            let port = crate::support::process::free_port();
+            Some((port, bind(port).collect::<Option<Vec<_>>>()?))
+        });
+        let sick: Arc<Mutex<HashSet<u32>>> = Arc::default();
+        let control = lab.sim["control"].as_str().unwrap().trim_end_matches('/').trim_end_matches("/sim").to_owned();
+        for (vmid, listener) in (201..).zip(listeners) {
+            let (sick, url) = (sick.clone(), format!("{control}/sim/guests/{vmid}"));
+            std::thread::spawn(move || {
+                for mut stream in listener.incoming().flatten() {
+                    let head: Vec<_> = BufReader::new(&stream)
+                        .lines()
+                        .map_while(Result::ok)
+                        .take_while(|line| !line.is_empty())
+                        .collect();
+                    let guest = http::send(hyper::Request::get(&url).body(Vec::new()).unwrap());
+                    let guest: Value = serde_json::from_slice(guest.body()).unwrap();
+                    let serves = guest["running"] == true && guest["config"]["memory"] != "64";
+                    let status = match head.first().map(String::as_str) {
+                        _ if !serves || sick.lock().unwrap().contains(&vmid) => 503,
+                        Some("GET /readyz HTTP/1.1") => 200,
+                        _ => 404,
+                    };
+                    let _ = write!(stream, "HTTP/1.1 {status} \r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+                }
+            });
+        }
+        Self { port, sick }
+    }
+
+    fn check(&self) -> String {
+        format!("health: [{{http: {{port: {}, path: /readyz}}}}]", self.port)
+    }
+
+    fn set_sick(&self, vmids: &[u32]) {
+        *self.sick.lock().unwrap() = vmids.iter().copied().collect();
+    }
+}
+
+/// Three nodes whose check gives up after a second.
+fn with_checked_cluster() -> (Lab, Services) {
+    let lab = Lab::new();
+    let services = Services::start(&lab, 3);
+    lab.declare(cluster(3, "memory: 1GiB", &format!("{QUICK}, timeout: 1s, {}", services.check()), ""));
+    lab.converge();
+    (lab, services)
+}
+
+fn memories(lab: &Lab) -> [String; 3] {
+    [201, 202, 203].map(|vmid| lab.setting(vmid, "memory"))
+}
+
+/// Each run gets one write through, and is killed before it learns that it did. Gives the number of those runs.
+fn apply_one_write_at_a_time(lab: &Lab) -> usize {
+    for method in ["PUT", "POST"] {
+        lab.cause("faults", json!({"method": method, "path": "/qemu/", "action": "hang-after"}));
+    }
+    let is_killed = |_: &usize| {
+        let writes = lab.proxmox_writes().len();
+        let mut apply = lab.spawn(&["apply", "--yes"]);
+        until("a write", || apply.has_ended() || lab.proxmox_writes().len() > writes);
+        drop(apply);
+        let is_idle = |task: &Value| !task["exitstatus"].is_null();
+        until("its task", || lab.control("GET", "tasks", Value::Null).as_array().unwrap().iter().all(is_idle));
+        lab.proxmox_writes().len() > writes
+    };
+    (0..100).take_while(is_killed).count()
+}

@@ -1,0 +1,212 @@
+//! Generations. A volume's serial in the simulator stands for its data.
+
+use super::{Power, QUICK, apply_one_write_at_a_time, cluster};
+use crate::support::lab::Lab;
+use crate::support::{manifest, vm};
+use serde_json::{Value, json};
+
+const DISKS: &str = "disks: {scsi0: {size: 8GiB, discard: true}, scsi1: {storage: local-lvm, size: 1GiB}}";
+
+fn serial(lab: &Lab, vmid: u32, slot: &str) -> Value {
+    Some(lab.guest(vmid)["disks"][slot]["serial"].take()).filter(|serial| !serial.is_null()).expect("a disk")
+}
+
+fn volumes_of(lab: &Lab, vmid: u32) -> usize {
+    lab.state()["volumes"].as_array().unwrap().iter().filter(|volume| volume["vmid"] == vmid).count()
+}
+
+fn add_template(lab: &Lab, storage: &str) {
+    let disk = format!(
+        "{storage}:{}base-9001-disk-0{},size=3G",
+        if storage == "shared" { "9001/" } else { "" },
+        if storage == "shared" { ".qcow2" } else { "" }
+    );
+    let config = json!({"name": "debian-13", "template": "1", "scsi0": disk, "boot": "order=scsi0"});
+    lab.cause("guests", json!([{"vmid": 9001, "host": "pve2", "type": "qemu", "running": false, "config": config}]));
+}
+
+#[test]
+fn a_new_template_leaves_nodes_behind_and_a_new_generation_replaces_only_their_boot_disks() {
+    let lab = Lab::new();
+    add_template(&lab, "shared");
+    lab.declare(cluster(2, &format!("{DISKS}, lifecycle: {{generation: 1}}"), QUICK, ""));
+    lab.converge();
+    let kept = |vmid| {
+        (serial(&lab, vmid, "scsi1"), lab.setting(vmid, "net0"), lab.setting(vmid, "ipconfig0"), volumes_of(&lab, vmid))
+    };
+    let (before, old_disk, mut power) = ([201, 202].map(kept), serial(&lab, 201, "scsi0"), Power::of(&lab));
+
+    lab.edit("main.yaml", "debian-12-cloud", "debian-13");
+    lab.apply_without_writes()
+        .exits(0)
+        .says("= lab-cp-1, lab-cp-2")
+        .says("built from debian-12-cloud")
+        .says("2 behind");
+    lab.edit("main.yaml", "count: 2", "count: 3");
+    lab.converge().says("2 behind");
+    assert!(lab.guest(203)["disks"]["scsi0"]["origin"].as_str().unwrap().contains("9001"));
+    power.events();
+
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.edit("main.yaml", "size: 8GiB", "size: 6GiB");
+    lab.policy("maxDeletes: 2, drift: report");
+    lab.apply_without_writes().exits(1).says("3 deletions are more than `maxDeletes`");
+    lab.policy("drift: report");
+    lab.plan().exits(1).says("this destroys its 8 GiB disk scsi0").says("3 to rebuild");
+    lab.converge().says("Applied: 3 rebuilt.");
+    assert_eq!(power.events(), "-201 +201 -202 +202 -203 +203");
+    assert_eq!([201, 202].map(kept), before);
+    let disk = lab.guest(201)["disks"]["scsi0"].take();
+    assert!(
+        disk["serial"] != old_disk && disk["origin"].as_str().unwrap().contains("9001") && disk["size"] == 6u64 << 30
+    );
+    assert!(lab.setting(201, "scsi0").contains("discard=on"));
+    lab.plan().exits(0).omits("behind");
+
+    // Lowering it, and raising it back, rebuilds nothing.
+    lab.edit("main.yaml", "generation: 2", "generation: 1");
+    lab.apply_without_writes().exits(0);
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.apply_without_writes().exits(0);
+}
+
+#[test]
+fn a_rebuild_that_is_killed_after_any_write_replaces_the_disk_once() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 301, DISKS));
+    lab.converge();
+    let (data, volumes, boot) = (serial(&lab, 301, "scsi1"), volumes_of(&lab, 301), serial(&lab, 301, "scsi0"));
+    lab.declare(vm("db", 301, &format!("{DISKS}, lifecycle: {{generation: 1}}")));
+    apply_one_write_at_a_time(&lab);
+    lab.plan().exits(0);
+    assert_eq!(lab.proxmox_writes().iter().filter(|write| write.to_string().contains("import-from")).count(), 1);
+    assert_eq!((serial(&lab, 301, "scsi1"), volumes_of(&lab, 301)), (data, volumes));
+    assert!(serial(&lab, 301, "scsi0") != boot && lab.guest(301)["running"] == true);
+}
+
+#[test]
+fn a_restore_a_new_group_and_an_adoption_each_set_a_new_base() {
+    let lab = Lab::new();
+    let declare = |group: &str, generation: u32| {
+        let template = "{kind: ProxmoxVM, spec: {clone: {from: debian-12-cloud}}}";
+        let group = format!(
+            "{{name: {group}, nodes: {{db: {{vmid: 301}}}}, spec: {{lifecycle: {{generation: {generation}, adopt: true}}}}}}"
+        );
+        lab.declare(manifest(
+            "Cluster",
+            "lab",
+            &format!("template: {template}, rollout: {{{QUICK}}}, groups: [{group}]"),
+        ));
+    };
+    let rebuilds = || {
+        let before = serial(&lab, 301, "scsi0");
+        lab.converge();
+        serial(&lab, 301, "scsi0") != before
+    };
+    declare("a", 1);
+    lab.converge();
+    lab.cause("guests/301/backup", json!({}));
+    declare("a", 2);
+    assert!(rebuilds());
+
+    lab.cause("guests/301/restore", json!({}));
+    lab.plan().exits(1).says("it was restored from a backup, so it is not rebuilt");
+    assert!(!rebuilds());
+    declare("b", 7);
+    lab.plan().exits(1).says("its group has changed");
+    assert!(!rebuilds());
+    lab.edit_guest(301, json!({"description": null}));
+    declare("b", 9);
+    assert!(!rebuilds());
+    declare("b", 10);
+    assert!(rebuilds());
+    assert_eq!(lab.guest(301)["running"], true);
+}
+
+#[test]
+fn a_rebuild_that_cannot_be_made_is_held_before_the_guest_stops() {
+    let lab = Lab::new();
+    add_template(&lab, "local-lvm");
+    let bare = |more: &str| {
+        manifest(
+            "ProxmoxVM",
+            "bare",
+            &format!("vmid: 302, disks: {{scsi0: {{storage: local-lvm, size: 1GiB}}}}, {more}"),
+        )
+    };
+    lab.declare(vm("db", 301, "") + &bare(""));
+    lab.converge();
+    let next = "lifecycle: {generation: 1}";
+    let holds = |manifests: String, why: &str| {
+        lab.declare(manifests);
+        lab.apply_without_writes().exits(1).says("it cannot be rebuilt").says(why);
+    };
+    holds(vm("db", 301, "") + &bare(next), "nothing says what its new disk is made from");
+    holds(vm("db", 301, next).replace("debian-12-cloud", "debian-14") + &bare(""), "there is no template `debian-14`");
+    holds(
+        vm("db", 301, next).replace("debian-12-cloud", "debian-13") + &bare(""),
+        "its template's disk is on pve2 alone",
+    );
+    lab.edit_guest(301, json!({"parent": "before-upgrade"}));
+    holds(vm("db", 301, next) + &bare(""), "it has snapshots");
+    lab.edit_guest(301, json!({"parent": null, "protection": "1"}));
+    holds(vm("db", 301, next) + &bare(""), "it is protected");
+}
+
+#[test]
+fn a_vm_that_installs_itself_gets_an_empty_disk() {
+    let lab = Lab::new();
+    lab.copy("example-repo/talos");
+    lab.converge();
+    let (disk, efi) = (serial(&lab, 303, "virtio0"), serial(&lab, 303, "efidisk0"));
+    lab.edit(
+        "cluster.yaml",
+        "\nspec:\n",
+        "\nspec:\n  lifecycle: {generation: 1}\n  rollout: {soak: 0s, maxUnavailable: 100%}\n",
+    );
+    lab.converge();
+    assert!(serial(&lab, 303, "virtio0") != disk && serial(&lab, 303, "efidisk0") == efi);
+    assert_eq!(lab.setting(303, "boot"), "order=virtio0;ide2");
+}
+
+#[test]
+fn a_container_is_made_anew_unless_it_would_lose_more_than_its_root() {
+    let lab = Lab::new();
+    let declare = |image: &str, more: &str| {
+        let file = |name| {
+            manifest(
+                "ProxmoxFile",
+                name,
+                &format!("content: vztmpl, storage: shared, url: 'https://images.test/{name}.tar.xz'"),
+            )
+        };
+        let root = "rootfs: {storage: local-lvm, size: 1GiB}, nics: {net0: {bridge: vmbr0, address: 192.0.2.7/24}}";
+        lab.declare(
+            file("old")
+                + &file("new")
+                + &manifest(
+                    "ProxmoxContainer",
+                    "ct",
+                    &format!("vmid: 400, host: pve3, osTemplate: {{ref: {image}}}, {root}, {more}"),
+                ),
+        );
+    };
+    declare("old", "password: first-one");
+    lab.converge();
+    let (root, nic) = (serial(&lab, 400, "rootfs"), lab.setting(400, "net0"));
+    declare("new", "password: first-one");
+    lab.apply_without_writes().exits(0).says("1 behind");
+    declare("new", "password: second-one, lifecycle: {generation: 1}");
+    lab.converge().says("1 rebuilt");
+    let guest = lab.guest(400);
+    assert!(serial(&lab, 400, "rootfs") != root && guest["osTemplate"].as_str().unwrap().contains("new"));
+    assert_eq!(
+        (lab.setting(400, "net0"), &guest["password"], &guest["running"]),
+        (nic, &json!("second-one"), &json!(true))
+    );
+
+    let data = "password: second-one, mounts: {mp0: {storage: local-lvm, size: 1GiB, path: /srv}}";
+    declare("new", &format!("{data}, lifecycle: {{generation: 2}}"));
+    lab.apply().exits(1).says("which would lose mp0");
+    assert_eq!(lab.state()["history"]["400"]["destroys"], 1);
+}
