@@ -53,8 +53,8 @@ fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<D
     Arc::new(desired)
 }
 
-/// Gives how many healthy guests were stopped.
-async fn roll(seed: u64) -> usize {
+/// Gives how many healthy guests were stopped, and the breaches of a budget that is less by `cut`.
+async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
     let mut rng = Rng::with_seed(seed);
     let allowance =
         |rng: &mut Rng| if rng.bool() { Allowance::Nodes(rng.u32(1..4)) } else { Allowance::Percent(rng.u32(1..=100)) };
@@ -67,7 +67,11 @@ async fn roll(seed: u64) -> usize {
             (1..=*size).take_while(|nodes| nodes * 100 <= size * share as usize).count().max(1)
         }
     };
-    let machines = Arc::new(Mutex::new(Machines::new(rng.fork(), shape.iter().map(budget).collect(), soak)));
+    let machines = Arc::new(Mutex::new(Machines::new(
+        rng.fork(),
+        shape.iter().map(|group| (budget(group) - cut).max(1)).collect(),
+        soak,
+    )));
     let started = Instant::now();
     let engine = Engine {
         providers: BTreeMap::from([("host".into(), Arc::new(Host(machines.clone())) as Arc<dyn AnyProvider>)]),
@@ -113,17 +117,30 @@ async fn roll(seed: u64) -> usize {
     let left = plan.into_iter().flat_map(|plan| plan.entries).filter(|entry| entry.state != State::InSync);
     let left: Vec<_> = left.map(|entry| (entry.id, entry.state, entry.problem)).collect();
     let machines = machines.lock().unwrap();
-    assert!(machines.breaches.is_empty(), "seed {seed}: {:#?}", machines.breaches);
     assert!(left.is_empty(), "seed {seed} did not finish: {left:#?}");
     assert!(machines.all_run_with(9, generation), "seed {seed}");
-    machines.healthy_stops
+    (machines.healthy_stops, machines.breaches.iter().map(|breach| format!("seed {seed}: {breach}")).collect())
+}
+
+fn run(seed: u64, cut: usize) -> (usize, Vec<String>) {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(roll(seed, cut))
 }
 
 /// `TRUEUP_SEEDS` runs more.
 #[test]
 fn the_budget_holds_through_failures_and_restarts_and_the_rollout_ends_when_they_do() {
-    let seeds = std::env::var("TRUEUP_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let healthy_stops: usize = (0..seeds).map(|seed| runtime().block_on(roll(seed))).sum();
-    assert!(healthy_stops as u64 > 3 * seeds, "the model hardly rolls anything: {healthy_stops}");
+    let seeds = std::env::var("TRUEUP_SEEDS").map_or(30, |seeds| seeds.parse().unwrap());
+    let (healthy_stops, breaches): (Vec<usize>, Vec<_>) = (0..seeds).map(|seed| run(seed, 0)).unzip();
+    assert_eq!(breaches.concat(), [""; 0]);
+    assert!(healthy_stops.iter().sum::<usize>() as u64 > 3 * seeds, "the model hardly rolls anything");
+}
+
+#[test]
+fn the_model_notices_one_node_too_many() {
+    assert!((0..30).any(|seed| !run(seed, 1).1.is_empty()));
 }

@@ -55,10 +55,11 @@ impl Origin {
         let merge = || {
             let base = self.0.find_reference(MAIN)?.peel_to_commit()?;
             let mut update = TreeUpdateBuilder::new();
-            for (file, old, new) in edits {
-                let path = Path::new(project).join(file);
+            for of_file in edits.chunk_by(|one, other| one.0 == other.0) {
+                let path = Path::new(project).join(of_file[0].0);
                 let blob = base.tree()?.get_path(&path)?.to_object(&self.0)?.peel_to_blob()?;
-                let edited = String::from_utf8_lossy(blob.content()).replacen(old, new, 1);
+                let text = String::from_utf8_lossy(blob.content()).into_owned();
+                let edited = of_file.iter().fold(text, |text, (_, old, new)| text.replacen(old, new, 1));
                 update.upsert(&path, self.0.blob(edited.as_bytes())?, FileMode::Blob);
             }
             let tree = self.0.find_tree(update.create_updated(&self.0, &base.tree()?)?)?;

@@ -14,6 +14,8 @@ pub struct Probe {
     pub rules: Arc<RolloutRules>,
     /// A sign of life from before this is the old boot's.
     pub booted: Option<DateTime<Utc>>,
+    /// When the present phase of its turn began.
+    pub phase_began: Option<DateTime<Utc>>,
 }
 
 /// Reasons go on from the node's name, as in `fails the check tcp 22: connection refused`.
@@ -28,7 +30,8 @@ pub enum Health {
 #[derive(Clone, Debug)]
 pub struct Checkup {
     pub health: Health,
-    pub begun: DateTime<Utc>,
+    /// Its probe's. A checkup from another phase counts towards no soak.
+    pub phase_began: Option<DateTime<Utc>>,
     pub ended: DateTime<Utc>,
     /// When the first of an unbroken run of good checkups ended.
     pub healthy_since: Option<DateTime<Utc>>,
@@ -37,12 +40,13 @@ pub struct Checkup {
 }
 
 impl Checkup {
-    pub fn new(health: Health, begun: DateTime<Utc>, ended: DateTime<Utc>) -> Self {
+    pub fn new(health: Health, probe: &Probe, ended: DateTime<Utc>) -> Self {
         let healthy_since = (health == Health::Healthy).then_some(ended);
-        Self { health, begun, ended, healthy_since, is_inherited: false }
+        Self { health, phase_began: probe.phase_began, ended, healthy_since, is_inherited: false }
     }
 
     pub fn following(self, earlier: Option<&Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.phase_began == self.phase_began);
         let run = earlier.and_then(|earlier| earlier.healthy_since).filter(|since| *since <= self.ended);
         Self { healthy_since: self.healthy_since.map(|now| run.unwrap_or(now)), ..self }
     }

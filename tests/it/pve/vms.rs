@@ -25,7 +25,7 @@ fn an_imported_image_becomes_a_template_that_is_cloned_in_the_same_pass() {
 
     let disk = lab.guest(8000)["disks"]["scsi0"].clone();
     declare("https://images.test/debian-2.qcow2");
-    lab.apply().exits(1).says("needs a rebuild").says("no longer declared");
+    lab.apply().exits(1).says("1 behind").says("no longer declared");
     assert_eq!(lab.guest(8000)["disks"]["scsi0"], disk);
 }
 

@@ -161,8 +161,8 @@ fn a_vm_that_installs_itself_gets_an_empty_disk() {
     let (disk, efi) = (serial(&lab, 303, "virtio0"), serial(&lab, 303, "efidisk0"));
     lab.edit(
         "cluster.yaml",
-        "\nspec:\n",
-        "\nspec:\n  lifecycle: {generation: 1}\n  rollout: {soak: 0s, maxUnavailable: 100%}\n",
+        "  name: talos\nspec:\n",
+        "  name: talos\nspec:\n  lifecycle: {generation: 1}\n  rollout: {soak: 0s, maxUnavailable: 100%}\n",
     );
     lab.converge();
     assert!(serial(&lab, 303, "virtio0") != disk && serial(&lab, 303, "efidisk0") == efi);
@@ -195,7 +195,8 @@ fn a_container_is_made_anew_unless_it_would_lose_more_than_its_root() {
     lab.converge();
     let (root, nic) = (serial(&lab, 400, "rootfs"), lab.setting(400, "net0"));
     declare("new", "password: first-one");
-    lab.apply_without_writes().exits(0).says("1 behind");
+    lab.converge().says("1 behind");
+    assert_eq!(serial(&lab, 400, "rootfs"), root);
     declare("new", "password: second-one, lifecycle: {generation: 1}");
     lab.converge().says("1 rebuilt");
     let guest = lab.guest(400);

@@ -31,7 +31,7 @@ impl Unit<'_> {
     }
 
     /// Says whether the group's health is known well enough to act on.
-    fn watch(&mut self, group: Range<usize>) -> bool {
+    pub(super) fn watch(&mut self, group: Range<usize>) -> bool {
         self.nodes[group.clone()].iter_mut().for_each(|node| node.is_watched = true);
         let resting = || self.nodes[group.clone()].iter().filter(|node| !node.is_busy);
         self.is_looking |= resting().any(Node::is_unchecked);

@@ -43,11 +43,19 @@ pub fn guard(plan: &mut Plan, world: &World, history: &History, (now, closed): (
         let mut unit = Unit { nodes, now, closed, is_looking: false };
         unit.guard_turns();
         let obstacle = unit.begin_wave();
+        // Whoever looks into a halt wants to know how the rest of the group is.
+        if let Some(failed) = unit.nodes.iter().position(|node| node.is_in_turn() && node.has_failed()) {
+            unit.watch(unit.group_of(failed));
+        }
         let rollout = unit.conclude(name, obstacle);
         plan.probes.extend(unit.probes());
         plan.is_looking |= unit.is_looking;
         plan.rollouts.extend(is_cluster.then_some(rollout));
-        unit.nodes.into_iter().for_each(Node::close);
+        let rolling: Vec<_> = unit.nodes.iter().filter(|node| node.is_in_turn()).map(|node| node.group().0).collect();
+        for node in unit.nodes {
+            let shows_health = node.is_watched || rolling.contains(&node.group().0);
+            node.close(shows_health);
+        }
     }
 }
 
@@ -71,11 +79,11 @@ impl Unit<'_> {
         // Another machine's clock may have written it.
         let since = Some(turn.since).filter(|since| *since <= self.now).unwrap_or_default();
         let rules = node.member.rules.clone();
-        let checkup = node.checkup.filter(|checkup| checkup.begun >= since);
+        let checkup = node.checkup.filter(|checkup| checkup.phase_began == Some(turn.since));
         match (checkup, &node.standing) {
             (Some(checkup), Standing::Healthy) => {
-                let soak_began = checkup.healthy_since.unwrap_or(checkup.ended).max(since);
-                if node.is_fresh && checkup.ended >= soak_began + rules.soak {
+                if node.is_fresh && checkup.healthy_since.is_some_and(|since| checkup.ended >= since + rules.soak) {
+                    node.member.phase = Some(NodePhase::Finishing);
                     return;
                 }
                 node.member.phase = Some(NodePhase::Soaking);

@@ -69,8 +69,10 @@ impl<'a> Node<'a> {
         })
     }
 
-    pub fn close(mut self) {
+    /// `shows_health` where the last checkup is of interest, and recent.
+    pub fn close(mut self, shows_health: bool) {
         self.member.is_healthy = match self.standing {
+            _ if !shows_health => None,
             Standing::Healthy => Some(true),
             Standing::Unhealthy(_) => Some(false),
             _ => None,
@@ -123,6 +125,7 @@ impl<'a> Node<'a> {
             facts: self.member.facts.clone(),
             vitals: self.member.vitals.clone()?,
             rules: self.member.rules.clone(),
+            phase_began: self.member.turn.map(|turn| turn.since),
             booted: self.member.turn.and_then(|turn| turn.booted),
         })
     }

@@ -85,6 +85,7 @@ fn phase(node: &Node) -> Option<NodePhase> {
         Some(Phase::Drain) => Some(NodePhase::Draining),
         Some(Phase::Change | Phase::Discard) => Some(NodePhase::Changing),
         Some(Phase::Start) => Some(NodePhase::Starting),
+        Some(Phase::Check) if node.is_busy => Some(NodePhase::Finishing),
         Some(Phase::Check) => node.member.phase.or(Some(NodePhase::Checking)),
         Some(Phase::Finish) => Some(NodePhase::Finishing),
     }
