@@ -62,6 +62,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.project }} has resources in the state {{ $labels.state }}: {{ $value }}."
+      - alert: TrueupRolloutHalted
+        expr: trueup_rollout_state{state="halted"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A node of {{ $labels.cluster }} in {{ $labels.project }} failed in its turn. See `trueup status`."
+      - alert: TrueupRolloutWaits
+        expr: trueup_rollout_state{state="waiting"} == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "The rollout of {{ $labels.cluster }} in {{ $labels.project }} has waited a day for a window or a node."
       - alert: TrueupDriftStands
         expr: trueup_drifted_resources > 0
         for: 1h

@@ -119,6 +119,29 @@ tests:
               summary: "lab has resources in the state failed: 2."
   - interval: 1m
     input_series:
+      - {series: 'trueup_rollout_state{project="lab",cluster="k3s",state="halted"}', values: 0x10 1x20}
+      - {series: 'trueup_rollout_state{project="lab",cluster="k3s",state="idle"}', values: 1x10 0x20}
+    alert_rule_test:
+      - {alertname: TrueupRolloutHalted, eval_time: 12m}
+      - alertname: TrueupRolloutHalted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {project: lab, cluster: k3s, state: halted, severity: critical}
+            exp_annotations:
+              summary: "A node of k3s in lab failed in its turn. See `trueup status`."
+  - interval: 1m
+    input_series:
+      - {series: 'trueup_rollout_state{project="lab",cluster="k3s",state="waiting"}', values: 1x1600}
+    alert_rule_test:
+      - {alertname: TrueupRolloutWaits, eval_time: 23h}
+      - alertname: TrueupRolloutWaits
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {project: lab, cluster: k3s, state: waiting, severity: info}
+            exp_annotations:
+              summary: "The rollout of k3s in lab has waited a day for a window or a node."
+  - interval: 1m
+    input_series:
       - {series: 'trueup_drifted_resources{project="lab"}', values: 0x10 1x80}
     alert_rule_test:
       - {alertname: TrueupDriftStands, eval_time: 60m}

@@ -7,6 +7,9 @@ use crate::report::{Verdict, applied_summary, faults};
 use crate::source::git;
 
 /// Follow the Git repository: apply each revision, correct drift, and commit status back
+///
+/// SIGHUP reloads the host configuration and the files that it names; if they are faulty, the old ones stay in force.
+/// SIGTERM and SIGINT give running steps three seconds, hand back the lease if there is one, and exit 0.
 #[derive(clap::Args)]
 pub struct Args {
     /// Settle one revision, publish its status and exit

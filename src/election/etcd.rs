@@ -56,7 +56,7 @@ impl Etcd {
         let ca_file = config.ca_file.as_ref().map(|path| folder.join(path));
         let member = |endpoint: &Endpoint| {
             let settings = Settings { endpoint, pins: &[], ca_file: ca_file.as_deref(), timeout, concurrency: 2 };
-            let http = Http::with_identity(&settings, identity.clone())?.without_fence();
+            let http = Http::with_identity(&settings, identity.clone())?.for_election();
             Ok(Member { endpoint: endpoint.clone(), http, token: Mutex::default() })
         };
         let members = config.endpoints.0.iter().map(member).collect::<Result<_, Problem>>()?;

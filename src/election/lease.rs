@@ -97,7 +97,12 @@ impl Renewer {
                     fence::open_until(deadline(asked_at, ttl));
                     self.last_error = None;
                 }
-                Err(error) => self.last_error = Some(error),
+                Err(error) => {
+                    if self.last_error.is_none() {
+                        tracing::warn!(error, "the lease was not renewed; trying again");
+                    }
+                    self.last_error = Some(error);
+                }
             }
         }
     }

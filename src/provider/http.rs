@@ -12,6 +12,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use url::Url;
 
+const TRUST_KEYS: &str = "`caFile` or `fingerprint`";
 const MAX_REPLY_BYTES: usize = 1 << 30;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Proxmox and PowerDNS close idle connections after five seconds.
@@ -85,6 +86,8 @@ pub struct Http {
     endpoint: Endpoint,
     logs_paths: bool,
     is_fenced: bool,
+    /// The keys of the configuration with which a server can be trusted.
+    trust_keys: &'static str,
 }
 
 impl Http {
@@ -105,6 +108,10 @@ impl Http {
         if is_plain && (settings.ca_file.is_some() || identity.is_some() || !settings.pins.is_empty()) {
             return Err(Problem::new("a certificate is configured, but the URL is plain HTTP").hint("use `https://`"));
         }
+        let hint = match identity {
+            Some(_) => "check that `keyFile` belongs to `certFile`, and set `caFile`".to_owned(),
+            None => format!("set {TRUST_KEYS}"),
+        };
         let builder = identity.into_iter().fold(builder, reqwest::ClientBuilder::identity);
         let builder = match settings.ca_file {
             Some(_) if !settings.pins.is_empty() => {
@@ -118,14 +125,14 @@ impl Http {
             None => builder,
         };
         let builder = if is_loopback(&settings.endpoint.0) { builder.no_proxy() } else { builder };
-        let client =
-            builder.build().map_err(|error| Problem::new(cause(&error)).hint("set `caFile` or `fingerprint`"))?;
+        let client = builder.build().map_err(|error| Problem::new(cause(&error)).hint(hint))?;
         Ok(Self {
             client,
             slots: Semaphore::new(settings.concurrency),
             endpoint: settings.endpoint.clone(),
             logs_paths: true,
             is_fenced: true,
+            trust_keys: TRUST_KEYS,
         })
     }
 
@@ -133,9 +140,9 @@ impl Http {
         Self { logs_paths: false, ..self }
     }
 
-    /// For the requests that take the lease.
-    pub fn without_fence(self) -> Self {
-        Self { is_fenced: false, ..self }
+    /// The requests that take the lease cannot depend on it.
+    pub fn for_election(self) -> Self {
+        Self { is_fenced: false, trust_keys: "`caFile`", ..self }
     }
 
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
@@ -188,7 +195,7 @@ impl Http {
         } else if cause.contains("fingerprint") {
             Error::Rejected(format!("{endpoint} is not trusted: {cause}; if it was renewed, update `fingerprint`"))
         } else if cause.contains("certificate") {
-            Error::Rejected(format!("{endpoint} is not trusted: {cause}; set `caFile` or `fingerprint`"))
+            Error::Rejected(format!("{endpoint} is not trusted: {cause}; set {}", self.trust_keys))
         } else if is_read || error.is_connect() {
             Error::Transient(format!("cannot reach {endpoint}: {cause}"))
         } else {

@@ -1,7 +1,7 @@
 //! What is under `deploy/`.
 
-use crate::daemon::with_origin;
-use crate::support::lab::{Project, Run};
+use crate::support::git::Origin;
+use crate::support::lab::{Lab, Project, Run};
 use crate::support::process::succeed;
 use crate::support::{eventually, http};
 use serde_json::Value;
@@ -40,7 +40,9 @@ fn each_alert_fires_in_its_test_and_reads_only_metrics_that_the_daemon_serves() 
     succeed(Command::new("promtool").args(["check", "rules"]).arg(file("deploy/alerts.yaml")));
     succeed(Command::new("promtool").args(["test", "rules"]).arg(file("tests/alerts.yaml")));
 
-    let (lab, origin) = with_origin();
+    let lab = Lab::new();
+    lab.copy("example-repo/k3s");
+    let origin = Origin::of(&lab);
     let daemon = lab.spawn(&["run"]);
     origin.await_in_sync(&origin.force_push());
     let address = eventually("the address", || Some(daemon.log().split("address=").nth(1)?.lines().next()?.to_owned()));

@@ -96,6 +96,58 @@ fn the_standby_finishes_what_a_killed_or_frozen_leader_began() {
 
 #[test]
 #[ignore = "needs etcd and git"]
+fn each_node_restarts_once_though_the_leader_is_reloaded_frozen_or_killed() {
+    let (etcd, lab) = (Etcd::start(), Lab::new());
+    let declare = |memory: u32| {
+        let template = format!("{{kind: ProxmoxVM, spec: {{clone: {{from: debian-12-cloud}}, memory: {memory}}}}}");
+        let groups = "[{name: cp, count: 2, first: {vmid: 201}, hosts: [pve1]}]";
+        lab.declare(manifest(
+            "Cluster",
+            "lab",
+            &format!("template: {template}, rollout: {{soak: 0s}}, groups: {groups}"),
+        ));
+    };
+    declare(1024);
+    lab.converge();
+    let origin = Origin::of(&lab);
+    elect_through(&lab, &etcd, "5s");
+    let first = replica(&lab, "first", "elected");
+    let second = replica(&lab, "second", "standing by");
+    for (daemon, signal, memory) in [(&first, "HUP", 2048), (&first, "STOP", 3072), (&second, "KILL", 4096)] {
+        lab.cause("hold", json!({"type": "qmshutdown"}));
+        declare(memory);
+        let (earlier, revision) = (lab.proxmox_writes().len(), origin.commit());
+        until("a shutdown", || {
+            lab.state()["tasks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|task| task["held"] == true && task["exitstatus"].is_null())
+        });
+        let holder = leader(&etcd);
+        daemon.signal(signal);
+        lab.cause("release", json!({"type": "qmshutdown"}));
+        if signal != "HUP" {
+            await_lease_end(&etcd, &holder);
+        }
+        let ended = Instant::now();
+        origin.await_in_sync(&revision);
+        assert!(signal == "HUP" || ended.elapsed() < Duration::from_secs(15), "it took {:?}", ended.elapsed());
+        if signal == "STOP" {
+            daemon.signal("CONT");
+            daemon.wait_for("standing by");
+        }
+        let writes = lab.proxmox_writes().split_off(earlier);
+        let paths = writes.iter().filter_map(|write| write["path"].as_str()?.strip_prefix("/nodes/pve1/qemu/"));
+        let power: Vec<_> =
+            paths.filter(|path| path.contains("/status/")).map(|path| path.replace("/status/", " ")).collect();
+        assert_eq!(power, ["201 shutdown", "201 start", "202 shutdown", "202 start"], "after SIG{signal}");
+        assert_eq!([201, 202].map(|vmid| lab.setting(vmid, "memory")), [memory, memory].map(|size| size.to_string()));
+    }
+}
+
+#[test]
+#[ignore = "needs etcd and git"]
 fn a_leader_that_freezes_between_its_last_look_and_a_deletion_deletes_nothing() {
     let (etcd, lab) = (Etcd::start(), Lab::new());
     lab.declare(zone("lab.test", ""));

@@ -1,7 +1,8 @@
 //! The daemon's copy of the repository: it mends itself, and does not grow for ever.
 
-use crate::daemon::{await_correction, once, with_origin, www};
-use crate::support::git::git;
+use crate::daemon::{await_correction, once, set_source, with_origin, www};
+use crate::support::forge::{Forge, Product};
+use crate::support::git::{PASSWORD, git};
 use crate::support::lab::Lab;
 use crate::support::process::succeed;
 use std::fs;
@@ -49,8 +50,8 @@ fn every_kind_of_damage_is_mended_within_the_pass() {
     ];
     let (lab, origin) = with_origin();
     let server = origin.serve(false);
-    let source = serde_json::json!({"url": server.url, "username": "bot", "password": crate::support::git::PASSWORD});
-    crate::daemon::set_source(&lab, source);
+    let source = serde_json::json!({"url": server.url, "username": "bot", "password": PASSWORD});
+    set_source(&lab, source);
     once(&lab).exits(0);
     for (name, damage) in damages {
         for has_new_commit in [false, true] {
@@ -97,4 +98,20 @@ fn what_no_ref_needs_is_dropped_and_the_accepted_revision_is_kept() {
     let _daemon = lab.spawn(&["run"]);
     await_correction(&lab, "192.0.2.1");
     assert_eq!(origin.status()["revision"], good);
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_closed_pull_request_does_not_keep_its_objects() {
+    let lab = Lab::new();
+    let forge = Forge::of(&lab, Product::GitHub);
+    for address in ["192.0.2.1", "192.0.2.2"] {
+        lab.declare(www(address));
+        let number = forge.open(false);
+        once(&lab).exits(0);
+        let pulls = entries(&lab.root.path().join("cache")).find(|path| path.to_string_lossy().ends_with("-pulls.git"));
+        let refs = succeed(git(&pulls.unwrap()).args(["for-each-ref", "--format=%(refname:lstrip=4)"]));
+        assert_eq!(refs, format!("heads/main\npull/{number}/head\n"));
+        forge.data().pulls[number - 1].is_closed = true;
+    }
 }

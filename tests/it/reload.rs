@@ -10,7 +10,7 @@ use crate::support::{until, vm};
 use serde_json::{Value, json};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 const ACCEPTED: &str = "reloaded the configuration";
@@ -116,26 +116,37 @@ fn a_reload_lets_a_step_finish_and_keeps_the_news_that_waits() {
     until("the earlier news", || received.lock().unwrap().contains("2 created"));
 }
 
-/// The socket on which systemd would listen.
-struct Manager(UnixDatagram);
+/// What arrives on the socket on which systemd would listen.
+struct Manager(mpsc::Receiver<String>);
 
 impl Manager {
     fn start(lab: &Lab) -> (Self, Background) {
         let path = lab.root.path().join("notify");
         let socket = UnixDatagram::bind(&path).unwrap();
+        let (sender, messages) = mpsc::channel();
+        // All the time, since a socket that is full would block the daemon.
+        std::thread::spawn(move || {
+            let mut buffer = [0; 1024];
+            while let Ok(length) = socket.recv(&mut buffer)
+                && sender.send(String::from_utf8_lossy(&buffer[..length]).into_owned()).is_ok()
+            {}
+        });
         let trueup = lab.command(&[]);
         let mut command = std::process::Command::new("sh");
         command.env_clear().envs(trueup.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command.args(["-c", "WATCHDOG_PID=$$ exec \"$0\" run"]).arg(trueup.get_program());
         command.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", "1000000");
         command.env("CREDENTIALS_DIRECTORY", lab.root.path());
-        (Self(socket), Background::start(&mut command, &lab.root.path().join("daemon.log")))
+        (Self(messages), Background::start(&mut command, &lab.root.path().join("daemon.log")))
     }
 
     fn next(&self, seconds: u64) -> Option<String> {
-        let mut buffer = [0; 1024];
-        self.0.set_read_timeout(Some(Duration::from_secs(seconds))).unwrap();
-        self.0.recv(&mut buffer).ok().map(|length| String::from_utf8_lossy(&buffer[..length]).into_owned())
+        self.0.recv_timeout(Duration::from_secs(seconds)).ok()
+    }
+
+    /// Drops what has been said so far.
+    fn forget(&self) {
+        self.0.try_iter().for_each(drop);
     }
 
     #[track_caller]
@@ -164,6 +175,16 @@ fn systemd_hears_of_each_state_and_its_watchdog_only_from_a_loop_that_turns() {
     manager.hears("STATUS=Reconciling lab");
     origin.await_in_sync(&origin.force_push());
     (0..15).for_each(|_| manager.hears("WATCHDOG=1"));
+
+    lab.cause("hold", json!({"type": "qmclone"}));
+    lab.declare(www("192.0.2.1") + &vm("db", 204, ""));
+    let revision = origin.commit();
+    daemon.signal("HUP");
+    until("the clone", || !lab.guest(204).is_null());
+    manager.forget();
+    (0..3).for_each(|_| manager.hears("WATCHDOG=1"));
+    lab.cause("release", json!({"type": "qmclone"}));
+    origin.await_in_sync(&revision);
 
     lab.configure(|config| config["typo"] = Value::Null);
     daemon.signal("HUP");

@@ -19,8 +19,11 @@ pub fn check_certificate(url: &str, ca_file: Option<&Path>, timeout: Duration) -
         let reply =
             runtime.map_err(|error| error.to_string())?.block_on(async { builder.build()?.get(url).send().await });
         match reply.map_err(|error| cause(&error)) {
-            // OpenSSL takes a self-signed certificate that calls itself an authority, and rustls does not.
-            Err(why) if why.contains("CaUsedAsEndEntity") && ca_file.is_some() => Ok(()),
+            // OpenSSL may take it, but there is no safe way to find out.
+            Err(why) if why.contains("CaUsedAsEndEntity") => {
+                Err("its certificate calls itself an authority; issue one with `CA:FALSE`, or list it in NO_PROXY"
+                    .into())
+            }
             Err(why) if why.contains("certificate") => {
                 Err(format!("{why}; if a private authority signed it, set `source.caFile`"))
             }
