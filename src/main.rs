@@ -2,6 +2,7 @@
 
 mod apply;
 mod capture;
+mod checkup;
 mod cli;
 mod config;
 mod daemon;

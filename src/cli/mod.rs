@@ -4,6 +4,7 @@ mod apply;
 mod capture;
 mod completions;
 mod demo;
+mod doctor;
 mod drift;
 mod encrypt;
 mod explain;
@@ -58,6 +59,7 @@ struct Global {
 enum Verb {
     Init(init::Args),
     Import(import::Args),
+    Doctor(doctor::Args),
     Validate(validate::Args),
     Render(render::Args),
     Plan(plan::Args),
@@ -103,6 +105,7 @@ pub fn main() -> ExitCode {
     let outcome = match verb {
         Verb::Init(args) => init::run(&args, &global),
         Verb::Import(args) => import::run(&args, &global),
+        Verb::Doctor(args) => doctor::run(&args, &global),
         Verb::Validate(args) => validate::run(&args, &global),
         Verb::Render(args) => render::run(&args, &global),
         Verb::Plan(args) => plan::run(&args, &global),

@@ -133,6 +133,11 @@ impl GitConfig {
         self.branch.as_deref().unwrap_or("main")
     }
 
+    /// `path` in its plain form.
+    pub fn folder(&self) -> String {
+        crate::source::inside_tree(self.path.as_deref().unwrap_or_default().trim_start_matches('/')).unwrap_or_default()
+    }
+
     /// One token serves both Git and the API, but it goes to no other server.
     pub(super) fn borrow_token(&mut self, forge: &ForgeConfig, folder: &Path) {
         let own = self.url.read(folder).ok().and_then(|url| Url::parse(url.expose().trim()).ok());

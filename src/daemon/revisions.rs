@@ -7,7 +7,6 @@ use crate::document::{Faults, Problem};
 use crate::manifest::{self, Loaded};
 use crate::report::status::Refused;
 use crate::source::git::{self, Mirror, Signers};
-use crate::source::inside_tree;
 use git2::Oid;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -31,8 +30,7 @@ pub struct Revisions {
 impl Revisions {
     pub fn new(mirror: Arc<Mirror>, config: Arc<HostConfig>, source: &GitConfig) -> Result<Self, Problem> {
         let signers = source.signers.as_ref().map(|signers| Signers::new(signers, &config.folder)).transpose()?;
-        let folder =
-            inside_tree(source.path.as_deref().unwrap_or_default().trim_start_matches('/')).unwrap_or_default();
+        let folder = source.folder();
         let (branch, backoff) = (source.branch().to_owned(), Backoff::default());
         Ok(Self {
             mirror,

@@ -11,7 +11,7 @@ use crate::source::Tree;
 use crate::value::Name;
 use std::any::Any;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 /// Everything in the project.
@@ -21,6 +21,8 @@ pub struct Catalogue<'a> {
     pub(super) budget: &'a Budget,
     /// By ciphertext, since all the nodes of a cluster share theirs.
     pub(super) decrypted: RefCell<HashMap<String, Result<Secret, Problem>>>,
+    /// Each is reported once, and not run again for every other node.
+    pub(super) failed_templates: RefCell<HashSet<String>>,
     manifests: &'a [Parsed],
     by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
     /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
@@ -73,7 +75,16 @@ impl<'a> Catalogue<'a> {
         for manifest in manifests {
             by_kind.entry(manifest.id.kind).or_default().insert(manifest.id.name.as_str(), manifest);
         }
-        Self { tree, config, budget, decrypted: RefCell::default(), manifests, by_kind, declared }
+        Self {
+            tree,
+            config,
+            budget,
+            decrypted: RefCell::default(),
+            failed_templates: RefCell::default(),
+            manifests,
+            by_kind,
+            declared,
+        }
     }
 
     pub fn resolve_all(&self, desired: &mut Desired, diagnostics: &mut Vec<Diagnostic>) -> Vec<Link> {

@@ -137,6 +137,7 @@ impl Resolver<'_, '_> {
         let content = match text {
             Text::Literal(text) => Ok(open(in_git(text.clone()))),
             Text::File { file } => self.read(file).map(in_git).map(open),
+            Text::Template { template } if self.catalogue.failed_templates.borrow().contains(template) => return None,
             Text::Template { template } => {
                 self.read(template).and_then(|source| self.render(template, &in_git(source)))
             }
@@ -196,7 +197,8 @@ impl Resolver<'_, '_> {
         let mut output = Rendered::default();
         let result = template.render_captured_to(minijinja::value::Serde(&context), &mut output);
         let steps = result.as_ref().ok().and_then(|done| done.state().fuel_levels()).map(|(spent, _)| spent);
-        // A failed run does not say how far it came.
+        // A failed run does not say how far it came, so it is charged in full.
+        self.catalogue.failed_templates.borrow_mut().extend(result.is_err().then(|| path.to_owned()));
         let ran_out = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel);
         self.catalogue.budget.spend_template_steps(steps.unwrap_or(TEMPLATE_FUEL) as usize, path)?;
         if ran_out {

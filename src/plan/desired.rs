@@ -133,6 +133,14 @@ pub struct Listed {
     pub span: Span,
 }
 
+impl Listed {
+    /// If it names this `Kind/name`: the part that it names, which is empty for the whole.
+    pub fn part_of(&self, id: &str) -> Option<&str> {
+        let rest = self.name.strip_prefix(id).filter(|rest| rest.is_empty() || rest.starts_with(['/', '@']))?;
+        Some(rest.split_once('/').map_or("", |(_, part)| part))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub destroy: Vec<Listed>,

@@ -24,6 +24,11 @@ const READ_RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::
 pub struct Endpoint(Url);
 
 impl Endpoint {
+    /// Whether what is sent to it can be read on the way.
+    pub fn is_exposed(&self) -> bool {
+        self.0.scheme() == "http" && !is_loopback(&self.0)
+    }
+
     /// The URL of a path below `root`, which people may or may not have written as part of the endpoint.
     pub fn url<'a>(&self, root: &str, segments: impl IntoIterator<Item = &'a str>) -> Url {
         let mut url = self.0.clone();
@@ -134,6 +139,20 @@ impl Http {
             is_fenced: true,
             trust_keys: TRUST_KEYS,
         })
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Of the certificate that the server shows, trusted or not. The handshake is then broken off, so nothing is sent.
+    pub async fn fingerprint(&self) -> Option<Pin> {
+        let (url, seen) = (Some(&self.endpoint.0).filter(|url| url.scheme() == "https")?, std::sync::Arc::default());
+        let refusing = tls::witnessed(Vec::new(), std::sync::Arc::clone(&seen)).ok()?;
+        let builder = Client::builder().timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(refusing);
+        let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+        let _ = builder.build().ok()?.head(url.clone()).send().await;
+        seen.get().copied()
     }
 
     pub fn with_secret_paths(self) -> Self {

@@ -1,5 +1,6 @@
 //! The thin layer that talks to servers. What to do is decided by the kinds beside each client.
 
+mod checkup;
 mod error;
 pub mod guest;
 pub mod http;
@@ -16,6 +17,7 @@ pub use error::Error;
 pub use tls::{Pin, cryptography};
 
 use crate::plan::{Address, Desired, Inventory, Step, World};
+use crate::report::checkup::Finding;
 use async_trait::async_trait;
 use std::any::Any;
 use std::sync::Arc;
@@ -41,6 +43,11 @@ pub trait Provider: Send + Sync + 'static {
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Self::Inventory, Error>;
 
+    /// What `doctor` says of the server. It writes nothing.
+    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {
+        vec![Finding::of("reach", self.observe(scope).await.map(|_| format!("{} answers", self.endpoint())))]
+    }
+
     /// Executes one step, or one batch, and gives a result for each operation.
     async fn execute(&self, operations: &[&Self::Operation]) -> Vec<Result<(), Error>>;
 }
@@ -54,6 +61,7 @@ pub trait AnyProvider: Any + Send + Sync {
     fn provider_type(&self) -> &'static str;
     fn endpoint(&self) -> String;
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;
+    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
     async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>>;
 }
 
@@ -71,6 +79,10 @@ impl<P: Provider> AnyProvider for P {
         let (name, inventory) =
             (scope.provider.clone(), traffic::observing(scope.provider, self.observe(scope)).await?);
         Ok(Box::new(move |world| world.absorb(name, P::TYPE, inventory)))
+    }
+
+    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {
+        Provider::examine(self, scope).await
     }
 
     async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>> {

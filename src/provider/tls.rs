@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 use sha2::{Digest, Sha256};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// The SHA-256 of a server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +40,13 @@ pub fn cryptography() -> CryptoProvider {
 
 /// Accepts these certificates and no others, whatever their names, dates and issuers.
 pub fn pinned(pins: Vec<Pin>) -> Result<ClientConfig, rustls::Error> {
+    witnessed(pins, Arc::default())
+}
+
+/// As [`pinned`], and keeps the fingerprint of the first certificate that is shown.
+pub fn witnessed(pins: Vec<Pin>, seen: Arc<OnceLock<Pin>>) -> Result<ClientConfig, rustls::Error> {
     let crypto = Arc::new(cryptography());
-    let verifier = Arc::new(PinVerifier { pins, crypto: crypto.clone() });
+    let verifier = Arc::new(PinVerifier { pins, seen, crypto: crypto.clone() });
     let builder = ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
     Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
@@ -49,6 +54,7 @@ pub fn pinned(pins: Vec<Pin>) -> Result<ClientConfig, rustls::Error> {
 #[derive(Debug)]
 struct PinVerifier {
     pins: Vec<Pin>,
+    seen: Arc<OnceLock<Pin>>,
     crypto: Arc<CryptoProvider>,
 }
 
@@ -62,6 +68,7 @@ impl ServerCertVerifier for PinVerifier {
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let shown = Pin(Sha256::digest(leaf).into());
+        self.seen.get_or_init(|| shown);
         if self.pins.contains(&shown) {
             Ok(ServerCertVerified::assertion())
         } else {

@@ -1,6 +1,7 @@
 //! Plans, faults and status as text, Markdown and JSON. Nothing here does any I/O.
 
 pub mod activity;
+pub mod checkup;
 mod diff;
 pub mod drift;
 pub mod faults;

@@ -5,7 +5,9 @@ use super::inventory::Inventory;
 use super::rpc::{Client, Code, RpcError};
 use super::xml::XmlError;
 use super::{PROVIDER, domain, network, pool, survey, volume};
+use crate::provider::checkup::too_old;
 use crate::provider::{Error, Provider, Scope};
+use crate::report::checkup::Finding;
 use async_trait::async_trait;
 use std::sync::Arc;
 
@@ -33,6 +35,18 @@ impl Provider for Libvirt {
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
         survey::observe(self, scope).await
+    }
+
+    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {
+        let version = async {
+            let number = self.client.connect().await?.version().await?;
+            self.observe(scope).await?;
+            Ok::<_, Error>(format!("{}.{}.{}", number / 1_000_000, number / 1000 % 1000, number % 1000))
+        };
+        let version = version.await;
+        let age = version.as_ref().ok().and_then(|version| too_old(version, [9, 0]));
+        let answer = version.map(|version| format!("{} is libvirt {version}", self.client.uri()));
+        [Finding::of("reach", answer)].into_iter().chain(age).collect()
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {

@@ -6,7 +6,9 @@ use super::marks::{self, MarkStore};
 use super::patch::RecordWrite;
 use crate::mark::{Mark, Stamp};
 use crate::plan::{Desired, Kind};
+use crate::provider::checkup::{reach, too_old};
 use crate::provider::{Error, Provider, Scope};
+use crate::report::checkup::Finding;
 use crate::value::Domain;
 use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
@@ -87,6 +89,18 @@ impl Provider for PowerDns {
         };
         let zones = join_all(heads.into_iter().map(look)).await.into_iter().collect();
         Ok(Inventory { zones, limited_to: (!scope.everything).then(|| wanted.into_iter().collect()) })
+    }
+
+    async fn examine(&self, _: &Scope<'_>) -> Vec<Finding> {
+        let seen = async {
+            let zones: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+            let server: Value = self.api.get(&[], &[]).await?;
+            Ok((server["version"].as_str().unwrap_or_default().to_owned(), crate::report::count(zones.len(), "zone")))
+        };
+        let seen = seen.await;
+        let age = seen.as_ref().ok().and_then(|(version, _)| too_old(version, [4, 7]));
+        let answer = seen.map(|(version, zones)| format!("PowerDNS {version}, with {zones}"));
+        reach(&self.api.http, answer).await.into_iter().chain(age).collect()
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {

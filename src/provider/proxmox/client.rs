@@ -11,6 +11,7 @@ use super::{Container, Vm};
 use crate::document::{Problem, Scalar};
 use crate::plan::{Address, Kind, Obstacle};
 use crate::provider::{Error, Provider, Scope};
+use crate::report::checkup::Finding;
 use crate::secret::Secret;
 use crate::value::Mac;
 use async_trait::async_trait;
@@ -114,6 +115,10 @@ impl Provider for Proxmox {
         (inventory.guests, inventory.files) =
             join(self.observe_guests(scope, &rows, &inventory.hosts), self.observe_files(scope, &inventory)).await;
         Ok(inventory)
+    }
+
+    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {
+        self.check_up(scope).await
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {

@@ -15,18 +15,24 @@ use tokio::sync::Mutex;
 const RENEW_AFTER: Duration = Duration::from_secs(3600);
 
 pub enum Login {
-    Token(HeaderValue),
+    Token { id: String, header: HeaderValue },
     Password { user: String, password: Secret, ticket: Mutex<Option<(Instant, HeaderMap)>> },
 }
 
 impl Login {
     pub fn token(token: &Secret) -> Result<Self, Problem> {
         let token = token.expose().trim().trim_start_matches("PVEAPIToken=");
-        if !token.split_once('=').is_some_and(|(id, secret)| id.contains('@') && id.contains('!') && !secret.is_empty())
-        {
-            return Err(Problem::new("this is not a Proxmox API token").hint("write it as `user@realm!id=secret`"));
-        }
-        secret_header(&format!("PVEAPIToken={token}")).map(Self::Token)
+        let is_whole = |(id, secret): &(&str, &str)| id.contains('@') && id.contains('!') && !secret.is_empty();
+        let (id, _) = token.split_once('=').filter(is_whole).ok_or_else(|| {
+            Problem::new("this is not a Proxmox API token").hint("write it as `user@realm!id=secret`")
+        })?;
+        Ok(Self::Token { id: id.to_owned(), header: secret_header(&format!("PVEAPIToken={token}"))? })
+    }
+
+    /// `user@realm`, or `user@realm!id` for a token.
+    pub fn id(&self) -> &str {
+        let (Self::Token { id, .. } | Self::Password { user: id, .. }) = self;
+        id
     }
 
     pub fn password(user: String, password: Secret) -> Self {
@@ -38,10 +44,10 @@ impl Api {
     /// The headers that authenticate a request. `refused` are those that the server has just turned down.
     pub(super) async fn credentials(&self, door: &Door, refused: Option<&HeaderMap>) -> Result<HeaderMap, Error> {
         match &self.login {
-            Login::Token(_) if refused.is_some() => {
+            Login::Token { .. } if refused.is_some() => {
                 Err(Error::Rejected("Proxmox refused the API token; check `token`, and that it has not expired".into()))
             }
-            Login::Token(token) => Ok(HeaderMap::from_iter([(AUTHORIZATION, token.clone())])),
+            Login::Token { header, .. } => Ok(HeaderMap::from_iter([(AUTHORIZATION, header.clone())])),
             Login::Password { user, password, ticket } => {
                 let mut ticket = ticket.lock().await;
                 if let Some((_, headers)) = ticket

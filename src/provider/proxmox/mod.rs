@@ -1,6 +1,7 @@
 //! Proxmox VE.
 
 mod api;
+mod checkup;
 mod client;
 mod cluster;
 mod config;
@@ -13,6 +14,7 @@ mod inventory;
 mod login;
 mod names;
 mod permission;
+mod privileges;
 mod properties;
 mod shell;
 mod task;

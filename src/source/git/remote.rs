@@ -139,6 +139,17 @@ impl Remote {
         }
     }
 
+    /// Gets as far as a push does before it sends anything. Hooks and branch rules come later.
+    pub fn knock(&self) -> Result<(), Error> {
+        if self.local_checkout().is_some() {
+            return Ok(());
+        }
+        let connected = git2::Remote::create_detached(self.url.as_str()).and_then(|mut remote| {
+            remote.connect_auth(git2::Direction::Push, Some(self.callbacks()), Some(self.proxy())).map(drop)
+        });
+        connected.map_err(|error| self.explain("push to", &error))
+    }
+
     /// libgit2 cannot push to a local repository that has a work tree.
     fn local_checkout(&self) -> Option<Repository> {
         let path = Url::parse(&self.url)

@@ -6,12 +6,14 @@ mod execute;
 mod kind;
 mod manifest;
 mod observe;
+mod privileges;
 mod reference;
 mod register;
 
 pub use execute::Operation;
 pub use kind::File;
 pub use manifest::{Content, FileManifest};
+pub use privileges::needs_of_listed;
 pub use reference::{FileRef, UsedFile};
 
 use super::inventory::Inventory;

@@ -12,6 +12,7 @@ mod machine;
 pub mod manifest;
 mod migrate;
 mod options;
+mod privileges;
 mod read;
 mod rebuild;
 pub mod resolve;
@@ -23,6 +24,7 @@ pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
 pub use import::Guests;
 pub use kind::{GuestKind, Technology};
+pub use privileges::{needs_of_declared, needs_of_listed};
 pub use read::{medium, read};
 
 use super::execute::Operation;

@@ -1,0 +1,85 @@
+//! `doctor`: tries all that the host configuration names, and writes nothing anywhere.
+
+mod repository;
+
+use crate::config::HostConfig;
+use crate::document::{Faults, Problem};
+use crate::forge::Forge;
+use crate::manifest::{self, Loaded};
+use crate::plan::{Address, Desired};
+use crate::provider::Scope;
+use crate::report::checkup::{Checkup, Finding, Section};
+use crate::report::{count, faults};
+use crate::source::Folder;
+use futures_util::future::join_all;
+
+/// Also gives the faults and warnings of the manifests, which come from `folder` or else from Git.
+pub async fn examine(config: &HostConfig, folder: Option<&Folder>) -> (Checkup, Faults) {
+    let (of_git, from_git) = tokio::task::block_in_place(|| repository::examine(config));
+    let loaded = folder.map(|folder| manifest::load(folder, Some(config))).or(from_git);
+    let nothing = Desired::default();
+    let desired = loaded.iter().flatten().next().map_or(&nothing, |loaded| &*loaded.desired);
+
+    let providers = config.providers.iter().map(async |entry| {
+        let declared = desired.resources().iter().map(|resource| &resource.address);
+        let objects: Vec<Address> = declared.filter(|address| address.provider == entry.name).cloned().collect();
+        let scope = Scope { desired, provider: &entry.name, objects: &objects, everything: true };
+        let subject = format!("provider {} ({})", entry.name, entry.client.provider_type());
+        Section { subject, findings: entry.client.examine(&scope).await }
+    });
+    let own = [
+        ("host configuration", of_host(config)),
+        ("project", vec![of_project(loaded.as_ref())]),
+        ("Git", of_git),
+        ("forge", of_forge(config).await.into_iter().collect()),
+    ];
+    let own = own.into_iter().map(|(subject, findings)| Section { subject: subject.into(), findings });
+    let checkup = Checkup::new(own.chain(join_all(providers).await).collect());
+    (checkup, loaded.map(|loaded| loaded.map_or_else(|faults| faults, |loaded| loaded.warnings)).unwrap_or_default())
+}
+
+fn of_host(config: &HostConfig) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if config.providers.is_empty() {
+        let problem = Problem::new("there are none").hint("add your servers under `providers`");
+        findings.push(Finding::failed("providers", problem));
+    }
+    let unreadable: Vec<_> = config.secrets.keys().filter_map(|name| config.secret(name).err()).collect();
+    if unreadable.is_empty() && !config.secrets.is_empty() {
+        findings.push(Finding::ok("secrets", format!("{} can be read", count(config.secrets.len(), "secret"))));
+    }
+    findings.extend(unreadable.into_iter().map(|problem| Finding::failed("secrets", problem)));
+    if !config.age_keys.is_empty() {
+        let public = config.read_age_keys().map(|keys| format!("decrypts for {}", keys.public.join(", ")));
+        findings.push(Finding::of("age keys", public));
+    }
+    findings
+}
+
+fn of_project(loaded: Option<&Result<Loaded, Faults>>) -> Finding {
+    const CHECK: &str = "manifests";
+    let consequence = "until then, only the privileges for reading are checked";
+    match loaded {
+        Some(Ok(loaded)) => {
+            let resources = count(loaded.rendered().len(), "resource");
+            Finding::ok(CHECK, format!("{} is valid, with {resources}", loaded.desired.project))
+        }
+        Some(Err(found)) => {
+            Finding::failed(CHECK, Problem::new(faults::first(found)).hint(format!("mend them; {consequence}")))
+        }
+        None => {
+            Finding::warning(CHECK, Problem::new("none were found").hint(format!("name their folder; {consequence}")))
+        }
+    }
+}
+
+async fn of_forge(config: &HostConfig) -> Option<Finding> {
+    let branch = config.source.as_ref()?.branch();
+    Some(match Forge::new(config.forge.as_ref()?, &config.folder) {
+        Ok(mut forge) => {
+            let open = forge.open_pulls(branch).await;
+            Finding::of("access", open.map(|open| format!("lists {}", count(open.len(), "open pull request"))))
+        }
+        Err(problem) => Finding::failed("access", problem),
+    })
+}

@@ -1,0 +1,48 @@
+//! What `doctor` asks of every server that speaks HTTP.
+
+use super::Error;
+use super::http::Http;
+use crate::document::Problem;
+use crate::report::checkup::Finding;
+
+/// `answer` is the outcome of a first request: the server's product and version.
+pub async fn reach(http: &Http, answer: Result<String, Error>) -> Vec<Finding> {
+    const CERTIFICATE: &str = "certificate";
+    let (endpoint, fingerprint) = (http.endpoint(), http.fingerprint().await);
+    let is_distrusted = answer.as_ref().is_err_and(|error| error.to_string().contains(" is not trusted: "));
+    let answer = Finding::of("reach", answer.map(|version| format!("{endpoint} is {version}")));
+    match fingerprint {
+        Some(fingerprint) if is_distrusted => {
+            let hint = format!("if the server's own console shows the same, set `fingerprint: \"{fingerprint}\"`");
+            vec![Finding::failed(CERTIFICATE, answer.problem.hint(hint))]
+        }
+        Some(fingerprint) => vec![answer, Finding::ok(CERTIFICATE, format!("has the fingerprint {fingerprint}"))],
+        None if endpoint.is_exposed() => {
+            let problem = Problem::new("there is none, so the credentials cross the network in the clear");
+            vec![answer, Finding::warning(CERTIFICATE, problem.hint("use `https://`, or a tunnel to loopback"))]
+        }
+        None => vec![answer],
+    }
+}
+
+/// A warning if the version's leading numbers lie below `oldest`.
+pub fn too_old(version: &str, oldest: [u32; 2]) -> Option<Finding> {
+    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
+    let [major, minor] = oldest;
+    (!numbers.is_empty() && numbers[..] < oldest[..]).then(|| {
+        let problem =
+            Problem::new(format!("{version} is older than {major}.{minor}, the oldest that trueup is made for"));
+        Finding::warning("version", problem.hint("upgrade it, or read plans with extra care"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_by_number() {
+        let old = ["8.3.9", "8.4.0", "8.10", "10.0-1", "unknown"].map(|version| too_old(version, [8, 4]).is_some());
+        assert_eq!(old, [true, false, false, false, false]);
+    }
+}

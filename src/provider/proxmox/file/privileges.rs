@@ -1,0 +1,41 @@
+//! The privileges that it takes to put files on storages and take them off.
+
+use super::super::inventory::Inventory;
+use super::super::privileges::Needs;
+use super::register::pool_of;
+use super::{FileSpec, Source};
+use crate::plan::{Desired, Listed};
+use crate::provider::Scope;
+
+impl FileSpec {
+    pub fn add_needs(&self, scope: &Scope, inventory: Option<&Inventory>, needs: &mut Needs) {
+        let (storage, ..) = self.id.parts();
+        needs.add(format!("/pool/{}", pool_of(&scope.desired.project)), "Pool.Allocate");
+        if matches!(self.source, Source::Snippet { .. }) {
+            // To learn the storage's folder.
+            return needs.on_storage(storage, "Datastore.Allocate");
+        }
+        needs.on_storage(storage, "Datastore.AllocateTemplate");
+        let mut hosts: Vec<_> = self.values.keys().filter_map(|key| key.strip_prefix("hosts.")).collect();
+        if hosts.is_empty() {
+            hosts.extend(inventory.into_iter().flat_map(|inventory| inventory.hosts_with(storage)));
+        }
+        let paths: Vec<_> = hosts.iter().map(|host| format!("/nodes/{host}")).collect();
+        let paths = if paths.is_empty() { vec!["/nodes".to_owned()] } else { paths };
+        paths.into_iter().for_each(|path| needs.add(path, "Sys.AccessNetwork"));
+    }
+}
+
+/// For the files under `destroy` and `release`.
+pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
+    for live in inventory.files.values().flatten().flatten() {
+        let Some(mark) = live.stamp.mark().filter(|mark| desired.is_us(&mark.project)) else { continue };
+        let is_in = |list: &[Listed]| list.iter().any(|listed| listed.part_of(&mark.resource).is_some());
+        if is_in(&desired.policy.destroy) {
+            needs.on_storage(live.id.parts().0, "Datastore.Allocate");
+        }
+        if is_in(&desired.policy.destroy) || is_in(&desired.policy.release) {
+            live.register.iter().for_each(|pool| needs.add(format!("/pool/{pool}"), "Pool.Allocate"));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Which privileges a project needs, and the commands that grant those that are lacking.
+
+use super::file::{self, File};
+use super::guest::{self, GuestSpec};
+use super::inventory::Inventory;
+use super::{Container, Vm};
+use crate::provider::Scope;
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Privileges by ACL path.
+pub type Grants = BTreeMap<String, BTreeSet<String>>;
+
+/// To see every guest, storage and pool, so that nothing of ours is missed.
+const TO_PLAN: [(&str, &str); 4] =
+    [("/", "Sys.Audit"), ("/vms", "VM.Audit"), ("/storage", "Datastore.Audit"), ("/pool", "Pool.Audit")];
+
+pub struct Needs {
+    by_path: Grants,
+    /// By guest's path: the pool through which it has rights once it is created.
+    pools: BTreeMap<String, String>,
+    /// False if something that decides what is needed, such as a template, could not be seen.
+    pub is_whole: bool,
+}
+
+pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) -> Needs {
+    let mut needs = Needs { by_path: Grants::new(), pools: BTreeMap::new(), is_whole: true };
+    TO_PLAN.iter().for_each(|(path, privilege)| needs.add(*path, privilege));
+    for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
+        let spec: Option<&GuestSpec> = resource.spec::<Vm>().or_else(|| resource.spec::<Container>());
+        spec.into_iter().for_each(|spec| guest::needs_of_declared(spec, inventory, is_version_8, &mut needs));
+        resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(scope, inventory, &mut needs));
+    }
+    match inventory {
+        Some(inventory) => {
+            guest::needs_of_listed(scope.desired, inventory, &mut needs);
+            file::needs_of_listed(scope.desired, inventory, &mut needs);
+        }
+        None => needs.is_whole &= scope.desired.policy.destroy.is_empty() && scope.desired.policy.release.is_empty(),
+    }
+    needs
+}
+
+/// Where to grant for one guest or host. A guest's own entries go when it is destroyed, and the next would need its own.
+fn wider(path: &str) -> Option<&'static str> {
+    ["/vms", "/nodes"].into_iter().find(|parent| path.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/')))
+}
+
+fn applies_on(path: &str, privilege: &str) -> bool {
+    let families: &[&str] = match path.split('/').nth(1).unwrap_or_default() {
+        "vms" => &["VM."],
+        "storage" => &["Datastore."],
+        "pool" => &["Pool.", "VM.", "Datastore."],
+        "nodes" => &["Sys."],
+        "sdn" => &["SDN."],
+        "mapping" => &["Mapping."],
+        _ => &["Sys."],
+    };
+    families.iter().any(|family| privilege.starts_with(family))
+}
+
+impl Needs {
+    pub fn add(&mut self, path: impl Into<String>, privilege: &str) {
+        self.by_path.entry(path.into()).or_default().insert(privilege.to_owned());
+    }
+
+    pub fn on_storage(&mut self, storage: &str, privilege: &str) {
+        self.add(format!("/storage/{storage}"), privilege);
+    }
+
+    pub fn in_pool(&mut self, guest: &str, pool: &str) {
+        self.pools.insert(guest.to_owned(), format!("/pool/{pool}"));
+        self.add(format!("/pool/{pool}"), "Pool.Allocate");
+    }
+
+    /// Those on which it matters what is held.
+    pub fn paths(&self) -> BTreeSet<String> {
+        self.by_path.keys().flat_map(|path| wider(path).map(String::from).into_iter().chain([path.clone()])).collect()
+    }
+
+    /// By the path on which to grant them.
+    pub fn lacking(&self, held: &Grants) -> Grants {
+        let holds = |path: &str, privilege: &str| held.get(path).is_some_and(|held| held.contains(privilege));
+        let mut lacking = Grants::new();
+        for (path, privileges) in &self.by_path {
+            let has = |privilege: &str| {
+                holds(path, privilege)
+                    || self.pools.get(path).is_some_and(|pool| holds(pool, privilege))
+                    || privilege == "Sys.AccessNetwork" && holds("/", "Sys.Audit") && holds("/", "Sys.Modify")
+            };
+            // Rights that differ from the parent's come from an entry of its own, which hides the parent's.
+            let place = wider(path).filter(|parent| held.get(*parent) == held.get(path)).unwrap_or(path);
+            for privilege in privileges.iter().filter(|privilege| !has(privilege)) {
+                lacking.entry(place.to_owned()).or_default().insert(privilege.clone());
+            }
+        }
+        lacking
+    }
+
+    /// An entry replaces what its path would inherit, so each role repeats that.
+    pub fn roles(&self, lacking: &Grants, held: &Grants) -> Grants {
+        let role = |(path, privileges): (&String, &BTreeSet<String>)| {
+            let is_above =
+                |other: &str| other == "/" || path.strip_prefix(other).is_some_and(|rest| rest.starts_with('/'));
+            let above = lacking.iter().filter(|(other, _)| is_above(other)).flat_map(|(_, privileges)| privileges);
+            let inherited = above.chain(held.get(path).into_iter().flatten());
+            let inherited = inherited.filter(|privilege| applies_on(path, privilege));
+            (path.clone(), privileges.iter().chain(inherited).cloned().collect())
+        };
+        lacking.iter().map(role).collect()
+    }
+}
+
+/// A token has no more rights than its user, so both get them. A role is named after its privileges.
+pub fn pveum(id: &str, roles: &Grants) -> Vec<String> {
+    let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+    let holders = match id.split_once('!') {
+        Some(("root@pam", _)) => format!("--tokens {}", quote(id)),
+        Some((user, _)) => format!("--users {} --tokens {}", quote(user), quote(id)),
+        None => format!("--users {}", quote(id)),
+    };
+    let (mut definitions, mut entries) = (BTreeSet::new(), Vec::new());
+    for (path, privileges) in roles {
+        let list = privileges.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        let role = format!("trueup-{}", hex::encode(&Sha256::digest(&list)[..3]));
+        definitions.insert(format!("pveum role add {role} --privs {}", quote(&list)));
+        entries.push(format!("pveum acl modify {} --roles {role} {holders}", quote(path)));
+    }
+    definitions.into_iter().chain(entries).collect()
+}
