@@ -23,6 +23,16 @@ impl Credential {
 
     pub fn read(&self, folder: &Path) -> Result<Secret, Problem> {
         let (text, origin) = match self {
+            Self::Literal(text)
+                if text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(is_variable) =>
+            {
+                return Err(Problem::new("variables are not expanded").hint("write `{env: NAME}`"));
+            }
+            // Not quoted, since it may be the credential itself.
+            Self::Env { env } if !is_variable(env) => {
+                let problem = Problem::new("`env` is not the name of an environment variable");
+                return Err(problem.hint("write it with no `$`, as in `{env: PVE_TOKEN}`"));
+            }
             Self::Literal(text) => (text.clone(), "the value".to_owned()),
             Self::Env { env } => {
                 let origin = format!("the environment variable {env}");
@@ -54,6 +64,10 @@ fn handed_over(name: &str) -> PathBuf {
     };
     // systemd puts the name of a folder of credentials before that of each file in it.
     Some(folder.join(name)).filter(|path| path.exists()).unwrap_or_else(|| folder.join(format!("trueup_{name}")))
+}
+
+fn is_variable(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 impl JsonSchema for Credential {

@@ -4,6 +4,7 @@ mod commands;
 mod credential;
 mod election;
 mod file;
+mod home;
 mod outreach;
 mod providers;
 
@@ -93,10 +94,13 @@ impl HostConfig {
             std::path::absolute(&path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
         let config = documents.into_iter().next().and_then(|mut document| {
             diagnostics.append(&mut document.diagnostics);
+            home::expand(&mut document.root);
+            // The check cuts faulty values, which the providers would then find missing.
+            let as_written = document.root.clone();
             let file = Checker::<ConfigFile>::new().check(&mut document.root, &sources, &mut diagnostics)?.value;
             diagnostics.extend(file.cross_check(&document.root));
             let providers = if with_providers {
-                providers::connect_all(&document.root, &folder, &sources, &mut diagnostics)
+                providers::connect_all(&as_written, &folder, &sources, &mut diagnostics)
             } else {
                 Vec::new()
             };

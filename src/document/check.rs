@@ -2,7 +2,7 @@
 
 use super::node::steps;
 use super::tidy::Tidier;
-use super::{Data, Diagnostic, Node, Problem, Sources, did_you_mean, schema_for};
+use super::{Data, Diagnostic, MAX_FAULTS, Node, Problem, Sources, did_you_mean, schema_for};
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use schemars::JsonSchema;
@@ -34,11 +34,16 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
         let mut tidier = Tidier::new(sources);
         tidier.tidy(node, &self.schema);
         let mut faults = tidier.faults;
+        diagnostics.append(&mut tidier.warnings);
         let mut json = node.to_json();
-        if !self.validator.is_valid(&json) {
+        if faults.len() <= MAX_FAULTS && !self.validator.is_valid(&json) {
             let explained: std::collections::HashSet<_> = faults.iter().map(|(path, _)| path.clone()).collect();
             let found = self.validator.iter_errors(&json).flat_map(|error| self.explain(&error, node));
-            faults.extend(found.filter(|(path, _)| !explained.contains(path)));
+            faults.extend(found.filter(|(path, _)| !explained.contains(path)).take(MAX_FAULTS + 1));
+        }
+        if faults.len() > MAX_FAULTS {
+            diagnostics.extend(faults.into_iter().map(|(_, fault)| fault));
+            return None;
         }
         let whole = faults.is_empty();
         if !whole {
@@ -88,6 +93,12 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
                 let unknown = |key: &String| {
                     let hint =
                         did_you_mean(key, known()).unwrap_or_else(|| format!("the keys here are {}", list(known())));
+                    let is_bare = node.get(key).is_some_and(|value| matches!(value.data, Data::Null));
+                    if is_bare && wanted(&schema["type"]).contains("text") && !key.contains(':') {
+                        let problem =
+                            Problem::new("YAML reads this as a map").hint("quote a value that starts with `{`");
+                        return at_key(key, problem);
+                    }
                     // `password:hunter2` without the space is one key.
                     match key.split_once([':', '=', ' ']) {
                         Some((start, _)) => at_key(
@@ -98,7 +109,7 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
                         None => at_key(key, Problem::new(format!("unknown key `{key}`")).hint(hint)),
                     }
                 };
-                return unexpected.iter().map(unknown).collect();
+                return unexpected.iter().take(MAX_FAULTS + 1).map(unknown).collect();
             }
             Kind::PropertyNames { error } => {
                 let key = error.instance().as_str().unwrap_or_default();

@@ -7,6 +7,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::LazyLock;
 
+/// More would help nobody, and a faulty file can have millions.
+pub const MAX_FAULTS: usize = 200;
+
 /// A cause and, where one is known, the way forward.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Problem {
@@ -98,7 +101,18 @@ impl Faults {
         let mut seen = HashSet::new();
         diagnostics.retain(|diagnostic| seen.insert(diagnostic.clone()));
         diagnostics.sort_by_key(|diagnostic| diagnostic.span);
-        let excerpt = |span| Excerpt { place: sources.place(span), source: shown_line(sources.line(span)) };
+        if diagnostics.len() > MAX_FAULTS {
+            // Errors first, so that no number of warnings can hide one.
+            diagnostics.sort_by_key(|diagnostic| diagnostic.severity == Severity::Warning);
+            let severity = diagnostics[MAX_FAULTS].severity;
+            diagnostics.truncate(MAX_FAULTS);
+            let problem = Problem::new(format!("there are more than these {MAX_FAULTS}")).hint("mend these first");
+            diagnostics.push(Diagnostic { severity, ..Diagnostic::error(None, problem) });
+        }
+        let excerpt = |span| {
+            let source = shown_line(sources.line(span)).filter(|line| !is_below_a_password(sources.before(span), line));
+            Excerpt { place: sources.place(span), source }
+        };
         let fault = |diagnostic: Diagnostic| Fault {
             severity: diagnostic.severity,
             problem: diagnostic.problem,
@@ -147,6 +161,16 @@ fn shown_line(line: &str) -> Option<String> {
         Some(found) if found.end() < line.len() => format!("{}********", &line[..found.end()]),
         _ => line.to_owned(),
     })
+}
+
+/// Whether a line continues a value that would be starred out if it stood beside its key.
+fn is_below_a_password(before: &str, line: &str) -> bool {
+    let indentation = |line: &str| line.len() - line.trim_start().len();
+    let near = &before[before.ceil_char_boundary(before.len().saturating_sub(LONGEST_SHOWN_LINE))..];
+    let mut above = near.split('\n').rev().skip(1).map(str::trim_end).filter(|above| !above.is_empty());
+    let names_a_source = ["secret: ", "file: ", "template: "].iter().any(|key| line.trim_start().starts_with(key));
+    let parent = above.find(|above| indentation(above) < indentation(line)).map(|parent| format!("{parent} value"));
+    !names_a_source && parent.is_some_and(|parent| shown_line(&parent).is_none_or(|shown| shown != parent))
 }
 
 /// The candidate that `typed` is most likely a misspelling of.

@@ -15,7 +15,7 @@ mod yaml;
 
 pub use check::Checker;
 pub(crate) use choices::choices;
-pub use diagnostic::{Diagnostic, Excerpt, Fault, Faults, Problem, Severity, closest, did_you_mean};
+pub use diagnostic::{Diagnostic, Excerpt, Fault, Faults, MAX_FAULTS, Problem, Severity, closest, did_you_mean};
 pub use node::{Data, Entry, Node};
 pub use one_or_many::OneOrMany;
 pub use outline::{Outline, outline};
@@ -23,4 +23,5 @@ pub(crate) use scalar::scalar;
 pub use scalar::{Scalar, deserialize_scalar, scalar_schema};
 pub use schema::{partial_schema, schema_for};
 pub use sources::{Place, Sources, Span};
+pub use tidy::flag;
 pub use yaml::{MAX_FILE_BYTES, decode_text, parse};

@@ -10,6 +10,10 @@ pub struct Span {
 }
 
 impl Span {
+    pub(super) fn offset(self) -> usize {
+        self.offset as usize
+    }
+
     /// Another position in the same file.
     pub fn at(self, offset: usize) -> Self {
         Self { offset: u32::try_from(offset).unwrap_or(u32::MAX), ..self }
@@ -29,11 +33,23 @@ impl fmt::Display for Place {
     }
 }
 
+/// How far apart the known places of a file are. An entry for each line could take eight times the text.
+const STRIDE: usize = 512;
+
 #[derive(Debug)]
 struct File {
     path: String,
     text: String,
-    line_starts: Vec<usize>,
+    /// The line and column of every [`STRIDE`]th byte.
+    landmarks: Vec<(usize, usize)>,
+}
+
+fn advanced(start: (usize, usize), bytes: &[u8]) -> (usize, usize) {
+    bytes.iter().fold(start, |(line, column), byte| match byte {
+        b'\n' => (line + 1, 1),
+        0x80..0xC0 => (line, column),
+        _ => (line, column + 1),
+    })
 }
 
 #[derive(Debug, Default)]
@@ -44,8 +60,11 @@ pub struct Sources {
 impl Sources {
     /// Keeps a file and returns the position of its start.
     pub fn add(&mut self, path: &str, text: String) -> Span {
-        let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        self.files.push(File { path: path.to_owned(), text, line_starts });
+        let mut landmarks = vec![(1, 1)];
+        for piece in text.as_bytes().chunks_exact(STRIDE) {
+            landmarks.push(advanced(landmarks[landmarks.len() - 1], piece));
+        }
+        self.files.push(File { path: path.to_owned(), text, landmarks });
         Span { file: self.files.len() as u32 - 1, offset: 0 }
     }
 
@@ -57,16 +76,21 @@ impl Sources {
 
     pub fn place(&self, span: Span) -> Place {
         let (file, offset) = self.resolve(span);
-        let line = file.line_starts.partition_point(|start| *start <= offset);
-        let column = file.text[file.line_starts[line - 1]..offset].chars().count() + 1;
+        let passed = &file.text.as_bytes()[offset / STRIDE * STRIDE..offset];
+        let (line, column) = advanced(file.landmarks[offset / STRIDE], passed);
         Place { file: file.path.clone(), line, column }
+    }
+
+    /// The text of its file up to a position.
+    pub fn before(&self, span: Span) -> &str {
+        let (file, offset) = self.resolve(span);
+        &file.text[..offset]
     }
 
     /// The whole line that a position is on.
     pub fn line(&self, span: Span) -> &str {
-        let (file, offset) = self.resolve(span);
-        let line = file.line_starts.partition_point(|start| *start <= offset);
-        file.text[file.line_starts[line - 1]..].lines().next().unwrap_or_default()
+        let start = self.before(span).rfind('\n').map_or(0, |at| at + 1);
+        self.rest(span.at(start)).lines().next().unwrap_or_default()
     }
 
     fn resolve(&self, span: Span) -> (&File, usize) {

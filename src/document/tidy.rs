@@ -1,7 +1,8 @@
 //! Rewrites what people type into the clean form that a schema asks for, wherever there is only one reading.
 
 use super::scalar::format_problem;
-use super::{Data, Diagnostic, Node, Problem, Sources};
+use super::yaml::first_word;
+use super::{Data, Diagnostic, MAX_FAULTS, Node, Problem, Sources};
 use serde_json::Value;
 
 pub struct Tidier<'a> {
@@ -9,6 +10,7 @@ pub struct Tidier<'a> {
     path: Vec<String>,
     /// Each fault, with the path of the value that has it.
     pub faults: Vec<(Vec<String>, Diagnostic)>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 fn allows(schema: &Value, name: &str) -> bool {
@@ -20,10 +22,13 @@ fn allows(schema: &Value, name: &str) -> bool {
 
 impl<'a> Tidier<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        Self { sources, path: Vec::new(), faults: Vec::new() }
+        Self { sources, path: Vec::new(), faults: Vec::new(), warnings: Vec::new() }
     }
 
     pub fn tidy(&mut self, node: &mut Node, schema: &Value) {
+        if self.faults.len() > MAX_FAULTS {
+            return;
+        }
         if allows(schema, "array") && !matches!(node.data, Data::List(_) | Data::Null) {
             let item = std::mem::replace(node, Node { span: node.span, data: Data::Null });
             node.data = Data::List(vec![item]);
@@ -49,6 +54,7 @@ impl<'a> Tidier<'a> {
                 }
             }
             _ => {
+                self.warn_of_bare_no(node, schema);
                 if let Err(problem) = self.tidy_scalar(node, schema) {
                     self.faults.push((self.path.clone(), Diagnostic::error(node.span, problem)));
                 }
@@ -62,22 +68,34 @@ impl<'a> Tidier<'a> {
         self.path.pop();
     }
 
+    /// In `vars` nothing says whether a word or a flag is meant.
+    fn warn_of_bare_no(&mut self, node: &Node, schema: &Value) {
+        let Some(word) = node.as_str().filter(|word| flag(word) == Some(false) && word.len() > 1) else { return };
+        let is_variable = schema.get("type").is_none() && self.path.iter().any(|step| step == "vars");
+        if is_variable && self.sources.rest(node.span).starts_with(word) && self.warnings.len() <= MAX_FAULTS {
+            let problem = Problem::new(format!("`{word}` is text here, which a template's `if` takes for true"));
+            self.warnings.push(Diagnostic::warning(node.span, problem.hint("write `false`, or put it in quotes")));
+        }
+    }
+
     fn tidy_scalar(&self, node: &mut Node, schema: &Value) -> Result<(), Problem> {
         let format = schema["format"].as_str();
         let wants_text = allows(schema, "string") && (format.is_some() || !allows(schema, "integer"));
         let quote_it = |what: &str| Problem::new(format!("YAML reads this as {what}")).hint("put it in quotes");
         match &node.data {
             Data::Number(number) => {
-                let written = self.sources.rest(node.span);
-                let written =
-                    &written[..written.find(|c: char| c.is_whitespace() || ",]}".contains(c)).unwrap_or(written.len())];
-                let respelt =
-                    written.starts_with(|c: char| c.is_ascii_digit() || c == '+') && written != number.to_string();
-                if respelt && (wants_text || schema.get("type").is_none() && number.is_f64()) {
+                let written = first_word(self.sources.rest(node.span));
+                let is_this = written.parse().ok() == number.as_f64()
+                    || ["0x", "0o", "0b"].iter().any(|base| written.starts_with(base));
+                let may_be_text = allows(schema, "string") || schema.get("type").is_none();
+                if is_this && written != number.to_string() && (wants_text || may_be_text && number.is_f64()) {
                     return Err(quote_it("a number, which loses how it is written"));
                 }
+                let text = number.to_string();
                 if wants_text {
-                    node.data = Data::Text(number.to_string());
+                    node.data = Data::Text(text);
+                } else if let Some(data) = reinterpret(&text, schema) {
+                    node.data = data;
                 }
             }
             Data::Bool(flag) if wants_text && !allows(schema, "boolean") && schema.get("enum").is_none() => {
@@ -89,6 +107,9 @@ impl<'a> Tidier<'a> {
             Data::Text(text) => {
                 if let Some(data) = reinterpret(text, schema) {
                     node.data = data;
+                } else if allows(schema, "integer") && !allows(schema, "string") && text.trim().parse::<u64>().is_ok() {
+                    let problem = Problem::new("with a leading zero, some tools read this as an octal number");
+                    return Err(problem.hint("remove the zero"));
                 }
             }
             _ => {}
@@ -105,20 +126,28 @@ fn keeps_null(schema: &Value) -> bool {
     schema["x-bare-keys"] == true
 }
 
+/// The words that YAML 1.1 takes for true and false.
+pub fn flag(text: &str) -> Option<bool> {
+    let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+    let is_true = is_among(["true", "yes", "y", "on"]);
+    (is_true || is_among(["false", "no", "n", "off"])).then_some(is_true)
+}
+
 fn reinterpret(text: &str, schema: &Value) -> Option<Data> {
     if let Some(choices) = schema["enum"].as_array() {
         let choice = choices.iter().filter_map(Value::as_str).find(|choice| choice.eq_ignore_ascii_case(text.trim()));
         return choice.map(|choice| Data::Text(choice.to_owned()));
     }
     if allows(schema, "boolean") && (!allows(schema, "string") || schema.get("format").is_some()) {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" => return Some(Data::Bool(true)),
-            "false" | "no" | "off" => return Some(Data::Bool(false)),
-            _ => {}
+        let by_number = ["0", "1"].iter().position(|digit| *digit == text.trim() && !allows(schema, "string"));
+        if let Some(flag) = flag(text).or(by_number.map(|number| number == 1)) {
+            return Some(Data::Bool(flag));
         }
     }
     if (allows(schema, "integer") || allows(schema, "number")) && !allows(schema, "string") {
-        return text.trim().parse().ok().map(Data::Number);
+        let text = text.trim().trim_start_matches('+');
+        let whole = text.strip_suffix(".0").filter(|_| !allows(schema, "number"));
+        return whole.unwrap_or(text).parse().ok().map(Data::Number);
     }
     None
 }

@@ -3,7 +3,7 @@
 //! serde_yaml reports no positions for values, but it lends out slices of the input wherever it can. The address of
 //! such a slice is its position. Numbers, booleans and escaped text are found by scanning on from the last slice.
 
-use super::{Data, Diagnostic, Entry, Node, Problem, Span};
+use super::{Data, Diagnostic, Entry, MAX_FAULTS, Node, Problem, Span};
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use std::collections::HashMap;
 use std::fmt;
@@ -12,6 +12,9 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// How many values, and bytes of text, aliases may add to a file.
 const ALIAS_VALUES: usize = 1_000_000;
 const ALIAS_BYTES: usize = 64 << 20;
+const TOO_MANY_ALIASES: &str = "aliases expand to more than a million values or 64 MiB";
+/// Past this, looking for positions stops. Only aliases can make it go over the same text again.
+const RESCANNED_BYTES: usize = 16 << 20;
 
 pub struct Document {
     pub root: Node,
@@ -53,31 +56,49 @@ pub fn parse(text: &str, start: Span) -> (Vec<Document>, Option<Diagnostic>) {
         cursor: 0,
         values_left: written + ALIAS_VALUES,
         bytes_left: text.len() + ALIAS_BYTES,
+        scan_left: 4 * text.len() + RESCANNED_BYTES,
+        faults_left: MAX_FAULTS,
         diagnostics: Vec::new(),
     };
     let mut documents = Vec::new();
     for document in serde_yaml::Deserializer::from_str(text) {
         match (&mut reader).deserialize(document) {
-            Ok(Node { data: Data::Null, .. }) => {}
+            Ok(Node { data: Data::Null, .. }) => reader.diagnostics.clear(),
             Ok(root) => documents.push(Document { root, diagnostics: std::mem::take(&mut reader.diagnostics) }),
             Err(error) => return (documents, Some(syntax_error(&error, text, start))),
         }
+        // So that another tool's document cannot use up what it takes to refuse one of ours.
+        reader.faults_left = reader.faults_left.max(1);
     }
     (documents, None)
 }
 
 fn syntax_error(error: &serde_yaml::Error, text: &str, start: Span) -> Diagnostic {
-    let offset = text.floor_char_boundary(error.location().map_or(0, |location| location.index()));
+    let full = error.to_string();
+    let position = full.rsplit_once(" at position ").and_then(|(_, number)| number.parse().ok());
+    let offset = text.floor_char_boundary(position.or(error.location().map(|place| place.index())).unwrap_or(0));
     let line_start = text[..offset].rfind('\n').map_or(0, |at| at + 1);
     let line = text[line_start..].lines().next().unwrap_or_default();
-    let full = error.to_string();
-    let cause = full.split(" at line ").next().unwrap_or_default();
+    let cause = full.split(" at line ").next().unwrap_or_default().split(" at position ").next().unwrap_or_default();
+    let cause =
+        if cause.contains("repetition limit") || cause.contains("aliases expand") { TOO_MANY_ALIASES } else { cause };
+    let word = text[offset..].strip_prefix('*').and_then(|rest| rest.split([' ', '\r', '\n', ',', ']', '}']).next());
     let cause = if cause.contains("invalid value") { "a value does not fit its tag" } else { cause };
     let indentation = &line[..line.len() - line.trim_start().len()];
     let hint = if indentation.contains('\t') {
         "this line is indented with a tab; YAML needs spaces"
     } else if text[..line_start].lines().next_back().into_iter().chain([line]).any(|line| line.contains('\u{a0}')) {
         "this line or the one before holds a no-break space, as text pasted from a web page does; retype its spaces"
+    } else if line.contains('\u{feff}') {
+        "a byte order mark stands on this line, as when files are joined; retype the line's start"
+    } else if cause.contains("control characters") {
+        "remove the invisible character, and save the file as UTF-8"
+    } else if cause.contains("recursion limit") {
+        "an alias stands inside its own anchor, or aliases nest too deeply; write that part out"
+    } else if cause.contains("anchor") && word.is_some_and(|name| text[..offset].contains(&format!("&{name}"))) {
+        "an anchor is known only up to the next `---`; repeat it in this document"
+    } else if line.contains("${") {
+        "variables are not expanded; in the host configuration, write `{env: NAME}`"
     } else if line.starts_with("```") {
         "remove the Markdown fence around the manifest"
     } else if cause.contains("aliases expand") {
@@ -98,6 +119,12 @@ fn syntax_error(error: &serde_yaml::Error, text: &str, start: Span) -> Diagnosti
     Diagnostic::error(start.at(offset), Problem::new(format!("not valid YAML: {cause}")).hint(hint))
 }
 
+/// A number or an alias, as it is written.
+pub(super) fn first_word(text: &str) -> &str {
+    let text = &text[..text.floor_char_boundary(100)];
+    &text[..text.find(|c: char| c.is_whitespace() || ",]}".contains(c)).unwrap_or(text.len())]
+}
+
 struct Reader<'t> {
     text: &'t str,
     start: Span,
@@ -105,6 +132,8 @@ struct Reader<'t> {
     cursor: usize,
     values_left: usize,
     bytes_left: usize,
+    scan_left: usize,
+    faults_left: usize,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -112,37 +141,46 @@ impl Reader<'_> {
     fn node<E: de::Error>(&mut self, offset: usize, data: Data) -> Result<Node, E> {
         let bytes = if let Data::Text(text) = &data { text.len() } else { 0 };
         let left = self.values_left.checked_sub(1).zip(self.bytes_left.checked_sub(bytes));
-        (self.values_left, self.bytes_left) = left.ok_or_else(|| E::custom("aliases expand to too much data"))?;
+        (self.values_left, self.bytes_left) = left.ok_or_else(|| E::custom(TOO_MANY_ALIASES))?;
         Ok(Node { span: self.start.at(offset), data })
     }
 
-    /// Where the next value starts, past punctuation and comments.
-    fn next_token(&self) -> usize {
-        let bytes = self.text.as_bytes();
+    fn fault(&mut self, diagnostic: Diagnostic) {
+        if let Some(left) = self.faults_left.checked_sub(1) {
+            self.faults_left = left;
+            self.diagnostics.push(diagnostic);
+        }
+    }
+
+    /// Where the next value starts, past punctuation, anchors and comments.
+    fn next_token(&mut self) -> usize {
+        let bytes = &self.text.as_bytes()[..self.text.len().min(self.cursor + self.scan_left)];
         let mut at = self.cursor;
         loop {
             match &bytes[at..] {
                 [b'#', rest @ ..] => at += 1 + rest.iter().take_while(|byte| **byte != b'\n').count(),
+                [b'&', rest @ ..] => at += 1 + rest.iter().take_while(|byte| !byte.is_ascii_whitespace()).count(),
                 [b'-', b' ', ..] | [b' ' | b'\t' | b'\r' | b'\n' | b':' | b',' | b'[' | b']' | b'{' | b'}', ..] => {
                     at += 1
                 }
-                _ => return at,
+                _ => break,
             }
         }
+        self.scan_left -= at - self.cursor;
+        self.text.floor_char_boundary(at)
     }
 
     fn unlocated<E: de::Error>(&mut self, data: Data) -> Result<Node, E> {
         let offset = self.next_token();
         if matches!(data, Data::Bool(_) | Data::Number(_)) {
-            let ends = |c: char| c.is_whitespace() || ",]}".contains(c);
-            self.cursor = self.text[offset..].find(ends).map_or(self.text.len(), |length| offset + length);
+            self.cursor = offset + first_word(&self.text[offset..]).len();
         }
         self.node(offset, data)
     }
 
     fn refuse<E: de::Error>(&mut self, problem: Problem) -> Result<Node, E> {
         let node = self.unlocated(Data::Null)?;
-        self.diagnostics.push(Diagnostic::error(node.span, problem));
+        self.fault(Diagnostic::error(node.span, problem));
         Ok(node)
     }
 
@@ -150,11 +188,15 @@ impl Reader<'_> {
         match &key.data {
             Data::Text(text) => text.clone(),
             Data::Bool(flag) => flag.to_string(),
-            Data::Number(number) => number.to_string(),
+            // As it is written, since `1.10` is another key than `1.1`.
+            Data::Number(number) => {
+                let written = first_word(&self.text[key.span.offset()..]).trim_end_matches(':');
+                if written.parse().ok() == number.as_f64() { written.to_owned() } else { number.to_string() }
+            }
             _ => {
                 let problem =
                     Problem::new("a key must be plain text").hint("a value that starts with `{{` needs quotes");
-                self.diagnostics.push(Diagnostic::error(key.span, problem));
+                self.fault(Diagnostic::error(key.span, problem));
                 String::new()
             }
         }
@@ -175,7 +217,7 @@ impl Reader<'_> {
             if let Some(first) = seen.get(&entry.key) {
                 let problem = Problem::new(format!("the key `{}` is given twice", entry.key))
                     .hint("remove one, or put `---` between two documents");
-                self.diagnostics.push(Diagnostic::error(entry.key_span, problem).first_at(*first));
+                self.fault(Diagnostic::error(entry.key_span, problem).first_at(*first));
             } else {
                 seen.insert(entry.key.clone(), entry.key_span);
                 entries.push(entry);
@@ -187,7 +229,7 @@ impl Reader<'_> {
                 let Data::Map(merged) = map.data else {
                     let problem =
                         Problem::new("`<<` merges maps only").hint("give it an alias of a map, as in `<<: *base`");
-                    self.diagnostics.push(Diagnostic::error(merge.key_span, problem));
+                    self.fault(Diagnostic::error(merge.key_span, problem));
                     continue;
                 };
                 entries.extend(
@@ -215,6 +257,15 @@ impl<'t> Visitor<'t> for &mut Reader<'t> {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        let rest = &self.text[self.cursor..];
+        if let Some(anchor) = rest.strip_prefix(": &") {
+            let after = &anchor[first_word(anchor).len()..];
+            if !after.starts_with(" null") && !after.starts_with(" ~") {
+                let problem = Problem::new("YAML reads this as an anchor with no value");
+                let problem = problem.hint("quote a value that starts with `&`");
+                self.fault(Diagnostic::error(self.start.at(self.cursor + 2), problem));
+            }
+        }
         self.node(self.cursor, Data::Null)
     }
 
@@ -264,8 +315,14 @@ impl<'t> Visitor<'t> for &mut Reader<'t> {
     fn visit_seq<A: SeqAccess<'t>>(self, mut access: A) -> Result<Node, A::Error> {
         let offset = self.next_token();
         let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(&mut *self)? {
+        loop {
+            let next = self.next_token();
+            let Some(item) = access.next_element_seed(&mut *self)? else { break };
             items.push(item);
+            // Following an alias has taken the cursor back to its anchor.
+            if self.text[next..].starts_with('*') {
+                self.cursor = next + first_word(&self.text[next..]).len();
+            }
         }
         items.shrink_to_fit();
         self.node(offset, Data::List(items))

@@ -18,7 +18,9 @@ impl Scalar for Pin {
 
     fn parse(text: &str) -> Result<Self, Problem> {
         let mut bytes = [0; 32];
-        hex::decode_to_slice(text.trim().replace([':', ' '], ""), &mut bytes).map(|()| Self(bytes)).map_err(|_| {
+        // OpenSSL prints `sha256 Fingerprint=` before it.
+        let digits = text.rsplit('=').next().unwrap_or(text).trim();
+        hex::decode_to_slice(digits.replace([':', ' ', '-'], ""), &mut bytes).map(|()| Self(bytes)).map_err(|_| {
             Problem::new("this is not a SHA-256 fingerprint")
                 .hint("write all 32 pairs of hex digits, as in \"AB:CD:...\"")
         })

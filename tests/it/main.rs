@@ -8,6 +8,7 @@ mod deploy;
 mod drift;
 mod election;
 mod git_cache;
+mod first_day;
 mod hard_cases;
 mod import;
 mod libvirt;

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub const API_ROOT: &str = "/api2/json";
 
@@ -30,11 +30,13 @@ pub struct Doors {
     first: Door,
     others: Vec<Door>,
     current: AtomicUsize,
+    /// Host names are lower case everywhere else, but Proxmox takes only its own spelling of each.
+    spellings: Mutex<BTreeMap<String, String>>,
 }
 
 impl Doors {
     pub fn new(first: Door, others: Vec<Door>) -> Arc<Self> {
-        Arc::new(Self { first, others, current: AtomicUsize::new(0) })
+        Arc::new(Self { first, others, current: AtomicUsize::new(0), spellings: Mutex::default() })
     }
 
     pub fn first(&self) -> &Door {
@@ -57,6 +59,16 @@ impl Doors {
     pub fn in_turn(&self) -> Vec<(usize, &Door)> {
         let start = self.current.load(Ordering::Relaxed);
         (start..self.count()).chain(0..start).map(|position| (position, self.at(position))).collect()
+    }
+
+    /// Remembers how the cluster spells a host's name, and lowers it.
+    pub fn learn(&self, host: &mut String) {
+        let spelt = std::mem::replace(host, host.to_ascii_lowercase());
+        self.spellings.lock().unwrap_or_else(PoisonError::into_inner).insert(host.clone(), spelt);
+    }
+
+    fn spell(&self, host: &str) -> String {
+        self.spellings.lock().unwrap_or_else(PoisonError::into_inner).get(host).map_or(host, String::as_str).to_owned()
     }
 
     pub fn choose(&self, position: usize) {
@@ -135,7 +147,9 @@ impl Api {
         params: &Params,
     ) -> Result<T, Failure> {
         let in_query = method == Method::GET || method == Method::DELETE;
-        self.send(method, path, |request| if in_query { request.query(params) } else { request.form(params) }).await
+        let mut params = params.clone();
+        params.entry("target".into()).and_modify(|host| *host = self.doors.spell(host));
+        self.send(method, path, |request| if in_query { request.query(&params) } else { request.form(&params) }).await
     }
 
     pub async fn send<T: DeserializeOwned>(
@@ -154,8 +168,14 @@ impl Api {
         path: &[&str],
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Failure> {
+        let mut path: Vec<String> = path.iter().map(|step| (*step).to_owned()).collect();
+        if let [first, host, ..] = &mut path[..]
+            && first == "nodes"
+        {
+            *host = self.doors.spell(host);
+        }
         let send = |headers| {
-            let url = door.endpoint.url(API_ROOT, path.iter().copied());
+            let url = door.endpoint.url(API_ROOT, path.iter().map(String::as_str));
             door.http.send(fill(door.http.request(method.clone(), url).headers(headers)))
         };
         let credentials = self.credentials(door, None).await?;

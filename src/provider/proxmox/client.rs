@@ -91,7 +91,8 @@ impl Provider for Proxmox {
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
         let status = self.status().await?;
-        let rows: Vec<Row> = self.api.get(&["cluster", "resources"], &Params::new()).await?;
+        let mut rows: Vec<Row> = self.api.get(&["cluster", "resources"], &Params::new()).await?;
+        rows.iter_mut().for_each(|row| row.node.0.make_ascii_lowercase());
         let of_type = |wanted: &'static str| rows.iter().filter(move |row| row.r#type.0 == wanted);
         let free = |total: &Loose, used: &Loose| {
             Some(total.number().filter(|total| *total > 0)?.saturating_sub(used.number()?))
@@ -144,13 +145,14 @@ impl Proxmox {
         let (mut failure, mut standalone, mut has_cluster) = (None, None, false);
         for (position, door) in self.api.doors.in_turn() {
             let rows = self.api.send_through::<Vec<Row>>(door, Method::GET, &["cluster", "status"], |request| request);
-            let rows = match rows.await {
+            let mut rows = match rows.await {
                 Ok(rows) => rows,
                 Err(refusal) => {
                     failure.get_or_insert(refusal.error);
                     continue;
                 }
             };
+            rows.iter_mut().filter(|row| row.r#type.0 == "node").for_each(|row| self.api.doors.learn(&mut row.name.0));
             match rows.iter().find(|row| row.r#type.0 == "cluster").map(|cluster| cluster.quorate.is_true()) {
                 Some(true) => {
                     self.api.doors.choose(position);

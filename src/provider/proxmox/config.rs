@@ -201,7 +201,7 @@ impl ProviderConfig for Config {
             doors.next().ok_or_else(|| ("url", Problem::new("`url` is empty").hint("name at least one host")))??;
         let doors = Doors::new(first, doors.collect::<Result<_, _>>()?);
         let access = |(name, host): (&String, &HostConfig)| match self.access(host, root_password.as_ref(), folder) {
-            Ok(access) => Ok((name.clone(), access)),
+            Ok(access) => Ok((name.to_ascii_lowercase(), access)),
             Err(problem) => Err(("hosts", Problem { message: format!("host {name}: {}", problem.message), ..problem })),
         };
         let as_root =

@@ -33,7 +33,11 @@ pub fn is_identifier(text: &str) -> bool {
 }
 
 checked_text! {
-    /// The name of a host, storage, bridge or the like.
+    /// In lower case. `Doors` knows how the cluster spells it.
+    HostName, "host-name", "a name that Proxmox takes", "use letters, digits, `-`, `_` and dots",
+    |text| is_identifier(text).then(|| text.to_ascii_lowercase());
+
+    /// The name of a storage, bridge or the like.
     Identifier, "identifier", "a name that Proxmox takes", "use letters, digits, `-`, `_` and dots",
     |text| is_identifier(text).then(|| text.to_owned());
 

@@ -55,7 +55,7 @@ fn cluster_name(status: &[Row]) -> Option<String> {
 }
 
 fn local_name(status: &[Row]) -> String {
-    status.iter().find(|row| row.local.is_true()).map(|row| row.name.0.clone()).unwrap_or_default()
+    status.iter().find(|row| row.local.is_true()).map(|row| row.name.0.to_ascii_lowercase()).unwrap_or_default()
 }
 
 impl Proxmox {
@@ -154,7 +154,7 @@ impl Proxmox {
     async fn join(&self, host: &str, peer: &str, links: &Params) -> Result<(), Error> {
         let route = self.vet(host, peer).await.map_err(rejected)?;
         let information: JoinInformation = self.api.get(&["cluster", "config", "join"], &Params::new()).await?;
-        let found = information.nodelist.iter().find(|node| node.name.0 == peer);
+        let found = information.nodelist.iter().find(|node| node.name.0.eq_ignore_ascii_case(peer));
         let Peer { pve_addr: Loose(address), pve_fp: Loose(fingerprint), .. } =
             found.ok_or_else(|| Error::Conflict(format!("{peer} is not in the cluster")))?;
         match route {
@@ -198,7 +198,10 @@ impl Proxmox {
         let has_arrived = || async {
             let status = self.status().await.ok()?;
             cluster_name(&status)?;
-            status.iter().any(|row| row.r#type.0 == "node" && row.name.0 == host && row.online.is_true()).then_some(())
+            status
+                .iter()
+                .any(|row| row.r#type.0 == "node" && row.name.0.eq_ignore_ascii_case(host) && row.online.is_true())
+                .then_some(())
         };
         let limit = self.timeouts.task;
         poll(limit, has_arrived).await.ok_or_else(|| {

@@ -1,7 +1,7 @@
 //! The keys of `kind: ProxmoxCluster`, and the fields that they give.
 
 use super::super::api::Params;
-use super::super::names::{Identifier, is_identifier};
+use super::super::names::HostName;
 use super::{ClusterSpec, HostCluster, KEY};
 use crate::document::Problem;
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver};
@@ -24,13 +24,13 @@ pub struct ClusterManifest {
     /// The cluster's name in Proxmox, which can never change. Default: `metadata.name`.
     pub name: Option<Name>,
     /// The host on which the cluster is created, and which the provider's `url` leads to. It keeps all that it has.
-    pub primary: Identifier,
+    pub primary: HostName,
     /// Every host of the cluster by name, the primary included.
     #[schemars(extend("minProperties" = 1, "x-bare-keys" = true))]
-    pub members: BTreeMap<String, Option<Member>>,
+    pub members: BTreeMap<HostName, Option<Member>>,
     /// The hosts that may join. A join cannot be undone, and wipes the host's users, tokens and storage definitions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub confirm_join: Vec<Identifier>,
+    pub confirm_join: Vec<HostName>,
     /// Its dependencies.
     #[serde(default)]
     pub lifecycle: Lifecycle,
@@ -58,7 +58,7 @@ impl ClusterManifest {
         let mut members: BTreeMap<String, Params> = BTreeMap::new();
         for (host, member) in &self.members {
             let pointer = format!("/members/{host}");
-            if !is_identifier(host) || host.contains('.') {
+            if host.0.contains('.') {
                 resolver.error(
                     &pointer,
                     Problem::new(format!("`{host}` is not a host's name")).hint("use its short name, as in `pve1`"),
@@ -79,7 +79,7 @@ impl ClusterManifest {
                 let problem = Problem::new(format!("{host} and {first} do not have the same links"));
                 resolver.missing(&pointer, problem.hint("give every member `link0`, and `link1` if any has it"));
             }
-            members.insert(host.clone(), links);
+            members.insert(host.to_string(), links);
         }
         members
     }
@@ -103,7 +103,7 @@ impl Manifest for ClusterManifest {
         let confirmed =
             self.confirm_join.iter().enumerate().map(|(index, host)| (format!("/confirmJoin/{index}"), host));
         for (pointer, host) in confirmed.chain([("/primary".to_owned(), &self.primary)]) {
-            if !self.members.contains_key(&host.0) {
+            if !self.members.contains_key(host) {
                 resolver.missing(
                     &pointer,
                     Problem::new(format!("{host} is not among `members`")).hint("add it there, or correct the name"),

@@ -2,7 +2,7 @@
 
 use super::super::client::Proxmox;
 use super::super::cluster::await_cluster;
-use super::super::names::{FileId, Identifier};
+use super::super::names::{FileId, HostName, Identifier};
 use super::super::permission::Permission;
 use super::super::{ContainerManifest, VmManifest};
 use super::{File, FileRef, FileSpec, SHARED, Source, content_value};
@@ -33,7 +33,7 @@ pub struct FileManifest {
     pub storage: Identifier,
     /// The hosts that get a copy each. On shared storage there is one copy, and this may be left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub hosts: Vec<Identifier>,
+    pub hosts: Vec<HostName>,
     /// Its name on the storage. Default: `metadata.name`, for a download with a hash of its source and an extension.
     pub file_name: Option<Identifier>,
     /// Where the hosts download it from.

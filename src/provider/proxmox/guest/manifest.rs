@@ -1,7 +1,7 @@
 //! The keys that `ProxmoxVM` and `ProxmoxContainer` share.
 
 use super::super::file::FileRef;
-use super::super::names::{Identifier, PoolName, Tag};
+use super::super::names::{HostName, Identifier, PoolName, Tag};
 use crate::document::OneOrMany;
 use crate::manifest::Text;
 use crate::provider::guest::{GuestLifecycle, Power};
@@ -20,10 +20,10 @@ pub struct Common {
     #[schemars(range(min = 100, max = 999_999_999))]
     pub vmid: u32,
     /// The Proxmox host that it runs on. Changing it migrates the guest. Default: its template's, or the first one.
-    pub host: Option<Identifier>,
+    pub host: Option<HostName>,
     /// Hosts on any of which it may run. It is created on `host`, or on one of these chosen by its id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub hosts: Vec<Identifier>,
+    pub hosts: Vec<HostName>,
     /// The notes that Proxmox shows, in Markdown.
     pub description: Option<Text>,
     /// Its whole set of tags.

@@ -6,7 +6,7 @@ use super::super::file::{Content, FileRef};
 use super::super::permission::Permission;
 use super::manifest::{Common, Link};
 use super::{GuestKind, GuestSpec, GuestType, Source, Technology, options};
-use crate::document::Problem;
+use crate::document::{Problem, flag};
 use crate::manifest::{Claim, Resolver};
 use crate::plan::{Address, Field, Fields, HOLD, Hold, Need, Value};
 use crate::provider::guest::{Addressing, Power, Traits};
@@ -135,6 +135,14 @@ impl<'m> Draft<'m> {
         let declared = self.fields.0.len();
         for (key, value) in &self.common.options {
             let text = match value {
+                // The Norwegian keyboard is `no`.
+                serde_json::Value::String(text)
+                    if key != "keyboard"
+                        && text.len() > 1
+                        && let Some(flag) = flag(text) =>
+                {
+                    u8::from(flag).to_string()
+                }
                 serde_json::Value::String(text) => text.trim().to_owned(),
                 serde_json::Value::Bool(flag) => u8::from(*flag).to_string(),
                 other => other.to_string(),
