@@ -13,7 +13,8 @@ pub async fn reach(http: &Http, answer: Result<String, Error>) -> Vec<Finding> {
     let answer = Finding::of("reach", answer.map(|version| format!("{endpoint} is {version}")));
     match fingerprint {
         Some(fingerprint) if is_distrusted => {
-            let hint = format!("if the server's own console shows the same, set `fingerprint: \"{fingerprint}\"`");
+            let hint =
+                format!("compare this with what the server itself shows, then set `fingerprint: \"{fingerprint}\"`");
             vec![Finding::failed(CERTIFICATE, answer.problem.hint(hint))]
         }
         Some(fingerprint) => vec![answer, Finding::ok(CERTIFICATE, format!("has the fingerprint {fingerprint}"))],

@@ -30,3 +30,6 @@ providers:
 # What manifests can use as {secret: NAME}.
 #secrets:
 #  node-password: {env: NODE_PASSWORD}
+
+# The key for secrets that `trueup encrypt` has put in Git. `age-keygen -o age.key` makes one.
+#ageKeys: {file: age.key}

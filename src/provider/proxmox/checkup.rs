@@ -75,9 +75,9 @@ impl Proxmox {
     fn shortfall(&self, needs: &Needs, lacking: &Grants, held: &Grants) -> Finding {
         let id = self.api.login.id();
         let number = count(lacking.values().map(|privileges| privileges.len()).sum(), "privilege");
-        let mut hint = "as root on any host, run these".to_owned();
+        let mut hint = "if that user serves only trueup, run these on a host".to_owned();
         if !needs.is_whole {
-            hint += ", and then `trueup doctor` again: what it cannot see yet may need more";
+            hint += "; then `trueup doctor` can see more, so run it again";
         }
         let detail = |(path, privileges): (&String, &std::collections::BTreeSet<String>)| {
             format!("{path}: {}", privileges.iter().map(String::as_str).collect::<Vec<_>>().join(", "))

@@ -1,9 +1,8 @@
 //! Manifests and the host configuration as people save and type them.
 
-use crate::support::http::{self, Server, respond};
+use crate::support::http::respond;
 use crate::support::lab::{Lab, Project};
 use crate::support::{manifest, vm, zone};
-use serde_json::json;
 
 /// The ways in which editors save one text.
 fn saved(text: &str) -> Vec<Vec<u8>> {
@@ -58,21 +57,13 @@ fn manifests_in_any_form_are_true_to_what_the_clean_form_built() {
 #[test]
 fn a_cluster_that_spells_its_hosts_in_upper_case_is_spoken_to_in_its_own_spelling() {
     let lab = Lab::new();
-    let real = lab.sim["hosts"]["pve1"]["url"].as_str().unwrap().to_owned();
-    let proxy = Server::start(false, move |request| {
-        let (mut head, body) = request.into_parts();
-        let sent = [head.uri.to_string(), String::from_utf8(body).unwrap()];
-        if sent.iter().any(|text| text.contains("/pve") || text.contains("=pve")) {
-            return Some(respond(400, "no such node"));
+    let _proxy = super::intercept(&lab, |path, body, send_on| {
+        if path.contains("/pve") || body.contains("=pve") {
+            return respond(400, "no such node");
         }
-        head.uri = format!("{real}{}", sent[0].replace("PVE", "pve")).parse().unwrap();
-        let reply = http::send(http::Request::from_parts(head, sent[1].replace("=PVE", "=pve").into()));
+        let reply = send_on(&path.replace("PVE", "pve"), &body.replace("=PVE", "=pve"));
         let text = String::from_utf8_lossy(reply.body()).replace("\"pve", "\"PVE").replace(":pve", ":PVE");
-        Some(respond(reply.status().as_u16(), text))
-    });
-    lab.configure(|config| {
-        let token = config["providers"]["pve"]["token"].take();
-        config["providers"]["pve"] = json!({"type": "proxmox", "url": proxy.url, "token": token});
+        respond(reply.status().as_u16(), text)
     });
     for (written, host) in [("pve1", "pve1"), ("PVE3", "pve3")] {
         lab.declare(vm("db", 204, "power: stopped").replace("pve1", written));

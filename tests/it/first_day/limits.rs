@@ -39,7 +39,7 @@ fn a_flood_of_faults_is_cut_short() {
         vm("a", 204, &keys),
         vm("a", 204, &format!("tags: [{}]", "'?',".repeat(50_000))),
         vm("a", 204, &format!("vars: {{{}}}", "a: 1,".repeat(50_000))) + &vm("b", 99, ""),
-        zone("lab.test", &format!("records: [{}]", "{},".repeat(50_000))),
+        zone("lab.test", &format!("records: [{}]", "{ttl: 1},".repeat(50_000))),
     ] {
         project.declare(text);
         let run = validate_within(256, &project).exits(2).says("there are more than these 200");

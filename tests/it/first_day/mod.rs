@@ -6,6 +6,7 @@ mod limits;
 mod secrets;
 mod selectors;
 
+use crate::support::http::{self, Response, Server};
 use crate::support::lab::{Lab, Project, Run};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
@@ -16,6 +17,28 @@ fn empty_folder(project: &Project) {
 
 fn read(project: &Project, file: &str) -> String {
     std::fs::read_to_string(project.dir().join(file)).unwrap()
+}
+
+/// Puts a server before Proxmox. Its handler gets a request's path and body, and a way to send those on.
+fn intercept(
+    lab: &Lab,
+    handler: impl Fn(&str, &str, &dyn Fn(&str, &str) -> Response) -> Response + Send + Sync + 'static,
+) -> Server {
+    let real = lab.sim["hosts"]["pve1"]["url"].as_str().unwrap().to_owned();
+    let proxy = Server::start(false, move |request| {
+        let (head, body) = request.into_parts();
+        let send_on = |path: &str, body: &str| {
+            let mut request = http::Request::from_parts(head.clone(), body.into());
+            *request.uri_mut() = format!("{real}{path}").parse().unwrap();
+            http::send(request)
+        };
+        Some(handler(&head.uri.to_string(), &String::from_utf8_lossy(&body), &send_on))
+    });
+    lab.configure(|config| {
+        let token = config["providers"]["pve"]["token"].take();
+        config["providers"]["pve"] = json!({"type": "proxmox", "url": proxy.url, "token": token});
+    });
+    proxy
 }
 
 /// Removes the `#` that has no space after it, or that stands before indented text.

@@ -204,11 +204,13 @@ fn a_planted_secret_shows_nowhere() {
     lab.edit_guest(204, json!({"cipassword": null}));
     everywhere(&["drift", "capture"]);
     declare("two");
-    let echo = format!("invalid value '{CANARY}-password-two'");
-    lab.cause(
-        "faults",
-        json!({"method": "PUT", "path": "/204/config", "action": "status", "status": 400, "message": echo}),
-    );
+    let _proxy = super::intercept(&lab, |path, body, send_on| match body {
+        _ if body.contains(CANARY) && path.ends_with("/config") => {
+            respond(400, json!({"message": format!("invalid value in {body}")}).to_string())
+        }
+        _ if body.contains(CANARY) => respond(400, json!({"message": "no uploads"}).to_string()),
+        _ => send_on(path, body),
+    });
     everywhere(&["plan", "apply --yes"]);
     let change = forge.open(false);
     run("run --once", &["text"]);

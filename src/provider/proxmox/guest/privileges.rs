@@ -35,7 +35,14 @@ fn for_key(guest_type: GuestType, key: &str) -> &'static str {
     }
 }
 
-pub fn needs_of_declared(spec: &GuestSpec, inventory: Option<&Inventory>, is_version_8: bool, needs: &mut Needs) {
+/// A guest that cannot be seen is taken to be new, unless it is to be adopted.
+pub fn needs_of_declared(
+    spec: &GuestSpec,
+    adopts: bool,
+    inventory: Option<&Inventory>,
+    is_version_8: bool,
+    needs: &mut Needs,
+) {
     let path = format!("/vms/{}", spec.vmid);
     let sight = inventory.and_then(|inventory| inventory.guests.get(&spec.vmid.to_string()));
     let live = if let Some(Sight::Guest(live)) = sight { Some(&**live) } else { None };
@@ -47,7 +54,9 @@ pub fn needs_of_declared(spec: &GuestSpec, inventory: Option<&Inventory>, is_ver
         own.push(if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
     }
     let mut template = None;
-    if live.is_none_or(LiveGuest::is_being_created) {
+    let is_free = matches!(sight, Some(Sight::Free));
+    needs.is_whole &= is_free || live.is_some();
+    if live.map_or(is_free || !adopts, LiveGuest::is_being_created) {
         own.push(ALLOCATE);
         if spec.text("unprivileged") == Some("false") && !is_version_8 {
             needs.add("/", "Sys.Modify");
