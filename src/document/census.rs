@@ -8,7 +8,7 @@ use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use unsafe_libyaml as libyaml;
 
-/// Keys count too. A record takes about seven, and a guest about a hundred.
+/// Keys count too, and a map or list counts twice. A record takes about ten, and a guest about a hundred.
 const MAX_VALUES: usize = 3_000_000;
 const MAX_DOCUMENTS: usize = 200_000;
 const MAX_DEPTH: usize = 64;
@@ -40,7 +40,7 @@ pub fn count_values(text: &str) -> Result<usize, (usize, Problem)> {
     each_event(text, |event, tag_bytes| {
         match event {
             Event::Document => census.documents += 1,
-            Event::Open => (census.depth, census.values) = (census.depth + 1, census.values + 1),
+            Event::Open => (census.depth, census.values) = (census.depth + 1, census.values + 2),
             Event::Close => census.depth = census.depth.saturating_sub(1),
             Event::Leaf => census.values += 1,
             Event::Other => {}
@@ -109,8 +109,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_values_and_aliases_count_once_each() {
-        assert_eq!(count_values("a: &a [1, 2]\nb: *a\n"), Ok(7));
+    fn an_alias_counts_as_written() {
+        assert_eq!(count_values("a: &a [1, 2]\nb: *a\n"), Ok(9));
     }
 
     #[test]

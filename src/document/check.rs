@@ -10,6 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::marker::PhantomData;
 
+/// The validator makes all its errors before it gives out one, so a larger document is asked only for its first.
+const MAX_VALUES_EXPLAINED: usize = 200_000;
+
 pub struct Checker<T> {
     schema: Value,
     validator: jsonschema::Validator,
@@ -37,6 +40,16 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
         diagnostics.append(&mut tidier.warnings);
         let mut json = node.to_json();
         if faults.len() <= MAX_FAULTS && !self.validator.is_valid(&json) {
+            if node.weight().values > MAX_VALUES_EXPLAINED {
+                faults.extend(self.validator.validate(&json).err().iter().flat_map(|error| self.explain(error, node)));
+                if faults.is_empty() {
+                    let problem =
+                        Problem::new("a key in this document is misspelt").hint("`trueup explain` lists the keys");
+                    diagnostics.push(Diagnostic::error(node.span, problem));
+                }
+                diagnostics.extend(faults.into_iter().map(|(_, fault)| fault));
+                return None;
+            }
             let explained: std::collections::HashSet<_> = faults.iter().map(|(path, _)| path.clone()).collect();
             let found = self.validator.iter_errors(&json).flat_map(|error| self.explain(&error, node));
             faults.extend(found.filter(|(path, _)| !explained.contains(path)).take(MAX_FAULTS + 1));

@@ -26,6 +26,14 @@ pub struct Entry {
     pub node: Node,
 }
 
+/// How much a node holds, with all below it.
+#[derive(Default)]
+pub struct Weight {
+    pub values: usize,
+    /// Of keys and text.
+    pub bytes: usize,
+}
+
 /// The steps of a JSON pointer such as `/disks/scsi0`.
 pub(super) fn steps(pointer: &str) -> impl Iterator<Item = String> {
     pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
@@ -119,6 +127,17 @@ impl Node {
             }
             _ => None,
         }
+    }
+
+    pub fn weight(&self) -> Weight {
+        let (mut weight, mut open) = (Weight::default(), vec![self]);
+        while let Some(node) = open.pop() {
+            weight.values += 1;
+            weight.bytes += node.as_str().map_or(0, str::len);
+            weight.bytes += node.entries().iter().map(|entry| entry.key.len()).sum::<usize>();
+            open.extend(node.items().iter().chain(node.entries().iter().map(|entry| &entry.node)));
+        }
+        weight
     }
 
     pub fn to_json(&self) -> Value {

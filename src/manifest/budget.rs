@@ -1,6 +1,6 @@
 //! What one load may take in all. Limits for each file and group are not enough, since a stranger can add more of both.
 
-use crate::document::{Data, Node, Problem};
+use crate::document::{Node, Problem};
 use std::cell::{Cell, OnceCell};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -44,22 +44,10 @@ impl Budget {
 
     /// Aliases and clusters make a document far larger than its file.
     pub fn spend_document(&self, root: &Node, what: &str) -> Result<(), Problem> {
-        let (mut values, mut bytes, mut open) = (0, 0, vec![root]);
-        while let Some(node) = open.pop() {
-            values += 1;
-            match &node.data {
-                Data::Text(text) => bytes += text.len(),
-                Data::List(items) => open.extend(items),
-                Data::Map(entries) => {
-                    bytes += entries.iter().map(|entry| entry.key.len()).sum::<usize>();
-                    open.extend(entries.iter().map(|entry| &entry.node));
-                }
-                _ => {}
-            }
-        }
+        let weight = root.weight();
         self.spend(&self.documents, 1, MAX_DOCUMENTS, || (what, format!("{MAX_DOCUMENTS} documents")))?;
-        self.spend_values(values, what)?;
-        self.spend_bytes(bytes, what)
+        self.spend_values(weight.values, what)?;
+        self.spend_bytes(weight.bytes, what)
     }
 
     fn spend<'a>(
