@@ -4,6 +4,7 @@ mod repository;
 
 use crate::config::HostConfig;
 use crate::document::{Faults, Problem};
+use crate::election::Election;
 use crate::forge::Forge;
 use crate::manifest::{self, Loaded};
 use crate::plan::{Address, Desired};
@@ -32,6 +33,7 @@ pub async fn examine(config: &HostConfig, folder: Option<&Folder>) -> (Checkup, 
         ("project", vec![of_project(loaded.as_ref())]),
         ("Git", of_git),
         ("forge", of_forge(config).await.into_iter().collect()),
+        ("election", of_election(config).await.into_iter().collect()),
     ];
     let own = own.into_iter().map(|(subject, findings)| Section { subject: subject.into(), findings });
     let checkup = Checkup::new(own.chain(join_all(providers).await).collect());
@@ -81,5 +83,17 @@ async fn of_forge(config: &HostConfig) -> Option<Finding> {
             Finding::of("access", open.map(|open| format!("lists {}", count(open.len(), "open pull request"))))
         }
         Err(problem) => Finding::failed("access", problem),
+    })
+}
+
+async fn of_election(config: &HostConfig) -> Option<Finding> {
+    let project = config.project.as_ref()?;
+    Some(match Election::of(config, project.as_str()).transpose()? {
+        Ok(election) => {
+            let holder =
+                election.holder().await.map(|holder| holder.map_or("nobody".into(), |holder| holder.to_string()));
+            Finding::of("etcd", holder.map(|holder| format!("{holder} holds the lease {}", election.key)))
+        }
+        Err(problem) => Finding::failed("etcd", problem),
     })
 }

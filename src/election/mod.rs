@@ -87,6 +87,11 @@ impl Election {
         self.try_to_take(verb).await.unwrap_or_else(Attempt::Failed)
     }
 
+    /// Only reads.
+    pub async fn holder(&self) -> Result<Option<Holder>, String> {
+        Ok(self.etcd.get(&self.key).await?.map(|entry| serde_json::from_slice(&entry.value).unwrap_or_default()))
+    }
+
     async fn try_to_take(&self, verb: &str) -> Result<Attempt, String> {
         let held = |entry: etcd::Entry| Attempt::HeldBy(serde_json::from_slice(&entry.value).unwrap_or_default());
         if let Some(entry) = self.etcd.get(&self.key).await? {

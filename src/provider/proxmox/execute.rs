@@ -45,8 +45,14 @@ pub fn copies_data(request: &Params) -> bool {
 
 /// A refusal may quote what it was sent.
 pub fn without_password(error: Error, request: &Params) -> Error {
+    let is_quoted = |password: &String| {
+        let as_sent: String = url::form_urlencoded::byte_serialize(password.as_bytes()).collect();
+        // Replies have their spaces tidied.
+        let tidied = password.split_whitespace().collect::<Vec<_>>().join(" ");
+        [password, &as_sent, &tidied].iter().any(|spelling| error.to_string().contains(*spelling))
+    };
     match request.get("cipassword").or(request.get("password")) {
-        Some(password) if error.to_string().contains(password) => {
+        Some(password) if is_quoted(password) => {
             Error::Rejected("Proxmox refused a change that included the password".into())
         }
         _ => error,

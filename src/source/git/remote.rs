@@ -144,8 +144,9 @@ impl Remote {
         if self.local_checkout().is_some() {
             return Ok(());
         }
+        let proxy = self.proxy_options("push to")?;
         let connected = git2::Remote::create_detached(self.url.as_str()).and_then(|mut remote| {
-            remote.connect_auth(git2::Direction::Push, Some(self.callbacks()), Some(self.proxy())).map(drop)
+            remote.connect_auth(git2::Direction::Push, Some(self.callbacks()), Some(proxy)).map(drop)
         });
         connected.map_err(|error| self.explain("push to", &error))
     }

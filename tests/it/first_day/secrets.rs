@@ -153,6 +153,8 @@ fn a_password_in_the_clear_draws_a_warning_wherever_it_stands() {
 
 /// Every secret in this test holds it.
 const CANARY: &str = "yellow-canary";
+/// What is shown in place of a reply that quotes a password.
+const REFUSAL: &str = "included the password";
 
 #[test]
 #[ignore = "needs age and git"]
@@ -170,7 +172,7 @@ fn a_planted_secret_shows_nowhere() {
         config["notifications"] = json!([{"type": "json", "url": receiver.url}]);
     });
     let declare = |round: &str| {
-        let secret = |what: &str| encrypt(&lab, &format!("{CANARY}-{what}-{round}"));
+        let secret = |what: &str| encrypt(&lab, &format!("{CANARY}-{what}  &{round}"));
         let vars = format!("vars: {{a: {}, b: {{secret: join}}}}", secret("variable"));
         let container = "vmid: 400, host: pve1, osTemplate: {volume: 'local:vztmpl/a.tar.xz'}, \
             rootfs: {storage: local-lvm, size: 1G}";
@@ -197,7 +199,7 @@ fn a_planted_secret_shows_nowhere() {
     declare("one");
     let forge = Forge::of(&lab, Product::GitHub);
     everywhere(&["validate", "render", "doctor", "plan", "apply --yes"]);
-    assert_eq!(lab.guest(204)["password"], format!("{CANARY}-password-one"));
+    assert_eq!(lab.guest(204)["password"], format!("{CANARY}-password  &one"));
     assert_eq!(lab.guest(400)["password"], CANARY);
 
     // Drift, a change, and a server that repeats in its refusal what it was sent.
@@ -234,7 +236,7 @@ fn a_planted_secret_shows_nowhere() {
         let reply = http::send(hyper::Request::get(format!("http://{port}{path}")).body(Vec::new()).unwrap());
         String::from_utf8_lossy(reply.body()).into_owned()
     };
-    until("a failed step in the status", || get("/api/v1/status").contains("invalid value"));
+    until("a failed step in the status", || get("/api/v1/status").contains(REFUSAL));
     ["/", "/healthz", "/readyz", "/metrics", "/api/v1/status"].into_iter().for_each(|path| keep(path, get(path)));
     assert_eq!(daemon.terminate(), Some(0));
     keep("the daemon's log", daemon.log());
@@ -256,8 +258,8 @@ fn a_planted_secret_shows_nowhere() {
     for (place, what) in [
         ("plan", "changed (secret)"),
         ("plan", "user.j2:2"),
-        ("apply", "invalid value"),
-        ("the status branch", "invalid value"),
+        ("apply", REFUSAL),
+        ("the status branch", REFUSAL),
         ("the status branch", "user.j2:2"),
         ("a notification", "user.j2:2"),
         ("/metrics", "trueup_"),
