@@ -55,6 +55,10 @@ fn of_host(config: &HostConfig) -> Vec<Finding> {
         let public = config.read_age_keys().map(|keys| format!("decrypts for {}", keys.public.join(", ")));
         findings.push(Finding::of("age keys", public));
     }
+    findings.extend(config.commands.programs().map(|(name, program)| match program {
+        Ok(program) => Finding::ok("command", format!("`{name}` runs {}", program.display())),
+        Err(problem) => Finding::failed("command", problem.under(name)),
+    }));
     findings
 }
 

@@ -58,8 +58,8 @@ struct Global {
 #[derive(Subcommand)]
 enum Verb {
     Init(init::Args),
-    Import(import::Args),
     Doctor(doctor::Args),
+    Import(import::Args),
     Validate(validate::Args),
     Render(render::Args),
     Plan(plan::Args),

@@ -8,6 +8,7 @@ use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::LazyLock;
@@ -70,6 +71,22 @@ impl Commands {
             }
         }
         diagnostics
+    }
+
+    /// For each command, where its program is, or why it could not start. Nothing is run.
+    pub fn programs(&self) -> impl Iterator<Item = (&str, Result<PathBuf, Problem>)> {
+        let locate = |config: &CommandConfig| {
+            config.env.iter().try_for_each(|(variable, value)| value.read_as(variable, &self.folder).map(drop))?;
+            let program = config.run.first().map_or("", String::as_str);
+            let search = if program.contains('/') { "".into() } else { std::env::var_os("PATH").unwrap_or_default() };
+            let mut places = std::env::split_paths(&search).map(|folder| self.folder.join(folder).join(program));
+            let found =
+                places.find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0));
+            found.ok_or_else(|| {
+                Problem::new(format!("there is no program `{program}`")).hint("install it, or make it executable")
+            })
+        };
+        self.named.iter().map(move |(name, config)| (name.as_str(), locate(config)))
     }
 
     /// Its output goes to the log alone: it may hold secrets, and would change the status with every run.

@@ -71,6 +71,7 @@ fn the_standby_finishes_what_a_killed_or_frozen_leader_began() {
         until("a clone", || !lab.guest(204).is_null() || !lab.guest(205).is_null());
         assert!(!second.log().contains("elected"));
 
+        lab.run(&["doctor"]).says("holds the lease").omits("nobody holds");
         let holder = leader(&etcd);
         first.signal(signal);
         lab.cause("release", json!({"type": "qmclone"}));

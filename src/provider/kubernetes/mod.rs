@@ -1,6 +1,7 @@
 //! A Kubernetes cluster whose nodes are guests. It holds no resources, and is asked only during a rollout, so that
 //! its being down stops nothing else.
 
+mod checkup;
 mod config;
 mod drain;
 mod nodes;
@@ -9,6 +10,7 @@ pub use config::{Config, Kubernetes};
 
 use super::{Error, Provider, Scope};
 use crate::plan::Inventory;
+use crate::report::checkup::Finding;
 use async_trait::async_trait;
 use std::convert::Infallible;
 
@@ -32,6 +34,10 @@ impl Provider for Kubernetes {
 
     async fn observe(&self, _: &Scope<'_>) -> Result<Nothing, Error> {
         Ok(Nothing)
+    }
+
+    async fn examine(&self, _: &Scope<'_>) -> Vec<Finding> {
+        self.check_up().await
     }
 
     async fn execute(&self, operations: &[&Infallible]) -> Vec<Result<(), Error>> {

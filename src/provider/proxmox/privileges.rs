@@ -28,8 +28,7 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) 
     TO_PLAN.iter().for_each(|(path, privilege)| needs.add(*path, privilege));
     for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
         let spec: Option<&GuestSpec> = resource.spec::<Vm>().or_else(|| resource.spec::<Container>());
-        spec.into_iter()
-            .for_each(|spec| guest::needs_of_declared(spec, resource.rules.adopt, inventory, is_version_8, &mut needs));
+        spec.into_iter().for_each(|spec| guest::needs_of_declared(spec, resource, inventory, is_version_8, &mut needs));
         resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(scope, inventory, &mut needs));
     }
     match inventory {

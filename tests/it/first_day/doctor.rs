@@ -54,7 +54,7 @@ fn the_examples_apply_with_exactly_what_doctor_asks_for() {
 }
 
 #[test]
-fn devices_pools_seeds_moves_and_destruction_each_add_what_they_take() {
+fn devices_pools_seeds_moves_rebuilds_and_destruction_each_add_what_they_take() {
     let (lab, mut acl) = (Lab::start(Backend::Simulated, &["--pve", "8"]), Acl::new());
     let host = &lab.sim["hosts"]["pve1"];
     let (pools, admin) =
@@ -77,6 +77,13 @@ fn devices_pools_seeds_moves_and_destruction_each_add_what_they_take() {
     let published = "ha: true, nics: {net0: {address: dhcp}}, dns: {zone: lab.test}";
     let rest = moved + &crate::support::zone("lab.test", "") + &vm("web", 206, published);
     settles(rest.clone() + &vm("app", 205, "cloudInit: {userData: x}"), "");
+
+    acl.clear();
+    let old_disk = lab.guest(205)["disks"]["scsi0"].take();
+    lab.declare(rest + &vm("app", 205, "cloudInit: {userData: x}, lifecycle: {generation: 1}"));
+    follow_advice(&lab, &mut acl);
+    lab.converge();
+    assert_ne!(lab.guest(205)["disks"]["scsi0"], old_disk);
 
     acl.clear();
     lab.declare("");
@@ -127,11 +134,16 @@ fn one_run_finds_every_kind_of_trouble() {
         config["secrets"]["gone"] = json!({"env": "UNSET"});
         config["ageKeys"] = json!("canary");
         config["source"] = json!({"url": "nowhere.git"});
+        config["commands"] = json!({"good": {"run": ["sh"]}, "plain-file": {"run": ["./config.yaml"]}});
+        config["providers"]["k8s"] = json!({"type": "kubernetes", "kubeconfig": "not-yet"});
     });
-    let found = lab.run(&["doctor", "-o", "json"]).exits(2).omits("canary").json();
+    let found = lab.run(&["doctor", "-o", "json"]).exits(2).omits("canary").says("/bin/sh").says("1 warning").json();
     let findings = found["sections"].as_array().unwrap().iter().flat_map(|part| part["findings"].as_array().unwrap());
     let failed: Vec<&Value> = findings.filter(|it| it["grade"] == "failed").map(|it| &it["check"]).collect();
-    assert_eq!(json!(failed), json!(["secrets", "age keys", "manifests", "project", "fetch", "root@pam", "reach"]));
+    assert_eq!(
+        json!(failed),
+        json!(["secrets", "age keys", "command", "manifests", "project", "fetch", "root@pam", "reach"])
+    );
 }
 
 #[test]

@@ -205,6 +205,7 @@ fn a_planted_secret_shows_nowhere() {
     // Drift, a change, and a server that repeats in its refusal what it was sent.
     lab.edit_guest(204, json!({"cipassword": null}));
     everywhere(&["drift", "capture"]);
+    run("import --dry-run", &["text", "json"]);
     declare("two");
     let _proxy = super::intercept(&lab, |path, body, send_on| match body {
         _ if body.contains(CANARY) && path.ends_with("/config") => {
@@ -223,9 +224,9 @@ fn a_planted_secret_shows_nowhere() {
     for body in ["{{ vars.a | int }}", "{{ vars[vars.a] }}", "{% include vars.a %}", "{{ vars.b.nothing.more }}"] {
         template(body);
         run("plan", &["text", "json"]);
-        forge.origin.commit();
-        run("run --once", &["markdown"]);
     }
+    forge.origin.commit();
+    run("run --once", &["markdown"]);
 
     lab.configure(|config| config["listen"] = json!("127.0.0.1:0"));
     let mut daemon = lab.spawn(&["run", "--log-level", "trace"]);

@@ -6,8 +6,9 @@ use super::super::privileges::Needs;
 use super::super::properties::{Properties, family, is_drive};
 use super::super::vm::{CloneSource, Seed, find_template};
 use super::options::home;
+use super::rebuild::boot_disk;
 use super::{CLOUD_INIT_DRIVE, GuestSpec, GuestType, PASSWORD, Source};
-use crate::plan::{Desired, Listed, View};
+use crate::plan::{Desired, Listed, Resource, View};
 
 const SPACE: &str = "Datastore.AllocateSpace";
 const OPTIONS: &str = "VM.Config.Options";
@@ -38,7 +39,7 @@ fn for_key(guest_type: GuestType, key: &str) -> &'static str {
 /// A guest that cannot be seen is taken to be new, unless it is to be adopted.
 pub fn needs_of_declared(
     spec: &GuestSpec,
-    adopts: bool,
+    resource: &Resource,
     inventory: Option<&Inventory>,
     is_version_8: bool,
     needs: &mut Needs,
@@ -50,13 +51,15 @@ pub fn needs_of_declared(
     for field in spec.values.keys() {
         own.extend(for_field(spec, field));
     }
-    if spec.publishes_lease && spec.guest_type == GuestType::Vm {
+    let rollout = resource.guest.as_deref();
+    let is_checked = rollout.and_then(|guest| guest.place.as_ref()).is_some_and(|place| place.rules.asks_guests());
+    if (spec.publishes_lease || is_checked) && spec.guest_type == GuestType::Vm {
         own.push(if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
     }
     let mut template = None;
     let is_free = matches!(sight, Some(Sight::Free));
     needs.is_whole &= is_free || live.is_some();
-    if live.map_or(is_free || !adopts, LiveGuest::is_being_created) {
+    if live.map_or(is_free || !resource.rules.adopt, LiveGuest::is_being_created) {
         own.push(ALLOCATE);
         if spec.text("unprivileged") == Some("false") && !is_version_8 {
             needs.add("/", "Sys.Modify");
@@ -65,6 +68,13 @@ pub fn needs_of_declared(
             template = inventory.and_then(|inventory| find_template(inventory, &source.from).ok());
             of_cloning(spec, source, template, needs);
         }
+    }
+    let is_behind = |live: &&LiveGuest| {
+        live.stamp.mark().zip(rollout).is_some_and(|(mark, guest)| mark.generation < guest.generation)
+    };
+    if let Some((live, inventory)) = live.filter(is_behind).zip(inventory) {
+        own.push(spec.guest_type.pick(DISK, ALLOCATE));
+        of_rebuilding(spec, live, inventory, needs);
     }
     let is_misplaced = |host: &String| !spec.hosts.is_empty() && !spec.hosts.contains(host);
     let is_shared = |storage: &str| inventory.is_some_and(|inventory| inventory.is_shared(storage));
@@ -126,6 +136,16 @@ fn of_cloning(spec: &GuestSpec, source: &CloneSource, template: Option<&LiveGues
     for key in template.keys() {
         let device = template.properties(key);
         of_device(key, |name| device.get(name), needs);
+    }
+}
+
+/// A VM's new boot disk goes beside the old one, and is copied from its template's.
+fn of_rebuilding(spec: &GuestSpec, live: &LiveGuest, inventory: &Inventory, needs: &mut Needs) {
+    boot_disk(live).iter().filter_map(Volume::storage).for_each(|storage| needs.on_storage(storage, SPACE));
+    if let Source::Clone(source) = &spec.source
+        && let Ok(template) = find_template(inventory, &source.from)
+    {
+        ["VM.Clone", DISK].into_iter().for_each(|privilege| needs.add(format!("/vms/{}", template.vmid), privilege));
     }
 }
 

@@ -72,7 +72,7 @@ fn check_container(spec: &GuestSpec, live: &LiveGuest) -> Result<Volume, Obstacl
 }
 
 /// The first disk in a VM's boot order, or its only one.
-fn boot_disk(vm: &LiveGuest) -> Option<Volume> {
+pub fn boot_disk(vm: &LiveGuest) -> Option<Volume> {
     let is_disk =
         |volume: &Volume| !volume.is_cdrom && ["scsi", "virtio", "sata", "ide"].contains(&family(&volume.slot));
     let mut disks: Vec<Volume> = vm.volumes(View::Configured).into_iter().filter(is_disk).collect();
