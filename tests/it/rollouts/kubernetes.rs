@@ -25,6 +25,7 @@ fn nodes_are_drained_within_budgets_awaited_uncordoned_and_forgotten() {
     // The cluster is built before its kubeconfig exists.
     lab.converge();
     let (mut kubernetes, mut power) = (Kubernetes::start(lab.root.path()), Power::of(&lab));
+    crate::support::until("its rights", || lab.run(&["doctor"]).stdout.contains("it may drain"));
     lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
     lab.apply_without_writes().exits(1).says("there is no Node named lab-cp-1");
 
