@@ -6,7 +6,6 @@
 use super::Problem;
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
-use unsafe_libyaml as libyaml;
 
 /// Keys count too, and a map or list counts twice. A record takes about ten, and a guest about a hundred.
 const MAX_VALUES: usize = 3_000_000;
@@ -67,39 +66,41 @@ fn past(limit: &str, hint: &str) -> Problem {
 
 /// Ends at the end of the text, at a syntax error, or at the first refusal. `take` also gets the length of any tag.
 fn each_event(text: &str, mut take: impl FnMut(Event, usize) -> Result<(), Problem>) -> Result<(), (usize, Problem)> {
-    let mut parser = MaybeUninit::<libyaml::yaml_parser_t>::uninit();
+    let mut parser = MaybeUninit::<unsafe_libyaml::yaml_parser_t>::uninit();
     let parser = parser.as_mut_ptr();
     let mut outcome = Ok(());
     // SAFETY: the parser is initialised before use and does not move, `text` outlives it, an event is read only after
     // a successful parse and only in the variant of its type, and each is deleted once.
     unsafe {
-        if libyaml::yaml_parser_initialize(parser).fail {
+        if unsafe_libyaml::yaml_parser_initialize(parser).fail {
             return Ok(());
         }
-        libyaml::yaml_parser_set_encoding(parser, libyaml::YAML_UTF8_ENCODING);
-        libyaml::yaml_parser_set_input_string(parser, text.as_ptr(), text.len() as u64);
+        unsafe_libyaml::yaml_parser_set_encoding(parser, unsafe_libyaml::YAML_UTF8_ENCODING);
+        unsafe_libyaml::yaml_parser_set_input_string(parser, text.as_ptr(), text.len() as u64);
         while outcome.is_ok() {
-            let mut event = MaybeUninit::<libyaml::yaml_event_t>::uninit();
+            let mut event = MaybeUninit::<unsafe_libyaml::yaml_event_t>::uninit();
             let event = event.as_mut_ptr();
-            if libyaml::yaml_parser_parse(parser, event).fail {
+            if unsafe_libyaml::yaml_parser_parse(parser, event).fail {
                 break;
             }
             let (kind, tag) = match (*event).type_ {
-                libyaml::YAML_STREAM_END_EVENT | libyaml::YAML_NO_EVENT => break,
-                libyaml::YAML_DOCUMENT_START_EVENT => (Event::Document, None),
-                libyaml::YAML_SEQUENCE_START_EVENT => (Event::Open, Some((*event).data.sequence_start.tag)),
-                libyaml::YAML_MAPPING_START_EVENT => (Event::Open, Some((*event).data.mapping_start.tag)),
-                libyaml::YAML_SEQUENCE_END_EVENT | libyaml::YAML_MAPPING_END_EVENT => (Event::Close, None),
-                libyaml::YAML_SCALAR_EVENT => (Event::Leaf, Some((*event).data.scalar.tag)),
-                libyaml::YAML_ALIAS_EVENT => (Event::Leaf, None),
+                unsafe_libyaml::YAML_STREAM_END_EVENT | unsafe_libyaml::YAML_NO_EVENT => break,
+                unsafe_libyaml::YAML_DOCUMENT_START_EVENT => (Event::Document, None),
+                unsafe_libyaml::YAML_SEQUENCE_START_EVENT => (Event::Open, Some((*event).data.sequence_start.tag)),
+                unsafe_libyaml::YAML_MAPPING_START_EVENT => (Event::Open, Some((*event).data.mapping_start.tag)),
+                unsafe_libyaml::YAML_SEQUENCE_END_EVENT | unsafe_libyaml::YAML_MAPPING_END_EVENT => {
+                    (Event::Close, None)
+                }
+                unsafe_libyaml::YAML_SCALAR_EVENT => (Event::Leaf, Some((*event).data.scalar.tag)),
+                unsafe_libyaml::YAML_ALIAS_EVENT => (Event::Leaf, None),
                 _ => (Event::Other, None),
             };
             let tag_bytes = tag.filter(|tag| !tag.is_null()).map_or(0, |tag| CStr::from_ptr(tag.cast()).count_bytes());
             let offset = (*event).start_mark.index as usize;
-            libyaml::yaml_event_delete(event);
+            unsafe_libyaml::yaml_event_delete(event);
             outcome = take(kind, tag_bytes).map_err(|problem| (offset, problem));
         }
-        libyaml::yaml_parser_delete(parser);
+        unsafe_libyaml::yaml_parser_delete(parser);
     }
     outcome
 }
