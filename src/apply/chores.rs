@@ -3,6 +3,7 @@
 use super::Engine;
 use crate::plan::rollout::{Chore, Health, Member};
 use crate::provider::Error;
+use crate::provider::kubernetes::Service;
 
 /// After a crash or a failure they are all done again, so each must bear repeating.
 pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
@@ -19,9 +20,14 @@ pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
                 }
             }
             Chore::Drain { provider, limit } => {
-                match engine.kubernetes(provider)?.drain(node, *limit, member.is_out_of_service).await {
+                let service = match (member.is_running(), member.is_out_of_service) {
+                    (false, _) => Service::Stopped,
+                    (true, true) => Service::Ailing,
+                    (true, false) => Service::Serving,
+                };
+                match engine.kubernetes(provider)?.drain(node, *limit, service).await {
                     // The change may be what mends Kubernetes.
-                    Err(error) if member.is_out_of_service => {
+                    Err(error) if service != Service::Serving && !matches!(error, Error::Overdue(_)) => {
                         tracing::warn!(node, error = error.to_string(), "not drained, since it is unhealthy anyway");
                     }
                     drained => drained?,

@@ -143,6 +143,10 @@ impl Ledger {
     }
 
     pub fn record(&mut self, mut entry: Entry, result: Result<(), Error>, history: &mut History) {
+        if entry.member.as_ref().is_some_and(|member| member.is_noting_failure) {
+            history.noted.insert(entry.key());
+            return;
+        }
         let summary = entry.step.take().map(|step| step.summary).unwrap_or_default();
         if result.is_ok() && entry.action == Action::Destroy {
             // Losing a part changes the whole, whose mark is then rightly written once more.
@@ -158,7 +162,7 @@ impl Ledger {
             Err(error) if error.is_passing() && record.attempts + 1 < ATTEMPTS => record.attempts += 1,
             Err(error) => self.fail(entry.key(), Problem::new(format!("could not {summary}: {error}")), false, history),
         }
-        if may_have_happened && entry.state == State::Pending && entry.action != Action::None {
+        if may_have_happened && matches!(entry.state, State::Pending | State::Failed) && entry.action != Action::None {
             self.note_applied(entry);
         }
     }

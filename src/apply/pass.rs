@@ -8,7 +8,7 @@ use super::jobs::{Ended, Jobs};
 use super::ledger::{Failure, Ledger};
 use super::{Engine, Stop, take_in};
 use crate::plan::rollout::Rollout;
-use crate::plan::{Address, Desired, Entry, EntryKey, History, Plan, State, World};
+use crate::plan::{Address, Desired, Entry, EntryKey, History, Plan, World};
 use crate::provider::Error;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -232,7 +232,7 @@ impl Pass {
                 None => to_read.extend(addresses),
             }
             for (entry, result) in entries.into_iter().zip(results) {
-                if entry.state == State::Pending && entry.member.as_ref().is_some_and(|member| member.is_turning()) {
+                if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
                     self.followed.entry(entry.address.clone()).or_default();
                 }
                 self.ledger.record(entry, result, &mut self.history);

@@ -80,7 +80,9 @@ impl Session {
         }
         let before = Report::new(loaded, &plan);
 
-        let has_work = plan.entries.iter().any(|entry| entry.state == State::Pending || entry.poll.is_some());
+        let is_retried = |entry: &Entry| entry.state == State::Failed && entry.member.is_some();
+        let has_work =
+            plan.entries.iter().any(|entry| entry.state == State::Pending || entry.poll.is_some() || is_retried(entry));
         if self.format == Format::Text && self.last_shown.as_ref() != Some(&before) {
             self.format.plan(&before);
         }

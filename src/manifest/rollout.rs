@@ -32,7 +32,7 @@ pub struct RolloutSpec {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(description = "One check.", extend("minProperties" = 1, "maxProperties" = 1))]
+#[schemars(description = "Give each check an item of its own in the list.", extend("minProperties" = 1, "maxProperties" = 1))]
 struct CheckSpec {
     /// This port on the node's address takes a connection.
     #[schemars(range(min = 1, max = 65535))]

@@ -53,7 +53,11 @@ impl<'a> Planner<'a> {
             let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
             let mut parts = Vec::new();
             match (self.world.find::<K>(&resource.address), subject, resource.undetermined.clone()) {
-                (Observation::Unknown(obstacle), ..) => entry.obstruct(obstacle),
+                (Observation::Unknown(obstacle), ..) => {
+                    // It may be on any of its hosts, or on none of them.
+                    entry.whereabouts = entry.whereabouts.take().filter(|_| matches!(obstacle, Obstacle::Conflict(_)));
+                    entry.obstruct(obstacle);
+                }
                 (Observation::Absent, _, Some(obstacle)) => {
                     entry.action = Action::Create;
                     entry.obstruct(obstacle);
@@ -182,7 +186,7 @@ impl<'a> Planner<'a> {
         entry: &mut Entry,
     ) -> Vec<Entry> {
         let Subject { resource, spec, scene } = subject;
-        let course = Course::new(subject, live, mark, (self.now, self.closed));
+        let course = Course::new(subject, live, mark, self.occasion);
         let replaced = course.as_ref().map_or(&[][..], Course::replaced);
         let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift, replaced };
         let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, notes } = comparer.compare();

@@ -16,6 +16,8 @@ pub struct History {
     pub approved_deletions: Option<HashSet<EntryKey>>,
     /// When a person asked for only part of the project.
     pub selection: Option<Selection>,
+    /// Guests whose failure this pass has tried to record in their mark.
+    pub noted: HashSet<EntryKey>,
     /// Guests for which a step of their turn is under way.
     pub turning: HashSet<Address>,
 }
@@ -40,7 +42,7 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: 
                     Problem::new("the project is suspended").hint("remove `suspend` from trueup.yaml"),
                 );
             }
-        } else if deletes(entry) && deletions > policy.max_deletes {
+        } else if deletes(entry) && deletions > policy.max_deletes && !is_in_turn {
             let problem =
                 Problem::new(format!("{deletions} deletions are more than `maxDeletes` ({})", policy.max_deletes))
                     .hint(format!("if they are meant, set `maxDeletes: {deletions}` in trueup.yaml"));
@@ -53,6 +55,7 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: 
         {
             entry.stop(State::Held, closed.problem());
         } else if let Some(failure) = history.failures.get(&entry.key())
+            && !member.is_some_and(|member| member.is_noting_failure)
             && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting | State::Held))
         {
             entry.stop(State::Failed, failure.clone());

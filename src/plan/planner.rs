@@ -2,7 +2,7 @@
 
 use super::State;
 use super::consent::{Consents, spent};
-use super::rollout::{self, Closed};
+use super::rollout::{self, Closed, Occasion};
 use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
 use crate::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
@@ -19,8 +19,7 @@ pub struct Planner<'a> {
     pub(super) kinds: &'a [&'a dyn AnyKind],
     pub(super) desired: &'a Desired,
     pub(super) world: &'a World,
-    pub(super) now: DateTime<Utc>,
-    pub(super) closed: Option<Closed>,
+    pub(super) occasion: Occasion<'a>,
     pub(super) derived: &'a IndexMap<Address, Resource>,
     /// Declared objects that hold data, under their present and former `Kind/name`.
     pub(super) by_name: HashMap<String, &'a Resource>,
@@ -39,6 +38,7 @@ pub struct Planner<'a> {
 
 pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &History, now: DateTime<Utc>) -> Plan {
     let closed = Closed::at(&desired.policy.windows, now);
+    let occasion = Occasion { now, closed, history };
     let mut warnings: Vec<_> = world.warnings().map(|text| Diagnostic::warning(None, Problem::new(text))).collect();
     let derived = derive(desired, world, &mut warnings);
     let named = desired.resources().iter().filter(|resource| resource.id == resource.owner);
@@ -51,8 +51,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         kinds,
         desired,
         world,
-        now,
-        closed,
+        occasion,
         derived: &derived,
         by_name: by_name.collect(),
         undetermined: undetermined.map(|resource| resource.owner.to_string()).collect(),
@@ -88,7 +87,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     guards::apply(&mut entries, &desired.policy, history, closed);
     let (lookups, reopens) = (lookups.into_iter().collect(), closed.and_then(|closed| closed.until));
     let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups, reopens, ..Plan::default() };
-    rollout::guard(&mut plan, world, history, (now, closed));
+    rollout::guard(&mut plan, world, occasion);
     history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
     plan
 }

@@ -5,7 +5,7 @@ use super::rollout::NodeReport;
 use crate::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::plan::rollout::{Behind, Rollout};
-use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, State, Value};
+use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, State, Value, is_within};
 use serde::{Deserialize, Serialize};
 
 /// In the order of the exit codes.
@@ -119,7 +119,7 @@ impl ChangeReport {
             secret: matches!(change.to, Some(Value::Secret(_))),
             reset: change.reset,
             awaits_restart: change.written,
-            awaits_turn: change.deferred && change.disruption != Disruption::None,
+            awaits_turn: change.deferred && (change.disruption != Disruption::None || is_within(&change.key, "nics")),
             held: change.held.clone(),
             at: change.span.map(|span| sources.place(span)),
         }

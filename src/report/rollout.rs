@@ -51,6 +51,7 @@ fn names(all: &[impl AsRef<str>]) -> String {
 fn verb(work: Option<Work>) -> &'static str {
     match work {
         None => "",
+        Some(Work::Rewire) => "rewire",
         Some(Work::Migrate) => "migrate",
         Some(Work::Restart) => "restart",
         Some(Work::Stop) => "stop",

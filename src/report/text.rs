@@ -3,6 +3,7 @@
 use super::model::ChangeReport;
 use super::{Report, ResourceReport, diff, printable};
 use crate::document::Problem;
+use crate::plan::rollout::NodePhase;
 use crate::plan::{Action, Cause, Disruption, State};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
@@ -152,6 +153,9 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         State::Conflict => Some("conflict"),
         State::Unknown => Some("unknown"),
         State::Failed => Some("failed"),
+        _ if resource.node.as_ref().and_then(|node| node.phase).is_some_and(|phase| phase != NodePhase::Queued) => {
+            Some("in its turn")
+        }
         _ => None,
     };
     let cost = disruption_word(resource.disruption).filter(|_| resource.action != Action::Rebuild);

@@ -3,7 +3,7 @@
 use super::generation::{self, Renewal};
 use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
-use super::{Behind, Chore, Closed, GuestRules, Machine, Marks, Member, NodeFacts, Replacement, Work};
+use super::{Behind, Chore, GuestRules, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE, Replacement, Work};
 use crate::document::Problem;
 use crate::mark::Mark;
 use crate::plan::declared::{Subject, next_change};
@@ -11,11 +11,11 @@ use crate::plan::leftovers::restored_as;
 use crate::plan::{
     Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Resource, State, Until, Value, is_within,
 };
-use chrono::{DateTime, Utc};
 
 /// In a mark: what the boot disk was made from.
 const SOURCE_NOTE: &str = "from";
 const GENERATION: &str = "lifecycle.generation";
+const HOST: &str = "host";
 const POWER: &str = "power";
 
 pub struct Course<'a, K: Kind> {
@@ -27,8 +27,7 @@ pub struct Course<'a, K: Kind> {
     renewal: Renewal,
     /// Set when the generation asks for a rebuild.
     replacement: Option<Result<Replacement, Obstacle>>,
-    now: DateTime<Utc>,
-    closed: Option<Closed>,
+    occasion: Occasion<'a>,
 }
 
 impl GuestRules {
@@ -53,13 +52,13 @@ impl<'a, K: Kind> Course<'a, K> {
         subject: &'a Subject<'a, K>,
         live: &'a K::Live,
         mark: Option<&'a Mark>,
-        (now, closed): (DateTime<Utc>, Option<Closed>),
+        occasion: Occasion<'a>,
     ) -> Option<Self> {
         let (guest, machine) = subject.resource.guest.as_deref().zip(K::MACHINE)?;
         let renewal = generation::judge(guest, mark, mark.is_some_and(|mark| restored_as::<K>(live, mark).is_some()));
         let replacement =
             (renewal == Renewal::Rebuild).then(|| machine.replacement(&subject.scene, subject.spec, live));
-        Some(Self { subject, guest, machine, live, mark, renewal, replacement, now, closed })
+        Some(Self { subject, guest, machine, live, mark, renewal, replacement, occasion })
     }
 
     pub fn replaced(&self) -> &[String] {
@@ -74,7 +73,8 @@ impl<'a, K: Kind> Course<'a, K> {
             Renewal::Rebase(_) => self.guest.generation,
             Renewal::Rebuild => mark.generation,
         };
-        settled.notes.extend(mark.note(SOURCE_NOTE).map(|source| (SOURCE_NOTE.into(), source.to_owned())));
+        let kept = [SOURCE_NOTE].into_iter().chain((self.renewal == Renewal::Rebuild).then_some(REPLACED_NOTE));
+        settled.notes.extend(kept.filter_map(|name| Some((name.to_owned(), mark.note(name)?.to_owned()))));
         Turn::carry(mark, settled);
     }
 
@@ -88,6 +88,7 @@ impl<'a, K: Kind> Course<'a, K> {
             member.see(self.machine.vitals(self.live));
             self.show_renewal(entry, changes, mark);
             self.sort_changes(&mut member, changes);
+            member.is_held_back = self.renewal == Renewal::Rebuild && member.work != Some(Work::Rebuild);
             is_planned = self.steer(entry, &mut member, changes, mark, settled);
         }
         entry.member = (member.place.is_some() || member.work.is_some() || member.is_in_turn()).then(|| member.into());
@@ -118,18 +119,32 @@ impl<'a, K: Kind> Course<'a, K> {
         changes.insert(0, change);
     }
 
-    fn work_for(&self, change: &Change, is_running: bool) -> Option<Work> {
+    /// A wrong bridge or VLAN would cut off every node at once. A NIC that is added cuts off nothing, and correcting drift
+    /// goes back to what worked.
+    fn rewires(&self, change: &Change, all: &[Change]) -> bool {
+        let mut path = change.key.split('.');
+        let (Some("nics"), Some(slot)) = (path.next(), path.next()) else { return false };
+        let is_live = match path.next() {
+            None | Some("bridge" | "network" | "vlan" | "mtu" | "model" | "mac" | "firewall" | "name") => true,
+            Some("address" | "gateway") => self.machine.takes_addresses_at_once(),
+            Some(_) => false,
+        };
+        let is_added = all.iter().any(|other| other.key.strip_prefix("nics.") == Some(slot) && !other.reset);
+        self.guest.place.is_some() && is_live && !is_added && !change.written && change.cause == Cause::Manifest
+    }
+
+    fn work_for(&self, change: &Change, all: &[Change], is_running: bool) -> Option<Work> {
         let is_wanted =
             change.cause == Cause::Manifest || self.subject.scene.desired.policy.drift == DriftPolicy::Enforce;
         match change.disruption {
             _ if change.held.is_some() => None,
             Disruption::Destroy => Some(Work::Rebuild),
             _ if !is_running => None,
-            Disruption::None => None,
+            Disruption::None => self.rewires(change, all).then_some(Work::Rewire),
             Disruption::Migrate => Some(Work::Migrate),
             Disruption::Stop => Some(Work::Stop),
             // A container restarts in moving.
-            Disruption::Restart if change.key == "host" => Some(Work::Migrate),
+            Disruption::Restart if change.key == HOST => Some(Work::Migrate),
             Disruption::Restart => (self.guest.restarts_by_itself() && is_wanted).then_some(Work::Restart),
         }
     }
@@ -141,12 +156,12 @@ impl<'a, K: Kind> Course<'a, K> {
         if !is_running && matches!(phase, Some(Phase::Change | Phase::Discard | Phase::Start)) {
             changes.retain(|change| change.key != POWER);
         }
-        let works: Vec<_> = changes.iter().map(|change| self.work_for(change, is_running)).collect();
+        let works: Vec<_> = changes.iter().map(|change| self.work_for(change, changes, is_running)).collect();
         let takes_turn = member.place.is_some()
             || phase.is_some()
             || works.iter().flatten().any(|work| matches!(work, Work::Restart | Work::Rebuild));
         member.work = works.iter().flatten().copied().max().filter(|_| takes_turn);
-        let waits_for_window = self.closed.filter(|_| phase.is_none());
+        let waits_for_window = self.occasion.closed.filter(|_| phase.is_none());
         for (change, work) in changes.iter_mut().zip(works) {
             // What a rebuild makes anew is deferred already.
             let follows_rebuild = change.deferred && member.work == Some(Work::Rebuild);
@@ -158,12 +173,15 @@ impl<'a, K: Kind> Course<'a, K> {
     }
 
     fn steer(&self, entry: &mut Entry, member: &mut Member, changes: &[Change], mark: &Mark, settled: &Mark) -> bool {
-        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
-        let clerk = Clerk { scene: &self.subject.scene, live: self.live, mark: settled, now: self.now };
+        // Under `suspend` a turn makes no further change, and only brings the guest back.
+        let winds_up = member.is_in_turn() && self.subject.scene.desired.policy.suspend;
+        let work = member.work.filter(|_| !winds_up);
+        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead() && !winds_up).collect();
+        let clerk = Clerk { scene: &self.subject.scene, live: self.live, mark: settled, now: self.occasion.now };
         let change = || Move::of(next_change(self.subject, self.live, mark, settled, &going));
-        let is_due = member.work.is_some() && (self.closed.is_none() || member.is_in_turn());
+        let is_due = member.work.is_some() && (self.occasion.closed.is_none() || member.is_in_turn());
         let obstacle = self.replacement.as_ref().and_then(|found| found.as_ref().err());
-        let delay = obstacle.filter(|_| member.work == Some(Work::Rebuild)).cloned();
+        let delay = obstacle.filter(|_| work == Some(Work::Rebuild)).cloned();
         let next = match (member.turn, delay) {
             (None, _) if !is_due && !matches!(self.renewal, Renewal::Rebase(_)) => return false,
             (None, _) if !going.is_empty() => change(),
@@ -172,13 +190,16 @@ impl<'a, K: Kind> Course<'a, K> {
             (None, None) => clerk.begin(member),
             (Some(turn), None) => {
                 // Nothing that it was waiting for may keep it out of service.
-                if going.is_empty() && member.work.is_none() {
+                if going.is_empty() && work.is_none() {
                     entry.needs.retain(|need| need.until != Until::Settled);
                 }
                 let is_new_work = |change: &Change| change.deferred && !change.written && change.held.is_none();
                 let needs = Needs {
                     change: (!going.is_empty()).then(change),
-                    has_new_work: member.work.is_some() && changes.iter().any(is_new_work),
+                    work,
+                    restarts_in_moving: turn.booted.is_none_or(|booted| booted < turn.since)
+                        && going.iter().any(|change| change.key == HOST && change.disruption == Disruption::Restart),
+                    has_new_work: work.is_some() && changes.iter().any(is_new_work),
                     is_only_power: going.iter().all(|change| change.key == POWER),
                 };
                 match self.in_turn(turn.phase, member, &clerk, needs, mark) {
@@ -191,8 +212,9 @@ impl<'a, K: Kind> Course<'a, K> {
                 }
             }
         };
-        entry.action = if member.work == Some(Work::Rebuild) { Action::Rebuild } else { Action::Update };
+        entry.action = if work == Some(Work::Rebuild) { Action::Rebuild } else { Action::Update };
         next.enter(entry, member);
+        Clerk { mark, ..clerk }.remember_failure(entry, member, self.occasion.history);
         true
     }
 
@@ -206,32 +228,47 @@ impl<'a, K: Kind> Course<'a, K> {
         mark: &Mark,
     ) -> Option<Move<K>> {
         let (scene, live, is_running) = (clerk.scene, self.live, member.is_running());
-        let rebuilds = member.work == Some(Work::Rebuild);
+        let rebuilds = needs.work == Some(Work::Rebuild);
         let shut_down = || Move::of(self.machine.shut_down(scene, live)).behind(Gate::Budget);
-        let again = || clerk.note(Some(Phase::Change), "take up a newer change");
+        // A rebuilt guest has a new Node, which nobody has cordoned.
+        let again = || {
+            let drain = member.drain().into_iter().collect();
+            clerk.note(Some(Phase::Change), "take up a newer change").after(drain).behind(Gate::Budget)
+        };
         let finish = |summary| {
             let has_chores = !member.chores_after(Chore::Uncordon).is_empty();
             if has_chores { clerk.note(Some(Phase::Finish), summary) } else { clerk.note(None, "end its turn") }
                 .recovering()
         };
+        // Nothing has been done to it yet that could not wait for the next window.
+        let is_too_late = self.occasion.closed.is_some() && member.turn.is_some_and(|turn| turn.booted.is_none());
         let check = || clerk.note(Some(Phase::Check), "begin its health checks").recovering();
         Some(match (phase, needs.change) {
-            (Phase::Finish, _) => {
+            // The newer change may be what mends a hook that keeps failing.
+            (Phase::Finish, _) if needs.has_new_work => clerk.note(Some(Phase::Drain), "begin its turn anew"),
+            (Phase::Finish, Some(change)) => change,
+            (Phase::Finish, None) => {
                 clerk.note(None, "end its turn").after(member.chores_after(Chore::Uncordon)).recovering()
             }
             (Phase::Drain, Some(change)) => change,
-            (Phase::Drain, None) if member.work.is_some() => clerk.drain(member),
+            (Phase::Drain, None) if needs.work.is_some() && !is_too_late => clerk.drain(member),
             (Phase::Drain, None) => finish("give up its turn"),
 
-            (Phase::Change, _) if rebuilds && is_running => shut_down(),
-            (Phase::Change, _) if rebuilds => {
-                let forget = member.rules.kubernetes.iter().cloned().map(Chore::Forget).collect();
-                clerk.note(Some(Phase::Discard), "begin the rebuild").after(forget)
+            (Phase::Change, _) if rebuilds => match self.machine.prepare(scene, self.subject.spec, live) {
+                Some(next) => Move::of(next),
+                None if is_running => shut_down(),
+                None => {
+                    let forget = member.rules.kubernetes.iter().cloned().map(Chore::Forget).collect();
+                    clerk.note(Some(Phase::Discard), "begin the rebuild").after(forget)
+                }
+            },
+            (Phase::Change, _) if needs.restarts_in_moving => {
+                clerk.write(&Turn::booting(clerk.mark, self.occasion.now), "note that it will restart")
             }
             // Changes are stored before the guest stops, so one that the server refuses costs no downtime.
-            (Phase::Change, Some(change)) if member.work.is_some() => change.behind(Gate::Budget),
+            (Phase::Change, Some(change)) if needs.work.is_some() => change.behind(Gate::Budget),
             (Phase::Change, Some(change)) => change,
-            (Phase::Change, None) if member.work.is_some() => shut_down(),
+            (Phase::Change, None) if needs.work.is_some() => shut_down(),
             (Phase::Change, None) if is_running => check(),
             (Phase::Change, None) if member.should_run => {
                 clerk.note(Some(Phase::Start), "note that it has stopped").recovering()
@@ -247,20 +284,20 @@ impl<'a, K: Kind> Course<'a, K> {
             _ if !is_running && !member.should_run => finish("note that it has stopped"),
             (Phase::Start, None) if !is_running => Move::of(self.machine.start(scene, live)).recovering(),
             (Phase::Start, None) => check(),
-            _ if member.work.is_some() => return None,
+            _ if needs.work.is_some() => return None,
             _ => finish("pass its health checks").behind(Gate::Health),
         })
     }
 
     fn rebuild(&self, present: &Mark, settled: &Mark) -> crate::plan::Next<K> {
         let Subject { resource, spec, scene } = self.subject;
-        let mut done = Turn::advanced(settled, Some(Phase::Change), self.now);
-        done.notes.remove(SOURCE_NOTE);
+        let mut done = Turn::advanced(settled, Some(Phase::Change), self.occasion.now);
+        done.notes.retain(|name, _| name != SOURCE_NOTE && name != REPLACED_NOTE);
         self.guest.stamp(&resource.id.name, &mut done);
         // The new disk has yet to be grown and set up, which must not read as drift.
         let is_replaced = |key: &str| self.replaced().iter().any(|field| is_within(key, field));
         done.keys.iter_mut().filter(|(key, _)| is_replaced(key)).for_each(|(_, applied)| *applied = None);
-        let anew = Turn::advanced(&self.subject.first_mark(), Some(Phase::Start), self.now);
+        let anew = Turn::advanced(&self.subject.first_mark(), Some(Phase::Start), self.occasion.now);
         self.machine.rebuild(scene, spec, self.live, &Marks { present, done, anew })
     }
 }
@@ -269,6 +306,9 @@ impl<'a, K: Kind> Course<'a, K> {
 struct Needs<K: Kind> {
     /// The next step for the changes that may go ahead.
     change: Option<Move<K>>,
+    work: Option<Work>,
+    /// A migration will restart it, and the mark does not say so yet.
+    restarts_in_moving: bool,
     /// A disruptive change has come in that this turn has not made yet.
     has_new_work: bool,
     is_only_power: bool,

@@ -24,7 +24,7 @@ impl Planner<'_> {
         member.see(machine.vitals(live));
         (member.work, member.turn) = (Some(Work::Destroy), Turn::read(mark));
         if entry.state == State::Pending {
-            let clerk = Clerk { scene, live, mark, now: self.now };
+            let clerk = Clerk { scene, live, mark, now: self.occasion.now };
             let (destroy, last_chores) =
                 (|| Move::of(K::destroy(scene, live, None)), member.chores_after(Chore::Forget));
             let next = match member.turn.map(|turn| turn.phase) {
@@ -36,6 +36,7 @@ impl Planner<'_> {
                 Some(_) => clerk.note(Some(Phase::Discard), "take it out of its cluster").after(last_chores),
             };
             next.enter(entry, &mut member);
+            clerk.remember_failure(entry, &mut member, self.occasion.history);
         }
         entry.member = Some(member.into());
     }

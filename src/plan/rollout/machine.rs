@@ -4,6 +4,9 @@ use crate::mark::Mark;
 use crate::plan::{Kind, Next, Obstacle, Scene};
 use std::net::IpAddr;
 
+/// A rebuild of several steps may note in the mark what it replaces. That is kept until the rebuild ends or is withdrawn.
+pub const REPLACED_NOTE: &str = "old";
+
 #[derive(Clone, Debug, Default)]
 pub struct Vitals {
     pub is_running: bool,
@@ -23,7 +26,7 @@ pub struct Replacement {
 
 /// The marks that a rebuild may write.
 pub struct Marks<'a> {
-    /// The one that the guest has. A rebuild may add notes to it, to find its way after a crash.
+    /// The one that the guest has.
     pub present: &'a Mark,
     /// For when the boot disk has been replaced.
     pub done: Mark,
@@ -34,6 +37,11 @@ pub struct Marks<'a> {
 pub trait Machine<K: Kind>: Sync {
     fn vitals(&self, live: &K::Live) -> Vitals;
 
+    /// Whether a NIC's new address is in force at once, rather than from the next boot.
+    fn takes_addresses_at_once(&self) -> bool {
+        false
+    }
+
     /// Asks the guest to shut down, and waits for that.
     fn shut_down(&self, scene: &Scene<K>, live: &K::Live) -> Next<K>;
 
@@ -41,6 +49,11 @@ pub trait Machine<K: Kind>: Sync {
 
     /// Finds, while the guest still runs, whatever would stop a rebuild or make it lose more than the boot disk.
     fn replacement(&self, scene: &Scene<K>, spec: &K::Spec, live: &K::Live) -> Result<Replacement, Obstacle>;
+
+    /// The next step of a rebuild that can be taken while the guest still runs, if any is left.
+    fn prepare(&self, _scene: &Scene<K>, _spec: &K::Spec, _live: &K::Live) -> Option<Next<K>> {
+        None
+    }
 
     /// The next step in rebuilding a stopped guest. The last one writes `done` or `anew`.
     fn rebuild(&self, scene: &Scene<K>, spec: &K::Spec, live: &K::Live, marks: &Marks) -> Next<K>;

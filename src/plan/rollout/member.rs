@@ -2,6 +2,7 @@
 
 use super::turn::{Phase, Turn};
 use super::{NodePhase, Place, RolloutRules, Vitals};
+use crate::document::Problem;
 use crate::mark::Mark;
 use crate::plan::{Entry, Kind, Next, Scene, Step};
 use chrono::{DateTime, Utc};
@@ -14,6 +15,8 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Work {
+    /// A NIC is changed under the running guest, which may cut it off.
+    Rewire,
     Migrate,
     Restart,
     Stop,
@@ -83,7 +86,13 @@ pub struct Member {
     /// These two are known only while its cluster has a rollout.
     pub is_healthy: Option<bool>,
     pub phase: Option<NodePhase>,
+    /// Its step records a failure, and goes out in spite of it.
+    pub is_noting_failure: bool,
+    /// Why its step failed the last time. The step is tried again, but until it works the rollout is halted.
+    pub(super) failure: Option<Problem>,
     pub(super) should_run: bool,
+    /// Its generation asks for a rebuild that cannot be made.
+    pub(super) is_held_back: bool,
     pub(super) turn: Option<Turn>,
     pub(super) gate: Gate,
     /// Its step only brings it back into service.
@@ -107,7 +116,10 @@ impl Member {
             is_out_of_service: false,
             is_healthy: None,
             phase: None,
+            is_noting_failure: false,
+            failure: None,
             should_run,
+            is_held_back: false,
             turn: None,
             gate: Gate::Open,
             is_recovering: false,
@@ -122,6 +134,7 @@ impl Member {
     /// For when the entry takes a step that is no part of a turn.
     pub(in crate::plan) fn stand_back(&mut self) {
         (self.gate, self.chores, self.is_recovering) = (Gate::Open, Vec::new(), false);
+        (self.failure, self.is_noting_failure) = (None, false);
     }
 
     pub fn is_draining(&self) -> bool {
@@ -142,13 +155,16 @@ impl Member {
         self.gate == Gate::Wave
     }
 
-    pub(super) fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.vitals.as_ref().is_some_and(|vitals| vitals.is_running)
     }
 
     pub(super) fn chores_before(&self) -> Vec<Chore> {
-        let drain = |provider: &String| Chore::Drain { provider: provider.clone(), limit: self.rules.timeout };
-        self.rules.before.iter().cloned().map(Chore::Hook).chain(self.rules.kubernetes.iter().map(drain)).collect()
+        self.rules.before.iter().cloned().map(Chore::Hook).chain(self.drain()).collect()
+    }
+
+    pub(super) fn drain(&self) -> Option<Chore> {
+        self.rules.kubernetes.clone().map(|provider| Chore::Drain { provider, limit: self.rules.timeout })
     }
 
     /// `with_node` says what becomes of its Node.
@@ -199,7 +215,11 @@ pub(super) struct Clerk<'a, K: Kind> {
 
 impl<K: Kind> Clerk<'_, K> {
     pub fn note(&self, phase: Option<Phase>, summary: &str) -> Move<K> {
-        let next = K::write_mark(self.scene, self.live, Some(&Turn::advanced(self.mark, phase, self.now)));
+        self.write(&Turn::advanced(self.mark, phase, self.now), summary)
+    }
+
+    pub fn write(&self, mark: &Mark, summary: &str) -> Move<K> {
+        let next = K::write_mark(self.scene, self.live, Some(mark));
         Move::of(next.map(|step| Step { summary: summary.to_owned(), ..step }))
     }
 

@@ -5,6 +5,7 @@
 
 mod course;
 mod departure;
+mod failure;
 mod gates;
 mod generation;
 mod health;
@@ -18,8 +19,17 @@ mod window;
 pub(super) use course::Course;
 pub(super) use gates::guard;
 pub use health::{Checkup, Health, Probe};
-pub use machine::{Machine, Marks, Replacement, Vitals};
+pub use machine::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
 pub use member::{Behind, Chore, Member, NodeFacts, Work};
 pub use progress::{NodePhase, Rollout, RolloutState, Wave};
 pub use rules::{Allowance, Check, Cluster, GuestRules, HttpCheck, Place, RolloutRules};
+pub use turn::has_turn;
 pub use window::{Closed, Window};
+
+/// What decides a rollout's next steps besides the manifests and the servers.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub now: chrono::DateTime<chrono::Utc>,
+    pub closed: Option<Closed>,
+    pub history: &'a super::History,
+}

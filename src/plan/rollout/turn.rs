@@ -5,6 +5,7 @@ use chrono::{DateTime, Utc};
 
 const TURN_NOTE: &str = "turn";
 const BOOTED_NOTE: &str = "booted";
+pub(super) const FAILED_NOTE: &str = "failed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -40,6 +41,10 @@ pub struct Turn {
     pub booted: Option<DateTime<Utc>>,
 }
 
+pub fn has_turn(mark: &Mark) -> bool {
+    mark.note(TURN_NOTE).is_some()
+}
+
 impl Turn {
     /// A phase that this version does not know is taken for one that has yet to pass its checks.
     pub fn read(mark: &Mark) -> Option<Self> {
@@ -55,18 +60,26 @@ impl Turn {
 
     /// Brings the turn of one mark into the next.
     pub fn carry(from: &Mark, to: &mut Mark) {
-        let kept = from.notes.iter().filter(|(name, _)| [TURN_NOTE, BOOTED_NOTE].contains(&name.as_str()));
+        let kept = from.notes.iter().filter(|(name, _)| [TURN_NOTE, BOOTED_NOTE, FAILED_NOTE].contains(&name.as_str()));
         to.notes.extend(kept.map(|(name, text)| (name.clone(), text.clone())));
     }
 
     /// The mark with its turn in this phase from now on, or ended.
     pub fn advanced(mark: &Mark, phase: Option<Phase>, now: DateTime<Utc>) -> Mark {
         let (mut mark, now) = (mark.clone(), now.timestamp_millis());
+        mark.notes.remove(FAILED_NOTE);
         match WORDS.iter().find(|(known, _)| Some(*known) == phase) {
             Some((_, word)) => drop(mark.notes.insert(TURN_NOTE.into(), format!("{word}.{now}"))),
             None => mark.notes.retain(|name, _| name != TURN_NOTE && name != BOOTED_NOTE),
         }
         mark.notes.extend((phase == Some(Phase::Start)).then(|| (BOOTED_NOTE.into(), now.to_string())));
+        mark
+    }
+
+    /// For a guest that is about to restart within one step.
+    pub fn booting(mark: &Mark, now: DateTime<Utc>) -> Mark {
+        let mut mark = mark.clone();
+        mark.notes.insert(BOOTED_NOTE.into(), now.timestamp_millis().to_string());
         mark
     }
 }

@@ -14,6 +14,15 @@ use tokio::time::Instant;
 const PAUSE: Duration = Duration::from_secs(1);
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
+/// How the guest under a Node is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Serving,
+    /// It runs, but fails a check.
+    Ailing,
+    Stopped,
+}
+
 /// The others would come straight back, cannot be evicted, or have ended.
 fn must_leave(pod: &Pod) -> bool {
     let is_daemon =
@@ -27,12 +36,11 @@ fn full_name(pod: &Pod) -> String {
 }
 
 impl Kubernetes {
-    /// `is_ailing` says that the guest is stopped or fails its checks, so that it may well have no Node.
-    pub async fn drain(&self, name: &str, limit: Duration, is_ailing: bool) -> Result<(), Error> {
+    pub async fn drain(&self, name: &str, limit: Duration, service: Service) -> Result<(), Error> {
         let client = self.client().await?;
         let Some(node) = self.node(&client, name).await? else {
             let why = format!("Kubernetes has no Node named {name}; a Node must have its guest's `hostname`");
-            return if is_ailing { Ok(()) } else { Err(Error::Rejected(why)) };
+            return if service != Service::Serving { Ok(()) } else { Err(Error::Rejected(why)) };
         };
         self.cordon(&client, &node).await?;
         let (deadline, mut told) = (Instant::now() + limit, None);
@@ -40,9 +48,9 @@ impl Kubernetes {
             let left = match self.evict_all(&client, name).await {
                 Ok(None) => return Ok(()),
                 // With no kubelet to end them, its pods would never go.
-                Ok(Some(_)) if ready_condition(&node).is_none() => return Ok(()),
+                Ok(Some(_)) if service == Service::Stopped || ready_condition(&node).is_none() => return Ok(()),
                 Ok(Some(left)) => left,
-                Err(Error::Transient(why)) => why,
+                Err(Error::Transient(why)) if service == Service::Serving => why,
                 Err(error) => return Err(error),
             };
             if Instant::now() >= deadline {

@@ -61,6 +61,7 @@ pub struct Row {
     node: Loose,
     storage: Loose,
     shared: Loose,
+    content: Loose,
     pool: Loose,
     hastate: Loose,
     status: Loose,
@@ -97,7 +98,11 @@ impl Provider for Proxmox {
         let free = |total: &Loose, used: &Loose| {
             Some(total.number().filter(|total| *total > 0)?.saturating_sub(used.number()?))
         };
-        let storage = |row: &Row| Storage { is_shared: row.shared.is_true(), free: free(&row.maxdisk, &row.disk) };
+        let storage = |row: &Row| Storage {
+            is_shared: row.shared.is_true(),
+            content: row.content.0.clone(),
+            free: free(&row.maxdisk, &row.disk),
+        };
         let hosts = status.iter().filter(|row| row.r#type.0 == "node");
         let mut inventory = Inventory {
             hosts: hosts.map(|row| (row.name.0.clone(), row.online.is_true())).collect(),
@@ -185,6 +190,16 @@ impl Proxmox {
             rows.iter().filter(|row| !row.vmid.0.is_empty()).map(|row| (row.vmid.0.as_str(), row)).collect();
         let asked = scope.objects.iter().filter(|address| [Vm::NAME, Container::NAME].contains(&address.kind));
         let mut vmids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
+        // A rebuild's steps make and destroy a second guest, which is read along with the first.
+        let is_declared = |vmid: &String| {
+            let declared =
+                |kind| scope.desired.at(&Address { provider: scope.provider.clone(), kind, key: vmid.as_str().into() });
+            [Vm::NAME, Container::NAME].into_iter().any(|kind| declared(kind).is_some())
+        };
+        let scratches = vmids.iter().filter(|_| !scope.everything).map(|vmid| super::guest::scratch::id_for(vmid));
+        let scratches = scratches.filter(|vmid| !vmids.contains(vmid) && !is_declared(vmid));
+        let (present, free): (Vec<_>, Vec<_>) = scratches.partition(|vmid| listed.contains_key(vmid.as_str()));
+        vmids.extend(present);
         let mut power = PowerByHost::new();
         if scope.everything {
             vmids.extend(listed.keys().map(|vmid| (*vmid).to_owned()));
@@ -204,7 +219,8 @@ impl Proxmox {
             };
             (vmid, sight)
         };
-        stream::iter(vmids).map(look).buffer_unordered(READS_IN_HAND).collect().await
+        let free = stream::iter(free).map(|vmid| (vmid, Sight::Free));
+        stream::iter(vmids).map(look).buffer_unordered(READS_IN_HAND).chain(free).collect().await
     }
 
     async fn power_on_host(&self, host: &str, guest_type: GuestType) -> Result<HashMap<String, bool>, Error> {

@@ -34,6 +34,8 @@ pub struct Inventory {
 
 pub struct Storage {
     pub is_shared: bool,
+    /// What it may hold, as in `images,rootdir`.
+    pub content: String,
     pub free: Option<u64>,
 }
 
@@ -219,6 +221,16 @@ impl Inventory {
         }
         let problem = Problem::new(format!("the storage {storage} is not on {host}"));
         Err(Obstacle::Conflict(problem.hint("use another storage or host")))
+    }
+
+    /// For what must not fail halfway.
+    pub fn check_content(&self, host: &str, storage: &str, content: &str) -> Result<(), Obstacle> {
+        let seen = self.storages.get(&(host.to_owned(), storage.to_owned()));
+        if seen.is_some_and(|seen| seen.content.is_empty() || seen.content.split(',').any(|held| held == content)) {
+            return Ok(());
+        }
+        let problem = Problem::new(format!("{host} shows no storage {storage} with the content `{content}`"));
+        Err(Obstacle::Conflict(problem.hint("use another storage, or grant Datastore.Audit on it")))
     }
 
     /// The vmid and last known name of each guest that is listed but could not be read.

@@ -116,6 +116,7 @@ fn a_guest_that_will_not_stop_or_start_halts_the_rollout_and_is_never_cut_off() 
     lab.cause("guests/201", json!({"ignoresShutdown": false}));
     lab.cause("faults", json!({"path": "/status/start$", "action": "fail-task", "message": "cannot allocate memory"}));
     lab.apply().exits(2).says("cannot allocate memory").says("halted at lab-cp-1");
+    lab.plan().exits(2).says("could not start").says("cannot allocate memory").says("halted at lab-cp-1");
     lab.control("DELETE", "faults", Value::Null);
     let mut power = Power::of(&lab);
     lab.edit("main.yaml", "memory: 2GiB", "memory: 1GiB");
@@ -192,4 +193,68 @@ fn the_agent_and_https_are_checks() {
     lab.apply().exits(2).says("it answered 401");
     lab.edit("main.yaml", "x=1'", "x=1', status: [200, 401]");
     lab.converge();
+}
+
+#[test]
+fn a_wrong_check_stops_no_running_node_while_another_is_certainly_down() {
+    let lab = with_cluster(3, QUICK);
+    lab.cause("guests/203", json!({"running": false}));
+    let mut power = Power::of(&lab);
+    lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
+    lab.edit("main.yaml", QUICK, "timeout: 1s, health: [{tcp: 1}]");
+    lab.apply().exits(1).says("the rollout waits for lab-cp-3");
+    assert_eq!(power.events(), "");
+}
+
+#[test]
+fn a_revert_mends_a_node_whose_last_hook_fails_on_the_change() {
+    let lab = with_cluster(2, &format!("{QUICK}, after: []"));
+    let gate = lab.root.path().join("works");
+    lab.configure(|config| config["commands"] = json!({"verify": {"run": ["test", "-e", "works"]}}));
+    lab.edit("main.yaml", "after: []", "after: [verify]");
+    lab.edit("main.yaml", "memory: 1GiB", TOO_LITTLE);
+    lab.apply().exits(2).says("the hook `verify` failed");
+    lab.edit("main.yaml", TOO_LITTLE, "memory: 1GiB");
+    lab.apply().exits(2);
+    assert_eq!(lab.setting(201, "memory"), "1024");
+    std::fs::write(gate, "").unwrap();
+    lab.converge();
+    assert_eq!(lab.guest(202)["boots"], 1);
+}
+
+#[test]
+fn a_new_vlan_reaches_one_node_at_a_time_and_a_new_nic_all_at_once() {
+    let lab = with_cluster(2, &format!("{QUICK}, timeout: 1s, health: [{{tcp: 1}}]"));
+    let mut power = Power::of(&lab);
+    lab.edit("main.yaml", "net0: {bridge: vmbr0}", "net0: {bridge: vmbr0, vlan: 99}, net1: {bridge: vmbr0}");
+    lab.apply().exits(2).says("rewire").says("halted at lab-cp-1");
+    assert_eq!([201, 202].map(|vmid| lab.setting(vmid, "net0").contains("tag=99")), [true, false]);
+    assert!(lab.setting(202, "net1").contains("vmbr0") && power.events().is_empty());
+}
+
+#[test]
+fn a_later_group_waits_while_an_earlier_one_is_down() {
+    let lab = Lab::new();
+    let workers = "{name: worker, count: 1, first: {vmid: 211}, spec: {memory: 2GiB}}";
+    lab.declare(cluster(3, "", &format!("{QUICK}, timeout: 1s"), workers));
+    lab.converge();
+    lab.edit("main.yaml", "2GiB", "3GiB");
+    [201, 202].into_iter().for_each(|vmid| drop(lab.cause(&format!("guests/{vmid}"), json!({"running": false}))));
+    lab.apply_without_writes().exits(1).says("the rollout waits for lab-cp-1 (and 1 more), which is stopped");
+    lab.cause("guests/201", json!({"running": true}));
+    lab.converge();
+}
+
+#[test]
+fn a_turn_that_has_disturbed_nothing_is_given_up_when_the_window_closes() {
+    let lab = with_cluster(1, &format!("{QUICK}, before: []"));
+    lab.configure(|config| config["commands"] = json!({"ask": {"run": ["test", "-e", "yes"]}}));
+    lab.edit("main.yaml", "before: []", "before: [ask]");
+    lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
+    lab.apply().exits(2);
+    std::fs::write(lab.root.path().join("yes"), "").unwrap();
+    let later = (chrono::Utc::now() + chrono::TimeDelta::days(3)).format("%M %H %d %m *");
+    lab.policy(&format!("windows: {{schedule: '{later}', duration: 1h}}"));
+    lab.apply().exits(1).says("the next window opens");
+    assert_eq!(lab.guest(201)["boots"], 1);
 }

@@ -45,6 +45,11 @@ fn nodes_are_drained_within_budgets_awaited_uncordoned_and_forgotten() {
         (String::new(), ["cni", "db", "static", "web-2"].map(String::from).into())
     );
 
+    // A budget binds a node that fails some other check too.
+    lab.edit("main.yaml", "timeout: 2s", "timeout: 2s, health: [{tcp: 1}]");
+    lab.apply().exits(2).says("a disruption budget keeps");
+    lab.edit("main.yaml", ", health: [{tcp: 1}]", "");
+
     // A revert gives the Node back.
     lab.edit("main.yaml", "memory: 2GiB", "memory: 1GiB");
     lab.converge();

@@ -54,11 +54,16 @@ fn a_new_template_leaves_nodes_behind_and_a_new_generation_replaces_only_their_b
     lab.policy("drift: report");
     lab.plan().exits(1).says("this destroys its 8 GiB disk scsi0").says("3 to rebuild");
     lab.converge().says("Applied: 3 rebuilt.");
-    assert_eq!(power.events(), "-201 +201 -202 +202 -203 +203");
+    // The template is on pve2, so the other two are given a copy of it first.
+    assert_eq!(power.events(), "-201 x900000201 +201 -202 +202 -203 x900000203 +203");
+    assert!(lab.guest(202)["disks"]["scsi0"]["origin"].as_str().unwrap().contains("9001"));
+    assert!(lab.guest(900_000_201).is_null() && volumes_of(&lab, 900_000_201) == 0);
     assert_eq!([201, 202].map(kept), before);
     let disk = lab.guest(201)["disks"]["scsi0"].take();
     assert!(
-        disk["serial"] != old_disk && disk["origin"].as_str().unwrap().contains("9001") && disk["size"] == 6u64 << 30
+        disk["serial"] != old_disk
+            && disk["origin"].as_str().unwrap().contains("900000201")
+            && disk["size"] == 6u64 << 30
     );
     assert!(lab.setting(201, "scsi0").contains("discard=on"));
     lab.plan().exits(0).omits("behind");
@@ -145,7 +150,7 @@ fn a_rebuild_that_cannot_be_made_is_held_before_the_guest_stops() {
     holds(vm("db", 301, next).replace("debian-12-cloud", "debian-14") + &bare(""), "there is no template `debian-14`");
     holds(
         vm("db", 301, next).replace("debian-12-cloud", "debian-13") + &bare(""),
-        "its template's disk is on pve2 alone",
+        "its template is on storage of pve2 alone",
     );
     lab.edit_guest(301, json!({"parent": "before-upgrade"}));
     holds(vm("db", 301, next) + &bare(""), "it has snapshots");
@@ -210,4 +215,90 @@ fn a_container_is_made_anew_unless_it_would_lose_more_than_its_root() {
     declare("new", &format!("{data}, lifecycle: {{generation: 2}}"));
     lab.apply().exits(1).says("which would lose mp0");
     assert_eq!(lab.state()["history"]["400"]["destroys"], 1);
+}
+
+#[test]
+fn a_boot_order_that_was_changed_by_hand_does_not_turn_a_rebuild_on_a_data_disk() {
+    let lab = Lab::new();
+    let disks = "disks: {virtio0: {storage: local-lvm, size: 1GiB}, scsi1: {storage: local-lvm, size: 2GiB}}";
+    let declare = |generation: u32| {
+        let lifecycle = format!("lifecycle: {{ignore: [bootOrder], generation: {generation}}}");
+        let keys =
+            format!("vmid: 302, {disks}, nics: {{net0: {{bridge: vmbr0}}}}, bootOrder: [virtio0, net0], {lifecycle}");
+        lab.declare(manifest("ProxmoxVM", "pxe", &keys));
+    };
+    declare(0);
+    lab.converge();
+    lab.edit_guest(302, json!({"boot": "order=scsi1;virtio0"}));
+    declare(1);
+    lab.apply_without_writes().exits(1).says("it boots from scsi1, but its manifest points at virtio0");
+}
+
+/// A VM whose rebuild has failed after the swap, with the old disk still there.
+fn half_rebuilt() -> Lab {
+    let lab = Lab::new();
+    lab.declare(vm("db", 301, DISKS));
+    lab.converge();
+    lab.cause(
+        "faults",
+        json!({"method": "DELETE", "path": "/qemu/900000301$", "action": "status", "status": 403, "times": 1}),
+    );
+    lab.declare(vm("db", 301, &format!("{DISKS}, lifecycle: {{generation: 1}}")));
+    lab.apply().exits(2).omits("orphaned");
+    lab
+}
+
+#[test]
+fn a_guest_that_is_started_in_the_middle_of_its_rebuild_is_not_rebuilt_twice() {
+    let lab = half_rebuilt();
+    let new_disk = serial(&lab, 301, "scsi0");
+    lab.policy("suspend: true");
+    lab.apply().exits(1);
+    assert_eq!(lab.guest(301)["running"], true);
+    lab.policy("");
+    lab.converge();
+    assert_eq!((serial(&lab, 301, "scsi0"), lab.setting(301, "unused0")), (new_disk, String::new()));
+    assert!(lab.guest(900_000_301).is_null());
+}
+
+#[test]
+fn a_rebuild_that_is_withdrawn_halfway_destroys_nothing_more_and_reports_its_copy() {
+    let lab = half_rebuilt();
+    lab.declare(vm("db", 301, DISKS));
+    lab.apply();
+    lab.plan().exits(1).says("ProxmoxVM/db-scratch  is no longer declared");
+    assert!(lab.guest(301)["running"] == true && !lab.setting(301, "unused0").is_empty());
+}
+
+#[test]
+fn a_group_that_cannot_be_rebuilt_keeps_the_next_one_waiting() {
+    let lab = Lab::new();
+    let spec = "osTemplate: {ref: alpine}, host: pve1, rootfs: {storage: local-lvm, size: 1GiB}";
+    let groups = "[{name: a, count: 1, first: {vmid: 401}}, {name: b, count: 1, first: {vmid: 402}}]";
+    let keys = format!(
+        "template: {{kind: ProxmoxContainer, spec: {{{spec}}}}}, rollout: {{{QUICK}}}, lifecycle: {{generation: 1}}, groups: {groups}"
+    );
+    let file = "content: vztmpl, storage: shared, url: 'https://images.test/alpine.tar.xz'";
+    lab.declare(manifest("ProxmoxFile", "alpine", file) + &manifest("Cluster", "lab", &keys));
+    lab.converge();
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.edit("main.yaml", "local-lvm", "local");
+    lab.apply_without_writes().exits(1).says("no storage local with the content `rootdir`");
+    lab.edit("main.yaml", "storage: local,", "storage: local-lvm,");
+
+    lab.edit_guest(401, json!({"protection": "1"}));
+    lab.apply_without_writes().exits(1).says("the rollout waits for lab-a-1: it cannot be rebuilt");
+    lab.edit_guest(401, json!({"protection": null}));
+    lab.edit("main.yaml", "{ref: alpine}", "{volume: 'local:vztmpl/typo.tar.xz'}");
+    lab.apply().exits(2).says("could not try out the new container").says("halted at lab-a-1");
+    assert!(lab.guest(401)["running"] == true && lab.state()["history"]["401"]["destroys"] == 0);
+    lab.edit("main.yaml", "{volume: 'local:vztmpl/typo.tar.xz'}", "{ref: alpine}");
+    lab.cause(
+        "faults",
+        json!({"method": "POST", "path": "/lxc$", "skip": 1, "action": "fail-task", "message": "no space"}),
+    );
+    lab.apply().exits(2).says("the rollout waits for lab-a-1");
+    assert_eq!(lab.state()["history"]["402"]["destroys"], 0);
+    lab.control("DELETE", "faults", Value::Null);
+    lab.converge();
 }

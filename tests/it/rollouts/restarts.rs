@@ -92,7 +92,7 @@ fn containers_take_turns_too() {
     lab.converge();
     assert_eq!((power.events(), lab.setting(402, "nameserver")), ("-401 +401 -402 +402".into(), "192.0.2.54".into()));
     lab.edit("main.yaml", "hosts: [pve1]", "hosts: [pve3]");
-    lab.converge();
+    lab.converge().says("note that it will restart");
     assert_eq!((power.events(), lab.guest(402)["host"].take()), (">401 >402".into(), json!("pve3")));
 }
 
@@ -161,4 +161,13 @@ fn mistakes_in_a_rollout_are_refused_with_their_place() {
                    health: [{tcp: 0}, {tcp: 22, agent: true}, {agent: false}, {http: {path: '@evil.test/'}}, {command: etcd}]";
     lab.declare(cluster(1, "", rollout, "").replace(", ", ",\n  "));
     insta::assert_snapshot!(lab.plan().exits(2).stderr);
+}
+
+#[test]
+fn an_evacuation_avoids_a_host_that_is_down() {
+    let lab = with_cluster(2, QUICK);
+    lab.cause("hosts/pve3", json!({"up": false}));
+    lab.edit("main.yaml", "[pve1, pve2, pve3]", "[pve1, pve3]");
+    lab.apply().exits(0);
+    assert_eq!(lab.guest(202)["host"], "pve1");
 }

@@ -38,14 +38,26 @@ impl Unit<'_> {
         resting().all(|node| node.is_fresh)
     }
 
+    /// Whether a node may go whatever the budget, since it serves nobody. A failed check can be the check's fault, so it
+    /// does not count while nodes that are certainly out fill the budget, unless this turn has broken the node.
+    fn is_free(&self, index: usize) -> bool {
+        let (node, group) = (&self.nodes[index], self.group_of(index));
+        let is_out = |other: &&Node| other.ailment().is_some() && !other.member.is_running();
+        let is_certain = !node.member.is_running() || node.member.turn.is_some_and(|turn| turn.booted.is_some());
+        node.costs_nothing()
+            && (is_certain || self.nodes[group.clone()].iter().filter(is_out).count() < self.budget(group))
+    }
+
     fn exhausted(&self, group: Range<usize>) -> Problem {
         let nodes = &self.nodes[group];
-        let mut ailing = nodes.iter().filter_map(|node| Some((node, node.ailment()?)));
+        let mut ailing: Vec<_> = nodes.iter().filter_map(|node| Some((node, node.ailment()?))).collect();
+        ailing.sort_by_key(|(node, _)| node.member.is_running());
+        let mut ailing = ailing.into_iter();
         let Some((node, why)) = ailing.next() else { return Problem::new("its group can spare no more nodes") };
         let others = Some(ailing.count()).filter(|others| *others > 0).map(|others| format!(" (and {others} more)"));
         Problem::new(format!("the rollout waits for {}{}, which {why}", node.name(), others.unwrap_or_default())).hint(
             format!(
-                "mend that node, declare it `power: stopped`, or raise `maxUnavailable` ({})",
+                "mend that node; if its group can do without it, declare it `power: stopped` or raise `maxUnavailable` ({})",
                 node.member.rules.max_unavailable
             ),
         )
@@ -60,8 +72,7 @@ impl Unit<'_> {
             let node = &self.nodes[*other];
             *other != index && (node.ailment().is_some() || node.is_busy || rank(*other) > rank(index))
         };
-        let is_spared =
-            self.nodes[index].costs_nothing() || group.clone().filter(is_down).count() < self.budget(group.clone());
+        let is_spared = self.is_free(index) || group.clone().filter(is_down).count() < self.budget(group.clone());
         let is_for_good = self.nodes[group.clone()].iter().any(|node| node.ailment().is_some() && !node.is_in_turn());
         if !is_spared && is_for_good {
             let problem = self.exhausted(group);
@@ -94,9 +105,8 @@ impl Unit<'_> {
         if self.closed.is_some() {
             return Err(Blocker::Window);
         }
-        // A node that cannot be seen may have work left, or be in its turn.
-        let is_open = |node: &Node| node.is_queued() || node.entry.state == State::Unknown;
-        let group = self.group_of(stalled.or_else(|| self.nodes.iter().position(is_open)).unwrap_or(last));
+        let group = self.group_of(stalled.or_else(|| self.nodes.iter().position(Node::has_work_left)).unwrap_or(last));
+        self.check_groups_before(group.start)?;
         let is_known = self.watch(group.clone());
         let nodes = &self.nodes;
         let queued = || group.clone().filter(|index| nodes[*index].is_queued());
@@ -114,7 +124,7 @@ impl Unit<'_> {
         for index in ready {
             let node = &nodes[index];
             let afterwards = down + usize::from(node.ailment().is_none() && !node.costs_nothing());
-            if wave.len() < budget && (node.costs_nothing() || stalled.is_none() && afterwards <= budget) {
+            if wave.len() < budget && (self.is_free(index) || stalled.is_none() && afterwards <= budget) {
                 wave.push(index);
                 down = afterwards;
             }
@@ -126,9 +136,24 @@ impl Unit<'_> {
         Ok(if is_known { wave } else { Vec::new() })
     }
 
+    /// Workers are not restarted under a control plane that is down.
+    fn check_groups_before(&mut self, end: usize) -> Result<(), Blocker> {
+        let mut start = 0;
+        while start < end {
+            let group = self.group_of(start);
+            let counted = || self.nodes[group.clone()].iter().filter(|node| node.standing != Standing::Spare);
+            let stopped = counted().filter(|node| !node.member.is_running()).count();
+            if stopped > self.budget(group.clone()) || stopped > 0 && stopped == counted().count() {
+                self.watch(group.clone());
+                return Err(Blocker::Node { problem: self.exhausted(group), may_pass: true });
+            }
+            start = group.end;
+        }
+        Ok(())
+    }
+
     fn without_candidates(&self, group: Range<usize>) -> Result<Vec<usize>, Blocker> {
-        let open =
-            || self.nodes[group.clone()].iter().filter(|node| node.is_queued() || node.entry.state == State::Unknown);
+        let open = || self.nodes[group.clone()].iter().filter(|node| node.has_work_left());
         let stuck = open().find_map(|node| Some((node, node.entry.problem.as_ref()?)));
         match stuck.filter(|_| open().all(|node| node.entry.state != State::Pending)) {
             Some((node, why)) => {

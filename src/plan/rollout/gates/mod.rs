@@ -6,9 +6,9 @@ mod verdict;
 
 use super::member::Gate;
 use super::turn::Phase;
-use super::{Closed, NodePhase, Probe, RolloutState};
+use super::{Closed, NodePhase, Occasion, Probe, RolloutState};
 use crate::document::Problem;
-use crate::plan::{Entry, History, Plan, Poll, State, World};
+use crate::plan::{Entry, Plan, Poll, State, World};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use standing::{Node, Standing};
@@ -24,7 +24,7 @@ struct Unit<'a> {
     is_looking: bool,
 }
 
-pub fn guard(plan: &mut Plan, world: &World, history: &History, (now, closed): (DateTime<Utc>, Option<Closed>)) {
+pub fn guard(plan: &mut Plan, world: &World, Occasion { now, closed, history }: Occasion) {
     let mut units: IndexMap<(bool, String), Vec<&mut Entry>> = IndexMap::new();
     for entry in &mut plan.entries {
         let Some(member) = &entry.member else { continue };

@@ -41,8 +41,12 @@ pub struct Node<'a> {
 impl<'a> Node<'a> {
     pub fn new(entry: &'a mut Entry, world: &'a World, history: &History, now: DateTime<Utc>) -> Option<Self> {
         let (member, checkup) = (entry.member.take()?, world.checkup(&entry.address));
+        if let Some(failure) = member.failure.clone().filter(|_| matches!(entry.state, State::Pending | State::Failed))
+        {
+            (entry.state, entry.problem) = (State::Failed, Some(failure.hint(super::verdict::WAYS_ON)));
+        }
         let standing = match (&member.vitals, checkup.map(|checkup| &checkup.health)) {
-            (None, _) if entry.action == Action::Create && !member.should_run => Standing::Spare,
+            (None, _) if !member.should_run => Standing::Spare,
             (None, _) if entry.action == Action::Create => Standing::Unknown("has yet to be created".into()),
             (None, _) if entry.state == State::Conflict => Standing::Unknown("is in conflict".into()),
             (None, _) if entry.action == Action::Adopt => Standing::Unknown("has yet to be adopted".into()),
@@ -95,6 +99,12 @@ impl<'a> Node<'a> {
 
     pub fn is_queued(&self) -> bool {
         self.member.work.is_some() && !self.is_in_turn()
+    }
+
+    /// Whether later groups must wait for it. One that is not there, or cannot be seen, may be in the middle of a turn.
+    pub fn has_work_left(&self) -> bool {
+        let is_missing = self.member.vitals.is_none() && self.standing != Standing::Spare;
+        self.is_queued() || self.member.is_held_back || is_missing
     }
 
     pub fn has_failed(&self) -> bool {

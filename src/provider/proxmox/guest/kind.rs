@@ -47,7 +47,10 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveGuest)> {
-        inventory.live_guests().filter(|guest| guest.guest_type == T::TYPE).map(|guest| (guest.vmid.as_str(), guest))
+        inventory
+            .live_guests()
+            .filter(|guest| guest.guest_type == T::TYPE && !super::scratch::is_in_use(inventory, guest))
+            .map(|guest| (guest.vmid.as_str(), guest))
     }
 
     fn stamp(live: &LiveGuest) -> &Stamp {

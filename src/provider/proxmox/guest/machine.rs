@@ -25,6 +25,10 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         Vitals { is_running: live.running, host: Some(live.host.clone()), address, agent_answers }
     }
 
+    fn takes_addresses_at_once(&self) -> bool {
+        T::TYPE == GuestType::Container
+    }
+
     fn shut_down(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {
         step(scene.inventory, live, "shut down".into(), Action::Shutdown)
     }
@@ -40,6 +44,10 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         live: &LiveGuest,
     ) -> Result<Replacement, Obstacle> {
         rebuild::replacement(scene.inventory, spec, live)
+    }
+
+    fn prepare(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest) -> Option<Next> {
+        rebuild::prepare(scene.inventory, spec, live).transpose()
     }
 
     fn rebuild(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest, marks: &Marks) -> Next {

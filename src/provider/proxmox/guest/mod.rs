@@ -16,6 +16,7 @@ mod privileges;
 mod read;
 mod rebuild;
 pub mod resolve;
+pub mod scratch;
 mod update;
 mod write;
 

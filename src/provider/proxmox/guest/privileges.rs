@@ -75,6 +75,15 @@ pub fn needs_of_declared(
     if let Some((live, inventory)) = live.filter(is_behind).zip(inventory) {
         own.push(spec.guest_type.pick(DISK, ALLOCATE));
         of_rebuilding(spec, live, inventory, needs);
+        let is_remote =
+            |source: &CloneSource| find_template(inventory, &source.from).is_ok_and(|found| found.host != live.host);
+        if spec.guest_type == GuestType::Container || matches!(&spec.source, Source::Clone(source) if is_remote(source))
+        {
+            let scratch = format!("/vms/{}", super::scratch::id_for(&live.vmid));
+            let copying = spec.guest_type.pick(&["VM.Clone"][..], &[]);
+            own.iter().chain(&[ALLOCATE]).chain(copying).for_each(|privilege| needs.add(&scratch, privilege));
+            spec.text("pool").into_iter().for_each(|pool| needs.in_pool(&scratch, pool));
+        }
     }
     let is_misplaced = |host: &String| !spec.hosts.is_empty() && !spec.hosts.contains(host);
     let is_shared = |storage: &str| inventory.is_some_and(|inventory| inventory.is_shared(storage));

@@ -11,14 +11,11 @@ use super::create::create_on;
 use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
-use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, Source, UNSEEN, shrinks, size};
+use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, Source, UNSEEN, scratch, shrinks, size};
 use crate::document::Problem;
 use crate::mark::Mark;
-use crate::plan::rollout::{Marks, Replacement};
+use crate::plan::rollout::{Marks, REPLACED_NOTE, Replacement};
 use crate::plan::{Obstacle, Step, Value, View};
-
-/// In the mark during a rebuild: the volume that is being replaced.
-const OLD_NOTE: &str = "old";
 
 fn hold<T>(message: impl Into<String>, hint: impl Into<String>) -> Result<T, Obstacle> {
     Err(Obstacle::Held(Problem::new(message.into()).hint(hint.into())))
@@ -42,10 +39,17 @@ pub fn replacement(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) ->
         return Ok(Replacement { fields: vec![format!("disks.{}", new.old.slot)], loss: describe(&new.old) });
     }
     let root = check_container(spec, live)?;
-    create_on(inventory, spec, spec.host.as_ref().unwrap_or(&live.host), &Mark::new("", String::new(), ""))?;
+    let host = spec.host.as_ref().unwrap_or(&live.host);
+    inventory.check_content(host, spec.text("rootfs.storage").unwrap_or_default(), "rootdir")?;
+    creation(inventory, spec, live, &Mark::new("", String::new(), ""))?;
+    scratch::find(inventory, live)?;
     let fields = UNSEEN.into_iter().chain(["rootfs", "unprivileged", FIRST_BOOT]).map(String::from).collect();
     let loss = format!("{}, its firewall rules and permissions, and what no manifest declares", describe(&root));
     Ok(Replacement { fields, loss })
+}
+
+fn creation(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, mark: &Mark) -> Next {
+    create_on(inventory, spec, spec.host.as_ref().unwrap_or(&live.host), mark)
 }
 
 /// Gives its root volume.
@@ -71,10 +75,12 @@ fn check_container(spec: &GuestSpec, live: &LiveGuest) -> Result<Volume, Obstacl
     roots.into_iter().next().map_or_else(|| hold("it has no root volume", "destroy it and declare it again"), Ok)
 }
 
+fn is_disk(volume: &Volume) -> bool {
+    !volume.is_cdrom && ["scsi", "virtio", "sata", "ide"].contains(&family(&volume.slot))
+}
+
 /// The first disk in a VM's boot order, or its only one.
 pub fn boot_disk(vm: &LiveGuest) -> Option<Volume> {
-    let is_disk =
-        |volume: &Volume| !volume.is_cdrom && ["scsi", "virtio", "sata", "ide"].contains(&family(&volume.slot));
     let mut disks: Vec<Volume> = vm.volumes(View::Configured).into_iter().filter(is_disk).collect();
     let boot = vm.properties("boot");
     let mut order = boot.get("order").into_iter().flat_map(|order| order.split(';')).chain(vm.value("bootdisk"));
@@ -82,16 +88,40 @@ pub fn boot_disk(vm: &LiveGuest) -> Option<Volume> {
     first.or((disks.len() == 1).then_some(0)).map(|position| disks.swap_remove(position))
 }
 
-struct NewDisk {
+/// The boot order can be changed by hand, so the manifest must point at the same disk.
+fn check_meant(spec: &GuestSpec, live: &LiveGuest, slot: &str) -> Result<(), Obstacle> {
+    let disks: Vec<Volume> = live.volumes(View::Configured).into_iter().filter(is_disk).collect();
+    let mut ordered = spec.text("bootOrder").into_iter().flat_map(|order| order.split(", "));
+    let first = ordered.find(|slot| disks.iter().any(|disk| disk.slot == *slot));
+    let with_image = spec.image_field().and_then(Device::parse).map(|device| device.slot);
+    let images = spec.values.keys().filter(|key| key.ends_with(".image")).count();
+    let is_evident = disks.len() == 1 || images == 1 || matches!(spec.source, Source::Clone(_)) && images == 0;
+    match first.into_iter().chain(with_image).find(|meant| *meant != slot) {
+        Some(meant) => hold(format!("it boots from {slot}, but its manifest points at {meant}"), "make them agree"),
+        None if first.is_none() && !is_evident => {
+            hold("its manifest does not say which disk it boots from", "set `bootOrder`")
+        }
+        None => Ok(()),
+    }
+}
+
+/// What a new disk is a copy of.
+enum Image<'a> {
+    Nothing,
+    Volume(String),
+    /// The boot disk of a template on another host.
+    Elsewhere(&'a LiveGuest),
+}
+
+struct NewDisk<'a> {
     old: Volume,
     storage: String,
-    /// The volume to copy. With none, the disk is empty.
-    image: Option<String>,
+    image: Image<'a>,
     gib: f64,
 }
 
-impl NewDisk {
-    fn of(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Self, Obstacle> {
+impl<'a> NewDisk<'a> {
+    fn of(inventory: &'a Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Self, Obstacle> {
         let Some(old) = boot_disk(live) else {
             return hold("it is not clear which disk it boots from", "set `bootOrder`");
         };
@@ -99,14 +129,15 @@ impl NewDisk {
         let (Some(device), true) = (Device::parse(&field), old.owner() == Some(&live.vmid)) else {
             return hold(format!("it boots from {}, which is not its own", old.id), "set `bootOrder`");
         };
+        check_meant(spec, live, slot)?;
         let (wanted_size, image_key) = (spec.values.get(&device.key("size")), device.key("image"));
         let image = match (spec.text(&image_key), &spec.source) {
             (Some(image), _) => {
                 spec.files.get(&image_key).map_or(Ok(()), |file| file.check(inventory, &live.host))?;
-                Some(image.to_owned())
+                Image::Volume(image.to_owned())
             }
             (None, Source::Clone(source)) => {
-                Some(template_disk(inventory, find_template(inventory, &source.from)?, live, slot, wanted_size)?)
+                template_disk(inventory, find_template(inventory, &source.from)?, live, slot, wanted_size)?
             }
             (None, Source::Nothing) => {
                 let has_installer = spec
@@ -114,63 +145,81 @@ impl NewDisk {
                     .iter()
                     .any(|(key, value)| key.starts_with("cdroms.") && *value != Value::text(super::EMPTY_DRIVE))
                     || spec.text("bootOrder").is_some_and(|order| order.contains("net"));
-                if spec.values.keys().any(|key| key.ends_with(".image")) {
-                    return hold(
-                        format!("it boots from {slot}, which is not the disk with an `image`"),
-                        "set `bootOrder`",
-                    );
-                } else if !has_installer || wanted_size.is_none() {
+                if !has_installer || wanted_size.is_none() {
                     let hint =
                         format!("declare `clone`, an `image` for {slot}, or its `size` and a CD to install from");
                     return hold("nothing says what its new disk is made from", hint);
                 }
-                None
+                Image::Nothing
             }
         };
         let storage = spec.text(&device.key("storage")).or(old.storage()).unwrap_or_default().to_owned();
-        inventory.check_storage(&live.host, &storage)?;
+        inventory.check_content(&live.host, &storage, "images")?;
         let gib = size(wanted_size).map_or(0.0, |size| size.mib() as f64 / 1024.0);
         Ok(Self { old, storage, image, gib })
     }
 
     /// With the old disk's options. Proxmox detaches the old volume in the same write.
-    fn drive(&self, spec: &GuestSpec, live: &LiveGuest) -> String {
+    fn drive(&self, spec: &GuestSpec, live: &LiveGuest, image: Option<String>) -> String {
         let slot = &self.old.slot;
         let of_clone = if let Source::Clone(source) = &spec.source { source.format } else { None };
         let as_before = self.old.id.ends_with(".qcow2").then(|| "qcow2".to_owned());
         let format = spec.disk_formats.get(slot).cloned().or(of_clone.map(|format| format.to_string())).or(as_before);
         let mut drive = live.properties(slot);
-        drive.set("file", Some(format!("{}:{}", self.storage, if self.image.is_some() { 0.0 } else { self.gib })));
+        drive.set("file", Some(format!("{}:{}", self.storage, if image.is_some() { 0.0 } else { self.gib })));
         drive.set("size", None);
         drive.set("format", format);
-        drive.set("import-from", self.image.clone());
+        drive.set("import-from", image);
         drive.to_string()
     }
 }
 
-fn template_disk(
+fn template_disk<'a>(
     inventory: &Inventory,
-    template: &LiveGuest,
+    template: &'a LiveGuest,
     live: &LiveGuest,
     slot: &str,
     wanted_size: Option<&Value>,
-) -> Result<String, Obstacle> {
+) -> Result<Image<'a>, Obstacle> {
     let Some(disk) = boot_disk(template).filter(|disk| disk.slot == slot) else {
-        return hold(
-            format!("it boots from {slot}, and its template does not"),
-            "use a template that does, or set `bootOrder`",
-        );
+        let message = format!("it boots from {slot}, and its template does not");
+        return hold(message, "use a template that does, or set `bootOrder`");
     };
-    if template.host != live.host && !disk.storage().is_some_and(|storage| inventory.is_shared(storage)) {
-        let message = format!("its template's disk is on {} alone, and it runs on {}", template.host, live.host);
+    shrinks(slot, disk.size.map(Value::text).as_ref(), wanted_size).map_or(Ok(()), |why| Err(Obstacle::Held(why)))?;
+    if template.host == live.host {
+        return Ok(Image::Volume(disk.id));
+    }
+    let is_shared = |volume: &Volume| volume.storage().is_some_and(|storage| inventory.is_shared(storage));
+    if !template.volumes(View::Configured).iter().all(is_shared) {
+        let message = format!("its template is on storage of {} alone, and it runs on {}", template.host, live.host);
         return hold(message, "keep the template on shared storage, or give the node a template on its own host");
     }
-    shrinks(slot, disk.size.map(Value::text).as_ref(), wanted_size).map_or(Ok(disk.id), |why| Err(Obstacle::Held(why)))
+    scratch::find(inventory, live)?;
+    Ok(Image::Elsewhere(template))
+}
+
+fn is_swapped(live: &LiveGuest, new: &NewDisk) -> bool {
+    live.stamp.mark().and_then(|mark| mark.note(REPLACED_NOTE)).is_some_and(|old| old != new.old.id)
+}
+
+pub fn prepare(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Option<Step<Operation>>, Obstacle> {
+    if live.guest_type == GuestType::Container {
+        return scratch::rehearse(inventory, live, creation(inventory, spec, live, &Mark::new("", String::new(), ""))?);
+    }
+    match NewDisk::of(inventory, spec, live)? {
+        ref new @ NewDisk { image: Image::Elsewhere(template), .. } if !is_swapped(live, new) => {
+            scratch::copy_template(inventory, live, template)
+        }
+        _ => Ok(None),
+    }
 }
 
 pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &Marks) -> Next {
     if live.guest_type == GuestType::Container {
-        let create = create_on(inventory, spec, spec.host.as_ref().unwrap_or(&live.host), &marks.anew)?;
+        let create = creation(inventory, spec, live, &marks.anew)?;
+        if let Some(rehearsed) = scratch::find(inventory, live)? {
+            return scratch::remove(inventory, rehearsed);
+        }
         let step = step(inventory, live, "replace the container".into(), Action::Recreate(Box::new(create.operation)))?;
         return Ok(step.in_lanes(create.lanes));
     }
@@ -179,13 +228,24 @@ pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &M
         step(inventory, live, summary.into(), Action::configure(request))
     };
     let new = NewDisk::of(inventory, spec, live)?;
-    let Some(old) = marks.present.note(OLD_NOTE) else {
+    let Some(old) = marks.present.note(REPLACED_NOTE) else {
         let mut noted = marks.present.clone();
-        noted.notes.insert(OLD_NOTE.into(), new.old.id);
+        noted.notes.insert(REPLACED_NOTE.into(), new.old.id);
         return mark("note the old boot disk", &noted);
     };
     if new.old.id == old {
-        let request = params([(&new.old.slot, &new.drive(spec, live))]);
+        if let Some(step) = prepare(inventory, spec, live)? {
+            return Ok(step);
+        }
+        let image = match &new.image {
+            Image::Nothing => None,
+            Image::Volume(id) => Some(id.clone()),
+            Image::Elsewhere(_) => match scratch::find(inventory, live)?.and_then(boot_disk) {
+                Some(disk) => Some(disk.id),
+                None => return hold("the copy of its template has no boot disk", "destroy that copy in Proxmox"),
+            },
+        };
+        let request = params([(&new.old.slot, &new.drive(spec, live, image))]);
         let action = Action::Configure {
             params: request,
             as_root: false,
@@ -195,6 +255,11 @@ pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &M
         };
         let step = step(inventory, live, format!("replace {}", new.old.slot), action)?;
         return Ok(step.in_lanes([inventory.lane(&live.host, &new.storage)]));
+    }
+    match scratch::find(inventory, live) {
+        Ok(Some(copy)) => return scratch::remove(inventory, copy),
+        Err(obstacle) if matches!(new.image, Image::Elsewhere(_)) => return Err(obstacle),
+        _ => {}
     }
     match live.volumes(View::Configured).into_iter().find(|volume| volume.id == old && family(&volume.slot) == "unused")
     {

@@ -44,7 +44,8 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
         return step(inventory, live, "shut down".into(), Action::Shutdown);
     }
     if let Some(host) = spec.host.as_ref().filter(|_| change_of("host").is_some()) {
-        return migrate(inventory, spec, live, host);
+        let online = std::iter::once(host).chain(&spec.hosts).find(|host| inventory.check_host(host).is_ok());
+        return migrate(inventory, spec, live, online.filter(|_| !live.is_being_created()).unwrap_or(host));
     }
     if let Some(next) = change_volume(inventory, spec, live, update.changes) {
         return next;

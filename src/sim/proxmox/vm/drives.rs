@@ -1,7 +1,7 @@
 //! From what a request says about a drive to a volume and a stored value.
 
 use crate::sim::proxmox::call::Call;
-use crate::sim::proxmox::error::{Outcome, ensure_parameter, failure};
+use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter, failure};
 use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, is_volume, volume_of};
 use crate::sim::proxmox::properties::{GIB, KIB, MIB, Properties, family, parse_decimal, print_size};
 use crate::sim::proxmox::schema::vm::OPTIONS;
@@ -128,6 +128,9 @@ pub fn realise(site: &mut Site, guest: &Guest, slot: &str, value: &str) -> Outco
             let format = drive.remove("format").unwrap_or_else(|| "raw".to_owned());
             let volume = match drive.remove("import-from") {
                 Some(image) => {
+                    if let Some(source) = owner(&image).and_then(|vmid| site.guests.get(&vmid)) {
+                        ensure!(source.host == guest.host, "owner VM {} not on local node", source.vmid);
+                    }
                     let size = if image.starts_with('/') { GIB } else { site.volume(guest.host, &image)?.size };
                     Volume::new("images", storage.settle_format(&format), size).copied_from(&image)
                 }

@@ -1,0 +1,30 @@
+//! Keeps in a guest's mark why a step of its turn failed, so that every later plan shows the halt and its cause.
+
+use super::Member;
+use super::member::Clerk;
+use super::turn::FAILED_NOTE;
+use crate::document::Problem;
+use crate::plan::{Entry, History, Kind};
+
+/// A Proxmox guest's whole description may hold 8192 characters, and each of these can take several.
+const MAX_CHARACTERS: usize = 240;
+
+impl<K: Kind> Clerk<'_, K> {
+    /// For an entry that has its next step. The note stands for as long as that step is the one that failed.
+    pub(super) fn remember_failure(&self, entry: &mut Entry, member: &mut Member, history: &History) {
+        let Some(step) = entry.step.as_ref().filter(|_| member.is_in_turn()) else { return };
+        let lead = format!("could not {}:", step.summary);
+        if let Some(noted) = self.mark.note(FAILED_NOTE).filter(|noted| noted.starts_with(&lead)) {
+            member.failure = Some(Problem::new(noted));
+        } else if let Some(failure) =
+            history.failures.get(&entry.key()).filter(|found| found.message.starts_with(&lead))
+            && !history.noted.contains(&entry.key())
+        {
+            let text: String = failure.message.chars().take(MAX_CHARACTERS.max(lead.len())).collect();
+            let mut mark = self.mark.clone();
+            mark.notes.insert(FAILED_NOTE.into(), text.clone());
+            self.write(&mark, "note the failure").enter(entry, member);
+            (member.failure, member.is_noting_failure) = (Some(Problem::new(text)), true);
+        }
+    }
+}
