@@ -7,7 +7,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 /// In milliseconds of [`now`].
-static OPEN_UNTIL: AtomicU64 = AtomicU64::new(u64::MAX);
+static OPEN_UNTIL: AtomicU64 = AtomicU64::new(ALWAYS);
+const ALWAYS: u64 = u64::MAX;
+/// Timers stand still while the machine is suspended, so the deadline is polled.
+const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("this process no longer holds the project's lease")]
@@ -37,12 +40,24 @@ pub fn check() -> Result<(), Closed> {
     if (now().as_millis() as u64) < OPEN_UNTIL.load(Ordering::SeqCst) { Ok(()) } else { Err(Closed) }
 }
 
-/// Checks again whenever `work` resumes, so that no wait for a connection or a lock can outlast the lease.
+/// Returns once the fence is closed. With no election, that is never.
+pub async fn closing() -> Closed {
+    loop {
+        match check() {
+            Err(closed) => return closed,
+            Ok(()) if OPEN_UNTIL.load(Ordering::SeqCst) == ALWAYS => std::future::pending().await,
+            Ok(()) => tokio::time::sleep(POLL_PAUSE).await,
+        }
+    }
+}
+
+/// Checks again whenever `work` resumes, so that no wait for a connection or a lock can outlast the lease. Work that
+/// does not resume is dropped as well, since a program that it started would write on.
 pub async fn guard<T>(work: impl Future<Output = T>) -> Result<T, Closed> {
-    let mut work = std::pin::pin!(work);
-    std::future::poll_fn(|context| match check() {
-        Ok(()) => work.as_mut().poll(context).map(Ok),
-        Err(closed) => Poll::Ready(Err(closed)),
+    let (mut work, mut closing) = (std::pin::pin!(work), std::pin::pin!(closing()));
+    std::future::poll_fn(|context| match (closing.as_mut().poll(context), check()) {
+        (Poll::Pending, Ok(())) => work.as_mut().poll(context).map(Ok),
+        _ => Poll::Ready(Err(Closed)),
     })
     .await
 }

@@ -12,13 +12,13 @@ mod pass;
 #[cfg(test)]
 mod rollout_model;
 mod stop;
-mod turn;
+mod write_right;
 
 pub use backoff::{Backoff, Setbacks};
 pub use lock::WriterLock;
 pub use pass::{Options, Outcome, Pass, Progress};
 pub use stop::Stop;
-pub use turn::Turn;
+pub use write_right::WriteRight;
 
 use crate::config::{Commands, HostConfig};
 use crate::kinds::OBJECTS;

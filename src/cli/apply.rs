@@ -2,7 +2,7 @@ use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
 use super::{Global, Outcome, block_on, watch};
-use crate::apply::{Engine, Options, Setbacks, Stop, Turn};
+use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight};
 use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::manifest::{self, Loaded};
@@ -59,9 +59,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
             return watch::follow(&folder, &mut session).await;
         }
         let loaded = manifest::load(&folder, Some(&session.config))?;
-        let turn = Turn::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
+        let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded).await;
-        turn.end().await?;
+        right.end().await?;
         outcome
     })
 }

@@ -1,6 +1,6 @@
 use super::output::{Format, print, print_json, remark};
 use super::{Global, Outcome, block_on};
-use crate::apply::{Stop, Turn};
+use crate::apply::{Stop, WriteRight};
 use crate::daemon::{Daemon, Supervisor};
 use crate::report::status::{Status, short};
 use crate::report::{Verdict, applied_summary, faults};
@@ -26,15 +26,18 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         if !args.once {
             return Supervisor::run(config, global.config.clone(), &stop).await.map(|()| Verdict::InSync);
         }
-        let turn = Turn::take(&config, &Daemon::project_of(&config)?, "run --once", &stop).await?;
+        let right = WriteRight::take(&config, &Daemon::project_of(&config)?, "run --once", &stop).await?;
         let outcome = match Daemon::new(config) {
             Ok(mut daemon) => {
                 daemon.log_start();
+                if right.is_elected() {
+                    daemon.forget_earlier_terms();
+                }
                 Ok(daemon.run_once(&stop).await)
             }
             Err(problem) => Err(problem),
         };
-        turn.end().await?;
+        right.end().await?;
         let Some((status, is_published)) = outcome? else { return Ok(Verdict::Differs) };
         show(&status, global.output);
         Ok(if is_published { status.report.state } else { Verdict::Error })

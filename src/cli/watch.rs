@@ -3,7 +3,7 @@
 use super::Outcome;
 use super::apply::Session;
 use super::output::remark;
-use crate::apply::Turn;
+use crate::apply::WriteRight;
 use crate::document::Problem;
 use crate::manifest;
 use crate::report::Verdict;
@@ -38,30 +38,30 @@ pub async fn follow(folder: &Folder, session: &mut Session) -> Outcome {
     watcher.watch(folder.root(), RecursiveMode::Recursive).map_err(unwatchable)?;
     remark(&format!("Watching {}. Ctrl-C stops.\n", folder.root().display()));
 
-    let mut turn = None;
-    let outcome = apply_on_change(folder, session, &changed, &mut turn).await;
-    end(&mut turn).await?;
+    let mut right = None;
+    let outcome = apply_on_change(folder, session, &changed, &mut right).await;
+    end(&mut right).await?;
     outcome
 }
 
 /// With the name of its project.
-type HeldTurn = Option<(String, Turn)>;
+type HeldRight = Option<(String, WriteRight)>;
 
-async fn end(turn: &mut HeldTurn) -> Result<(), Problem> {
-    let Some((_, turn)) = turn.take() else { return Ok(()) };
-    turn.end().await
+async fn end(right: &mut HeldRight) -> Result<(), Problem> {
+    let Some((_, right)) = right.take() else { return Ok(()) };
+    right.end().await
 }
 
-async fn apply_on_change(folder: &Folder, session: &mut Session, changed: &Notify, turn: &mut HeldTurn) -> Outcome {
+async fn apply_on_change(folder: &Folder, session: &mut Session, changed: &Notify, right: &mut HeldRight) -> Outcome {
     let (stop, mut last_faults) = (session.stop.clone(), None);
     while !stop.is_set() {
         match manifest::load(folder, Some(&session.config)) {
             Ok(loaded) => {
                 let project = loaded.desired.project.to_string();
-                if turn.as_ref().is_none_or(|(held_for, _)| *held_for != project) {
-                    end(turn).await?;
-                    let taken = Turn::take(&session.config, &project, "apply --watch", &stop).await?;
-                    *turn = Some((project, taken));
+                if right.as_ref().is_none_or(|(held_for, _)| *held_for != project) {
+                    end(right).await?;
+                    let taken = WriteRight::take(&session.config, &project, "apply --watch", &stop).await?;
+                    *right = Some((project, taken));
                 }
                 last_faults = None;
                 if let Err(faults) = session.apply(&loaded).await

@@ -89,6 +89,7 @@ impl Board {
         if role == Role::Standby {
             posted.rest();
             posted.activity.steps.clear();
+            posted.activity.accepted = None;
             (posted.status, posted.activity.has_findings) = (placeholder(&posted.status.report.project), false);
             posted.edition += 1;
         }
@@ -241,7 +242,9 @@ mod tests {
         board.pass_began();
         assert_eq!(board.read().readiness(), Err("starting"));
         board.found(&status("a", Verdict::InSync));
+        board.accepted(Commit { revision: "a".into(), subject: "Change".into() });
         board.set_role(Role::Standby);
+        assert!(board.read().activity.accepted.is_none());
         assert!(board.read().found().is_none() && board.read().status.revision.is_none());
         assert_eq!((board.read().readiness(), board.read().activity.busy_since), (Ok("standing by"), None));
     }

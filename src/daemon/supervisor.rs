@@ -115,13 +115,14 @@ impl Supervisor {
         }
     }
 
-    /// Others may have led meanwhile, so nothing that an earlier daemon remembers is worth keeping.
     fn after_election(&mut self, earlier: Daemon) -> Daemon {
         let fallback = self.successor.take().unwrap_or(earlier);
-        Daemon::new(self.config.clone()).unwrap_or_else(|problem| {
+        let mut daemon = Daemon::new(self.config.clone()).unwrap_or_else(|problem| {
             warn!(problem = problem.to_string(), "going on with the credentials that were read before");
-            Daemon { previous: None, ..fallback }
-        })
+            fallback
+        });
+        daemon.forget_earlier_terms();
+        daemon
     }
 
     /// Runs a daemon until it is stopped, loses the lease, or has a successor and no step under way.
@@ -180,6 +181,9 @@ impl Supervisor {
         if let Some((what, _)) = fixed.iter().find(|(_, has_changed)| *has_changed) {
             return Err(Problem::new(format!("{what} cannot change in a reload")).hint("restart the daemon").into());
         }
+        if let Some((current, next)) = self.election.as_ref().zip(election.as_ref()) {
+            current.check_successor(next).await?;
+        }
         let access = Access::read(&config)?;
         let lock = self.lock.retake(&config, &self.project)?;
         let successor = Daemon::new(config.clone())?;
@@ -202,6 +206,13 @@ impl Supervisor {
 }
 
 impl Daemon {
+    /// For one that has just won the lease. Others may have led meanwhile, and to fall back on the revision that was
+    /// last accepted here would undo what they applied.
+    pub fn forget_earlier_terms(&mut self) {
+        (self.previous, self.revisions.accepted) = (None, None);
+        self.revisions.mirror.forget_accepted();
+    }
+
     /// Takes over what has not been reported yet, and what tells news from old.
     fn inheriting(mut self, earlier: Self) -> Self {
         self.previous = earlier.previous;

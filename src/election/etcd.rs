@@ -72,6 +72,11 @@ impl Etcd {
         }))
     }
 
+    /// Asked through a key that we may read, so an answer also vouches for the credentials.
+    pub async fn cluster_id(&self, key: &str) -> Result<Value, String> {
+        Ok(self.call("kv/range", json!({"key": STANDARD.encode(key)})).await?["header"]["cluster_id"].take())
+    }
+
     /// Does nothing if the key exists. Only a read tells whose it is, since the reply to an earlier try may be lost.
     pub async fn create(&self, key: &str, value: &str, lease: &LeaseId) -> Result<(), String> {
         let key = STANDARD.encode(key);

@@ -11,8 +11,6 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// Timers stand still while the machine is suspended, so the deadline is polled.
-const FENCE_POLL: Duration = Duration::from_millis(100);
 
 pub struct Lease {
     id: LeaseId,
@@ -35,14 +33,9 @@ impl Lease {
         let (lost, ttl) = (Stop::default(), election.ttl);
         let alarm = lost.clone();
         let renewals = tokio::spawn(async move {
-            let lapse = async {
-                while fence::check().is_ok() {
-                    sleep(FENCE_POLL).await;
-                }
-            };
             let why = tokio::select! {
                 biased;
-                () = lapse => "it was not renewed in time",
+                _ = fence::closing() => "it was not renewed in time",
                 why = renewer.renew_until_lost(ttl) => why,
             };
             fence::close();

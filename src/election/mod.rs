@@ -92,6 +92,20 @@ impl Election {
         Ok(self.etcd.get(&self.key).await?.map(|entry| serde_json::from_slice(&entry.value).unwrap_or_default()))
     }
 
+    /// Whether `next` can take this one's place in a reload. If this one gets no answer, there is nothing to lose.
+    pub async fn check_successor(&self, next: &Self) -> Result<(), Problem> {
+        let problem = match tokio::join!(self.etcd.cluster_id(&self.key), next.etcd.cluster_id(&next.key)) {
+            (Ok(_), Err(why)) => Problem::new(format!("the old settings reach etcd, and these do not: {why}"))
+                .hint("check the endpoints and the credentials"),
+            (Ok(old), Ok(new)) if old != new => {
+                Problem::new("this is another etcd cluster, and each would elect a leader")
+                    .hint("stop every replica, and then start them with it")
+            }
+            _ => return Ok(()),
+        };
+        Err(problem.under("election.etcd"))
+    }
+
     async fn try_to_take(&self, verb: &str) -> Result<Attempt, String> {
         let held = |entry: etcd::Entry| Attempt::HeldBy(serde_json::from_slice(&entry.value).unwrap_or_default());
         if let Some(entry) = self.etcd.get(&self.key).await? {
@@ -108,7 +122,7 @@ impl Election {
     }
 
     /// For a single run. It waits as long as the lease of a writer that has crashed can last.
-    pub async fn wait_for_turn(&self, verb: &str) -> Result<Lease, Problem> {
+    pub async fn wait_for_lease(&self, verb: &str) -> Result<Lease, Problem> {
         let (deadline, mut has_said) = (Instant::now() + self.ttl + EXPIRY_DELAY, false);
         loop {
             let problem = match self.attempt(verb).await {

@@ -85,6 +85,12 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
+/// It takes the environment's proxy, except to loopback.
+pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
+    let builder = Client::builder().user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
+    if is_loopback(url) { builder.no_proxy() } else { builder }
+}
+
 pub struct Http {
     client: Client,
     slots: Semaphore,
@@ -103,8 +109,7 @@ impl Http {
     /// With a client certificate.
     pub fn with_identity(settings: &Settings, identity: Option<Identity>) -> Result<Self, Problem> {
         // Redirects are not followed, since they would carry credentials elsewhere.
-        let builder = Client::builder()
-            .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
+        let builder = client_for(&settings.endpoint.0)
             .timeout(settings.timeout)
             .connect_timeout(CONNECT_TIMEOUT.min(settings.timeout))
             .pool_idle_timeout(IDLE_TIMEOUT)
@@ -129,7 +134,6 @@ impl Http {
             ),
             None => builder,
         };
-        let builder = if is_loopback(&settings.endpoint.0) { builder.no_proxy() } else { builder };
         let client = builder.build().map_err(|error| Problem::new(cause(&error)).hint(hint))?;
         Ok(Self {
             client,
@@ -149,8 +153,7 @@ impl Http {
     pub async fn fingerprint(&self) -> Option<Pin> {
         let (url, seen) = (Some(&self.endpoint.0).filter(|url| url.scheme() == "https")?, std::sync::Arc::default());
         let refusing = tls::witnessed(Vec::new(), std::sync::Arc::clone(&seen)).ok()?;
-        let builder = Client::builder().timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(refusing);
-        let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+        let builder = client_for(url).timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(refusing);
         let _ = builder.build().ok()?.head(url.clone()).send().await;
         seen.get().copied()
     }
@@ -229,11 +232,7 @@ pub struct Download(reqwest::Response);
 impl Download {
     /// Follows redirects. It may take any time, but may not stall for longer than `stall`.
     pub async fn start(url: &Url, stall: Duration) -> Result<Self, String> {
-        let builder = || {
-            let builder = Client::builder().user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
-            let builder = builder.connect_timeout(CONNECT_TIMEOUT.min(stall)).read_timeout(stall);
-            if is_loopback(url) { builder.no_proxy() } else { builder }
-        };
+        let builder = || client_for(url).connect_timeout(CONNECT_TIMEOUT.min(stall)).read_timeout(stall);
         // Plain HTTP must work on a machine with no CA certificates.
         let client = builder().build().or_else(|_| builder().tls_certs_only([]).build());
         let response = async { client?.get(url.clone()).send().await }.await.map_err(|error| cause(&error))?;

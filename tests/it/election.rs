@@ -222,6 +222,85 @@ fn without_etcd_nobody_writes_until_it_is_back() {
 
 #[test]
 #[ignore = "needs etcd and git"]
+fn a_former_leader_does_not_fall_back_on_a_revision_that_others_have_left_behind() {
+    let (etcd, (lab, origin)) = (Etcd::start(), with_origin());
+    elect_through(&lab, &etcd, "10m");
+    let once_in = |cache: &str| {
+        lab.configure(|config| config["cacheDir"] = json!(cache));
+        once(&lab)
+    };
+    once_in("first").exits(0);
+    once_in("second").exits(0);
+    lab.declare(www("192.0.2.2"));
+    origin.commit();
+    once_in("third").exits(0);
+    lab.declare(www("not-an-address"));
+    origin.commit();
+    let before = lab.writes();
+
+    let mut daemon = replica(&lab, "first", "elected");
+    let status = origin.await_status(|status| status["refused"].is_object());
+    assert_eq!((&status["revision"], lab.writes()), (&Value::Null, before.clone()));
+    // Within a term it does fall back, also across a reload.
+    lab.declare(www("192.0.2.3"));
+    origin.await_in_sync(&origin.commit());
+    lab.declare(www("not-an-address"));
+    origin.commit();
+    daemon.wait_for_times("the revision is not valid", 2);
+    daemon.signal("HUP");
+    daemon.wait_for_times("the revision is not valid", 3);
+    await_correction(&lab, "192.0.2.3");
+    assert_eq!(daemon.terminate(), Some(0));
+
+    let before = lab.writes();
+    once_in("second").exits(2);
+    assert_eq!(lab.writes(), before);
+}
+
+#[test]
+#[ignore = "needs etcd and git"]
+fn a_reload_neither_loses_etcd_nor_moves_to_another_cluster() {
+    let (mut etcd, other, (lab, origin)) = (Etcd::start(), Etcd::start(), with_origin());
+    elect_through(&lab, &etcd, "10m");
+    let daemon = replica(&lab, "first", "elected");
+    origin.await_in_sync(&origin.force_push());
+    let reload = |keys: Value, outcome: &str| {
+        lab.configure(|config| config["election"] = json!({"etcd": keys}));
+        daemon.signal("HUP");
+        until("the reload", || daemon.log().contains(outcome) || daemon.log().contains("reloaded the configuration"));
+        assert!(daemon.log().contains(outcome), "no {outcome}");
+    };
+    reload(json!({"endpoints": etcd.urls, "username": "bot", "password": "mistyped"}), "and these do not");
+    reload(json!({"endpoints": other.urls}), "another etcd cluster");
+    await_correction(&lab, "192.0.2.1");
+    assert_eq!((leader(&etcd)["verb"].as_str(), leader(&other)), (Some("run"), Value::Null));
+    etcd.stop_member(0);
+    reload(json!({"endpoints": other.urls}), "reloaded the configuration");
+}
+
+#[test]
+#[ignore = "needs etcd and git"]
+fn a_write_that_hangs_is_cut_off_when_the_lease_is_lost() {
+    let (etcd, (lab, _origin)) = (Etcd::start(), with_origin());
+    elect_through(&lab, &etcd, "5s");
+    let trap = Trap::default();
+    let set = trap.clone();
+    lab.dns.meddle(move |request, pass_on| {
+        if request.method() != "GET" {
+            set.catch();
+        }
+        Some(pass_on(request))
+    });
+    let daemon = lab.spawn(&["run"]);
+    until("the write", || trap.0.0.load(SeqCst));
+    etcd.ctl(&["put", KEY, "someone else"]);
+    daemon.wait_for("standing by");
+    trap.0.1.store(true, SeqCst);
+    assert!(daemon.log().contains("no longer holds the project's lease"), "{}", daemon.log());
+}
+
+#[test]
+#[ignore = "needs etcd and git"]
 fn single_runs_respect_the_lease_and_hand_it_back() {
     let (etcd, (lab, origin)) = (Etcd::start(), with_origin());
     elect_through(&lab, &etcd, "10m");

@@ -3,10 +3,12 @@
 use crate::daemon::{await_correction, once, set_source, with_origin, www};
 use crate::support::forge::{Forge, Product};
 use crate::support::git::{PASSWORD, git};
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, Run};
+use crate::support::manifest;
 use crate::support::process::succeed;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path())
@@ -71,6 +73,44 @@ fn every_kind_of_damage_is_mended_within_the_pass() {
             );
         }
     }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_lost_folder_is_damage_and_no_fault_of_the_revision() {
+    let (lab, origin) = with_origin();
+    lab.write("sites/all/lab/trueup.yaml", manifest("Project", "lab", ""));
+    lab.write("sites/all/lab/names/public/www.yaml", www("192.0.2.1"));
+    origin.commit();
+    set_source(&lab, serde_json::json!({"path": "sites/all/lab"}));
+    once(&lab).exits(0);
+    for folder in ["sites", "sites/all/lab", "sites/all/lab/names"] {
+        let copy = copy(&lab);
+        for pack in object_files(&copy).into_iter().filter(|path| path.extension().is_some_and(|end| end == "pack")) {
+            let contents = fs::File::open(&pack).unwrap();
+            fs::remove_file(pack.with_extension("idx")).and_then(|()| fs::remove_file(&pack)).unwrap();
+            succeed(git(&copy).arg("unpack-objects").stdin(contents));
+        }
+        let id = origin.in_work_tree(&["rev-parse", &format!("HEAD:{folder}")]);
+        fs::remove_file(copy.join("objects").join(&id[..2]).join(&id[2..])).unwrap();
+        once(&lab).exits(0).says("anew");
+    }
+}
+
+#[test]
+#[ignore = "needs root, setpriv and git"]
+fn a_copy_that_another_user_has_written_to_is_set_aside() {
+    let (lab, origin) = with_origin();
+    once(&lab).exits(0);
+    succeed(Command::new("chown").args(["-R", "65534"]).arg(copy(&lab)));
+    lab.declare(www("192.0.2.2"));
+    let revision = origin.commit();
+    let trueup = lab.command(&[]);
+    let mut command = Command::new("setpriv");
+    command.env_clear().envs(trueup.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(trueup.get_program()).args(["run", "--once"]);
+    Run::of(&mut command).exits(0).says(".discarded");
+    assert_eq!(origin.status()["revision"], revision);
 }
 
 #[test]

@@ -88,9 +88,14 @@ impl Mirror {
         })
     }
 
-    /// The copy is only a cache. If it cannot be removed, making it anew says why.
+    /// The copy is only a cache. If it cannot be got out of the way, making it anew says why.
     fn wipe(&self) {
-        let _ = std::fs::remove_dir_all(&self.path).or_else(|_| std::fs::remove_file(&self.path));
+        let removed = std::fs::remove_dir_all(&self.path).or_else(|_| std::fs::remove_file(&self.path));
+        // What a run as root has left in it can be moved, though not removed.
+        let aside = self.path.with_extension(format!("{:08x}.discarded", fastrand::u32(..)));
+        if removed.is_err() && std::fs::rename(&self.path, &aside).is_ok() {
+            tracing::warn!("this user cannot remove an old copy of the repository; delete {}", aside.display());
+        }
     }
 
     /// Wipes the copy if `work` finds it damaged, so that the next fetch makes it anew.
@@ -152,6 +157,13 @@ impl Mirror {
     /// Keeps a commit through force-pushes and restarts.
     pub fn accept(&self, commit: Oid) -> Result<(), Error> {
         self.mending(|repository| Ok(repository.reference(ACCEPTED, commit, true, "").map(drop)?))
+    }
+
+    pub fn forget_accepted(&self) {
+        let forgotten = self.open().and_then(|repository| Ok(repository.find_reference(ACCEPTED)?.delete()?));
+        if forgotten.is_err() && self.accepted().is_some() {
+            self.wipe();
+        }
     }
 
     /// After a wipe. A commit that has left the server's history cannot be kept.

@@ -3,17 +3,17 @@
 //! When libgit2 1.9 refuses a certificate inside a tunnel, `http_client_connect` frees the tunnel and then writes to it.
 //! The fetch hangs for good, or the process crashes.
 
-use crate::provider::http::{cause, read_authorities};
+use crate::provider::http::{cause, client_for, read_authorities};
 use std::path::Path;
 use std::time::Duration;
 
 /// Sends no credentials, and takes any reply. Fails with a reason that is fit to show.
 pub fn check_certificate(url: &str, ca_file: Option<&Path>, timeout: Duration) -> Result<(), String> {
     let authorities = ca_file.map(read_authorities).transpose().map_err(|problem| problem.to_string())?;
-    let builder = reqwest::Client::builder().timeout(timeout).tls_certs_merge(authorities.unwrap_or_default());
-    let builder = builder.user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
     // Where libgit2 starts, so that a redirect leads to the same place.
     let url = format!("{}/info/refs?service=git-upload-pack", url.trim_end_matches('/'));
+    let url = url::Url::parse(&url).map_err(|error| error.to_string())?;
+    let builder = client_for(&url).timeout(timeout).tls_certs_merge(authorities.unwrap_or_default());
     let ask = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let reply =

@@ -2,7 +2,7 @@
 
 use super::super::{LINK_TO_ELSEWHERE, SUBMODULE, Tree, inside_tree, is_link, missing, not_followed, too_large};
 use crate::document::{MAX_FILE_BYTES, Problem};
-use git2::{ErrorCode, FileMode, ObjectType, Oid, Repository};
+use git2::{ErrorClass, ErrorCode, FileMode, ObjectType, Oid, Repository};
 use std::cell::RefCell;
 use std::path::Path;
 
@@ -17,17 +17,22 @@ pub struct GitTree {
     damage: RefCell<Option<git2::Error>>,
 }
 
+/// Whether a path leads to nothing, rather than through a folder whose object is damaged or lost.
+fn is_absence(error: &git2::Error) -> bool {
+    // A path that libgit2 cannot be given has no class.
+    matches!((error.class(), error.code()), (ErrorClass::Tree, ErrorCode::NotFound) | (ErrorClass::None, _))
+}
+
 impl GitTree {
     pub(super) fn new(repository: Repository, commit: Oid, folder: &str) -> Result<Self, git2::Error> {
         let top = repository.find_commit(commit)?.tree_id();
         let root = match folder {
             "" => Some(top),
-            folder => repository
-                .find_tree(top)?
-                .get_path(Path::new(folder))
-                .ok()
-                .filter(|entry| entry.kind() == Some(ObjectType::Tree))
-                .map(|entry| entry.id()),
+            folder => match repository.find_tree(top)?.get_path(Path::new(folder)) {
+                Ok(entry) => (entry.kind() == Some(ObjectType::Tree)).then(|| entry.id()),
+                Err(error) if is_absence(&error) => None,
+                Err(damage) => return Err(damage),
+            },
         };
         Ok(Self { repository, root, damage: RefCell::default() })
     }
@@ -88,9 +93,9 @@ impl Tree for GitTree {
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
         let root = self.root.ok_or_else(|| missing().hint("check `source.path` in the host configuration"))?;
         let root = self.repository.find_tree(root).map_err(|error| self.damaged(error))?;
-        let entry = root.get_path(Path::new(path)).map_err(|error| {
-            if error.code() == ErrorCode::NotFound || path.contains('\0') { missing() } else { self.damaged(error) }
-        })?;
+        let entry = root
+            .get_path(Path::new(path))
+            .map_err(|error| if is_absence(&error) { missing() } else { self.damaged(error) })?;
         if entry.filemode() == i32::from(FileMode::Link) {
             return Err(is_link());
         } else if entry.kind() != Some(ObjectType::Blob) {

@@ -5,21 +5,25 @@ use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::election::{Election, Lease};
 
-pub struct Turn {
+pub struct WriteRight {
     _lock: WriterLock,
     lease: Option<Lease>,
 }
 
-impl Turn {
+impl WriteRight {
     /// Losing the lease later sets `stop`.
     pub async fn take(config: &HostConfig, project: &str, verb: &str, stop: &Stop) -> Result<Self, Problem> {
         let lock = WriterLock::take(config, project)?;
         let Some(election) = Election::of(config, project)? else { return Ok(Self { _lock: lock, lease: None }) };
         let interrupted = || Problem::new("interrupted before anything was changed");
-        let lease = stop.unless_set(election.wait_for_turn(verb)).await.ok_or_else(interrupted)??;
+        let lease = stop.unless_set(election.wait_for_lease(verb)).await.ok_or_else(interrupted)??;
         let (lost, stop) = (lease.lost.clone(), stop.clone());
         tokio::spawn(async move { stop.unless_set(lost.wait()).await.map(|()| stop.set()) });
         Ok(Self { _lock: lock, lease: Some(lease) })
+    }
+
+    pub fn is_elected(&self) -> bool {
+        self.lease.is_some()
     }
 
     /// Fails if the lease was lost on the way.
