@@ -248,7 +248,7 @@ impl<'a> Planner<'a> {
                 let why = changes.iter().find_map(|change| change.held.clone());
                 entry.stop(State::Held, why.map_or_else(awaiting_restart::<K>, Problem::new));
             }
-            if mark != Some(&settled) {
+            if mark != Some(&settled) || K::is_mark_incomplete(live) {
                 entry.step = K::write_mark(scene, live, Some(&settled)).ok().map(super::Step::erased);
             }
         }

@@ -131,6 +131,11 @@ pub trait Kind: Sized + 'static {
     /// Writes the mark and nothing else. `None` removes it.
     fn write_mark(scene: &Scene<Self>, live: &Self::Live, mark: Option<&Mark>) -> Next<Self>;
 
+    /// Whether something that is stored along with the mark is missing, so that the mark must be written again.
+    fn is_mark_incomplete(_live: &Self::Live) -> bool {
+        false
+    }
+
     /// The next step towards destroying the object, or one part of it. Executing it must read the mark again first.
     fn destroy(scene: &Scene<Self>, live: &Self::Live, part: Option<&str>) -> Next<Self>;
 

@@ -19,6 +19,13 @@ struct Status {
 }
 
 #[derive(Deserialize)]
+struct Listed {
+    upid: Loose,
+    #[serde(default)]
+    id: Loose,
+}
+
+#[derive(Deserialize)]
 struct LogLine {
     t: Loose,
 }
@@ -50,6 +57,13 @@ impl Api {
     ) -> Result<(), Error> {
         let Loose(upid) = self.call(method, path, request).await?;
         self.finish(&upid, limit).await
+    }
+
+    /// The task of this type that is at work on `id`, such as one that an earlier run began.
+    pub async fn active_task(&self, host: &str, task_type: &str, id: &str) -> Result<Option<String>, Error> {
+        let query = params([("source", "active"), ("typefilter", task_type)]);
+        let active: Vec<Listed> = self.get(&["nodes", host, "tasks"], &query).await?;
+        Ok(active.into_iter().find(|task| task.id.0 == id).map(|task| task.upid.0))
     }
 
     /// Waits for a task. Anything but a task's id counts as done.

@@ -86,8 +86,10 @@ fn an_upload_that_was_cut_off_never_passes_for_whole() {
     assert_ne!(sha256(&uploaded), sha256(&file));
     assert_eq!(lab.kvm().virsh("list --all"), "");
     lab.plan().exits(1).says("+ LibvirtVolume/base");
+    let born = || uploaded.metadata().unwrap().created().unwrap();
+    let begun = born();
     lab.converge();
-    assert_eq!(sha256(&uploaded), sha256(&file));
+    assert_eq!((sha256(&uploaded), born()), (sha256(&file), begun));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A rollout over guests that really boot. trueup runs inside the lab's network namespace, where it can reach them.
 
-use super::{bootable, has, lab, network};
+use super::{bootable, has, lab, network, pool, stopped};
 use crate::support::lab::{Lab, Run};
 use crate::support::process::succeed;
 use crate::support::{manifest, until};
@@ -73,4 +73,30 @@ fn real_guests_restart_in_turn_halt_on_a_check_and_are_rebuilt_around_their_data
     assert_ne!(stamp("lab-cp-1", "vda"), boot_disks[0]);
     has(&kvm.virsh("dumpxml --inactive lab-cp-1"), &[" gen=2 ", "turn=check."]);
     has(&succeed(Command::new("qemu-img").args(["info", "-U"]).arg(kvm.disk("lab-cp-1", "vda"))), &["backing file: "]);
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_rebuild_that_is_cut_off_keeps_the_new_disk_that_it_has_made() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    let guest = stopped("vm", "disks: {vda: {pool: store, base: base}}, lifecycle: {generation: 1}");
+    lab.declare(pool() + &manifest("LibvirtVolume", "base", "pool: store, size: 1MiB") + &guest);
+    lab.converge();
+    let disk = kvm.disk("vm", "vda");
+    let born = || disk.metadata().ok().map(|file| file.created().unwrap());
+    let old = born();
+
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    let volumes_made = || kvm.writes().iter().filter(|write| write.ends_with(" 93")).count();
+    let before = volumes_made();
+    while volumes_made() == before {
+        kvm.cut_after(Some(1));
+        let _applying = lab.spawn(&["apply", "--yes"]);
+        until("one more write", || kvm.is_cut());
+    }
+    kvm.cut_after(None);
+    until("the new disk", || born().is_some());
+    lab.converge();
+    assert!(born() != old && volumes_made() == before + 1);
 }

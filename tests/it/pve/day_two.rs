@@ -1,8 +1,8 @@
 //! Living with HA, other tools and failing hosts.
 
-use super::{bare_vm, places, set, standalone};
+use super::{await_held_task, bare_vm, places, set, standalone, writes_to};
 use crate::support::lab::Lab;
-use crate::support::vm;
+use crate::support::{until, vm};
 use serde_json::{Value, json};
 
 #[test]
@@ -178,4 +178,22 @@ fn a_renumbered_mount_does_not_hide_its_data_under_an_empty_volume() {
     lab.converge();
     lab.edit("main.yaml", "mp0", "mp1");
     lab.apply_without_writes().exits(2).says("mp0 is already mounted at /data");
+}
+
+#[test]
+fn a_shutdown_that_an_earlier_run_began_is_waited_for() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, ""));
+    lab.converge();
+    lab.declare(vm("db", 204, "power: stopped"));
+    lab.cause("hold", json!({"type": "qmshutdown"}));
+    let first = lab.spawn(&["apply", "--yes"]);
+    await_held_task(&lab);
+    drop(first);
+    let looks =
+        || lab.proxmox_requests().iter().filter(|request| request["params"]["typefilter"] == "qmshutdown").count();
+    let mut second = lab.spawn(&["apply", "--yes"]);
+    until("the second run to find the task", || looks() > 1);
+    lab.cause("release", json!({"type": "qmshutdown"}));
+    assert_eq!((second.exit_code(), writes_to(&lab, "/shutdown").len()), (Some(0), 1));
 }

@@ -117,6 +117,37 @@ fn a_run_that_is_killed_during_a_download_is_finished_without_a_second_one() {
 }
 
 #[test]
+fn a_download_that_ended_unseen_is_still_told_from_a_file_that_takes_its_place() {
+    let lab = Lab::new();
+    lab.cause("hold", json!({"type": "download"}));
+    lab.declare(iso(&format!("{NAMED}, hosts: [pve1]")));
+    let first = lab.spawn(&["apply", "--yes"]);
+    await_held_task(&lab);
+    drop(first);
+    lab.cause("release", json!({"type": "download"}));
+    until("the file", || !places(&lab, "boot.iso").is_empty());
+    lab.converge();
+
+    lab.cause("volumes", json!({"volid": "local:iso/boot.iso", "size": 7}));
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxFile/boot]");
+    lab.converge();
+    assert_eq!(places(&lab, "boot.iso"), ["pve1"]);
+}
+
+#[test]
+fn the_register_goes_with_its_last_file_even_if_that_fails_once() {
+    let lab = Lab::new();
+    lab.declare(iso("storage: shared"));
+    lab.converge();
+    lab.cause("faults", json!({"method": "DELETE", "path": "^/pools", "times": 1, "action": "status", "status": 503}));
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxFile/boot]");
+    lab.converge();
+    assert_eq!(api(&lab, "GET", "/pools", Value::Null), json!([]));
+}
+
+#[test]
 fn a_dead_host_holds_back_only_its_own_copy_and_guests() {
     let lab = Lab::new();
     lab.cause("hosts/pve3", json!({"up": false}));

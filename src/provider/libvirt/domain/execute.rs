@@ -30,11 +30,10 @@ pub enum Action {
     Start,
     ShutDown,
     PowerOff,
-    /// Until the definition, with its mark, is stored, a new disk that was never booted may be replaced once more.
+    /// Half of a rebuild: it deletes the old disk or makes the new one, and then says so in the definition's mark.
     Rebuild {
         old: Vec<VolumeFile>,
-        pool: PoolRef,
-        volume: NewVolume,
+        new: Option<(PoolRef, NewVolume)>,
         definition: Element,
     },
     Destroy(Vec<VolumeFile>),
@@ -99,9 +98,13 @@ impl Operation {
                 daemon.power_off_domain(&domain.reference).await.tolerate(Code::WrongState)?;
                 Ok(())
             }
-            (Action::Rebuild { old, pool, volume, definition }, Some(domain)) if domain.running.is_none() => {
-                delete_unused(&mut daemon, old, Some(domain.reference.uuid)).await?;
-                volume.create(&mut daemon, pool).await?;
+            (Action::Rebuild { old, new, definition }, Some(domain)) if domain.running.is_none() => {
+                if !old.is_empty() {
+                    delete_unused(&mut daemon, old, Some(domain.reference.uuid)).await?;
+                }
+                if let Some((pool, volume)) = new {
+                    volume.create(&mut daemon, pool).await?;
+                }
                 define(&mut daemon, definition).await
             }
             (Action::Destroy(files), Some(domain)) if domain.running.is_none() => {
@@ -186,13 +189,18 @@ impl NewSeed {
         let files: Vec<_> = self.files.iter().map(|(name, text)| (*name, text.expose())).collect();
         let image = fat::image(seed::LABEL, &files)
             .map_err(|error| Error::Rejected(format!("cannot build the cloud-init seed: {error}")))?;
-        if let Some(leftover) = daemon.volume(&self.pool, &self.name).await.tolerate(Code::NotFound)? {
-            if is_attached(daemon, &leftover.key).await? {
+        let volume = match VolumeFile::find(daemon, &self.pool, &self.name).await? {
+            Some(leftover) if is_attached(daemon, &leftover.path).await? => {
                 return Err(changed_meanwhile("volume", &self.name));
             }
-            daemon.delete_volume(&leftover).await?;
-        }
-        let volume = NewVolume::for_upload(&self.name, Format::Raw).create(daemon, &self.pool).await?;
+            Some(leftover) if leftover.is_covered_by(Format::Raw, image.len() as u64) => leftover.reference,
+            leftover => {
+                if let Some(leftover) = leftover {
+                    daemon.delete_volume(&leftover.reference).await?;
+                }
+                NewVolume::for_upload(&self.name, Format::Raw).create(daemon, &self.pool).await?
+            }
+        };
         let mut upload = daemon.upload(&volume).await?;
         upload.write(&image).await?;
         Ok(upload.finish().await?)

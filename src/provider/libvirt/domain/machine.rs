@@ -7,7 +7,8 @@ use super::spec::{Class, DomainSpec, Medium};
 use super::update::base_file;
 use super::{Domain, devices, settings, storage};
 use crate::document::Problem;
-use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
+use crate::mark::Fingerprint;
+use crate::plan::rollout::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
 use crate::plan::{Address, Kind, Need, Next, Observation, Obstacle, Scene};
 use crate::provider::guest;
 use crate::provider::libvirt::rpc::PoolRef;
@@ -114,8 +115,21 @@ impl Machine<Domain> for LibvirtMachine {
     fn rebuild(&self, scene: &Scene<Domain>, spec: &DomainSpec, live: &LiveDomain, marks: &Marks) -> Next<Domain> {
         let BootDisk { slot, pool, path, volume, old } = BootDisk::of(scene, spec, live)?;
         let mut stored = live.definitions.stored.clone();
-        stored.device_mut(Class::Disk, slot).into_iter().for_each(|disk| devices::set_file(disk, &path, volume.format));
+        let (size, base) = (volume.size.map_or(0, |size| size.0), volume.base.as_ref().map_or("", |(path, _)| path));
+        // The two disks have one name, so only the mark can say that a file of that name is already the new one.
+        let recipe = format!("{} {path} {size} {base}", marks.done.generation);
+        let recipe = Fingerprint::of(recipe).to_string();
+        if marks.present.note(REPLACED_NOTE) != Some(&recipe) {
+            let mut emptied = marks.present.clone();
+            emptied.notes.insert(REPLACED_NOTE.into(), recipe);
+            live.embed(&mut stored.xml, Some(&emptied));
+            return live
+                .step(format!("delete the old {slot}"), Action::Rebuild { old, new: None, definition: stored.xml });
+        }
+        let format = volume.format;
+        let new = live.own_volume(&path).is_none().then_some((pool, volume));
+        stored.device_mut(Class::Disk, slot).into_iter().for_each(|disk| devices::set_file(disk, &path, format));
         live.embed(&mut stored.xml, Some(&marks.done));
-        live.step(format!("replace {slot}"), Action::Rebuild { old, pool, volume, definition: stored.xml })
+        live.step(format!("make the new {slot}"), Action::Rebuild { old: Vec::new(), new, definition: stored.xml })
     }
 }

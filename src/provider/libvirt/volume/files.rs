@@ -71,6 +71,11 @@ impl VolumeFile {
         if format == Format::Qcow2 { self.apparent_capacity } else { self.length }
     }
 
+    /// Whether uploading this many bytes leaves nothing of what it holds now. An upload does not truncate.
+    pub fn is_covered_by(&self, format: Format, bytes: u64) -> bool {
+        self.length <= bytes && self.apparent_driver() == format.driver()
+    }
+
     pub fn apparent_driver(&self) -> &str {
         if self.apparent_format == "iso" { "raw" } else { &self.apparent_format }
     }
@@ -156,6 +161,14 @@ pub async fn find_use(
 /// Deletes all of the files or, if a domain other than `owner` or a volume still needs one, none. libvirt itself would
 /// delete an image from under a running overlay.
 pub async fn delete_unused(daemon: &mut Connection, files: &[VolumeFile], owner: Option<Uuid>) -> Result<(), Error> {
+    check_unused(daemon, files, owner).await?;
+    for file in files {
+        daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;
+    }
+    Ok(())
+}
+
+pub async fn check_unused(daemon: &mut Connection, files: &[VolumeFile], owner: Option<Uuid>) -> Result<(), Error> {
     let domains = domain::all_definitions(daemon).await?;
     for pool in daemon.pools().await? {
         let name = &pool.name;
@@ -182,9 +195,6 @@ pub async fn delete_unused(daemon: &mut Connection, files: &[VolumeFile], owner:
     let paths: Vec<&str> = files.iter().map(|file| &*file.path).collect();
     if let Some(usage) = find_use(daemon, &domains, &paths, owner).await? {
         return Err(Error::Rejected(format!("{usage}; it goes once nothing does")));
-    }
-    for file in files {
-        daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;
     }
     Ok(())
 }

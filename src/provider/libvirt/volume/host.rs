@@ -1,5 +1,6 @@
 //! Reads and changes volumes on the host.
 
+use super::files::check_unused;
 use super::source::Source;
 use super::{Format, NewVolume, VolumeFile, delete_unused, grow};
 use crate::mark::{Mark, Stamp};
@@ -87,12 +88,22 @@ impl Operation {
             }
             (Action::Import { source, format, begun, done }, unfinished) => {
                 let image = source.open(*format, &libvirt.settings).await?;
-                self.begin(&mut daemon, unfinished, begun).await?;
-                let volume = self.create(&mut daemon, &NewVolume::for_upload(&self.name, *format)).await?;
+                let volume = match unfinished {
+                    Some(file) if image.length.is_some_and(|length| file.is_covered_by(*format, length)) => {
+                        check_unused(&mut daemon, std::slice::from_ref(&file), None).await?;
+                        file.reference
+                    }
+                    unfinished => {
+                        self.begin(&mut daemon, unfinished, begun).await?;
+                        self.create(&mut daemon, &NewVolume::for_upload(&self.name, *format)).await?
+                    }
+                };
                 if let Err(error) = image.send(daemon.upload(&volume).await?).await {
                     drop(daemon);
-                    // Only tidiness: what stays behind is marked as unfinished.
-                    let _ = self.discard(libvirt).await;
+                    // Only tidiness: what stays behind is marked as unfinished, and the next try writes over it.
+                    if !matches!(error, Error::OutcomeUnknown(_)) {
+                        let _ = self.discard(libvirt).await;
+                    }
                     return Err(error);
                 }
                 self.record.write(&mut daemon, Some(done)).await
@@ -104,7 +115,7 @@ impl Operation {
         }
     }
 
-    /// The record comes before the file. An upload does not truncate, so an earlier attempt's file must go.
+    /// The record comes before the file. An earlier attempt's file goes.
     async fn begin(&self, daemon: &mut Connection, unfinished: Option<VolumeFile>, mark: &Mark) -> Result<(), Error> {
         if let Some(file) = unfinished {
             delete_unused(daemon, &[file], None).await?;

@@ -105,7 +105,7 @@ enum Reader {
 pub struct Image<'a> {
     source: &'a Source,
     reader: Reader,
-    length: Option<u64>,
+    pub length: Option<u64>,
     piece: Vec<u8>,
 }
 

@@ -9,7 +9,6 @@ use crate::mark::{Mark, Stamp};
 use crate::provider::Error;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
@@ -27,10 +26,10 @@ pub struct Operation {
 }
 
 pub enum Action {
-    /// Writes the mark, and enters the copies that are adopted with it. `None` removes the record.
+    /// Writes the mark, and enters the copies that are adopted or have no size yet. `None` removes the record.
     Mark {
         mark: Option<Mark>,
-        adopted: BTreeMap<String, Option<u64>>,
+        sizes: BTreeMap<String, Option<u64>>,
     },
     /// `replaces` a snippet of ours. Otherwise the place must be free.
     Put {
@@ -46,25 +45,18 @@ pub enum Action {
     },
 }
 
-#[derive(Deserialize)]
-struct Task {
-    upid: Loose,
-    #[serde(default)]
-    id: Loose,
-}
-
 impl Proxmox {
     pub(in super::super) async fn act_on_file(&self, operation: &Operation) -> Result<(), Error> {
         let Operation { file, action, .. } = operation;
         match action {
-            Action::Mark { mark, adopted } => {
+            Action::Mark { mark, sizes } => {
                 self.amend_own(operation, |mut record| {
                     // A copy whose key leaves the mark was released, and must not go when the file is destroyed.
                     let lists = |mark: &Option<Mark>, place: &str| {
                         mark.as_ref().is_some_and(|mark| mark.keys.contains_key(&format!("hosts.{place}")))
                     };
                     record.copies.retain(|place, _| lists(mark, place) || !lists(&operation.seen, place));
-                    record.copies.extend(adopted.clone());
+                    record.copies.extend(sizes.clone());
                     mark.as_ref().map(|mark| Record { mark: mark.to_string(), ..record })
                 })
                 .await
@@ -158,12 +150,8 @@ impl Proxmox {
     ) -> Result<(), Error> {
         let ((storage, content, name), limit) = (file.parts(), ("copy", self.timeouts.copy));
         // One that an earlier run began shows no file until it ends.
-        let active: Vec<Task> = self
-            .api
-            .get(&["nodes", host, "tasks"], &params([("source", "active"), ("typefilter", "download")]))
-            .await?;
-        if let Some(task) = active.iter().find(|task| task.id.0 == name) {
-            self.api.finish(&task.upid.0, limit).await?;
+        if let Some(upid) = self.api.active_task(host, "download", name).await? {
+            self.api.finish(&upid, limit).await?;
             if self.inspect(host, file).await?.is_some() {
                 return Ok(());
             }

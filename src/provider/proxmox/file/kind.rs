@@ -133,7 +133,7 @@ impl Kind for File {
         if spec.values.contains_key(SHARED) && !scene.inventory.is_shared(storage) {
             return Err(Obstacle::Conflict(needs_hosts(spec)));
         }
-        let action = Action::Mark { mark: Some(mark.clone()), adopted: BTreeMap::new() };
+        let action = Action::Mark { mark: Some(mark.clone()), sizes: BTreeMap::new() };
         Ok(step(scene, &spec.id, None, "enter it in the register".into(), action))
     }
 
@@ -176,8 +176,12 @@ impl Kind for File {
             Copy::Foreign(facts) if live.stamp.mark().is_none() => Some((place.clone(), Some(facts.size))),
             _ => None,
         });
-        let action = Action::Mark { mark: mark.cloned(), adopted: adoptable.collect() };
+        let action = Action::Mark { mark: mark.cloned(), sizes: adoptable.chain(live.sizes_to_enter()).collect() };
         Ok(step(scene, &live.id, Some(live), "write the ownership mark".into(), action))
+    }
+
+    fn is_mark_incomplete(live: &LiveFile) -> bool {
+        live.sizes_to_enter().next().is_some()
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveFile, part: Option<&str>) -> Next<Self> {

@@ -46,6 +46,8 @@ pub struct LiveFile {
     register: Option<String>,
     /// By place, which is a host or [`SHARED`]. A place that is not here was not looked at.
     copies: BTreeMap<String, Copy>,
+    /// The places whose size the register lacks, as after a run that ended during a download.
+    unmeasured: Vec<String>,
 }
 
 pub enum Copy {
@@ -73,6 +75,12 @@ impl LiveFile {
     /// The copy that a field such as `hosts.pve1` stands for.
     fn copy_for(&self, key: &str) -> Option<&Copy> {
         self.copies.get(self.place(key.trim_start_matches("hosts.")))
+    }
+
+    /// Until its size is entered, any file that takes a copy's place would pass for ours.
+    fn sizes_to_enter(&self) -> impl Iterator<Item = (String, Option<u64>)> {
+        let unmeasured = self.own_copies().filter(|(place, _)| self.unmeasured.iter().any(|other| other == place));
+        unmeasured.map(|(place, facts)| (place.to_owned(), Some(facts.size)))
     }
 
     fn own_copies(&self) -> impl Iterator<Item = (&str, &Facts)> {

@@ -124,7 +124,9 @@ impl Proxmox {
             return Err(problem.clone());
         }
         let register = listing.first().map(|(pool, _)| (*pool).clone());
-        Ok(exists.then_some(LiveFile { id, is_shared, stamp, register, copies }))
+        let unmeasured = entered.into_iter().flatten().filter(|(_, size)| size.is_none());
+        let unmeasured = unmeasured.map(|(place, _)| place.clone()).collect();
+        Ok(exists.then_some(LiveFile { id, is_shared, stamp, register, copies, unmeasured }))
     }
 
     async fn find_copy(

@@ -64,12 +64,15 @@ impl Proxmox {
         }
         register.extend(after.map(|record| (file.to_owned(), record)));
         let (id, limit) = (("poolid", pool), ("task", self.timeouts.task));
-        let request = params([id, ("comment", &serde_json::json!(register).to_string())]);
-        self.api.run(if exists { Method::PUT } else { Method::POST }, &["pools"], &request, limit).await?;
+        // In one write with its last record, since nothing would come back for an empty pool.
         if register.is_empty() {
-            // Proxmox refuses this if someone has put a guest in the pool, which then simply stays.
-            let _ = self.api.run(Method::DELETE, &["pools"], &params([id]), limit).await;
+            match self.api.run(Method::DELETE, &["pools"], &params([id]), limit).await {
+                // Someone has put a guest in the pool, which then stays.
+                Err(Error::Rejected(_)) => {}
+                deleted => return deleted,
+            }
         }
-        Ok(())
+        let request = params([id, ("comment", &serde_json::json!(register).to_string())]);
+        self.api.run(if exists { Method::PUT } else { Method::POST }, &["pools"], &request, limit).await
     }
 }

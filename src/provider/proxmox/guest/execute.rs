@@ -303,7 +303,12 @@ impl<'a> Guest<'a> {
 
     /// For a guest under HA the task only files a request, so the state itself is awaited too.
     async fn set_power(&self, verb: &'a str, request: Params, limit: Interval) -> Result<(), Error> {
-        self.proxmox.api.run(Method::POST, &self.path(&["status", verb]), &request, ("task", limit)).await?;
+        let (api, Target { guest_type, host, vmid, .. }) = (&self.proxmox.api, self.target);
+        // A shutdown can hold the guest's lock for minutes, and a second task would only fail on that.
+        match api.active_task(host, &format!("{}{verb}", guest_type.pick("qm", "vz")), vmid).await? {
+            Some(upid) => api.finish(&upid, ("task", limit)).await?,
+            None => api.run(Method::POST, &self.path(&["status", verb]), &request, ("task", limit)).await?,
+        }
         let reached = || async {
             match self.proxmox.is_running(self.on(&self.target.host)).await {
                 Ok(is_running) => (is_running == (verb == "start")).then_some(()),
