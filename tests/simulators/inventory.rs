@@ -55,7 +55,7 @@ async fn without_quorum_hosts_answer_but_do_not_write() {
 }
 
 #[tokio::test]
-async fn running_tasks_are_listed_only_on_request() {
+async fn running_tasks_are_listed_only_when_asked_for() {
     let sim = Sim::with_vm("").await;
     sim.hold("qmstart", "end").await;
     let upid = sim.api.post(&format!("{VM}/status/start"), "").await.data();

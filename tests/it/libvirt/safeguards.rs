@@ -89,7 +89,7 @@ fn a_snapshot_is_no_drift_and_holds_back_destruction_and_no_disk_is_swapped_back
 
 #[test]
 #[ignore = "needs libvirt"]
-fn a_deleted_data_volume_is_made_anew_only_on_request() {
+fn a_deleted_data_volume_is_made_anew_only_when_asked_for() {
     let lab = lab();
     lab.declare(data("size: 1MiB"));
     lab.converge();
