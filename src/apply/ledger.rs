@@ -76,6 +76,11 @@ impl Ledger {
         let mut done = Vec::new();
         for (key, entry) in std::mem::take(&mut self.applied) {
             match left.get(&key) {
+                Some((position, now))
+                    if now.member.as_ref().is_some_and(|member| member.has_failed_on_its_change()) =>
+                {
+                    done.push((*position, entry));
+                }
                 Some((_, now)) if is_in_turn(now) => drop(self.applied.insert(key, entry)),
                 Some((position, now)) if matches!(now.state, State::InSync | State::Held) => {
                     done.push((*position, entry))
@@ -85,6 +90,8 @@ impl Ledger {
                 None => done.push((usize::MAX, entry)),
             }
         }
+        // All that is left of a turn that was resumed may be its end.
+        done.retain(|(_, entry)| entry.action != Action::Update || !entry.changes.is_empty());
         done.sort_by_key(|(position, _)| *position);
         done.into_iter().map(|(_, entry)| entry).collect()
     }

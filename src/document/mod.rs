@@ -2,6 +2,7 @@
 
 mod census;
 mod check;
+mod checked_text;
 mod choices;
 mod diagnostic;
 mod node;
@@ -14,6 +15,7 @@ mod tidy;
 mod yaml;
 
 pub use check::Checker;
+pub(crate) use checked_text::checked_text;
 pub(crate) use choices::choices;
 pub use diagnostic::{Diagnostic, Excerpt, Fault, Faults, MAX_FAULTS, Problem, Severity, closest, did_you_mean};
 pub use node::{Data, Entry, Node};

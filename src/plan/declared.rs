@@ -159,6 +159,9 @@ impl<'a> Planner<'a> {
             return entry.obstruct(twin_obstacle(resource, twin));
         }
         show_creation(resource, entry);
+        if resource.rules.adopt && K::MACHINE.is_some() {
+            entry.notes.push("there is nothing here to adopt, so it is created from the manifest alone".into());
+        }
         if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::wants(spec)) {
             return entry.obstruct(self.make_way(occupant, &shared));
         }

@@ -311,7 +311,8 @@ fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entr
 
 impl Entry {
     pub(super) fn orphan(&mut self, meanwhile: &str, loss: &str, restored: bool) {
-        let hint = format!("to destroy {loss}, list it under `destroy` in trueup.yaml");
+        let hint =
+            format!("to destroy {loss}, list it under `destroy` in trueup.yaml; to keep it unmanaged, under `release`");
         self.stop(State::Orphaned, Problem::new(format!("is no longer declared; {meanwhile}")).hint(hint));
         if restored {
             self.notes.push("it was restored from a backup or snapshot, so only this exact name counts".into());

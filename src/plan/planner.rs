@@ -77,7 +77,12 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
                 let mut entry = Entry { origin: Some(listed.span), ..Entry::new(listed.name.clone(), address) };
                 entry.stop(
                     State::Unknown,
-                    Problem::new("it is listed in trueup.yaml, and may be among what could not be read"),
+                    Problem::new(format!(
+                        "it is listed in trueup.yaml, and may be among what could not be read on `{provider}`"
+                    ))
+                    .hint(
+                        "a guest that is locked or on a dead host cannot be; if the entry has done its work, remove it",
+                    ),
                 );
                 entries.push(entry);
             }

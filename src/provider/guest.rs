@@ -2,6 +2,7 @@
 
 use crate::document::{Problem, Scalar, choices, scalar};
 use crate::manifest::{Claim, Lifecycle, Resolver};
+use crate::mark::Stamp;
 use crate::plan::rollout::GuestRules;
 use crate::plan::{Kind, Resource, Value};
 use crate::value::{Domain, Ip, Mac, NicAddress};
@@ -13,7 +14,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 /// In a guest's mark, since the manifest is gone by the time that it matters.
-pub const STOP_ON_DESTROY_NOTE: &str = "stop";
+const STOP_ON_DESTROY_NOTE: &str = "stop";
+
+/// Whether a guest that is to be destroyed loses its power, rather than being asked to shut down.
+pub fn cuts_power(stamp: &Stamp) -> bool {
+    stamp.mark().is_some_and(|mark| mark.note(STOP_ON_DESTROY_NOTE).is_some())
+}
 
 pub trait Guest: Kind {
     /// The addresses that the NIC in this slot was seen to have.

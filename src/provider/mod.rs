@@ -1,11 +1,13 @@
 //! The thin layer that talks to servers. What to do is decided by the kinds beside each client.
 
 mod checkup;
+mod cloud_init;
 mod error;
 pub mod guest;
 pub mod http;
 pub mod kubernetes;
 pub mod libvirt;
+mod poll;
 pub mod powerdns;
 pub mod progress;
 pub mod proxmox;

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::document::Faults;
 use crate::plan::State;
+use crate::plan::rollout::{Rollout, RolloutState};
 use chrono::{DateTime, SubsecRound, Utc};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -125,6 +126,17 @@ impl Status {
         let is_unseen =
             |was: &&ResourceReport| is_down(self, was) || was.state != State::Unknown && unknown.contains(&was.id);
         self.last_seen = previous.last_seen.iter().chain(seen).filter(is_unseen).cloned().collect();
+
+        // A halt does not end because its node cannot be seen.
+        let unseen_names: HashSet<&str> = unknown.iter().filter_map(|id| Some(id.split_once('/')?.1)).collect();
+        let is_unseen = |halt: &&Rollout| {
+            let mut in_turn = halt.waves.iter().take(1).flat_map(|wave| &wave.nodes);
+            halt.state == RolloutState::Halted && in_turn.any(|node| unseen_names.contains(node.as_str()))
+        };
+        for halt in previous.report.rollouts.iter().filter(is_unseen) {
+            self.report.rollouts.retain(|rollout| rollout.cluster != halt.cluster);
+            self.report.rollouts.push(halt.clone());
+        }
     }
 
     /// This status as the successor of the one on the branch, or `None` if it says nothing new.
@@ -139,6 +151,12 @@ impl Status {
     pub fn commit_message(&self, previous: Option<&Status>) -> String {
         let revision = self.revision.as_deref().map_or("none", short);
         let subject = match (&self.last_applied, &self.refused, self.report.state) {
+            // The waves of one rollout would all read alike.
+            (Some(applied), ..) if previous.is_some_and(|previous| !previous.report.rollouts.is_empty()) => {
+                let ids: Vec<&str> = applied.resources.iter().take(3).map(|resource| resource.id.as_str()).collect();
+                let names = unlinked(&printable(&clip(&ids.join(", "), 40)));
+                format!("Apply {revision}: {} ({names})", applied_summary(&applied.resources))
+            }
             (Some(applied), ..) => format!("Apply {revision}: {}", applied_summary(&applied.resources)),
             (None, Some(refused), _) => {
                 format!("Refuse {}: {}", short(&refused.revision), super::faults::tally(&refused.faults))

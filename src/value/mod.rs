@@ -5,9 +5,11 @@ mod name;
 mod net;
 mod size;
 mod time;
+mod word;
 
 pub use domain::Domain;
 pub use name::Name;
 pub use net::{Ip, Mac, NicAddress};
 pub use size::{Memory, Size};
 pub use time::{Interval, Pause, Ttl};
+pub use word::{Word, is_word};

@@ -16,6 +16,12 @@ impl Interval {
     }
 }
 
+impl From<Interval> for Duration {
+    fn from(interval: Interval) -> Self {
+        interval.0
+    }
+}
+
 impl Scalar for Interval {
     const FORMAT: &'static str = "interval";
 

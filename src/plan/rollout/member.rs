@@ -137,6 +137,11 @@ impl Member {
         (self.failure, self.is_noting_failure) = (None, false);
     }
 
+    /// Whether it has halted its rollout after it was changed.
+    pub fn has_failed_on_its_change(&self) -> bool {
+        self.phase == Some(NodePhase::Halted) && self.turn.is_some_and(|turn| turn.phase >= Phase::Start)
+    }
+
     pub fn is_draining(&self) -> bool {
         self.gate == Gate::Budget
     }

@@ -1,10 +1,11 @@
 //! Names, paths and UUIDs as libvirt takes them.
 
 use super::xml::forbidden_character;
-use crate::document::{Problem, Scalar, scalar};
+use crate::document::{Problem, Scalar, checked_text, scalar};
 use crate::manifest::{Claim, Resolver};
 use crate::plan::{Address, Kind};
 use crate::value::Name;
+use crate::value::is_word;
 use sha2::{Digest, Sha256};
 use std::fmt;
 use uuid::{Builder, Uuid};
@@ -82,54 +83,13 @@ impl fmt::Display for AbsolutePath {
     }
 }
 
-/// A network interface of the host.
-#[derive(Clone, Debug)]
-pub struct BridgeName(pub String);
+scalar!(HostedName, AbsolutePath);
 
-impl Scalar for BridgeName {
-    const FORMAT: &'static str = "interface-name";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        if (1..=15).contains(&text.len()) && text.chars().all(is_word_character) {
-            return Ok(Self(text.to_owned()));
-        }
-        Err(Problem::new(format!("`{text}` cannot be the name of a bridge"))
-            .hint("use at most 15 letters, digits and `._-`"))
-    }
+checked_text! {
+    /// A network interface of the host.
+    BridgeName, "interface-name", "the name of a bridge", "use at most 15 letters, digits and `._-`",
+    |text| (is_word(text) && text.len() <= 15).then(|| text.to_owned());
 }
-
-impl fmt::Display for BridgeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// The name of a machine type, a processor model, a user or the like.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Word(pub String);
-
-impl Scalar for Word {
-    const FORMAT: &'static str = "word";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        if !text.is_empty() && text.chars().all(is_word_character) {
-            return Ok(Self(text.to_owned()));
-        }
-        Err(Problem::new(format!("`{text}` is not one word")).hint("use letters, digits and `._-`"))
-    }
-}
-
-fn is_word_character(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "._-".contains(c)
-}
-
-impl fmt::Display for Word {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-scalar!(HostedName, AbsolutePath, BridgeName, Word);
 
 /// The same whenever and wherever it is worked out, so that an interrupted run finds what it began.
 pub fn derived_uuid(parts: &[&str]) -> Uuid {

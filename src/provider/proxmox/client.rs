@@ -10,6 +10,7 @@ use super::shell::{Shell, Ssh};
 use super::{Container, Vm};
 use crate::document::{Problem, Scalar};
 use crate::plan::{Address, Kind, Obstacle};
+use crate::provider::poll::poll;
 use crate::provider::{Error, Provider, Scope};
 use crate::report::checkup::Finding;
 use crate::secret::Secret;
@@ -241,9 +242,7 @@ impl Proxmox {
             rows.iter().all(|row| row.vmid.0 != vmid || row.hastate.0.is_empty()).then_some(())
         };
         let limit = self.timeouts.task;
-        super::task::poll(limit, has_left)
-            .await
-            .ok_or_else(|| Error::Overdue(format!("HA did not let go within {limit}")))
+        poll(limit, has_left).await.ok_or_else(|| Error::Overdue(format!("HA did not let go within {limit}")))
     }
 
     /// Nothing, if the guest does not answer.

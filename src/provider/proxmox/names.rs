@@ -1,35 +1,10 @@
 //! Names and paths in manifests. None of them can hold what would end a part of a property string.
 
-use crate::document::{Problem, Scalar, scalar};
-use std::fmt;
-
-macro_rules! checked_text {
-    ($($(#[$about:meta])* $name:ident, $format:literal, $what:literal, $hint:literal, $check:expr;)+) => {$(
-        $(#[$about])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-        pub struct $name(pub String);
-
-        impl Scalar for $name {
-            const FORMAT: &'static str = $format;
-
-            fn parse(text: &str) -> Result<Self, Problem> {
-                let check: fn(&str) -> Option<String> = $check;
-                check(text.trim()).map(Self).ok_or_else(|| Problem::new(format!("`{text}` is not {}", $what)).hint($hint))
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
-            }
-        }
-
-        scalar!($name);
-    )+};
-}
+use crate::document::checked_text;
+use crate::value::is_word;
 
 pub fn is_identifier(text: &str) -> bool {
-    !text.is_empty() && !text.starts_with('.') && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    is_word(text) && !text.starts_with('.')
 }
 
 checked_text! {

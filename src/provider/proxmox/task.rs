@@ -2,12 +2,11 @@
 
 use super::api::{Api, Loose, Params, classify, params};
 use crate::provider::Error;
+use crate::provider::poll::poll;
 use crate::value::Interval;
 use reqwest::Method;
 use serde::Deserialize;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
-use tokio::time::Instant;
 
 /// In a row. That outlasts a restart of the API, but a dead host must not be waited for as long as a copy may take.
 const MAX_FAILED_LOOKS: u32 = 20;
@@ -28,22 +27,6 @@ struct Listed {
 #[derive(Deserialize)]
 struct LogLine {
     t: Loose,
-}
-
-/// Asks until there is an answer, quickly at first. A failed look is not a failure of what is being watched.
-pub async fn poll<T, F: Future<Output = Option<T>>>(timeout: Interval, mut ask: impl FnMut() -> F) -> Option<T> {
-    let deadline = Instant::now() + timeout.0;
-    let mut pause = Duration::from_millis(20);
-    loop {
-        if let Some(answer) = ask().await {
-            return Some(answer);
-        }
-        if Instant::now() >= deadline {
-            return None;
-        }
-        tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
-        pause = (pause * 3 / 2).min(Duration::from_secs(1));
-    }
 }
 
 impl Api {

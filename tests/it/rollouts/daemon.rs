@@ -54,6 +54,11 @@ fn a_halt_is_published_outlives_the_daemon_and_its_cache_and_ends_with_a_revert(
     let status = origin.await_status(|status| rollout_is(status, "halted"));
     assert!(status["rollouts"][0]["message"].as_str().unwrap().starts_with("lab-cp-1: it did not become healthy"));
     assert_eq!(status["state"], "error");
+    assert_eq!(status["lastApplied"]["resources"][0]["changes"][0]["to"], "64 MiB");
+    lab.cause("quorum", json!({"quorate": false}));
+    assert!(rollout_is(&origin.await_status(|status| status["outages"] != json!([])), "halted"));
+    lab.cause("quorum", json!({"quorate": true}));
+    origin.await_status(|now| now["resources"] == status["resources"] && now["outages"] == json!([]));
 
     drop(daemon);
     std::fs::remove_dir_all(lab.root.path().join("cache")).unwrap();

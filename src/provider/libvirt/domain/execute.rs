@@ -8,13 +8,13 @@ use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::provider::libvirt::rpc::{Code, Connection, DomainRef, PoolRef, Tolerate};
 use crate::provider::libvirt::volume::{Format, NewVolume, VolumeFile, delete_unused, find_use, grow};
 use crate::provider::libvirt::xml::Element;
+use crate::provider::poll::poll;
 use crate::secret::Secret;
 use crate::value::Size;
 use std::time::{Duration, Instant};
 
-const POLL_EVERY: Duration = Duration::from_millis(250);
-/// A guest that is still booting misses the power button, so it is pressed again every so many polls.
-const POLLS_PER_PRESS: u32 = 12;
+/// A guest that is still booting misses the power button, so it is pressed again this often.
+const PRESS_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Operation {
     pub name: String,
@@ -235,21 +235,21 @@ async fn unplug_disk(daemon: &mut Connection, domain: &Definitions, slot: &str) 
 
 /// Holds no connection while it waits.
 async fn shut_down(libvirt: &Libvirt, domain: &DomainRef) -> Result<(), Error> {
-    let (limit, begun) = (libvirt.settings.shutdown_timeout, Instant::now());
-    for poll in 0.. {
-        let mut daemon = libvirt.client.connect().await?;
-        let now = daemon.domain(&domain.name).await.tolerate(Code::NotFound)?;
-        if now.is_none_or(|now| !now.is_running() || now.uuid != domain.uuid) {
+    let limit = libvirt.settings.shutdown_timeout;
+    let has_stopped = async || {
+        let now = libvirt.client.connect().await?.domain(&domain.name).await.tolerate(Code::NotFound)?;
+        Ok::<_, Error>(now.is_none_or(|now| !now.is_running() || now.uuid != domain.uuid))
+    };
+    let begun = Instant::now();
+    while begun.elapsed() < limit {
+        if has_stopped().await? {
             return Ok(());
         }
-        if begun.elapsed() > limit {
-            break;
+        libvirt.client.connect().await?.shut_down_domain(domain).await.attempt()?.ok();
+        let ended = || async { has_stopped().await.map(|has| has.then_some(())).transpose() };
+        if let Some(result) = poll(PRESS_EVERY.min(limit.saturating_sub(begun.elapsed())), ended).await {
+            return result;
         }
-        if poll % POLLS_PER_PRESS == 0 {
-            daemon.shut_down_domain(domain).await.attempt()?.ok();
-        }
-        drop(daemon);
-        tokio::time::sleep(POLL_EVERY).await;
     }
     Err(Error::Overdue(format!(
         "the guest has ignored the power button for {}; shut it down from inside, or cut its power with `virsh destroy {}`",

@@ -10,7 +10,7 @@ use crate::plan::rollout::Machine;
 use crate::plan::{
     Address, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
 };
-use crate::provider::guest::{self, Guest, Lease, Power, STOP_ON_DESTROY_NOTE};
+use crate::provider::guest::{self, Guest, Lease, Power};
 use crate::provider::libvirt::inventory::Inventory;
 use crate::provider::libvirt::names::{derived_uuid, is_derived, short};
 use crate::provider::libvirt::volume::{VolumeFile, read_size};
@@ -237,7 +237,7 @@ impl Kind for Domain {
         let slot = part.and_then(DeviceKey::parse).map(|key| key.slot);
         let files: Vec<_> = live.doomed_volumes(slot).map(|(_, file)| file.clone()).collect();
         check_no_snapshot(live, &files)?;
-        let cuts_power = live.stamp.mark().is_some_and(|mark| mark.note(STOP_ON_DESTROY_NOTE).is_some());
+        let cuts_power = guest::cuts_power(&live.stamp);
         match slot {
             Some(slot) => {
                 let mut without = live.definitions.stored.clone();

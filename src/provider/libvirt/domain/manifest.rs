@@ -1,11 +1,12 @@
 //! The keys of `kind: LibvirtDomain`. Those that a ProxmoxVM has too are spelt as there.
 
 use crate::document::{OneOrMany, choices};
-use crate::manifest::{Password, Text};
-use crate::provider::guest::{GuestLifecycle, NicModel, Power, SshKey};
-use crate::provider::libvirt::names::{BridgeName, HostedName, Word};
+use crate::manifest::Text;
+use crate::provider::cloud_init::Shorthand;
+use crate::provider::guest::{GuestLifecycle, NicModel, Power};
+use crate::provider::libvirt::names::{BridgeName, HostedName};
 use crate::provider::powerdns::GuestDns;
-use crate::value::{Domain, Ip, Mac, Memory, Name, NicAddress, Size};
+use crate::value::{Ip, Mac, Memory, Name, NicAddress, Size, Word};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -145,23 +146,11 @@ pub struct Nic {
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
 pub struct CloudInit {
-    /// The user that gets the password and the keys. Default: the image's own.
-    pub user: Option<Word>,
-    /// That user's password, best given as `{secret: NAME}`.
-    pub password: Option<Password>,
-    /// That user's SSH public keys.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ssh_keys: Vec<SshKey>,
-    /// Upgrade the guest's packages at first boot. Default: false.
-    pub upgrade: Option<bool>,
-    /// DNS servers.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub nameservers: Vec<Ip>,
-    /// DNS search domains.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub search_domains: Vec<Domain>,
+    #[serde(flatten)]
+    pub shorthand: Shorthand,
     /// Change it to have cloud-init run again, as for a new instance, at the next start. Default: the domain's UUID.
     pub instance_id: Option<Word>,
     /// The whole `user-data` file, instead of `user`, `password`, `sshKeys` and `upgrade`.

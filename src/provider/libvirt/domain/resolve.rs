@@ -265,13 +265,15 @@ impl Draft<'_, '_, '_> {
     fn check_seed_keys(&mut self) {
         let written = &self.written.cloud_init;
         let for_user = [
-            ("user", written.user.is_some()),
-            ("password", written.password.is_some()),
-            ("sshKeys", !written.ssh_keys.is_empty()),
-            ("upgrade", written.upgrade.is_some()),
+            ("user", written.shorthand.user.is_some()),
+            ("password", written.shorthand.password.is_some()),
+            ("sshKeys", !written.shorthand.ssh_keys.is_empty()),
+            ("upgrade", written.shorthand.upgrade.is_some()),
         ];
-        let for_network =
-            [("nameservers", !written.nameservers.is_empty()), ("searchDomains", !written.search_domains.is_empty())];
+        let for_network = [
+            ("nameservers", !written.shorthand.nameservers.is_empty()),
+            ("searchDomains", !written.shorthand.search_domains.is_empty()),
+        ];
         for (file, text, shorthand) in [
             ("userData", &written.user_data, &for_user[..]),
             ("networkConfig", &written.network_config, &for_network),
@@ -287,15 +289,7 @@ impl Draft<'_, '_, '_> {
         self.check_seed_keys();
         let written: &CloudInit = &self.written.cloud_init;
         let before = self.fields.0.len();
-        let password =
-            written.password.as_ref().and_then(|password| self.resolver.password("/cloudInit/password", password));
-        let (password, hidden) = password.unzip();
-        self.fields.text("cloudInit.user", written.user.as_ref());
-        self.fields.add("cloudInit.password", hidden);
-        self.fields.add("cloudInit.sshKeys", (!written.ssh_keys.is_empty()).then(|| Value::set(&written.ssh_keys)));
-        self.fields.text("cloudInit.upgrade", written.upgrade);
-        self.fields.list("cloudInit.nameservers", &written.nameservers);
-        self.fields.list("cloudInit.searchDomains", &written.search_domains);
+        let password = written.shorthand.add_fields(self.resolver, &mut self.fields);
         self.fields.text("cloudInit.instanceId", written.instance_id.as_ref());
         let user_data = self.seed_file("userData", written.user_data.as_ref());
         let meta_data = self.seed_file("metaData", written.meta_data.as_ref());
@@ -332,12 +326,12 @@ impl Draft<'_, '_, '_> {
         Some(SeedSpec {
             pool: pool?,
             hostname: hostname.to_string(),
-            user: written.user.as_ref().map(ToString::to_string),
+            user: written.shorthand.user.as_ref().map(ToString::to_string),
             password,
-            ssh_keys: written.ssh_keys.iter().map(ToString::to_string).collect(),
-            upgrade: written.upgrade,
-            nameservers: written.nameservers.clone(),
-            search_domains: written.search_domains.clone(),
+            ssh_keys: written.shorthand.ssh_keys.iter().map(ToString::to_string).collect(),
+            upgrade: written.shorthand.upgrade,
+            nameservers: written.shorthand.nameservers.clone(),
+            search_domains: written.shorthand.search_domains.clone(),
             instance_id: written.instance_id.as_ref().map(ToString::to_string),
             links,
             user_data,

@@ -2,14 +2,15 @@
 
 use super::super::api::{Loose, Params, params};
 use super::super::client::Proxmox;
+use super::super::description;
 use super::super::execute::{Operation, copies_data, without_password};
 use super::super::properties::{Properties, family};
 use super::super::shell::script;
 use super::super::vm::Seed;
-use super::super::{description, task};
 use super::GuestType;
 use crate::mark::Mark;
 use crate::provider::Error;
+use crate::provider::poll::poll;
 use crate::value::Interval;
 use reqwest::Method;
 use std::collections::HashMap;
@@ -253,7 +254,7 @@ impl<'a> Guest<'a> {
         let arrived = || async { api.get::<Configuration>(&there, &Params::new()).await.ok().map(drop) };
         let late =
             || Error::Overdue(format!("the guest did not reach {to} within {limit}; HA's rules may keep it away"));
-        task::poll(limit, arrived).await.ok_or_else(late)
+        poll(limit, arrived).await.ok_or_else(late)
     }
 
     async fn first_boot(&self, commands: &[String], awaits_lease: bool) -> Result<(), Error> {
@@ -269,7 +270,7 @@ impl<'a> Guest<'a> {
                     .any(|address| address.is_ipv4() && !address.is_loopback())
                     .then_some(())
             };
-            task::poll(proxmox.timeouts.address, has_lease).await;
+            poll(proxmox.timeouts.address, has_lease).await;
         }
         for (number, command) in (1..).zip(commands) {
             let done = format!("/var/lib/trueup/first-boot-{number}-{}", crate::mark::Fingerprint::of(command));
@@ -316,8 +317,6 @@ impl<'a> Guest<'a> {
                 Err(error) => matches!(error, Error::Conflict(_)).then_some(()),
             }
         };
-        task::poll(limit, reached)
-            .await
-            .ok_or_else(|| Error::Overdue(format!("the guest did not {verb} within {limit}")))
+        poll(limit, reached).await.ok_or_else(|| Error::Overdue(format!("the guest did not {verb} within {limit}")))
     }
 }

@@ -13,7 +13,7 @@ use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp};
 use crate::plan::rollout::Machine;
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
-use crate::provider::guest::{self, Guest, Lease, STOP_ON_DESTROY_NOTE};
+use crate::provider::guest::{self, Guest, Lease};
 use crate::value::Mac;
 use std::marker::PhantomData;
 
@@ -99,7 +99,7 @@ impl<T: Technology> Kind for GuestKind<T> {
             let hint = "turn `protection` off first, in Proxmox or by declaring the guest with `protection: false`";
             return Err(Obstacle::Conflict(Problem::new("the guest is protected").hint(hint)));
         }
-        let cuts_power = live.stamp.mark().is_some_and(|mark| mark.note(STOP_ON_DESTROY_NOTE).is_some());
+        let cuts_power = guest::cuts_power(&live.stamp);
         let (summary, action) = match part.and_then(Device::parse) {
             // The removal would stay pending, and then leave the volume behind.
             Some(volume) if live.running && volume.group == Group::Mounts => {

@@ -20,6 +20,7 @@ pub mod scratch;
 mod update;
 mod write;
 
+pub use crate::provider::cloud_init::PASSWORD;
 pub use create::Source;
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
@@ -39,7 +40,6 @@ use std::collections::BTreeMap;
 
 /// The field for the drive that carries cloud-init data, which is added where a template has none.
 pub const CLOUD_INIT_DRIVE: &str = "cloudInit.drive";
-pub const PASSWORD: &str = "cloudInit.password";
 pub const FIRST_BOOT: &str = "firstBoot";
 /// The value of a field under `cdroms` for a drive with nothing in it.
 pub const EMPTY_DRIVE: &str = "empty";

@@ -4,9 +4,10 @@ use super::super::file::FileRef;
 use super::super::guest::manifest::{Common, Link};
 use super::super::names::Identifier;
 use crate::document::choices;
-use crate::manifest::{Password, Text};
-use crate::provider::guest::{NicModel, SshKey};
-use crate::value::{Domain, Ip, Memory, Name, Size};
+use crate::manifest::Text;
+use crate::provider::cloud_init::Shorthand;
+use crate::provider::guest::NicModel;
+use crate::value::{Memory, Name, Size};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -242,23 +243,11 @@ pub struct Nic {
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
 pub struct CloudInit {
-    /// The user that gets the password and the keys. Default: the image's own.
-    pub user: Option<Identifier>,
-    /// That user's password, best given as `{secret: NAME}`.
-    pub password: Option<Password>,
-    /// That user's SSH public keys.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ssh_keys: Vec<SshKey>,
-    /// DNS servers. Default: the host's.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub nameservers: Vec<Ip>,
-    /// DNS search domains. Default: the host's.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub search_domains: Vec<Domain>,
-    /// Upgrade the guest's packages at first boot. Proxmox's default is true.
-    pub upgrade: Option<bool>,
+    #[serde(flatten)]
+    pub shorthand: Shorthand,
     /// Your own user data. Any of the four custom files replaces all that Proxmox would generate from the keys above.
     pub user_data: Option<Text>,
     /// Your own meta-data. Default, beside other custom files: a fixed instance id and the host name.

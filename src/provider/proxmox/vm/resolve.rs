@@ -2,7 +2,7 @@
 
 use super::super::file::Content;
 use super::super::guest::resolve::Draft;
-use super::super::guest::{CLOUD_INIT_DRIVE, EMPTY_DRIVE, PASSWORD, Source, Technology};
+use super::super::guest::{CLOUD_INIT_DRIVE, EMPTY_DRIVE, Source, Technology};
 use super::super::properties::family;
 use super::manifest::{CloudInit, Disk, Medium, VmManifest};
 use super::seed::{FILES, Seed};
@@ -212,19 +212,11 @@ impl VmManifest {
     }
 
     fn cloud_init_fields(&self, resolver: &mut Resolver, hostname: &Name, draft: &mut Draft) {
-        let CloudInit { user, password, ssh_keys, nameservers, search_domains, upgrade, storage, .. } =
-            &self.cloud_init;
-        let (password, hidden) =
-            password.as_ref().and_then(|password| resolver.password("/cloudInit/password", password)).unzip();
-        (draft.spec.password, draft.spec.cloud_init_storage) = (password, storage.as_ref().map(ToString::to_string));
+        let CloudInit { shorthand, storage, .. } = &self.cloud_init;
         let fields = &mut draft.fields;
         let before = fields.0.len();
-        fields.text("cloudInit.user", user.as_ref());
-        fields.add(PASSWORD, hidden);
-        fields.add("cloudInit.sshKeys", (!ssh_keys.is_empty()).then(|| Value::set(ssh_keys)));
-        fields.list("cloudInit.nameservers", nameservers);
-        fields.list("cloudInit.searchDomains", search_domains);
-        fields.text("cloudInit.upgrade", *upgrade);
+        draft.spec.password = shorthand.add_fields(resolver, fields);
+        draft.spec.cloud_init_storage = storage.as_ref().map(ToString::to_string);
         // A guest without cloud-init gets its address from DHCP anyway, and says so only for the sake of DNS.
         let has_static_address =
             self.nics.values().flat_map(|nic| &nic.link.address.0).any(|address| address.fixed().is_some());
