@@ -150,6 +150,9 @@ fn shown_line(line: &str) -> Option<String> {
     if line.len() > LONGEST_SHOWN_LINE {
         return None;
     }
+    if let Some((before, _)) = line.split_once("AGE-SECRET-KEY-") {
+        return shown_line(&format!("{before}********"));
+    }
     let is_key = |found: &regex::Match| {
         let word = found.as_str().to_lowercase();
         word.len() > 4 && (word.contains([':', '=']) || word.starts_with("passw"))
@@ -194,6 +197,7 @@ mod tests {
         for line in ["password: hunter2", "  pasword: 'hunter2'", "x: {user: a, passwd: hunter2}", "password hunter2"] {
             assert!(!shown_line(line).unwrap().contains("hunter2"), "{line}");
         }
+        assert_eq!(shown_line("recipients: [AGE-SECRET-KEY-1ABC]").unwrap(), "recipients: [********");
         for line in ["password: {secret: node-password}", "groups: [a]", "value: pass through"] {
             assert_eq!(shown_line(line).unwrap(), line);
         }
