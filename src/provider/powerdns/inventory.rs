@@ -48,6 +48,8 @@ pub struct LiveRecord {
     pub ttl: u32,
     /// In normal form and sorted. Empty when only the mark is left.
     pub values: Vec<String>,
+    /// Whether `values` leaves out where one TXT string ends and the next begins, though that matters.
+    pub has_separate_strings: bool,
     pub stamp: Stamp,
     /// Other people's.
     pub comments: Vec<Comment>,
@@ -162,13 +164,25 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
             let value = rtype.map_or(record.content.clone(), |rtype| rtype.read(&record.content));
             if record.disabled { format!("{value} (disabled)") } else { value }
         };
+        let is_split = |record: &super::api::Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
+        let has_separate_strings = rrset.rtype == "TXT" && rrset.records.iter().any(is_split);
         let mut values: Vec<_> = rrset.records.into_iter().map(value).collect();
         values.sort();
         if !values.is_empty() || stamp != Stamp::Unmarked {
             let (zone, ttl) = (zone.clone(), rrset.ttl);
             records.insert(
                 key,
-                LiveRecord { zone, name, rtype: rrset.rtype, ttl, values, stamp, comments, has_mark_record: false },
+                LiveRecord {
+                    zone,
+                    name,
+                    rtype: rrset.rtype,
+                    ttl,
+                    values,
+                    has_separate_strings,
+                    stamp,
+                    comments,
+                    has_mark_record: false,
+                },
             );
         }
     }
@@ -183,6 +197,7 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
             rtype: rtype.to_owned(),
             ttl: 0,
             values: Vec::new(),
+            has_separate_strings: false,
             stamp: Stamp::Unmarked,
             comments: Vec::new(),
             has_mark_record: true,

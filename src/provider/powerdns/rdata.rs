@@ -148,6 +148,18 @@ impl fmt::Display for RecordType {
     }
 }
 
+/// Whether a TXT value has several strings, and would mean something else as the one text that a manifest holds.
+pub fn has_separate_strings(name: &str, content: &str) -> bool {
+    /// Their readers join the strings.
+    const JOINED: [&str; 6] = ["v=spf1", "v=dkim1", "v=dmarc1", "v=stsv1", "v=tlsrptv1", "v=bimi1"];
+    let Some(strings) = words(content).filter(|strings| strings.len() > 1) else { return false };
+    let text = strings.concat();
+    let is_joined = |tag: &&str| text.get(..tag.len()).is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()));
+    !(text.chunks(255).eq(strings.iter().map(Vec::as_slice))
+        || JOINED.iter().any(is_joined)
+        || name.to_ascii_lowercase().contains("._domainkey."))
+}
+
 /// A record's own name: relative, unless it ends in a dot or in the zone's name.
 pub fn owner(name: &str, zone: &Domain) -> Result<Domain, Problem> {
     let name = name.trim();
@@ -186,7 +198,7 @@ pub fn target(name: &str, zone: &Domain, is_host: bool) -> Result<String, Proble
 }
 
 /// Splits at spaces outside quotes, and decodes `\X` and `\DDD`.
-fn words(text: &str) -> Option<Vec<Vec<u8>>> {
+pub(super) fn words(text: &str) -> Option<Vec<Vec<u8>>> {
     let (mut words, mut word, mut quoted) = (Vec::new(), None::<Vec<u8>>, false);
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {

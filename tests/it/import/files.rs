@@ -31,6 +31,9 @@ office  LOC   52 22 23.000 N 4 53 32.000 E -2.00m
 other.test. A 192.0.2.1
 $GENERATE 1-5/2 dhcp-${10,3} A 192.0.2.$
 $INCLUDE parts/eu.inc eu
+kept    A     192.0.2.30
+$GENERATE 1-2 note$ TXT "\"number $\""
+        AAAA  2001:db8::30
 last    CNAME www
 "#;
 
@@ -106,6 +109,7 @@ fn a_file_needs_no_configuration_and_a_second_import_adds_only_what_is_new() {
 #[test]
 fn faults_name_their_file_and_line_and_nothing_is_written() {
     let project = Project::new();
+    let long = format!("$ORIGIN {}.\n$GENERATE 1-999999 h$ 1 A 192.0.2.1\n", "x".repeat(100_000));
     let cases = [
         ("--zone-file", "$TTL 1\nwww A 192.0.2.1\n", "a.test.yaml:2:1", "pass `--zone NAME`"),
         ("--zone-file", "$ORIGIN a.test.\nwww A 192.0.2.1\n", "a.test.yaml:2:1", "no time to live"),
@@ -117,6 +121,8 @@ fn faults_name_their_file_and_line_and_nothing_is_written() {
         ("--zone-file", "$ORIGIN a.test.\n$INCLUDE a.test.yaml\n", "a.test.yaml:2:1", "includes itself"),
         ("--zone-file", "$ORIGIN a.test.\n$INCLUDE none\n", "a.test.yaml:2:1", "does not exist"),
         ("--zone-file", "$ORIGIN a.test.\n$GENERATE 0-4294967295 h$ 1 TXT x\n", "a.test.yaml:2:1", "narrow the range"),
+        ("--zone-file", "a.test. 1 TXT \"a\\300\"\n", "a.test.yaml:1:1", "an escape that cannot be read"),
+        ("--zone-file", long.as_str(), "a.test.yaml:2:1", "128 MiB"),
         ("--zone-file", "; nothing\n", "a.test.yaml", "holds no zone"),
         ("--octodns", "a:\n  type: MX\n  value: {preference: 1}\n", "a.test.yaml:3:3", "`preference`, `exchange`"),
         ("--octodns", "a:\n  type: A\n  values:\n    - 192.0.2.1\n    - x\n", "a.test.yaml:5:7", "not a valid A value"),
@@ -171,4 +177,20 @@ to: {type: URLFWD, value: {path: /}}
     ];
     assert_eq!(served(&lab, "shop.test"), wanted);
     assert_eq!(lab.dns.api.values("split.test", "www.split.test", "AAAA"), ["2001:db8::1"]);
+}
+
+#[test]
+fn a_set_that_a_manifest_would_alter_is_left_out_whole() {
+    let lab = Lab::new();
+    let texts = [("printer", r#""a=1" "b=2""#), ("mail", r#""v=spf1 " "-all""#)];
+    let file = "$ORIGIN a.test.\n$TTL 60\n@ NS b.test.\nprinter TXT plain\nclose TXT \"a\"\"b\"\n\
+                raw A 192.0.2.1\nRAW A \\# 4 c0000202\nlatin TXT plain\nlatin TXT \"\\233\"\n";
+    lab.write("../db", file.to_owned() + &texts.map(|(name, text)| format!("{name} TXT {text}\n")).concat());
+    lab.dns.api.create_zone("a.test");
+    texts.iter().for_each(|(name, text)| lab.dns.api.replace("a.test", &format!("{name}.a.test"), "TXT", text));
+    for line in [&["import", "../file", "--zone-file", "../db"][..], &["import", "../server", "--zone", "a.test"]] {
+        lab.run(line).exits(0).says("TXT: it has several strings");
+        let records = &specs(&lab, line[1])["DnsZone/a.test"]["records"];
+        assert_eq!(*records, json!([{"name": "mail", "type": "TXT", "value": "v=spf1 -all"}]));
+    }
 }

@@ -1,6 +1,7 @@
 //! Reads a zone file, as in RFC 1035 with BIND's `$TTL` and `$GENERATE`.
 
-use super::super::rdata::RecordType;
+use super::super::rdata::{self, RecordType};
+use super::SEPARATE_STRINGS;
 use super::file::{MAX_RECORDS, Reading, Record, ZoneFile};
 use crate::document::{Diagnostic, Faults, Problem, Scalar, Span};
 use crate::value::{Domain, Ttl};
@@ -9,6 +10,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 const MAX_INCLUDES: usize = 100;
+const MAX_RECORD_BYTES: usize = 128 << 20;
 const CLASSES: [&str; 3] = ["IN", "CH", "HS"];
 /// What a signer adds. PowerDNS makes its own.
 const SIGNING_TYPES: [&str; 8] = ["RRSIG", "NSEC", "NSEC3", "NSEC3PARAM", "DNSKEY", "CDS", "CDNSKEY", "TYPE65534"];
@@ -25,8 +27,10 @@ struct Statement<'t> {
 }
 
 fn statements(text: &str) -> Result<Vec<Statement<'_>>, (usize, Problem)> {
+    // A quoted string is a word of its own, except as in `alpn="h2"`.
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?:"(?:[^"\\\n]|\\.)*"|[^ \t\r\n"\\();]|\\.)+|;.*|[^ \t\r]"#).expect("a fixed pattern")
+        Regex::new(r#""(?:[^"\\\n]|\\.)*"|(?:="(?:[^"\\\n]|\\.)*"|[^ \t\r\n"\\();]|\\.)+|;.*|[^ \t\r]"#)
+            .expect("a fixed pattern")
     });
     let (mut statements, mut open, mut line_start, mut is_fresh) = (Vec::<Statement>::new(), None, 0, true);
     for token in TOKEN.find_iter(text) {
@@ -113,6 +117,7 @@ struct Parser {
     last_ttl: Option<u32>,
     includes: usize,
     generated: usize,
+    record_bytes: usize,
     is_signed: bool,
     /// After a fault that would repeat on every line.
     has_given_up: bool,
@@ -225,16 +230,20 @@ impl Parser {
                 Problem::new(format!("this generates more than {MAX_RECORDS} records")).hint("narrow the range")
             );
         }
+        // The next line without a name continues the last one that had one.
+        let owner = self.owner.clone();
         for number in numbers {
             let words: Vec<String> =
                 templates.iter().map(|word| numbered(word, number)).collect::<Option<_>>().ok_or_else(invalid)?;
             // A value of several words stands in quotes.
             let (value, head) = words.split_last().ok_or_else(invalid)?;
-            let is_text = head.iter().any(|word| word.eq_ignore_ascii_case("TXT"));
-            let value = if is_text { vec![value.as_str()] } else { value.trim_matches('"').split(' ').collect() };
+            let bare = value.strip_prefix('"').and_then(|value| value.strip_suffix('"'));
+            let value = bare.map_or_else(|| value.clone(), |bare| bare.replace("\\\"", "\""));
+            let value = statements(&value).map_err(|(_, problem)| problem)?.into_iter().flat_map(|line| line.words);
             let rest: Vec<&str> = head[1..].iter().map(String::as_str).chain(value).collect();
             self.record(span, Some(&head[0]), &rest)?;
         }
+        self.owner = owner;
         Ok(())
     }
 
@@ -244,6 +253,12 @@ impl Parser {
         }
         let no_name = || Problem::new("the first record has no name").hint("start its line with one, such as `@`");
         let name = self.owner.clone().ok_or_else(no_name)?;
+        self.record_bytes += name.len() + words.iter().map(|word| word.len()).sum::<usize>();
+        if self.record_bytes > MAX_RECORD_BYTES || self.reading.records.len() >= MAX_RECORDS {
+            let limit = format!("{MAX_RECORDS} records and {} MiB", MAX_RECORD_BYTES >> 20);
+            let problem = Problem::new(format!("the zone is past its limit of {limit}"));
+            return Err(self.give_up(problem.hint("check its `$GENERATE` and `$INCLUDE` lines")));
+        }
         let mut ttl = None;
         let (rtype, words) = loop {
             let incomplete =
@@ -282,15 +297,20 @@ impl Parser {
                 return Ok(None);
             }
             Some(_) if words[0] == "\\#" => {
-                self.reading.omit(span, format!("{name}/{rtype}"), "its value is given as bytes");
+                self.reading.omit_set(span, name, rtype, "its value is given as bytes");
                 return Ok(None);
             }
             Some(RecordType::Txt) => {
-                let text = RecordType::Txt.read(&words.join(" "));
-                if words.len() > 1 && text.len() <= 255 {
-                    self.reading.omit(span, format!("{name}/TXT strings"), "they are joined into one");
+                let content = words.join(" ");
+                if rdata::words(&content).is_none() {
+                    return Err(Problem::new("this text has an escape that cannot be read")
+                        .hint("write a byte as `\\000` to `\\255`, and a backslash as `\\\\`"));
                 }
-                return Ok(Some(text));
+                if rdata::has_separate_strings(name, &content) {
+                    self.reading.omit_set(span, name, rtype, SEPARATE_STRINGS);
+                    return Ok(None);
+                }
+                return Ok(Some(RecordType::Txt.read(&content)));
             }
             Some(known) => {
                 if let Some(word) = name_position(known).and_then(|position| words.get_mut(position)) {

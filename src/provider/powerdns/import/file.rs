@@ -44,6 +44,8 @@ pub(super) struct Reading {
     pub records: Vec<Record>,
     faults: Vec<Diagnostic>,
     omitted: Vec<(String, String)>,
+    /// Sets that lack a value. Declaring the rest would delete that one from a server that has it.
+    incomplete: HashSet<(Domain, String)>,
 }
 
 impl Reading {
@@ -62,6 +64,13 @@ impl Reading {
     pub fn omit(&mut self, span: Span, what: String, reason: &str) {
         let place = self.sources.place(span);
         self.omitted.push((what, format!("{reason} ({}:{})", place.file, place.line)));
+    }
+
+    /// Leaves out a value, and with it the whole of its set.
+    pub fn omit_set(&mut self, span: Span, name: &str, rtype: &str, reason: &str) {
+        if self.incomplete.insert((Domain::from_server(name), rtype.to_owned())) {
+            self.omit(span, format!("{}/{rtype}", name.trim_end_matches('.')), reason);
+        }
     }
 
     pub fn check(&mut self) -> Result<(), Faults> {
@@ -87,6 +96,7 @@ impl Reading {
             };
             if let Some(reason) = reason {
                 self.omit(span, label, &reason);
+                self.incomplete.insert((Domain::from_server(&name), rtype));
                 continue;
             }
             let value =
@@ -119,6 +129,7 @@ impl Reading {
             }
         }
         self.check()?;
+        sets.retain(|key, _| !self.incomplete.contains(key));
         if !sets.contains_key(&(zone, "NS".to_owned())) {
             self.omitted
                 .push(("nameservers".into(), "the file has none; add them unless the zone is on the server".into()));

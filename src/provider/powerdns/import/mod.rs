@@ -20,6 +20,8 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+const SEPARATE_STRINGS: &str = "it has several strings, which a manifest would join into one";
+
 struct RecordSet {
     name: Domain,
     rtype: String,

@@ -2,7 +2,7 @@
 
 use super::super::inventory::{LiveRecord, LiveZone};
 use super::super::{PROVIDER, Zone};
-use super::{Contents, RecordSet, inexpressible};
+use super::{Contents, RecordSet, SEPARATE_STRINGS, inexpressible};
 use crate::config::NamedProvider;
 use crate::import::{Filter, Findings, Importer, Traits};
 use crate::mark::Stamp;
@@ -86,7 +86,7 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
 
     let spared = findings.desired().spec::<Zone>(provider, zone.as_str()).and_then(|spec| spec.spared.as_deref());
     let external = of_external_dns(live);
-    for LiveRecord { name, rtype, ttl, values, stamp, .. } in live.records.values() {
+    for LiveRecord { name, rtype, ttl, values, has_separate_strings, stamp, .. } in live.records.values() {
         let is_structure = name == zone && ["SOA", "NS"].contains(&rtype.as_str());
         let reason = match stamp {
             Stamp::Marked(mark) if findings.desired().is_us(&mark.project) => continue,
@@ -99,6 +99,7 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
                 Some("it is an ACME client's".into())
             }
             _ if !is_structure && external.contains(name.as_str()) => Some("external-dns looks after it".into()),
+            _ if *has_separate_strings => Some(SEPARATE_STRINGS.into()),
             _ => inexpressible(rtype, values),
         };
         match reason {
