@@ -29,19 +29,19 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     let config_path = config::place_for(global.config.as_deref())?;
 
     let (mut written, mut kept) = (Vec::new(), Vec::new());
-    let mut write = |path: PathBuf, text: &str, mode: u32| {
-        let is_new = starter::write_new(&path, text, mode)?;
+    let mut note = |path: PathBuf, is_new: bool| {
         let shown = path.strip_prefix(".").unwrap_or(&path).display().to_string();
         if is_new { &mut written } else { &mut kept }.push(shown);
-        Ok::<_, Problem>(is_new)
     };
     for (path, text) in starter::project(&project).into_iter().chain(existing.is_none().then(starter::examples)) {
-        write(args.dir.join(path), &text, 0o666)?;
+        note(args.dir.join(&path), starter::write_below(&args.dir, &path, &text)?);
     }
-    let has_new_config = write(config_path.clone(), &starter::host_config(&project), 0o600)?;
+    let has_new_config = starter::write_new(&config_path, &starter::host_config(&project), 0o600)?;
+    note(config_path.clone(), has_new_config);
     if has_new_config {
         let (name, schema) = starter::host_config_schema();
-        write(config_path.with_file_name(name), &schema, 0o666)?;
+        let path = config_path.with_file_name(name);
+        note(path.clone(), starter::write_new(&path, &schema, 0o666)?);
     }
 
     let other_project = global.load_config().ok().and_then(|config| config.project);

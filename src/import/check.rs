@@ -165,6 +165,15 @@ impl<'a> Check<'a> {
     }
 }
 
+/// A new folder takes its name from the host configuration. If that project is in use, all of it would read as removed.
+pub fn is_first_root(project: &Loaded, plan: &Plan) -> Result<(), Problem> {
+    let is_left_over = |entry: &&Entry| entry.action.removes() || entry.state == State::Orphaned;
+    let Some(entry) = plan.entries.iter().find(is_left_over) else { return Ok(()) };
+    let name = &project.desired.project;
+    Err(Problem::new(format!("the project `{name}` has {} already, and a new folder would not declare it", entry.id))
+        .hint("import into that project's folder, or use a host configuration with another `project`"))
+}
+
 /// A new manifest can bear on an old one, as a zone does on the records that others put into it.
 pub fn spares_the_rest(loaded: &Loaded, before: &Plan, after: &Plan) -> Result<(), Problem> {
     let work = |entry: &Entry| {

@@ -122,8 +122,8 @@ impl Destination {
         for (path, text) in
             first.map(|(path, text)| (path, text)).chain(files.iter().map(|file| (&file.path, &file.text)))
         {
-            let path = self.root.join(path);
-            let problem = match starter::write_new(&path, text, 0o666) {
+            let (outcome, path) = (starter::write_below(&self.root, path, text), self.root.join(path));
+            let problem = match outcome {
                 Ok(true) => {
                     written.push(path);
                     continue;

@@ -94,6 +94,9 @@ pub async fn from_servers(destination: &Destination, config: &HostConfig, filter
         }
     }
     let before = plan(&engine, &mut project, &mut world).await;
+    if destination.is_new() {
+        check::is_first_root(&project, &before)?;
+    }
 
     let mut findings = Findings::new(&project, filter);
     findings.reserve(config, &before);

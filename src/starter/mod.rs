@@ -61,6 +61,15 @@ fn named(text: &str, name: &str) -> String {
     text.replace("PROJECT_NAME", &serde_json::Value::from(name).to_string())
 }
 
+/// As [`write_new`], for a project's file. A link on the way could lead anywhere.
+pub fn write_below(root: &Path, path: &str, text: &str) -> Result<bool, Problem> {
+    match path.match_indices('/').map(|(at, _)| root.join(&path[..at])).find(|folder| folder.is_symlink()) {
+        Some(link) => Err(Problem::new(format!("cannot write {path}: {} is a symbolic link", link.display()))
+            .hint("remove it, or put a folder in its place")),
+        None => write_new(&root.join(path), text, 0o666),
+    }
+}
+
 /// Writes a file unless there is one, and says whether it did.
 pub fn write_new(path: &Path, text: &str, mode: u32) -> Result<bool, Problem> {
     let unwritable = |error: io::Error| {

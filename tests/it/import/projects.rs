@@ -147,3 +147,27 @@ fn an_imported_container_that_is_gone_is_not_made_up() {
     lab.declare(manifest("ProxmoxContainer", "ct", &format!("{spec}, lifecycle: {{adopt: true}}")));
     lab.apply_without_writes().exits(2).says("no such container to adopt");
 }
+
+#[test]
+fn a_new_folder_does_not_take_the_name_of_a_project_in_use() {
+    let lab = estate();
+    lab.configure(|config| config["project"] = json!("site"));
+    lab.write("../site/trueup.yaml", manifest("Project", "site", ""));
+    let records = "zone: a.test, records: [{name: x, type: A, value: 192.0.2.2}]";
+    lab.write("../site/main.yaml", manifest("DnsRecords", "x", records));
+    lab.run(&["apply", "../site", "--yes"]).exits(0);
+    lab.run(&["import", "../second"]).exits(2).says("`site` has DnsRecord/x.a.test/A already");
+    assert!(!lab.root.path().join("second").exists());
+}
+
+#[test]
+fn no_link_leads_a_file_out_of_the_folder() {
+    let lab = estate();
+    let [new, outside] = ["new", "outside"].map(|name| lab.root.path().join(name));
+    [&new, &outside].into_iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+    std::os::unix::fs::symlink(&outside, new.join(".trueup")).unwrap();
+    for verb in ["import", "init"] {
+        lab.run(&[verb, "../new"]).exits(2).says(".trueup is a symbolic link");
+    }
+    assert_eq!(std::fs::read_dir(outside).unwrap().count(), 0);
+}
