@@ -268,3 +268,34 @@ fn a_planted_secret_shows_nowhere() {
         assert!(shows(place, what), "no `{what}` in {place}");
     }
 }
+
+#[test]
+#[ignore = "needs age and libvirt"]
+fn a_secret_in_a_libvirt_seed_shows_nowhere_else() {
+    let lab = keyed_lab().0.with_libvirt(&[]);
+    let declare = |round: &str| {
+        let secret = encrypt(&lab, &format!("{CANARY}-{round}"));
+        let domain = |name: &str, more: String| {
+            let disks = "disks: {vda: {pool: store, size: 1MiB}}";
+            manifest("LibvirtDomain", name, &format!("type: qemu, power: stopped, {disks}, {more}"))
+        };
+        lab.declare(
+            manifest("LibvirtPool", "store", "path: /var/lib/libvirt/store")
+                + &domain("short", format!("cloudInit: {{password: {secret}}}"))
+                + &domain("whole", format!("vars: {{a: {secret}}}, cloudInit: {{userData: {{template: user.j2}}}}")),
+        );
+    };
+    lab.write("user.j2", "#cloud-config\nruncmd: [{{ vars.a }}]\n");
+    for (round, news) in [("one", "LibvirtDomain/whole"), ("two", "changed (secret)")] {
+        declare(round);
+        let mut seen = String::new();
+        for verb in ["render", "plan", "plan -o json", "plan -o markdown", "apply --yes", "drift", "import --dry-run"] {
+            seen += &lab.run(&format!("{verb} --log-level trace").split(' ').collect::<Vec<_>>()).all();
+        }
+        for name in ["short", "whole"] {
+            assert!(lab.kvm().seed(name, "user-data").contains(&format!("{CANARY}-{round}")), "{seen}");
+            seen += &lab.kvm().virsh(&format!("dumpxml --security-info {name}"));
+        }
+        assert!(seen.contains(news) && !seen.contains(CANARY), "{seen}");
+    }
+}
