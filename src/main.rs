@@ -26,6 +26,9 @@ mod starter;
 mod value;
 
 fn main() -> std::process::ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == manifest::RENDERER_FLAG) {
+        return manifest::serve_templates();
+    }
     // Fails only if one is installed already.
     let _ = provider::cryptography().install_default();
     cli::main()

@@ -23,6 +23,9 @@ pub struct Catalogue<'a> {
     pub(super) decrypted: RefCell<HashMap<String, Result<Secret, Problem>>>,
     /// Each is reported once, and not run again for every other node.
     pub(super) failed_templates: RefCell<HashSet<String>>,
+    /// By path: the variables that a template uses.
+    pub(super) template_variables: RefCell<HashMap<String, HashSet<String>>>,
+    pub(super) renderer: RefCell<super::renderer::Renderer>,
     manifests: &'a [Parsed],
     by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
     /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
@@ -81,6 +84,8 @@ impl<'a> Catalogue<'a> {
             budget,
             decrypted: RefCell::default(),
             failed_templates: RefCell::default(),
+            template_variables: RefCell::default(),
+            renderer: RefCell::default(),
             manifests,
             by_kind,
             declared,

@@ -1,6 +1,7 @@
 //! Text that is given in place, read from a file, rendered from a template, or taken from a secret.
 
 use super::expand::{CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL};
+use super::renderer::{Failure, MAX_STEPS, Rendered};
 use super::{Resolver, exposure};
 use crate::config::HostConfig;
 use crate::document::{Problem, Scalar, decode_text};
@@ -9,16 +10,13 @@ use crate::plan::{self, Trust};
 use crate::secret::Secret;
 use crate::source::inside_tree;
 use crate::value::Mac;
-use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
-use std::io;
+use std::collections::hash_map::Entry;
 
 const PLACEHOLDER: &str = "not read";
-const TEMPLATE_FUEL: u64 = 1_000_000;
-const MAX_RENDERED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(untagged)]
@@ -76,24 +74,6 @@ pub struct Content {
     pub sensitive: bool,
 }
 
-/// Stops a template at the limit, before its output fills the memory.
-#[derive(Default)]
-struct Rendered {
-    bytes: Vec<u8>,
-    is_cut: bool,
-}
-
-impl io::Write for Rendered {
-    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
-        self.is_cut |= self.bytes.len() + more.len() > MAX_RENDERED_BYTES;
-        if self.is_cut { Err(io::ErrorKind::FileTooLarge.into()) } else { self.bytes.write(more) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl Resolver<'_, '_> {
     /// Text that may be shown, and so may hold no secret.
     pub fn plain_text(&mut self, pointer: &str, text: &Text) -> Option<String> {
@@ -137,7 +117,7 @@ impl Resolver<'_, '_> {
         let content = match text {
             Text::Literal(text) => Ok(open(in_git(text.clone()))),
             Text::File { file } => self.read(file).map(in_git).map(open),
-            Text::Template { template } if self.catalogue.failed_templates.borrow().contains(template) => return None,
+            Text::Template { template } if self.has_failed(template) => return None,
             Text::Template { template } => {
                 self.read(template).and_then(|source| self.render(template, &in_git(source)))
             }
@@ -172,19 +152,39 @@ impl Resolver<'_, '_> {
         known.entry(ciphertext.to_string()).or_insert_with(|| ciphertext.decrypt(&config.read_age_keys()?)).clone()
     }
 
+    /// Whether a fault has been reported that running the template would only repeat.
+    fn has_failed(&self, path: &str) -> bool {
+        self.catalogue.failed_templates.borrow().contains(path) || self.catalogue.renderer.borrow().has_ended()
+    }
+
+    fn template_fault(&self, path: &str, failure: Failure, sensitive: bool) -> Problem {
+        self.catalogue.failed_templates.borrow_mut().insert(path.to_owned());
+        // A failed run does not say how far it came, so it is charged in full.
+        if let Err(overrun) = self.catalogue.budget.spend_template_steps(MAX_STEPS as usize, path) {
+            return overrun;
+        }
+        match failure {
+            Failure::Mistake { line, kind, detail } => {
+                let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+                let detail = detail.filter(|_| !sensitive).map(|detail| format!(": {detail}")).unwrap_or_default();
+                Problem::new(format!("{path}{line}: {kind}{detail}"))
+                    .hint("a template knows `name`, `cluster`, `group`, `index`, `vmid`, `host`, `nics` and `vars`")
+            }
+            Failure::Limit(excess) => Problem::new(format!("{path} {excess}")).hint("check its loops"),
+            Failure::Broken(why) => Problem::new(format!("cannot render {path}: {why}"))
+                .hint("check that trueup may start a second process of itself"),
+        }
+    }
+
     fn render(&self, path: &str, source: &str) -> Result<Content, Problem> {
-        let mut environment = Environment::new();
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(TEMPLATE_FUEL));
-        let failed = |error: minijinja::Error, sensitive: bool| {
-            let line = error.line().map(|line| format!(":{line}")).unwrap_or_default();
-            let detail = error.detail().filter(|_| !sensitive).map(|detail| format!(": {detail}")).unwrap_or_default();
-            Problem::new(format!("{path}{line}: {}{detail}", error.kind()))
-                .hint("a template knows `name`, `cluster`, `group`, `index`, `vmid`, `host`, `nics` and `vars`")
+        let mut renderer = self.catalogue.renderer.borrow_mut();
+        let mut known = self.catalogue.template_variables.borrow_mut();
+        let used = match known.entry(path.to_owned()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(renderer.variables(source).map_err(|failure| self.template_fault(path, failure, false))?)
+            }
         };
-        let template = environment.template_from_named_str(path, source).map_err(|error| failed(error, false))?;
-        let used = template.undeclared_variables(true);
         let mut context = self.template_context();
         let mut sensitive = false;
         if let Some(vars) = context["vars"].as_object_mut() {
@@ -194,23 +194,10 @@ impl Resolver<'_, '_> {
             vars.retain(|key, _| is_used(key));
             vars.values_mut().try_for_each(|value| self.reveal(value, &mut sensitive))?;
         }
-        let mut output = Rendered::default();
-        let result = template.render_captured_to(minijinja::value::Serde(&context), &mut output);
-        let steps = result.as_ref().ok().and_then(|done| done.state().fuel_levels()).map(|(spent, _)| spent);
-        // A failed run does not say how far it came, so it is charged in full.
-        self.catalogue.failed_templates.borrow_mut().extend(result.is_err().then(|| path.to_owned()));
-        let ran_out = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfFuel);
-        self.catalogue.budget.spend_template_steps(steps.unwrap_or(TEMPLATE_FUEL) as usize, path)?;
-        if ran_out {
-            let problem = Problem::new(format!("{path} is past its limit of {TEMPLATE_FUEL} template steps"));
-            return Err(problem.hint("check its loops"));
-        }
-        self.catalogue.budget.spend_bytes(output.bytes.len(), path)?;
-        if output.is_cut {
-            return Err(Problem::new(format!("{path} renders to more than 16 MiB")).hint("check its loops"));
-        }
-        result.map_err(|error| failed(error, sensitive))?;
-        let mut text = String::from_utf8_lossy(&output.bytes).into_owned();
+        let Rendered { mut text, steps } =
+            renderer.render(source, context).map_err(|failure| self.template_fault(path, failure, sensitive))?;
+        self.catalogue.budget.spend_template_steps(steps as usize, path)?;
+        self.catalogue.budget.spend_bytes(text.len(), path)?;
         if source.ends_with('\n') && !text.ends_with('\n') {
             text.push('\n');
         }

@@ -66,6 +66,16 @@ fn counts_and_templates_have_limits() {
         (1000, "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", steps),
         (1, "{% set n = namespace(a='x') %}{% for _ in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}", steps),
         (1, "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "recursion limit"),
+        (
+            2,
+            "{% set n = namespace(a=1) %}{% for _ in range(50000) %}{% set n.a = [[[[n.a]]]] %}{% endfor %}{{ n.a }}",
+            "too deep",
+        ),
+        (
+            2,
+            "{% set n = namespace(a=1, b=1) %}{% for _ in range(60) %}{% set n.a = [n.a, n.a] %}{% set n.b = [n.b, n.b] %}{% endfor %}{{ n.a == n.b }}",
+            "limit of 5 seconds",
+        ),
         (1000, "{% set a = 'x' * (32000000 + index) %}", "limit of 100000000 template steps"),
     ] {
         project.write("t.j2", template);

@@ -1,0 +1,223 @@
+//! Runs templates in a process of their own.
+//!
+//! Counting steps is not enough: a few of them build a value so deep that it overflows the stack, or so wide that
+//! printing it never ends. Either would take the daemon along, at the word of whoever can open a pull request.
+
+use minijinja::{AutoEscape, Environment, ErrorKind, Template, UndefinedBehavior};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Duration;
+
+/// The argument that makes this program a renderer.
+pub const RENDERER_FLAG: &str = "--render-templates";
+pub const MAX_STEPS: u64 = 1_000_000;
+const MAX_RENDERED_BYTES: usize = 16 << 20;
+const MAX_MEMORY: libc::rlim_t = 1 << 30;
+const SECONDS_EACH: libc::rlim_t = 5;
+const SECONDS_IN_ALL: libc::rlim_t = 120;
+/// The limits count processor time, so that a busy machine refuses nothing. This is for a renderer that gets none.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize, Serialize)]
+struct Request {
+    source: String,
+    /// Without one, the answer is the variables that the template uses.
+    context: Option<Value>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Rendered {
+    pub text: String,
+    pub steps: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub enum Failure {
+    /// `detail` may quote the context.
+    Mistake {
+        line: Option<usize>,
+        kind: String,
+        detail: Option<String>,
+    },
+    /// Continues the template's path.
+    Limit(String),
+    Broken(String),
+}
+
+impl From<minijinja::Error> for Failure {
+    fn from(error: minijinja::Error) -> Self {
+        if error.kind() == ErrorKind::OutOfFuel {
+            return Self::Limit(format!("is past its limit of {MAX_STEPS} template steps"));
+        }
+        Self::Mistake { line: error.line(), kind: error.kind().to_string(), detail: error.detail().map(String::from) }
+    }
+}
+
+/// Starts its process when it is first needed, and only once.
+#[derive(Default)]
+pub struct Renderer {
+    process: Option<(Child, BufReader<UnixStream>)>,
+    has_ended: bool,
+}
+
+impl Renderer {
+    /// As paths, such as `vars.port`.
+    pub fn variables(&mut self, source: &str) -> Result<HashSet<String>, Failure> {
+        self.ask(&Request { source: source.to_owned(), context: None })
+    }
+
+    pub fn render(&mut self, source: &str, context: Value) -> Result<Rendered, Failure> {
+        self.ask(&Request { source: source.to_owned(), context: Some(context) })
+    }
+
+    /// After a failure that says so.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Failure> {
+        self.exchange(request).unwrap_or_else(|error| {
+            Err(match self.end() {
+                Some(libc::SIGXCPU) => Failure::Limit(format!(
+                    "is past its limit of {SECONDS_EACH} seconds, or that of {SECONDS_IN_ALL} for all templates"
+                )),
+                Some(libc::SIGABRT | libc::SIGSEGV) => Failure::Limit("builds a value too large or too deep".into()),
+                _ => Failure::Broken(error.to_string()),
+            })
+        })
+    }
+
+    fn exchange<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
+        let (_, line) = match &mut self.process {
+            Some(process) => process,
+            none => none.insert(start()?),
+        };
+        send(line.get_mut(), request)?;
+        receive(line)
+    }
+
+    /// Gives the signal that ended it.
+    fn end(&mut self) -> Option<i32> {
+        self.has_ended = true;
+        let (mut child, _line) = self.process.take()?;
+        drop(child.kill());
+        child.wait().ok()?.signal()
+    }
+}
+
+impl Drop for Renderer {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+fn start() -> io::Result<(Child, BufReader<UnixStream>)> {
+    // The link still leads to this very program after an upgrade has replaced its file.
+    let link = PathBuf::from("/proc/self/exe");
+    let program = if link.exists() { link } else { std::env::current_exe()? };
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_read_timeout(Some(PATIENCE))?;
+    ours.set_write_timeout(Some(PATIENCE))?;
+    let mut command = Command::new(program);
+    command.arg0("trueup").arg(RENDERER_FLAG).process_group(0).stderr(Stdio::null());
+    let child = command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).spawn()?;
+    Ok((child, BufReader::new(ours)))
+}
+
+fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    to.write_all(&line)?;
+    to.flush()
+}
+
+fn receive<T: DeserializeOwned>(from: &mut impl BufRead) -> io::Result<T> {
+    let mut line = Vec::new();
+    from.read_until(b'\n', &mut line)?;
+    // The parser's own error could quote a secret.
+    serde_json::from_slice(&line).map_err(|_| io::Error::other("the process that renders it has ended"))
+}
+
+/// The renderer's side. It answers until its input ends.
+pub fn serve_templates() -> ExitCode {
+    // A core dump would hold secrets.
+    limit(libc::RLIMIT_CORE, |_| 0);
+    limit(libc::RLIMIT_DATA, |present| present.min(MAX_MEMORY));
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(MAX_STEPS));
+    let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
+    while let Ok(Request { source, context }) = receive(&mut input) {
+        limit(libc::RLIMIT_CPU, |_| (seconds_spent() + 1 + SECONDS_EACH).min(SECONDS_IN_ALL));
+        let template = environment.template_from_str(&source).map_err(Failure::from);
+        let sent = match context {
+            Some(context) => send(&mut output, &template.and_then(|template| render(&template, &context))),
+            None => send(&mut output, &template.map(|template| template.undeclared_variables(true))),
+        };
+        if sent.is_err() {
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+type Resource = libc::__rlimit_resource_t;
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+type Resource = libc::c_int;
+
+/// Sets a soft limit, given the present one.
+fn limit(resource: Resource, most: impl FnOnce(libc::rlim_t) -> libc::rlim_t) {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointer is to a live value of the type that the call takes.
+    if unsafe { libc::getrlimit(resource, &mut limits) } == 0 {
+        limits.rlim_cur = most(limits.rlim_cur).min(limits.rlim_max);
+        // SAFETY: as above.
+        unsafe { libc::setrlimit(resource, &limits) };
+    }
+}
+
+/// Rounded down.
+fn seconds_spent() -> libc::rlim_t {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live value of the type that the call takes.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec.try_into().unwrap_or_default()
+}
+
+fn render(template: &Template, context: &Value) -> Result<Rendered, Failure> {
+    let mut output = Output::default();
+    let result = template.render_captured_to(minijinja::value::Serde(context), &mut output);
+    let steps = result.map(|done| done.state().fuel_levels().map_or(MAX_STEPS, |(spent, _)| spent));
+    if output.is_cut {
+        return Err(Failure::Limit(format!("renders to more than {} MiB", MAX_RENDERED_BYTES >> 20)));
+    }
+    Ok(Rendered { steps: steps?, text: String::from_utf8_lossy(&output.bytes).into_owned() })
+}
+
+/// Stops a template at the limit, before its output fills the memory.
+#[derive(Default)]
+struct Output {
+    bytes: Vec<u8>,
+    is_cut: bool,
+}
+
+impl Write for Output {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        self.is_cut |= self.bytes.len() + more.len() > MAX_RENDERED_BYTES;
+        if self.is_cut { Err(io::ErrorKind::FileTooLarge.into()) } else { self.bytes.write(more) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
