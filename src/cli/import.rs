@@ -33,6 +33,10 @@ pub struct Args {
 pub fn run(args: &Args, global: &Global) -> Outcome {
     if args.zone_file.is_empty() && args.octodns.is_empty() {
         let config = global.load_config()?;
+        if config.providers.is_empty() {
+            let problem = Problem::new("the host configuration has no provider to import from");
+            return Err(problem.hint("add your servers under `providers`, and check them with `trueup doctor`").into());
+        }
         let destination = Destination::open(&args.dir, config.project.as_ref())?;
         return block_on(async {
             conclude(args, global, &destination, &import::from_servers(&destination, &config, &args.filter).await?)

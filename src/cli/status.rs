@@ -46,7 +46,12 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     block_on(async {
         let near = if args.branch { None } else { ask_near(&config, &project, token.as_ref()).await? };
         let found = match near {
-            Some(found) if found.0.has_findings() => found,
+            // With nobody leading, the branch would pass off old findings as present ones.
+            Some(found)
+                if found.0.has_findings() || found.0.daemon.iter().any(|daemon| daemon.election_error.is_some()) =>
+            {
+                found
+            }
             Some(found) => from_branch(&config, &project).unwrap_or(found),
             None => from_branch(&config, &project)?,
         };

@@ -52,6 +52,8 @@ impl Board {
         let activity = Activity {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             role: Role::Alone,
+            leader: None,
+            election_error: None,
             started_at: now(),
             has_findings: false,
             reload_refused: false,
@@ -85,7 +87,7 @@ impl Board {
     /// What a standby found while it led would pass for the present, so it is taken down.
     pub fn set_role(&self, role: Role) {
         let mut posted = self.posted();
-        posted.activity.role = role;
+        (posted.activity.role, posted.activity.leader, posted.activity.election_error) = (role, None, None);
         if role == Role::Standby {
             posted.rest();
             posted.activity.steps.clear();
@@ -93,6 +95,12 @@ impl Board {
             (posted.status, posted.activity.has_findings) = (placeholder(&posted.status.report.project), false);
             posted.edition += 1;
         }
+    }
+
+    /// What a standby has learnt of the lease: its holder, or why that cannot be told.
+    pub fn saw_lease(&self, seen: Result<String, String>) {
+        let activity = &mut self.posted().activity;
+        (activity.leader, activity.election_error) = (seen.clone().ok(), seen.err());
     }
 
     pub fn accepted(&self, commit: Commit) {
@@ -192,6 +200,7 @@ impl Posted {
     /// In a few fixed words, since anyone may ask.
     pub fn readiness(&self) -> Result<&'static str, &'static str> {
         match self.found() {
+            _ if self.activity.election_error.is_some() => Err("cannot take part in the election"),
             _ if self.activity.role == Role::Standby => Ok("standing by"),
             _ if self.status.revision.is_some() => Ok("ready"),
             Some(_) => Err("no revision has been accepted"),

@@ -95,7 +95,13 @@ impl Supervisor {
     async fn stand_by(&mut self) {
         self.board.set_role(Role::Standby);
         while let Some(election) = self.election.clone() {
-            match election.attempt("run").await {
+            let attempt = election.attempt("run").await;
+            match &attempt {
+                Attempt::HeldBy(holder) => self.board.saw_lease(Ok(holder.to_string())),
+                Attempt::Failed(error) => self.board.saw_lease(Err(error.clone())),
+                _ => {}
+            }
+            match attempt {
                 Attempt::Won(lease) => {
                     info!(key = election.key, "elected");
                     self.lease = Some(lease);

@@ -112,6 +112,10 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
                             Problem::new("YAML reads this as a map").hint("quote a value that starts with `{`");
                         return at_key(key, problem);
                     }
+                    if is_bare && node.get("password").is_some() {
+                        let problem = Problem::new("this key has no value, and may be the rest of the password");
+                        return at_key(key, problem.hint("quote a value that holds a comma"));
+                    }
                     // `password:hunter2` without the space is one key.
                     match key.split_once([':', '=', ' ']) {
                         Some((start, _)) => at_key(

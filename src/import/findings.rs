@@ -55,7 +55,10 @@ impl<'a> Findings<'a> {
                 config.providers.iter().filter(|other| other.client.provider_type() == provider.client.provider_type());
             self.implied.extend((alike.count() == 1).then(|| provider.name.clone()));
         }
-        for entry in &plan.entries {
+        // An entry of trueup.yaml that may be about something unseen must not send its object to another name.
+        let policy = &self.project.desired.policy;
+        let is_listed = |id: &String| policy.destroy.iter().chain(&policy.release).any(|listed| listed.name == *id);
+        for entry in plan.entries.iter().filter(|entry| entry.state != State::Unknown || !is_listed(&entry.id)) {
             self.taken.extend(entry.id.split('@').next().map(String::from));
             if !entry.action.removes() && entry.state != State::Orphaned {
                 self.declared.insert(entry.address.clone());

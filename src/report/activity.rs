@@ -19,6 +19,12 @@ pub struct Activity {
     /// Of trueup.
     pub version: String,
     pub role: Role,
+    /// On a standby: who holds the lease.
+    #[serde(default)]
+    pub leader: Option<String>,
+    /// On a standby: why it cannot take part in the election. Then nobody may be leading.
+    #[serde(default)]
+    pub election_error: Option<String>,
     pub started_at: DateTime<Utc>,
     /// False on a standby and just after a start, when the status beside this is only a placeholder.
     pub has_findings: bool,

@@ -58,7 +58,14 @@ fn activity_facts(activity: &Activity) -> Vec<(&'static str, String)> {
     let role = match activity.role {
         Role::Alone => None,
         Role::Leader => Some(("role", "leader".to_owned())),
-        Role::Standby => Some(("role", "standby".to_owned())),
+        Role::Standby => Some((
+            "role",
+            match (&activity.leader, &activity.election_error) {
+                (_, Some(error)) => format!("standby, but it cannot take part in the election: {error}"),
+                (Some(leader), None) => format!("standby for {leader}"),
+                (None, None) => "standby".to_owned(),
+            },
+        )),
     };
     let last =
         activity.passes.first().map(|pass| ("last pass", format!("{}, in {:.1} s", time(pass.ended_at), pass.seconds)));

@@ -8,4 +8,5 @@ spec:
   # For changes made outside Git: `report` them, `correct` those that disturb no guest, or `enforce` all.
   drift: correct
   # What leaves the manifests keeps running until it is named here, as in ProxmoxVM/db.
+  # To keep it but stop managing it, name it under `release` instead.
   destroy: []

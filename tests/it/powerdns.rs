@@ -195,3 +195,16 @@ fn a_wrong_key_is_named_but_not_shown() {
     lab.configure(|config| config["providers"]["dns"]["apiKey"] = json!("canary"));
     lab.plan().exits(2).says("check `apiKey`").omits("canary");
 }
+
+#[test]
+fn a_new_time_to_live_does_not_join_the_strings_of_an_adopted_text() {
+    let lab = Lab::new();
+    let declare =
+        |records: &str| lab.declare(zone("lab.test", &format!("lifecycle: {{adopt: true}}, records: [{records}]")));
+    declare("");
+    lab.converge();
+    lab.dns.api.replace("lab.test", "sd.lab.test", "TXT", r#""path=/" "u=me""#);
+    declare("{name: sd, type: TXT, value: path=/u=me, ttl: 4321}");
+    lab.apply().exits(1).says("would join its separate strings");
+    assert_eq!(lab.dns.api.values("lab.test", "sd.lab.test", "TXT"), [r#""path=/" "u=me""#]);
+}

@@ -9,6 +9,7 @@ const TONES = { inSync: "good", differs: "warn", error: "bad" };
 
 /** @param {Findings} findings @param {Activity} activity @returns {{ word: string, tone: Tone }} */
 export function verdict(findings, activity) {
+  if (activity.electionError) return { word: "no election", tone: "bad" };
   if (activity.role === "standby") return { word: "standing by", tone: "idle" };
   if (!activity.hasFindings) return { word: "starting", tone: "busy" };
   if (findings.rollouts.some(({ state }) => state === "halted")) return { word: "rollout halted", tone: "bad" };
@@ -22,7 +23,10 @@ export function verdict(findings, activity) {
 /** @param {Findings} findings @param {Activity} activity */
 export function headline(findings, activity) {
   const { word, tone } = verdict(findings, activity);
-  const summary = activity.role === "standby" ? "Another replica leads. Its page has the present findings." : findings.summary;
+  const standing = activity.electionError
+    ? `This replica cannot take part in the election, so perhaps none leads: ${activity.electionError}`
+    : `The lease is held by ${activity.leader ?? "another replica"}. The leader's page has the present findings.`;
+  const summary = activity.role === "standby" ? standing : findings.summary;
   return [make("h1", "", findings.project, make("span", `verdict dot ${tone}`, word)), make("p", "quiet", summary)];
 }
 

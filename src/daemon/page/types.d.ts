@@ -113,6 +113,8 @@ interface Pass {
 interface Activity {
   version: string;
   role: "alone" | "leader" | "standby";
+  leader: string | null;
+  electionError: string | null;
   startedAt: string;
   hasFindings: boolean;
   reloadRefused: boolean;

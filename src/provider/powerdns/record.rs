@@ -149,6 +149,10 @@ impl Kind for Record {
                     .hint("enable or remove them"),
             ));
         }
+        if !changes("values") && live.has_separate_strings {
+            let problem = Problem::new("changing its time to live would join its separate strings into one");
+            return Err(Obstacle::Held(problem.hint("change it in PowerDNS and in the manifest alike")));
+        }
         let values = if changes("values") { &spec.values } else { &live.values };
         let data =
             Data::Replace { ttl: if changes("ttl") { spec.ttl.0 } else { live.ttl }, contents: spec.contents(values) };

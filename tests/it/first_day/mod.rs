@@ -104,3 +104,10 @@ fn explain_finds_a_key_however_deep_it_lies() {
     let vmid = &project.run(&["explain", "ProxmoxVM.vmid", "-o", "json"]).json();
     assert_eq!((&vmid["takes"], &vmid["required"]), (&json!("whole number, 100 to 999999999"), &json!(true)));
 }
+
+#[test]
+fn the_rest_of_an_unquoted_password_is_not_named_as_a_key() {
+    let project = crate::support::lab::Project::new();
+    project.declare(crate::support::vm("db", 204, "cloudInit: {password: ab,Secr3t}"));
+    project.run(&["validate"]).exits(2).says("quote a value that holds a comma").omits("Secr3t");
+}

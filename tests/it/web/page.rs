@@ -118,8 +118,8 @@ fn a_rollout_shows_on_the_page_and_in_the_metrics_until_it_halts() {
 #[test]
 #[ignore = "needs git, etcd and chromium"]
 fn a_standby_is_ready_and_shows_no_findings_until_it_leads() {
-    let (etcd, (lab, origin)) = (Etcd::start(), with_origin());
-    lab.configure(|config| config["election"] = json!({"etcd": {"endpoints": etcd.urls}}));
+    let (mut etcd, (lab, origin)) = (Etcd::start(), with_origin());
+    lab.configure(|config| config["election"] = json!({"etcd": {"endpoints": etcd.urls}, "ttl": "5s"}));
     let mut leader = Daemon::start(&lab);
     leader.await_pass("inSync");
     origin.await_status(|status| status["state"] == "inSync");
@@ -138,6 +138,11 @@ fn a_standby_is_ready_and_shows_no_findings_until_it_leads() {
     leader.process.terminate();
     page.await_text("#pulse", "leader");
     page.await_text(".inventory", "www.lab.test");
+
+    etcd.stop_member(0);
+    page.await_text("h1", "no election");
+    assert_eq!(standby.get("/readyz").0, 503);
+    lab.run(&["status"]).exits(2).says("cannot take part in the election");
 }
 
 #[test]

@@ -70,7 +70,15 @@ impl Contents {
         let is_declared = |set: &RecordSet| {
             findings.is_declared(&Address::of::<Record>(provider, &record_key(&zone, &set.name, &set.rtype)))
         };
-        self.sets.retain(|set| !is_declared(set));
+        let declared: Vec<RecordSet> = self.sets.extract_if(.., |set| is_declared(set)).collect();
+        for set in declared {
+            let address = Address::of::<Record>(provider, &record_key(&zone, &set.name, &set.rtype));
+            let mut fields = findings.desired().at(&address).into_iter().flat_map(|resource| &resource.fields);
+            if fields.any(|field| field.key == "values" && field.value != Value::set(&set.values)) {
+                let subject = format!("{}/{}/{}", Record::NAME, set.name, set.rtype);
+                findings.leave_out(&subject, "the manifests declare it already, with other values");
+            }
+        }
 
         let desired = findings.desired();
         let mut draft;
