@@ -119,7 +119,7 @@ fn a_rollout_shows_on_the_page_and_in_the_metrics_until_it_halts() {
 #[ignore = "needs git, etcd and chromium"]
 fn a_standby_is_ready_and_shows_no_findings_until_it_leads() {
     let (mut etcd, (lab, origin)) = (Etcd::start(), with_origin());
-    lab.configure(|config| config["election"] = json!({"etcd": {"endpoints": etcd.urls}, "ttl": "5s"}));
+    lab.configure(|config| config["election"] = json!({"etcd": {"endpoints": etcd.urls, "ttl": "5s"}}));
     let mut leader = Daemon::start(&lab);
     leader.await_pass("inSync");
     origin.await_status(|status| status["state"] == "inSync");
