@@ -22,5 +22,6 @@ mod pve;
 mod reload;
 mod rollouts;
 mod signatures;
+mod sweeps;
 mod transitions;
 mod web;

@@ -1,5 +1,5 @@
 //! Real cloud-init reading our seeds. Building its image takes minutes, so this runs only on request:
-//! `cargo test --test it -- --ignored on_request`.
+//! `cargo test --test it -- --ignored on_request_real_cloud_init`.
 
 use super::{KEY, bootable, domain, has, lab, network};
 use crate::support::libvirt::Libvirtd;

@@ -1,7 +1,7 @@
 //! Whose things are, and what happens when others change them or trueup is cut off.
 
-use super::{blank_image, domain, has, image, lab, lacks, network, pool, sha256, stopped};
-use crate::support::{manifest, until};
+use super::{domain, has, lab, network, pool, sha256, stopped};
+use crate::support::manifest;
 use serde_json::json;
 
 const THEIR_DOMAIN: &str = "<domain type='qemu' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
@@ -212,48 +212,4 @@ fn pools_stay_where_the_host_permits_and_existing_pools_and_networks_are_only_us
     lab.policy("destroy: [LibvirtVolume/data]");
     lab.converge();
     assert_eq!([kvm.info("pool-info store", "Autostart"), kvm.virsh("vol-list store; secret-list")], ["no", ""]);
-}
-
-#[test]
-#[ignore = "needs libvirt"]
-fn killed_after_any_write_it_finishes_the_job_and_creates_nothing_twice() {
-    let lab = lab();
-    let kvm = lab.kvm();
-    let file = blank_image(&lab, "base", &["8M"]);
-    let manifests = pool()
-        + &network("")
-        + &image("base", &file, "name: base")
-        + &stopped(
-            "vm",
-            "machine: pc, onBoot: true, disks: {vda: {pool: store, base: base}}, nics: {net0: {network: lan}}, cloudInit: {user: a}",
-        );
-    // Says whether it had to be killed.
-    let apply_twice = |writes| {
-        kvm.cut_after(writes);
-        let mut applying = lab.spawn(&["apply", "--yes"]);
-        until("the cut or the end", || kvm.is_cut() || applying.has_ended());
-        drop(applying);
-        let was_cut = kvm.is_cut();
-        kvm.cut_after(None);
-        lab.apply().exits(0);
-        was_cut
-    };
-    let round = |writes| {
-        lab.declare(&manifests);
-        lab.policy("");
-        let was_cut = apply_twice(writes);
-        assert_eq!(sha256(&kvm.file("store/base")), sha256(&file));
-        let state = kvm.virsh("dumpxml vm; dominfo vm; vol-list store; secret-list; net-list; pool-list")
-            + &kvm.seed("vm", "user-data");
-        lacks(&state, &["creating"]);
-        lab.declare("");
-        lab.policy("destroy: [LibvirtPool/store, LibvirtVolume/base, LibvirtNetwork/lan, LibvirtDomain/vm]");
-        apply_twice(writes);
-        assert_eq!(kvm.virsh("list --all; net-list --all; pool-list --all"), "", "after {writes:?} writes");
-        (was_cut, state)
-    };
-    let (_, undisturbed) = round(None);
-    let rounds = (1..).map(|writes| (writes, round(Some(writes)))).take_while(|(_, (was_cut, _))| *was_cut);
-    let count = rounds.inspect(|(writes, (_, state))| assert_eq!(*state, undisturbed, "after {writes} writes")).count();
-    assert!(count > 20, "{count}");
 }

@@ -8,8 +8,8 @@ mod restarts;
 
 use crate::support::http;
 use crate::support::lab::Lab;
-use crate::support::{manifest, until};
-use serde_json::{Value, json};
+use crate::support::manifest;
+use serde_json::Value;
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -124,21 +124,4 @@ fn with_checked_cluster() -> (Lab, Services) {
 
 fn memories(lab: &Lab) -> [String; 3] {
     [201, 202, 203].map(|vmid| lab.setting(vmid, "memory"))
-}
-
-/// Each run gets one write through, and is killed before it learns that it did. Gives the number of those runs.
-fn apply_one_write_at_a_time(lab: &Lab) -> usize {
-    for method in ["PUT", "POST"] {
-        lab.cause("faults", json!({"method": method, "path": "/qemu/", "action": "hang-after"}));
-    }
-    let is_killed = |_: &usize| {
-        let writes = lab.proxmox_writes().len();
-        let mut apply = lab.spawn(&["apply", "--yes"]);
-        until("a write", || apply.has_ended() || lab.proxmox_writes().len() > writes);
-        drop(apply);
-        let is_idle = |task: &Value| !task["exitstatus"].is_null();
-        until("its task", || lab.control("GET", "tasks", Value::Null).as_array().unwrap().iter().all(is_idle));
-        lab.proxmox_writes().len() > writes
-    };
-    (0..100).take_while(is_killed).count()
 }

@@ -1,6 +1,6 @@
 //! Generations. A volume's serial in the simulator stands for its data.
 
-use super::{Power, QUICK, apply_one_write_at_a_time, cluster};
+use super::{Power, QUICK, cluster};
 use crate::support::lab::Lab;
 use crate::support::{manifest, vm};
 use serde_json::{Value, json};
@@ -73,20 +73,6 @@ fn a_new_template_leaves_nodes_behind_and_a_new_generation_replaces_only_their_b
     lab.apply_without_writes().exits(0);
     lab.edit("main.yaml", "generation: 1", "generation: 2");
     lab.apply_without_writes().exits(0);
-}
-
-#[test]
-fn a_rebuild_that_is_killed_after_any_write_replaces_the_disk_once() {
-    let lab = Lab::new();
-    lab.declare(vm("db", 301, DISKS));
-    lab.converge();
-    let (data, volumes, boot) = (serial(&lab, 301, "scsi1"), volumes_of(&lab, 301), serial(&lab, 301, "scsi0"));
-    lab.declare(vm("db", 301, &format!("{DISKS}, lifecycle: {{generation: 1}}")));
-    apply_one_write_at_a_time(&lab);
-    lab.plan().exits(0);
-    assert_eq!(lab.proxmox_writes().iter().filter(|write| write.to_string().contains("import-from")).count(), 1);
-    assert_eq!((serial(&lab, 301, "scsi1"), volumes_of(&lab, 301)), (data, volumes));
-    assert!(serial(&lab, 301, "scsi0") != boot && lab.guest(301)["running"] == true);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The order of turns, and what takes one.
 
-use super::{Power, QUICK, apply_one_write_at_a_time, cluster, memories, with_cluster};
+use super::{Power, QUICK, cluster, memories, with_cluster};
 use crate::support::lab::Lab;
 use crate::support::{manifest, vm};
 use serde_json::json;
@@ -32,16 +32,6 @@ fn groups_roll_in_order_and_in_the_waves_that_the_plan_showed() {
         assert!(!lab.setting(vmid, "description").contains("turn="));
     }
     lab.apply_without_writes().exits(0);
-}
-
-#[test]
-fn a_rollout_that_is_killed_after_any_write_is_finished_by_the_next_run() {
-    let lab = with_cluster(2, QUICK);
-    let (mut power, before) = (Power::of(&lab), lab.proxmox_writes().len());
-    lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
-    let runs = apply_one_write_at_a_time(&lab);
-    assert_eq!((power.events(), runs), ("-201 +201 -202 +202".into(), lab.proxmox_writes().len() - before));
-    lab.plan().exits(0);
 }
 
 #[test]

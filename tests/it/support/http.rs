@@ -23,16 +23,26 @@ pub fn respond(status: u16, body: impl Into<Vec<u8>>) -> Response {
     hyper::Response::builder().status(status).body(body.into()).unwrap()
 }
 
-/// Accepts any certificate, since it only ever talks to this test's own servers.
+/// Keeps its connections. Accepts any certificate, since it only ever talks to this test's own servers.
+pub struct Client(reqwest::Client);
+
+impl Client {
+    pub fn new() -> Self {
+        let _inside = RUNTIME.enter();
+        let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+        Self(client.timeout(Duration::from_secs(120)).build().unwrap())
+    }
+
+    pub fn send(&self, request: Request) -> reqwest::Result<Response> {
+        RUNTIME.block_on(async {
+            let reply = self.0.execute(request.try_into()?).await?;
+            Ok(respond(reply.status().as_u16(), reply.bytes().await?))
+        })
+    }
+}
+
 pub fn send(request: Request) -> Response {
-    RUNTIME.block_on(async {
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .tls_danger_accept_invalid_certs(true)
-            .timeout(Duration::from_secs(120));
-        let reply = client.build().unwrap().execute(request.try_into().unwrap()).await.unwrap();
-        respond(reply.status().as_u16(), reply.bytes().await.unwrap())
-    })
+    Client::new().send(request).unwrap()
 }
 
 /// A JSON request that must succeed. An empty reply is null.

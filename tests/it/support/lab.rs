@@ -102,7 +102,8 @@ impl Project {
 
     /// In the project's folder, with a home of its own and nothing else from the environment.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));
+        let mut command =
+            Command::new(std::env::var("TRUEUP_BINARY").as_deref().unwrap_or(env!("CARGO_BIN_EXE_trueup")));
         command
             .env_clear()
             .env("HOME", self.root.path())

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 /// The procedures that change nothing. Any other counts as a write.
-const READS: &[u32] = &[
+pub const READS: &[u32] = &[
     1, 14, 15, 23, 43, 44, 46, 60, 66, 83, 84, 88, 89, 95, 97, 99, 141, 143, 151, 152, 153, 154, 157, 183, 194, 273,
     281, 282, 283, 287, 341, 353, 388,
 ];

@@ -1,0 +1,314 @@
+//! What goes wrong at a write. Each fault plays out in full, and leaves the servers in order again.
+
+use super::snapshot::Snapshot;
+use super::stage::Stage;
+use super::tap::libvirt::END_OF_UPLOAD;
+use super::tap::{Caught, Server, Write};
+use crate::support::http;
+use crate::support::process::Background;
+use serde_json::{Value, json};
+use std::time::{Duration, Instant};
+
+/// A run that is waiting out a lasting fault is killed after this, which is one more thing that it must survive.
+const PATIENCE: Duration = Duration::from_millis(1500);
+const THEIR_NOTE: &str = "edited by hand";
+
+pub struct Fault {
+    pub name: &'static str,
+    pub applies_to: fn(&Write) -> bool,
+    /// It strikes at the last look before the write, if there is one. Calls that take no digest can do no better.
+    pub is_early: bool,
+    pub request_limit: Option<&'static str>,
+    pub play: fn(&mut Scene, Caught) -> Result<(), String>,
+}
+
+pub struct Scene<'a> {
+    pub stage: &'a Stage<'a>,
+    pub write: &'a Write,
+    pub run: Option<Background>,
+    /// What the runs so far have printed.
+    pub log: String,
+    pub traces: Traces,
+}
+
+/// What the fault itself did to the end state.
+#[derive(Default)]
+pub struct Traces {
+    /// Texts that must still be there.
+    pub edits: Vec<String>,
+    /// Subjects that hold one of these cannot be compared with the undisturbed run's.
+    pub upset: Vec<String>,
+    /// A record that must still be there, as its zone and name.
+    pub record: Option<(String, String)>,
+}
+
+const ANY: Fault = Fault { name: "", applies_to: |_| true, is_early: false, request_limit: None, play: |_, _| Ok(()) };
+
+pub const FAULTS: &[Fault] = &[
+    Fault { name: "kill", play: kill, ..ANY },
+    Fault { name: "kill-during-task", applies_to: starts_task, play: kill_during_task, ..ANY },
+    Fault { name: "lost-reply", play: lose_reply, ..ANY },
+    Fault { name: "error", play: refuse, ..ANY },
+    Fault { name: "error-after-acting", applies_to: is_http, play: fail_after_acting, ..ANY },
+    Fault { name: "timeout", request_limit: Some("2s"), play: never_answer, ..ANY },
+    Fault { name: "failed-task", applies_to: starts_task, play: fail_task, ..ANY },
+    Fault { name: "stale-lists", applies_to: is_http, play: freeze_lists, ..ANY },
+    Fault { name: "no-rights", applies_to: is_http, play: revoke_rights, ..ANY },
+    Fault { name: "dead-host", play: kill_host, ..ANY },
+    Fault { name: "lost-quorum", applies_to: |write| write.call.server == Server::Proxmox, play: lose_quorum, ..ANY },
+    Fault { name: "reused-vmid", applies_to: is_to_guest, is_early: true, play: reuse_vmid, ..ANY },
+    Fault { name: "hand-edit", applies_to: can_be_edited, play: edit_by_hand, ..ANY },
+];
+
+fn starts_task(write: &Write) -> bool {
+    write.task.is_some()
+}
+
+fn is_http(write: &Write) -> bool {
+    write.call.server != Server::Libvirt
+}
+
+fn is_to_guest(write: &Write) -> bool {
+    write.call.server == Server::Proxmox && write.call.object.is_some()
+}
+
+fn can_be_edited(write: &Write) -> bool {
+    write.call.server == Server::Libvirt || write.call.object.is_some() && !write.call.label.contains(" of ")
+}
+
+impl Scene<'_> {
+    /// Lets the run end by itself, or kills it when `patience` has run out.
+    pub fn end_run(&mut self, patience: Option<Duration>) -> Result<Option<i32>, String> {
+        self.stage.tap.resume();
+        let Some(mut run) = self.run.take() else { return Ok(None) };
+        let deadline = Instant::now() + patience.unwrap_or(Duration::from_secs(150));
+        while !run.has_ended() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let code = run.has_ended().then(|| run.exit_code());
+        self.log += &format!("--- a run that ended with {:?}\n{}", code.flatten(), run.log());
+        drop(run);
+        self.stage.tap.drain();
+        match code {
+            Some(Some(0..=2)) => Ok(code.flatten()),
+            None if patience.is_some() => Ok(None),
+            None => Err("a run did not end".into()),
+            Some(_) => Err("a run crashed".into()),
+        }
+    }
+
+    /// The fault lasts through this run and the whole of another.
+    fn endure(&mut self) -> Result<(), String> {
+        self.end_run(Some(PATIENCE))?;
+        self.run = Some(self.stage.start_apply());
+        self.end_run(Some(PATIENCE)).map(drop)
+    }
+
+    /// After a fault that struck once, a run may fail, but it may not claim a success that it did not have.
+    fn see_out(&mut self) -> Result<(), String> {
+        if self.end_run(None)? == Some(0) {
+            self.stage.limit_requests(None);
+            self.expect_rest(0).map_err(|why| format!("the disturbed run reported success, but {why}"))?;
+        }
+        Ok(())
+    }
+
+    /// Another run finds nothing to write.
+    pub fn expect_rest(&mut self, exit_code: i32) -> Result<(), String> {
+        let before = self.stage.tap.state().writes.len();
+        self.run = Some(self.stage.start_apply());
+        let code = self.end_run(None)?;
+        match self.stage.tap.state().writes.get(before) {
+            Some(write) => Err(format!("a further run wrote again: {}", write.call.label)),
+            None if code != Some(exit_code) => Err(format!("a further run ended with {code:?}")),
+            None => Ok(()),
+        }
+    }
+
+    fn cause(&self, path: &str, body: Value) {
+        self.stage.lab.cause(path, body);
+    }
+
+    /// The Proxmox host that the write is for.
+    fn host(&self) -> &str {
+        let mut words = self.write.call.label.split(['/', ' ']);
+        words.find(|word| word.starts_with("pve")).unwrap_or("pve1")
+    }
+
+    fn object(&self) -> &str {
+        self.write.call.object.as_deref().unwrap()
+    }
+}
+
+fn kill(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let caught = caught.deliver();
+    scene.stage.tap.state().cut_off = vec![Server::Proxmox, Server::Dns, Server::Libvirt];
+    scene.end_run(Some(Duration::ZERO))?;
+    drop(caught);
+    // What the dead process had already sent must not arrive in the middle of the next run.
+    std::thread::sleep(Duration::from_millis(50));
+    scene.stage.tap.state().cut_off.clear();
+    Ok(())
+}
+
+/// The next run meets the task still at work.
+fn kill_during_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let task = json!({"type": scene.write.task});
+    scene.cause("hold", task.clone());
+    kill(scene, caught)?;
+    let mut run = scene.stage.start_apply();
+    let deadline = Instant::now() + PATIENCE;
+    while !run.has_ended() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    scene.run = Some(run);
+    scene.cause("release", task);
+    scene.end_run(None).map(drop)
+}
+
+fn lose_reply(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    drop(caught.deliver());
+    scene.see_out()
+}
+
+fn refuse(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    // An image whose upload is refused is cleared away, as a Proxmox task that fails clears up after itself.
+    if scene.write.call.label == END_OF_UPLOAD && scene.write.repeats == 0 {
+        scene.traces.upset = ["create volume base-image", "delete volume base-image"].map(String::from).into();
+    }
+    caught.fail();
+    scene.see_out()
+}
+
+/// As when a proxy, or a host that forwards, gives up waiting.
+fn fail_after_acting(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    caught.deliver().fail();
+    scene.see_out()
+}
+
+fn never_answer(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let _unanswered = caught.deliver();
+    scene.see_out()
+}
+
+fn fail_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let mut words = scene.write.call.label.split(' ');
+    let (method, path) =
+        (words.next(), percent_encoding::percent_decode_str(words.next().unwrap()).decode_utf8_lossy());
+    let path = format!("^{}$", regex::escape(&path));
+    scene.cause("faults", json!({"method": method, "path": path, "action": "fail-task", "times": 1}));
+    caught.deliver().answer();
+    scene.see_out()
+}
+
+/// Lists stay as trueup last got them before the write.
+fn freeze_lists(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    scene.stage.tap.state().lists_are_stale = true;
+    caught.deliver().answer();
+    scene.endure()?;
+    scene.stage.tap.state().lists_are_stale = false;
+    Ok(())
+}
+
+/// Proxmox then answers with empty lists, and PowerDNS with 401.
+fn revoke_rights(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let (stage, server) = (scene.stage, scene.write.call.server);
+    let grant = |acl: Value| match server {
+        Server::Dns => stage.tap.state().dns_key_is_revoked = acl == json!({}),
+        _ => drop(stage.lab.cause("tokens", json!({"id": "trueup@pve!sim", "acl": acl}))),
+    };
+    let caught = caught.deliver();
+    grant(json!({}));
+    caught.answer();
+    scene.endure()?;
+    grant(json!({"/": ["*"]}));
+    Ok(())
+}
+
+/// The host dies between tasks, since one that is cut short leaves a lock that only a person may lift.
+fn kill_host(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let (stage, server, host) = (scene.stage, scene.write.call.server, format!("hosts/{}", scene.host()));
+    let set_up = |up: bool| match server {
+        Server::Proxmox => drop(stage.lab.cause(&host, json!({"up": up}))),
+        other => stage.tap.state().cut_off = if up { Vec::new() } else { vec![other] },
+    };
+    let caught = caught.deliver();
+    stage.await_tasks();
+    set_up(false);
+    drop(caught);
+    scene.endure()?;
+    set_up(true);
+    Ok(())
+}
+
+fn lose_quorum(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    scene.stage.await_tasks();
+    scene.cause("quorum", json!({"quorate": false}));
+    caught.deliver().answer();
+    scene.endure()?;
+    scene.cause("quorum", json!({"quorate": true}));
+    Ok(())
+}
+
+/// Someone destroys the guest, if it exists yet, and makes one of their own with its id. Later they remove that.
+fn reuse_vmid(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let (stage, vmid) = (scene.stage, scene.object().to_owned());
+    stage.await_tasks();
+    let (path, subject, ours) =
+        (format!("guests/{vmid}"), format!("guest {vmid}"), stage.lab.guest(vmid.parse().unwrap()));
+    let (kind, slot) = if scene.write.call.label.contains("/lxc") { ("lxc", "rootfs") } else { ("qemu", "scsi0") };
+    let host = ours["host"].as_str().unwrap_or(scene.host()).to_owned();
+    let config = json!({slot: format!("local-lvm:vm-{vmid}-disk-7,size=1G"), "description": "theirs"});
+    scene.cause(&format!("{path}/restore"), json!({"host": host, "config": config}));
+    scene.cause(&path, json!({"running": ours["running"] == true}));
+    let stranger = || Snapshot::take(stage).about(|about| about == subject);
+    let before = stranger();
+    caught.deliver().answer();
+    scene.endure()?;
+    stage.await_tasks();
+    stranger().must_equal(&before, "the guest that took over the id was touched")?;
+
+    scene.cause(&path, json!({"running": false}));
+    let door = &stage.lab.sim["hosts"]["pve1"];
+    let url = format!("{}/api2/json/nodes/{host}/{kind}/{vmid}", door["url"].as_str().unwrap());
+    let token = format!("PVEAPIToken={}", door["token"].as_str().unwrap());
+    http::call("DELETE", &url, &[("Authorization", &token)], &Value::Null);
+    stage.await_tasks();
+    // Ours is lost with its disks, and its successor has another history, lease and records.
+    scene.traces.upset = [&subject, "qmclone", "most VMs down", "kube-worker-0", "_trueup"].map(String::from).into();
+    Ok(())
+}
+
+/// Someone changes what trueup does not manage, in the object that it has read and is about to write.
+fn edit_by_hand(scene: &mut Scene, caught: Caught) -> Result<(), String> {
+    let (stage, call) = (scene.stage, &scene.write.call);
+    let is_deletion = call.label.starts_with("DELETE") && !call.label.contains("metadata");
+    match (call.server, stage.kvm) {
+        (Server::Proxmox, _) => {
+            stage.await_tasks();
+            let (key, value) = if call.label.contains("/lxc") { ("tty", "5") } else { ("keyboard", "de") };
+            stage.lab.edit_guest(scene.object().parse().unwrap(), json!({key: value}));
+            scene.traces.edits.push(format!("{key} \"{value}\""));
+            caught.deliver().answer();
+        }
+        (Server::Libvirt, Some(kvm)) => {
+            // libvirt has no conditional write, so the edit comes between two calls, not between a call and its arrival.
+            let caught = caught.deliver();
+            for domain in
+                kvm.list("list --all --name").iter().filter(|name| ["vm", "k8s-cp-1"].contains(&name.as_str()))
+            {
+                kvm.virsh(&format!("desc {domain} --config --title '{THEIR_NOTE}'"));
+                scene.traces.edits.push(format!("<title>{THEIR_NOTE}</title>"));
+            }
+            caught.answer();
+        }
+        _ => {
+            let (zone, name) = (scene.object().to_owned(), format!("by-hand.{}", scene.object()));
+            stage.lab.dns.api.replace(&zone, &name, "TXT", &format!("\"{THEIR_NOTE}\""));
+            scene.traces.upset.push(name.clone());
+            scene.traces.record = (!is_deletion).then_some((zone, name));
+            caught.deliver().answer();
+        }
+    }
+    scene.see_out()
+}
