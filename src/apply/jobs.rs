@@ -168,7 +168,9 @@ impl Jobs {
                 tokio::time::sleep(pause * (1 << attempts)).await;
             }
             let scope = Scope { desired: &desired, provider: &name, objects: &objects, everything: false };
-            (number, results, provider.look(&scope).await)
+            let is_done = results.iter().all(Result::is_ok);
+            let seen = if is_done { provider.look_after(&scope, &steps) } else { provider.look(&scope) };
+            (number, results, seen.await)
         });
         self.jobs.insert(number, Job { what, lanes, entries, is_outdated: false });
         self.started += 1;

@@ -78,6 +78,23 @@ impl Engine {
         world
     }
 
+    /// Observes the providers of some types, and leaves the others unknown. `None` unless that is only some of them.
+    async fn survey_ahead(
+        &self,
+        desired: &Desired,
+        types: &HashSet<&str>,
+        resting: &BTreeMap<String, String>,
+    ) -> Option<World> {
+        let others = self.providers.iter().filter(|(_, provider)| !types.contains(provider.provider_type()));
+        let mut unseen: BTreeMap<_, _> =
+            others.map(|(name, _)| (name.to_string(), "it has not been surveyed yet".to_owned())).collect();
+        if types.is_empty() || unseen.is_empty() {
+            return None;
+        }
+        unseen.extend(resting.clone());
+        Some(self.survey(desired, &unseen).await)
+    }
+
     /// Observes and plans once.
     pub async fn preview(&self, desired: &Desired) -> Plan {
         let mut world = self.survey(desired, &BTreeMap::new()).await;

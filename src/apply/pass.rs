@@ -8,9 +8,9 @@ use super::jobs::{Ended, Jobs};
 use super::ledger::{Failure, Ledger};
 use super::{Engine, Stop, take_in};
 use crate::plan::rollout::Rollout;
-use crate::plan::{Address, Desired, Entry, EntryKey, History, Plan, World};
+use crate::plan::{Address, Desired, Entry, EntryKey, HeadStart, History, Plan, World};
 use crate::provider::Error;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -21,6 +21,8 @@ const POLL_PAUSE: Duration = Duration::from_millis(500);
 const GRACE: Duration = Duration::from_secs(3);
 /// A guest in a rollout that cannot be read is asked after for this long, since it may be standing stopped.
 const DOUBT_PATIENCE: Duration = Duration::from_secs(60);
+/// A server that is slower than this must not hold up the survey of the others.
+const HEAD_START_PATIENCE: Duration = Duration::from_secs(5);
 
 pub trait Progress: Send + Sync {
     fn started(&self, _job: usize, _what: &str) {}
@@ -36,6 +38,8 @@ pub struct Options<'a> {
     pub patient: bool,
     pub stop: &'a Stop,
     pub progress: Arc<dyn Progress>,
+    /// One that has just been made from the same observations and history, and so need not be made again.
+    pub plan: Option<Plan>,
 }
 
 pub struct Outcome {
@@ -60,6 +64,8 @@ pub struct Pass {
     followed: HashMap<Address, Option<Instant>>,
     /// What each rollout said last.
     told: HashMap<String, String>,
+    /// See [`Options::plan`].
+    first_plan: Option<Plan>,
     is_finished: bool,
 }
 
@@ -67,6 +73,8 @@ impl Engine {
     /// Goes on until nothing can.
     pub async fn converge(&self, desired: &Arc<Desired>, world: World, options: Options<'_>) -> Outcome {
         let mut pass = Pass::new(self, options.stop, options.progress);
+        // A pass makes its own health checks, so it takes over no plan that rests on earlier ones.
+        pass.first_plan = options.plan.filter(|_| !world.has_checkups());
         pass.take_up(desired, world, options.history, true);
         let plan = pass.advance(options.patient, std::future::pending()).await;
         Outcome { applied: pass.take_applied(&plan), failures: pass.take_failures(), plan }
@@ -87,6 +95,7 @@ impl Pass {
             ledger: Ledger::default(),
             followed: HashMap::new(),
             told: HashMap::new(),
+            first_plan: None,
             is_finished: true,
         }
     }
@@ -100,12 +109,33 @@ impl Pass {
         self.is_finished
     }
 
-    pub fn take_up(&mut self, desired: &Arc<Desired>, mut world: World, history: History, is_new_revision: bool) {
-        if is_new_revision {
-            self.checkups = Checkups::default();
-            self.jobs.forget_places();
-            self.ledger.forget_places();
+    /// To be called before another revision is taken up, or given a head start.
+    pub fn leave_revision(&mut self) {
+        self.checkups = Checkups::default();
+        self.jobs.forget_places();
+        self.ledger.forget_places();
+    }
+
+    /// Takes one step for each object of a [`HeadStart`]. Its plan sees only some providers, and so is never shown.
+    /// A survey and [`Self::take_up`] must follow, and report the results.
+    pub async fn head_start(&mut self, before: &Desired, desired: &Arc<Desired>, resting: &BTreeMap<String, String>) {
+        let first = HeadStart::between(self.engine.kinds, before, desired);
+        let survey = self.engine.survey_ahead(desired, &first.provider_types, resting);
+        let Ok(Some(mut world)) = tokio::time::timeout(HEAD_START_PATIENCE, survey).await else { return };
+        let mut entries = self.engine.plan(desired, &mut world, &History::default()).await.entries;
+        let busy = self.jobs.busy();
+        entries.retain(|entry| first.covers(entry) && !busy.contains(&entry.address));
+        while !entries.is_empty() && !self.stop.is_draining() {
+            self.jobs.start_ready(entries.iter(), &self.engine, desired, &self.ledger, &mut self.history);
+            for ended in self.jobs.next_ended().await {
+                let done: HashSet<_> = ended.entries.iter().map(|entry| &entry.address).collect();
+                entries.retain(|entry| !done.contains(&entry.address));
+                self.record(ended.entries, ended.results);
+            }
         }
+    }
+
+    pub fn take_up(&mut self, desired: &Arc<Desired>, mut world: World, history: History, is_new_revision: bool) {
         world.inherit(std::mem::take(&mut self.world), !self.is_finished && !is_new_revision);
         self.ledger.keep_records_of(&if is_new_revision { HashSet::new() } else { self.jobs.busy() });
         self.jobs.outdate();
@@ -143,7 +173,10 @@ impl Pass {
         let mut next_poll = Instant::now() + POLL_PAUSE;
         loop {
             self.history.turning = self.jobs.turning();
-            let mut plan = self.engine.plan(&self.desired, &mut self.world, &self.history).await;
+            let mut plan = match self.first_plan.take() {
+                Some(plan) => plan,
+                None => self.engine.plan(&self.desired, &mut self.world, &self.history).await,
+            };
             self.is_finished = stop.is_set() && self.jobs.is_empty();
             if self.is_finished {
                 return plan;
@@ -231,13 +264,17 @@ impl Pass {
                 Some(seen) => take_in(&mut self.world, addresses.collect(), seen),
                 None => to_read.extend(addresses),
             }
-            for (entry, result) in entries.into_iter().zip(results) {
-                if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
-                    self.followed.entry(entry.address.clone()).or_default();
-                }
-                self.ledger.record(entry, result, &mut self.history);
-            }
+            self.record(entries, results);
         }
         self.refresh(to_read).await;
+    }
+
+    fn record(&mut self, entries: Vec<Entry>, results: Vec<Result<(), Error>>) {
+        for (entry, result) in entries.into_iter().zip(results) {
+            if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
+                self.followed.entry(entry.address.clone()).or_default();
+            }
+            self.ledger.record(entry, result, &mut self.history);
+        }
     }
 }

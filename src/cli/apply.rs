@@ -62,6 +62,8 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded).await;
         right.end().await?;
+        // The process is about to end, which frees it faster.
+        std::mem::forget(loaded);
         outcome
     })
 }
@@ -95,12 +97,9 @@ impl Session {
                 Some(plan.entries.iter().filter(|entry| entry.action.removes()).map(Entry::key).collect());
             world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
         }
+        let (progress, plan) = (std::sync::Arc::new(Bars::new()), self.is_confirmed.then_some(plan));
         let outcome = engine
-            .converge(
-                desired,
-                world,
-                Options { history, patient: !self.is_watching, stop, progress: std::sync::Arc::new(Bars::new()) },
-            )
+            .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress, plan })
             .await;
         self.setbacks.record(&outcome, &resting);
         let applied: Vec<_> =

@@ -16,6 +16,10 @@ pub enum Format {
 
 /// A closed pipe must not cut an apply short, so failures to print are let pass.
 pub fn print(text: &str) {
+    // Left to strip the colours itself, the stream would make a system call for each line.
+    if anstream::AutoStream::choice(&std::io::stdout()) == anstream::ColorChoice::Never {
+        return print_verbatim(&anstream::adapter::strip_str(text).to_string());
+    }
     let _ = anstream::stdout().write_all(text.as_bytes());
 }
 

@@ -30,6 +30,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         args.selector.check(&loaded, &plan)?;
         let report = Report::new(&loaded, &plan);
         global.output.plan(&report);
-        Ok(report.state)
+        let verdict = report.state;
+        // The process is about to end, which frees these faster.
+        std::mem::forget((loaded, world, plan, report));
+        Ok(verdict)
     })
 }

@@ -7,11 +7,13 @@ use super::pulls::Findings;
 use super::{Daemon, log, systemd};
 use crate::apply::{Outcome, Pass};
 use crate::plan::rollout::Rollout;
-use crate::plan::{Entry, History, Plan};
+use crate::plan::{Desired, Entry, History, Plan};
 use crate::report::activity::Commit;
 use crate::report::status::{Applied, Status};
 use crate::report::{Report, ResourceReport, Verdict, drift, news};
 use chrono::{SubsecRound, Utc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -19,6 +21,8 @@ use tokio::time::Instant;
 const STINT: Duration = Duration::from_secs(1);
 /// Work that takes less than this gives one status commit, at its end.
 const PUBLISH_EVERY: Duration = Duration::from_secs(20);
+/// A webhook cuts a survey short, but not the last of this many, so that a stream of them starves nothing.
+const MAX_SURVEYS: usize = 3;
 
 impl Daemon {
     /// A `patient` round goes on to the end of the work, and reports only then. `None` if it was stopped.
@@ -28,23 +32,20 @@ impl Daemon {
             self.board.pass_began();
             self.reported_at = Instant::now();
         }
-        let is_new_revision = stop.unless_set(pass.alongside(self.revisions.update())).await?;
-        if is_new_revision {
-            self.setbacks.forget_steps();
-            if let Some((commit, _)) = &self.revisions.accepted {
-                let subject = self.revisions.mirror.subject(*commit).unwrap_or_default();
-                self.board.accepted(Commit { revision: commit.to_string(), subject });
-            }
-        }
-        self.recall();
-        if let Some(pulls) = &mut self.pulls {
-            stop.unless_set(pulls.before_apply(&self.revisions)).await?;
-        }
-        let Some(desired) = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.clone()) else {
-            return self.report(self.status(None, Vec::new()), None, pass).await;
-        };
         let resting = self.setbacks.resting_providers();
-        let world = stop.unless_set(self.engine.survey(&desired, &resting)).await?;
+        let (mut is_new_revision, mut surveys) = (false, 0);
+        let (desired, world) = loop {
+            is_new_revision |= stop.unless_set(self.follow_source(pass, &resting)).await?;
+            let Some(desired) = self.desired() else {
+                return self.report(self.status(None, Vec::new()), None, pass).await;
+            };
+            surveys += 1;
+            let may_yield = !patient && pass.is_finished() && surveys < MAX_SURVEYS;
+            tokio::select! {
+                world = stop.unless_set(self.engine.survey(&desired, &resting)) => break (desired.clone(), world?),
+                () = self.wake.notified(), if may_yield => tracing::debug!("woken by a webhook during the survey"),
+            }
+        };
         let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
         pass.take_up(&desired, world, history, is_new_revision);
         let next_round = self.next_pass();
@@ -77,6 +78,32 @@ impl Daemon {
                 return Some(());
             }
         }
+    }
+
+    fn desired(&self) -> Option<Arc<Desired>> {
+        self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.clone())
+    }
+
+    /// Fetches, and says whether there is a new revision. What that changed goes first, where it can.
+    async fn follow_source(&mut self, pass: &mut Pass, resting: &BTreeMap<String, String>) -> bool {
+        let before = self.desired();
+        let is_new_revision = pass.alongside(self.revisions.update()).await;
+        if is_new_revision {
+            pass.leave_revision();
+            self.setbacks.forget_steps();
+            if let Some((commit, _)) = &self.revisions.accepted {
+                let subject = self.revisions.mirror.subject(*commit).unwrap_or_default();
+                self.board.accepted(Commit { revision: commit.to_string(), subject });
+            }
+        }
+        self.recall();
+        if let Some(pulls) = &mut self.pulls {
+            pulls.before_apply(&self.revisions).await;
+        }
+        if let Some((before, desired)) = before.zip(self.desired()).filter(|_| is_new_revision) {
+            pass.head_start(&before, &desired, resting).await;
+        }
+        is_new_revision
     }
 
     /// Whether work that is still going on is worth a status commit now.

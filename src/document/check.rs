@@ -83,14 +83,17 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
     }
 
     fn incomplete_maps(&self, json: &Value) -> Option<Vec<Vec<String>>> {
-        let paths = self.validator.iter_errors(json).map(|error| steps(error.instance_path().as_str()).collect());
+        let paths = self
+            .validator
+            .iter_errors(json)
+            .map(|error| steps(error.instance_path().as_str()).map(String::from).collect());
         Some(paths.filter(|path: &Vec<String>| !path.is_empty()).collect::<Vec<_>>()).filter(|paths| !paths.is_empty())
     }
 
     /// Never quotes a text value, since it may be a credential under the wrong key.
     fn explain(&self, error: &ValidationError, root: &Node) -> Vec<(Vec<String>, Diagnostic)> {
         let pointer = error.instance_path().as_str();
-        let path: Vec<String> = steps(pointer).collect();
+        let path: Vec<String> = steps(pointer).map(String::from).collect();
         let Some(node) = root.find(pointer) else { return Vec::new() };
         let rule = error.schema_path().as_str();
         let schema = self.schema.pointer(&rule[..rule.rfind('/').unwrap_or(0)]).unwrap_or(&Value::Null);

@@ -2,6 +2,7 @@
 
 use super::Span;
 use serde_json::Value;
+use std::borrow::Cow;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -35,8 +36,9 @@ pub struct Weight {
 }
 
 /// The steps of a JSON pointer such as `/disks/scsi0`.
-pub(super) fn steps(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+pub(super) fn steps(pointer: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
+    pointer.split('/').skip(1).map(move |step| if step.contains('~') { unescape(step).into() } else { step.into() })
 }
 
 impl Node {

@@ -4,10 +4,11 @@ use super::scalar::format_problem;
 use super::yaml::first_word;
 use super::{Data, Diagnostic, MAX_FAULTS, Node, Problem, Sources};
 use serde_json::Value;
+use std::fmt::Display;
 
 pub struct Tidier<'a> {
     sources: &'a Sources,
-    path: Vec<String>,
+    is_in_vars: bool,
     /// Each fault, with the path of the value that has it.
     pub faults: Vec<(Vec<String>, Diagnostic)>,
     pub warnings: Vec<Diagnostic>,
@@ -22,7 +23,7 @@ fn allows(schema: &Value, name: &str) -> bool {
 
 impl<'a> Tidier<'a> {
     pub fn new(sources: &'a Sources) -> Self {
-        Self { sources, path: Vec::new(), faults: Vec::new(), warnings: Vec::new() }
+        Self { sources, is_in_vars: false, faults: Vec::new(), warnings: Vec::new() }
     }
 
     pub fn tidy(&mut self, node: &mut Node, schema: &Value) {
@@ -45,33 +46,36 @@ impl<'a> Tidier<'a> {
                     if matches!(entry.node.data, Data::Null) && keeps_null(schema) {
                         entry.node.data = Data::Map(Vec::new());
                     }
-                    self.descend(entry.key.clone(), &mut entry.node, of(&entry.key));
+                    let was_in_vars = self.is_in_vars;
+                    self.is_in_vars |= entry.key == "vars";
+                    self.descend(&entry.key, &mut entry.node, of(&entry.key));
+                    self.is_in_vars = was_in_vars;
                 }
             }
             Data::List(items) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.descend(index.to_string(), item, &schema["items"]);
+                    self.descend(&index, item, &schema["items"]);
                 }
             }
             _ => {
                 self.warn_of_bare_no(node, schema);
                 if let Err(problem) = self.tidy_scalar(node, schema) {
-                    self.faults.push((self.path.clone(), Diagnostic::error(node.span, problem)));
+                    self.faults.push((Vec::new(), Diagnostic::error(node.span, problem)));
                 }
             }
         }
     }
 
-    fn descend(&mut self, step: String, node: &mut Node, schema: &Value) {
-        self.path.push(step);
+    fn descend(&mut self, step: &dyn Display, node: &mut Node, schema: &Value) {
+        let earlier = self.faults.len();
         self.tidy(node, schema);
-        self.path.pop();
+        self.faults[earlier..].iter_mut().for_each(|(path, _)| path.insert(0, step.to_string()));
     }
 
     /// In `vars` nothing says whether a word or a flag is meant.
     fn warn_of_bare_no(&mut self, node: &Node, schema: &Value) {
         let Some(word) = node.as_str().filter(|word| flag(word) == Some(false) && word.len() > 1) else { return };
-        let is_variable = schema.get("type").is_none() && self.path.iter().any(|step| step == "vars");
+        let is_variable = schema.get("type").is_none() && self.is_in_vars;
         if is_variable && self.sources.rest(node.span).starts_with(word) && self.warnings.len() <= MAX_FAULTS {
             let problem = Problem::new(format!("`{word}` is text here, which a template's `if` takes for true"));
             self.warnings.push(Diagnostic::warning(node.span, problem.hint("write `false`, or put it in quotes")));

@@ -184,9 +184,9 @@ impl Reader<'_> {
         Ok(node)
     }
 
-    fn key_text(&mut self, key: &Node) -> String {
-        match &key.data {
-            Data::Text(text) => text.clone(),
+    fn key_text(&mut self, key: Node) -> String {
+        match key.data {
+            Data::Text(text) => text,
             Data::Bool(flag) => flag.to_string(),
             // As it is written, since `1.10` is another key than `1.1`.
             Data::Number(number) => {
@@ -337,7 +337,7 @@ impl<'t> Visitor<'t> for &mut Reader<'t> {
             if matches!(node.data, Data::Map(_) | Data::List(_) | Data::Null) {
                 node.span = key.span;
             }
-            entries.push(Entry { key: self.key_text(&key), key_span: key.span, node });
+            entries.push(Entry { key_span: key.span, key: self.key_text(key), node });
         }
         let first_key = entries.first().map(|entry| entry.key_span);
         let entries = self.settle_keys(entries);

@@ -45,6 +45,7 @@ impl Resource {
 
 impl<'a> Planner<'a> {
     pub(super) fn plan_declared<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
+        self.entries.reserve(self.resources().filter(|resource| resource.address.kind == K::NAME).count());
         for resource in self.resources() {
             let Some(spec) = resource.spec::<K>() else { continue };
             let mut entry = Entry::new(resource.id.to_string(), resource.address.clone());

@@ -7,6 +7,7 @@ mod desired;
 mod entry;
 mod field;
 mod guards;
+mod head_start;
 mod hold;
 mod kind;
 mod leftovers;
@@ -24,6 +25,7 @@ pub use desired::{
 pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, State, Step};
 pub use field::{Field, Fields, Value, is_within};
 pub use guards::History;
+pub use head_start::HeadStart;
 pub use hold::{HOLD, Hold};
 pub use kind::{AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};
 pub use planner::{OWNER_KEY_NOTE, plan};

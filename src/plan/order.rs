@@ -22,6 +22,9 @@ pub fn resolve(mut entries: Vec<Entry>) -> Vec<Entry> {
             order.push(done.index());
         }
     }
+    if order.is_sorted() {
+        return entries;
+    }
     let mut entries: Vec<_> = entries.into_iter().map(Some).collect();
     order.into_iter().filter_map(|index| entries[index].take()).collect()
 }

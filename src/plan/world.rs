@@ -61,6 +61,10 @@ impl World {
         self.checkups.get(address)
     }
 
+    pub fn has_checkups(&self) -> bool {
+        !self.checkups.is_empty()
+    }
+
     pub fn record(&mut self, address: Address, checkup: Checkup) {
         let checkup = checkup.following(self.checkups.get(&address));
         self.checkups.insert(address, checkup);

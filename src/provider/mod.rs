@@ -50,12 +50,25 @@ pub trait Provider: Send + Sync + 'static {
         vec![Finding::of("reach", self.observe(scope).await.map(|_| format!("{} answers", self.endpoint())))]
     }
 
+    /// Observes the objects of operations that have just succeeded.
+    async fn read_back(&self, scope: &Scope<'_>, _done: &[&Self::Operation]) -> Result<Self::Inventory, Error> {
+        self.observe(scope).await
+    }
+
     /// Executes one step, or one batch, and gives a result for each operation.
     async fn execute(&self, operations: &[&Self::Operation]) -> Vec<Result<(), Error>>;
 }
 
 /// An observation on its way into the [`World`].
 pub type Sighting = Box<dyn FnOnce(&mut World) + Send>;
+
+async fn sight<P: Provider>(
+    provider: &Arc<str>,
+    look: impl Future<Output = Result<P::Inventory, Error>>,
+) -> Result<Sighting, Error> {
+    let (name, inventory) = (provider.clone(), traffic::observing(provider, look).await?);
+    Ok(Box::new(move |world| world.absorb(name, P::TYPE, inventory)))
+}
 
 /// A [`Provider`] as the engine holds it.
 #[async_trait]
@@ -64,6 +77,7 @@ pub trait AnyProvider: Any + Send + Sync {
     fn endpoint(&self) -> String;
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
+    async fn look_after(&self, scope: &Scope<'_>, done: &[Step]) -> Result<Sighting, Error>;
     async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>>;
 }
 
@@ -78,9 +92,12 @@ impl<P: Provider> AnyProvider for P {
     }
 
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error> {
-        let (name, inventory) =
-            (scope.provider.clone(), traffic::observing(scope.provider, self.observe(scope)).await?);
-        Ok(Box::new(move |world| world.absorb(name, P::TYPE, inventory)))
+        sight::<P>(scope.provider, self.observe(scope)).await
+    }
+
+    async fn look_after(&self, scope: &Scope<'_>, done: &[Step]) -> Result<Sighting, Error> {
+        let operations: Vec<_> = done.iter().filter_map(|step| step.operation.downcast_ref()).collect();
+        sight::<P>(scope.provider, self.read_back(scope, &operations)).await
     }
 
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {

@@ -26,7 +26,7 @@ fn start(product: Product, manifests: &str) -> (Lab, Forge) {
     (lab, forge)
 }
 
-fn webhook_url(daemon: &Background) -> String {
+pub fn webhook_url(daemon: &Background) -> String {
     daemon.wait_for("listening");
     let log = daemon.log();
     let line = log.lines().find(|line| line.contains("listening")).unwrap();

@@ -82,6 +82,9 @@ async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
     let start = || Pass::new(&engine, &Stop::default(), Arc::new(Silence));
     let round = async |pass: &mut Pass, desired: &Arc<Desired>, is_new: bool, length: Duration| {
         pass.take_failures();
+        if is_new {
+            pass.leave_revision();
+        }
         pass.take_up(desired, engine.survey(desired, &BTreeMap::new()).await, History::default(), is_new);
         pass.advance(false, sleep(length)).await
     };

@@ -78,17 +78,31 @@ impl Provider for PowerDns {
         if scope.everything && !uses_mark_records {
             wanted.extend(self.shared_zones(scope.desired).await?);
         }
+        let zones_on_server = heads.len();
         let look = async |head: ZoneHead| {
             let name = Domain::from_server(&head.name).to_string();
             let may_be_ours = scope.everything
                 && (uses_mark_records || head.account.as_deref().is_some_and(|account| !account.is_empty()));
             let is_wanted = wanted.contains(&name);
-            let sight =
-                if is_wanted || may_be_ours { self.read_zone(scope, head, is_wanted).await } else { Ok(Sight::Listed) };
+            let sight = if is_wanted || may_be_ours {
+                self.read_zone(scope, head, is_wanted, zones_on_server).await
+            } else {
+                Ok(Sight::Listed)
+            };
             (name, sight.unwrap_or_else(|error| Sight::Failed(error.to_string())))
         };
         let zones = join_all(heads.into_iter().map(look)).await.into_iter().collect();
-        Ok(Inventory { zones, limited_to: (!scope.everything).then(|| wanted.into_iter().collect()) })
+        Ok(Inventory { zones, limited_to: (!scope.everything).then(|| wanted.into_iter().collect()), spot: None })
+    }
+
+    async fn read_back(&self, scope: &Scope<'_>, done: &[&Operation]) -> Result<Inventory, Error> {
+        let writes = record_writes(done);
+        if writes.len() == done.len()
+            && let Some(spot) = self.read_spot(&writes).await
+        {
+            return Ok(Inventory { spot: Some(spot), ..Inventory::default() });
+        }
+        self.observe(scope).await
     }
 
     async fn examine(&self, _: &Scope<'_>) -> Vec<Finding> {
@@ -104,10 +118,7 @@ impl Provider for PowerDns {
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
-        let writes = operations
-            .iter()
-            .filter_map(|operation| if let Operation::Record(write) = operation { Some(write) } else { None });
-        let mut written = self.write_records(&writes.collect::<Vec<_>>()).await.into_iter();
+        let mut written = self.write_records(&record_writes(operations)).await.into_iter();
         let mut results = Vec::new();
         for operation in operations {
             results.extend(match operation {
@@ -122,6 +133,11 @@ impl Provider for PowerDns {
         }
         results
     }
+}
+
+fn record_writes<'o>(operations: &[&'o Operation]) -> Vec<&'o RecordWrite> {
+    let write = |operation: &&'o Operation| if let Operation::Record(write) = operation { Some(write) } else { None };
+    operations.iter().filter_map(write).collect()
 }
 
 fn zone_stamp(metadata: &[Metadata], zone: &Domain) -> Stamp {
@@ -185,7 +201,13 @@ impl PowerDns {
     }
 
     /// Reads the records only if the zone is wanted or its metadata says that it concerns us.
-    async fn read_zone(&self, scope: &Scope<'_>, head: ZoneHead, is_wanted: bool) -> Result<Sight, Error> {
+    async fn read_zone(
+        &self,
+        scope: &Scope<'_>,
+        head: ZoneHead,
+        is_wanted: bool,
+        zones_on_server: usize,
+    ) -> Result<Sight, Error> {
         let name = Domain::from_server(&head.name);
         let metadata: Vec<Metadata> = self.api.get(&["zones", &head.id, "metadata"], &[]).await?;
         let stamp = match zone_stamp(&metadata, &name) {
@@ -197,7 +219,7 @@ impl PowerDns {
             return Ok(Sight::Listed);
         }
         let body = self.api.get(&["zones", &head.id], &[]).await?;
-        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, body))))
+        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, body, zones_on_server))))
     }
 
     pub(super) async fn set_metadata(&self, zone: &ZoneRef, kind: &str, text: Option<String>) -> Result<(), Error> {

@@ -1,8 +1,8 @@
 //! What was seen on a PowerDNS server.
 
 use super::api::{Comment, RrSet, ZoneBody, ZoneHead};
-use super::marks;
 use super::rdata::RecordType;
+use super::{marks, spot};
 use crate::mark::{PREFIX, Stamp};
 use crate::plan::{self, HOLD, Hold, Observation};
 use crate::value::Domain;
@@ -15,6 +15,16 @@ pub struct Inventory {
     pub zones: BTreeMap<String, Sight>,
     /// For a look at some zones only: their names.
     pub limited_to: Option<Vec<String>>,
+    /// For a look at some names only, which says nothing of any zone.
+    pub spot: Option<Spot>,
+}
+
+/// All the record sets at some names of a zone.
+pub struct Spot {
+    pub zone: Domain,
+    pub names: Vec<Domain>,
+    /// By [`record_key`].
+    pub records: BTreeMap<String, LiveRecord>,
 }
 
 pub enum Sight {
@@ -28,6 +38,8 @@ pub enum Sight {
 pub struct ZoneRef {
     pub id: String,
     pub name: Domain,
+    /// Whether a few of its names are read faster by a search than with the whole zone.
+    pub is_searched: bool,
 }
 
 pub struct LiveZone {
@@ -74,6 +86,7 @@ pub fn zone_of(key: &str) -> &str {
 impl Inventory {
     pub fn zone(&self, name: &str) -> Observation<&LiveZone> {
         match self.zones.get(name) {
+            None if self.spot.is_some() => Observation::NotLooked,
             None => Observation::Absent,
             Some(Sight::Listed) => Observation::NotLooked,
             Some(Sight::Read(zone)) => Observation::Present(zone),
@@ -90,6 +103,13 @@ impl Inventory {
 
 impl plan::Inventory for Inventory {
     fn absorb(&mut self, mut newer: Self) {
+        if let Some(spot) = newer.spot {
+            if let Some(Sight::Read(zone)) = self.zones.get_mut(spot.zone.as_str()) {
+                zone.records.retain(|_, live| !spot.names.contains(&live.name));
+                zone.records.extend(spot.records);
+            }
+            return;
+        }
         let Some(names) = newer.limited_to else {
             *self = newer;
             return;
@@ -123,8 +143,10 @@ impl plan::Inventory for Inventory {
 }
 
 impl LiveZone {
-    pub fn new(head: ZoneHead, stamp: Stamp, body: ZoneBody) -> Self {
-        let zone = Arc::new(ZoneRef { id: head.id.clone(), name: Domain::from_server(&head.name) });
+    pub fn new(head: ZoneHead, stamp: Stamp, body: ZoneBody, zones_on_server: usize) -> Self {
+        let name = Domain::from_server(&head.name);
+        let is_searched = spot::is_worth_it(&name, &body.rrsets, zones_on_server);
+        let zone = Arc::new(ZoneRef { id: head.id.clone(), name, is_searched });
         let raises_serial = !["", "OFF"].contains(&body.soa_edit_api.as_str());
         Self { records: read_records(&zone, body.rrsets), zone, head, stamp, dnssec: body.dnssec, raises_serial }
     }
@@ -147,11 +169,11 @@ impl LiveZone {
 }
 
 pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String, LiveRecord> {
-    let mut records = BTreeMap::new();
+    let mut records = Vec::with_capacity(rrsets.len());
     let mut mark_records = Vec::new();
     for rrset in rrsets {
         let name = Domain::from_server(&rrset.name);
-        if marks::is_mark_record(&zone.name, &name) && rrset.rtype == "TXT" {
+        if rrset.rtype == "TXT" && marks::is_mark_record(&zone.name, &name) {
             mark_records.extend(rrset.records.iter().map(|record| RecordType::Txt.read(&record.content)));
             continue;
         }
@@ -161,7 +183,7 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
         let stamp = Stamp::read(ours.iter().map(|comment| comment.content.as_str()), &key);
         let rtype = RecordType::from_server(&rrset.rtype);
         let value = |record: super::api::Content| {
-            let value = rtype.map_or(record.content.clone(), |rtype| rtype.read(&record.content));
+            let value = rtype.map(|rtype| rtype.read(&record.content)).unwrap_or(record.content);
             if record.disabled { format!("{value} (disabled)") } else { value }
         };
         let is_split = |record: &super::api::Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
@@ -170,7 +192,7 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
         values.sort();
         if !values.is_empty() || stamp != Stamp::Unmarked {
             let (zone, ttl) = (zone.clone(), rrset.ttl);
-            records.insert(
+            records.push((
                 key,
                 LiveRecord {
                     zone,
@@ -183,9 +205,11 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
                     comments,
                     has_mark_record: false,
                 },
-            );
+            ));
         }
     }
+    // Built at once, its nodes are full.
+    let mut records = BTreeMap::from_iter(records);
     for text in &mark_records {
         let [name, rtype, mark] = text.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
         let name = Domain::from_server(name);

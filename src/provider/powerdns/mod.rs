@@ -13,6 +13,7 @@ mod rdata;
 mod record;
 mod records;
 mod reverse;
+mod spot;
 mod zone;
 
 pub use config::Config;

@@ -141,8 +141,10 @@ impl PowerDns {
     ) -> Result<(), Error> {
         // PowerDNS has no conditional write, so the marks are read again at the last moment.
         let store = self.mark_store().await?;
-        let body: ZoneBody = self.api.get(&["zones", &zone.id], &[]).await?;
-        let mut live = read_records(zone, body.rrsets);
+        let mut live = match self.read_spot(writes).await {
+            Some(spot) => spot.records,
+            None => read_records(zone, self.api.get::<ZoneBody>(&["zones", &zone.id], &[]).await?.rrsets),
+        };
         let mut names: IndexMap<&Domain, NameChange> = IndexMap::new();
         let mut overtaken = Vec::new();
         let (mut adds_mark_records, mut drops_mark_records) = (false, false);
@@ -160,7 +162,9 @@ impl PowerDns {
             drops_mark_records |= as_record && write.mark.is_none();
             for item in items(write, found.as_ref(), as_record) {
                 let at = if item.changetype == "DELETE" { 0 } else { change.items.len() };
-                change.items.insert(at, serde_json::json!(item).to_string());
+                change
+                    .items
+                    .insert(at, serde_json::to_string(&item).map_err(|error| Error::Rejected(error.to_string()))?);
             }
         }
         for change in overtaken.iter().filter_map(|name| names.swap_remove(name)) {

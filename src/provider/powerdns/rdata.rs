@@ -124,6 +124,8 @@ impl RecordType {
     /// The normal form of what the server holds. What cannot be parsed is compared as it stands.
     pub fn read(self, content: &str) -> String {
         let normal = match self {
+            // The parser takes only one spelling of an address, and most records are these.
+            Self::A if content.parse::<Ipv4Addr>().is_ok() => None,
             Self::Txt => words(content).map(|strings| String::from_utf8_lossy(&strings.concat()).into_owned()),
             _ => self.normalise(content, &Domain::from_server(".")).ok(),
         };

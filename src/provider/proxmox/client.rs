@@ -118,9 +118,12 @@ impl Provider for Proxmox {
             files: BTreeMap::new(),
             is_complete: scope.everything,
             timeouts: self.timeouts,
+            index: Default::default(),
         };
-        (inventory.guests, inventory.files) =
+        let (guests, files) =
             join(self.observe_guests(scope, &rows, &inventory.hosts), self.observe_files(scope, &inventory)).await;
+        inventory.set_guests(guests);
+        inventory.files = files;
         Ok(inventory)
     }
 

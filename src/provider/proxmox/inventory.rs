@@ -15,6 +15,7 @@ use crate::value::{Mac, Size};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 pub struct Inventory {
     /// Whether each host is online.
@@ -30,6 +31,13 @@ pub struct Inventory {
     pub files: BTreeMap<String, Result<Option<LiveFile>, Problem>>,
     pub is_complete: bool,
     pub timeouts: Timeouts,
+    pub index: OnceLock<Index>,
+}
+
+/// The vmids of the few guests that every creation asks about. Made at the first question, and again after each look.
+pub struct Index {
+    templates: Vec<String>,
+    unreadable: Vec<String>,
 }
 
 pub struct Storage {
@@ -203,6 +211,29 @@ impl Inventory {
         self.guests.values().filter_map(|sight| if let Sight::Guest(guest) = sight { Some(&**guest) } else { None })
     }
 
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let templates = self.live_guests().filter(|guest| guest.flag("template"));
+            let unreadable = self.guests.iter().filter(|(_, sight)| matches!(sight, Sight::Unreadable { .. }));
+            Index {
+                templates: templates.map(|guest| guest.vmid.clone()).collect(),
+                unreadable: unreadable.map(|(vmid, _)| vmid.clone()).collect(),
+            }
+        })
+    }
+
+    pub fn set_guests(&mut self, guests: BTreeMap<String, Sight>) {
+        self.guests.extend(guests);
+        self.index.take();
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &LiveGuest> {
+        self.index().templates.iter().filter_map(|vmid| match self.guests.get(vmid)? {
+            Sight::Guest(guest) => Some(&**guest),
+            _ => None,
+        })
+    }
+
     pub fn check_host(&self, host: &str) -> Result<(), Obstacle> {
         match self.hosts.get(host) {
             Some(true) => Ok(()),
@@ -235,7 +266,7 @@ impl Inventory {
 
     /// The vmid and last known name of each guest that is listed but could not be read.
     pub fn unreadable(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.guests.iter().filter_map(|(vmid, sight)| match sight {
+        self.index().unreadable.iter().filter_map(|vmid| match self.guests.get(vmid)? {
             Sight::Unreadable { name, .. } => Some((vmid.as_str(), name.as_str())),
             _ => None,
         })
@@ -265,7 +296,7 @@ impl plan::Inventory for Inventory {
             (self.hosts, self.storages, self.free_memory) = (newer.hosts, newer.storages, newer.free_memory);
             self.cluster.absorb(newer.cluster);
             self.files.extend(newer.files);
-            self.guests.extend(newer.guests);
+            self.set_guests(newer.guests);
         }
     }
 

@@ -23,8 +23,12 @@ pub fn shortages(
     wanted: GuestType,
 ) -> Vec<(String, Problem)> {
     let own = desired.resources().iter().filter(|resource| *resource.address.provider == *provider);
+    let specs = own.filter_map(|resource| resource.spec::<Vm>().or(resource.spec::<Container>()));
+    if !specs.clone().any(|spec| spec.guest_type == wanted) {
+        return Vec::new();
+    }
     let mut demands: BTreeMap<String, Demand> = BTreeMap::new();
-    for spec in own.filter_map(|resource| resource.spec::<Vm>().or(resource.spec::<Container>())) {
+    for spec in specs {
         let live = match inventory.guests.get(&spec.vmid.to_string()) {
             Some(Sight::Guest(live)) => Some(&**live),
             Some(Sight::Free) => None,

@@ -10,7 +10,7 @@ use crate::plan::{Obstacle, Step, View};
 
 pub fn find_template<'a>(inventory: &'a Inventory, from: &str) -> Result<&'a LiveGuest, Obstacle> {
     let vms = || inventory.live_guests().filter(|guest| guest.guest_type == GuestType::Vm);
-    let templates = || vms().filter(|vm| vm.flag("template"));
+    let templates = || inventory.templates().filter(|guest| guest.guest_type == GuestType::Vm);
     let is_named =
         |vm: &&LiveGuest| vm.vmid == from || vm.value("name").is_some_and(|name| name.eq_ignore_ascii_case(from));
     let refuse = |message: String, hint: String| Err(Obstacle::Conflict(Problem::new(message).hint(hint)));
