@@ -27,7 +27,7 @@ impl Scalar for Size {
         let invalid =
             || Problem::new(format!("`{text}` is not a size")).hint("write it as in `512MiB`, `20GiB` or `1.5TiB`");
         let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-        let number: f64 = number.parse().map_err(|_| invalid())?;
+        number.parse::<f64>().map_err(|_| invalid())?;
         let unit = unit.trim_start().to_ascii_lowercase();
         if unit.is_empty() {
             return Err(Problem::new(format!("the size `{text}` has no unit"))
@@ -38,8 +38,12 @@ impl Scalar for Size {
             name.starts_with(&unit) || name.replace('i', "") == unit
         };
         let (_, shift) = UNITS.iter().find(|(name, _)| spelt(name)).ok_or_else(invalid)?;
-        let bytes = (number * (1u64 << shift) as f64).ceil();
-        if !(1.0..=(1u64 << 60) as f64).contains(&bytes) {
+        // The whole part stays an integer, since a float would round a long one.
+        let (whole, fraction) = number.split_at(number.find('.').unwrap_or(number.len()));
+        let whole = u128::from(format!("0{whole}").parse().unwrap_or(u64::MAX));
+        let fraction: f64 = format!("0{fraction}").parse().map_err(|_| invalid())?;
+        let bytes = (whole << shift) + (fraction * (1u64 << shift) as f64).ceil() as u128;
+        if !(1..=1 << 60).contains(&bytes) {
             return Err(Problem::new(format!("the size `{text}` is out of range"))
                 .hint("it must be above zero and at most 1024PiB"));
         }

@@ -103,7 +103,7 @@ impl RecordType {
                 Part::Short => next()?.parse::<u16>().map_err(|_| invalid())?.to_string(),
                 Part::Name | Part::Host => target(&next()?, zone, *part == Part::Host)?,
                 Part::Word => Some(next()?.to_ascii_lowercase())
-                    .filter(|word| word.chars().all(|c| c.is_ascii_alphanumeric()))
+                    .filter(|word| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric()))
                     .ok_or_else(invalid)?,
                 // An empty last string can crash PowerDNS's LMDB backend, and means nothing in these types.
                 Part::Quoted => {
@@ -321,6 +321,7 @@ mod tests {
             (Mx, "mail"),
             (Mx, "1 _a"),
             (Caa, "0 issue \"\""),
+            (Caa, "0 \"\" ca.test"),
             (Sshfp, "4 2 abc"),
             (Cname, "192.0.2.1"),
         ];

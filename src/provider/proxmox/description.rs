@@ -27,7 +27,7 @@ pub fn mark_start(text: &str) -> Option<usize> {
 
 /// As Proxmox stores it.
 pub fn tidy(text: &str) -> String {
-    text.replace("\r\n", "\n").trim().to_owned()
+    text.trim().lines().map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
 }
 
 pub fn join(text: &str, mark: Option<&Mark>) -> String {

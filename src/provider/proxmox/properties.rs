@@ -82,7 +82,7 @@ impl Properties {
 
     /// Whether both say the same, in whatever order and spelling of flags.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let is_false = |text: &str| ["0", "off", "no", "false"].contains(&text);
+        let is_false = |text: &str| ["0", "off", "no", "false"].iter().any(|word| word.eq_ignore_ascii_case(text));
         let same = |one: &str, two: &str| one == two || is_true(one) && is_true(two) || is_false(one) && is_false(two);
         self.pairs.len() == other.pairs.len()
             && self.pairs.iter().all(|(name, value)| other.get(name).is_some_and(|other| same(value, other)))
@@ -100,9 +100,13 @@ impl fmt::Display for Properties {
             .iter()
             .filter(|(name, _)| name != self.default_key)
             .map(|(name, value)| format!("{name}={value}"));
-        f.write_str(
-            &self.get(self.default_key).map(str::to_owned).into_iter().chain(named).collect::<Vec<_>>().join(","),
-        )
+        let first = self.get(self.default_key).map(|value| match self.default_key {
+            _ if !value.is_empty() && !value.contains('=') && value.trim() == value => value.to_owned(),
+            // Without its name it would read as something else. This is the name that VMs and containers share.
+            "file" => format!("volume={value}"),
+            name => format!("{name}={value}"),
+        });
+        f.write_str(&first.into_iter().chain(named).collect::<Vec<_>>().join(","))
     }
 }
 
