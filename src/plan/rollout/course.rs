@@ -170,6 +170,10 @@ impl<'a, K: Kind> Course<'a, K> {
             }
             change.deferred |= work.is_some() && takes_turn && phase != Some(Phase::Change);
         }
+        let waiting: Vec<Change> = changes.iter().filter(|change| change.deferred).cloned().collect();
+        for change in changes {
+            change.deferred |= waiting.iter().any(|later| self.machine.bars(change, later));
+        }
     }
 
     fn steer(&self, entry: &mut Entry, member: &mut Member, changes: &[Change], mark: &Mark, settled: &Mark) -> bool {

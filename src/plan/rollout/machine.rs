@@ -1,7 +1,7 @@
 //! What a kind of guest offers to rollouts. Everything here is pure.
 
 use crate::mark::Mark;
-use crate::plan::{Kind, Next, Obstacle, Scene};
+use crate::plan::{Change, Kind, Next, Obstacle, Scene};
 use std::net::IpAddr;
 
 /// A rebuild of several steps may note in the mark what it replaces. That is kept until the rebuild ends or is withdrawn.
@@ -39,6 +39,11 @@ pub trait Machine<K: Kind>: Sync {
 
     /// Whether a NIC's new address is in force at once, rather than from the next boot.
     fn takes_addresses_at_once(&self) -> bool {
+        false
+    }
+
+    /// Whether the server would refuse `later` once `change` has been made. If `later` waits for a turn, so does that.
+    fn bars(&self, _change: &Change, _later: &Change) -> bool {
         false
     }
 

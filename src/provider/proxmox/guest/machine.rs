@@ -1,14 +1,14 @@
 //! Guests, as rollouts see them.
 
 use super::super::inventory::LiveGuest;
-use super::super::properties::family;
+use super::super::properties::{family, is_drive};
 use super::binding::binding;
 use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
-use super::{GuestKind, GuestSpec, GuestType, Next, Technology, rebuild};
+use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, rebuild};
 use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
-use crate::plan::{Obstacle, Scene};
+use crate::plan::{Change, Obstacle, Scene, Value};
 use crate::provider::guest;
 
 pub struct ProxmoxMachine;
@@ -27,6 +27,12 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
 
     fn takes_addresses_at_once(&self) -> bool {
         T::TYPE == GuestType::Container
+    }
+
+    fn bars(&self, change: &Change, later: &Change) -> bool {
+        change.key == "protection"
+            && change.to == Some(Value::text(true))
+            && Device::parse(&later.key).is_some_and(|device| is_drive(device.slot))
     }
 
     fn shut_down(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {

@@ -40,6 +40,15 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
         let problem = crate::document::Problem::new("the container is privileged, so changing it can reach its host");
         return Err(Obstacle::Conflict(problem.hint("declare `unprivileged: false`")));
     }
+    // It is lifted first and by itself, since Proxmox judges a change to a volume by the protection that it finds.
+    if change_of("protection").is_some() && live.flag("protection") {
+        return step(
+            inventory,
+            live,
+            "lift its protection".into(),
+            Action::configure(params([("delete", "protection")])),
+        );
+    }
     if change_of("power").is_some() && live.running {
         return step(inventory, live, "shut down".into(), Action::Shutdown);
     }
@@ -56,7 +65,7 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
     let mut settings: Vec<&Change> =
         update.changes.iter().copied().filter(|change| !LAST.contains(&change.key.as_str())).collect();
     // Protection would make Proxmox refuse changes to volumes that are still to be sent.
-    if settings.len() > 1 && !live.flag("protection") {
+    if settings.len() > 1 {
         settings.retain(|change| change.key != "protection");
     }
     if settings.is_empty() {
