@@ -146,7 +146,9 @@ impl<'a> Planner<'a> {
 
     fn plan_creation<K: Kind>(&mut self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
         let Subject { resource, spec, scene } = subject;
-        if let Some(twin) = leftovers.twin_of(resource).filter(|_| !K::supersedes(spec)) {
+        // With the same key it is no earlier version, but the same thing on another server.
+        let is_superseded = |twin: &Leftover<K>| K::supersedes(spec) && twin.address.key != resource.address.key;
+        if let Some(twin) = leftovers.twin_of(resource).filter(|twin| !is_superseded(twin)) {
             if twin.consent.is_some() {
                 show_creation(resource, entry);
             }
