@@ -11,6 +11,8 @@ mod election;
 mod encryption;
 mod fence;
 mod forge;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod kinds;
 mod manifest;

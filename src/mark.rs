@@ -204,4 +204,24 @@ mod tests {
         let stamp = Stamp::read(["trueup:v2 whatever comes"], "204");
         assert!(matches!(stamp, Stamp::Unreadable(why) if why.contains("newer version")));
     }
+
+    #[test]
+    fn fuzzed_damage_never_reads_as_another_mark() {
+        crate::fuzz::text(5000, &[sample().to_string()], |text| {
+            Mark::parse(text).inspect(|mark| assert_eq!(*mark, sample())).is_ok()
+        });
+    }
+
+    /// With the right sum, so that the input gets past that check.
+    #[test]
+    fn a_fuzzed_mark_that_is_read_is_written_back_whole() {
+        let text = sample().to_string();
+        crate::fuzz::text(5000, &[text.rsplit_once(" sum=").unwrap().0], |body| {
+            let Ok(mark) = Mark::parse(&format!("{body} sum={}", Fingerprint::of(body))) else { return false };
+            let written = mark.to_string();
+            assert!(written.chars().all(|c| c == ' ' || c.is_ascii_graphic() && !"<>&\"'\\".contains(c)));
+            assert_eq!(Mark::parse(&written), Ok(mark));
+            true
+        });
+    }
 }

@@ -5,6 +5,8 @@ mod cluster;
 mod envelope;
 mod expand;
 mod exposure;
+#[cfg(test)]
+mod fuzz;
 mod lifecycle;
 mod links;
 mod load;

@@ -1,6 +1,8 @@
 //! Small value types that parse what people write and print one normal form.
 
 mod domain;
+#[cfg(test)]
+mod fuzz;
 mod name;
 mod net;
 mod size;

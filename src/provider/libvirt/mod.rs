@@ -6,6 +6,8 @@
 mod client;
 mod config;
 mod domain;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod inventory;
 mod marks;

@@ -3,6 +3,8 @@
 mod api;
 mod client;
 mod config;
+#[cfg(test)]
+mod fuzz;
 mod import;
 mod inventory;
 mod manifest;

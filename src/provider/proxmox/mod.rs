@@ -9,6 +9,8 @@ mod container;
 mod description;
 mod execute;
 mod file;
+#[cfg(test)]
+mod fuzz;
 mod guest;
 mod inventory;
 mod login;

@@ -6,16 +6,17 @@ mod day_two;
 mod files;
 mod lessons;
 mod permissions;
-mod ssh;
+pub mod ssh;
 mod table;
 mod vms;
 
+use crate::support::action::proxmox as api;
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
-use crate::support::{http, manifest};
+use crate::support::manifest;
 use serde_json::{Value, json};
 
-const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIDomeksoLbEe3cfTCZy1OVUuo7n2aylaJElvXvuwz7AD";
+pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIDomeksoLbEe3cfTCZy1OVUuo7n2aylaJElvXvuwz7AD";
 
 fn file(name: &str, spec: &str) -> String {
     manifest("ProxmoxFile", name, spec)
@@ -44,14 +45,6 @@ fn set(lab: &Lab, key: &str, value: Value) {
         Value::Null => drop(config["providers"]["pve"].as_object_mut().unwrap().remove(key)),
         value => config["providers"]["pve"][key] = value,
     });
-}
-
-/// A call of someone else's to the Proxmox API.
-fn api(lab: &Lab, method: &str, path: &str, body: Value) -> Value {
-    let host = &lab.sim["hosts"]["pve1"];
-    let token = format!("PVEAPIToken={}", host["token"].as_str().unwrap());
-    let url = format!("{}/api2/json{path}", host["url"].as_str().unwrap());
-    http::call(method, &url, &[("Authorization", &token)], &body)["data"].take()
 }
 
 /// The hosts that have a volume whose id holds this text. Shared storage counts as `shared`.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 
 /// Makes SSH the only direct way to the hosts. Each has a home of its own in the lab's folder.
-fn over_ssh(lab: &Lab) -> Vec<Sshd> {
+pub fn over_ssh(lab: &Lab) -> Vec<Sshd> {
     let root = lab.root.path();
     let key = generate_key(&root.join("key"));
     let (mut servers, mut hosts) = (Vec::new(), json!({}));

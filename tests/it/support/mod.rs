@@ -1,5 +1,6 @@
 //! What the tests stand on. Nothing here uses trueup's own clients, so it can serve as a witness.
 
+pub mod action;
 pub mod authority;
 pub mod dns;
 pub mod etcd;
@@ -12,6 +13,7 @@ pub mod lab;
 pub mod libvirt;
 pub mod process;
 pub mod proxy;
+pub mod schema;
 pub mod sshd;
 pub mod table;
 

@@ -159,7 +159,7 @@ pub struct CloudInit {
     pub meta_data: Option<Text>,
     /// The whole `network-config` file. Default: made from the NICs, `nameservers` and `searchDomains`.
     pub network_config: Option<Text>,
-    /// The LibvirtPool for the seed. Default: that of the first disk.
+    /// The LibvirtPool for a new seed; one that exists is not moved. Default: that of the first disk.
     pub pool: Option<Name>,
 }
 

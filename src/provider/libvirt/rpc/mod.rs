@@ -3,6 +3,8 @@
 mod calls;
 mod connection;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod transport;
 mod uri;
 mod xdr;

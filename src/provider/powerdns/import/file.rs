@@ -14,7 +14,7 @@ const MAX_FAULTS: usize = 50;
 pub(super) const MAX_RECORDS: usize = 1_000_000;
 
 /// A zone that was read from a file.
-pub struct ZoneFile(Contents);
+pub struct ZoneFile(pub(super) Contents);
 
 impl ZoneFile {
     pub fn describe(self, provider: Option<&str>, findings: &mut Findings) {

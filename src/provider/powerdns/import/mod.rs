@@ -2,6 +2,8 @@
 
 mod bind;
 mod file;
+#[cfg(test)]
+mod fuzz;
 mod octodns;
 mod server;
 

@@ -1,0 +1,94 @@
+//! Objects as an earlier release left them: marks in each of their places, and the names that it derived.
+
+use super::{lab, restore};
+use crate::support::action::{files, read};
+use crate::support::dns::Backend;
+use crate::support::lab::Lab;
+use serde_json::{Value, json};
+
+/// Each resource's `id` and the value of one key, for those that are not in sync.
+fn findings(lab: &Lab, key: &str) -> Vec<String> {
+    let plan = lab.run(&["plan", "-o", "json"]).json();
+    let found = plan["resources"].as_array().unwrap().iter().filter(|found| found["state"] != "inSync");
+    let line = |found: &Value| format!("{} {}", found["id"].as_str().unwrap(), found[key].as_str().unwrap());
+    let mut lines: Vec<_> = found.map(line).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn guests_files_zones_and_records_are_still_ours_and_in_sync() {
+    for (backend, marks) in [(Backend::Sqlite, "powerdns-comments"), (Backend::Lmdb, "powerdns-records")] {
+        let lab = lab(backend);
+        restore(&lab, "proxmox");
+        restore(&lab, marks);
+        // No write, so every fingerprint is the one that would be written today.
+        lab.apply_without_writes().exits(0).says("Nothing to do");
+
+        lab.edit_guest(204, json!({"memory": "512"}));
+        lab.dns.api.replace("lab.test", "ns1.lab.test", "A", "192.0.2.99");
+        lab.run(&["drift"]).exits(1).says("ProxmoxVM/db").says("ns1.lab.test");
+
+        ["cluster", "dns", "proxmox"].into_iter().for_each(|file| lab.write(&format!("{file}.yaml"), ""));
+        let left = findings(&lab, "state").join("\n");
+        for id in ["DnsZone/lab.test", "ProxmoxFile/alpine", "ProxmoxContainer/ct", "ProxmoxVM/db", "ProxmoxVM/cp-1"] {
+            assert!(left.contains(&format!("{id} orphaned")), "{left}");
+        }
+        assert!(findings(&lab, "action").contains(&"DnsRecord/www.shared.test/AAAA delete".into()), "{left}");
+
+        // Its manifest has gone, so only the mark says that its power is to be cut.
+        lab.copy("tests/formats/manifests/v1");
+        ["cluster", "libvirt"].into_iter().for_each(|file| lab.write(&format!("{file}.yaml"), ""));
+        lab.policy("destroy: [ProxmoxVM/cp-1]");
+        lab.apply().exits(1);
+        assert!(lab.proxmox_writes().iter().any(|write| write["path"] == "/nodes/pve1/qemu/201/status/stop"));
+        let addresses =
+            ["first", "k8s-worker-2"].map(|name| lab.dns.api.values("lab.test", &format!("{name}.lab.test"), "A"));
+        assert_eq!(addresses.concat(), ["192.0.2.22"]);
+    }
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn pools_volumes_networks_and_domains_are_still_ours_and_in_sync() {
+    let lab = lab(Backend::Simulated).with_libvirt(&[]);
+    lab.copy("tests/formats/manifests/v1");
+    ["cluster", "dns", "proxmox"].into_iter().for_each(|file| lab.write(&format!("{file}.yaml"), ""));
+    restore(&lab, "libvirt");
+    lab.apply_without_writes().exits(0).says("Nothing to do");
+
+    lab.write("libvirt.yaml", "");
+    let ids = ["LibvirtDomain/vm", "LibvirtNetwork/lan", "LibvirtPool/store", "LibvirtVolume/data"];
+    assert_eq!(findings(&lab, "state"), ids.map(|id| format!("{id} orphaned")));
+    // The pool goes only if the domain's disk and seed are known by their names.
+    lab.policy(&format!("destroy: [{}]", ids.join(", ")));
+    lab.converge();
+    assert_eq!(lab.kvm().virsh("list --all; net-list --all; pool-list --all; secret-list"), "");
+}
+
+/// Each sample is a node at one moment of its creation, or of its rebuild from generation 1 to 2.
+#[test]
+fn work_that_was_under_way_is_finished() {
+    let samples = files("tests/formats/marks/v1/unfinished");
+    assert!(!samples.is_empty());
+    for sample in samples {
+        let name = sample.file_stem().unwrap().to_str().unwrap();
+        eprintln!("sample: {name}");
+        let lab = Lab::new();
+        restore(&lab, &format!("unfinished/{name}"));
+        let plan = lab.run(&["plan", "-o", "json"]).json();
+        let phases: Value = read("tests/formats/marks/v1/phases.yaml");
+        assert_eq!(plan["resources"][0]["node"]["phase"], phases[name]);
+
+        let data = lab.guest(201)["disks"]["scsi1"].take();
+        lab.converge();
+        let (state, guest) = (lab.state(), lab.guest(201));
+        assert_eq!((state["guests"].as_object().unwrap().len(), &guest["running"]), (2, &json!(true)));
+        assert!(data.is_null() || guest["disks"]["scsi1"] == data);
+        // The boot disk, the data disk and the cloud-init drive.
+        assert_eq!(state["volumes"].as_array().unwrap().iter().filter(|volume| volume["vmid"] == 201).count(), 3);
+        let mark = lab.setting(201, "description");
+        assert!(mark.contains(" gen=2 ") && ["turn=", "old=", "creating"].iter().all(|word| !mark.contains(word)));
+    }
+}

@@ -1,0 +1,79 @@
+- name: exclude
+  of: Project/lab
+  born: true
+  prepare:
+    - file: [project/one.yaml, "{apiVersion: trueup/v1, kind: DnsZone, metadata: {name: one.test}, spec: {nameservers: [ns.example.test.]}}"]
+    - file: [project/sub/two.yaml, "{apiVersion: trueup/v1, kind: DnsZone, metadata: {name: two.test}, spec: {nameservers: [ns.example.test.]}}"]
+  keys:
+    exclude: [[one.yaml, sub], null, [sub/], 'zones one.test.$', {default: 'zones one.test. two.test.', revert: orphans}]
+
+- name: destroy
+  of: Project/lab
+  born: true
+  probe: &strand [{set: {Project/lab: {destroy: null, release: null}, ProxmoxVM/one: {vmid: 201, lifecycle.adopt: true}, ProxmoxVM/two: {vmid: 202, lifecycle.adopt: true}}}, {}]
+  undo: [{set: {Project/lab: {destroy: [ProxmoxVM/one, ProxmoxVM/two], release: null}}}]
+  keys:
+    destroy: [[ProxmoxVM/one], 'writes …/201$', [ProxmoxVM/two], 'writes …/202$']
+
+- name: release
+  of: Project/lab
+  born: true
+  probe: *strand
+  undo: [{set: {Project/lab: {release: [ProxmoxVM/one, ProxmoxVM/two]}}}]
+  keys:
+    release: [[ProxmoxVM/one], 'writes \S+/201/config$', [ProxmoxVM/two], 'writes \S+/202/config$']
+
+- name: maxDeletes
+  of: Project/lab
+  declare: &records
+    DnsZone/lab.test:
+      nameservers: [ns.example.test.]
+      records: [{name: one, type: A, value: 192.0.2.1}, {name: two, type: A, value: 192.0.2.2}]
+  probe: &delete [{set: {DnsZone/lab.test: {records: null}}}]
+  keys:
+    maxDeletes: [1, 'one.lab.test', 2, 'exit 0', {default: 2}]
+
+- name: suspend
+  of: Project/lab
+  declare: *records
+  probe: *delete
+  keys:
+    suspend: [true, 'one.lab.test', false, 'exit 0', {default: 2}]
+
+- name: drift
+  of: Project/lab
+  declare: {ProxmoxVM/db: &vm {vmid: 204, host: pve1, memory: 1GiB, tags: [ours], lifecycle: {restart: auto}}}
+  probe: [{do: [{sim: [guests/204, {config: {memory: "512", tags: theirs}}]}]}]
+  undo: [{set: {Project/lab: {drift: enforce}}}]
+  keys:
+    drift: [report, '204.tags=theirs', enforce, '204.memory=1024', {default: 'writes \S+/204/config( \S+/204/config)*$'}]
+
+# The first of these is open for one minute in four years.
+- name: windows
+  of: Project/lab
+  declare: {ProxmoxVM/db: *vm}
+  probe: &restart [{set: {ProxmoxVM/db: {memory: 2GiB}}}]
+  keys:
+    windows: [[{schedule: 0 3 29 2 *, duration: 1m}], '204.memory=1024', [{schedule: "* * * * *", duration: 1h}], '204.memory=2048', {default: 2}]
+
+- name: time zones
+  of: Project/lab
+  declare: {ProxmoxVM/db: *vm, Project/lab: {windows: [{schedule: 0 3 29 2 *, duration: 1m}]}}
+  probe: [{set: {ProxmoxVM/db: {memory: 2GiB}}, run: [plan, -o, json]}]
+  keys:
+    windows.0.timeZone: [Asia/Tokyo, 'said …02-28.18:00', America/Lima, 'said …02-29.08:00', {default: 'said …02-29.03:00'}]
+
+- name: recipients
+  of: Project/lab
+  probe: [{run: [encrypt, --armor]}]
+  keys:
+    recipients: [[$recipient1], readable by 1, [$recipient2], readable by 2, {default: exit 2}]
+
+- name: renamedFrom
+  of: Project/lab
+  born: true
+  declare: {ProxmoxVM/db: *vm}
+  probe: [{set: {Project/lab: {/metadata.name: former, lifecycle.renamedFrom: [lab]}}}, {}]
+  undo: [{set: {Project/lab: {lifecycle.renamedFrom: [former]}}}]
+  keys:
+    lifecycle.renamedFrom: [[former], '204.description=…v1 lab ', [another], '204.description=…v1 former ', {default: 2}]
