@@ -147,6 +147,11 @@ pub trait Kind: Sized + 'static {
         false
     }
 
+    /// Whether the steps of a declared object will clear this undeclared one away, so that it is no orphan.
+    fn is_by_product(_scene: &Scene<Self>, _live: &Self::Live) -> bool {
+        false
+    }
+
     /// What becomes of an orphan meanwhile.
     fn as_orphan(_live: &Self::Live) -> &'static str {
         "it stays as it is"

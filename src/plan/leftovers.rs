@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
         let mut all = Vec::new();
         let scenes: Vec<Scene<K>> = self.world.providers_of(K::PROVIDER).filter_map(|name| self.scene(name)).collect();
         for scene in &scenes {
-            for (key, live) in K::all(scene.inventory) {
+            for (key, live) in K::all(scene.inventory).filter(|(_, live)| !K::is_by_product(scene, live)) {
                 let mark = match K::stamp(live) {
                     Stamp::Marked(mark) if self.desired.is_us(&mark.project) => Some(mark),
                     Stamp::Unmarked if K::is_claimed(scene, live) => None,

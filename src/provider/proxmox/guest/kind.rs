@@ -79,7 +79,19 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn create(scene: &Scene<Self>, spec: &GuestSpec, mark: &Mark) -> Next {
-        super::create::create(scene.inventory, spec, mark)
+        let creation = super::create::create(scene.inventory, spec, mark)?;
+        match super::scratch::left_by(scene.inventory, &scene.desired.project, &spec.vmid.to_string()) {
+            Some(left) => super::scratch::remove(scene.inventory, left),
+            None => Ok(creation),
+        }
+    }
+
+    fn is_by_product(scene: &Scene<Self>, live: &LiveGuest) -> bool {
+        super::scratch::served(live).is_some_and(|vmid| {
+            let left = super::scratch::left_by(scene.inventory, &scene.desired.project, vmid);
+            scene.desired.spec::<Self>(scene.provider, vmid).is_some()
+                && left.is_some_and(|left| left.vmid == live.vmid)
+        })
     }
 
     fn update(scene: &Scene<Self>, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {

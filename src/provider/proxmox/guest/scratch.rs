@@ -25,8 +25,19 @@ pub fn id_for(vmid: &str) -> String {
 
 /// One that a broken-off rebuild has left behind is an orphan like any other.
 pub fn is_in_use(inventory: &Inventory, guest: &LiveGuest) -> bool {
-    let served = guest.stamp.mark().and_then(|mark| inventory.guests.get(mark.note(SERVES_NOTE)?));
+    let served = served(guest).and_then(|vmid| inventory.guests.get(vmid));
     matches!(served, Some(Sight::Guest(served)) if served.stamp.mark().is_some_and(has_turn))
+}
+
+/// The one whose guest was destroyed in the middle of its rebuild. Creating that guest again begins with removing it.
+pub fn left_by<'a>(inventory: &'a Inventory, project: &str, vmid: &str) -> Option<&'a LiveGuest> {
+    let Sight::Guest(found) = inventory.guests.get(&id_for(vmid))? else { return None };
+    let is_ours = found.stamp.mark().is_some_and(|mark| mark.project == project && served(found) == Some(vmid));
+    (is_ours && matches!(inventory.guests.get(vmid), Some(Sight::Free))).then_some(&**found)
+}
+
+pub fn served(guest: &LiveGuest) -> Option<&str> {
+    guest.stamp.mark()?.note(SERVES_NOTE)
 }
 
 pub fn find<'a>(inventory: &'a Inventory, live: &LiveGuest) -> Result<Option<&'a LiveGuest>, Obstacle> {
