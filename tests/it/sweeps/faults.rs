@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 /// A run that is waiting out a lasting fault is killed after this, which is one more thing that it must survive.
 const PATIENCE: Duration = Duration::from_millis(1500);
+/// Goes before a guest's id in that of its scratch guest.
+const SCRATCH: &str = "900000";
 const THEIR_NOTE: &str = "edited by hand";
 
 pub struct Fault {
@@ -275,7 +277,10 @@ fn reuse_vmid(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     http::call("DELETE", &url, &[("Authorization", &token)], &Value::Null);
     stage.await_tasks();
     // Ours is lost with its disks, and its successor has another history, lease and records.
-    scene.traces.upset = [&subject, "qmclone", "most VMs down", "kube-worker-0", "_trueup"].map(String::from).into();
+    let scratch = format!("guest {SCRATCH}{vmid}");
+    scene.traces.upset = [subject.as_str(), scratch.as_str(), "qmclone", "most VMs down", "kube-worker-0", "_trueup"]
+        .map(String::from)
+        .into();
     Ok(())
 }
 
@@ -288,7 +293,9 @@ fn edit_by_hand(scene: &mut Scene, caught: Caught) -> Result<(), String> {
             stage.await_tasks();
             let (key, value) = if call.label.contains("/lxc") { ("tty", "5") } else { ("keyboard", "de") };
             stage.lab.edit_guest(scene.object().parse().unwrap(), json!({key: value}));
-            scene.traces.edits.push(format!("{key} \"{value}\""));
+            if !scene.object().starts_with(SCRATCH) {
+                scene.traces.edits.push(format!("{key} \"{value}\""));
+            }
             caught.deliver().answer();
         }
         (Server::Libvirt, Some(kvm)) => {

@@ -68,7 +68,7 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "rebuild-vm",
-        prepare: |stage| rebuild_vm(&stage.lab),
+        prepare: |stage| rebuild_vm(&stage.lab, "pve2"),
         outcome: &[r"guest 301: volume .*base-9000.*\(new\)", r"guest 301: volume .*local-lvm.*\(kept\)"],
         ..PLAIN
     },
@@ -119,6 +119,12 @@ pub const STORIES: &[Story] = &[
         outcome: &["!^(domain vm|network lan|pool k8s|volume k8s)", "^domain unlisted"],
         ..PLAIN
     },
+    Story {
+        name: "rebuild-vm-elsewhere",
+        prepare: |stage| rebuild_vm(&stage.lab, "pve3"),
+        outcome: &[r"guest 301: volume .*shared.*\(new\)", r#"guest 900000301: .*"destroys":1"#],
+        ..PLAIN
+    },
 ];
 
 /// Drops the lines that hold any of these texts.
@@ -162,9 +168,10 @@ fn raise_generation(lab: &Lab, manifests: String) {
     lab.edit("main.yaml", "generation: 1", "generation: 2");
 }
 
-fn rebuild_vm(lab: &Lab) {
+/// The template is on `pve2`. On any other host the rebuild needs a scratch guest.
+fn rebuild_vm(lab: &Lab, host: &str) {
     let disks = "disks: {scsi0: {size: 8GiB, discard: true}, scsi1: {storage: local-lvm, size: 1GiB}}";
-    raise_generation(lab, vm("db", 301, &format!("{disks}, lifecycle: {{generation: 1}}")).replace("pve1", "pve2"));
+    raise_generation(lab, vm("db", 301, &format!("{disks}, lifecycle: {{generation: 1}}")).replace("pve1", host));
 }
 
 fn container(more: &str) -> String {
