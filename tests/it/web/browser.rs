@@ -32,8 +32,13 @@ pub struct Browser {
 impl Browser {
     pub fn open(url: &str) -> Self {
         let profile = tempfile::tempdir().unwrap();
-        let driver = Background::start(Command::new("chromedriver").arg("--port=0"), &profile.path().join("log"));
+        let start = || Background::start(Command::new("chromedriver").arg("--port=0"), &profile.path().join("log"));
+        let mut driver = start();
         let port = eventually("ChromeDriver", || {
+            // It picks a port that is free for IPv6, and gives up if that is taken for IPv4.
+            if driver.has_ended() {
+                driver = start();
+            }
             driver.log().split_once("started successfully on port ")?.1.split_once('.')?.0.parse::<u16>().ok()
         });
         let mut flags = FLAGS.map(String::from).to_vec();
