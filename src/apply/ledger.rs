@@ -1,6 +1,7 @@
 //! What a pass has tried and done for each object.
 
 use crate::document::Problem;
+use crate::plan::rollout::GENERATION;
 use crate::plan::{Action, Address, Entry, EntryKey, History, Plan, State};
 use crate::provider::Error;
 use indexmap::IndexMap;
@@ -82,6 +83,10 @@ impl Ledger {
                     done.push((*position, entry));
                 }
                 Some((_, now)) if is_in_turn(now) => drop(self.applied.insert(key, entry)),
+                // It was broken off.
+                Some((_, now))
+                    if entry.action == Action::Rebuild && now.changes.iter().any(|change| change.key == GENERATION) => {
+                }
                 Some((position, now)) if matches!(now.state, State::InSync | State::Held) => {
                     done.push((*position, entry))
                 }

@@ -14,7 +14,8 @@ use crate::plan::{
 
 /// In a mark: what the boot disk was made from.
 const SOURCE_NOTE: &str = "from";
-const GENERATION: &str = "lifecycle.generation";
+/// The key of the change that stands for a rebuild.
+pub const GENERATION: &str = "lifecycle.generation";
 const HOST: &str = "host";
 const POWER: &str = "power";
 

@@ -17,6 +17,7 @@ mod turn;
 mod window;
 
 pub(super) use course::Course;
+pub use course::GENERATION;
 pub(super) use gates::guard;
 pub use health::{Checkup, Health, Probe};
 pub use machine::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};

@@ -301,3 +301,20 @@ fn a_group_that_cannot_be_rebuilt_keeps_the_next_one_waiting() {
     lab.control("DELETE", "faults", Value::Null);
     lab.converge();
 }
+
+#[test]
+fn a_rebuild_that_is_broken_off_is_not_reported_as_done() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 301, DISKS));
+    lab.converge();
+    let disk = serial(&lab, 301, "scsi0");
+    lab.cause("hold", json!({"type": "qmshutdown", "phase": "end"}));
+    lab.declare(vm("db", 301, &format!("{DISKS}, lifecycle: {{generation: 1}}")));
+    let mut apply = lab.spawn(&["apply", "--yes"]);
+    crate::support::until("the shutdown", || lab.guest(301)["running"] == false);
+    lab.edit_guest(301, json!({"protection": "1"}));
+    lab.cause("release", json!({"type": "qmshutdown"}));
+    assert_eq!(apply.exit_code(), Some(1));
+    assert!(apply.log().contains("it is protected") && !apply.log().contains("1 rebuilt"), "{}", apply.log());
+    assert_eq!((serial(&lab, 301, "scsi0"), lab.guest(301)["running"].take()), (disk, json!(true)));
+}
