@@ -22,6 +22,17 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
+/// Up to `most` of the pieces, which `|` separates.
+pub fn string_of(rng: &mut Rng, pieces: &str, most: usize) -> String {
+    let pieces: Vec<&str> = pieces.split('|').collect();
+    (0..rng.usize(..=most)).map(|_| pick(rng, &pieces)).collect()
+}
+
+/// Up to `most` characters of any kind.
+pub fn any_text(rng: &mut Rng, most: usize) -> String {
+    (0..rng.usize(..=most)).map(|_| if rng.u8(..4) == 0 { rng.char(..) } else { rng.char(..'\u{100}') }).collect()
+}
+
 /// Each letter in either case.
 pub fn any_case(rng: &mut Rng, text: &str) -> String {
     text.chars().map(|c| if rng.bool() { c.to_ascii_uppercase() } else { c.to_ascii_lowercase() }).collect()

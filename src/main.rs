@@ -27,6 +27,10 @@ mod source;
 mod starter;
 mod value;
 
+/// Planning is mostly small allocations, on which the system's allocator takes a third of the time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == manifest::RENDERER_FLAG) {
         return manifest::serve_templates();

@@ -1,5 +1,6 @@
 //! The ownership mark: one line of text that lives on the object it describes. `docs/ownership.md` has the format.
 
+use litemap::LiteMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -43,8 +44,17 @@ pub struct Mark {
     pub creating: bool,
     /// Facts that are needed after the manifest has gone.
     pub notes: BTreeMap<String, String>,
-    /// What was last applied to each managed key. `None` is a change that was begun but not yet read back.
-    pub keys: BTreeMap<String, Option<Fingerprint>>,
+    pub keys: Keys,
+}
+
+/// What was last applied to each managed key. `None` is a change that was begun but not yet read back.
+///
+/// A sorted list, since a record has two keys and a tree's smallest node has room for eleven.
+pub type Keys = LiteMap<String, Option<Fingerprint>>;
+
+/// What a step that only stores this mark is called.
+pub fn storing(mark: Option<&Mark>) -> &'static str {
+    if mark.is_some() { "write the ownership mark" } else { "remove the ownership mark" }
 }
 
 /// What an object says about its owner.
@@ -88,17 +98,22 @@ impl Mark {
             generation: 0,
             creating: false,
             notes: BTreeMap::new(),
-            keys: BTreeMap::new(),
+            keys: Keys::new(),
         }
     }
 
     /// A short key stands as it is; a long one as its fingerprint.
     pub fn object_id(key: &str) -> String {
-        if key.len() <= 9 { key.to_owned() } else { Fingerprint::of(key).to_string() }
+        if key.len() <= 9 { key.to_owned() } else { hex::encode(Fingerprint::of(key).0.to_be_bytes()) }
     }
 
     pub fn note(&self, name: &str) -> Option<&str> {
         self.notes.get(name).map(String::as_str)
+    }
+
+    /// Whether a key has yet to be applied: its change was begun, or the object's creation has not got to it.
+    pub fn awaits(&self, key: &str) -> bool {
+        self.keys.get(key).map_or(self.creating, Option::is_none)
     }
 
     fn parse(text: &str) -> Result<Self, String> {
@@ -113,11 +128,14 @@ impl Mark {
     }
 
     fn parse_current(text: &str) -> Option<Self> {
-        let (body, sum) = text.rsplit_once(" sum=")?;
+        let (body, sum) = text.rsplit_once(' ').and_then(|(body, last)| Some((body, last.strip_prefix("sum=")?)))?;
         if sum.len() != 8 || Fingerprint::parse(sum)? != Fingerprint::of(body) {
             return None;
         }
-        let plain = |word: &str| percent_decode_str(word).decode_utf8().ok().map(String::from);
+        let plain = |word: &str| match word.contains('%') {
+            true => percent_decode_str(word).decode_utf8().ok().map(String::from),
+            false => Some(word.to_owned()),
+        };
         let mut words = body.split(' ').skip(1);
         let mut mark = Self::new(&plain(words.next()?)?, plain(words.next()?)?, "");
         for word in words {
@@ -143,8 +161,8 @@ impl Mark {
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let safe = |text| utf8_percent_encode(text, ESCAPED);
-        let mut body =
-            format!("{PREFIX}{VERSION} {} {} id={}", safe(&self.project), safe(&self.resource), safe(&self.object));
+        let mut body = String::with_capacity(128);
+        write!(body, "{PREFIX}{VERSION} {} {} id={}", safe(&self.project), safe(&self.resource), safe(&self.object))?;
         if self.generation != 0 {
             write!(body, " gen={}", self.generation)?;
         }

@@ -5,8 +5,9 @@ use super::{Engine, Progress, chores};
 use crate::fence;
 use crate::plan::{Address, Desired, Entry, History, Plan, Step};
 use crate::provider::{Error, Scope, Sighting, progress, traffic};
+use foldhash::HashSet;
 use indexmap::IndexMap;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::JoinSet;
@@ -61,7 +62,7 @@ impl Jobs {
         self.entries().map(|entry| entry.address.clone()).collect()
     }
 
-    pub fn turning(&self) -> HashSet<Address> {
+    pub fn turning(&self) -> std::collections::HashSet<Address> {
         self.entries().filter(|entry| is_turning(entry)).map(|entry| entry.address.clone()).collect()
     }
 
@@ -98,7 +99,7 @@ impl Jobs {
     ) {
         let mut busy = self.busy();
         // A step that belongs to no batch is a group of its own.
-        let mut groups: IndexMap<_, Vec<&Entry>> = IndexMap::new();
+        let mut groups: IndexMap<_, Vec<&Entry>, foldhash::fast::RandomState> = IndexMap::default();
         for (position, entry) in entries.enumerate() {
             if let Some(step) = entry.step.as_ref().filter(|_| busy.insert(entry.address.clone())) {
                 groups.entry((&entry.address.provider, step.batch.as_ref().ok_or(position))).or_default().push(entry);
@@ -132,7 +133,7 @@ impl Jobs {
     ) {
         let name = entries[0].address.provider.clone();
         let Some(provider) = engine.providers.get(&name).cloned() else { return };
-        let steps: Vec<Step> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
+        let steps: Vec<Arc<Step>> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
         let what = match (&entries[..], &steps[..]) {
             ([entry], [step]) => format!("{}: {}", entry.id, step.summary),
             _ => format!(

@@ -4,8 +4,10 @@ use crate::document::Problem;
 use crate::plan::rollout::GENERATION;
 use crate::plan::{Action, Address, Entry, EntryKey, History, Plan, State};
 use crate::provider::Error;
+use foldhash::HashSet;
 use indexmap::IndexMap;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use tokio::time::Instant;
 
 /// How often one object's steps may fail for a passing reason in one pass.
@@ -23,21 +25,21 @@ pub struct Failure {
 #[derive(Default)]
 struct Record {
     attempts: u32,
-    /// Each step that succeeded, with the differences that it was meant to remove.
-    taken: Vec<(String, String)>,
+    /// Each step that succeeded, with a hash of the differences that it was meant to remove.
+    taken: Vec<(String, u64)>,
     waiting_since: Option<Instant>,
 }
 
 #[derive(Default)]
 pub struct Ledger {
-    records: HashMap<EntryKey, Record>,
-    applied: IndexMap<EntryKey, Entry>,
+    records: foldhash::HashMap<EntryKey, Record>,
+    applied: IndexMap<EntryKey, Entry, foldhash::fast::RandomState>,
     failures: HashMap<EntryKey, Failure>,
 }
 
-fn differences(entry: &Entry) -> String {
+fn differences(entry: &Entry) -> u64 {
     let changes = entry.changes.iter().filter(|change| change.goes_ahead()).map(|change| (&change.key, &change.from));
-    format!("{:?} {:?}", entry.action, changes.collect::<Vec<_>>())
+    foldhash::quality::FixedState::default().hash_one((entry.action, changes.collect::<Vec<_>>()))
 }
 
 fn is_in_turn(entry: &Entry) -> bool {
@@ -73,14 +75,15 @@ impl Ledger {
         if self.applied.is_empty() {
             return Vec::new();
         }
-        let left: HashMap<_, _> = plan.entries.iter().enumerate().map(|found| (found.1.key(), found)).collect();
-        let mut done = Vec::new();
+        let left: foldhash::HashMap<_, _> =
+            plan.entries.iter().enumerate().map(|found| ((&found.1.address, &found.1.id), found)).collect();
+        let mut done = Vec::with_capacity(self.applied.len());
         for (key, entry) in std::mem::take(&mut self.applied) {
-            match left.get(&key) {
+            match left.get(&(&key.0, &key.1)).copied() {
                 Some((position, now))
                     if now.member.as_ref().is_some_and(|member| member.has_failed_on_its_change()) =>
                 {
-                    done.push((*position, entry));
+                    done.push((position, entry));
                 }
                 Some((_, now)) if is_in_turn(now) => drop(self.applied.insert(key, entry)),
                 // It was broken off.
@@ -88,7 +91,7 @@ impl Ledger {
                     if entry.action == Action::Rebuild && now.changes.iter().any(|change| change.key == GENERATION) => {
                 }
                 Some((position, now)) if matches!(now.state, State::InSync | State::Held) => {
-                    done.push((*position, entry))
+                    done.push((position, entry))
                 }
                 Some(_) if is_finished => {}
                 Some(_) => drop(self.applied.insert(key, entry)),
@@ -97,7 +100,7 @@ impl Ledger {
         }
         // All that is left of a turn that was resumed may be its end.
         done.retain(|(_, entry)| entry.action != Action::Update || !entry.changes.is_empty());
-        done.sort_by_key(|(position, _)| *position);
+        done.sort_by_cached_key(|(position, _)| *position);
         done.into_iter().map(|(_, entry)| entry).collect()
     }
 
@@ -136,7 +139,7 @@ impl Ledger {
 
     /// The objects that are still worth another look.
     pub fn awaited(&mut self, plan: &Plan, busy: &HashSet<Address>) -> Vec<Address> {
-        let mut awaited = HashSet::new();
+        let mut awaited = HashSet::default();
         for entry in &plan.entries {
             let Some(poll) = &entry.poll else {
                 // A node may have to wait for its group more than once.
@@ -154,12 +157,18 @@ impl Ledger {
         awaited.into_iter().collect()
     }
 
+    /// Makes room for the entries of a batch.
+    pub fn expect(&mut self, entries: usize) {
+        self.records.reserve(entries);
+        self.applied.reserve(entries);
+    }
+
     pub fn record(&mut self, mut entry: Entry, result: Result<(), Error>, history: &mut History) {
         if entry.member.as_ref().is_some_and(|member| member.is_noting_failure) {
             history.noted.insert(entry.key());
             return;
         }
-        let summary = entry.step.take().map(|step| step.summary).unwrap_or_default();
+        let summary = entry.step.take().map(|step| step.summary.clone()).unwrap_or_default();
         if result.is_ok() && entry.action == Action::Destroy {
             // Losing a part changes the whole, whose mark is then rightly written once more.
             let others =
@@ -170,7 +179,10 @@ impl Ledger {
         record.waiting_since = None;
         let may_have_happened = matches!(result, Ok(()) | Err(Error::OutcomeUnknown(_)));
         match result {
-            Ok(()) => record.taken.push((summary, differences(&entry))),
+            Ok(()) => {
+                record.taken.reserve_exact(1);
+                record.taken.push((summary, differences(&entry)));
+            }
             Err(error) if error.is_passing() && record.attempts + 1 < ATTEMPTS => record.attempts += 1,
             Err(error) => self.fail(entry.key(), Problem::new(format!("could not {summary}: {error}")), false, history),
         }

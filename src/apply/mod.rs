@@ -54,6 +54,14 @@ impl Engine {
         found.ok_or_else(|| Error::Rejected(format!("there is no kubernetes provider named `{name}`")))
     }
 
+    /// Only for a process that surveys once, straight after, and writes nothing.
+    pub fn anticipate(&self, project: &str) {
+        for provider in self.providers.values() {
+            let (provider, project) = (provider.clone(), project.to_owned());
+            tokio::spawn(async move { provider.anticipate(&project).await });
+        }
+    }
+
     /// Observes every provider, except those that are resting after an outage.
     pub async fn survey(&self, desired: &Desired, resting: &BTreeMap<String, String>) -> World {
         let look = async |name: &Arc<str>, provider: &Arc<dyn AnyProvider>| {
@@ -138,6 +146,11 @@ impl Engine {
             take_in(world, objects, seen);
         }
     }
+}
+
+/// Frees something large on another thread, which the end of the process does not wait for.
+pub fn discard(spent: impl Send + 'static) {
+    tokio::task::spawn_blocking(|| drop(spent));
 }
 
 /// What could not be read again is unknown from then on, rather than as it last was.

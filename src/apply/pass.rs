@@ -6,11 +6,12 @@
 use super::checks::Checkups;
 use super::jobs::{Ended, Jobs};
 use super::ledger::{Failure, Ledger};
-use super::{Engine, Stop, take_in};
+use super::{Engine, Stop, discard, take_in};
 use crate::plan::rollout::Rollout;
 use crate::plan::{Address, Desired, Entry, EntryKey, HeadStart, History, Plan, World};
 use crate::provider::Error;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use foldhash::HashSet;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -76,8 +77,10 @@ impl Engine {
         // A pass makes its own health checks, so it takes over no plan that rests on earlier ones.
         pass.first_plan = options.plan.filter(|_| !world.has_checkups());
         pass.take_up(desired, world, options.history, true);
-        let plan = pass.advance(options.patient, std::future::pending()).await;
-        Outcome { applied: pass.take_applied(&plan), failures: pass.take_failures(), plan }
+        let plan = pass.advance(options.patient, None::<std::future::Pending<()>>).await;
+        let outcome = Outcome { applied: pass.take_applied(&plan), failures: pass.take_failures(), plan };
+        discard((pass.world, pass.ledger));
+        outcome
     }
 }
 
@@ -137,7 +140,7 @@ impl Pass {
 
     pub fn take_up(&mut self, desired: &Arc<Desired>, mut world: World, history: History, is_new_revision: bool) {
         world.inherit(std::mem::take(&mut self.world), !self.is_finished && !is_new_revision);
-        self.ledger.keep_records_of(&if is_new_revision { HashSet::new() } else { self.jobs.busy() });
+        self.ledger.keep_records_of(&if is_new_revision { HashSet::default() } else { self.jobs.busy() });
         self.jobs.outdate();
         if self.is_finished {
             self.followed.clear();
@@ -161,19 +164,19 @@ impl Pass {
         }
         let is_done = Notify::new();
         let work = async { (work.await, is_done.notify_one()).0 };
-        let done = tokio::join!(work, self.advance(false, is_done.notified())).0;
+        let done = tokio::join!(work, self.advance(false, Some(is_done.notified()))).0;
         // What it has just done has yet to be reported.
         self.is_finished = false;
         done
     }
 
     /// Goes on until nothing can, or until `pause` is ready, and gives what is left.
-    pub async fn advance(&mut self, patient: bool, pause: impl Future<Output = ()>) -> Plan {
+    pub async fn advance(&mut self, patient: bool, pause: Option<impl Future<Output = ()>>) -> Plan {
         let (stop, mut pause) = (self.stop.clone(), std::pin::pin!(pause));
         let mut next_poll = Instant::now() + POLL_PAUSE;
         loop {
             self.history.turning = self.jobs.turning();
-            let mut plan = match self.first_plan.take() {
+            let plan = match self.first_plan.take() {
                 Some(plan) => plan,
                 None => self.engine.plan(&self.desired, &mut self.world, &self.history).await,
             };
@@ -206,17 +209,25 @@ impl Pass {
                 self.refresh(to_read.into_iter().filter(|address| !busy.contains(address)).collect()).await;
                 continue;
             }
+            let is_polling = !awaited.is_empty() || !plan.rollouts.is_empty() || plan.is_looking;
+            // If no pause can ask for it, the plan is freed now, while the servers are at work.
+            let to_pause = pause.as_mut().as_pin_mut().zip(Some(plan));
+            let paused = async {
+                let (pause, plan) = to_pause?;
+                pause.await;
+                Some(plan)
+            };
             tokio::select! {
                 ended = self.jobs.next_ended() => self.take_ended(ended).await,
                 found = self.checkups.next_ended() => {
                     found.into_iter().for_each(|(address, checkup)| self.world.record(address, checkup));
                 }
-                () = sleep_until(next_poll), if !awaited.is_empty() || !plan.rollouts.is_empty() || plan.is_looking => {
+                () = sleep_until(next_poll), if is_polling => {
                     self.refresh(awaited).await;
                     next_poll = Instant::now() + POLL_PAUSE;
                 }
                 () = stop.wait() => self.wind_down().await,
-                () = &mut pause => {
+                Some(mut plan) = paused => {
                     self.jobs.show_in(&mut plan);
                     return plan;
                 }
@@ -270,6 +281,7 @@ impl Pass {
     }
 
     fn record(&mut self, entries: Vec<Entry>, results: Vec<Result<(), Error>>) {
+        self.ledger.expect(entries.len());
         for (entry, result) in entries.into_iter().zip(results) {
             if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
                 self.followed.entry(entry.address.clone()).or_default();

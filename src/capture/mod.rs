@@ -68,7 +68,7 @@ pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
             key: change.key.clone(),
             found: change.from.clone(),
             obstacle: change.written.then_some(SUPERSEDED),
-            listing: entry.listing.clone(),
+            listing: entry.listing.as_deref().cloned(),
         }));
         // Its mark went with it, so a deletion cannot be told from something new in Git.
         edits.extend((entry.on_hold && entry.action == Action::Create).then(|| HandEdit {

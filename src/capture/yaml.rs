@@ -232,6 +232,7 @@ impl File {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz;
 
     fn path(dotted: &str) -> Vec<String> {
         dotted.split('.').map(String::from).collect()
@@ -290,16 +291,17 @@ mod tests {
         assert_eq!(push("s: {m: 1}"), "s: {m: 1, l: [{a: x}]}");
     }
 
-    proptest::proptest! {
-        #[test]
-        fn no_layout_makes_it_panic(rest in "(a|b|é|: |:|\n|\n  |- |\\{|\\}|\\[|\\]|, |'|\"| #|&x |\\*x|<<|\\|){0,16}") {
-            let file = File::parse(&format!("a:{rest}"));
+    #[test]
+    fn no_fuzzed_layout_makes_it_panic() {
+        fuzz::property(500, |rng| {
+            let rest = fuzz::string_of(rng, "a|b|é|: |:|\n|\n  |- |{|}|[|]|, |'|\"| #|&x |*x|<<|¦", 16);
+            let file = File::parse(&format!("a:{}", rest.replace('¦', "|")));
             for key in ["a", "a.b", "a.a", "a.0", "a.0.b", "b.a"] {
                 file.set(0, &path(key), &Written::List(path("a.c")));
                 file.remove(0, &path(key));
                 file.push(0, &path(key), &[]);
                 file.rename(0, &path(key), "c");
             }
-        }
+        });
     }
 }

@@ -2,7 +2,7 @@ use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
 use super::{Global, Outcome, block_on, watch};
-use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight};
+use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight, discard};
 use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::manifest::{self, Loaded};
@@ -62,8 +62,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded).await;
         right.end().await?;
-        // The process is about to end, which frees it faster.
-        std::mem::forget(loaded);
+        discard((loaded, session));
         outcome
     })
 }
@@ -106,7 +105,9 @@ impl Session {
             outcome.applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
         let after = Report::new(loaded, &outcome.plan);
         let is_news = after != before;
-        Ok(self.conclude(after, &applied, is_news))
+        let verdict = self.conclude(after, &applied, is_news);
+        discard((before, applied, outcome));
+        Ok(verdict)
     }
 
     async fn ask(&self, report: &Report) -> Result<bool, Problem> {

@@ -42,11 +42,17 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
             conclude(args, global, &destination, &import::from_servers(&destination, &config, &args.filter).await?)
         });
     }
-    // No configuration is needed, but one that names a project would refuse any other.
-    let name = global.load_config().ok().and_then(|config| config.project);
-    let destination = Destination::open(&args.dir, name.as_ref())?;
+    // Not under the configuration's `project`: no server is asked what that owns, and a plan would delete it.
+    let destination = Destination::open(&args.dir, None)?;
     let provider = args.filter.providers.first().map(String::as_str);
-    conclude(args, global, &destination, &import::from_zone_files(&destination, read_zones(args)?, provider)?)
+    let verdict =
+        conclude(args, global, &destination, &import::from_zone_files(&destination, read_zones(args)?, provider)?);
+    if let Some(other) = global.load_config().ok().and_then(|config| config.project).filter(|_| destination.is_new()) {
+        remark(&format!(
+            "This is a new project, and the host configuration is for {other}. To add to that one, import into its folder.\n"
+        ));
+    }
+    verdict
 }
 
 fn read_zones(args: &Args) -> Result<Vec<ZoneFile>, Faults> {

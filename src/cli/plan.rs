@@ -1,8 +1,8 @@
 use super::selector::Selector;
 use super::{Global, Outcome, block_on};
-use crate::apply::Engine;
+use crate::apply::{Engine, discard};
 use crate::manifest;
-use crate::plan::History;
+use crate::plan::{History, Trust};
 use crate::report::Report;
 use crate::source::Folder;
 use std::collections::BTreeMap;
@@ -21,18 +21,17 @@ pub struct Args {
 pub fn run(args: &Args, global: &Global) -> Outcome {
     let folder = Folder::around(&args.dir)?;
     let config = global.load_config()?;
-    let loaded = manifest::load(&folder, Some(&config))?;
     block_on(async {
-        let history = History { selection: args.selector.select(&loaded)?, ..History::default() };
         let engine = Engine::new(&config);
+        let loaded = manifest::load_telling(Trust::Trusted, &folder, Some(&config), &|name| engine.anticipate(name))?;
+        let history = History { selection: args.selector.select(&loaded)?, ..History::default() };
         let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
         let plan = engine.plan_with_health(&loaded.desired, &mut world, &history).await;
         args.selector.check(&loaded, &plan)?;
         let report = Report::new(&loaded, &plan);
         global.output.plan(&report);
         let verdict = report.state;
-        // The process is about to end, which frees these faster.
-        std::mem::forget((loaded, world, plan, report));
+        discard((loaded, world, plan, report));
         Ok(verdict)
     })
 }

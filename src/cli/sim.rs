@@ -1,5 +1,7 @@
 //! `trueup sim`: the simulators alone.
 
+use crate::document::Scalar;
+use crate::value::Pause;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +20,7 @@ pub struct Args {
     #[arg(long)]
     standalone: bool,
     /// Delay every reply, for example 20ms
-    #[arg(long, value_parser = humantime::parse_duration, default_value = "0ms")]
+    #[arg(long, value_parser = |text: &str| Pause::parse(text).map(|pause| pause.0).map_err(|problem| problem.to_string()), default_value = "0ms")]
     latency: Duration,
     /// Major version of Proxmox VE: 8 or 9
     #[arg(long, value_parser = clap::value_parser!(u8).range(8..=9), default_value_t = 9)]

@@ -70,9 +70,15 @@ fn lacks(key: &str, example: &str) -> Problem {
         .hint(format!("add it, as in `{example}`"))
 }
 
+fn source_of(config: &HostConfig) -> Result<&GitConfig, Problem> {
+    config.source.as_ref().ok_or_else(|| lacks("source", "source: {url: https://git.example.com/infra.git}"))
+}
+
 impl Daemon {
+    /// Fails if the configuration is none that a daemon can run on, so that no lease is sought for it.
     pub fn project_of(config: &HostConfig) -> Result<String, Problem> {
-        config.project.as_ref().map(ToString::to_string).ok_or_else(|| lacks("project", "project: homelab"))
+        let project = config.project.as_ref().ok_or_else(|| lacks("project", "project: homelab"))?;
+        source_of(config).map(|_| project.to_string())
     }
 
     pub fn log_start(&self) {
@@ -84,8 +90,7 @@ impl Daemon {
     pub fn new(config: impl Into<Arc<HostConfig>>) -> Result<Self, Problem> {
         let config = config.into();
         let project = Self::project_of(&config)?;
-        let source =
-            config.source.clone().ok_or_else(|| lacks("source", "source: {url: https://git.example.com/infra.git}"))?;
+        let source = source_of(&config)?.clone();
         let remote = Remote::new(&source, &config.folder)?;
         std::fs::create_dir_all(&config.cache_dir).map_err(|error| {
             Problem::new(format!("cannot make {}: {error}", config.cache_dir.display()))

@@ -52,12 +52,9 @@ impl Daemon {
         loop {
             let mut is_woken = false;
             let pause = async {
-                if patient {
-                    std::future::pending::<()>().await;
-                }
                 is_woken = tokio::time::timeout(STINT, self.wake.notified()).await.is_ok();
             };
-            let mut plan = pass.advance(patient, pause).await;
+            let mut plan = pass.advance(patient, (!patient).then_some(pause)).await;
             if stop.is_set() {
                 return None;
             }

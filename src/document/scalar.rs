@@ -18,11 +18,13 @@ pub trait Scalar: Sized + std::fmt::Display {
 
 type FormatCheck = fn(&str) -> Option<Problem>;
 
-/// Filled while schemas are generated, so that no format can appear in a schema without its check.
-static FORMATS: RwLock<BTreeMap<&str, FormatCheck>> = RwLock::new(BTreeMap::new());
+/// Filled while schemas are generated, so that no format can appear in a schema without its type and its check.
+static FORMATS: RwLock<BTreeMap<&str, (&str, FormatCheck)>> = RwLock::new(BTreeMap::new());
 
 pub fn scalar_schema<T: Scalar>() -> Schema {
-    FORMATS.write().unwrap_or_else(PoisonError::into_inner).insert(T::FORMAT, |text| T::parse(text).err());
+    let (name, check): (_, FormatCheck) = (std::any::type_name::<T>(), |text| T::parse(text).err());
+    let earlier = FORMATS.write().unwrap_or_else(PoisonError::into_inner).insert(T::FORMAT, (name, check));
+    debug_assert!(earlier.is_none_or(|(other, _)| other == name), "two types have the format {}", T::FORMAT);
     if T::NUMERIC {
         json_schema!({"type": ["string", "integer"], "format": T::FORMAT})
     } else {
@@ -31,7 +33,7 @@ pub fn scalar_schema<T: Scalar>() -> Schema {
 }
 
 pub(super) fn format_problem(format: &str, text: &str) -> Option<Problem> {
-    FORMATS.read().unwrap_or_else(PoisonError::into_inner).get(format).and_then(|check| check(text))
+    FORMATS.read().unwrap_or_else(PoisonError::into_inner).get(format).and_then(|(_, check)| check(text))
 }
 
 pub fn deserialize_scalar<'de, T: Scalar, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {

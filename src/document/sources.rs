@@ -33,8 +33,8 @@ impl fmt::Display for Place {
     }
 }
 
-/// How far apart the known places of a file are. An entry for each line could take eight times the text.
-const STRIDE: usize = 512;
+/// How far apart the known places of a file are. An entry for each line could take sixteen times the text.
+const STRIDE: usize = 128;
 
 #[derive(Debug)]
 struct File {
@@ -44,12 +44,12 @@ struct File {
     landmarks: Vec<(usize, usize)>,
 }
 
-fn advanced(start: (usize, usize), bytes: &[u8]) -> (usize, usize) {
-    bytes.iter().fold(start, |(line, column), byte| match byte {
-        b'\n' => (line + 1, 1),
-        0x80..0xC0 => (line, column),
-        _ => (line, column + 1),
-    })
+fn advanced((line, column): (usize, usize), bytes: &[u8]) -> (usize, usize) {
+    let characters = |bytes: &[u8]| bytes.iter().filter(|byte| !matches!(byte, 0x80..0xC0)).count();
+    match bytes.iter().rposition(|byte| *byte == b'\n') {
+        Some(last) => (line + bytes.iter().filter(|byte| **byte == b'\n').count(), 1 + characters(&bytes[last + 1..])),
+        None => (line, column + characters(bytes)),
+    }
 }
 
 #[derive(Debug, Default)]

@@ -358,6 +358,7 @@ impl<'t> Visitor<'t> for &mut Reader<'t> {
 mod tests {
     use super::super::Sources;
     use super::*;
+    use crate::fuzz;
     use serde_json::json;
 
     fn read(text: &str) -> (Sources, Vec<Document>, Option<Diagnostic>) {
@@ -407,14 +408,15 @@ mod tests {
         }
     }
 
-    proptest::proptest! {
-        #[test]
-        fn every_position_can_be_shown(text in "[-a1é:,#&*!'\"{}\\[\\]|>\n ]{0,40}") {
+    #[test]
+    fn every_position_in_fuzzed_text_can_be_shown() {
+        fuzz::property(1000, |rng| {
+            let text = fuzz::string_of(rng, "-|a|1|é|:|,|#|&|*|!|'|\"|{|}|[|]|¦|>|\n| ", 40).replace('¦', "|");
             let (sources, documents, error) = read(&text);
             let spans = documents.iter().map(|document| document.root.span).chain(error.and_then(|error| error.span));
             for span in spans {
-                proptest::prop_assert!(sources.place(span).line <= text.matches('\n').count() + 1);
+                assert!(sources.place(span).line <= text.matches('\n').count() + 1, "{text:?}");
             }
-        }
+        });
     }
 }

@@ -136,14 +136,15 @@ impl Draft {
 mod tests {
     use super::*;
     use crate::document::Scalar;
+    use crate::fuzz;
     use crate::value::Name;
 
-    proptest::proptest! {
-        #[test]
-        fn any_text_gives_a_name_that_is_no_path(text in "[a-bA./_ *é-]{0,70}") {
-            let slug = slug(&text);
-            proptest::prop_assert_eq!(Name::parse(&slug).map(|name| name.to_string()), Ok(slug.clone()));
-            proptest::prop_assert!(slug.starts_with(char::is_alphanumeric) && !slug.contains('/'), "{}", slug);
-        }
+    #[test]
+    fn fuzzed_text_gives_a_name_that_is_no_path() {
+        fuzz::property(1000, |rng| {
+            let slug = slug(&fuzz::string_of(rng, "a|b|A|.|/|_| |*|é|-", 70));
+            assert_eq!(Name::parse(&slug).map(|name| name.to_string()), Ok(slug.clone()));
+            assert!(slug.starts_with(char::is_alphanumeric) && !slug.contains('/'), "{slug}");
+        });
     }
 }

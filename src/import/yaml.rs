@@ -112,30 +112,33 @@ pub fn comment(text: &str) -> String {
 mod tests {
     use super::*;
     use crate::document::{Sources, parse};
-    use proptest::prelude::*;
+    use crate::fuzz;
     use serde_json::json;
 
-    fn values() -> impl Strategy<Value = Value> {
-        let text = "(a|No|null|0|1|e|x|s|iB|\\.|_|-|:| |#|\n|\r|\t|'|\"|\\\\|\\{|,|@|~|é|\u{85}|\u{2028}|\u{feff}|---|[a-z]{40}){0,7}";
-        let leaf = prop_oneof![
-            text.prop_map(Value::from),
-            any::<u32>().prop_map(Value::from),
-            any::<bool>().prop_map(Value::from)
-        ];
-        leaf.prop_recursive(3, 24, 4, move |inner| {
-            let map = prop::collection::btree_map("[a-z0-9 :-]{1,4}", inner.clone(), 0..4);
-            prop_oneof![prop::collection::vec(inner, 0..4).prop_map(Value::from), map.prop_map(|map| json!(map))]
-        })
+    const PIECES: &str = "a|No|null|0|1|e|x|s|iB|.|_|-|:| |#|\n|\r|\t|'|\"|\\|{|,|@|~|é|\u{85}|\u{2028}|\u{feff}|---|\
+                          wordwordwordwordwordwordwordwordwordword";
+
+    fn any_value(rng: &mut fastrand::Rng, depth: u8) -> Value {
+        let key = |rng: &mut fastrand::Rng| {
+            fuzz::string_of(rng, "a|n|0|1| |:|-", 3) + fuzz::pick(rng, &["a", "1", " ", ":", "-"])
+        };
+        match rng.u8(..if depth == 0 { 4 } else { 8 }) {
+            0 => rng.u32(..).into(),
+            1 => rng.bool().into(),
+            2 | 3 => fuzz::string_of(rng, PIECES, 7).into(),
+            4 | 5 => (0..rng.u8(..4)).map(|_| any_value(rng, depth - 1)).collect(),
+            _ => (0..rng.u8(..4)).map(|_| (key(rng), any_value(rng, depth - 1))).collect(),
+        }
     }
 
-    proptest! {
-        #[test]
-        fn whatever_is_written_reads_back(spec in values(), remark in "(?s).{0,9}") {
-            let root = json!({"spec": spec, "last": 1});
-            let text = comment(&remark) + &document(&root);
+    #[test]
+    fn fuzzed_values_read_back_as_they_were_written() {
+        fuzz::property(1000, |rng| {
+            let root = json!({"spec": any_value(rng, 3), "last": 1});
+            let text = comment(&fuzz::any_text(rng, 9)) + &document(&root);
             let (documents, error) = parse(&text, Sources::default().add("", text.clone()));
-            prop_assert!(error.is_none(), "{}", text);
-            prop_assert_eq!(documents[0].root.to_json(), root, "{}", text);
-        }
+            assert!(error.is_none(), "{text}");
+            assert_eq!(documents[0].root.to_json(), root, "{text}");
+        });
     }
 }

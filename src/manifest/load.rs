@@ -42,10 +42,20 @@ pub fn load(tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faul
 }
 
 pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
+    load_telling(trust, tree, config, &|_| {})
+}
+
+/// `tell` gets the project's name as soon as `trueup.yaml` has been found in order.
+pub fn load_telling(
+    trust: Trust,
+    tree: &dyn Tree,
+    config: Option<&HostConfig>,
+    tell: &dyn Fn(&str),
+) -> Result<Loaded, Faults> {
     let mut sources = Sources::default();
     let mut diagnostics = Vec::new();
     let budget = Budget::default();
-    let (mut desired, mut documents) = read_tree(tree, config, &budget, &mut sources, &mut diagnostics)?;
+    let (mut desired, mut documents) = read_tree(tree, config, tell, &budget, &mut sources, &mut diagnostics)?;
     desired.trust = trust;
     let mut declared = HashMap::new();
     documents.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
@@ -145,6 +155,7 @@ fn read_root(
 fn read_tree(
     tree: &dyn Tree,
     config: Option<&HostConfig>,
+    tell: &dyn Fn(&str),
     budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
@@ -156,6 +167,9 @@ fn read_tree(
         let problem = Problem::new(format!("this is project `{name}`, but the host configuration is for `{allowed}`"))
             .hint("use that project's own configuration; after a rename, change `project` in the configuration too");
         diagnostics.push(Diagnostic::error(node.locate("/metadata/name"), problem));
+    }
+    if diagnostics.is_empty() {
+        tell(&name);
     }
 
     let excluded = GlobSet::new(spec.exclude.iter().map(|pattern| &pattern.0)).map_err(|error| {

@@ -21,7 +21,7 @@ mod text;
 pub use envelope::{AnyManifest, Manifest, Written};
 pub use expand::{CLUSTER_LABEL, GROUP_LABEL};
 pub use lifecycle::Lifecycle;
-pub use load::{Loaded, load, load_as, recipients};
+pub use load::{Loaded, load, load_as, load_telling, recipients};
 pub use renderer::{RENDERER_FLAG, serve_templates};
 pub use resolver::{Claim, Resolver};
 pub use schemas::schemas;

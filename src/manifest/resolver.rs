@@ -38,7 +38,7 @@ pub type Link = (ResourceId, ResourceId, Span);
 /// Something that only one manifest may have.
 pub struct Claim {
     /// Claims clash only within one scope, such as a provider.
-    pub scope: String,
+    pub scope: Arc<str>,
     /// As in `the vmid 201`.
     pub what: String,
     /// Shared claims clash only with those that are not.
@@ -46,14 +46,15 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn new(scope: impl Into<String>, what: String) -> Self {
-        Self { scope: scope.into(), what, shared: false }
+    pub fn new(scope: impl AsRef<str>, what: String) -> Self {
+        Self { scope: scope.as_ref().into(), what, shared: false }
     }
 }
 
 #[derive(Default)]
 struct Ledger<'a> {
-    claims: HashMap<(String, String), (&'a ResourceId, Span, bool)>,
+    /// By scope and thing: who has it, where it says so, and whether it is shared.
+    claims: foldhash::HashMap<(Arc<str>, String), (&'a ResourceId, Span, bool)>,
     links: Vec<Link>,
 }
 
@@ -140,8 +141,8 @@ impl<'a> Resolver<'a, '_> {
     /// Where a key was written, or else the nearest thing above it. The spec as a whole is found by its name.
     pub fn span(&self, pointer: &str) -> Span {
         let node = &self.manifest.node;
-        let top = pointer.split('/').nth(1).and_then(|key| node.get("spec")?.get(key));
-        if top.is_some() { node.locate(&format!("/spec{pointer}")) } else { node.locate("/metadata/name") }
+        let spec = node.get("spec").filter(|spec| pointer.split('/').nth(1).is_some_and(|key| spec.get(key).is_some()));
+        spec.map_or_else(|| node.locate("/metadata/name"), |spec| spec.locate(pointer))
     }
 
     pub fn error(&mut self, pointer: &str, problem: Problem) {
@@ -239,6 +240,12 @@ impl<'a> Resolver<'a, '_> {
         }
         let resource = Resource::new::<K>(self.name().to_string(), address, spec, fields);
         Resource { rules: self.rules.clone(), origin: Some(self.span("")), ..resource }
+    }
+
+    /// Makes room for many resources, each with this many claims.
+    pub fn expect(&mut self, resources: usize, claims_each: usize) {
+        self.desired.reserve(resources);
+        self.ledger.claims.reserve(resources * claims_each);
     }
 
     pub fn declare(&mut self, resource: Resource) {

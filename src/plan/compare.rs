@@ -3,8 +3,7 @@
 use super::field::is_within;
 use super::{Cause, Change, Disruption, DriftPolicy, Field, Kind, Resource, Value, View};
 use crate::document::Problem;
-use crate::mark::{Fingerprint, Mark};
-use std::collections::BTreeMap;
+use crate::mark::{Fingerprint, Keys, Mark};
 
 const GROWS: &str = "a disk cannot shrink again, so a revert will not undo its growth";
 
@@ -12,7 +11,7 @@ const GROWS: &str = "a disk cannot shrink again, so a revert will not undo its g
 pub struct Comparison {
     pub changes: Vec<Change>,
     /// The mark's keys as they should read now: fingerprints for what matches, the old entry for what does not.
-    pub keys: BTreeMap<String, Option<Fingerprint>>,
+    pub keys: Keys,
     /// Fields that stand for data and are no longer wanted.
     pub orphaned_parts: Vec<String>,
     pub refusal: Option<Problem>,
@@ -93,9 +92,9 @@ impl<K: Kind> Comparer<'_, K> {
 
     fn compare_declared(&self, field: &Field, result: &mut Comparison) {
         let applied = self.applied(&field.key);
-        let was_applied = applied.flatten().is_some_and(|applied| field.value.was_applied_as(applied));
+        let was_applied = || self.mark.is_some_and(|mark| field.value.is_applied_in(mark, &field.key));
         let matches = |seen: &Option<Value>| match &field.value {
-            Value::Secret(_) => seen.is_some() && (was_applied || self.mark.is_none()),
+            Value::Secret(_) => seen.is_some() && (was_applied() || self.mark.is_none()),
             declared => seen.as_ref() == Some(declared),
         };
         let seen = self.read(&field.key);
@@ -106,7 +105,7 @@ impl<K: Kind> Comparer<'_, K> {
         }
         result.keys.extend(applied.map(|applied| (field.key.to_string(), applied)));
         let finished = self.mark.is_some_and(|mark| !mark.creating);
-        let cause = if was_applied && finished { Cause::Drift } else { Cause::Manifest };
+        let cause = if finished && was_applied() { Cause::Drift } else { Cause::Manifest };
         let change = Change { cause, span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) };
         self.weigh(change, seen, matching, result);
     }

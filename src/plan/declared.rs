@@ -11,6 +11,7 @@ use super::{
 };
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
+use std::collections::HashSet;
 
 /// A declared object, with its surroundings.
 pub struct Subject<'a, K: Kind> {
@@ -21,7 +22,7 @@ pub struct Subject<'a, K: Kind> {
 
 impl<K: Kind> Subject<'_, K> {
     fn blank_mark(&self) -> Mark {
-        let mark = Mark::new(&self.scene.desired.project, self.resource.owner.to_string(), &self.resource.address.key);
+        let mark = Mark::new(&self.scene.desired.project, self.resource.owner.text(), &self.resource.address.key);
         let mut mark = Mark { notes: self.resource.notes.clone(), ..mark };
         self.resource.guest.iter().for_each(|guest| guest.stamp(&self.resource.id.name, &mut mark));
         mark
@@ -46,14 +47,20 @@ impl Resource {
 impl<'a> Planner<'a> {
     pub(super) fn plan_declared<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
         self.entries.reserve(self.resources().filter(|resource| resource.address.kind == K::NAME).count());
+        self.missing = if K::HOLDS_DATA {
+            HashSet::default()
+        } else {
+            let missing = self.entries.iter().filter(|entry| entry.declared && entry.action == Action::Create);
+            missing.filter(|entry| !entry.exists).map(|entry| entry.address.clone()).collect()
+        };
         for resource in self.resources() {
             let Some(spec) = resource.spec::<K>() else { continue };
-            let mut entry = Entry::new(resource.id.to_string(), resource.address.clone());
+            let mut entry = Entry::new(resource.id.text(), resource.address.clone());
             (entry.declared, entry.origin, entry.needs) = (true, resource.origin, resource.needs.clone());
-            (entry.owner, entry.whereabouts) = (Some(resource.owner.to_string()), K::whereabouts(Some(spec), None));
+            (entry.owner, entry.whereabouts) = (Some(resource.owner.text()), K::whereabouts(Some(spec), None));
             let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
             let mut parts = Vec::new();
-            match (self.world.find::<K>(&resource.address), subject, resource.undetermined.clone()) {
+            match (self.world.find::<K>(&resource.address), subject, resource.undetermined.as_deref().cloned()) {
                 (Observation::Unknown(obstacle), ..) => {
                     // It may be on any of its hosts, or on none of them.
                     entry.whereabouts = entry.whereabouts.take().filter(|_| matches!(obstacle, Obstacle::Conflict(_)));
@@ -180,6 +187,9 @@ impl<'a> Planner<'a> {
             }
             entry.needs.push(Need { address, until: Until::Displaced });
         }
+        if resource.needs.iter().any(|need| need.until == Until::Exists && self.missing.contains(&need.address)) {
+            return entry.obstruct(Obstacle::After(Vec::new()));
+        }
         entry.proceed(K::create(scene, spec, &subject.first_mark()));
     }
 
@@ -270,7 +280,7 @@ impl<'a> Planner<'a> {
         let names = naming.names();
         let mut entry = Entry::new(names[0].clone(), address.clone());
         // Counted as declared, so that nothing mistakes it for an orphan that has the whole address.
-        (entry.declared, entry.owner) = (true, Some(subject.resource.owner.to_string()));
+        (entry.declared, entry.owner) = (true, Some(subject.resource.owner.text()));
         match self.consents.find(&names) {
             Some(Consent::Destroy) => {
                 entry.action = Action::Destroy;
@@ -339,9 +349,10 @@ pub fn next_change<K: Kind>(
 fn show_creation(resource: &Resource, entry: &mut Entry) {
     entry.action = Action::Create;
     let shown = resource.fields.iter().filter(|field| field.value != Value::Absent);
-    entry.changes = shown
-        .map(|field| Change { span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) })
-        .collect();
+    entry.changes = Vec::with_capacity(resource.fields.len());
+    entry.changes.extend(
+        shown.map(|field| Change { span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) }),
+    );
 }
 
 fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
@@ -350,8 +361,11 @@ fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
         return Obstacle::After(vec![Need { address: twin.address.clone(), until: Until::Gone }]);
     }
     Obstacle::Conflict(if *key == resource.address.key {
-        Problem::new(format!("it already exists on provider `{provider}`"))
-            .hint("put `provider` back; to build it anew elsewhere, give the new one another name")
+        Problem::new(format!("it already exists on provider `{provider}`")).hint(if K::HOLDS_DATA {
+            "put `provider` back; to build it anew elsewhere, give the new one another name"
+        } else {
+            "put `provider` back; to move it, take it out of the manifests, and add it again once it has gone"
+        })
     } else {
         Problem::new(format!("it already exists as {key} on provider `{provider}`")).hint(format!(
             "put {key} back; to build it anew, list `{}` under `destroy` or `release` in trueup.yaml",

@@ -3,10 +3,12 @@
 use super::rollout::{Cluster, GuestRules, Window};
 use super::{Field, Kind, Obstacle, World};
 use crate::document::Span;
+use crate::mark::{Mark, Stamp};
+use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,6 +16,13 @@ use std::sync::Arc;
 pub struct ResourceId {
     pub kind: &'static str,
     pub name: String,
+}
+
+impl ResourceId {
+    /// As it is displayed, in one allocation.
+    pub fn text(&self) -> String {
+        [self.kind, "/", &self.name].concat()
+    }
 }
 
 impl fmt::Display for ResourceId {
@@ -84,7 +93,7 @@ pub struct Resource {
     pub notes: BTreeMap<String, String>,
     pub origin: Option<Span>,
     /// Why the fields cannot be worked out yet. What exists is left as it is.
-    pub undetermined: Option<Obstacle>,
+    pub undetermined: Option<Box<Obstacle>>,
     pub guest: Option<Box<GuestRules>>,
     pub spec: Arc<dyn Any + Send + Sync>,
 }
@@ -178,6 +187,11 @@ impl Desired {
         Self { project, former_projects, policy, ..Self::default() }
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.resources.reserve(more);
+        self.by_address.reserve(more);
+    }
+
     pub fn add(&mut self, resource: Resource) {
         self.by_address.entry(resource.address.clone()).or_insert(self.resources.len());
         self.resources.push(resource);
@@ -221,5 +235,14 @@ impl Desired {
 
     pub fn is_us(&self, project: &str) -> bool {
         self.project_names().any(|name| name == project)
+    }
+
+    /// The mark, if it is this project's.
+    pub fn own_mark<'s>(&self, stamp: &'s Stamp) -> Option<&'s Mark> {
+        stamp.mark().filter(|mark| self.is_us(&mark.project))
+    }
+
+    pub fn owns(&self, stamp: &Stamp) -> bool {
+        self.own_mark(stamp).is_some()
     }
 }

@@ -24,7 +24,7 @@ pub enum State {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
     None,
@@ -113,8 +113,9 @@ impl<O: Any + Send + Sync> Step<O> {
         Self { lanes: lanes.into_iter().collect(), ..self }
     }
 
-    pub(super) fn erased(self) -> Step {
-        Step { summary: self.summary, lanes: self.lanes, batch: self.batch, operation: Arc::new(self.operation) }
+    pub(super) fn erased(self) -> Arc<Step> {
+        let Self { summary, lanes, batch, operation } = self;
+        Arc::new(Step { summary, lanes, batch, operation: Arc::new(operation) })
     }
 }
 
@@ -146,6 +147,7 @@ impl Obstacle {
 /// An orphaned disk shares its guest's address, and an orphan may hold the address that a new resource wants.
 pub type EntryKey = (Address, String);
 
+/// A plan has one for each record, so what is rare is boxed.
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// `Kind/name`, as `destroy` and `release` take it.
@@ -162,15 +164,15 @@ pub struct Entry {
     pub notes: Vec<String>,
     pub origin: Option<Span>,
     /// With state `InSync` or `Held`, a step only brings the mark up to date.
-    pub step: Option<Step>,
-    pub poll: Option<Poll>,
+    pub step: Option<Arc<Step>>,
+    pub poll: Option<Box<Poll>>,
     /// See [`super::Kind::hold`].
     pub on_hold: bool,
     /// See [`super::Kind::listing`].
-    pub listing: Option<super::Listing>,
+    pub listing: Option<Box<super::Listing>>,
     /// Set for every node, and for a lone guest that needs a turn.
     pub member: Option<Box<Member>>,
-    pub behind: Option<Behind>,
+    pub behind: Option<Box<Behind>>,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -232,7 +234,7 @@ impl Entry {
             Obstacle::Held(problem) => self.stop(State::Held, problem),
             Obstacle::Waiting(why, poll) => {
                 self.stop(State::Waiting, Problem::new(why));
-                self.poll = poll;
+                self.poll = poll.map(Box::new);
             }
             Obstacle::After(needs) => {
                 self.state = State::Pending;

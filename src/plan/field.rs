@@ -1,10 +1,10 @@
 //! Declared and observed values in one normal form, so that comparing them is all the same.
 
 use crate::document::Span;
-use crate::mark::Fingerprint;
+use crate::mark::{Fingerprint, Mark};
 use std::borrow::Cow;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     /// The text is what a plan shows and what the mark fingerprints.
     Text(String),
@@ -34,10 +34,16 @@ impl Value {
     pub fn fingerprint(&self) -> Fingerprint {
         match self {
             Self::Text(text) => Fingerprint::of(text),
+            Self::Set(items) if items.len() == 1 => Fingerprint::of(&items[0]),
             Self::Set(items) => Fingerprint::of(items.join("\0")),
             Self::Secret(fingerprints) if !fingerprints.is_empty() => fingerprints[0],
             Self::Present | Self::Absent | Self::Secret(_) => Fingerprint::of(""),
         }
+    }
+
+    /// Whether the mark says that this very value was applied to the key.
+    pub fn is_applied_in(&self, mark: &Mark, key: &str) -> bool {
+        matches!(mark.keys.get(key), Some(Some(applied)) if self.was_applied_as(*applied))
     }
 
     /// Whether a mark with this fingerprint says that this very value was applied.

@@ -54,7 +54,8 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: 
         } else if let Some(closed) = closed.filter(|_| deletes(entry) && entry.action == Action::Destroy && !is_in_turn)
         {
             entry.stop(State::Held, closed.problem());
-        } else if let Some(failure) = history.failures.get(&entry.key())
+        } else if !history.failures.is_empty()
+            && let Some(failure) = history.failures.get(&entry.key())
             && !member.is_some_and(|member| member.is_noting_failure)
             && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting | State::Held))
         {

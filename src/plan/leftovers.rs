@@ -231,7 +231,8 @@ impl<'a> Planner<'a> {
                 let cause = if leftover.mark.is_some() { Cause::Manifest } else { Cause::Drift };
                 let going = |(key, value)| Change { from: Some(value), cause, ..Change::towards(key, None) };
                 entry.action = Action::Delete;
-                entry.listing = (cause == Cause::Drift).then(|| K::listing(scene, leftover.live)).flatten();
+                entry.listing =
+                    (cause == Cause::Drift).then(|| K::listing(scene, leftover.live)).flatten().map(Box::new);
                 entry.changes = K::contents(leftover.live).into_iter().map(going).collect();
                 entry.needs.extend(after.map(|address| Need { address, until: Until::Gone }));
                 if let Some(mark) = leftover.mark.filter(|_| leftover.consent.is_none()) {

@@ -32,6 +32,8 @@ pub struct Planner<'a> {
     pub(super) orphans_by_address: HashMap<Address, usize>,
     /// Orphans that share their identity with a new resource.
     pub(super) perhaps_renamed: HashSet<Address>,
+    /// While a kind without data is planned: what is still to be created. A step that waits for one is not worked out.
+    pub(super) missing: HashSet<Address>,
     pub(super) lookups: BTreeSet<Address>,
     pub(super) warnings: Vec<Diagnostic>,
 }
@@ -60,6 +62,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         orphans_by_name: HashMap::new(),
         orphans_by_address: HashMap::new(),
         perhaps_renamed: HashSet::new(),
+        missing: HashSet::new(),
         lookups: BTreeSet::new(),
         warnings,
     };

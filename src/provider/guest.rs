@@ -5,7 +5,7 @@ use crate::manifest::{Claim, Lifecycle, Resolver};
 use crate::mark::Stamp;
 use crate::plan::rollout::GuestRules;
 use crate::plan::{Kind, Resource, Value};
-use crate::value::{Domain, Ip, Mac, NicAddress};
+use crate::value::{Domain, Ip, Mac, NicAddress, Size};
 use base64::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -174,6 +174,28 @@ pub fn check_host_name(resolver: &mut Resolver, pointer: &str, name: &Domain) {
             .hint("use letters, digits, dots and inner hyphens");
         resolver.error(pointer, problem);
     }
+}
+
+/// `is_known` says whether the guest has a device in that slot.
+pub fn check_boot_order(resolver: &mut Resolver, order: &[impl ToString], is_known: impl Fn(&str) -> bool) {
+    let mut listed = std::collections::HashSet::new();
+    for (index, slot) in order.iter().map(ToString::to_string).enumerate() {
+        let pointer = format!("/bootOrder/{index}");
+        if !listed.insert(slot.clone()) {
+            resolver.error(&pointer, Problem::new(format!("`{slot}` is listed twice")).hint("remove one"));
+        } else if !is_known(&slot) {
+            let problem = Problem::new(format!("the guest has no device `{slot}`"));
+            resolver.missing(&pointer, problem.hint("name slots of its `disks`, `cdroms` and `nics`"));
+        }
+    }
+}
+
+/// `what` is as in `the disk scsi0`.
+pub fn refuse_shrinking(what: &str, from: Size, to: Size) -> Option<Problem> {
+    (to < from).then(|| {
+        Problem::new(format!("{what} has {from} and cannot shrink to {to}"))
+            .hint(format!("set its `size` to at least {from}"))
+    })
 }
 
 /// One NIC's part in a network.

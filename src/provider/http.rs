@@ -13,6 +13,8 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 const TRUST_KEYS: &str = "`caFile` or `fingerprint`";
+/// How far a reply is believed about its length.
+const MAX_RESERVED_BYTES: u64 = 32 << 20;
 const MAX_REPLY_BYTES: usize = 1 << 30;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Proxmox and PowerDNS close idle connections after five seconds.
@@ -198,7 +200,7 @@ impl Http {
         traffic::request(if response.status().is_success() { Answer::Accepted } else { Answer::Refused });
         let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
         let reason = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
-        let mut body = Vec::new();
+        let mut body = Vec::with_capacity(response.content_length().unwrap_or(0).min(MAX_RESERVED_BYTES) as usize);
         while let Some(chunk) = response.chunk().await? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Ok(None);

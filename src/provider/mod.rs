@@ -12,6 +12,7 @@ pub mod powerdns;
 pub mod progress;
 pub mod proxmox;
 pub mod proxy;
+mod ssh;
 mod tls;
 pub mod traffic;
 
@@ -45,10 +46,11 @@ pub trait Provider: Send + Sync + 'static {
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Self::Inventory, Error>;
 
+    /// Begins those reads of the next survey that need only the project's name, while the manifests still load.
+    async fn anticipate(&self, _project: &str) {}
+
     /// What `doctor` says of the server. It writes nothing.
-    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {
-        vec![Finding::of("reach", self.observe(scope).await.map(|_| format!("{} answers", self.endpoint())))]
-    }
+    async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
 
     /// Observes the objects of operations that have just succeeded.
     async fn read_back(&self, scope: &Scope<'_>, _done: &[&Self::Operation]) -> Result<Self::Inventory, Error> {
@@ -75,10 +77,11 @@ async fn sight<P: Provider>(
 pub trait AnyProvider: Any + Send + Sync {
     fn provider_type(&self) -> &'static str;
     fn endpoint(&self) -> String;
+    async fn anticipate(&self, project: &str);
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
-    async fn look_after(&self, scope: &Scope<'_>, done: &[Step]) -> Result<Sighting, Error>;
-    async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>>;
+    async fn look_after(&self, scope: &Scope<'_>, done: &[Arc<Step>]) -> Result<Sighting, Error>;
+    async fn run(&self, steps: &[Arc<Step>]) -> Vec<Result<(), Error>>;
 }
 
 #[async_trait]
@@ -91,11 +94,15 @@ impl<P: Provider> AnyProvider for P {
         Provider::endpoint(self)
     }
 
+    async fn anticipate(&self, project: &str) {
+        Provider::anticipate(self, project).await;
+    }
+
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error> {
         sight::<P>(scope.provider, self.observe(scope)).await
     }
 
-    async fn look_after(&self, scope: &Scope<'_>, done: &[Step]) -> Result<Sighting, Error> {
+    async fn look_after(&self, scope: &Scope<'_>, done: &[Arc<Step>]) -> Result<Sighting, Error> {
         let operations: Vec<_> = done.iter().filter_map(|step| step.operation.downcast_ref()).collect();
         sight::<P>(scope.provider, self.read_back(scope, &operations)).await
     }
@@ -104,7 +111,7 @@ impl<P: Provider> AnyProvider for P {
         Provider::examine(self, scope).await
     }
 
-    async fn run(&self, steps: &[Step]) -> Vec<Result<(), Error>> {
+    async fn run(&self, steps: &[Arc<Step>]) -> Vec<Result<(), Error>> {
         match steps.iter().map(|step| step.operation.downcast_ref()).collect::<Option<Vec<_>>>() {
             Some(operations) => {
                 let results = crate::fence::guard(self.execute(&operations)).await;

@@ -27,7 +27,12 @@ pub const FORMAT_VERSION: u32 = 1;
 /// Keeps what users and servers wrote from steering a terminal.
 pub fn printable(text: &str) -> String {
     let is_steering = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_steering(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return text.to_owned();
+    }
+    let mut shown = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_steering(c) { shown.extend(c.escape_default()) } else { shown.push(c) });
+    shown
 }
 
 fn clip(text: &str, most: usize) -> String {

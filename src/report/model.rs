@@ -56,9 +56,9 @@ pub struct ResourceReport {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_hold: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub node: Option<NodeReport>,
+    pub node: Option<Box<NodeReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub behind: Option<Behind>,
+    pub behind: Option<Box<Behind>>,
     /// Left out of what is in sync, so that moving a manifest changes no report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
@@ -139,7 +139,7 @@ impl ResourceReport {
             problem: entry.problem.clone(),
             notes: entry.notes.clone(),
             on_hold: entry.on_hold,
-            node: entry.member.as_deref().and_then(NodeReport::new),
+            node: entry.member.as_deref().and_then(NodeReport::new).map(Box::new),
             behind: entry.behind.clone(),
             at: entry.origin.filter(|_| entry.state != State::InSync).map(|span| sources.place(span)),
         }

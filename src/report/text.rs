@@ -33,7 +33,9 @@ pub struct Line {
 
 impl Line {
     pub fn new(tone: Tone, text: impl AsRef<str>) -> Self {
-        Self { tone, text: printable(text.as_ref()).trim_end().to_owned(), margin: String::new() }
+        let mut text = printable(text.as_ref());
+        text.truncate(text.trim_end().len());
+        Self { tone, text, margin: String::new() }
     }
 
     pub(super) fn with_margin(self, margin: &str) -> Self {
@@ -42,14 +44,15 @@ impl Line {
 
     /// The margin, after the spaces that line it up.
     pub fn padded_margin(&self) -> String {
-        let spaces = MARGIN_COLUMN.saturating_sub(self.text.chars().count()).max(2);
-        if self.margin.is_empty() { String::new() } else { format!("{}{}", " ".repeat(spaces), self.margin) }
+        let spaces = || MARGIN_COLUMN.saturating_sub(self.text.chars().count()).max(2);
+        if self.margin.is_empty() { String::new() } else { " ".repeat(spaces()) + &self.margin }
     }
 }
 
 /// With colours, which the output stream strips where they are not wanted.
 pub fn styled(lines: &[Line]) -> String {
-    let render = |line: &Line| {
+    let mut text = String::new();
+    for line in lines {
         let style = match line.tone {
             Tone::Plain => Style::new(),
             Tone::Quiet => Style::new().dimmed(),
@@ -59,9 +62,16 @@ pub fn styled(lines: &[Line]) -> String {
             Tone::Trouble => AnsiColor::Magenta.on_default(),
         };
         let margin = if line.text.starts_with(' ') { Style::new().dimmed() } else { Style::new().bold() };
-        format!("{style}{}{style:#}{margin}{}{margin:#}\n", line.text, line.padded_margin())
-    };
-    lines.iter().map(render).collect()
+        for (style, part) in [(style, &line.text), (margin, &line.padded_margin())] {
+            if style.is_plain() || part.is_empty() {
+                text += part;
+            } else {
+                text += &format!("{style}{part}{style:#}");
+            }
+        }
+        text.push('\n');
+    }
+    text
 }
 
 pub fn plan(report: &Report) -> String {

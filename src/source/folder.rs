@@ -81,7 +81,12 @@ impl Tree for Folder {
 
 /// Reads a file of bounded size. A fault's message continues the path.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, Problem> {
-    let mut bytes = Vec::new();
+    // Only a guess, since the file may grow or be a pipe.
+    let expected = path.metadata().map_or(0, |metadata| metadata.len());
+    if expected > MAX_FILE_BYTES {
+        return Err(super::too_large());
+    }
+    let mut bytes = Vec::with_capacity(expected as usize + 1);
     match std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 > MAX_FILE_BYTES => Err(super::too_large()),
         Ok(_) => Ok(bytes),

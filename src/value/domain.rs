@@ -5,12 +5,12 @@ use std::fmt;
 
 /// A name in lower-case ASCII, with no final dot. The root is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Domain(String);
+pub struct Domain(Box<str>);
 
 impl Domain {
     /// A name that a server sent, taken as it is.
     pub fn from_server(name: &str) -> Self {
-        Self(name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase())
+        Self(name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase().into())
     }
 
     pub fn as_str(&self) -> &str {
@@ -18,7 +18,7 @@ impl Domain {
     }
 
     pub fn absolute(&self) -> String {
-        format!("{}.", self.0)
+        [&self.0, "."].concat()
     }
 
     /// What stands before the zone's name: empty at the apex, `None` outside the zone.
@@ -65,7 +65,7 @@ impl Scalar for Domain {
         if name.len() > 253 {
             return Err(invalid("a name has at most 253 characters"));
         }
-        Ok(Self(name))
+        Ok(Self(name.into()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Each value has one normal form: it reads back as itself, and every spelling leads to it.
 
-use super::{Domain, Interval, Ip, Mac, Memory, Name, NicAddress, Pause, Size, Ttl};
+use super::{Checksum, Domain, DownloadUrl, Interval, Ip, Mac, Memory, Name, NicAddress, Pause, Size, Ttl};
 use crate::document::Scalar;
 use crate::fuzz::{self, any_case, pick};
 use std::fmt::Debug;
@@ -49,6 +49,19 @@ fn times_read_back() {
     reads_back::<Interval>(&["500ms", "1h 30m", "1.5h", "45days", "11months"]);
     reads_back::<Pause>(&["0", "0s", "30s"]);
     reads_back::<Ttl>(&["0", "3600", "1W2D", "5m", "2147483647"]);
+}
+
+#[test]
+fn a_time_that_overflows_is_refused() {
+    for text in ["18446744073709551615s 1000ms", "18446744073 709551615s 1000ms", "584542046090y 19755615s 1000ms"] {
+        assert!(Interval::parse(text).is_err() && Pause::parse(text).is_err() && Ttl::parse(text).is_err());
+    }
+}
+
+#[test]
+fn downloads_read_back() {
+    reads_back::<DownloadUrl>(&["https://images.example.com/a b.iso?x=1#y", "HTTP://[2001:db8::1]:80/../a"]);
+    reads_back::<Checksum<32>>(&[&"aB".repeat(32)]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Small value types that parse what people write and print one normal form.
 
 mod domain;
+mod download;
 #[cfg(test)]
 mod fuzz;
 mod name;
@@ -10,6 +11,7 @@ mod time;
 mod word;
 
 pub use domain::Domain;
+pub use download::{Checksum, DownloadUrl};
 pub use name::Name;
 pub use net::{Ip, Mac, NicAddress};
 pub use size::{Memory, Size};

@@ -6,6 +6,20 @@ use std::time::Duration;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// humantime panics where a sum passes 2^64 seconds, which no text within these limits can.
+const MAX_DIGITS: usize = 11;
+const MAX_LENGTH: usize = 64;
+
+fn duration(text: &str) -> Option<Duration> {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
+    let is_short = |number: &str| number.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS;
+    if text.trim().len() > MAX_LENGTH || !numbers.all(is_short) {
+        return None;
+    }
+    // In lower case, since to humantime `5M` is five months.
+    humantime::parse_duration(&text.to_ascii_lowercase()).ok()
+}
+
 /// A length of time with a unit, such as `30s` or `1h 30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval(pub Duration);
@@ -26,9 +40,8 @@ impl Scalar for Interval {
     const FORMAT: &'static str = "interval";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        // In lower case, since to humantime `5M` is five months.
-        match humantime::parse_duration(&text.to_ascii_lowercase()) {
-            Ok(duration) if !duration.is_zero() && duration <= YEAR => Ok(Self(duration)),
+        match duration(text) {
+            Some(duration) if !duration.is_zero() && duration <= YEAR => Ok(Self(duration)),
             _ => Err(Problem::new(format!("`{text}` is not a length of time between 1ms and a year"))
                 .hint("write a number and a unit, as in `500ms`, `30s`, `10m` or `1h`")),
         }
@@ -49,8 +62,7 @@ impl Scalar for Pause {
     const FORMAT: &'static str = "pause";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        if text.trim() == "0" || humantime::parse_duration(&text.to_ascii_lowercase()).is_ok_and(|time| time.is_zero())
-        {
+        if text.trim() == "0" || duration(text).is_some_and(|time| time.is_zero()) {
             return Ok(Self(Duration::ZERO));
         }
         Interval::parse(text).map(|interval| Self(interval.0))
@@ -72,10 +84,7 @@ impl Scalar for Ttl {
     const NUMERIC: bool = true;
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        let with_unit = || {
-            let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok()?;
-            (duration.subsec_nanos() == 0).then_some(duration.as_secs())
-        };
+        let with_unit = || duration(text).filter(|time| time.subsec_nanos() == 0).map(|time| time.as_secs());
         let seconds = text.trim().parse::<u64>().ok().or_else(with_unit);
         seconds.filter(|seconds| *seconds <= i32::MAX as u64).map(|seconds| Self(seconds as u32)).ok_or_else(|| {
             Problem::new(format!("`{text}` is not a time to live"))

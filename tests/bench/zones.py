@@ -12,8 +12,8 @@ RECORDS = 10_000
 ZONE, PEER_ZONE, BARE_ZONE = "trueup.test", "octodns.test", "bare.test"
 NAME_SERVER = "ns1.example.test."
 CHANGED = "192.0.2.255"
-# So many marked record sets fit the server's limit of 2 MiB.
-SETS_PER_PATCH = 6000
+# As trueup splits them, since they do not fit the server's limit of 2 MiB.
+SETS_PER_PATCH = 5000
 
 
 def addresses(count: int, is_changed: bool) -> dict[str, str]:

@@ -99,4 +99,7 @@ fn faults_in_the_host_configuration_are_placed_but_never_quoted() {
     }
     project.write("../config.yaml", "providers: {}");
     project.run(&["run"]).exits(2).says("needs `project`");
+    // Before it asks for the lease, which nobody here would give.
+    project.write("../config.yaml", "{project: lab, election: {etcd: {endpoints: ['http://127.0.0.1:1']}}}");
+    project.run(&["run", "--once"]).exits(2).says("needs `source`");
 }

@@ -307,7 +307,7 @@ fn a_suspended_project_is_only_observed() {
             + &zone("lab.test", "records: [{name: a, type: A, value: 192.0.2.1}]"),
     );
     lab.policy("suspend: true, destroy: [ProxmoxVM/old]");
-    lab.apply_without_writes().exits(1).says("suspended").says("3 held");
+    lab.apply_without_writes().exits(1).says("suspended").says("4 held");
 }
 
 #[test]

@@ -60,6 +60,7 @@ fn a_few_changes_read_the_zone_once_and_keep_other_people_s_comments() {
         lab.apply().exits(0);
         assert_eq!(whole_reads(&lab), before + 1);
         lab.plan().exits(0);
+        assert_eq!(whole_reads(&lab), before + 2, "what a plan reads early, it does not read again");
     }
     let mut noted = lab.dns.api.rrset("lab.test", "www.lab.test", "A");
     let note = json!({"content": "ask ops", "account": "ops", "modified_at": 7});

@@ -57,6 +57,8 @@ fn bad_input_names_its_place_and_cause() {
         (vm("a", 204, "nics: {net0: {address: 192.0.2.5}}"), "has no prefix length"),
         (vm("a", 204, "nics: {net0: {address: [192.0.2.5/24, dhcp]}}"), "one address of each family"),
         (vm("a", 204, "dns: {zone: lab.test}"), "nothing to publish"),
+        (vm("a", 204, "bootOrder: [scsi0, scsi0]"), "is listed twice"),
+        (record("{name: a, type: A, value: 192.0.2.1, ttl: 18446744073709551615s 1000ms}"), "not a time to live"),
         (vm("a", 204, "power: runing"), "did you mean `running`"),
         (vm("a", 204, "cloudInit: {sshKeys: [~/.ssh/id.pub]}"), "not one SSH public key"),
         (vm("a", 204, "description: {file: none.txt}"), "`none.txt` does not exist"),

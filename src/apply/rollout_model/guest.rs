@@ -171,6 +171,10 @@ impl Provider for Host {
     type Inventory = Seen;
     type Operation = Operation;
 
+    async fn examine(&self, _: &Scope<'_>) -> Vec<crate::report::checkup::Finding> {
+        Vec::new()
+    }
+
     fn endpoint(&self) -> String {
         String::new()
     }

@@ -113,7 +113,8 @@ impl<'a, K: Kind> Course<'a, K> {
             (_, None) => {
                 let sources = mark.note(SOURCE_NOTE).zip(self.guest.source.as_deref());
                 let differing = sources.filter(|(built_from, declared)| built_from != declared);
-                entry.behind = differing.map(|(old, new)| Behind { built_from: old.into(), declared: new.into() });
+                entry.behind =
+                    differing.map(|(old, new)| Behind { built_from: old.into(), declared: new.into() }.into());
                 return;
             }
         }

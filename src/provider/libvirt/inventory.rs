@@ -71,6 +71,8 @@ pub struct Inventory {
     /// Whether the whole host was looked at.
     pub complete: bool,
     pub pools: Shelf<LivePool>,
+    /// Absent to a manifest. Without one each is an orphan, so that its record gets removed.
+    pub gone_pools: Shelf<LivePool>,
     pub volumes: Shelf<LiveVolume>,
     pub networks: Shelf<LiveNetwork>,
     pub domains: Shelf<LiveDomain>,
@@ -83,6 +85,7 @@ impl plan::Inventory for Inventory {
             return;
         }
         self.pools.0.extend(newer.pools.0);
+        self.gone_pools.0.extend(newer.gone_pools.0);
         self.volumes.0.extend(newer.volumes.0);
         self.networks.0.extend(newer.networks.0);
         self.domains.0.extend(newer.domains.0);
@@ -104,7 +107,7 @@ where
     let mut needs = Vec::new();
     for (key, user) in scene.inventory.domains.present().filter(|(_, domain)| uses(domain)) {
         let address = Address::of::<Domain>(scene.provider, key);
-        let is_ours = user.stamp.mark().is_some_and(|mark| scene.desired.is_us(&mark.project));
+        let is_ours = scene.desired.owns(&user.stamp);
         if !is_ours || scene.desired.at(&address).is_some() {
             let problem = Problem::new(format!("the domain {} still uses it", user.reference().name));
             return Err(Obstacle::Held(problem.hint("it goes once no domain does")));

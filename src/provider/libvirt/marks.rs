@@ -15,6 +15,9 @@ use uuid::Uuid;
 const NAMESPACE: &str = "urn:trueup";
 const RECORD_HEADING: &str = "trueup's ownership mark for ";
 
+/// What destroying a pool or a volume loses, once that itself has gone.
+pub const ONLY_A_RECORD: &str = "its ownership mark, which is all that is left";
+
 /// By namespace, since libvirt's metadata calls may give the element any prefix.
 fn is_ours(element: &Element) -> bool {
     let declaration = element.name.split_once(':').map_or("xmlns".to_owned(), |(prefix, _)| format!("xmlns:{prefix}"));
@@ -51,9 +54,7 @@ pub fn embed(definition: &mut Element, mark: Option<&Mark>) {
 
 /// Whether a value that cannot be read back counts as applied: the mark says so, or the object is being adopted.
 pub fn vouches_for(stamp: &Stamp, key: &str, value: &Value) -> bool {
-    stamp
-        .mark()
-        .is_none_or(|mark| mark.keys.get(key).copied().flatten().is_some_and(|applied| value.was_applied_as(applied)))
+    stamp.mark().is_none_or(|mark| value.is_applied_in(mark, key))
 }
 
 /// The place for the mark of a pool or a volume, and what was seen there.
@@ -120,16 +121,31 @@ impl Record {
     }
 }
 
-/// The keys of the volumes that have a record.
-pub async fn recorded_volumes(daemon: &mut Connection) -> Result<Vec<String>, Error> {
-    let mut keys = Vec::new();
-    for secret in daemon.secrets().await?.iter().filter(|secret| is_derived(secret.uuid)) {
-        let Some(xml) = daemon.secret_xml(secret).await.tolerate(Code::NotFound)? else { continue };
-        let description = Element::parse(&xml)?.text_at("description").unwrap_or_default();
-        let subject = description.lines().next().and_then(|line| line.strip_prefix(RECORD_HEADING));
-        keys.extend(subject.and_then(|subject| subject.strip_prefix("volume ")).map(str::to_owned));
+/// Every record on a host, whether or not what it is about is still there.
+#[derive(Default)]
+pub struct Records(Vec<Record>);
+
+impl Records {
+    pub async fn read(daemon: &mut Connection) -> Result<Self, Error> {
+        let mut records = Vec::new();
+        for secret in daemon.secrets().await?.iter().filter(|secret| is_derived(secret.uuid)) {
+            let Some(xml) = daemon.secret_xml(secret).await.tolerate(Code::NotFound)? else { continue };
+            let description = Element::parse(&xml)?.text_at("description").unwrap_or_default();
+            if let Some(subject) = description.lines().next().and_then(|line| line.strip_prefix(RECORD_HEADING)) {
+                records.push(Record { uuid: secret.uuid, subject: subject.to_owned(), description: Some(description) });
+            }
+        }
+        Ok(Self(records))
     }
-    Ok(keys)
+
+    pub fn volume_keys(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|record| record.subject.strip_prefix("volume ")).map(String::from)
+    }
+
+    /// Each with its pool's name.
+    pub fn of_pools(&self) -> impl Iterator<Item = (&str, &Record)> {
+        self.0.iter().filter_map(|record| Some((record.subject.strip_prefix("pool ")?, record)))
+    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use super::client::Libvirt;
 use super::domain::{self, Domain};
 use super::inventory::{Inventory, Shelf};
+use super::marks::Records;
 use super::network::{self, Network};
 use super::pool::{self, LivePool, Pool};
 use super::volume::{self, Volume};
@@ -63,7 +64,9 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
 
     let mut daemon = libvirt.client.connect().await?;
     let wanted_pools = Wanted::of::<Pool>(&addresses, everything);
-    let all_pools = pool::observe(&mut daemon, &Wanted { keys: wanted_pools.keys.clone(), everything: true }).await?;
+    let records = if wanted_pools.is_empty() { Records::default() } else { Records::read(&mut daemon).await? };
+    let all_pools =
+        pool::observe(&mut daemon, &records, &Wanted { keys: wanted_pools.keys.clone(), everything: true }).await?;
     if everything {
         let of_volumes = declared().filter_map(|resource| resource.spec::<Volume>()).map(|spec| spec.id.pool.as_str());
         let of_domains = declared().filter_map(|resource| resource.spec::<Domain>()).flat_map(|spec| spec.pools());
@@ -73,7 +76,8 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
             pool::refresh(&mut daemon, &pool.reference).await?;
         }
     }
-    let volumes = volume::observe(&mut daemon, &all_pools, &Wanted::of::<Volume>(&addresses, everything)).await?;
+    let volumes =
+        volume::observe(&mut daemon, &all_pools, &records, &Wanted::of::<Volume>(&addresses, everything)).await?;
     let networks = network::observe(&mut daemon, &Wanted::of::<Network>(&addresses, everything)).await?;
     let mut domains =
         domain::observe(&mut daemon, scope, &all_pools, &Wanted::of::<Domain>(&addresses, everything)).await?;
@@ -82,5 +86,14 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
 
     // Another step may be changing the pools that nobody asked about.
     let pools: Shelf<LivePool> = all_pools.only(|key| wanted_pools.includes(key));
-    Ok(Inventory { settings: libvirt.settings.clone(), complete: everything, pools, volumes, networks, domains })
+    let gone_pools = pool::remnants(&pools, &records);
+    Ok(Inventory {
+        settings: libvirt.settings.clone(),
+        complete: everything,
+        pools,
+        gone_pools,
+        volumes,
+        networks,
+        domains,
+    })
 }

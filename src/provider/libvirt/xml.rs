@@ -227,7 +227,7 @@ impl fmt::Display for Element {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
+    use crate::fuzz;
 
     #[test]
     fn an_edit_keeps_prefixes_comments_and_mixed_text() {
@@ -247,11 +247,12 @@ mod tests {
         }
     }
 
-    proptest! {
-        #[test]
-        fn any_text_stays_text(text in "[<>&'\"\\]\t\r\n a-cé;#]{1,30}") {
+    #[test]
+    fn fuzzed_text_stays_text() {
+        fuzz::property(500, |rng| {
+            let text = fuzz::string_of(rng, "<|>|&|'|\"|]|\t|\r|\n| |a|é|;|#", 30) + "b";
             let element = Element::new("a").with("b", &text).with_text(&text);
-            prop_assert_eq!(Element::parse(&element.to_string()).unwrap(), element);
-        }
+            assert_eq!(Element::parse(&element.to_string()).unwrap(), element);
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! PowerDNS's HTTP API.
 
 use crate::provider::Error;
-use crate::provider::http::{Endpoint, Http};
+use crate::provider::http::Http;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 pub struct Api {
     pub http: Http,
-    pub endpoint: Endpoint,
     pub key: HeaderValue,
     pub server_id: String,
 }
@@ -74,12 +73,19 @@ struct Refusal {
 
 impl Api {
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, Error> {
-        let body = self.call(Method::GET, path, query, None).await?;
-        serde_json::from_slice(&body).map_err(|error| {
+        self.parse(&self.call(Method::GET, path, query, None).await?)
+    }
+
+    pub async fn zone_text(&self, id: &str) -> Result<Vec<u8>, Error> {
+        self.call(Method::GET, &["zones", id], &[], None).await
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
+        serde_json::from_slice(body).map_err(|error| {
             let at = format!("line {}, column {}", error.line(), error.column());
             Error::Transient(format!(
                 "{} did not answer as PowerDNS does (at {at} of its reply); check `url`",
-                self.endpoint
+                self.http.endpoint()
             ))
         })
     }
@@ -95,7 +101,8 @@ impl Api {
         query: &[(&str, &str)],
         body: Option<String>,
     ) -> Result<Vec<u8>, Error> {
-        let url = self.endpoint.url("/api/v1", ["servers", &self.server_id].into_iter().chain(path.iter().copied()));
+        let url =
+            self.http.endpoint().url("/api/v1", ["servers", &self.server_id].into_iter().chain(path.iter().copied()));
         let mut request = self
             .http
             .request(method.clone(), url)
@@ -117,7 +124,7 @@ impl Api {
             }
             StatusCode::NOT_FOUND if path.len() == 1 => Error::Rejected(format!(
                 "there is no PowerDNS API at {}; check `url` and `serverId`, and that the server has `api=yes`",
-                self.endpoint
+                self.http.endpoint()
             )),
             StatusCode::NOT_FOUND => Error::Conflict("the zone is gone".into()),
             StatusCode::CONFLICT => Error::Conflict("the zone was created by someone else meanwhile".into()),
@@ -128,7 +135,9 @@ impl Api {
             StatusCode::INTERNAL_SERVER_ERROR | StatusCode::TOO_MANY_REQUESTS => {
                 Error::Transient(format!("PowerDNS answered {said}; its log says why"))
             }
-            status if status.is_server_error() => Error::OutcomeUnknown(format!("{} answered {status}", self.endpoint)),
+            status if status.is_server_error() => {
+                Error::OutcomeUnknown(format!("{} answered {status}", self.http.endpoint()))
+            }
             _ => Error::Rejected(format!("PowerDNS refused: {said}")),
         })
     }

@@ -15,13 +15,16 @@ use futures_util::future::{join_all, try_join_all};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use tokio::sync::Mutex;
 
 pub struct PowerDns {
     pub(super) api: Api,
     pub(super) marks: Option<MarkStore>,
     pub(super) max_body: usize,
+    /// By zone id: what [`Provider::anticipate`] has read. It holds the lock meanwhile, and each is used once.
+    pub(super) read_early: Mutex<HashMap<String, Result<Vec<u8>, Error>>>,
 }
 
 pub enum Operation {
@@ -61,7 +64,7 @@ impl Provider for PowerDns {
     type Operation = Operation;
 
     fn endpoint(&self) -> String {
-        self.api.endpoint.to_string()
+        self.api.http.endpoint().to_string()
     }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
@@ -93,6 +96,14 @@ impl Provider for PowerDns {
         };
         let zones = join_all(heads.into_iter().map(look)).await.into_iter().collect();
         Ok(Inventory { zones, limited_to: (!scope.everything).then(|| wanted.into_iter().collect()), spot: None })
+    }
+
+    async fn anticipate(&self, project: &str) {
+        let mut read_early = self.read_early.lock().await;
+        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await.unwrap_or_default();
+        let is_ours = |head: &ZoneHead| head.account == Some(marks::account(project, &Domain::from_server(&head.name)));
+        let read = async |head: ZoneHead| (head.id.clone(), self.api.zone_text(&head.id).await);
+        read_early.extend(join_all(heads.into_iter().filter(is_ours).map(read).collect::<Vec<_>>()).await);
     }
 
     async fn read_back(&self, scope: &Scope<'_>, done: &[&Operation]) -> Result<Inventory, Error> {
@@ -214,11 +225,15 @@ impl PowerDns {
             Stamp::Unmarked => stamp_by_account(scope, &head, &name),
             stamp => stamp,
         };
-        let is_ours = stamp.mark().is_some_and(|mark| scope.desired.is_us(&mark.project));
+        let is_ours = scope.desired.owns(&stamp);
         if !(is_wanted || is_ours || metadata.iter().any(|entry| entry.kind == marks::HOLDS_MARK_RECORDS)) {
             return Ok(Sight::Listed);
         }
-        let body = self.api.get(&["zones", &head.id], &[]).await?;
+        let early = if scope.everything { self.read_early.lock().await.remove(&head.id) } else { None };
+        let body = match early {
+            Some(text) => self.api.parse(&text?)?,
+            None => self.api.get(&["zones", &head.id], &[]).await?,
+        };
         Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, body, zones_on_server))))
     }
 

@@ -52,9 +52,13 @@ impl ProviderConfig for Config {
             concurrency: 4,
         })
         .map_err(|problem| ("url", problem))?;
-        let api =
-            Api { http, endpoint: self.url, key, server_id: self.server_id.unwrap_or_else(|| "localhost".into()) };
+        let api = Api { http, key, server_id: self.server_id.unwrap_or_else(|| "localhost".into()) };
         let max_body = self.max_body_size.unwrap_or(Size::from_mib(2));
-        Ok(PowerDns { api, marks: self.marks, max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX) })
+        Ok(PowerDns {
+            api,
+            read_early: Default::default(),
+            marks: self.marks,
+            max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX),
+        })
     }
 }

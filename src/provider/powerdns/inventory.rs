@@ -6,6 +6,7 @@ use super::{marks, spot};
 use crate::mark::{PREFIX, Stamp};
 use crate::plan::{self, HOLD, Hold, Observation};
 use crate::value::Domain;
+use indexmap::IndexMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -19,12 +20,14 @@ pub struct Inventory {
     pub spot: Option<Spot>,
 }
 
+/// By [`record_key`], and sorted by it.
+pub type Records = IndexMap<String, LiveRecord, foldhash::fast::RandomState>;
+
 /// All the record sets at some names of a zone.
 pub struct Spot {
     pub zone: Domain,
     pub names: Vec<Domain>,
-    /// By [`record_key`].
-    pub records: BTreeMap<String, LiveRecord>,
+    pub records: Records,
 }
 
 pub enum Sight {
@@ -49,8 +52,11 @@ pub struct LiveZone {
     pub dnssec: bool,
     /// Whether changes through the API raise the serial.
     pub raises_serial: bool,
-    /// By [`record_key`].
-    pub records: BTreeMap<String, LiveRecord>,
+    /// False for a zone that is transferred from elsewhere.
+    pub takes_records: bool,
+    pub records: Records,
+    /// Of the record set that would put it on hold. Each of its records asks.
+    hold_key: String,
 }
 
 pub struct LiveRecord {
@@ -74,8 +80,8 @@ impl LiveRecord {
     }
 }
 
-pub fn record_key(zone: &Domain, name: &Domain, rtype: impl std::fmt::Display) -> String {
-    format!("{zone} {name} {rtype}")
+pub fn record_key(zone: &Domain, name: &Domain, rtype: &str) -> String {
+    [zone.as_str(), name.as_str(), rtype].join(" ")
 }
 
 /// The zone that a key is about, whether it is a zone's or a record set's.
@@ -106,7 +112,7 @@ impl plan::Inventory for Inventory {
         if let Some(spot) = newer.spot {
             if let Some(Sight::Read(zone)) = self.zones.get_mut(spot.zone.as_str()) {
                 zone.records.retain(|_, live| !spot.names.contains(&live.name));
-                zone.records.extend(spot.records);
+                spot.records.into_iter().for_each(|(key, live)| drop(zone.records.insert_sorted(key, live)));
             }
             return;
         }
@@ -148,7 +154,10 @@ impl LiveZone {
         let is_searched = spot::is_worth_it(&name, &body.rrsets, zones_on_server);
         let zone = Arc::new(ZoneRef { id: head.id.clone(), name, is_searched });
         let raises_serial = !["", "OFF"].contains(&body.soa_edit_api.as_str());
-        Self { records: read_records(&zone, body.rrsets), zone, head, stamp, dnssec: body.dnssec, raises_serial }
+        let hold_key = record_key(&zone.name, &Domain::from_server(&format!("_{HOLD}.{}", zone.name)), "TXT");
+        let records = read_records(&zone, body.rrsets);
+        let takes_records = !["slave", "secondary", "consumer"].iter().any(|kind| head.kind.eq_ignore_ascii_case(kind));
+        Self { records, zone, head, stamp, dnssec: body.dnssec, raises_serial, takes_records, hold_key }
     }
 
     /// In a manifest's words.
@@ -159,8 +168,14 @@ impl LiveZone {
     /// By a record rather than a comment, which not every backend has.
     pub fn hold(&self) -> Option<Hold> {
         let zone = &self.zone.name;
-        let name = Domain::from_server(&format!("_{HOLD}.{zone}"));
-        self.records.contains_key(&record_key(zone, &name, "TXT")).then(|| Hold::by(format!("the TXT record {name}")))
+        self.records.contains_key(&self.hold_key).then(|| Hold::by(format!("the TXT record _{HOLD}.{zone}")))
+    }
+
+    /// The record sets of one name, with their keys.
+    pub fn at(&self, name: &Domain) -> impl Iterator<Item = (&String, &LiveRecord)> {
+        let prefix = record_key(&self.zone.name, name, "");
+        let first = self.records.partition_point(|key, _| *key < prefix);
+        self.records[first..].iter().take_while(move |(key, _)| key.starts_with(&prefix))
     }
 
     pub fn apex(&self, rtype: &str) -> Option<&LiveRecord> {
@@ -168,8 +183,8 @@ impl LiveZone {
     }
 }
 
-pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String, LiveRecord> {
-    let mut records = Vec::with_capacity(rrsets.len());
+pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
+    let mut records = Records::with_capacity_and_hasher(rrsets.len(), Default::default());
     let mut mark_records = Vec::new();
     for rrset in rrsets {
         let name = Domain::from_server(&rrset.name);
@@ -178,9 +193,9 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
             continue;
         }
         let key = record_key(&zone.name, &name, &rrset.rtype);
-        let (ours, comments): (Vec<_>, Vec<_>) =
-            rrset.comments.into_iter().partition(|comment| comment.content.starts_with(PREFIX));
-        let stamp = Stamp::read(ours.iter().map(|comment| comment.content.as_str()), &key);
+        let is_mark = |comment: &&Comment| comment.content.starts_with(PREFIX);
+        let stamp = Stamp::read(rrset.comments.iter().filter(is_mark).map(|comment| comment.content.as_str()), &key);
+        let comments = rrset.comments.iter().filter(|comment| !is_mark(comment)).cloned().collect();
         let rtype = RecordType::from_server(&rrset.rtype);
         let value = |record: super::api::Content| {
             let value = rtype.map(|rtype| rtype.read(&record.content)).unwrap_or(record.content);
@@ -188,11 +203,12 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
         };
         let is_split = |record: &super::api::Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
         let has_separate_strings = rrset.rtype == "TXT" && rrset.records.iter().any(is_split);
-        let mut values: Vec<_> = rrset.records.into_iter().map(value).collect();
+        let mut values = Vec::with_capacity(rrset.records.len());
+        values.extend(rrset.records.into_iter().map(value));
         values.sort();
         if !values.is_empty() || stamp != Stamp::Unmarked {
             let (zone, ttl) = (zone.clone(), rrset.ttl);
-            records.push((
+            records.insert(
                 key,
                 LiveRecord {
                     zone,
@@ -205,11 +221,9 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
                     comments,
                     has_mark_record: false,
                 },
-            ));
+            );
         }
     }
-    // Built at once, its nodes are full.
-    let mut records = BTreeMap::from_iter(records);
     for text in &mark_records {
         let [name, rtype, mark] = text.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
         let name = Domain::from_server(name);
@@ -228,5 +242,6 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> BTreeMap<String,
         });
         (record.stamp, record.has_mark_record) = (stamp, true);
     }
+    records.sort_unstable_keys();
     records
 }

@@ -108,6 +108,10 @@ const ENVELOPE: [&str; 2] = ["{\"rrsets\":[", "]}"];
 fn split(mut names: Vec<NameChange>, max_body: usize) -> Vec<Vec<NameChange>> {
     names.sort_by_key(|name| !name.adds);
     let room = max_body.saturating_sub(ENVELOPE.concat().len());
+    let sizes: Vec<usize> = names.iter().map(NameChange::bytes).collect();
+    let (total, largest) = (sizes.iter().sum::<usize>(), sizes.into_iter().max().unwrap_or(0));
+    // Of even size, since PowerDNS takes four times as long to receive a request that is twice as large.
+    let room = room.min(total.div_ceil(total.div_ceil(room.max(1)).max(1)) + largest);
     let (mut requests, mut used) = (Vec::<Vec<NameChange>>::new(), 0);
     for name in names {
         used += name.bytes();
@@ -145,11 +149,12 @@ impl PowerDns {
             Some(spot) => spot.records,
             None => read_records(zone, self.api.get::<ZoneBody>(&["zones", &zone.id], &[]).await?.rrsets),
         };
-        let mut names: IndexMap<&Domain, NameChange> = IndexMap::new();
+        let mut names: IndexMap<&Domain, NameChange, foldhash::fast::RandomState> = IndexMap::default();
+        names.reserve(writes.len());
         let mut overtaken = Vec::new();
         let (mut adds_mark_records, mut drops_mark_records) = (false, false);
         for (position, write) in writes.iter().enumerate() {
-            let found = live.remove(&record_key(&zone.name, &write.name, &write.rtype));
+            let found = live.swap_remove(&record_key(&zone.name, &write.name, &write.rtype));
             let change = names.entry(&write.name).or_default();
             change.name = write.name.absolute();
             change.writes.push(position);
@@ -162,6 +167,7 @@ impl PowerDns {
             drops_mark_records |= as_record && write.mark.is_none();
             for item in items(write, found.as_ref(), as_record) {
                 let at = if item.changetype == "DELETE" { 0 } else { change.items.len() };
+                change.items.reserve_exact(1);
                 change
                     .items
                     .insert(at, serde_json::to_string(&item).map_err(|error| Error::Rejected(error.to_string()))?);
@@ -235,5 +241,9 @@ mod tests {
         let names: Vec<Vec<&str>> =
             requests.iter().map(|request| request.iter().map(|name| name.name.as_str()).collect()).collect();
         assert_eq!(names, [vec!["b", "c"], vec!["a"]]);
+
+        let sizes =
+            |max_body| split((0..100).map(|_| name("a", true)).collect(), max_body).into_iter().map(|part| part.len());
+        assert!(sizes(4013).eq([100]) && sizes(4012).eq([51, 49]));
     }
 }

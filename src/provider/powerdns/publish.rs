@@ -151,7 +151,12 @@ impl Publication {
         let until = if matches!(undetermined, Some(Obstacle::Waiting(..))) { Until::Exists } else { Until::Settled };
         resource.needs.push(Need { address: self.guest.clone(), until });
         resource.notes.insert(OWNER_KEY_NOTE.into(), self.guest.key.to_string());
-        Resource { owner: self.owner.clone(), rules: self.rules.clone(), undetermined, ..resource }
+        Resource {
+            owner: self.owner.clone(),
+            rules: self.rules.clone(),
+            undetermined: undetermined.map(Box::new),
+            ..resource
+        }
     }
 
     fn pointer_resource(&self, desired: &Desired, world: &World, address: IpAddr) -> Resource {

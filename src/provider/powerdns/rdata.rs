@@ -88,6 +88,10 @@ impl RecordType {
                 .hint(format!("keep it under {MAX_TEXT_BYTES} bytes"));
             return if value.len() > MAX_TEXT_BYTES { Err(too_long) } else { Ok(value.to_owned()) };
         }
+        // The parser takes only one spelling of an address, and most records are these.
+        if self == Self::A && value.parse::<Ipv4Addr>().is_ok() {
+            return Ok(value.to_owned());
+        }
         let (parts, example) = self.form();
         let invalid = || {
             Problem::new(format!("`{value}` is not a valid {self} value")).hint(format!("write it as in `{example}`"))
@@ -124,8 +128,6 @@ impl RecordType {
     /// The normal form of what the server holds. What cannot be parsed is compared as it stands.
     pub fn read(self, content: &str) -> String {
         let normal = match self {
-            // The parser takes only one spelling of an address, and most records are these.
-            Self::A if content.parse::<Ipv4Addr>().is_ok() => None,
             Self::Txt => words(content).map(|strings| String::from_utf8_lossy(&strings.concat()).into_owned()),
             _ => self.normalise(content, &Domain::from_server(".")).ok(),
         };
@@ -282,6 +284,7 @@ fn service_parameters(words: impl Iterator<Item = Vec<u8>>) -> Option<String> {
 mod tests {
     use super::RecordType::*;
     use super::*;
+    use crate::fuzz;
 
     fn zone() -> Domain {
         Domain::from_server("lab.test.")
@@ -330,10 +333,11 @@ mod tests {
         }
     }
 
-    proptest::proptest! {
-        #[test]
-        fn any_text_survives_quoting_and_splitting(text in "(?s).{0,400}") {
-            proptest::prop_assert_eq!(Txt.read(&Txt.spell(&text)), text);
-        }
+    #[test]
+    fn fuzzed_text_survives_quoting_and_splitting() {
+        fuzz::property(500, |rng| {
+            let text = fuzz::any_text(rng, 400);
+            assert_eq!(Txt.read(&Txt.spell(&text)), text);
+        });
     }
 }

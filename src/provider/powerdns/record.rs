@@ -6,7 +6,7 @@ use super::patch::{Data, RecordWrite};
 use super::rdata::RecordType;
 use super::{WRITE_LANE, Zone, marks};
 use crate::document::{Problem, Span};
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::{
     Address, Field, HOLD, Hold, Kind, Listing, Need, Next, Observation, Obstacle, Resource, Scene, Step, Until, Update,
     Value, View,
@@ -29,7 +29,7 @@ pub struct RecordSpec {
 
 impl RecordSpec {
     pub fn into_resource(self, provider: &Arc<str>, zone_is_owned: bool, origin: Option<Span>) -> Resource {
-        let address = Address::of::<Record>(provider, &record_key(&self.zone, &self.name, self.rtype));
+        let address = Address::of::<Record>(provider, &record_key(&self.zone, &self.name, &self.rtype.to_string()));
         let needs = vec![Need { address: Address::of::<Zone>(provider, self.zone.as_str()), until: Until::Exists }];
         let fields = [Field::new("values", Value::Set(self.values.clone())), Field::new("ttl", Value::text(self.ttl))];
         let fields = fields.map(|field| Field { span: origin, ..field }).into();
@@ -113,7 +113,7 @@ impl Kind for Record {
                 "declare it as a DnsZone, or correct the name",
             );
         };
-        if ["secondary", "consumer"].contains(&zone.kind().as_str()) {
+        if !zone.takes_records {
             return refuse(
                 format!("{} is a secondary zone, which takes no records", spec.zone),
                 "add them on its primary",
@@ -160,7 +160,7 @@ impl Kind for Record {
     }
 
     fn write_mark(_: &Scene<Self>, live: &LiveRecord, mark: Option<&Mark>) -> Next<Self> {
-        rewrite("write the ownership mark", live, Data::Keep, mark)
+        rewrite(storing(mark), live, Data::Keep, mark)
     }
 
     fn destroy(_: &Scene<Self>, live: &LiveRecord, _: Option<&str>) -> Next<Self> {
@@ -173,12 +173,10 @@ impl Kind for Record {
 
     fn displaces(scene: &Scene<Self>, spec: &RecordSpec) -> Vec<String> {
         let Observation::Present(zone) = scene.inventory.zone(spec.zone.as_str()) else { return Vec::new() };
-        let prefix = record_key(&spec.zone, &spec.name, "");
-        let same_name = zone.records.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
         let clashes = |other: &LiveRecord| {
             (spec.rtype == RecordType::Cname || other.rtype == "CNAME") && !other.values.is_empty()
         };
-        same_name.filter(|(_, other)| clashes(other)).map(|(key, _)| key.clone()).collect()
+        zone.at(&spec.name).filter(|(_, other)| clashes(other)).map(|(key, _)| key.clone()).collect()
     }
 
     fn name(key: &str) -> String {

@@ -64,6 +64,8 @@ pub struct Target {
     pub provider: Arc<str>,
     pub zone: Domain,
     pub default_ttl: Ttl,
+    /// Of the claims to its names.
+    scope: Arc<str>,
     is_secondary: bool,
     is_owned: bool,
     /// Declared zones below it on the same server, which answer for their own names.
@@ -102,6 +104,7 @@ impl Target {
 
     pub fn new(resolver: &Resolver, provider: Arc<str>, zone: Domain) -> Self {
         let mut target = Self {
+            scope: format!("{provider} {zone}").into(),
             provider,
             zone,
             default_ttl: DEFAULT_TTL,
@@ -155,18 +158,14 @@ impl Target {
     }
 
     fn claim_name(&self, resolver: &mut Resolver, pointer: &str, RecordSpec { name, rtype, .. }: &RecordSpec) -> bool {
-        let scope = format!("{} {}", self.provider, self.zone);
+        let claim = |what, shared| Claim { scope: self.scope.clone(), what, shared };
         let hint = "keep one, with all the values under `values`";
         let beside = |name: &str| {
             Problem::new(format!("{name} has a CNAME beside other records"))
                 .hint("a CNAME must be the only record of its name")
         };
-        resolver.claim(pointer, Claim::new(&scope, format!("the {rtype} record of {name}")), hint)
-            && resolver.claim_or(
-                pointer,
-                Claim { scope, what: name.to_string(), shared: *rtype != RecordType::Cname },
-                beside,
-            )
+        resolver.claim(pointer, claim(["the ", &rtype.to_string(), " record of ", name.as_str()].concat(), false), hint)
+            && resolver.claim_or(pointer, claim(name.as_str().to_owned(), *rtype != RecordType::Cname), beside)
     }
 
     /// Declares the list under `records`.
@@ -186,6 +185,7 @@ impl Target {
         let servers = delegations.flat_map(|entry| entry.value.iter().chain(entry.values.iter().flatten()));
         let glue: HashSet<String> =
             servers.filter_map(|server| RecordType::Ns.normalise(server, &self.zone).ok()).collect();
+        resolver.expect(entries.len(), 2);
         for (index, entry) in entries.iter().enumerate() {
             let pointer = format!("/records/{index}");
             let values = self.values(resolver, &pointer, entry);
@@ -243,6 +243,8 @@ impl Target {
             };
             resolver.error(&pointer_to(index), problem);
         }
-        values.into_iter().collect()
+        let mut sorted = Vec::with_capacity(values.len());
+        sorted.extend(values);
+        sorted
     }
 }

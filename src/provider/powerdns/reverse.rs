@@ -60,4 +60,11 @@ mod tests {
         }
         assert!(name("0-31.2.0.192.in-addr.arpa", "192.0.2.30").is_some());
     }
+
+    #[test]
+    fn a_fuzzed_classless_label_covers_only_last_octets() {
+        crate::fuzz::text(3000, &["64/26", "64-26", "128-255", "255/32"], |label| {
+            classless_range(label).inspect(|range| assert!(!range.is_empty() && *range.end() <= 255)).is_some()
+        });
+    }
 }

@@ -5,7 +5,7 @@ use super::inventory::{Inventory, LiveZone};
 use super::manifest::{Primary, RecordPattern};
 use super::{DEFAULT_TTL, WRITE_LANE, marks};
 use crate::document::{Problem, Scalar};
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::value::Domain;
 use serde_json::json;
@@ -189,7 +189,7 @@ impl Kind for Zone {
         let wanted = mark.map_or_else(String::new, |mark| marks::account(&mark.project, &live.zone.name));
         let is_free = present.is_empty() || present.starts_with(marks::ACCOUNT_PREFIX);
         let account = Some(wanted).filter(|wanted| is_free && wanted != present);
-        step("write the ownership mark", live, ZoneChange::Mark { mark: mark.cloned(), account })
+        step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account })
     }
 
     fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {

@@ -2,7 +2,7 @@
 
 use super::login::Login;
 use crate::provider::Error;
-use crate::provider::http::{Endpoint, Http, Reply};
+use crate::provider::http::{Http, Reply};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -22,7 +22,6 @@ pub fn params<const N: usize>(pairs: [(&str, &str); N]) -> Params {
 /// One host's API.
 pub struct Door {
     pub http: Http,
-    pub endpoint: Endpoint,
 }
 
 /// The ways into one cluster. Requests go through the one that last proved to be part of it.
@@ -175,7 +174,7 @@ impl Api {
             *host = self.doors.spell(host);
         }
         let send = |headers| {
-            let url = door.endpoint.url(API_ROOT, path.iter().map(String::as_str));
+            let url = door.http.endpoint().url(API_ROOT, path.iter().map(String::as_str));
             door.http.send(fill(door.http.request(method.clone(), url).headers(headers)))
         };
         let credentials = self.credentials(door, None).await?;
@@ -194,7 +193,8 @@ impl Door {
         let fail = |error| Failure { status: Some(reply.status), error };
         if reply.status.is_success() {
             let success = serde_json::from_slice::<Success<T>>(&reply.body);
-            let strange = |_| fail(unsure(format!("{} did not answer as Proxmox does; check `url`", self.endpoint)));
+            let strange =
+                |_| fail(unsure(format!("{} did not answer as Proxmox does; check `url`", self.http.endpoint())));
             return success.map(|success| success.data).map_err(strange);
         }
         let refusal: Refusal = serde_json::from_slice(&reply.body).unwrap_or_default();

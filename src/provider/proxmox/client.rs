@@ -88,7 +88,7 @@ impl Provider for Proxmox {
     type Operation = Operation;
 
     fn endpoint(&self) -> String {
-        self.api.doors.first().endpoint.to_string()
+        self.api.doors.first().http.endpoint().to_string()
     }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
@@ -116,6 +116,8 @@ impl Provider for Proxmox {
                 .collect(),
             guests: BTreeMap::new(),
             files: BTreeMap::new(),
+            register_fault: None,
+            project_names: scope.desired.project_names().map(String::from).collect(),
             is_complete: scope.everything,
             timeouts: self.timeouts,
             index: Default::default(),
@@ -123,7 +125,7 @@ impl Provider for Proxmox {
         let (guests, files) =
             join(self.observe_guests(scope, &rows, &inventory.hosts), self.observe_files(scope, &inventory)).await;
         inventory.set_guests(guests);
-        inventory.files = files;
+        (inventory.files, inventory.register_fault) = files;
         Ok(inventory)
     }
 
@@ -173,7 +175,8 @@ impl Proxmox {
                 None if position == 0 => standalone = Some(rows),
                 None if has_cluster => {}
                 None => {
-                    let why = format!("{} is in no cluster, so it cannot stand in for another host", door.endpoint);
+                    let why =
+                        format!("{} is in no cluster, so it cannot stand in for another host", door.http.endpoint());
                     failure = Some(Error::Transient(failure.map_or(why.clone(), |first| format!("{first}; {why}"))));
                 }
             }

@@ -157,7 +157,7 @@ impl Config {
             timeout: self.timeouts.request.0,
             concurrency: self.concurrency.unwrap_or(4) as usize,
         })?;
-        Ok(Door { http, endpoint: endpoint.clone() })
+        Ok(Door { http })
     }
 
     fn access(&self, host: &HostConfig, root_password: Option<&Secret>, folder: &Path) -> Result<HostAccess, Problem> {

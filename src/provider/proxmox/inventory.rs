@@ -29,6 +29,10 @@ pub struct Inventory {
     pub guests: BTreeMap<String, Sight>,
     /// By volume id, likewise. A file that is known not to exist is `None`.
     pub files: BTreeMap<String, Result<Option<LiveFile>, Problem>>,
+    /// Why the project's undeclared files are not known.
+    pub register_fault: Option<Problem>,
+    /// Its name, and its former names.
+    pub project_names: Vec<String>,
     pub is_complete: bool,
     pub timeouts: Timeouts,
     pub index: OnceLock<Index>,
@@ -301,12 +305,13 @@ impl plan::Inventory for Inventory {
     }
 
     fn is_fully_seen(&self) -> bool {
-        self.unreadable().next().is_none()
+        self.unreadable().next().is_none() && self.register_fault.is_none() && self.files.values().all(Result::is_ok)
     }
 
     fn warnings(&self) -> Vec<String> {
         let offline = self.hosts.iter().filter(|(_, online)| !**online);
         let mut warnings: Vec<_> = offline.map(|(host, _)| format!("the host {host} is offline")).collect();
+        warnings.extend(self.register_fault.iter().map(ToString::to_string));
         let unread = self
             .guests
             .iter()

@@ -66,12 +66,12 @@ impl Api {
 
 impl Door {
     async fn log_in(&self, user: &str, password: &Secret) -> Result<HeaderMap, Error> {
-        let request = self.http.request(Method::POST, self.endpoint.url(API_ROOT, ["access", "ticket"]));
+        let request = self.http.request(Method::POST, self.http.endpoint().url(API_ROOT, ["access", "ticket"]));
         let reply = self.http.send(request.form(&[("username", user), ("password", password.expose())])).await?;
         if reply.status == StatusCode::UNAUTHORIZED {
             return Err(Error::Rejected(format!(
                 "{} refused the password of {user}; check it in the host configuration",
-                self.endpoint
+                self.http.endpoint()
             )));
         }
         let data: Value = self.decode(&reply, true).map_err(|failure| failure.error)?;
@@ -80,7 +80,7 @@ impl Door {
         }
         let header = |key: &str, prefix: &str| {
             let value = data[key].as_str().and_then(|value| secret_header(&format!("{prefix}{value}")).ok());
-            value.ok_or_else(|| Error::Rejected(format!("{} gave no ticket; check `url`", self.endpoint)))
+            value.ok_or_else(|| Error::Rejected(format!("{} gave no ticket; check `url`", self.http.endpoint())))
         };
         let mut headers = HeaderMap::from_iter([(COOKIE, header("ticket", "PVEAuthCookie=")?)]);
         headers.insert("csrfpreventiontoken", header("CSRFPreventionToken", "")?);

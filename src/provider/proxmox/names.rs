@@ -34,7 +34,7 @@ checked_text! {
         (is_file && is_identifier(storage)).then(|| text.to_owned())
     };
 
-    AbsolutePath, "absolute-path", "an absolute path that Proxmox takes", "start it with `/`, and use no `..`, commas or `=`",
+    MountPath, "mount-path", "an absolute path that Proxmox takes", "start it with `/`, and use no `..`, commas or `=`",
     |text| {
         let parts: Vec<&str> = text.strip_prefix('/')?.split('/').filter(|part| !part.is_empty()).collect();
         let is_plain = |part: &&str| ![".", ".."].contains(part) && !part.contains(|c: char| c.is_control() || ",=".contains(c));

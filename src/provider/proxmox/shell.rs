@@ -1,6 +1,6 @@
 //! Commands on a host, for what the API cannot do. They go through the system's `ssh`, with strict host keys.
 
-use crate::provider::Error;
+use crate::provider::{Error, ssh};
 use crate::value::Interval;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -72,6 +72,9 @@ impl Shell<'_> {
                     ssh.known_hosts_file.display()
                 )))
             }
+            (Self::Remote(ssh), Some(SSH_FAILED)) if said.starts_with("ssh: connect to host") => {
+                Err(Error::Transient(format!("SSH to {}: {said}", ssh.address)))
+            }
             (Self::Remote(ssh), Some(SSH_FAILED)) => Err(Error::Rejected(format!("SSH to {}: {said}", ssh.address))),
             _ if said.is_empty() => Err(Error::Rejected(format!("`{program}` failed ({})", output.status))),
             _ => Err(Error::Rejected(format!("`{program}` failed ({}): {said}", output.status))),
@@ -89,21 +92,16 @@ impl Ssh {
         let sudo = if self.sudo { &["sudo", "-n", "-H", "--"][..] } else { &[] };
         let line = shlex::try_join(sudo.iter().chain(words).copied())
             .map_err(|_| Error::Rejected("a command cannot hold a NUL character".into()))?;
-        let known_hosts = format!("UserKnownHostsFile=\"{}\"", self.known_hosts_file.display());
-        let settings = [
-            "BatchMode=yes",
-            "StrictHostKeyChecking=yes",
-            "GlobalKnownHostsFile=/dev/null",
-            "UpdateHostKeys=no",
-            "IdentitiesOnly=yes",
-            "ConnectTimeout=10",
-            "ServerAliveInterval=15",
-            "LogLevel=ERROR",
-            &known_hosts,
-        ];
+        let login = ssh::Ssh {
+            host: self.address.clone(),
+            port: Some(self.port),
+            user: Some(self.user.clone()),
+            key_file: Some(self.key_file.clone()),
+            known_hosts: Some(self.known_hosts_file.clone()),
+        };
+        let options = ["GlobalKnownHostsFile=/dev/null", "UpdateHostKeys=no", "ConnectTimeout=10", "LogLevel=ERROR"];
         let mut command = Command::new("ssh");
-        command.args(["-F", "none", "-T", "-p", &self.port.to_string(), "-l", &self.user, "-i"]).arg(&self.key_file);
-        command.args(settings.iter().flat_map(|setting| ["-o", setting])).args(["--", &self.address, &line]);
+        command.args(["-F", "none"]).args(login.arguments(&options, &line));
         Ok(command)
     }
 }

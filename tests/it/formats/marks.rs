@@ -4,6 +4,7 @@ use super::{lab, restore};
 use crate::support::action::{files, read};
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
+use crate::support::manifest;
 use serde_json::{Value, json};
 
 /// Each resource's `id` and the value of one key, for those that are not in sync.
@@ -67,6 +68,19 @@ fn pools_volumes_networks_and_domains_are_still_ours_and_in_sync() {
     assert_eq!(lab.kvm().virsh("list --all; net-list --all; pool-list --all; secret-list"), "");
 }
 
+#[test]
+#[ignore = "needs libvirt"]
+fn a_renamed_domain_is_still_known_and_its_released_disk_still_spared() {
+    let lab = Lab::new().with_libvirt(&[]);
+    restore(&lab, "libvirt-renamed");
+    lab.declare(manifest("LibvirtDomain", "new", "type: qemu"));
+    lab.plan().exits(1).says("LibvirtDomain/new/disks/vda").omits("+ LibvirtDomain").omits("conflict");
+    lab.declare("");
+    lab.policy("destroy: [LibvirtDomain/new]");
+    lab.converge();
+    assert_eq!(lab.kvm().list("vol-list store"), ["old-vdb-0a1b2c3d.raw"]);
+}
+
 /// Each sample is a node at one moment of its creation, or of its rebuild from generation 1 to 2.
 #[test]
 fn work_that_was_under_way_is_finished() {
@@ -88,7 +102,12 @@ fn work_that_was_under_way_is_finished() {
         assert!(data.is_null() || guest["disks"]["scsi1"] == data);
         // The boot disk, the data disk and the cloud-init drive.
         assert_eq!(state["volumes"].as_array().unwrap().iter().filter(|volume| volume["vmid"] == 201).count(), 3);
+        let has_cloned = lab.proxmox_writes().iter().any(|write| write["path"].as_str().unwrap().ends_with("/clone"));
+        assert!(name != "scratch" || !has_cloned, "the scratch guest was not known again");
         let mark = lab.setting(201, "description");
-        assert!(mark.contains(" gen=2 ") && ["turn=", "old=", "creating"].iter().all(|word| !mark.contains(word)));
+        assert!(
+            mark.contains(" gen=2 ")
+                && ["turn=", "old=", "failed=", "creating"].iter().all(|word| !mark.contains(word))
+        );
     }
 }

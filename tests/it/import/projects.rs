@@ -158,6 +158,13 @@ fn a_new_folder_does_not_take_the_name_of_a_project_in_use() {
     lab.run(&["apply", "../site", "--yes"]).exits(0);
     lab.run(&["import", "../second"]).exits(2).says("`site` has DnsRecord/x.a.test/A already");
     assert!(!lab.root.path().join("second").exists());
+
+    lab.write("../b.test.yaml", "www: {type: A, value: 192.0.2.1}\n");
+    let import = |folder| lab.run(&["import", folder, "--octodns", "../b.test.yaml"]).exits(0);
+    import("../second").says("the host configuration is for site").says("nameservers");
+    lab.run(&["plan", "../second"]).exits(2).says("the host configuration is for `site`");
+    lab.write("../site/zone.yaml", manifest("DnsZone", "b.test", "nameservers: [ns1.a.test.]"));
+    import("../site").omits("new project").omits("nameservers");
 }
 
 #[test]

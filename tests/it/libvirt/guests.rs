@@ -141,7 +141,7 @@ fn a_running_guest_takes_what_libvirt_can_change_live_and_is_never_restarted() {
     let before = identity();
 
     lab.edit("main.yaml", "size: 1GiB", "size: 512MiB");
-    lab.apply_without_writes().exits(2).says("cannot shrink from 1 GiB to 512 MiB");
+    lab.apply_without_writes().exits(2).says("has 1 GiB and cannot shrink to 512 MiB");
     lab.edit("main.yaml", "size: 512MiB", "size: 1GiB");
 
     lab.edit("main.yaml", "userData: first", "userData: second");

@@ -213,3 +213,21 @@ fn pools_stay_where_the_host_permits_and_existing_pools_and_networks_are_only_us
     lab.converge();
     assert_eq!([kvm.info("pool-info store", "Autostart"), kvm.virsh("vol-list store; secret-list")], ["no", ""]);
 }
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_mark_that_has_outlived_its_pool_is_an_orphan_until_it_is_listed() {
+    let lab = lab();
+    for verb in ["destroy", "release"] {
+        lab.policy("");
+        lab.declare(pool());
+        lab.converge();
+        lab.kvm().virsh("pool-destroy store; pool-undefine store");
+        lab.plan().exits(1).says("+ LibvirtPool/store");
+        lab.declare("");
+        lab.apply_without_writes().exits(1).says("LibvirtPool/store").says("the pool itself is gone");
+        lab.policy(&format!("{verb}: [LibvirtPool/store]"));
+        lab.converge().says("remove the ownership mark");
+        assert_eq!(lab.kvm().virsh("secret-list"), "");
+    }
+}

@@ -174,3 +174,14 @@ fn a_hook_script_is_checked_and_an_edit_on_the_host_is_undone() {
     lab.converge().says("drift");
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "echo $1");
 }
+
+#[test]
+fn a_listed_file_is_not_taken_for_gone_while_the_register_cannot_be_read() {
+    let lab = Lab::new();
+    lab.declare(iso("storage: shared"));
+    lab.converge();
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxFile/boot]");
+    lab.cause("faults", json!({"method": "GET", "path": "^/pools", "action": "status", "status": 403}));
+    lab.apply_without_writes().exits(2).says("the register of files could not be read").says("may be among");
+}

@@ -76,6 +76,8 @@ fn each_first_boot_command_succeeds_once_and_a_failed_one_is_tried_again() {
     std::fs::write(inside.join("ready"), "").unwrap();
     lab.converge();
     assert_eq!(std::fs::read_to_string(inside.join("log")).unwrap(), "it's $HOME; a\nlast\n");
+    // A later release must find it under this name, or it would run the command again.
+    assert!(inside.join("var/lib/trueup/first-boot-3-e424313c").exists());
 
     let ran = lab.guest(400)["commands"].clone();
     lab.edit("main.yaml", "last", "other");

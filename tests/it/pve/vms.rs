@@ -89,7 +89,10 @@ fn custom_cloud_init_data_is_an_iso_that_follows_its_guest() {
 
     lab.edit("main.yaml", "pve1", "pve3");
     lab.converge();
-    assert_eq!((places(&lab, "trueup-seed"), &lab.guest(204)["boots"]), (vec!["pve3".into()], &json!(1)));
+    assert_eq!(
+        (places(&lab, "iso/trueup-seed-204-a51146d3.iso"), &lab.guest(204)["boots"]),
+        (vec!["pve3".into()], &json!(1))
+    );
     assert!(read("pve3", "user-data").contains("rejoin"));
 
     lab.declare("");

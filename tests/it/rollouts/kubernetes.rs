@@ -13,6 +13,8 @@ fn come_back(kubernetes: &Kubernetes, apply: &Background, node: &str) {
         "{node} is not healthy yet: it fails the check `kubernetes k8s`: its kubelet has not reported"
     ));
     assert_eq!(kubernetes.is_cordoned(node), Some(true));
+    // lab-cp-2 has someone else's cordon. A later release knows its own by this name.
+    assert_eq!(kubernetes.annotations(node)["trueup/cordoned"].is_string(), node != "lab-cp-2");
     kubernetes.report(node, true, Utc::now());
 }
 

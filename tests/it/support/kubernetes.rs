@@ -109,6 +109,10 @@ impl Kubernetes {
         (status == 200).then(|| node["spec"]["unschedulable"] == true)
     }
 
+    pub fn annotations(&self, name: &str) -> Value {
+        self.send("GET", &format!("/api/v1/nodes/{name}"), Value::Null).1["metadata"]["annotations"].take()
+    }
+
     /// A running pod.
     pub fn add_pod(&self, node: &str, metadata: Value) {
         let spec =

@@ -18,6 +18,7 @@ pub const READS: &[u32] = &[
 
 #[derive(Default)]
 struct Tap {
+    only_waits: bool,
     writes: Vec<String>,
     /// Once there are this many writes, nothing more gets through.
     limit: Option<usize>,
@@ -102,6 +103,12 @@ impl Libvirtd {
     pub fn cut_after(&self, writes: Option<usize>) {
         let mut tap = self.tap.lock().unwrap();
         tap.limit = writes.map(|writes| tap.writes.len() + writes);
+    }
+
+    /// As [`Self::cut_after`], but what follows only waits.
+    pub fn pause_after(&self, writes: Option<usize>) {
+        self.cut_after(writes);
+        self.tap.lock().unwrap().only_waits = writes.is_some();
     }
 
     pub fn is_cut(&self) -> bool {
@@ -198,6 +205,9 @@ fn relay(mut client: UnixStream, mut daemon: UnixStream, tap: &Mutex<Tap>) -> Op
         frame.resize(word(&frame, 0) as usize, 0);
         if client.read_exact(&mut frame[4..]).is_err() {
             break;
+        }
+        while tap.lock().is_ok_and(|tap| tap.only_waits && tap.is_cut()) {
+            std::thread::sleep(std::time::Duration::from_millis(10));
         }
         let mut tap = tap.lock().unwrap();
         if tap.is_cut() || daemon.write_all(&frame).is_err() {

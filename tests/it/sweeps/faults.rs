@@ -40,6 +40,8 @@ pub struct Traces {
     pub edits: Vec<String>,
     /// Subjects that hold one of these cannot be compared with the undisturbed run's.
     pub upset: Vec<String>,
+    /// Nor can facts that start with one of these.
+    pub upset_facts: Vec<&'static str>,
     /// A record that must still be there, as its zone and name.
     pub record: Option<(String, String)>,
 }
@@ -281,6 +283,11 @@ fn reuse_vmid(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     scene.traces.upset = [subject.as_str(), scratch.as_str(), "qmclone", "most VMs down", "kube-worker-0", "_trueup"]
         .map(String::from)
         .into();
+    // Leases go out in the order of starting. A guest that was stopped for a rebuild is started again if that is held.
+    scene.traces.upset_facts = vec!["interfaces "];
+    if vmid.starts_with(SCRATCH) {
+        scene.traces.upset_facts.extend(["vzstart ", "vzshutdown "]);
+    }
     Ok(())
 }
 

@@ -81,6 +81,14 @@ fn a_sample_of_faults_is_survived() {
 }
 
 #[test]
+#[ignore = "needs PowerDNS and libvirt"]
+fn a_domain_that_is_edited_in_the_middle_of_a_step_keeps_the_edit() {
+    let stories: Vec<_> = STORIES.iter().filter(|story| story.name == "libvirt-rebuild").collect();
+    let is_wanted = |case: &Case| case.fault.name == "hand-edit" && case.write().call.label.contains("volume");
+    sweep(&stories, |cases| cases.into_iter().filter(is_wanted).collect());
+}
+
+#[test]
 #[ignore = "needs PowerDNS and libvirt, and takes an hour or more"]
 fn every_fault_at_every_write_on_request() {
     let wanted = Regex::new(&std::env::var("TRUEUP_SWEEP").unwrap_or_default()).unwrap();

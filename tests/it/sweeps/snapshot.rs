@@ -163,6 +163,11 @@ impl Snapshot {
         Self(self.0.iter().filter(|(subject, _)| is_wanted(subject)).cloned().collect())
     }
 
+    pub fn without(mut self, starts: &[&str]) -> Self {
+        self.0.retain(|(_, fact)| !starts.iter().any(|start| fact.starts_with(start)));
+        self
+    }
+
     pub fn theirs(&self) -> Self {
         self.about(|subject| subject.contains("theirs") || THEIR_GUESTS.contains(&subject))
     }

@@ -78,7 +78,7 @@ impl Unit<'_> {
             let problem = self.exhausted(group);
             let node = &mut self.nodes[index];
             node.entry.stop(State::Waiting, problem);
-            node.entry.poll = Some(Poll { other: None, patience: node.member.rules.timeout });
+            node.entry.poll = Some(Box::new(Poll { other: None, patience: node.member.rules.timeout }));
             node.is_stalled = true;
         } else if !is_spared || !is_known {
             self.nodes[index].entry.step = None;

@@ -95,7 +95,7 @@ impl Unit<'_> {
                 let problem = Problem::new(format!("it did not become healthy within {limit}: it {why}"));
                 node.entry.stop(State::Failed, problem.hint(verdict::WAYS_ON));
                 // Nobody waits for it, but a loop looks again soon.
-                node.entry.poll = Some(Poll { other: None, patience: Duration::ZERO });
+                node.entry.poll = Some(Box::new(Poll { other: None, patience: Duration::ZERO }));
                 self.is_looking |= checkup.is_inherited;
                 return;
             }

@@ -47,7 +47,7 @@ impl Unit<'_> {
             let waits = |node: &&mut Node| node.member.gate == Gate::Wave && node.entry.state == State::Pending;
             for node in self.nodes.iter_mut().filter(|node| !node.is_busy).filter(waits) {
                 node.entry.stop(state, problem.clone());
-                node.entry.poll = may_pass.then(|| Poll { other: None, patience: node.member.rules.timeout });
+                node.entry.poll = may_pass.then(|| Box::new(Poll { other: None, patience: node.member.rules.timeout }));
             }
         }
         Rollout { cluster, state, message, until, nodes: self.nodes.len(), waves }

@@ -5,8 +5,9 @@ use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE};
 use super::{seed, settings};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect};
-use crate::provider::libvirt::volume::refuse_shrinking;
+use crate::provider::guest::refuse_shrinking;
 use crate::provider::libvirt::xml::Element;
+use crate::value::Size;
 
 const SAME_INSTANCE: &str = "the guest is not restarted; it gets the new seed at its next start, but cloud-init applies most \
                              of it only to a new instance: change `cloudInit.instanceId` to have it run again";
@@ -58,7 +59,7 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
     let capacity = live.drives.get(slot).and_then(|drive| drive.capacity);
     let another_slot = "put the new disk in another slot; the old one then becomes an orphan";
     match (key.class, key.setting) {
-        (Class::Disk, "size") => refuse_shrinking(spec.size(slot)?, capacity?),
+        (Class::Disk, "size") => refuse_shrinking(&format!("the disk {slot}"), Size(capacity?), spec.size(slot)?),
         (Class::Disk, "pool") if change.from.is_some() => {
             Some(Problem::new(format!("the disk {slot} cannot move to another pool")).hint(another_slot))
         }

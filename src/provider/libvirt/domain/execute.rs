@@ -105,7 +105,7 @@ impl Operation {
                 if let Some((pool, volume)) = new {
                     volume.create(&mut daemon, pool).await?;
                 }
-                define(&mut daemon, definition).await
+                redefine(&mut daemon, domain, definition).await
             }
             (Action::Destroy(files), Some(domain)) if domain.running.is_none() => {
                 // The definition goes last, since its mark is what leads an interrupted run back here.
@@ -115,7 +115,7 @@ impl Operation {
             (Action::DestroyDisk { slot, files, without }, Some(domain)) => {
                 unplug_disk(&mut daemon, domain, slot).await?;
                 delete_unused(&mut daemon, files, Some(domain.reference.uuid)).await?;
-                define(&mut daemon, without).await
+                redefine(&mut daemon, domain, without).await
             }
             _ => Err(changed_meanwhile("domain", &self.name)),
         }
@@ -130,6 +130,17 @@ async fn define(daemon: &mut Connection, definition: &Element) -> Result<(), Err
         }
         Err(why) => Err(Error::Rejected(why)),
     }
+}
+
+/// For a definition that follows other work. libvirt has no conditional write, so it looks once more.
+async fn redefine(daemon: &mut Connection, seen: &Definitions, definition: &Element) -> Result<(), Error> {
+    let name = &seen.reference.name;
+    let now = Definitions::named(daemon, name).await?.ok_or_else(|| changed_meanwhile("domain", name))?;
+    // A domain that is not persistent has only its running definition, which that work may have changed.
+    if now.stored.xml != seen.stored.xml && daemon.domain_is_persistent(&now.reference).await? {
+        return Err(changed_meanwhile("domain", name));
+    }
+    define(daemon, definition).await
 }
 
 /// A domain that was undefined while running would vanish when it stops, and take its mark with it.
@@ -170,7 +181,7 @@ impl Redefinition {
                 tracing::warn!("{} takes this change only when it restarts: {why}", domain.reference.name);
             }
         }
-        define(daemon, definition).await?;
+        redefine(daemon, domain, definition).await?;
         for file in &self.spent_seeds {
             if !is_attached(daemon, &file.path).await? {
                 daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;

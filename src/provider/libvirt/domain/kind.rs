@@ -5,7 +5,7 @@ use super::observe::{LiveDomain, RELEASED_ENTRY};
 use super::spec::{Class, DEFINED, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
 use super::{definition, devices, effect, seed, settings, storage, update};
 use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::rollout::Machine;
 use crate::plan::{
     Address, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
@@ -70,9 +70,11 @@ impl LiveDomain {
                 let is_misplaced = matches!(medium, Some(Medium::Own { .. })) && self.own_volume(path).is_none();
                 (declared.is_some() || is_misplaced).then(|| Value::text(self.volume_key(key, path)))
             }
-            (WAIT_FOR_LEASE, _) => {
-                self.addresses_of(key.slot).next().and(declared.filter(|_| self.is_running())).cloned()
-            }
+            (WAIT_FOR_LEASE, _) => self
+                .addresses_of(key.slot)
+                .find(crate::provider::guest::is_reachable)
+                .and(declared.filter(|_| self.is_running()))
+                .cloned(),
             _ => devices::read(device, spec, key),
         }
     }
@@ -229,7 +231,7 @@ impl Kind for Domain {
             );
         }
         live.embed(&mut definition, mark);
-        live.step("write the mark", Action::Define(definition))
+        live.step(storing(mark), Action::Define(definition))
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveDomain, part: Option<&str>) -> Next<Self> {

@@ -85,7 +85,8 @@ impl<'a> BootDisk<'a> {
 impl Machine<Domain> for LibvirtMachine {
     fn vitals(&self, live: &LiveDomain) -> Vitals {
         let stored = &live.definitions.stored;
-        let first_nic = stored.slots().into_iter().find(|(class, ..)| *class == Class::Nic);
+        let nics = stored.slots().into_iter().filter(|(class, ..)| *class == Class::Nic);
+        let first_nic = nics.min_by(|(_, one, _), (_, other, _)| one.cmp(other));
         let address = first_nic.and_then(|(_, slot, _)| {
             guest::own_address(stored.seed_value(&format!("nics.{slot}.address")).as_ref(), live.addresses_of(&slot))
         });

@@ -55,7 +55,7 @@ pub struct Drive {
 /// A project's domain goes by the key of the resource that took it over with `renamedFrom`. Others go by their name.
 fn key_of(definitions: &Definitions, stamp: &Stamp, scope: &Scope) -> String {
     let name = &definitions.reference.name;
-    let Some(mark) = stamp.mark().filter(|mark| scope.desired.is_us(&mark.project)) else { return name.clone() };
+    let Some(mark) = scope.desired.own_mark(stamp) else { return name.clone() };
     let here = || scope.desired.resources().iter().filter(|resource| resource.address.provider == *scope.provider);
     let is_heir = |resource: &&Resource| resource.rules.renamed_from.contains(&mark.resource);
     match here().find(|resource| resource.id.to_string() == mark.resource || is_heir(resource)) {
@@ -213,7 +213,7 @@ pub async fn observe(
             .await
             .map(|found| found.map(|definitions| LiveDomain::new(definitions, scope)));
         let key = read.as_ref().ok().and_then(Option::as_ref).map_or(&name, |live| &live.key).clone();
-        let is_ours = |live: &LiveDomain| live.stamp.mark().is_some_and(|mark| scope.desired.is_us(&mark.project));
+        let is_ours = |live: &LiveDomain| scope.desired.owns(&live.stamp);
         let seen = observation(match read {
             Ok(Some(live)) if wanted.keys.contains(&*key) || wanted.everything && is_ours(&live) => {
                 live.read_details(daemon, &host).await

@@ -236,18 +236,8 @@ impl Draft<'_, '_, '_> {
     fn boot_order(&mut self) {
         let DomainManifest { disks, cdroms, nics, boot_order, .. } = self.written;
         let order = boot_order.as_deref().unwrap_or_default();
-        for (index, slot) in order.iter().enumerate() {
-            let pointer = format!("/bootOrder/{index}");
-            if order[..index].contains(slot) {
-                self.resolver.error(&pointer, Problem::new(format!("`{slot}` is listed twice")).hint("remove one"));
-            } else if !disks.keys().chain(cdroms.keys()).chain(nics.keys()).any(|known| *known == slot.0) {
-                self.resolver.missing(
-                    &pointer,
-                    Problem::new(format!("the guest has no device `{slot}`"))
-                        .hint("name slots of its `disks`, `cdroms` and `nics`"),
-                );
-            }
-        }
+        let slots = || disks.keys().chain(cdroms.keys()).chain(nics.keys());
+        crate::provider::guest::check_boot_order(self.resolver, order, |slot| slots().any(|known| known == slot));
         self.fields.list("bootOrder", order);
     }
 

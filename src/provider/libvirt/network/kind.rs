@@ -4,7 +4,7 @@ use super::definition::{self, is_dhcp_key};
 use super::host::{Action, LiveNetwork, Operation};
 use super::manifest::{Mode, NetworkSpec};
 use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::{
     Change, Disruption, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
 };
@@ -172,7 +172,7 @@ impl Kind for Network {
     fn write_mark(_: &Scene<Self>, live: &LiveNetwork, mark: Option<&Mark>) -> Next<Self> {
         let mut network = live.stored.clone();
         marks::embed(&mut network, mark);
-        live.step("write the mark", Action::Define(network))
+        live.step(storing(mark), Action::Define(network))
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveNetwork, _: Option<&str>) -> Next<Self> {

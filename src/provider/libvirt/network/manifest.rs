@@ -303,4 +303,17 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn a_fuzzed_subnet_reads_back_and_has_room_for_its_default_range() {
+        crate::fuzz::text(3000, &["198.51.100.0/24", "192.0.2.254/30", "192.0.2.7/2", "2001:db8::/64"], |text| {
+            let Ok(subnet) = Subnet::parse(text) else { return false };
+            assert!(Subnet::parse(&subnet.to_string()).is_ok_and(|again| again == subnet));
+            if let Some(Range { start: Ip(start), end: Ip(end) }) = subnet.default_range() {
+                assert!(start <= end && subnet.has_room_for(start) && subnet.has_room_for(end));
+                assert!(!(start..=end).contains(&subnet.0.addr()));
+            }
+            true
+        });
+    }
 }

@@ -1,11 +1,11 @@
 //! Reads and changes pools on the host.
 
 use crate::mark::{Mark, Stamp};
-use crate::plan::HOLD;
+use crate::plan::{HOLD, Observation};
 use crate::provider::Error;
 use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::provider::libvirt::inventory::Shelf;
-use crate::provider::libvirt::marks::Record;
+use crate::provider::libvirt::marks::{Record, Records};
 use crate::provider::libvirt::rpc::{Code, Connection, PoolRef, Tolerate};
 use crate::provider::libvirt::service::{Service, Switch};
 use crate::provider::libvirt::survey::{Wanted, observation};
@@ -20,6 +20,8 @@ pub struct LivePool {
     pub service: Service,
     /// Whether it has a volume that is named as a hold.
     pub is_held: bool,
+    /// True if only its record is left.
+    pub is_gone: bool,
     pub record: Record,
     pub stamp: Stamp,
 }
@@ -37,10 +39,24 @@ impl LivePool {
                 autostarts: daemon.pool_autostarts(&reference).await?,
             },
             is_held: daemon.volume(&reference, HOLD).await.attempt()?.is_ok(),
+            is_gone: false,
             stamp: record.stamp(name),
             record,
             reference,
         }))
+    }
+
+    fn gone(name: &str, record: &Record) -> Self {
+        Self {
+            reference: PoolRef { name: name.to_owned(), uuid: Uuid::nil() },
+            pool_type: String::new(),
+            path: String::new(),
+            service: Service { is_active: false, autostarts: false },
+            is_held: false,
+            is_gone: true,
+            stamp: record.stamp(name),
+            record: record.clone(),
+        }
     }
 
     pub fn holds(&self, file: &str) -> bool {
@@ -58,12 +74,27 @@ pub async fn refresh(daemon: &mut Connection, pool: &PoolRef) -> Result<(), Erro
     Ok(())
 }
 
-pub async fn observe(daemon: &mut Connection, wanted: &Wanted<'_>) -> Result<Shelf<LivePool>, Error> {
+pub async fn observe(
+    daemon: &mut Connection,
+    records: &Records,
+    wanted: &Wanted<'_>,
+) -> Result<Shelf<LivePool>, Error> {
     let mut shelf = Shelf::default();
-    for name in wanted.with_listed(daemon.pools().await?.into_iter().map(|pool| pool.name)) {
+    let listed = daemon.pools().await?.into_iter().map(|pool| pool.name);
+    for name in wanted.with_listed(listed.chain(records.of_pools().map(|(name, _)| name.to_owned()))) {
         shelf.put(&name, observation(LivePool::read(daemon, &name).await)?);
     }
     Ok(shelf)
+}
+
+/// For each of the pools, the record that has outlived it, as when its destruction was cut short.
+pub fn remnants(pools: &Shelf<LivePool>, records: &Records) -> Shelf<LivePool> {
+    let mut shelf = Shelf::default();
+    pools.keys().for_each(|name| shelf.put(name, Observation::Absent));
+    for (name, record) in records.of_pools().filter(|(name, _)| matches!(pools.find(name), Observation::Absent)) {
+        shelf.put(name, Observation::Present(LivePool::gone(name, record)));
+    }
+    shelf
 }
 
 pub struct Operation {
@@ -102,6 +133,10 @@ impl Operation {
                 self.record.write(daemon, mark.as_ref()).await
             }
             (Action::Destroy, Some(pool)) if pool.record == self.record => destroy(daemon, &pool).await,
+            (Action::Destroy | Action::Mark(None), None) => {
+                self.record.confirm(daemon).await?;
+                self.record.write(daemon, None).await
+            }
             _ => Err(changed_meanwhile("pool", &self.name)),
         }
     }

@@ -2,13 +2,13 @@
 
 use super::host::{Action, LivePool, Operation};
 use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::{
     Address, Change, Effect, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step, Until, Update, Value,
     View,
 };
 use crate::provider::libvirt::inventory::{Inventory, await_unused};
-use crate::provider::libvirt::marks::Record;
+use crate::provider::libvirt::marks::{ONLY_A_RECORD, Record};
 use crate::provider::libvirt::names::derived_uuid;
 use crate::provider::libvirt::{PROVIDER, Volume, client, service};
 
@@ -73,7 +73,7 @@ impl Kind for Pool {
     }
 
     fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LivePool)> {
-        inventory.pools.present()
+        inventory.pools.present().chain(inventory.gone_pools.present())
     }
 
     fn stamp(live: &LivePool) -> &Stamp {
@@ -130,14 +130,16 @@ impl Kind for Pool {
             }
             scene.inventory.settings.permit_pool(&live.path).map_err(Obstacle::Conflict)?;
         }
-        live.step("write the mark", Action::Mark(mark.cloned()))
+        live.step(storing(mark), Action::Mark(mark.cloned()))
     }
 
     fn destroy(scene: &Scene<Self>, live: &LivePool, _: Option<&str>) -> Next<Self> {
+        if live.is_gone {
+            return live.step(storing(None), Action::Destroy);
+        }
         await_unused(scene, |domain| domain.files().any(|file| live.holds(file)))?;
         let volumes = scene.inventory.volumes.present().filter(|(_, volume)| volume.pool == live.reference);
-        let ours =
-            volumes.filter(|(_, volume)| volume.stamp.mark().is_some_and(|mark| scene.desired.is_us(&mark.project)));
+        let ours = volumes.filter(|(_, volume)| scene.desired.owns(&volume.stamp));
         let needs: Vec<Need> = ours
             .map(|(key, _)| Need { address: Address::of::<Volume>(scene.provider, key), until: Until::Gone })
             .collect();
@@ -145,10 +147,14 @@ impl Kind for Pool {
     }
 
     fn loss(live: &LivePool, _: Option<&str>) -> String {
-        format!("it and its folder {} (once that is empty)", live.path)
+        if live.is_gone {
+            ONLY_A_RECORD.into()
+        } else {
+            format!("it and its folder {} (once that is empty)", live.path)
+        }
     }
 
-    fn as_orphan(_: &LivePool) -> &'static str {
-        "it keeps its volumes"
+    fn as_orphan(live: &LivePool) -> &'static str {
+        if live.is_gone { "the pool itself is gone" } else { "it keeps its volumes" }
     }
 }

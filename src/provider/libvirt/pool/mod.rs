@@ -4,6 +4,6 @@ mod host;
 mod kind;
 mod manifest;
 
-pub use host::{LivePool, Operation, observe, refresh};
+pub use host::{LivePool, Operation, observe, refresh, remnants};
 pub use kind::{Pool, usable};
 pub use manifest::{PoolManifest, refer_to_pool};

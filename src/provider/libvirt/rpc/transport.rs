@@ -1,8 +1,9 @@
 //! A byte stream to the daemon: its socket, or a program that relays to it.
 
-use super::uri::{Scope, Ssh, Uri};
+use super::uri::{Scope, Uri};
+use crate::provider::ssh::Ssh;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -124,33 +125,13 @@ fn usual_sockets(scope: Scope) -> Vec<PathBuf> {
     ["virtqemud-sock", "libvirt-sock"].map(|name| folder.join("libvirt").join(name)).into()
 }
 
+/// `~/.ssh/config` still supplies aliases and jump hosts.
 fn ssh_arguments(uri: &Uri, ssh: &Ssh) -> Vec<String> {
-    // Options on the command line win over ~/.ssh/config, which still supplies aliases and jump hosts.
-    let mut options: Vec<String> =
-        ["BatchMode=yes", "StrictHostKeyChecking=yes", "NoHostAuthenticationForLocalhost=no", "ServerAliveInterval=15"]
-            .map(String::from)
-            .into();
-    options.extend(ssh.port.map(|port| format!("Port={port}")));
-    if let Some(file) = &ssh.key_file {
-        options.extend([path_option("IdentityFile", file), "IdentitiesOnly=yes".to_owned()]);
-    }
-    options.extend(ssh.known_hosts.as_deref().map(|file| path_option("UserKnownHostsFile", file)));
-
-    let mut arguments: Vec<String> = ["-T", "-a", "-x", "-e", "none"].map(String::from).into();
-    arguments.extend(options.into_iter().flat_map(|option| ["-o".to_owned(), option]));
-    arguments.extend(ssh.user.iter().flat_map(|user| ["-l".to_owned(), user.clone()]));
     let command = match &uri.socket {
         Some(socket) => format!("nc -U '{}'", socket.display().to_string().replace('\'', r"'\''")),
         None => format!("{RELAY} {}", uri.scope.local_uri()),
     };
-    arguments.extend(["--".to_owned(), ssh.host.clone(), command]);
-    arguments
-}
-
-/// ssh splits an option's value at spaces and expands `%` in paths.
-fn path_option(name: &str, path: &Path) -> String {
-    let escaped = path.display().to_string().replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
-    format!("{name}=\"{escaped}\"")
+    ssh.arguments(&[], &command)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Connection URIs, spelt as for `virsh --connect`.
 
+use crate::provider::ssh::Ssh;
 use percent_encoding::percent_decode_str;
 use std::fmt;
 use std::path::PathBuf;
@@ -19,15 +20,6 @@ pub struct Uri {
 pub enum Scope {
     System,
     Session,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Ssh {
-    pub host: String,
-    pub port: Option<u16>,
-    pub user: Option<String>,
-    pub key_file: Option<PathBuf>,
-    pub known_hosts: Option<PathBuf>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -143,5 +135,17 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Uri>(), Err(error), "{text}");
         }
+    }
+
+    #[test]
+    fn a_fuzzed_uri_that_is_taken_reads_back_and_holds_no_password() {
+        let corpus =
+            ["qemu:///session?socket=/a%20b", "qemu+ssh://ops@[2001:db8::1]:22/system?keyfile=k&known_hosts=h"];
+        crate::fuzz::text(3000, &corpus, |text| {
+            let Ok(uri) = text.parse::<Uri>() else { return false };
+            assert!(Url::parse(&uri.to_string()).unwrap().password().is_none());
+            assert_eq!(uri.to_string().parse(), Ok(uri));
+            true
+        });
     }
 }

@@ -168,7 +168,7 @@ impl<T: Decode> Decode for Vec<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
+    use crate::fuzz;
 
     #[test]
     fn strings_are_counted_and_padded_and_options_are_flagged() {
@@ -182,16 +182,16 @@ mod tests {
         assert!(Vec::<String>::decode(&mut &[0xff; 8][..]).is_err());
     }
 
-    proptest! {
-        #[test]
-        fn values_read_back_and_every_shorter_reply_is_refused(value: (Option<String>, u64, String, bool)) {
-            type Value = (Option<String>, u64, String, bool);
+    #[test]
+    fn fuzzed_values_read_back_and_every_shorter_reply_is_refused() {
+        type Value = (Option<String>, u64, String, bool);
+        fuzz::property(300, |rng| {
+            let value: Value =
+                (rng.bool().then(|| fuzz::any_text(rng, 9)), rng.u64(..), fuzz::any_text(rng, 9), rng.bool());
             let mut bytes = Vec::new();
             value.encode(&mut bytes);
-            prop_assert_eq!(Value::decode(&mut &bytes[..]).unwrap(), value);
-            for length in 0..bytes.len() {
-                prop_assert!(Value::decode(&mut &bytes[..length]).is_err());
-            }
-        }
+            assert_eq!(Value::decode(&mut &bytes[..]).unwrap(), value);
+            assert!((0..bytes.len()).all(|length| Value::decode(&mut &bytes[..length]).is_err()));
+        });
     }
 }

@@ -8,7 +8,7 @@ use crate::plan::Observation;
 use crate::provider::Error;
 use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::provider::libvirt::inventory::Shelf;
-use crate::provider::libvirt::marks::{Record, recorded_volumes};
+use crate::provider::libvirt::marks::{Record, Records};
 use crate::provider::libvirt::pool::LivePool;
 use crate::provider::libvirt::rpc::{Connection, PoolRef, VolumeRef};
 use crate::provider::libvirt::survey::{Wanted, observation};
@@ -36,11 +36,11 @@ impl LiveVolume {
 pub async fn observe(
     daemon: &mut Connection,
     pools: &Shelf<LivePool>,
+    records: &Records,
     wanted: &Wanted<'_>,
 ) -> Result<Shelf<LiveVolume>, Error> {
-    let recorded = if wanted.everything { recorded_volumes(daemon).await? } else { Vec::new() };
     let mut shelf = Shelf::default();
-    for key in wanted.with_listed(recorded) {
+    for key in wanted.with_listed(records.volume_keys()) {
         let Some((pool, name)) = key.split_once('/') else { continue };
         let seen = match pools.find(pool) {
             Observation::Present(pool) if pool.service.is_active => {
@@ -98,15 +98,18 @@ impl Operation {
                         self.create(&mut daemon, &NewVolume::for_upload(&self.name, *format)).await?
                     }
                 };
+                // An upload takes long enough for someone to release the volume meanwhile.
+                let record = self.record.clone().read(&mut daemon).await?;
                 if let Err(error) = image.send(daemon.upload(&volume).await?).await {
                     drop(daemon);
                     // Only tidiness: what stays behind is marked as unfinished, and the next try writes over it.
                     if !matches!(error, Error::OutcomeUnknown(_)) {
-                        let _ = self.discard(libvirt).await;
+                        let _ = self.discard(libvirt, &record).await;
                     }
                     return Err(error);
                 }
-                self.record.write(&mut daemon, Some(done)).await
+                record.confirm(&mut daemon).await?;
+                record.write(&mut daemon, Some(done)).await
             }
             (Action::Grow(size), Some(file)) => grow(&mut daemon, &file.path, *size).await,
             (Action::Grow(_), None) => Err(changed_meanwhile("volume", &self.name)),
@@ -139,8 +142,9 @@ impl Operation {
         self.record.write(daemon, None).await
     }
 
-    async fn discard(&self, libvirt: &Libvirt) -> Result<(), Error> {
+    async fn discard(&self, libvirt: &Libvirt, record: &Record) -> Result<(), Error> {
         let mut daemon = libvirt.client.connect().await?;
+        record.confirm(&mut daemon).await?;
         let file = VolumeFile::find(&mut daemon, &self.pool, &self.name).await?;
         self.remove(&mut daemon, file).await
     }

@@ -4,10 +4,11 @@ use super::host::{Action, LiveVolume, Operation};
 use super::source::Source;
 use super::{Format, NewVolume};
 use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::provider::guest::refuse_shrinking;
 use crate::provider::libvirt::inventory::{Inventory, await_unused};
-use crate::provider::libvirt::marks::{Record, vouches_for};
+use crate::provider::libvirt::marks::{ONLY_A_RECORD, Record, vouches_for};
 use crate::provider::libvirt::{PROVIDER, client, pool};
 use crate::value::Size;
 
@@ -43,13 +44,6 @@ pub struct VolumeSpec {
 pub fn read_size(declared: Size, capacity: u64) -> Value {
     let is_rounded = capacity.checked_sub(declared.0).is_some_and(|excess| excess < ROUNDING);
     Value::text(if is_rounded { declared } else { Size(capacity) })
-}
-
-pub fn refuse_shrinking(declared: Size, capacity: u64) -> Option<Problem> {
-    (declared.0 < capacity).then(|| {
-        Problem::new(format!("a disk cannot shrink from {} to {declared}", Size(capacity)))
-            .hint(format!("set `size: {}`", Size(capacity)))
-    })
 }
 
 impl LiveVolume {
@@ -164,7 +158,9 @@ impl Kind for Volume {
         let another = "give it another `name` to have a new volume made; this one then becomes an orphan";
         let refusal = match (change.key.as_str(), &live.file) {
             _ if live.is_unfinished() => None,
-            ("size", Some(file)) => spec.size.and_then(|size| refuse_shrinking(size, file.capacity(spec.id.format))),
+            ("size", Some(file)) => {
+                spec.size.and_then(|size| refuse_shrinking("the volume", Size(file.capacity(spec.id.format)), size))
+            }
             (SOURCE, _) => Some(Problem::new("a volume's content is never replaced").hint(another)),
             _ => Some(Problem::new("a volume's format cannot change").hint(format!("put `format` back, or {another}"))),
         };
@@ -202,7 +198,7 @@ impl Kind for Volume {
             mark.creating = true;
             mark.keys.insert(SOURCE.into(), None);
         }
-        live.step("write the mark", Action::Mark(mark))
+        live.step(storing(mark.as_ref()), Action::Mark(mark))
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveVolume, _: Option<&str>) -> Next<Self> {
@@ -215,7 +211,7 @@ impl Kind for Volume {
     fn loss(live: &LiveVolume, _: Option<&str>) -> String {
         match &live.file {
             Some(file) => format!("its {} file {}", Size(file.apparent_capacity), file.path),
-            None => "its ownership mark, which is all that is left".to_owned(),
+            None => ONLY_A_RECORD.to_owned(),
         }
     }
 

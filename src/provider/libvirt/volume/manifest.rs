@@ -1,7 +1,7 @@
 //! A volume as it is written.
 
 use super::kind::{FORMAT, SOURCE, VolumeSpec};
-use super::source::{Checksum, ImageUrl, Origin, Source};
+use super::source::{Origin, Source};
 use super::{Format, Volume, VolumeId};
 use crate::document::Problem;
 use crate::manifest::{Lifecycle, Manifest, Resolver};
@@ -10,6 +10,7 @@ use crate::plan::{Address, Field, Need, Value};
 use crate::provider::libvirt::PoolManifest;
 use crate::provider::libvirt::names::{AbsolutePath, HostedName, check_same_host, claim_address, hosted_name};
 use crate::provider::libvirt::pool::refer_to_pool;
+use crate::value::{Checksum, DownloadUrl};
 use crate::value::{Name, Size};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,7 @@ pub struct VolumeManifest {
 #[serde(deny_unknown_fields)]
 struct WrittenSource {
     /// An HTTP or HTTPS URL, which trueup fetches and streams to the host.
-    url: Option<ImageUrl>,
+    url: Option<DownloadUrl>,
     /// A file on the machine that runs trueup, in a folder that the provider lists under `allowFiles`.
     file: Option<AbsolutePath>,
     /// The image's SHA-256, in hex.

@@ -8,5 +8,5 @@ mod source;
 
 pub use files::{Format, NewVolume, VolumeFile, delete_unused, find_use, grow};
 pub use host::{LiveVolume, Operation, observe};
-pub use kind::{Volume, VolumeId, read_size, refuse_shrinking};
+pub use kind::{Volume, VolumeId, read_size};
 pub use manifest::{VolumeManifest, refer_to_volume};

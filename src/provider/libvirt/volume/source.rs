@@ -1,7 +1,6 @@
 //! Streams an image from a URL or a file to the host, a piece at a time, and checks it on the way.
 
 use super::Format;
-use crate::document::{Problem, Scalar, scalar};
 use crate::provider::http::Download;
 use crate::provider::libvirt::config::Settings;
 use crate::provider::libvirt::rpc::Upload;
@@ -19,53 +18,6 @@ const QCOW2_MAGIC: &[u8] = b"QFI\xfb";
 const QCOW2_HEADER_BYTES: usize = 80;
 const ARCHIVES: [(&str, &[u8]); 4] =
     [("xz", b"\xfd7zXZ"), ("gzip", b"\x1f\x8b\x08"), ("zstd", b"\x28\xb5\x2f\xfd"), ("bzip2", b"BZh")];
-
-pub struct ImageUrl(pub Url);
-
-impl Scalar for ImageUrl {
-    const FORMAT: &'static str = "image-url";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        match Url::parse(text.trim()) {
-            Ok(url) if url.password().is_some() || !url.username().is_empty() => {
-                Err(Problem::new("this URL holds credentials").hint("fetch the image yourself, and use `file`"))
-            }
-            Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(Self(url)),
-            _ => Err(Problem::new("this is not an HTTP or HTTPS URL").hint("for an image on this machine, use `file`")),
-        }
-    }
-}
-
-impl fmt::Display for ImageUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-pub struct Checksum<const BYTES: usize>(pub [u8; BYTES]);
-
-impl<const BYTES: usize> Scalar for Checksum<BYTES> {
-    const FORMAT: &'static str = if BYTES == 32 { "sha256" } else { "sha512" };
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let mut bytes = [0; BYTES];
-        hex::decode_to_slice(text.trim(), &mut bytes).map(|()| Self(bytes)).map_err(|_| {
-            Problem::new(format!("this is not a {} checksum", Self::FORMAT)).hint(format!(
-                "write the {} hex digits that `{}sum` prints",
-                BYTES * 2,
-                Self::FORMAT
-            ))
-        })
-    }
-}
-
-impl<const BYTES: usize> fmt::Display for Checksum<BYTES> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-scalar!(ImageUrl, Checksum<32>, Checksum<64>);
 
 #[derive(Clone)]
 pub enum Origin {
@@ -203,5 +155,20 @@ fn check_header(start: &[u8], format: Format) -> Result<(), String> {
         }
         (_, Some(_)) => Err("it is a qcow2 image; set `format: qcow2`".into()),
         (_, None) => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_header_passes_as_one_format_and_never_with_a_backing_file() {
+        let header = [QCOW2_MAGIC, &[0, 0, 0, 3], &[0; 96]].concat();
+        crate::fuzz::bytes(3000, &[header], |start| {
+            let [qcow2, raw] = [Format::Qcow2, Format::Raw].map(|format| check_header(start, format).is_ok());
+            assert!(!qcow2 || !raw && start[8..16] == [0; 8]);
+            qcow2
+        });
     }
 }

@@ -350,6 +350,7 @@ impl Parser {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn generated_numbers_take_an_offset_a_width_and_a_base() {
@@ -357,12 +358,18 @@ mod tests {
         assert_eq!([numbered("${-12}", 11), numbered("${0,0,n}", 1)], [None, None]);
     }
 
-    proptest::proptest! {
-        #[test]
-        fn no_text_makes_it_panic(text in "(@|a|é|\\.| |\n|\\(|\\)|\"|;|\\\\|1|-|IN|A|TXT|SOA|MX|\\$|\\$ORIGIN|\\$GENERATE 1-2| a | 1 ){0,24}") {
-            let file = tempfile::NamedTempFile::new().unwrap();
+    #[test]
+    fn fuzzed_runs_of_keywords_make_no_panic() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fuzz::property(300, |rng| {
+            let text = fuzz::string_of(
+                rng,
+                "@|a|é|.| |\n|(|)|\"|;|\\|1|-|IN|A|TXT|SOA|MX|$|$ORIGIN|$GENERATE 1-2| a | 1 ",
+                24,
+            );
             std::fs::write(&file, format!("$TTL 60\n{text}")).unwrap();
-            let _ = ZoneFile::bind(file.path(), Some(&Domain::from_server("lab.test")));
-        }
+            let read = ZoneFile::bind(file.path(), Some(&Domain::from_server("lab.test")));
+            assert!(read.err().is_none_or(|faults| faults.errors() > 0), "{text}");
+        });
     }
 }

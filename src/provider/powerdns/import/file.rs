@@ -131,8 +131,10 @@ impl Reading {
         self.check()?;
         sets.retain(|key, _| !self.incomplete.contains(key));
         if !sets.contains_key(&(zone, "NS".to_owned())) {
-            self.omitted
-                .push(("nameservers".into(), "the file has none; add them unless the zone is on the server".into()));
+            self.omitted.push((
+                super::NAMESERVERS.into(),
+                "the file has none; add them unless the zone is on the server".into(),
+            ));
         }
         (contents.sets, contents.omitted) = (sets.into_values().map(|(_, set)| set).collect(), self.omitted);
         Ok(ZoneFile(contents))

@@ -22,6 +22,7 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+const NAMESERVERS: &str = "nameservers";
 const SEPARATE_STRINGS: &str = "it has several strings, which a manifest would join into one";
 
 struct RecordSet {
@@ -92,6 +93,7 @@ impl Contents {
                 return;
             }
             draft = findings.draft(RecordsManifest::KIND, provider, &name, "imported");
+            self.omitted.retain(|(key, _)| key != NAMESERVERS);
             draft.essential = &["records"];
             draft.set("zone", name);
         } else {
@@ -102,7 +104,7 @@ impl Contents {
             self.settings.drain(..).for_each(|(key, value)| draft.set(key, value));
             let nameservers = nameservers.map(|set| set.values).unwrap_or_default();
             if !nameservers.is_empty() {
-                draft.set("nameservers", nameservers.clone());
+                draft.set(NAMESERVERS, nameservers.clone());
             }
             soa.into_iter().for_each(|soa| describe_soa(&mut draft, &soa, nameservers.first()));
             may_set_ttl = desired.derivations.is_empty()

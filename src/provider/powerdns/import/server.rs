@@ -60,7 +60,7 @@ impl Importer for Zones {
 }
 
 fn is_foreign(live: &LiveZone, findings: &Findings) -> bool {
-    live.stamp != Stamp::Unmarked && live.stamp.mark().is_none_or(|mark| !findings.desired().is_us(&mark.project))
+    live.stamp != Stamp::Unmarked && !findings.desired().owns(&live.stamp)
 }
 
 /// The names that external-dns has claimed, each by a TXT record of that name or with the type before it.

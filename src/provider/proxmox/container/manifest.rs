@@ -2,7 +2,7 @@
 
 use super::super::file::FileRef;
 use super::super::guest::manifest::{Common, Link};
-use super::super::names::{AbsolutePath, Identifier};
+use super::super::names::{Identifier, MountPath};
 use crate::document::{OneOrMany, Problem, Scalar, choices, scalar};
 use crate::manifest::{Password, Text};
 use crate::provider::guest::SshKey;
@@ -93,7 +93,7 @@ pub struct Rootfs {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Mount {
     /// Where it appears in the container.
-    pub path: AbsolutePath,
+    pub path: MountPath,
     /// The storage that holds it. Changing it moves the volume, while the container is stopped.
     pub storage: Identifier,
     /// The size, with a unit. It grows in place and never shrinks.
@@ -108,9 +108,9 @@ pub struct Mount {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BindMount {
     /// The folder on the host.
-    pub host_path: AbsolutePath,
+    pub host_path: MountPath,
     /// Where it appears in the container.
-    pub path: AbsolutePath,
+    pub path: MountPath,
     /// Mount it read-only.
     pub read_only: Option<bool>,
 }

@@ -7,7 +7,7 @@ use super::execute::{Action, Operation};
 use super::register::pool_of;
 use super::{Copy, FileSpec, LiveFile, SHARED, content_value};
 use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::mark::{Mark, Stamp, storing};
 use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::provider::guest::in_words;
 use std::collections::BTreeMap;
@@ -177,7 +177,7 @@ impl Kind for File {
             _ => None,
         });
         let action = Action::Mark { mark: mark.cloned(), sizes: adoptable.chain(live.sizes_to_enter()).collect() };
-        Ok(step(scene, &live.id, Some(live), "write the ownership mark".into(), action))
+        Ok(step(scene, &live.id, Some(live), storing(mark).into(), action))
     }
 
     fn is_mark_incomplete(live: &LiveFile) -> bool {

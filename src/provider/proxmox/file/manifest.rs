@@ -10,11 +10,10 @@ use crate::document::{Problem, choices};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver, Text};
 use crate::mark::Fingerprint;
 use crate::plan::{Address, Fields, Kind, Value};
-use crate::value::Name;
+use crate::value::{Checksum, DownloadUrl, Name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use url::Url;
 
 const MAX_NAME: usize = 200;
 /// Commands that install packages in a guest's distribution. Proxmox itself is Debian, where `apt` may well be meant.
@@ -37,13 +36,11 @@ pub struct FileManifest {
     /// Its name on the storage. Default: `metadata.name`, for a download with a hash of its source and an extension.
     pub file_name: Option<Identifier>,
     /// Where the hosts download it from.
-    pub url: Option<String>,
+    pub url: Option<DownloadUrl>,
     /// The SHA-256 that the download must have.
-    #[schemars(extend("pattern" = "^[0-9a-fA-F]{64}$", "patternErrorMessage" = "write all 64 hex digits"))]
-    pub sha256: Option<String>,
+    pub sha256: Option<Checksum<32>>,
     /// The SHA-512 that the download must have, instead of `sha256`.
-    #[schemars(extend("pattern" = "^[0-9a-fA-F]{128}$", "patternErrorMessage" = "write all 128 hex digits"))]
-    pub sha512: Option<String>,
+    pub sha512: Option<Checksum<64>>,
     /// A snippet's text.
     pub data: Option<Text>,
     /// A snippet's permissions, in octal and in quotes. A hook script needs "0755". Default: "0644".
@@ -72,8 +69,8 @@ impl Content {
 
 impl FileManifest {
     fn checksum(&self) -> Option<(&'static str, String)> {
-        let given = [("sha256", &self.sha256), ("sha512", &self.sha512)];
-        given.into_iter().find_map(|(algorithm, sum)| Some((algorithm, sum.as_ref()?.to_ascii_lowercase())))
+        let short = self.sha256.as_ref().map(|sum| ("sha256", sum.to_string()));
+        short.or_else(|| self.sha512.as_ref().map(|sum| ("sha512", sum.to_string())))
     }
 
     /// A download is immutable, so by default another source gives another name.
@@ -83,7 +80,7 @@ impl FileManifest {
             (Some(given), _) => given.to_string(),
             (None, None) => stem,
             (None, Some(url)) => {
-                let (path, known) = (url.split(['?', '#']).next().unwrap_or_default(), self.content.extensions());
+                let (path, known) = (url.0.path(), self.content.extensions());
                 let extension = known.iter().find(|extension| path.ends_with(**extension)).unwrap_or(&known[0]);
                 let (_, sum) = self.checksum().unwrap_or_default();
                 format!("{stem}-{}{extension}", Fingerprint::of(format!("{project} {name} {url} {sum}")))
@@ -116,21 +113,10 @@ impl FileManifest {
         if self.sha256.is_some() && self.sha512.is_some() {
             resolver.error("/sha512", Problem::new("Proxmox checks only one checksum").hint("keep one"));
         }
-        let Some(url) = &self.url else {
+        let Some(DownloadUrl(url)) = &self.url else {
             resolver.missing("", Problem::new("the file has no `url`").hint("say where the hosts download it from"));
             return None;
         };
-        let parsed = match Url::parse(url) {
-            Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-                Err(Problem::new("this URL holds credentials, which plans and Proxmox's logs would show")
-                    .hint("use one without"))
-            }
-            Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(url),
-            _ => {
-                Err(Problem::new("this is not an HTTP or HTTPS URL").hint("write it as in `https://example.com/a.iso`"))
-            }
-        };
-        let url = resolver.check("/url", parsed)?;
         let is_packed = [".xz", ".gz", ".zst", ".bz2"].iter().any(|extension| url.path().ends_with(extension));
         if is_packed && self.content != Content::Template {
             resolver.error(
@@ -141,7 +127,7 @@ impl FileManifest {
         fields.text("url", Some(&url));
         let checksum = self.checksum();
         checksum.iter().for_each(|(algorithm, sum)| fields.text(*algorithm, Some(sum)));
-        Some(Source::Download { url: url.into(), checksum })
+        Some(Source::Download { url: url.to_string(), checksum })
     }
 
     fn snippet(&self, resolver: &mut Resolver, provider: &str, fields: &mut Fields) -> Option<Source> {

@@ -35,15 +35,16 @@ struct Definition {
 type Registers = BTreeMap<String, Option<Register>>;
 
 impl Proxmox {
+    /// With the reason if the registers could not be read.
     pub(in super::super) async fn observe_files(
         &self,
         scope: &Scope<'_>,
         inventory: &Inventory,
-    ) -> BTreeMap<String, Result<Option<LiveFile>, Problem>> {
+    ) -> (BTreeMap<String, Result<Option<LiveFile>, Problem>>, Option<Problem>) {
         let asked = scope.objects.iter().filter(|address| address.kind == File::NAME);
         let mut ids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
         if ids.is_empty() && !scope.everything {
-            return BTreeMap::new();
+            return Default::default();
         }
         let registers = self
             .registers()
@@ -62,7 +63,8 @@ impl Proxmox {
             let seen = seen.await;
             (id, seen)
         };
-        join_all(ids.into_iter().map(look).collect::<Vec<_>>()).await.into_iter().collect()
+        let files = join_all(ids.into_iter().map(look).collect::<Vec<_>>()).await;
+        (files.into_iter().collect(), registers.as_ref().err().cloned())
     }
 
     async fn look_at_file(

@@ -29,7 +29,7 @@ impl FileSpec {
 /// For the files under `destroy` and `release`.
 pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
     for live in inventory.files.values().flatten().flatten() {
-        let Some(mark) = live.stamp.mark().filter(|mark| desired.is_us(&mark.project)) else { continue };
+        let Some(mark) = desired.own_mark(&live.stamp) else { continue };
         let is_in = |list: &[Listed]| list.iter().any(|listed| listed.part_of(&mark.resource).is_some());
         if is_in(&desired.policy.destroy) {
             needs.on_storage(live.id.parts().0, "Datastore.Allocate");

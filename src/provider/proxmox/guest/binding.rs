@@ -353,4 +353,36 @@ mod tests {
             .write(Some("ip=dhcp,gw6=fe80::1"), Some(&Value::text("dhcp6")));
         assert_eq!(written.unwrap(), "gw6=fe80::1,ip6=dhcp");
     }
+
+    #[test]
+    fn a_fuzzed_setting_that_is_written_back_reads_the_same() {
+        let samples = [
+            ("memory", "current=2048"),
+            ("tags", "B a;c"),
+            ("onBoot", "yes"),
+            ("cloudInit.nameservers", "192.0.2.1,2001:DB8::1"),
+            ("cloudInit.sshKeys", "ssh-ed25519%20AAA%20a%3Ab%0A"),
+            ("nics.net0.mac", "virtio=bc:24:11:aa:bb:cc"),
+        ];
+        for (field, sample) in samples {
+            let binding = binding(GuestType::Vm, field).unwrap();
+            crate::fuzz::text(1000, &[sample], |stored| {
+                let Some(value) = binding.read(Some(stored)) else { return false };
+                // Only what a manifest could declare is ever written.
+                let is_declarable = match (&binding.codec, &value) {
+                    (Codec::Mebibytes, Value::Text(size)) => {
+                        Size::parse(size).is_ok_and(|parsed| parsed.to_string() == *size && size.ends_with("iB"))
+                    }
+                    (Codec::Mac, Value::Text(mac)) => Mac::parse(mac).is_ok(),
+                    (_, Value::Text(list)) => list.split(", ").all(|word| word == "true" || Ip::parse(word).is_ok()),
+                    (_, Value::Set(items)) => !items.is_empty(),
+                    _ => false,
+                };
+                if is_declarable {
+                    assert_eq!(binding.read(binding.write(Some(stored), Some(&value)).as_deref()), Some(value));
+                }
+                is_declarable
+            });
+        }
+    }
 }

@@ -8,6 +8,7 @@ use super::read::{foreign_volume, is_fixed, medium};
 use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, size};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
+use crate::provider::guest::refuse_shrinking;
 
 const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init runs again as for a new instance, \
                          which by default replaces its SSH host keys";
@@ -53,10 +54,7 @@ fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
     let key = &change.key;
     let is_first_time = match Device::parse(key) {
         Some(device) => live.value(device.slot).is_none(),
-        None => {
-            key == FIRST_BOOT
-                && live.stamp.mark().is_some_and(|mark| mark.keys.get(key).map_or(mark.creating, Option::is_none))
-        }
+        None => key == FIRST_BOOT && live.stamp.mark().is_some_and(|mark| mark.awaits(key)),
     };
     let undoes_template = key == "template" && live.flag("template");
     // A VM's rebuild keeps every volume but its boot disk.
@@ -136,11 +134,7 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
 }
 
 pub fn shrinks(slot: &str, from: Option<&Value>, to: Option<&Value>) -> Option<Problem> {
-    let (from, to) = size(from).zip(size(to)).filter(|(from, to)| to < from)?;
-    Some(
-        Problem::new(format!("the disk {slot} has {from} and cannot shrink to {to}"))
-            .hint(format!("set its `size` to at least {from}")),
-    )
+    refuse_shrinking(&format!("the disk {slot}"), size(from)?, size(to)?)
 }
 
 /// What a device lacks to be created from nothing.

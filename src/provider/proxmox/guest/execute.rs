@@ -267,7 +267,7 @@ impl<'a> Guest<'a> {
                 interfaces
                     .iter()
                     .flat_map(|(_, addresses)| addresses)
-                    .any(|address| address.is_ipv4() && !address.is_loopback())
+                    .any(|address| address.is_ipv4() && crate::provider::guest::is_reachable(address))
                     .then_some(())
             };
             poll(proxmox.timeouts.address, has_lease).await;
@@ -292,7 +292,7 @@ impl<'a> Guest<'a> {
         self.set_power("shutdown", request, Interval(timeouts.shutdown.0 + timeouts.task.0)).await.map_err(|error| {
             match error {
                 Error::Rejected(why) if why.contains("got timeout") || why.contains("did not stop") => {
-                    Error::Rejected(format!(
+                    Error::Overdue(format!(
                         "the guest did not shut down within {}; stop it by hand, or raise `timeouts.shutdown`",
                         timeouts.shutdown
                     ))

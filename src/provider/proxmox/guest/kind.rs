@@ -10,7 +10,7 @@ use super::execute::Action;
 use super::update::step;
 use super::{Device, Group, GuestSpec, GuestType, Next};
 use crate::document::{Problem, Scalar};
-use crate::mark::{Fingerprint, Mark, Stamp};
+use crate::mark::{Fingerprint, Mark, Stamp, storing};
 use crate::plan::rollout::Machine;
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease};
@@ -80,7 +80,7 @@ impl<T: Technology> Kind for GuestKind<T> {
 
     fn create(scene: &Scene<Self>, spec: &GuestSpec, mark: &Mark) -> Next {
         let creation = super::create::create(scene.inventory, spec, mark)?;
-        match super::scratch::left_by(scene.inventory, &scene.desired.project, &spec.vmid.to_string()) {
+        match super::scratch::left_by(scene.inventory, &spec.vmid.to_string()) {
             Some(left) => super::scratch::remove(scene.inventory, left),
             None => Ok(creation),
         }
@@ -88,7 +88,7 @@ impl<T: Technology> Kind for GuestKind<T> {
 
     fn is_by_product(scene: &Scene<Self>, live: &LiveGuest) -> bool {
         super::scratch::served(live).is_some_and(|vmid| {
-            let left = super::scratch::left_by(scene.inventory, &scene.desired.project, vmid);
+            let left = super::scratch::left_by(scene.inventory, vmid);
             scene.desired.spec::<Self>(scene.provider, vmid).is_some()
                 && left.is_some_and(|left| left.vmid == live.vmid)
         })
@@ -103,7 +103,7 @@ impl<T: Technology> Kind for GuestKind<T> {
             "" => params([("delete", "description")]),
             whole => params([("description", whole)]),
         };
-        step(scene.inventory, live, "write the ownership mark".into(), Action::configure(request))
+        step(scene.inventory, live, storing(mark).into(), Action::configure(request))
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveGuest, part: Option<&str>) -> Next {

@@ -202,7 +202,7 @@ fn of_device<'a>(slot: &str, property: impl Fn(&str) -> Option<&'a str>, needs: 
 /// For the guests and disks under `destroy` and `release`.
 pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
     for live in inventory.live_guests() {
-        let Some(mark) = live.stamp.mark().filter(|mark| desired.is_us(&mark.project)) else { continue };
+        let Some(mark) = desired.own_mark(&live.stamp) else { continue };
         let path = format!("/vms/{}", live.vmid);
         let naming = |listed: &Listed| listed.part_of(&mark.resource).map(|part| !part.is_empty());
         if desired.policy.release.iter().any(|listed| naming(listed).is_some()) {

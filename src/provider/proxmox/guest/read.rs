@@ -45,11 +45,7 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         "template" => declared.map(|_| Value::text(live.flag("template"))),
         PASSWORD => live.value("cipassword").map(|_| Value::Present),
         CLOUD_INIT_DRIVE => declared.filter(|_| live.volumes(view).iter().any(Volume::is_cloud_init)).cloned(),
-        FIRST_BOOT
-            if live.stamp.mark().is_some_and(|mark| mark.keys.get(key).map_or(mark.creating, Option::is_none)) =>
-        {
-            None
-        }
+        FIRST_BOOT if live.stamp.mark().is_some_and(|mark| mark.awaits(key)) => None,
         // Another one is for new guests, and leaves this one behind.
         "osTemplate" => declared.cloned(),
         _ if key == FIRST_BOOT || UNSEEN.contains(&key) => remembered(live, key, declared?),
@@ -135,8 +131,8 @@ pub fn foreign_volume(live: &LiveGuest, device: &Device) -> Option<String> {
 /// HA places its guests itself, so only a change in Git moves one. A guest still being created may be only passing
 /// through one of its hosts.
 fn is_well_placed(spec: &GuestSpec, live: &LiveGuest, declared: &Value) -> bool {
-    let applied = live.stamp.mark().and_then(|mark| mark.keys.get("host"));
-    let is_new_wish = applied.is_some_and(|applied| !applied.is_some_and(|applied| declared.was_applied_as(applied)));
+    let mark = live.stamp.mark().filter(|mark| mark.keys.contains_key("host"));
+    let is_new_wish = mark.is_some_and(|mark| !declared.is_applied_in(mark, "host"));
     if live.is_ha_managed() && !is_new_wish {
         true
     } else if live.is_being_created() && !live.running {

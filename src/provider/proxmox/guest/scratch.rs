@@ -30,10 +30,14 @@ pub fn is_in_use(inventory: &Inventory, guest: &LiveGuest) -> bool {
 }
 
 /// The one whose guest was destroyed in the middle of its rebuild. Creating that guest again begins with removing it.
-pub fn left_by<'a>(inventory: &'a Inventory, project: &str, vmid: &str) -> Option<&'a LiveGuest> {
+pub fn left_by<'a>(inventory: &'a Inventory, vmid: &str) -> Option<&'a LiveGuest> {
     let Sight::Guest(found) = inventory.guests.get(&id_for(vmid))? else { return None };
-    let is_ours = found.stamp.mark().is_some_and(|mark| mark.project == project && served(found) == Some(vmid));
-    (is_ours && matches!(inventory.guests.get(vmid), Some(Sight::Free))).then_some(&**found)
+    (serves(inventory, found, vmid) && matches!(inventory.guests.get(vmid), Some(Sight::Free))).then_some(&**found)
+}
+
+fn serves(inventory: &Inventory, guest: &LiveGuest, vmid: &str) -> bool {
+    served(guest) == Some(vmid)
+        && guest.stamp.mark().is_some_and(|mark| inventory.project_names.contains(&mark.project))
 }
 
 pub fn served(guest: &LiveGuest) -> Option<&str> {
@@ -41,11 +45,10 @@ pub fn served(guest: &LiveGuest) -> Option<&str> {
 }
 
 pub fn find<'a>(inventory: &'a Inventory, live: &LiveGuest) -> Result<Option<&'a LiveGuest>, Obstacle> {
-    let (id, project) = (id_for(&live.vmid), live.stamp.mark().map(|mark| &mark.project));
-    let is_ours = |mark: &Mark| Some(&mark.project) == project && mark.note(SERVES_NOTE) == Some(&live.vmid);
+    let id = id_for(&live.vmid);
     match inventory.guests.get(&id) {
         None | Some(Sight::Free) => Ok(None),
-        Some(Sight::Guest(found)) if found.stamp.mark().is_some_and(is_ours) => Ok(Some(found)),
+        Some(Sight::Guest(found)) if serves(inventory, found, &live.vmid) => Ok(Some(found)),
         Some(Sight::Unreadable { obstacle, .. }) => Err(obstacle.clone()),
         Some(Sight::Guest(_)) => {
             let problem = Problem::new(format!("another guest has the id {id}, which it needs for a scratch guest"));

@@ -138,15 +138,9 @@ impl VmManifest {
                 .chain(self.pci.keys())
                 .chain(self.usb.keys())
         };
-        for (index, slot) in order.iter().enumerate() {
-            if self.is_new() && !slots().chain(self.common.options.keys()).any(|declared| *declared == slot.0) {
-                let problem = Problem::new(format!("the guest has no device `{slot}`"));
-                resolver.missing(
-                    &format!("/bootOrder/{index}"),
-                    problem.hint("name slots of its `disks`, `cdroms` and `nics`"),
-                );
-            }
-        }
+        crate::provider::guest::check_boot_order(resolver, order, |slot| {
+            !self.is_new() || slots().chain(self.common.options.keys()).any(|declared| declared == slot)
+        });
         draft.fields.list("bootOrder", order);
     }
 

@@ -6,3 +6,5 @@ discard-old: changing
 start: starting
 check: finishing # It has no checks to pass.
 finish: finishing
+scratch: changing
+failed: halted

@@ -292,7 +292,7 @@
       nics: {net0: {bridge: br0, address: 192.0.2.5/24}, net1: {bridge: br0, address: 192.0.2.6/24}}
   keys:
     dns.zone: [one.test, '(b/)?vm.one.test. \d+ A', two.test, '(b/)?vm.two.test. \d+ A', {unset: {refused: zone}}]
-    dns.provider: [dns-b, 'b/vm…test. \d+ A', dns, 'vm…test. \d+ A', {default: 2}]
+    dns.provider: [dns-b, 'b/vm…test. \d+ A', dns, 'vm…test. \d+ A', {default: 2, change: {refused: to move it}, unset: {refused: to move it}}]
     dns.ttl: [60, '(b/)?vm…test. 60 A', 2m, '(b/)?vm…test. 120 A', {default: '(b/)?vm…test. 3600 A'}]
     dns.ptr: [true, '(b/)?\d.2.0.192.in-addr.arpa. \d+ PTR vm', false, null]
     dns.nic: [net1, '(b/)?vm… A 192.0.2.6', net0, '(b/)?vm… A 192.0.2.5', {default: 2}]

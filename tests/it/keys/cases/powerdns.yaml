@@ -101,7 +101,7 @@
   declare: {DnsRecords/more: {records: [{name: www, type: A, value: 192.0.2.1}]}}
   keys:
     zone: [lab.test, '(b/)?www.lab.test', other.test, '(b/)?www.other.test', {unset: {refused: zone}}]
-    provider: [dns-b, 'b/www', dns, 'www', {default: 2}]
+    provider: [dns-b, 'b/www', dns, 'www', {default: 2, change: {refused: to move it}, unset: {refused: to move it}}]
     ttl: [60, '(b/)?www\S+ 60 A', 2m, '(b/)?www\S+ 120 A', {default: '(b/)?www\S+ 3600 A'}]
 
 - of: DnsRecords/more

@@ -256,7 +256,7 @@
       nics: {net0: {bridge: vmbr0, address: 192.0.2.5/24}, net1: {bridge: vmbr0, address: 192.0.2.6/24}}
   keys:
     dns.zone: [one.test, '(b/)?db.one.test. \d+ A', two.test, '(b/)?db.two.test. \d+ A', {unset: {refused: zone}}]
-    dns.provider: [dns-b, 'b/db…test. \d+ A', dns, 'db…test. \d+ A', {default: 2}]
+    dns.provider: [dns-b, 'b/db…test. \d+ A', dns, 'db…test. \d+ A', {default: 2, change: {refused: to move it}, unset: {refused: to move it}}]
     dns.ttl: [60, '(b/)?db…test. 60 A', 2m, '(b/)?db…test. 120 A', {default: '(b/)?db…test. 3600 A'}]
     dns.ptr: [true, '(b/)?\d.2.0.192.in-addr.arpa. \d+ PTR db', false, null]
     dns.nic: [net1, '(b/)?db… A 192.0.2.6', net0, '(b/)?db… A 192.0.2.5', {default: 2}]
