@@ -128,6 +128,8 @@ fn start() -> io::Result<(Child, BufReader<UnixStream>)> {
     ours.set_write_timeout(Some(PATIENCE))?;
     let mut command = Command::new(program);
     command.arg0("trueup").arg(RENDERER_FLAG).process_group(0).stderr(Stdio::null());
+    // The allocator's usual reserve would use up the limit on memory before the first template.
+    command.env("MIMALLOC_ARENA_RESERVE", "64MiB");
     let child = command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).spawn()?;
     Ok((child, BufReader::new(ours)))
 }

@@ -152,6 +152,11 @@ pub trait Kind: Sized + 'static {
         false
     }
 
+    /// Whether it is only a mark whose object has gone, and so keeps no resource from being created elsewhere.
+    fn is_remnant(_live: &Self::Live) -> bool {
+        false
+    }
+
     /// What becomes of an orphan meanwhile.
     fn as_orphan(_live: &Self::Live) -> &'static str {
         "it stays as it is"

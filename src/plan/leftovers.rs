@@ -89,7 +89,10 @@ impl<'a> Planner<'a> {
         let indexed = || all.iter().enumerate();
         Leftovers {
             by_address: indexed().map(|(index, leftover)| (leftover.address.clone(), index)).collect(),
-            by_twin: indexed().filter_map(|(index, leftover)| Some((&leftover.twin?.address, index))).collect(),
+            by_twin: indexed()
+                .filter(|(_, leftover)| !K::is_remnant(leftover.live))
+                .filter_map(|(index, leftover)| Some((&leftover.twin?.address, index)))
+                .collect(),
             by_holding: indexed()
                 .flat_map(|(index, leftover)| K::holds(leftover.live).into_iter().map(move |held| (held, index)))
                 .collect(),

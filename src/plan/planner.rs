@@ -74,7 +74,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
     for listed in consents.unmatched() {
         let kind = kinds.iter().find(|kind| listed.name.split('/').next() == Some(kind.name()));
-        match kind.and_then(|kind| Some((kind.name(), world.partly_unseen(kind.provider_type())?))) {
+        match kind.and_then(|kind| Some((kind.name(), world.partly_unseen(*kind)?))) {
             Some((kind, provider)) => {
                 let address = Address { provider: provider.clone(), kind, key: listed.name.as_str().into() };
                 let mut entry = Entry { origin: Some(listed.span), ..Entry::new(listed.name.clone(), address) };
@@ -84,7 +84,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
                         "it is listed in trueup.yaml, and may be among what could not be read on `{provider}`"
                     ))
                     .hint(
-                        "a guest that is locked or on a dead host cannot be; if the entry has done its work, remove it",
+                        "what is locked, hidden from the credentials or on a dead host cannot be; if the entry has done its work, remove it",
                     ),
                 );
                 entries.push(entry);

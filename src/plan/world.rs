@@ -1,7 +1,7 @@
 //! What the servers were last seen to hold.
 
 use super::rollout::Checkup;
-use super::{Address, Kind, Observation};
+use super::{Address, AnyKind, Kind, Observation};
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,8 +13,8 @@ pub trait Inventory: Any + Send + Sync {
     where
         Self: Sized;
 
-    /// False if some object could not be read, so that it may be the project's.
-    fn is_fully_seen(&self) -> bool {
+    /// False if some object of this kind could not be read, so that it may be the project's.
+    fn is_fully_seen(&self, _kind: &str) -> bool {
         true
     }
 
@@ -105,10 +105,10 @@ impl World {
         self.servers.iter().filter_map(|(name, server)| Some((&**name, server.seen.as_ref().err()?.as_str())))
     }
 
-    /// A provider of this type on which something could not be seen.
-    pub fn partly_unseen(&self, provider_type: &str) -> Option<&Arc<str>> {
-        self.providers_of(provider_type)
-            .find(|name| !self.servers[*name].seen.as_ref().is_ok_and(|seen| seen.is_fully_seen()))
+    /// A provider on which something of this kind could not be seen.
+    pub fn partly_unseen(&self, kind: &dyn AnyKind) -> Option<&Arc<str>> {
+        self.providers_of(kind.provider_type())
+            .find(|name| !self.servers[*name].seen.as_ref().is_ok_and(|seen| seen.is_fully_seen(kind.name())))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -91,7 +91,7 @@ impl plan::Inventory for Inventory {
         self.domains.0.extend(newer.domains.0);
     }
 
-    fn is_fully_seen(&self) -> bool {
+    fn is_fully_seen(&self, _: &str) -> bool {
         !(self.pools.has_unknown()
             || self.volumes.has_unknown()
             || self.networks.has_unknown()

@@ -106,13 +106,22 @@ impl Record {
         Err(Error::Conflict(format!("the ownership mark of {} has changed", self.subject)))
     }
 
+    /// As it reads once this mark has been written to it.
+    pub fn holding(&self, mark: &Mark) -> Self {
+        Self { description: Some(self.text(mark)), ..self.clone() }
+    }
+
+    fn text(&self, mark: &Mark) -> String {
+        format!("{RECORD_HEADING}{}\n{mark}", self.subject)
+    }
+
     /// `None` removes the record.
     pub async fn write(&self, daemon: &mut Connection, mark: Option<&Mark>) -> Result<(), Error> {
         if let Some(mark) = mark {
             let secret = Element::new("secret")
                 .with("private", "yes")
                 .with_child(Element::new("uuid").with_text(self.uuid))
-                .with_child(Element::new("description").with_text(format!("{RECORD_HEADING}{}\n{mark}", self.subject)));
+                .with_child(Element::new("description").with_text(self.text(mark)));
             daemon.define_secret(&secret.to_string()).await?;
         } else if let Some(secret) = daemon.secret(self.uuid).await.tolerate(Code::NotFound)? {
             daemon.undefine_secret(&secret).await?;

@@ -128,7 +128,7 @@ impl plan::Inventory for Inventory {
         }
     }
 
-    fn is_fully_seen(&self) -> bool {
+    fn is_fully_seen(&self, _: &str) -> bool {
         !self.zones.values().any(|sight| matches!(sight, Sight::Failed(_)))
     }
 

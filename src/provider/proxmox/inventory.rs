@@ -304,8 +304,12 @@ impl plan::Inventory for Inventory {
         }
     }
 
-    fn is_fully_seen(&self) -> bool {
-        self.unreadable().next().is_none() && self.register_fault.is_none() && self.files.values().all(Result::is_ok)
+    fn is_fully_seen(&self, kind: &str) -> bool {
+        if kind == <super::File as plan::Kind>::NAME {
+            self.register_fault.is_none() && self.files.values().all(Result::is_ok)
+        } else {
+            self.unreadable().next().is_none()
+        }
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -230,4 +230,10 @@ fn a_mark_that_has_outlived_its_pool_is_an_orphan_until_it_is_listed() {
         lab.converge().says("remove the ownership mark");
         assert_eq!(lab.kvm().virsh("secret-list"), "");
     }
+    lab.policy("");
+    lab.declare(pool());
+    lab.converge();
+    lab.kvm().virsh("pool-destroy store; pool-undefine store");
+    lab.declare(manifest("LibvirtPool", "store", "name: other, path: /var/lib/libvirt/other"));
+    lab.apply().exits(1).says("1 created").says("LibvirtPool/store@store");
 }

@@ -184,4 +184,22 @@ fn a_listed_file_is_not_taken_for_gone_while_the_register_cannot_be_read() {
     lab.policy("destroy: [ProxmoxFile/boot]");
     lab.cause("faults", json!({"method": "GET", "path": "^/pools", "action": "status", "status": 403}));
     lab.apply_without_writes().exits(2).says("the register of files could not be read").says("may be among");
+    lab.policy("destroy: [ProxmoxVM/gone]");
+    lab.plan().omits("may be among");
+
+    lab.control("DELETE", "faults", Value::Null);
+    lab.policy("destroy: [ProxmoxFile/boot]");
+    let pools = lab.state()["pools"].take();
+    let pool = pools.as_object().unwrap().keys().find(|pool| pool.starts_with("trueup")).unwrap();
+    api(&lab, "PUT", &format!("/pools/{pool}"), json!({"comment": "trueup-files:v1 {"}));
+    lab.apply_without_writes().exits(2).says("is damaged").says("may be among");
+}
+
+#[test]
+fn spellings_of_a_url_give_one_file() {
+    let lab = Lab::new();
+    lab.declare(iso("storage: shared"));
+    lab.converge();
+    lab.edit("main.yaml", "https://images.test/", "HTTPS://Images.test:443/old/../");
+    lab.apply_without_writes().exits(0);
 }

@@ -154,6 +154,10 @@ impl Kind for Pool {
         }
     }
 
+    fn is_remnant(live: &LivePool) -> bool {
+        live.is_gone
+    }
+
     fn as_orphan(live: &LivePool) -> &'static str {
         if live.is_gone { "the pool itself is gone" } else { "it keeps its volumes" }
     }

@@ -88,18 +88,21 @@ impl Operation {
             }
             (Action::Import { source, format, begun, done }, unfinished) => {
                 let image = source.open(*format, &libvirt.settings).await?;
-                let volume = match unfinished {
+                // Opening and sending each take long enough for someone to release the volume meanwhile.
+                if unfinished.is_some() {
+                    self.record.confirm(&mut daemon).await?;
+                }
+                let (volume, record) = match unfinished {
                     Some(file) if image.length.is_some_and(|length| file.is_covered_by(*format, length)) => {
                         check_unused(&mut daemon, std::slice::from_ref(&file), None).await?;
-                        file.reference
+                        (file.reference, self.record.clone())
                     }
                     unfinished => {
                         self.begin(&mut daemon, unfinished, begun).await?;
-                        self.create(&mut daemon, &NewVolume::for_upload(&self.name, *format)).await?
+                        let volume = NewVolume::for_upload(&self.name, *format);
+                        (self.create(&mut daemon, &volume).await?, self.record.holding(begun))
                     }
                 };
-                // An upload takes long enough for someone to release the volume meanwhile.
-                let record = self.record.clone().read(&mut daemon).await?;
                 if let Err(error) = image.send(daemon.upload(&volume).await?).await {
                     drop(daemon);
                     // Only tidiness: what stays behind is marked as unfinished, and the next try writes over it.

@@ -34,6 +34,11 @@ struct Definition {
 
 type Registers = BTreeMap<String, Option<Register>>;
 
+fn damaged_register(pool: &str) -> Problem {
+    Problem::new(format!("the register of files in the comment of the pool {pool} is damaged"))
+        .hint("restore the comment, or clear it and set `lifecycle.adopt` on the files")
+}
+
 impl Proxmox {
     /// With the reason if the registers could not be read.
     pub(in super::super) async fn observe_files(
@@ -64,7 +69,14 @@ impl Proxmox {
             (id, seen)
         };
         let files = join_all(ids.into_iter().map(look).collect::<Vec<_>>()).await;
-        (files.into_iter().collect(), registers.as_ref().err().cloned())
+        let fault = registers.as_ref().map_or_else(
+            |problem| Some(problem.clone()),
+            |registers| {
+                let mut own = scope.desired.project_names().map(pool_of);
+                own.find(|pool| matches!(registers.get(pool), Some(None))).as_deref().map(damaged_register)
+            },
+        );
+        (files.into_iter().collect(), fault)
     }
 
     async fn look_at_file(
@@ -78,8 +90,7 @@ impl Proxmox {
             registers.iter().filter_map(|(pool, register)| Some((pool, register.as_ref()?.get(&id.0)?))).collect();
         let damaged = registers.iter().find(|(_, register)| register.is_none()).map(|(pool, _)| pool);
         if let Some(pool) = damaged.filter(|_| listing.is_empty()) {
-            return Err(Problem::new(format!("the register of files in the comment of the pool {pool} is damaged"))
-                .hint("restore the comment, or clear it and set `lifecycle.adopt` on the files"));
+            return Err(damaged_register(pool));
         }
         let stamp = Stamp::read(listing.iter().map(|(_, record)| record.mark.as_str()), &id.0);
         let entered = listing.first().filter(|_| stamp.mark().is_some()).map(|(_, record)| &record.copies);
