@@ -1,7 +1,8 @@
 //! Text that must not be shown, and the slow fingerprint by which a change to it is noticed.
 
 use crate::mark::Fingerprint;
-use argon2::{Algorithm, Argon2, Params, Version};
+use allocator_api2::alloc::System;
+use argon2::{Algorithm, Argon2, Block, Params, Version};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -33,9 +34,11 @@ impl Secret {
         *COMPUTED.lock().unwrap_or_else(PoisonError::into_inner).entry(identity).or_insert_with(|| {
             // Stored marks depend on these figures, so they do not follow the library's defaults.
             let params = Params::new(19 * 1024, 2, 1, None).expect("fixed parameters");
+            // The system's allocator gives this much back at once, where the usual one would keep it.
+            let mut memory = allocator_api2::vec![in System; Block::default(); params.block_count()];
             let mut hash = [0; 32];
             Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-                .hash_password_into(self.expose().as_bytes(), &salt, &mut hash)
+                .hash_password_into_with_memory(self.expose().as_bytes(), &salt, &mut hash, &mut memory[..])
                 .expect("inputs are limited far below what Argon2 takes");
             Fingerprint::of(hash)
         })

@@ -1,7 +1,9 @@
 """One large zone on a real PowerDNS: trueup, octoDNS, and the bare requests."""
 
 import json
+import math
 from collections import defaultdict
+from typing import Any
 
 import yaml
 
@@ -11,9 +13,10 @@ from measure import Cost, Results, summarise, timed
 RECORDS = 10_000
 ZONE, PEER_ZONE, BARE_ZONE = "trueup.test", "octodns.test", "bare.test"
 NAME_SERVER = "ns1.example.test."
+BARE = "first apply, bare requests"
 CHANGED = "192.0.2.255"
-# As trueup splits them, since they do not fit the server's limit of 2 MiB.
-SETS_PER_PATCH = 5000
+# The server's limit on a request, less room for the rounding of an even split.
+MAX_BODY = (2 << 20) - 4096
 
 
 def addresses(count: int, is_changed: bool) -> dict[str, str]:
@@ -56,12 +59,23 @@ def check(server: PowerDns, zone: str, count: int, is_changed: bool) -> None:
 def bare_first_apply(server: PowerDns) -> Cost:
     """Writes what trueup wrote to another zone, marks included, and reads it back."""
     rrsets = [
-        rrset | {"name": rrset["name"].replace(ZONE, BARE_ZONE), "changetype": "REPLACE"}
+        {
+            "name": rrset["name"].replace(ZONE, BARE_ZONE),
+            "type": "A",
+            "changetype": "REPLACE",
+            "ttl": rrset["ttl"],
+            "records": [{"content": rrset["records"][0]["content"]}],
+            "comments": [{key: rrset["comments"][0][key] for key in ("content", "account")}],
+        }
         for rrset in server.rrsets(ZONE)
         if rrset["type"] == "A"
     ]
-    starts = range(0, len(rrsets), SETS_PER_PATCH)
-    bodies = [json.dumps({"rrsets": rrsets[start : start + SETS_PER_PATCH]}).encode() for start in starts]
+
+    def body_of(some: list[Any]) -> bytes:
+        return json.dumps({"rrsets": some}, separators=(",", ":")).encode()
+
+    requests = math.ceil(len(body_of(rrsets)) / MAX_BODY)
+    bodies = [body_of(rrsets[first::requests]) for first in range(requests)]
     head = json.dumps({"name": f"{BARE_ZONE}.", "kind": "Native", "nameservers": [NAME_SERVER]}).encode()
 
     def send() -> None:
@@ -93,7 +107,7 @@ def against_octodns(lab: Lab, results: Results) -> None:
         for work, cost in own_costs(lab, server, RECORDS).items():
             costs[f"{work}, trueup"].append(cost)
         costs["empty plan, one GET"].append(timed(lambda server=server: server.call("GET", f"zones/{ZONE}.")))
-        costs["first apply, bare requests"].append(bare_first_apply(server))
+        costs[BARE].append(bare_first_apply(server))
     usual = {what: summarise(what, costs[what]) for what in sorted(costs)}
     for work, target in {"empty plan": 10, "first apply": 5, "one change": 8}.items():
         ratio = usual[f"{work}, octoDNS"].seconds / usual[f"{work}, trueup"].seconds
@@ -105,7 +119,13 @@ def against_octodns(lab: Lab, results: Results) -> None:
 
 def ten_times(lab: Lab, results: Results) -> None:
     sizes = (RECORDS, 10 * RECORDS)
-    runs = [{count: own_costs(lab, PowerDns(lab), count) for count in sizes} for _ in range(min(lab.runs, 3))]
+
+    def costs(count: int) -> dict[str, Cost]:
+        server = PowerDns(lab)
+        return own_costs(lab, server, count) | {BARE: bare_first_apply(server)}
+
+    runs = [{count: costs(count) for count in sizes} for _ in range(min(lab.runs, 3))]
     for work in runs[0][RECORDS]:
         small, large = (summarise(f"{work}, {count} records", [run[count][work] for run in runs]) for count in sizes)
-        results.scales(work, small, large)
+        if work != BARE:
+            results.scales(work, small, large)

@@ -89,6 +89,14 @@ fn a_domain_that_is_edited_in_the_middle_of_a_step_keeps_the_edit() {
 }
 
 #[test]
+#[ignore = "needs PowerDNS"]
+fn a_rebuild_that_is_done_with_its_scratch_guest_does_not_mind_who_takes_the_id() {
+    let stories: Vec<_> = STORIES.iter().filter(|story| story.name == "rebuild-vm-elsewhere").collect();
+    let is_wanted = |case: &Case| case.fault.name == "reused-vmid" && case.write().call.label.starts_with("DELETE");
+    sweep(&stories, |cases| cases.into_iter().filter(is_wanted).collect());
+}
+
+#[test]
 #[ignore = "needs PowerDNS and libvirt, and takes an hour or more"]
 fn every_fault_at_every_write_on_request() {
     let wanted = Regex::new(&std::env::var("TRUEUP_SWEEP").unwrap_or_default()).unwrap();

@@ -194,12 +194,15 @@ fn template_disk<'a>(
         let message = format!("its template is on storage of {} alone, and it runs on {}", template.host, live.host);
         return hold(message, "keep the template on shared storage, or give the node a template on its own host");
     }
-    scratch::find(inventory, live)?;
+    if !is_swapped(live) {
+        scratch::find(inventory, live)?;
+    }
     Ok(Image::Elsewhere(template))
 }
 
-fn is_swapped(live: &LiveGuest, new: &NewDisk) -> bool {
-    live.stamp.mark().and_then(|mark| mark.note(REPLACED_NOTE)).is_some_and(|old| old != new.old.id)
+fn is_swapped(live: &LiveGuest) -> bool {
+    let old = live.stamp.mark().and_then(|mark| mark.note(REPLACED_NOTE));
+    old.zip(boot_disk(live)).is_some_and(|(old, present)| old != present.id)
 }
 
 pub fn prepare(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Option<Step<Operation>>, Obstacle> {
@@ -207,7 +210,7 @@ pub fn prepare(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Res
         return scratch::rehearse(inventory, live, creation(inventory, spec, live, &Mark::new("", String::new(), ""))?);
     }
     match NewDisk::of(inventory, spec, live)? {
-        ref new @ NewDisk { image: Image::Elsewhere(template), .. } if !is_swapped(live, new) => {
+        NewDisk { image: Image::Elsewhere(template), .. } if !is_swapped(live) => {
             scratch::copy_template(inventory, live, template)
         }
         _ => Ok(None),
@@ -256,7 +259,7 @@ pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &M
         let step = step(inventory, live, format!("replace {}", new.old.slot), action)?;
         return Ok(step.in_lanes([inventory.lane(&live.host, &new.storage)]));
     }
-    match scratch::find(inventory, live) {
+    match scratch::own(inventory, live) {
         Ok(Some(copy)) => return scratch::remove(inventory, copy),
         Err(obstacle) if matches!(new.image, Image::Elsewhere(_)) => return Err(obstacle),
         _ => {}

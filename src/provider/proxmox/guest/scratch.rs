@@ -44,17 +44,22 @@ pub fn served(guest: &LiveGuest) -> Option<&str> {
     guest.stamp.mark()?.note(SERVES_NOTE)
 }
 
-pub fn find<'a>(inventory: &'a Inventory, live: &LiveGuest) -> Result<Option<&'a LiveGuest>, Obstacle> {
-    let id = id_for(&live.vmid);
-    match inventory.guests.get(&id) {
-        None | Some(Sight::Free) => Ok(None),
+/// For a rebuild that has no more need of the id, so that another guest may have it.
+pub fn own<'a>(inventory: &'a Inventory, live: &LiveGuest) -> Result<Option<&'a LiveGuest>, Obstacle> {
+    match inventory.guests.get(&id_for(&live.vmid)) {
         Some(Sight::Guest(found)) if serves(inventory, found, &live.vmid) => Ok(Some(found)),
         Some(Sight::Unreadable { obstacle, .. }) => Err(obstacle.clone()),
-        Some(Sight::Guest(_)) => {
-            let problem = Problem::new(format!("another guest has the id {id}, which it needs for a scratch guest"));
-            Err(Obstacle::Held(problem.hint("free that id")))
-        }
+        _ => Ok(None),
     }
+}
+
+pub fn find<'a>(inventory: &'a Inventory, live: &LiveGuest) -> Result<Option<&'a LiveGuest>, Obstacle> {
+    let (id, found) = (id_for(&live.vmid), own(inventory, live)?);
+    if found.is_none() && matches!(inventory.guests.get(&id), Some(Sight::Guest(_))) {
+        let problem = Problem::new(format!("another guest has the id {id}, which it needs for a scratch guest"));
+        return Err(Obstacle::Held(problem.hint("free that id")));
+    }
+    Ok(found)
 }
 
 /// The next step towards one that is made from `recipe`, if there is none yet. `make` gets its id and its description.
