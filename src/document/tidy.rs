@@ -1,7 +1,7 @@
 //! Rewrites what people type into the clean form that a schema asks for, wherever there is only one reading.
 
 use super::scalar::format_problem;
-use super::yaml::first_word;
+use super::yaml::{LONGEST_WORD, first_word};
 use super::{Data, Diagnostic, MAX_FAULTS, Node, Problem, Sources};
 use serde_json::Value;
 use std::fmt::Display;
@@ -90,6 +90,7 @@ impl<'a> Tidier<'a> {
             Data::Number(number) => {
                 let written = first_word(self.sources.rest(node.span));
                 let is_this = written.parse().ok() == number.as_f64()
+                    || written.len() == LONGEST_WORD
                     || ["0x", "0o", "0b"].iter().any(|base| written.starts_with(base));
                 let may_be_text = allows(schema, "string") || schema.get("type").is_none();
                 if is_this && written != number.to_string() && (wants_text || may_be_text && number.is_f64()) {

@@ -119,9 +119,11 @@ fn syntax_error(error: &serde_yaml::Error, text: &str, start: Span) -> Diagnosti
     Diagnostic::error(start.at(offset), Problem::new(format!("not valid YAML: {cause}")).hint(hint))
 }
 
-/// A number or an alias, as it is written.
+pub(super) const LONGEST_WORD: usize = 100;
+
+/// A number or an alias, as it is written, or as much of it as [`LONGEST_WORD`].
 pub(super) fn first_word(text: &str) -> &str {
-    let text = &text[..text.floor_char_boundary(100)];
+    let text = &text[..text.floor_char_boundary(LONGEST_WORD)];
     &text[..text.find(|c: char| c.is_whitespace() || ",]}".contains(c)).unwrap_or(text.len())]
 }
 

@@ -33,6 +33,13 @@ fn unreadable(cause: impl ToString) -> XmlError {
     XmlError(cause.to_string())
 }
 
+/// The reader takes nearly anything for a name, and names are written back as they are.
+fn checked_name(name: &str) -> Result<&str, XmlError> {
+    let is_name =
+        !name.is_empty() && name.chars().all(|c| !c.is_ascii() || c.is_ascii_alphanumeric() || "_-.:".contains(c));
+    if is_name { Ok(name) } else { Err(unreadable("it has a name that XML does not allow")) }
+}
+
 /// The first character that XML cannot carry, however it is escaped.
 pub fn forbidden_character(text: &str) -> Option<char> {
     text.chars().find(|c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}'))
@@ -80,11 +87,11 @@ impl Element {
     }
 
     fn opened_by(tag: &BytesStart) -> Result<Self, XmlError> {
-        let mut element = Self::new(tag.name().into_inner());
+        let mut element = Self::new(checked_name(tag.name().into_inner())?);
         for attribute in tag.attributes() {
             let attribute = attribute.map_err(unreadable)?;
             let value = attribute.normalized_value(XmlVersion::Implicit1_0).map_err(unreadable)?;
-            element.attributes.push((attribute.key.into_inner().to_owned(), value.into_owned()));
+            element.attributes.push((checked_name(attribute.key.into_inner())?.to_owned(), value.into_owned()));
         }
         Ok(element)
     }
@@ -245,6 +252,11 @@ mod tests {
         for xml in ["", "<a>", "</a>", "<a></b>", "<a b=c/>", "<a>&nope;</a>", &"<a>".repeat(100_000)] {
             assert!(Element::parse(xml).is_err(), "{xml:.20}");
         }
+    }
+
+    #[test]
+    fn a_name_that_would_not_read_back_is_refused() {
+        assert!(["<a><b///></a>", "<a b/c='1'/>"].into_iter().all(|xml| Element::parse(xml).is_err()));
     }
 
     #[test]

@@ -374,7 +374,9 @@ mod tests {
                         Size::parse(size).is_ok_and(|parsed| parsed.to_string() == *size && size.ends_with("iB"))
                     }
                     (Codec::Mac, Value::Text(mac)) => Mac::parse(mac).is_ok(),
-                    (_, Value::Text(list)) => list.split(", ").all(|word| word == "true" || Ip::parse(word).is_ok()),
+                    (_, Value::Text(list)) => list
+                        .split(", ")
+                        .all(|word| word == "true" || Ip::parse(word).is_ok_and(|ip| ip.to_string() == word)),
                     (_, Value::Set(items)) => !items.is_empty(),
                     _ => false,
                 };
