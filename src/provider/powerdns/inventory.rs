@@ -52,8 +52,8 @@ pub struct LiveZone {
     pub dnssec: bool,
     /// Whether changes through the API raise the serial.
     pub raises_serial: bool,
-    /// False for a zone that is transferred from elsewhere.
-    pub takes_records: bool,
+    /// In a manifest's words.
+    pub kind: String,
     pub records: Records,
     /// Of the record set that would put it on hold. Each of its records asks.
     hold_key: String,
@@ -139,7 +139,7 @@ impl plan::Inventory for Inventory {
             Sight::Read(zone) if zone.stamp == Stamp::Unmarked && zone.hold().is_some() => {
                 Some(format!("the zone {name} is on hold, so its records are left alone"))
             }
-            Sight::Read(zone) if zone.kind() == "primary" && !zone.raises_serial => Some(format!(
+            Sight::Read(zone) if zone.kind == "primary" && !zone.raises_serial => Some(format!(
                 "changes to {name} do not raise its serial, so its secondaries will miss them; run `pdnsutil set-meta {name} SOA-EDIT-API DEFAULT`"
             )),
             _ => None,
@@ -156,13 +156,8 @@ impl LiveZone {
         let raises_serial = !["", "OFF"].contains(&body.soa_edit_api.as_str());
         let hold_key = record_key(&zone.name, &Domain::from_server(&format!("_{HOLD}.{}", zone.name)), "TXT");
         let records = read_records(&zone, body.rrsets);
-        let takes_records = !["slave", "secondary", "consumer"].iter().any(|kind| head.kind.eq_ignore_ascii_case(kind));
-        Self { records, zone, head, stamp, dnssec: body.dnssec, raises_serial, takes_records, hold_key }
-    }
-
-    /// In a manifest's words.
-    pub fn kind(&self) -> String {
-        self.head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary")
+        let kind = head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary");
+        Self { records, zone, head, stamp, dnssec: body.dnssec, raises_serial, kind, hold_key }
     }
 
     /// By a record rather than a comment, which not every backend has.

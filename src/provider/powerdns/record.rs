@@ -113,7 +113,7 @@ impl Kind for Record {
                 "declare it as a DnsZone, or correct the name",
             );
         };
-        if !zone.takes_records {
+        if ["secondary", "consumer"].contains(&zone.kind.as_str()) {
             return refuse(
                 format!("{} is a secondary zone, which takes no records", spec.zone),
                 "add them on its primary",

@@ -79,7 +79,7 @@ impl Kind for Zone {
 
     fn read(spec: &ZoneSpec, live: &LiveZone, key: &str, _: View) -> Option<Value> {
         match key {
-            "kind" => Some(Value::Text(live.kind())),
+            "kind" => Some(Value::text(&live.kind)),
             "primaries" if !live.head.masters.is_empty() => Some(Value::set(
                 live.head
                     .masters

@@ -70,6 +70,13 @@ fn sweep(stories: &[&'static Story], pick: impl FnMut(Vec<Case>) -> Vec<Case>) {
     assert!(reached * 2 > cases.len(), "most faults never struck");
 }
 
+/// One fault in one story, at the writes whose label holds this word.
+fn sweep_some(story: &str, fault: &str, word: &str) {
+    let stories: Vec<_> = STORIES.iter().filter(|known| known.name == story).collect();
+    let is_wanted = |case: &Case| case.fault.name == fault && case.write().call.label.contains(word);
+    sweep(&stories, |cases| cases.into_iter().filter(is_wanted).collect());
+}
+
 /// Two cases of each story. The one whose guest boots would take as long as all the others, and is left out.
 #[test]
 #[ignore = "needs PowerDNS and libvirt"]
@@ -83,17 +90,13 @@ fn a_sample_of_faults_is_survived() {
 #[test]
 #[ignore = "needs PowerDNS and libvirt"]
 fn a_domain_that_is_edited_in_the_middle_of_a_step_keeps_the_edit() {
-    let stories: Vec<_> = STORIES.iter().filter(|story| story.name == "libvirt-rebuild").collect();
-    let is_wanted = |case: &Case| case.fault.name == "hand-edit" && case.write().call.label.contains("volume");
-    sweep(&stories, |cases| cases.into_iter().filter(is_wanted).collect());
+    sweep_some("libvirt-rebuild", "hand-edit", "volume");
 }
 
 #[test]
 #[ignore = "needs PowerDNS"]
 fn a_rebuild_that_is_done_with_its_scratch_guest_does_not_mind_who_takes_the_id() {
-    let stories: Vec<_> = STORIES.iter().filter(|story| story.name == "rebuild-vm-elsewhere").collect();
-    let is_wanted = |case: &Case| case.fault.name == "reused-vmid" && case.write().call.label.starts_with("DELETE");
-    sweep(&stories, |cases| cases.into_iter().filter(is_wanted).collect());
+    sweep_some("rebuild-vm-elsewhere", "reused-vmid", "DELETE");
 }
 
 #[test]

@@ -72,7 +72,7 @@ impl LiveDomain {
             }
             (WAIT_FOR_LEASE, _) => self
                 .addresses_of(key.slot)
-                .find(crate::provider::guest::is_reachable)
+                .find(guest::is_reachable)
                 .and(declared.filter(|_| self.is_running()))
                 .cloned(),
             _ => devices::read(device, spec, key),

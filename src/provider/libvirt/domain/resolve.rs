@@ -237,7 +237,7 @@ impl Draft<'_, '_, '_> {
         let DomainManifest { disks, cdroms, nics, boot_order, .. } = self.written;
         let order = boot_order.as_deref().unwrap_or_default();
         let slots = || disks.keys().chain(cdroms.keys()).chain(nics.keys());
-        crate::provider::guest::check_boot_order(self.resolver, order, |slot| slots().any(|known| known == slot));
+        guest::check_boot_order(self.resolver, order, |slot| slots().any(|known| known == slot));
         self.fields.list("bootOrder", order);
     }
 

@@ -44,7 +44,7 @@ impl Importer for Zones {
             match world.find::<Zone>(&address) {
                 _ if !findings.selects(traits(zone)) => {}
                 Observation::Unknown(obstacle) => findings.obstructed(subject, &obstacle),
-                Observation::Present(live) if ["producer", "consumer"].contains(&&*live.kind()) => {
+                Observation::Present(live) if ["producer", "consumer"].contains(&live.kind.as_str()) => {
                     findings.leave_out(&subject, "trueup does not manage catalog zones")
                 }
                 Observation::Present(live)
@@ -75,7 +75,7 @@ fn of_external_dns(live: &LiveZone) -> HashSet<&str> {
 }
 
 fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Contents {
-    let (zone, kind) = (&live.zone.name, live.kind());
+    let (zone, kind) = (&live.zone.name, live.kind.as_str());
     let mut contents = Contents::new(zone.clone());
     contents.settings.extend((kind != "native").then(|| ("kind", json!(kind))));
     if kind == "secondary" {

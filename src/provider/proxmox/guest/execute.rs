@@ -10,6 +10,7 @@ use super::super::vm::Seed;
 use super::GuestType;
 use crate::mark::Mark;
 use crate::provider::Error;
+use crate::provider::guest::is_reachable;
 use crate::provider::poll::poll;
 use crate::value::Interval;
 use reqwest::Method;
@@ -267,7 +268,7 @@ impl<'a> Guest<'a> {
                 interfaces
                     .iter()
                     .flat_map(|(_, addresses)| addresses)
-                    .any(|address| address.is_ipv4() && crate::provider::guest::is_reachable(address))
+                    .any(|address| address.is_ipv4() && is_reachable(address))
                     .then_some(())
             };
             poll(proxmox.timeouts.address, has_lease).await;

@@ -138,7 +138,7 @@ impl VmManifest {
                 .chain(self.pci.keys())
                 .chain(self.usb.keys())
         };
-        crate::provider::guest::check_boot_order(resolver, order, |slot| {
+        guest::check_boot_order(resolver, order, |slot| {
             !self.is_new() || slots().chain(self.common.options.keys()).any(|declared| declared == slot)
         });
         draft.fields.list("bootOrder", order);
