@@ -131,7 +131,7 @@ pub trait Kind: Sized + 'static {
     /// Writes the mark and nothing else. `None` removes it.
     fn write_mark(scene: &Scene<Self>, live: &Self::Live, mark: Option<&Mark>) -> Next<Self>;
 
-    /// Whether something that is stored along with the mark is missing, so that the mark must be written again.
+    /// Whether something that is stored along with the mark is missing or unfinished, so that the mark must be written again.
     fn is_mark_incomplete(_live: &Self::Live) -> bool {
         false
     }

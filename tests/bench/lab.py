@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,8 @@ PEERS = Path(sys.executable).parent
 PROJECT = "bench"
 API_KEY = "bench-key"
 PDNS_SCHEMA = Path("/usr/share/pdns-backend-sqlite3/schema/schema.sqlite3.sql")
+
+Body = bytes | Iterator[bytes] | None
 
 
 def require(holds: object, what: str) -> None:
@@ -47,7 +49,7 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def call(method: str, url: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> bytes:
+def call(method: str, url: str, body: Body = None, headers: dict[str, str] | None = None) -> bytes:
     request = urllib.request.Request(url, body, {"Content-Type": "application/json", **(headers or {})}, method=method)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=600) as reply:
         return reply.read()
@@ -141,7 +143,7 @@ class PowerDns:
         until("PowerDNS", lambda: "ready to distribute" in (lab.root / f"{folder.name}.log").read_text(), patience=30)
         lab.config["providers"]["dns"] = {"type": "powerdns", "url": self.url, "apiKey": API_KEY}
 
-    def call(self, method: str, path: str, body: bytes | None = None) -> bytes:
+    def call(self, method: str, path: str, body: Body = None) -> bytes:
         return call(method, f"{self.url}/api/v1/servers/localhost/{path}", body, {"X-API-Key": API_KEY})
 
     def rrsets(self, zone: str) -> list[dict[str, Any]]:

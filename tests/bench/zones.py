@@ -17,6 +17,7 @@ BARE = "first apply, bare requests"
 CHANGED = "192.0.2.255"
 # The server's limit on a request, less room for the rounding of an even split.
 MAX_BODY = (2 << 20) - 4096
+MIN_REQUESTS_TO_PAUSE = 3
 
 
 def addresses(count: int, is_changed: bool) -> dict[str, str]:
@@ -57,7 +58,7 @@ def check(server: PowerDns, zone: str, count: int, is_changed: bool) -> None:
 
 
 def bare_first_apply(server: PowerDns) -> Cost:
-    """Writes what trueup wrote to another zone, marks included, and reads it back."""
+    """Writes what trueup wrote to another zone, marks included and in the same way, and reads it back."""
     rrsets = [
         {
             "name": rrset["name"].replace(ZONE, BARE_ZONE),
@@ -80,8 +81,11 @@ def bare_first_apply(server: PowerDns) -> Cost:
 
     def send() -> None:
         server.call("POST", "zones", head)
-        for body in bodies:
-            server.call("PATCH", f"zones/{BARE_ZONE}.", body)
+        for position, body in enumerate(bodies, 1):
+            if requests >= MIN_REQUESTS_TO_PAUSE and position in (1, requests):
+                server.call("PUT", f"zones/{BARE_ZONE}.", json.dumps({"api_rectify": position > 1}).encode())
+            # An iterator has no length, and so is sent chunked.
+            server.call("PATCH", f"zones/{BARE_ZONE}.", iter([body]))
         server.call("GET", f"zones/{BARE_ZONE}.")
 
     return timed(send)

@@ -7,6 +7,7 @@ mod daemon;
 mod deploy;
 mod drift;
 mod election;
+mod filling;
 mod first_day;
 mod formats;
 mod git_cache;

@@ -2,10 +2,17 @@
 
 use crate::provider::Error;
 use crate::provider::http::Http;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
+use hyper::body::Bytes;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+/// Given a length, PowerDNS copies all that it has received after each read, which takes the square of the size.
+const CHUNKED_FROM: usize = 256 << 10;
+/// What a proxy answers that takes no chunked request, or that passes one on without its body.
+const UNWELCOME: [StatusCode; 4] =
+    [StatusCode::BAD_REQUEST, StatusCode::FORBIDDEN, StatusCode::LENGTH_REQUIRED, StatusCode::NOT_IMPLEMENTED];
 
 pub struct Api {
     pub http: Http,
@@ -67,6 +74,12 @@ pub struct Metadata {
 }
 
 #[derive(Deserialize)]
+struct Setting {
+    name: String,
+    value: serde_json::Value,
+}
+
+#[derive(Deserialize)]
 struct Refusal {
     error: String,
 }
@@ -78,6 +91,23 @@ impl Api {
 
     pub async fn zone_text(&self, id: &str) -> Result<Vec<u8>, Error> {
         self.call(Method::GET, &["zones", id], &[], None).await
+    }
+
+    pub async fn metadata(&self, id: &str) -> Result<Vec<Metadata>, Error> {
+        self.get(&["zones", id, "metadata"], &[]).await
+    }
+
+    /// One of the server's own. Proxies in front of the API often hide them.
+    pub async fn setting(&self, name: &str) -> Result<Option<String>, Error> {
+        match self.get::<Vec<Setting>>(&["config"], &[]).await {
+            Ok(settings) => Ok(settings
+                .iter()
+                .find(|setting| setting.name == name)
+                .and_then(|it| it.value.as_str())
+                .map(String::from)),
+            Err(Error::Rejected(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, Error> {
@@ -103,16 +133,20 @@ impl Api {
     ) -> Result<Vec<u8>, Error> {
         let url =
             self.http.endpoint().url("/api/v1", ["servers", &self.server_id].into_iter().chain(path.iter().copied()));
-        let mut request = self
-            .http
-            .request(method.clone(), url)
-            .header("X-API-Key", &self.key)
-            .header(ACCEPT, "application/json")
-            .query(query);
-        if let Some(body) = body {
-            request = request.header(CONTENT_TYPE, "application/json").body(body);
+        let body = body.map(Bytes::from);
+        let send = async |is_chunked: bool| {
+            let request = self.http.request(method.clone(), url.clone()).query(query);
+            let mut request = request.header("X-API-Key", &self.key).header(ACCEPT, "application/json");
+            if let Some(body) = &body {
+                request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
+            }
+            self.http.send(if is_chunked { request.header(TRANSFER_ENCODING, "chunked") } else { request }).await
+        };
+        let is_large = body.as_ref().is_some_and(|body| body.len() >= CHUNKED_FROM);
+        let mut reply = send(is_large).await?;
+        if is_large && UNWELCOME.contains(&reply.status) {
+            reply = send(false).await?;
         }
-        let reply = self.http.send(request).await?;
         if reply.status.is_success() {
             return Ok(reply.body);
         }

@@ -4,6 +4,7 @@ use super::api::{Api, Metadata, ZoneBody, ZoneHead};
 use super::inventory::{Inventory, LiveZone, Sight, ZoneRef, zone_of};
 use super::marks::{self, MarkStore};
 use super::patch::RecordWrite;
+use super::rectify;
 use crate::mark::{Mark, Stamp};
 use crate::plan::{Desired, Kind};
 use crate::provider::checkup::{reach, too_old};
@@ -151,7 +152,7 @@ fn record_writes<'o>(operations: &[&'o Operation]) -> Vec<&'o RecordWrite> {
     operations.iter().filter_map(write).collect()
 }
 
-fn zone_stamp(metadata: &[Metadata], zone: &Domain) -> Stamp {
+pub(super) fn zone_stamp(metadata: &[Metadata], zone: &Domain) -> Stamp {
     let texts = metadata.iter().filter(|entry| entry.kind == marks::ZONE_MARK).flat_map(|entry| &entry.metadata);
     Stamp::read(texts.map(String::as_str), zone.as_str())
 }
@@ -175,23 +176,11 @@ fn stamp_by_account(scope: &Scope, head: &ZoneHead, zone: &Domain) -> Stamp {
 
 impl PowerDns {
     pub(super) async fn mark_store(&self) -> Result<MarkStore, Error> {
-        #[derive(Deserialize)]
-        struct Setting {
-            name: String,
-            value: Value,
-        }
         if let Some(chosen) = self.marks {
             return Ok(chosen);
         }
-        let is_lmdb = |setting: &Setting| {
-            setting.name == "launch" && setting.value.as_str().is_some_and(|backends| backends.contains("lmdb"))
-        };
-        match self.api.get::<Vec<Setting>>(&["config"], &[]).await {
-            Ok(settings) if settings.iter().any(is_lmdb) => Ok(MarkStore::Records),
-            // Proxies in front of the API often hide the settings.
-            Ok(_) | Err(Error::Rejected(_)) => Ok(MarkStore::Comments),
-            Err(error) => Err(error),
-        }
+        let is_lmdb = self.api.setting("launch").await?.is_some_and(|backends| backends.contains("lmdb"));
+        Ok(if is_lmdb { MarkStore::Records } else { MarkStore::Comments })
     }
 
     /// The zones that are not the project's own but hold records of it.
@@ -220,7 +209,7 @@ impl PowerDns {
         zones_on_server: usize,
     ) -> Result<Sight, Error> {
         let name = Domain::from_server(&head.name);
-        let metadata: Vec<Metadata> = self.api.get(&["zones", &head.id, "metadata"], &[]).await?;
+        let metadata = self.api.metadata(&head.id).await?;
         let stamp = match zone_stamp(&metadata, &name) {
             Stamp::Unmarked => stamp_by_account(scope, &head, &name),
             stamp => stamp,
@@ -234,7 +223,7 @@ impl PowerDns {
             Some(text) => self.api.parse(&text?)?,
             None => self.api.get(&["zones", &head.id], &[]).await?,
         };
-        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, body, zones_on_server))))
+        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, rectify::is_paused(&metadata), body, zones_on_server))))
     }
 
     pub(super) async fn set_metadata(&self, zone: &ZoneRef, kind: &str, text: Option<String>) -> Result<(), Error> {
@@ -247,7 +236,7 @@ impl PowerDns {
 
     async fn change_zone(&self, zone: &ZoneRef, expected: Option<&Mark>, change: &ZoneChange) -> Result<(), Error> {
         let path = ["zones", zone.id.as_str()];
-        let metadata: Vec<Metadata> = self.api.get(&["zones", &zone.id, "metadata"], &[]).await?;
+        let metadata = self.api.metadata(&zone.id).await?;
         let is_as_seen = match (zone_stamp(&metadata, &zone.name), expected) {
             (Stamp::Marked(found), Some(expected)) => found == *expected,
             (Stamp::Unmarked, Some(expected)) if expected.creating => {
@@ -258,6 +247,9 @@ impl PowerDns {
         };
         if !is_as_seen {
             return Err(Error::Conflict("the zone's ownership mark changed meanwhile".into()));
+        }
+        if rectify::is_paused(&metadata) && !matches!(change, ZoneChange::Delete) {
+            self.resume_rectifying(zone).await?;
         }
         let put = async |settings: &Value| self.api.write(Method::PUT, &path, Some(settings.to_string())).await;
         let replace_apex = async |rtype: &str, ttl: u32, contents: &[String]| {

@@ -52,6 +52,8 @@ pub struct LiveZone {
     pub dnssec: bool,
     /// Whether changes through the API raise the serial.
     pub raises_serial: bool,
+    /// See [`marks::BEING_FILLED`].
+    pub is_being_filled: bool,
     /// In a manifest's words.
     pub kind: String,
     pub records: Records,
@@ -149,7 +151,7 @@ impl plan::Inventory for Inventory {
 }
 
 impl LiveZone {
-    pub fn new(head: ZoneHead, stamp: Stamp, body: ZoneBody, zones_on_server: usize) -> Self {
+    pub fn new(head: ZoneHead, stamp: Stamp, is_being_filled: bool, body: ZoneBody, zones_on_server: usize) -> Self {
         let name = Domain::from_server(&head.name);
         let is_searched = spot::is_worth_it(&name, &body.rrsets, zones_on_server);
         let zone = Arc::new(ZoneRef { id: head.id.clone(), name, is_searched });
@@ -157,7 +159,7 @@ impl LiveZone {
         let hold_key = record_key(&zone.name, &Domain::from_server(&format!("_{HOLD}.{}", zone.name)), "TXT");
         let records = read_records(&zone, body.rrsets);
         let kind = head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary");
-        Self { records, zone, head, stamp, dnssec: body.dnssec, raises_serial, kind, hold_key }
+        Self { records, zone, head, stamp, dnssec: body.dnssec, raises_serial, is_being_filled, kind, hold_key }
     }
 
     /// By a record rather than a comment, which not every backend has.

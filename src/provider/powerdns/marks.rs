@@ -13,6 +13,8 @@ use sha2::{Digest, Sha256};
 pub const ZONE_MARK: &str = "X-TRUEUP-MARK";
 /// Set on a zone that holds marks as records, since those cannot be searched for.
 pub const HOLDS_MARK_RECORDS: &str = "X-TRUEUP-RECORDS";
+/// Set on a zone while the server may have been told not to rectify it.
+pub const BEING_FILLED: &str = "X-TRUEUP-FILLING";
 pub const ACCOUNT_PREFIX: &str = "trueup:";
 pub const COMMENT_ACCOUNT: &str = "trueup";
 const MARK_LABEL: &str = "_trueup";

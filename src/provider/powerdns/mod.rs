@@ -14,6 +14,7 @@ mod publish;
 mod rdata;
 mod record;
 mod records;
+mod rectify;
 mod reverse;
 mod spot;
 mod zone;

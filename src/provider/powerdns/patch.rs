@@ -5,6 +5,7 @@ use super::client::PowerDns;
 use super::inventory::{LiveRecord, ZoneRef, read_records, record_key};
 use super::marks::{self, MarkStore};
 use super::rdata::RecordType;
+use super::rectify;
 use crate::mark::{Mark, Stamp};
 use crate::provider::Error;
 use crate::value::Domain;
@@ -110,7 +111,7 @@ fn split(mut names: Vec<NameChange>, max_body: usize) -> Vec<Vec<NameChange>> {
     let room = max_body.saturating_sub(ENVELOPE.concat().len());
     let sizes: Vec<usize> = names.iter().map(NameChange::bytes).collect();
     let (total, largest) = (sizes.iter().sum::<usize>(), sizes.into_iter().max().unwrap_or(0));
-    // Of even size, since PowerDNS takes four times as long to receive a request that is twice as large.
+    // Of even size, since PowerDNS takes four times as long to receive an unchunked request that is twice as large.
     let room = room.min(total.div_ceil(total.div_ceil(room.max(1)).max(1)) + largest);
     let (mut requests, mut used) = (Vec::<Vec<NameChange>>::new(), 0);
     for name in names {
@@ -145,9 +146,12 @@ impl PowerDns {
     ) -> Result<(), Error> {
         // PowerDNS has no conditional write, so the marks are read again at the last moment.
         let store = self.mark_store().await?;
-        let mut live = match self.read_spot(writes).await {
-            Some(spot) => spot.records,
-            None => read_records(zone, self.api.get::<ZoneBody>(&["zones", &zone.id], &[]).await?.rrsets),
+        let (may_pause, mut live) = match self.read_spot(writes).await {
+            Some(spot) => (false, spot.records),
+            None => {
+                let body: ZoneBody = self.api.get(&["zones", &zone.id], &[]).await?;
+                (rectify::may_pause(&zone.name, &body), read_records(zone, body.rrsets))
+            }
         };
         let mut names: IndexMap<&Domain, NameChange, foldhash::fast::RandomState> = IndexMap::default();
         names.reserve(writes.len());
@@ -155,8 +159,9 @@ impl PowerDns {
         let (mut adds_mark_records, mut drops_mark_records) = (false, false);
         for (position, write) in writes.iter().enumerate() {
             let found = live.swap_remove(&record_key(&zone.name, &write.name, &write.rtype));
-            let change = names.entry(&write.name).or_default();
-            change.name = write.name.absolute();
+            let change = names
+                .entry(&write.name)
+                .or_insert_with(|| NameChange { name: write.name.absolute(), ..Default::default() });
             change.writes.push(position);
             change.adds |= !matches!(write.data, Data::Delete);
             if found.as_ref().map(|found| &found.stamp) != write.expected.as_ref() {
@@ -181,7 +186,15 @@ impl PowerDns {
         if adds_mark_records {
             self.set_metadata(zone, marks::HOLDS_MARK_RECORDS, Some("1".into())).await?;
         }
-        self.send(zone, split(names.into_values().collect(), self.max_body), results).await;
+        let requests = split(names.into_values().collect(), self.max_body);
+        let first_mark = writes.iter().find_map(|write| write.mark.as_ref());
+        if let Some(mark) = first_mark.filter(|_| may_pause && requests.len() >= rectify::MIN_REQUESTS)
+            && self.pause_rectifying(zone, &mark.project).await?
+        {
+            self.fill(zone, requests, results).await;
+        } else {
+            self.send(zone, requests, results).await;
+        }
         let none_left = !adds_mark_records
             && results.iter().all(Result::is_ok)
             && live.values().all(|record| !record.has_mark_record);
@@ -191,13 +204,24 @@ impl PowerDns {
         Ok(())
     }
 
+    /// Rectifying is paused, and the last request does it for all. After any failure, the zone's own next step does.
+    async fn fill(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
+        let last = requests.split_off(requests.len().saturating_sub(1));
+        self.send(zone, requests, results).await;
+        let is_on = self.set_rectifying(zone, true).await.is_ok();
+        self.send(zone, last, results).await;
+        if is_on && results.iter().all(Result::is_ok) {
+            let _ = self.set_metadata(zone, marks::BEING_FILLED, None).await;
+        }
+    }
+
     /// A name that the server refuses fails alone; the others are sent again without it.
     async fn send(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
         let mut refusals = 0;
         requests.reverse();
         while let Some(mut request) = requests.pop() {
-            let items: Vec<&str> = request.iter().flat_map(|name| &name.items).map(String::as_str).collect();
-            let body = [ENVELOPE[0], &items.join(","), ENVELOPE[1]].concat();
+            let items = request.iter().flat_map(|name| &name.items).flat_map(|item| [",", item]).skip(1);
+            let body = [ENVELOPE[0]].into_iter().chain(items).chain([ENVELOPE[1]]).collect::<Vec<_>>().concat();
             let Err(error) = self.api.write(Method::PATCH, &["zones", &zone.id], Some(body)).await else { continue };
             refusals += 1;
             let culprit = match &error {

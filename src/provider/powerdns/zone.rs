@@ -192,6 +192,10 @@ impl Kind for Zone {
         step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account })
     }
 
+    fn is_mark_incomplete(live: &LiveZone) -> bool {
+        live.is_being_filled
+    }
+
     fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {
         match (part, live.records.values().find(|record| record.is_held())) {
             (Some(_), _) => step("destroy the DNSSEC keys", live, ZoneChange::Settings(json!({"dnssec": false}))),

@@ -1,0 +1,138 @@
+//! Changes of many requests, or of large ones, on a real PowerDNS.
+
+use crate::support::dns::Backend;
+use crate::support::http::respond;
+use crate::support::lab::Lab;
+use crate::support::{manifest, zone};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// It takes three requests or more. `leads` has no records, and only leads to another name.
+fn records() -> String {
+    let many: String = (0..12).map(|number| format!("{{name: host{number}, type: A, value: 192.0.2.1}},")).collect();
+    format!("records: [{{name: a.leads, type: A, value: 192.0.2.2}}, {{name: '*', type: A, value: 192.0.2.3}}, {many}]")
+}
+
+fn lab_with_small_requests(backend: Backend) -> Lab {
+    let lab = Lab::start(backend, &[]);
+    lab.configure(|config| config["providers"]["dns"]["maxBodySize"] = json!("1536B"));
+    lab
+}
+
+fn metadata(lab: &Lab, kind: &str) -> Value {
+    let all = lab.dns.api.call("GET", "/zones/lab.test./metadata", &Value::Null);
+    all.as_array()
+        .unwrap()
+        .iter()
+        .find(|entry| entry["kind"] == kind)
+        .map_or(Value::Null, |it| it["metadata"][0].clone())
+}
+
+fn has_paused(lab: &Lab) -> bool {
+    lab.dns.requests().iter().any(|request| request.ends_with("X-TRUEUP-FILLING"))
+}
+
+#[track_caller]
+fn assert_rectified(lab: &Lab) {
+    assert_eq!(lab.dns.dig("other.lab.test", "A"), ["3600 A 192.0.2.3"]);
+    assert_eq!(lab.dns.dig("leads.lab.test", "A"), [""; 0], "the wildcard answers in an unrectified zone");
+    assert_ne!(metadata(lab, "API-RECTIFY"), "0");
+    assert_eq!(metadata(lab, "X-TRUEUP-FILLING"), Value::Null);
+}
+
+fn writes(lab: &Lab) -> usize {
+    lab.dns.requests().iter().filter(|request| !request.starts_with("GET")).count()
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_new_zone_is_rectified_once_it_is_full() {
+    for backend in [Backend::Sqlite, Backend::Lmdb] {
+        let lab = lab_with_small_requests(backend);
+        lab.declare(zone("lab.test", &records()));
+        lab.converge();
+        assert!(has_paused(&lab));
+        assert!(!lab.dns.requests().iter().any(|request| request.ends_with("/rectify")));
+        assert_rectified(&lab);
+    }
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_fill_that_is_broken_off_at_any_write_is_finished_by_the_next_run() {
+    for allowed in 2.. {
+        let lab = lab_with_small_requests(Backend::Sqlite);
+        lab.declare(zone("lab.test", &records()));
+        let seen = AtomicUsize::new(0);
+        lab.dns.meddle(move |request, pass_on| {
+            let is_refused = request.method() != "GET" && seen.fetch_add(1, Ordering::SeqCst) >= allowed;
+            Some(if is_refused { respond(422, "") } else { pass_on(request) })
+        });
+        lab.apply();
+        let was_broken_off = writes(&lab) > allowed;
+        lab.dns.stop_meddling();
+        lab.converge();
+        assert_rectified(&lab);
+        if !was_broken_off {
+            return assert!(allowed >= 9, "only {allowed} writes");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_zone_that_is_released_half_filled_is_rectified_first() {
+    let lab = lab_with_small_requests(Backend::Sqlite);
+    lab.declare(zone("lab.test", &records()));
+    lab.converge();
+    // As the first release leaves it.
+    lab.dns.api.call("PUT", "/zones/lab.test./metadata/X-TRUEUP-FILLING", &json!({"metadata": ["1"]}));
+    lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
+    lab.dns.api.replace("lab.test", "a.late.lab.test", "A", "192.0.2.4");
+    lab.declare("");
+    lab.policy("release: [DnsZone/lab.test]");
+    lab.apply().exits(0);
+    assert_rectified(&lab);
+    assert_eq!(lab.dns.dig("late.lab.test", "A"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn rectifying_is_left_alone_in_a_zone_that_is_in_use_signed_foreign_or_set_otherwise() {
+    let lab = lab_with_small_requests(Backend::Sqlite);
+    lab.dns.api.create_zone("foreign.test");
+    lab.declare(zone("used.test", "records: [{name: www, type: A, value: 192.0.2.1}]") + &zone("lab.test", ""));
+    lab.converge();
+    lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
+    let all = records();
+    lab.declare(
+        zone("used.test", &all)
+            + &zone("lab.test", &all)
+            + &zone("signed.test", &format!("dnssec: true, {all}"))
+            + &manifest("DnsRecords", "visitors", &format!("zone: foreign.test, {all}")),
+    );
+    lab.converge();
+    assert!(!has_paused(&lab));
+    assert_eq!(metadata(&lab, "API-RECTIFY"), "0");
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_large_request_is_chunked_unless_a_proxy_refuses_that() {
+    for refusal in [None, Some(400), Some(411)] {
+        let lab = Lab::start(Backend::Sqlite, &[]);
+        let text = |index| format!("{{name: t{index}, type: TXT, value: {}}},", "x".repeat(20_000));
+        lab.declare(zone("lab.test", &format!("records: [{}]", (0..15).map(text).collect::<String>())));
+        let chunked = Arc::new(AtomicUsize::new(0));
+        let counter = chunked.clone();
+        lab.dns.meddle(move |request, pass_on| {
+            let is_chunked = request.headers().contains_key("transfer-encoding");
+            counter.fetch_add(is_chunked.into(), Ordering::SeqCst);
+            Some(refusal.filter(|_| is_chunked).map_or_else(|| pass_on(request), |status| respond(status, "")))
+        });
+        lab.converge();
+        assert_eq!(chunked.load(Ordering::SeqCst), 1);
+        assert_eq!(lab.dns.api.values("lab.test", "t14.lab.test", "TXT").len(), 1);
+    }
+}
