@@ -146,6 +146,11 @@ fn static_addresses(value: &Value) -> impl Iterator<Item = IpAddr> {
     list.split(", ").filter_map(|text| Some(NicAddress::parse(text).ok()?.fixed()?.addr()))
 }
 
+/// Of slots such as `net2` and `net10`, the one with the lowest number.
+pub fn first_slot<S: AsRef<str> + Ord>(slots: impl Iterator<Item = S>) -> Option<S> {
+    slots.map(|slot| (slot.as_ref().len(), slot)).min().map(|(_, slot)| slot)
+}
+
 /// Where a NIC is reached: at its static address, or else at the first that it was seen with, IPv4 before IPv6.
 pub fn own_address(configured: Option<&Value>, seen: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
     configured
@@ -264,5 +269,17 @@ impl Addressing<'_> {
                 ),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_that_a_guest_gave_itself_is_no_lease() {
+        let among = |seen: &[&str]| own_address(None, seen.iter().map(|address| address.parse().unwrap()));
+        assert_eq!(among(&["169.254.7.7", "fe80::7", "127.0.0.1", "::1"]), None);
+        assert_eq!(among(&["169.254.7.7", "2001:db8::7", "192.0.2.7"]), "192.0.2.7".parse().ok());
     }
 }

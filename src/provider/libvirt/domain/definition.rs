@@ -3,6 +3,7 @@
 use super::spec::Class;
 use crate::document::Scalar;
 use crate::provider::Error;
+use crate::provider::guest::first_slot;
 use crate::provider::libvirt::rpc::{Code, Connection, DomainRef, Tolerate, View};
 use crate::provider::libvirt::xml::Element;
 use crate::value::Mac;
@@ -86,6 +87,12 @@ impl Definition {
             _ => None,
         };
         self.devices().enumerate().filter_map(slot).collect()
+    }
+
+    /// The slot with the lowest number, wherever the NIC stands among the devices.
+    pub fn first_nic(&self) -> Option<String> {
+        let nics = self.slots().into_iter().filter(|(class, ..)| *class == Class::Nic);
+        first_slot(nics.map(|(_, slot, _)| slot))
     }
 
     pub fn position(&self, class: Class, slot: &str) -> Option<usize> {
@@ -194,5 +201,13 @@ mod tests {
         let slots: Vec<String> =
             Definition::new(Element::parse(xml).unwrap()).slots().into_iter().map(|(_, slot, _)| slot).collect();
         assert_eq!(slots, ["net1", "net0", "net2"]);
+    }
+
+    #[test]
+    fn the_first_nic_has_the_lowest_number() {
+        let nics = [10, 2, 3].map(|number| format!("<interface><alias name='ua-net{number}'/></interface>")).concat();
+        let definition =
+            Definition::new(Element::parse(&format!("<domain><devices>{nics}</devices></domain>")).unwrap());
+        assert_eq!(definition.first_nic().unwrap(), "net2");
     }
 }

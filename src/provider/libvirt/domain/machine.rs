@@ -85,9 +85,7 @@ impl<'a> BootDisk<'a> {
 impl Machine<Domain> for LibvirtMachine {
     fn vitals(&self, live: &LiveDomain) -> Vitals {
         let stored = &live.definitions.stored;
-        let nics = stored.slots().into_iter().filter(|(class, ..)| *class == Class::Nic);
-        let first_nic = nics.min_by(|(_, one, _), (_, other, _)| one.cmp(other));
-        let address = first_nic.and_then(|(_, slot, _)| {
+        let address = stored.first_nic().and_then(|slot| {
             guest::own_address(stored.seed_value(&format!("nics.{slot}.address")).as_ref(), live.addresses_of(&slot))
         });
         let agent_answers = live.definitions.running.as_ref().is_some_and(|running| running.is_agent_connected());

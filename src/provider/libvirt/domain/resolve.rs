@@ -59,8 +59,9 @@ impl Manifest for DomainManifest {
             Medium::Own { base, .. } => base.as_ref().map(VolumeId::key),
             Medium::Shared(_) => None,
         });
-        let addresses =
-            spec.macs.keys().next().and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
+        let addresses = guest::first_slot(spec.macs.keys())
+            .and_then(|slot| spec.values.get(&format!("nics.{slot}.address")))
+            .cloned();
         let mut resource = resolver.resource::<Domain>(address.clone(), spec, fields.0);
         resource.needs.extend(needed.iter().flat_map(Need::in_place));
         let should_run = self.power != Some(Power::Stopped);

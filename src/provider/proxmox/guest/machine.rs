@@ -15,7 +15,7 @@ pub struct ProxmoxMachine;
 
 impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
     fn vitals(&self, live: &LiveGuest) -> Vitals {
-        let address = live.keys().find(|key| family(key) == "net").and_then(|slot| {
+        let address = guest::first_slot(live.keys().filter(|key| family(key) == "net")).and_then(|slot| {
             let configured = binding(T::TYPE, &format!("nics.{slot}.address"));
             let configured = configured.and_then(|binding| binding.read(live.value(&binding.key)));
             let leased = live.interfaces.iter().filter(|(seen, _)| Some(*seen) == mac(live, slot));

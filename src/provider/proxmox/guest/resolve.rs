@@ -9,7 +9,7 @@ use super::{GuestKind, GuestSpec, GuestType, Source, Technology, options};
 use crate::document::{Problem, flag};
 use crate::manifest::{Claim, Resolver};
 use crate::plan::{Address, Field, Fields, HOLD, Hold, Need, Value};
-use crate::provider::guest::{Addressing, Power, Traits};
+use crate::provider::guest::{Addressing, Power, Traits, first_slot};
 use crate::value::{Interval, Mac, Name, NicAddress, Size};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -170,7 +170,7 @@ impl<'m> Draft<'m> {
         spec.publishes_lease = published.iter().any(|address| address.fixed().is_none());
         let address = Address::of::<GuestKind<T>>(&provider, &common.vmid.to_string());
         let addresses =
-            spec.macs.keys().next().and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
+            first_slot(spec.macs.keys()).and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
         let (should_run, source) = (starts && common.power != Some(Power::Stopped), spec.origin());
         let mut resource = resolver.resource::<GuestKind<T>>(address.clone(), spec, fields.0);
         resource.needs = needs;
