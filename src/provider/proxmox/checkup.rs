@@ -75,7 +75,9 @@ impl Proxmox {
     fn shortfall(&self, needs: &Needs, lacking: &Grants, held: &Grants) -> Finding {
         let id = self.api.login.id();
         let number = count(lacking.values().map(|privileges| privileges.len()).sum(), "privilege");
-        let mut hint = "if that user serves only trueup, run these on a host".to_owned();
+        let mut hint =
+            "if that user serves only trueup, run these on a host, where a role that exists already is no fault"
+                .to_owned();
         if !needs.is_whole {
             hint += "; then `trueup doctor` can see more, so run it again";
         }
