@@ -288,6 +288,8 @@ fn drift_becomes_a_pull_request(product: Product) {
         forge.data().pulls.iter().map(|pull| pull.is_closed).collect::<Vec<_>>()
     };
     assert_eq!(edit_and_pass("192.0.2.8"), [false]);
+    // A later release knows what was proposed, and declined, by this name.
+    assert_eq!(forge.data().pulls[0].branch, "trueup/lab/capture-e7413456");
     assert_eq!(edit_and_pass("192.0.2.8"), [false]);
     forge.data().pulls[0].is_closed = true;
     assert_eq!(edit_and_pass("192.0.2.8"), [true], "a declined pull request came back");

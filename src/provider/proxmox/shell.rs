@@ -105,3 +105,26 @@ impl Ssh {
         Ok(command)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs ssh"]
+    async fn a_host_that_cannot_be_reached_is_tried_again() {
+        // Bound and not listening, so that the port is refused and no one else can take it.
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let ssh = Ssh {
+            address: "127.0.0.1".into(),
+            port: socket.local_addr().unwrap().port(),
+            user: "root".into(),
+            key_file: "/dev/null".into(),
+            known_hosts_file: "/dev/null".into(),
+            sudo: false,
+        };
+        let result = Shell::Remote(&ssh).run(&["true"], b"", Interval::seconds(30)).await;
+        assert!(matches!(result, Err(Error::Transient(_))), "{result:?}");
+    }
+}

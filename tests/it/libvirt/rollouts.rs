@@ -1,6 +1,6 @@
 //! A rollout over guests that really boot. trueup runs inside the lab's network namespace, where it can reach them.
 
-use super::{bootable, has, lab, network, pool, stopped};
+use super::{bootable, has, lab, network, pool, sha256, stopped};
 use crate::support::lab::{Lab, Run};
 use crate::support::process::succeed;
 use crate::support::{manifest, until};
@@ -97,6 +97,11 @@ fn a_rebuild_that_is_cut_off_keeps_the_new_disk_that_it_has_made() {
     }
     kvm.cut_after(None);
     until("the new disk", || born().is_some());
+    // A later release knows the new disk by this note: of the generation, the path, the size and the base.
+    let (recipe, path) = (lab.dir().join("recipe.txt"), disk.file_name().unwrap().display());
+    let store = kvm.virsh("vol-path base store").replace("/base", "");
+    std::fs::write(&recipe, format!("2 {0}/{path} 0 {0}/base", store.trim())).unwrap();
+    has(&kvm.virsh("dumpxml vm"), &[&format!(" old={} ", &sha256(&recipe)[..8])]);
     lab.converge();
     assert!(born() != old && volumes_made() == before + 1);
 }
