@@ -98,6 +98,17 @@ fn a_lost_folder_is_damage_and_no_fault_of_the_revision() {
 }
 
 #[test]
+#[ignore = "needs root and git"]
+fn a_source_that_belongs_to_another_user_is_no_damage() {
+    let (lab, origin) = with_origin();
+    once(&lab).exits(0);
+    let kept = object_files(&copy(&lab));
+    succeed(Command::new("chown").args(["-R", "65534"]).arg(&origin.path));
+    once(&lab).exits(2).says("safe.directory");
+    assert_eq!(object_files(&copy(&lab)), kept);
+}
+
+#[test]
 #[ignore = "needs root, setpriv and git"]
 fn a_copy_that_another_user_has_written_to_is_set_aside() {
     let (lab, origin) = with_origin();

@@ -73,11 +73,16 @@ fn tracking(branch: &str) -> String {
     format!("refs/remotes/origin/{branch}")
 }
 
+/// A fetch from a folder loses the error's code, so only its words tell.
+fn is_someone_elses(error: &git2::Error) -> bool {
+    error.class() == ErrorClass::Config && error.message().ends_with("is not owned by current user")
+}
+
 /// Whether the fault lies in the local copy, as after a crash or a full disk, rather than with the server.
 fn is_local_damage(error: &git2::Error, repository: &Repository) -> bool {
     use ErrorClass::*;
     error.message().contains(&*repository.path().to_string_lossy())
-        || matches!(error.class(), Odb | Object | Reference | Zlib | Tree | Config)
+        || !is_someone_elses(error) && matches!(error.class(), Odb | Object | Reference | Zlib | Tree | Config)
 }
 
 impl Mirror {

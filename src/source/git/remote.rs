@@ -1,6 +1,6 @@
 //! Talking to the Git server: credentials, host keys, and refusals that libgit2 reports as success.
 
-use super::{Error, is_local_damage, preflight, process};
+use super::{Error, is_local_damage, is_someone_elses, preflight, process};
 use crate::config::GitConfig;
 use crate::document::Problem;
 use crate::fence;
@@ -183,6 +183,9 @@ impl Remote {
         }
         let hint = match (error.code(), error.class()) {
             (ErrorCode::NotFastForward, _) => return Error::Overtaken,
+            _ if is_someone_elses(error) => {
+                "; run trueup as its owner, or list it under `safe.directory` in Git's configuration"
+            }
             (ErrorCode::Certificate, ErrorClass::Ssh) => {
                 "; add the server to ~/.ssh/known_hosts, or set `source.ssh.hostKeys`"
             }
