@@ -18,11 +18,11 @@ fn yaml(path: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs root, dpkg-dev, man and systemd-analyze"]
-fn the_package_installs_a_hardened_unit_and_a_binary_that_runs_the_demo() {
+#[ignore = "needs root, dpkg-dev, man, systemd-analyze and systemd-nspawn"]
+fn the_package_runs_the_demo_and_a_hardened_service() {
     let mut check = Command::new(file("deploy/check-install"));
-    check.args(["--profile", "dev", "--binary", env!("CARGO_BIN_EXE_trueup"), "deb"]);
-    Run::of(&mut check).exits(0).says("Overall exposure level").says("The demo runs");
+    check.args(["--profile", "dev", "--binary", env!("CARGO_BIN_EXE_trueup"), "deb", "service"]);
+    Run::of(&mut check).exits(0).says("Overall exposure level").says("Watchdog timeout").says("installed as: service");
 }
 
 #[test]
