@@ -17,6 +17,7 @@ mod import;
 mod kinds;
 mod manifest;
 mod mark;
+mod parallel;
 mod plan;
 mod provider;
 mod report;
@@ -26,6 +27,8 @@ mod sim;
 mod source;
 mod starter;
 mod value;
+
+use std::io::Write;
 
 /// Planning is mostly small allocations, on which the system's allocator takes a third of the time.
 #[global_allocator]
@@ -37,5 +40,9 @@ fn main() -> std::process::ExitCode {
     }
     // Fails only if one is installed already.
     let _ = provider::cryptography().install_default();
-    cli::main()
+    let code = cli::main();
+    let _ = std::io::stdout().flush();
+    // An ordinary exit has the allocator go over all its pages first.
+    // SAFETY: the call takes no pointer, and nothing is left in a buffer.
+    unsafe { libc::_exit(code.into()) }
 }

@@ -118,7 +118,7 @@ impl Jobs {
             if !self.jobs.values().flat_map(|job| &job.lanes).any(|lane| lanes.contains(lane)) {
                 history.deleted.extend(entries.iter().filter(|entry| entry.action.removes()).map(|entry| entry.key()));
                 let attempts = entries.iter().map(|entry| ledger.attempts(entry)).max().unwrap_or(0);
-                self.start(engine, desired.clone(), lanes, entries.into_iter().cloned().collect(), attempts);
+                self.start(engine, desired.clone(), lanes, &entries, attempts);
             }
         }
     }
@@ -128,13 +128,13 @@ impl Jobs {
         engine: &Engine,
         desired: Arc<Desired>,
         lanes: Vec<(Arc<str>, String)>,
-        entries: Vec<Entry>,
+        entries: &[&Entry],
         attempts: u32,
     ) {
         let name = entries[0].address.provider.clone();
         let Some(provider) = engine.providers.get(&name).cloned() else { return };
         let steps: Vec<Arc<Step>> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
-        let what = match (&entries[..], &steps[..]) {
+        let what = match (entries, &steps[..]) {
             ([entry], [step]) => format!("{}: {}", entry.id, step.summary),
             _ => format!(
                 "{}: {} changes",
@@ -173,6 +173,8 @@ impl Jobs {
             let seen = if is_done { provider.look_after(&scope, &steps) } else { provider.look(&scope) };
             (number, results, seen.await)
         });
+        // Copied only now, so that a large batch is on its way meanwhile.
+        let entries = entries.iter().copied().cloned().collect();
         self.jobs.insert(number, Job { what, lanes, entries, is_outdated: false });
         self.started += 1;
     }

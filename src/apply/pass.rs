@@ -282,11 +282,13 @@ impl Pass {
 
     fn record(&mut self, entries: Vec<Entry>, results: Vec<Result<(), Error>>) {
         self.ledger.expect(entries.len());
+        let steps: Vec<_> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
         for (entry, result) in entries.into_iter().zip(results) {
             if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
                 self.followed.entry(entry.address.clone()).or_default();
             }
             self.ledger.record(entry, result, &mut self.history);
         }
+        discard(steps);
     }
 }

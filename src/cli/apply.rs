@@ -6,6 +6,7 @@ use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight, discard};
 use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::manifest::{self, Loaded};
+use crate::parallel;
 use crate::plan::{Entry, History, State};
 use crate::report::{Report, ResourceReport, Verdict, applied_summary, markdown, text};
 use crate::source::Folder;
@@ -101,8 +102,7 @@ impl Session {
             .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress, plan })
             .await;
         self.setbacks.record(&outcome, &resting);
-        let applied: Vec<_> =
-            outcome.applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
+        let applied = parallel::map(&outcome.applied, |entry| ResourceReport::applied(entry, &loaded.sources));
         let after = Report::new(loaded, &outcome.plan);
         let is_news = after != before;
         let verdict = self.conclude(after, &applied, is_news);

@@ -30,7 +30,6 @@ use crate::report::Verdict;
 use clap::{Parser, Subcommand};
 use output::Format;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 /// Keeps Proxmox VE, libvirt and PowerDNS true to a Git repository
 #[derive(Parser)]
@@ -99,7 +98,8 @@ fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
     outcome
 }
 
-pub fn main() -> ExitCode {
+/// Gives the exit code.
+pub fn main() -> u8 {
     let Cli { global, verb } = Cli::parse();
     logging::start(&global.logging, matches!(verb, Verb::Run(_)));
     let outcome = match verb {
@@ -126,5 +126,5 @@ pub fn main() -> ExitCode {
         global.output.refuse(&faults);
         Verdict::Error
     });
-    ExitCode::from(verdict as u8)
+    verdict as u8
 }

@@ -1,6 +1,7 @@
 //! Checks a document against the schema of a type, in words that a person can act on.
 
 use super::node::steps;
+use super::shape::Shape;
 use super::tidy::Tidier;
 use super::{Data, Diagnostic, MAX_FAULTS, Node, Problem, Sources, did_you_mean, schema_for};
 use jsonschema::ValidationError;
@@ -15,6 +16,7 @@ const MAX_VALUES_EXPLAINED: usize = 200_000;
 
 pub struct Checker<T> {
     schema: Value,
+    shape: Shape,
     validator: jsonschema::Validator,
     target: PhantomData<fn() -> T>,
 }
@@ -29,13 +31,13 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
     pub fn new() -> Self {
         let schema = schema_for::<T>();
         let validator = jsonschema::draft7::new(&schema).expect("generated schemas are valid");
-        Self { schema, validator, target: PhantomData }
+        Self { shape: Shape::of(&schema), schema, validator, target: PhantomData }
     }
 
     /// Reports every fault. Faulty parts are cut from `node`, so that later checks can find their faults in the same run.
     pub fn check(&self, node: &mut Node, sources: &Sources, diagnostics: &mut Vec<Diagnostic>) -> Option<Checked<T>> {
         let mut tidier = Tidier::new(sources);
-        tidier.tidy(node, &self.schema);
+        tidier.tidy(node, &self.shape);
         let mut faults = tidier.faults;
         diagnostics.append(&mut tidier.warnings);
         let mut json = node.to_json();

@@ -10,6 +10,7 @@ mod one_or_many;
 mod outline;
 mod scalar;
 mod schema;
+mod shape;
 mod sources;
 mod tidy;
 mod yaml;

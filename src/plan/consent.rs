@@ -2,7 +2,8 @@
 
 use super::{Entry, Listed, Policy, State};
 use crate::document::{Diagnostic, Problem};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Consent {
@@ -38,26 +39,27 @@ impl Naming<'_> {
 
 pub struct Consents<'a> {
     policy: &'a Policy,
-    given: HashMap<&'a str, Consent>,
-    used: HashSet<&'a str>,
+    /// Each with whether it has matched anything.
+    given: HashMap<&'a str, (Consent, AtomicBool)>,
 }
 
 impl<'a> Consents<'a> {
     pub fn new(policy: &'a Policy) -> Self {
         let destroy = policy.destroy.iter().map(|listed| (listed.name.as_str(), Consent::Destroy));
         let release = policy.release.iter().map(|listed| (listed.name.as_str(), Consent::Release));
-        Self { policy, given: destroy.chain(release).collect(), used: HashSet::new() }
+        let given = destroy.chain(release).map(|(name, consent)| (name, (consent, AtomicBool::new(false))));
+        Self { policy, given: given.collect() }
     }
 
     /// Releasing wins where both are listed, since it loses nothing.
-    pub fn find(&mut self, names: &[String]) -> Option<Consent> {
-        let found: Vec<_> = names.iter().filter_map(|name| self.given.get_key_value(name.as_str())).collect();
-        self.used.extend(found.iter().map(|(name, _)| **name));
-        found.iter().map(|(_, consent)| **consent).max_by_key(|consent| *consent == Consent::Release)
+    pub fn find(&self, names: &[String]) -> Option<Consent> {
+        let found: Vec<_> = names.iter().filter_map(|name| self.given.get(name.as_str())).collect();
+        found.iter().for_each(|(_, is_used)| is_used.store(true, Relaxed));
+        found.iter().map(|(consent, _)| *consent).max_by_key(|consent| *consent == Consent::Release)
     }
 
     /// Whether any spelling of this `Kind/name` and key is to be released.
-    pub fn releases(&mut self, id: &str, key: &str) -> bool {
+    pub fn releases(&self, id: &str, key: &str) -> bool {
         if self.policy.release.is_empty() {
             return false;
         }
@@ -72,7 +74,7 @@ impl<'a> Consents<'a> {
             .destroy
             .iter()
             .chain(&self.policy.release)
-            .filter(|listed| !self.used.contains(listed.name.as_str()))
+            .filter(|listed| self.given.get(listed.name.as_str()).is_some_and(|(_, is_used)| !is_used.load(Relaxed)))
     }
 }
 

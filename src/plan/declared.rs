@@ -11,7 +11,9 @@ use super::{
 };
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
+use crate::parallel;
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A declared object, with its surroundings.
 pub struct Subject<'a, K: Kind> {
@@ -46,63 +48,68 @@ impl Resource {
 
 impl<'a> Planner<'a> {
     pub(super) fn plan_declared<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
-        self.entries.reserve(self.resources().filter(|resource| resource.address.kind == K::NAME).count());
         self.missing = if K::HOLDS_DATA {
             HashSet::default()
         } else {
             let missing = self.entries.iter().filter(|entry| entry.declared && entry.action == Action::Create);
             missing.filter(|entry| !entry.exists).map(|entry| entry.address.clone()).collect()
         };
-        for resource in self.resources() {
-            let Some(spec) = resource.spec::<K>() else { continue };
-            let mut entry = Entry::new(resource.id.text(), resource.address.clone());
-            (entry.declared, entry.origin, entry.needs) = (true, resource.origin, resource.needs.clone());
-            (entry.owner, entry.whereabouts) = (Some(resource.owner.text()), K::whereabouts(Some(spec), None));
-            let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
-            let mut parts = Vec::new();
-            match (self.world.find::<K>(&resource.address), subject, resource.undetermined.as_deref().cloned()) {
-                (Observation::Unknown(obstacle), ..) => {
-                    // It may be on any of its hosts, or on none of them.
-                    entry.whereabouts = entry.whereabouts.take().filter(|_| matches!(obstacle, Obstacle::Conflict(_)));
-                    entry.obstruct(obstacle);
-                }
-                (Observation::Absent, _, Some(obstacle)) => {
-                    entry.action = Action::Create;
-                    entry.obstruct(obstacle);
-                }
-                (_, _, Some(obstacle)) => entry.obstruct(obstacle),
-                (Observation::Absent, Some(subject), None) => self.plan_creation(&subject, leftovers, &mut entry),
-                (Observation::Present(live), Some(subject), None) if !K::OWNED => {
-                    plan_unowned(&subject, live, &mut entry)
-                }
-                (Observation::Present(live), Some(subject), None) => {
-                    entry.whereabouts = K::whereabouts(Some(spec), Some(live));
-                    match self.ownership(&subject, live, leftovers) {
-                        Ok(mark) => parts = self.plan_update(&subject, live, mark, &mut entry),
-                        Err(obstacle) => {
-                            if matches!(obstacle, Obstacle::After(_)) {
-                                show_creation(resource, &mut entry);
-                            }
-                            entry.obstruct(obstacle);
+        let resources: Vec<_> = self.resources().filter(|resource| resource.address.kind == K::NAME).collect();
+        let mut entries = std::mem::take(&mut self.entries);
+        parallel::extend(&mut entries, &resources, |resource, entries| {
+            self.plan_resource(resource, leftovers, entries)
+        });
+        self.entries = entries;
+    }
+
+    /// Adds its entry, and those of its orphaned parts.
+    fn plan_resource<K: Kind>(&self, resource: &'a Resource, leftovers: &Leftovers<'a, K>, entries: &mut Vec<Entry>) {
+        let Some(spec) = resource.spec::<K>() else { return };
+        let mut entry = Entry::new(resource.id.text(), resource.address.clone());
+        (entry.declared, entry.origin, entry.needs) = (true, resource.origin, resource.needs.clone());
+        (entry.owner, entry.whereabouts) = (Some(resource.owner.text()), K::whereabouts(Some(spec), None));
+        let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
+        let mut parts = Vec::new();
+        match (self.world.find::<K>(&resource.address), subject, resource.undetermined.as_deref().cloned()) {
+            (Observation::Unknown(obstacle), ..) => {
+                // It may be on any of its hosts, or on none of them.
+                entry.whereabouts = entry.whereabouts.take().filter(|_| matches!(obstacle, Obstacle::Conflict(_)));
+                entry.obstruct(obstacle);
+            }
+            (Observation::Absent, _, Some(obstacle)) => {
+                entry.action = Action::Create;
+                entry.obstruct(obstacle);
+            }
+            (_, _, Some(obstacle)) => entry.obstruct(obstacle),
+            (Observation::Absent, Some(subject), None) => self.plan_creation(&subject, leftovers, &mut entry),
+            (Observation::Present(live), Some(subject), None) if !K::OWNED => plan_unowned(&subject, live, &mut entry),
+            (Observation::Present(live), Some(subject), None) => {
+                entry.whereabouts = K::whereabouts(Some(spec), Some(live));
+                match self.ownership(&subject, live, leftovers) {
+                    Ok(mark) => parts = self.plan_update(&subject, live, mark, &mut entry),
+                    Err(obstacle) => {
+                        if matches!(obstacle, Obstacle::After(_)) {
+                            show_creation(resource, &mut entry);
                         }
+                        entry.obstruct(obstacle);
                     }
                 }
-                _ => {
-                    self.lookups.insert(resource.address.clone());
-                    entry.stop(State::Unknown, Problem::new("it could not be looked up"));
-                }
             }
-            if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.place.is_some()) {
-                entry.member.get_or_insert_with(|| guest.member(resource).into());
+            _ => {
+                self.look_up(resource.address.clone());
+                entry.stop(State::Unknown, Problem::new("it could not be looked up"));
             }
-            self.entries.push(entry);
-            self.entries.extend(parts);
         }
+        if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.place.is_some()) {
+            entry.member.get_or_insert_with(|| guest.member(resource).into());
+        }
+        entries.push(entry);
+        entries.extend(parts);
     }
 
     /// The mark by which the object is this resource's, or none if it may be adopted.
     fn ownership<K: Kind>(
-        &mut self,
+        &self,
         subject: &Subject<K>,
         live: &'a K::Live,
         leftovers: &Leftovers<'a, K>,
@@ -136,14 +143,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn make_way<K: Kind>(&mut self, occupant: &Leftover<K>, shared: &str) -> Obstacle {
+    fn make_way<K: Kind>(&self, occupant: &Leftover<K>, shared: &str) -> Obstacle {
         let name = occupant.mark.map_or("", |mark| &mark.resource);
         if occupant.consent.is_some() {
             Obstacle::After(vec![Need { address: occupant.address.clone(), until: Until::Gone }])
         } else if self.by_name.contains_key(name) {
             Obstacle::Conflict(Problem::new(format!("{shared} is taken by {name}")).hint("give each its own again"))
         } else {
-            self.perhaps_renamed.insert(occupant.address.clone());
+            occupant.is_perhaps_renamed.store(true, Relaxed);
             let short = name.split_once('/').map_or(name, |(_, short)| short);
             Obstacle::Held(Problem::new(format!("it shares {shared} with the orphan {name}")).hint(format!(
                 "if it was renamed, set `lifecycle.renamedFrom: {short}`; if it is new, give it its own"
@@ -151,7 +158,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn plan_creation<K: Kind>(&mut self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
+    fn plan_creation<K: Kind>(&self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
         let Subject { resource, spec, scene } = subject;
         // With the same key it is no earlier version, but the same thing on another server.
         let is_superseded = |twin: &Leftover<K>| K::supersedes(spec) && twin.address.key != resource.address.key;
@@ -195,7 +202,7 @@ impl<'a> Planner<'a> {
 
     /// Returns the entries of orphaned parts.
     fn plan_update<K: Kind>(
-        &mut self,
+        &self,
         subject: &Subject<K>,
         live: &K::Live,
         mark: Option<&Mark>,
@@ -273,7 +280,7 @@ impl<'a> Planner<'a> {
         orphaned_parts.iter().map(|part| self.plan_part(subject, live, mark, part)).collect()
     }
 
-    fn plan_part<K: Kind>(&mut self, subject: &Subject<K>, live: &K::Live, mark: &Mark, part: &str) -> Entry {
+    fn plan_part<K: Kind>(&self, subject: &Subject<K>, live: &K::Live, mark: &Mark, part: &str) -> Entry {
         let address = &subject.resource.address;
         let restored = restored_as::<K>(live, mark);
         let naming = Naming { id: &mark.resource, key: &address.key, part: Some(part), ambiguous: false, restored };

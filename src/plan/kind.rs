@@ -91,7 +91,7 @@ pub trait Kind: Sized + 'static {
     const MACHINE: Option<&'static dyn Machine<Self>> = None;
 
     type Spec: Any + Send + Sync;
-    type Live;
+    type Live: Sync;
     type Inventory: Inventory;
     type Operation: Any + Send + Sync;
 

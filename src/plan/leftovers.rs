@@ -9,6 +9,7 @@ use super::{
 use crate::document::{Diagnostic, Problem};
 use crate::mark::{Mark, Stamp};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Leftover<'a, K: Kind> {
     pub address: Address,
@@ -18,6 +19,8 @@ pub struct Leftover<'a, K: Kind> {
     /// As `destroy` and `release` take it.
     pub name: String,
     pub consent: Option<Consent>,
+    /// Set once a new resource turns out to share its identity.
+    pub is_perhaps_renamed: AtomicBool,
     /// The resource that has the same identity at another address.
     twin: Option<&'a Resource>,
 }
@@ -64,7 +67,7 @@ enum Fate {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn leftovers<K: Kind>(&mut self) -> Leftovers<'a, K> {
+    pub(super) fn leftovers<K: Kind>(&self) -> Leftovers<'a, K> {
         let mut all = Vec::new();
         let scenes: Vec<Scene<K>> = self.world.providers_of(K::PROVIDER).filter_map(|name| self.scene(name)).collect();
         for scene in &scenes {
@@ -82,7 +85,8 @@ impl<'a> Planner<'a> {
                     continue;
                 }
                 let twin = mark.and_then(|mark| self.twin::<K>(&address, mark));
-                all.push(Leftover { address, live, mark, name: String::new(), consent: None, twin });
+                let (name, is_perhaps_renamed) = Default::default();
+                all.push(Leftover { address, live, mark, name, consent: None, is_perhaps_renamed, twin });
             }
         }
         self.name_leftovers(&mut all);
@@ -114,7 +118,7 @@ impl<'a> Planner<'a> {
             .find(|resource| resource.owner.to_string() == mark.resource)
     }
 
-    fn name_leftovers<K: Kind>(&mut self, all: &mut [Leftover<'a, K>]) {
+    fn name_leftovers<K: Kind>(&self, all: &mut [Leftover<'a, K>]) {
         let mut namesakes: HashMap<&str, usize> = HashMap::new();
         all.iter()
             .filter_map(|leftover| leftover.mark)
@@ -162,9 +166,7 @@ impl<'a> Planner<'a> {
                 if let Some(mark) = leftover.mark.filter(|_| entry.action == Action::Destroy) {
                     self.see_off(&scene, leftover.live, mark, &mut entry);
                 }
-                if let Some(problem) =
-                    entry.problem.as_mut().filter(|_| self.perhaps_renamed.contains(&leftover.address))
-                {
+                if let Some(problem) = entry.problem.as_mut().filter(|_| leftover.is_perhaps_renamed.load(Relaxed)) {
                     problem.hint = Some("it looks renamed; see the new resource that is held for it".into());
                 }
                 self.orphans_by_name.extend(leftover.mark.map(|mark| (mark.resource.clone(), self.entries.len())));
@@ -275,7 +277,7 @@ impl<'a> Planner<'a> {
             let address = Address { provider: provider.clone(), kind: kind.name(), key: owner_key.into() };
             match kind.stamp(self.world, &address) {
                 Observation::NotLooked => {
-                    self.lookups.insert(address);
+                    self.look_up(address);
                     return Fate::Stays;
                 }
                 Observation::Unknown(_) | Observation::Present(Stamp::Unreadable(_)) => return Fate::Stays,

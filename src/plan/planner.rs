@@ -8,7 +8,7 @@ use crate::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// In the mark of a derived object: its owner's key, by which the owner can be looked up after its manifest has gone.
 pub const OWNER_KEY_NOTE: &str = "of";
@@ -30,11 +30,9 @@ pub struct Planner<'a> {
     /// The entries of orphans, by `Kind/name` and by address.
     pub(super) orphans_by_name: HashMap<String, usize>,
     pub(super) orphans_by_address: HashMap<Address, usize>,
-    /// Orphans that share their identity with a new resource.
-    pub(super) perhaps_renamed: HashSet<Address>,
     /// While a kind without data is planned: what is still to be created. A step that waits for one is not worked out.
     pub(super) missing: HashSet<Address>,
-    pub(super) lookups: BTreeSet<Address>,
+    pub(super) lookups: Mutex<BTreeSet<Address>>,
     pub(super) warnings: Vec<Diagnostic>,
 }
 
@@ -61,9 +59,8 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         entries: Vec::new(),
         orphans_by_name: HashMap::new(),
         orphans_by_address: HashMap::new(),
-        perhaps_renamed: HashSet::new(),
         missing: HashSet::new(),
-        lookups: BTreeSet::new(),
+        lookups: Mutex::default(),
         warnings,
     };
     // What holds no data follows the fate of its owner, which must be known by then.
@@ -93,7 +90,8 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         }
     }
     guards::apply(&mut entries, &desired.policy, history, closed);
-    let (lookups, reopens) = (lookups.into_iter().collect(), closed.and_then(|closed| closed.until));
+    let lookups = lookups.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect();
+    let reopens = closed.and_then(|closed| closed.until);
     let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups, reopens, ..Plan::default() };
     rollout::guard(&mut plan, world, occasion);
     history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
@@ -122,6 +120,10 @@ impl<'a> Planner<'a> {
 
     pub(super) fn declared_at(&self, address: &Address) -> Option<&'a Resource> {
         self.desired.at(address).or_else(|| self.derived.get(address))
+    }
+
+    pub(super) fn look_up(&self, address: Address) {
+        self.lookups.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
     }
 
     pub(super) fn warn_of_shortages<K: Kind>(&mut self) {

@@ -33,7 +33,7 @@ struct Server {
 pub struct World {
     servers: BTreeMap<Arc<str>, Server>,
     /// Objects that may have changed since they were seen, and could not be read again.
-    doubts: HashMap<Address, String>,
+    doubts: foldhash::HashMap<Address, String>,
     checkups: HashMap<Address, Checkup>,
 }
 

@@ -4,6 +4,7 @@ use super::FORMAT_VERSION;
 use super::rollout::NodeReport;
 use crate::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
+use crate::parallel;
 use crate::plan::rollout::{Behind, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, State, Value, is_within};
 use serde::{Deserialize, Serialize};
@@ -163,7 +164,7 @@ impl ResourceReport {
 
 impl Report {
     pub fn new(loaded: &Loaded, plan: &Plan) -> Self {
-        let resources: Vec<_> = plan.entries.iter().map(|entry| ResourceReport::new(entry, &loaded.sources)).collect();
+        let resources = parallel::map(&plan.entries, |entry| ResourceReport::new(entry, &loaded.sources));
         let verdict = |resource: &ResourceReport| match resource.state {
             State::InSync => Verdict::InSync,
             State::Pending | State::Held | State::Waiting | State::Orphaned => Verdict::Differs,

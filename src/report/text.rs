@@ -8,6 +8,7 @@ use crate::plan::{Action, Cause, Disruption, State};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use std::collections::HashMap;
+use std::fmt::Write;
 
 const MARGIN_COLUMN: usize = 56;
 /// More resources than this with one problem have it said once.
@@ -66,7 +67,7 @@ pub fn styled(lines: &[Line]) -> String {
             if style.is_plain() || part.is_empty() {
                 text += part;
             } else {
-                text += &format!("{style}{part}{style:#}");
+                let _ = write!(text, "{style}{part}{style:#}");
             }
         }
         text.push('\n');
@@ -79,7 +80,7 @@ pub fn plan(report: &Report) -> String {
 }
 
 pub fn with_summary(lines: &[Line], summary: &str) -> String {
-    format!("{}{}{summary}\n", styled(lines), if lines.is_empty() { "" } else { "\n" })
+    styled(lines) + if lines.is_empty() { "" } else { "\n" } + summary + "\n"
 }
 
 pub fn plan_lines(report: &Report) -> Vec<Line> {

@@ -5,6 +5,7 @@ use crate::support::http::respond;
 use crate::support::lab::Lab;
 use crate::support::{manifest, zone};
 use serde_json::json;
+use std::collections::BTreeSet;
 
 macro_rules! on_every_backend {
     ($($test:ident),+ $(,)?) => {
@@ -60,6 +61,25 @@ fn a_change_beyond_the_body_limit_is_split(lab: &Lab) {
     lab.declare(zone("lab.test", &format!("records: [{}]", (0..110).map(text).collect::<String>())));
     lab.converge().says("111 created");
     assert_eq!(patches(lab), 2);
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_zone_large_enough_to_be_shared_among_cores_loses_and_mixes_up_nothing() {
+    let lab = Lab::start(Backend::Sqlite, &[]);
+    let reach = |numbers: std::ops::Range<usize>, network: &str, summary: &str| {
+        let address = |number: usize| format!("{network}.{}", number % 250);
+        let record = |number| format!("{{name: h{number}, type: A, value: {}}},\n", address(number));
+        lab.declare(zone("lab.test", &format!("records: [{}]", numbers.clone().map(record).collect::<String>())));
+        lab.converge().says(summary);
+        let served = lab.dns.api.zone("lab.test");
+        let served = served["rrsets"].as_array().unwrap().iter().filter(|rrset| rrset["type"] == "A");
+        let served = served.map(|rrset| json!([rrset["name"], rrset["records"][0]["content"]]).to_string());
+        let declared = numbers.map(|number| json!([format!("h{number}.lab.test."), address(number)]).to_string());
+        assert!(served.collect::<BTreeSet<_>>() == declared.collect());
+    };
+    reach(0..4100, "192.0.2", "4101 created");
+    reach(5..4110, "198.51.100", "10 created, 4095 changed, 5 deleted");
 }
 
 fn records_are_found_in_a_zone_that_no_manifest_names_without_reading_the_others(lab: &Lab) {

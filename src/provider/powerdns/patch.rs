@@ -7,6 +7,7 @@ use super::marks::{self, MarkStore};
 use super::rdata::RecordType;
 use super::rectify;
 use crate::mark::{Mark, Stamp};
+use crate::parallel;
 use crate::provider::Error;
 use crate::value::Domain;
 use indexmap::IndexMap;
@@ -138,10 +139,10 @@ impl PowerDns {
         results
     }
 
-    async fn patch(
+    async fn patch<'w>(
         &self,
         zone: &Arc<ZoneRef>,
-        writes: &[&RecordWrite],
+        writes: &[&'w RecordWrite],
         results: &mut [Result<(), Error>],
     ) -> Result<(), Error> {
         // PowerDNS has no conditional write, so the marks are read again at the last moment.
@@ -157,8 +158,17 @@ impl PowerDns {
         names.reserve(writes.len());
         let mut overtaken = Vec::new();
         let (mut adds_mark_records, mut drops_mark_records) = (false, false);
-        for (position, write) in writes.iter().enumerate() {
+        let with_live = |write: &&'w RecordWrite| {
             let found = live.swap_remove(&record_key(&zone.name, &write.name, &write.rtype));
+            let as_record = store == MarkStore::Records || found.as_ref().is_some_and(|found| found.has_mark_record);
+            (*write, found.map(Box::new), as_record)
+        };
+        let writes_found: Vec<_> = writes.iter().map(with_live).collect();
+        let encoded = parallel::map(&writes_found, |(write, found, as_record)| {
+            let encode = |item: &Item| Ok((item.changetype == "DELETE", serde_json::to_string(item)?));
+            items(write, found.as_deref(), *as_record).iter().map(encode).collect::<serde_json::Result<Vec<_>>>()
+        });
+        for (position, ((write, found, as_record), items)) in writes_found.into_iter().zip(encoded).enumerate() {
             let change = names
                 .entry(&write.name)
                 .or_insert_with(|| NameChange { name: write.name.absolute(), ..Default::default() });
@@ -167,15 +177,11 @@ impl PowerDns {
             if found.as_ref().map(|found| &found.stamp) != write.expected.as_ref() {
                 overtaken.push(&write.name);
             }
-            let as_record = store == MarkStore::Records || found.as_ref().is_some_and(|found| found.has_mark_record);
             adds_mark_records |= as_record && write.mark.is_some();
             drops_mark_records |= as_record && write.mark.is_none();
-            for item in items(write, found.as_ref(), as_record) {
-                let at = if item.changetype == "DELETE" { 0 } else { change.items.len() };
+            for (is_deletion, item) in items.map_err(|error| Error::Rejected(error.to_string()))? {
                 change.items.reserve_exact(1);
-                change
-                    .items
-                    .insert(at, serde_json::to_string(&item).map_err(|error| Error::Rejected(error.to_string()))?);
+                change.items.insert(if is_deletion { 0 } else { change.items.len() }, item);
             }
         }
         for change in overtaken.iter().filter_map(|name| names.swap_remove(name)) {

@@ -12,7 +12,7 @@ use crate::value::Domain;
 use reqwest::Method;
 use serde_json::json;
 
-/// With fewer, the pause costs more than it saves.
+/// With fewer, the pause saves too little to be worth the setting that it leaves behind.
 pub const MIN_REQUESTS: usize = 3;
 
 /// An unrectified zone denies names that merely lead to others, and a signed one cannot prove a denial. Neither matters
