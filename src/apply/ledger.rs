@@ -5,7 +5,7 @@ use crate::plan::rollout::GENERATION;
 use crate::plan::{Action, Address, Entry, EntryKey, History, Plan, State};
 use crate::provider::Error;
 use foldhash::HashSet;
-use indexmap::IndexMap;
+use indexmap::{Equivalent, IndexMap};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use tokio::time::Instant;
@@ -32,9 +32,25 @@ struct Record {
 
 #[derive(Default)]
 pub struct Ledger {
-    records: foldhash::HashMap<EntryKey, Record>,
+    records: IndexMap<EntryKey, Record, foldhash::fast::RandomState>,
     applied: IndexMap<EntryKey, Entry, foldhash::fast::RandomState>,
     failures: HashMap<EntryKey, Failure>,
+}
+
+/// Finds an [`EntryKey`] without making one.
+#[derive(Hash)]
+struct KeyOf<'e>(&'e Address, &'e str);
+
+impl<'e> KeyOf<'e> {
+    fn new(entry: &'e Entry) -> Self {
+        Self(&entry.address, &entry.id)
+    }
+}
+
+impl Equivalent<EntryKey> for KeyOf<'_> {
+    fn equivalent(&self, (address, id): &EntryKey) -> bool {
+        self.0 == address && self.1 == id
+    }
 }
 
 fn differences(entry: &Entry) -> u64 {
@@ -48,7 +64,7 @@ fn is_in_turn(entry: &Entry) -> bool {
 
 impl Ledger {
     pub fn attempts(&self, entry: &Entry) -> u32 {
-        self.records.get(&entry.key()).map_or(0, |record| record.attempts)
+        self.records.get(&KeyOf::new(entry)).map_or(0, |record| record.attempts)
     }
 
     /// What has settled may drift again, and then the same step is no repeat.
@@ -114,7 +130,7 @@ impl Ledger {
         let mut found = false;
         for entry in plan.entries.iter().filter(|entry| !busy.contains(&entry.address)) {
             let Some(step) = &entry.step else { continue };
-            let Some(record) = self.records.get(&entry.key()) else { continue };
+            let Some(record) = self.records.get(&KeyOf::new(entry)) else { continue };
             let same_step = record.taken.iter().filter(|(summary, _)| *summary == step.summary);
             // Upkeep of the mark shows no differences, so only its count can give it away.
             let is_upkeep = entry.member.is_some() && !entry.changes.iter().any(|change| change.goes_ahead());
@@ -144,7 +160,7 @@ impl Ledger {
             let Some(poll) = &entry.poll else {
                 // A node may have to wait for its group more than once.
                 if entry.member.is_some() && entry.state == State::Pending {
-                    self.records.get_mut(&entry.key()).into_iter().for_each(|record| record.waiting_since = None);
+                    self.records.get_mut(&KeyOf::new(entry)).into_iter().for_each(|record| record.waiting_since = None);
                 }
                 continue;
             };

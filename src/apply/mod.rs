@@ -149,7 +149,7 @@ impl Engine {
 }
 
 /// Frees something large on another thread, which the end of the process does not wait for.
-pub fn discard(spent: impl Send + 'static) {
+fn discard(spent: impl Send + 'static) {
     tokio::task::spawn_blocking(|| drop(spent));
 }
 

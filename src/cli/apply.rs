@@ -1,8 +1,8 @@
 use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
-use super::{Global, Outcome, block_on, watch};
-use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight, discard};
+use super::{Global, Outcome, block_on, leave_to_exit, watch};
+use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight};
 use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::manifest::{self, Loaded};
@@ -63,7 +63,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded).await;
         right.end().await?;
-        discard((loaded, session));
+        leave_to_exit((loaded, session.last_shown));
         outcome
     })
 }
@@ -106,7 +106,9 @@ impl Session {
         let after = Report::new(loaded, &outcome.plan);
         let is_news = after != before;
         let verdict = self.conclude(after, &applied, is_news);
-        discard((before, applied, outcome));
+        if !self.is_watching {
+            leave_to_exit((before, applied, outcome));
+        }
         Ok(verdict)
     }
 

@@ -1,6 +1,6 @@
 use super::selector::Selector;
-use super::{Global, Outcome, block_on};
-use crate::apply::{Engine, discard};
+use super::{Global, Outcome, block_on, leave_to_exit};
+use crate::apply::Engine;
 use crate::manifest;
 use crate::plan::{History, Trust};
 use crate::report::Report;
@@ -31,7 +31,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let report = Report::new(&loaded, &plan);
         global.output.plan(&report);
         let verdict = report.state;
-        discard((loaded, world, plan, report));
+        leave_to_exit((loaded, world, plan, report));
         Ok(verdict)
     })
 }

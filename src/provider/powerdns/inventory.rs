@@ -1,10 +1,9 @@
 //! What was seen on a PowerDNS server.
 
-use super::api::{Comment, Content, RrSet, ZoneBody, ZoneHead};
+use super::api::{Comment, RrSet, ZoneBody, ZoneHead};
 use super::rdata::RecordType;
 use super::{marks, spot};
 use crate::mark::{PREFIX, Stamp};
-use crate::parallel;
 use crate::plan::{self, HOLD, Hold, Observation};
 use crate::value::Domain;
 use indexmap::IndexMap;
@@ -181,40 +180,47 @@ impl LiveZone {
     }
 }
 
-/// With its key. `None` if it has neither a value nor a mark.
-fn read_record(zone: &Arc<ZoneRef>, rrset: &RrSet) -> Option<(String, LiveRecord)> {
-    let name = Domain::from_server(&rrset.name);
-    let key = record_key(&zone.name, &name, &rrset.rtype);
-    let is_mark = |comment: &&Comment| comment.content.starts_with(PREFIX);
-    let stamp = Stamp::read(rrset.comments.iter().filter(is_mark).map(|comment| comment.content.as_str()), &key);
-    let comments = rrset.comments.iter().filter(|comment| !is_mark(comment)).cloned().collect();
-    let known_type = RecordType::from_server(&rrset.rtype);
-    let value = |record: &Content| {
-        let value = known_type.map_or_else(|| record.content.clone(), |rtype| rtype.read(&record.content));
-        if record.disabled { format!("{value} (disabled)") } else { value }
-    };
-    let is_split = |record: &Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
-    let has_separate_strings = rrset.rtype == "TXT" && rrset.records.iter().any(is_split);
-    let mut values: Vec<_> = rrset.records.iter().map(value).collect();
-    values.sort();
-    if values.is_empty() && stamp == Stamp::Unmarked {
-        return None;
+pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
+    let mut records = Records::with_capacity_and_hasher(rrsets.len(), Default::default());
+    let mut mark_records = Vec::new();
+    for rrset in rrsets {
+        let name = Domain::from_server(&rrset.name);
+        if rrset.rtype == "TXT" && marks::is_mark_record(&zone.name, &name) {
+            mark_records.extend(rrset.records.iter().map(|record| RecordType::Txt.read(&record.content)));
+            continue;
+        }
+        let key = record_key(&zone.name, &name, &rrset.rtype);
+        let is_mark = |comment: &&Comment| comment.content.starts_with(PREFIX);
+        let stamp = Stamp::read(rrset.comments.iter().filter(is_mark).map(|comment| comment.content.as_str()), &key);
+        let comments = rrset.comments.iter().filter(|comment| !is_mark(comment)).cloned().collect();
+        let rtype = RecordType::from_server(&rrset.rtype);
+        let value = |record: super::api::Content| {
+            let value = rtype.map(|rtype| rtype.read(&record.content)).unwrap_or(record.content);
+            if record.disabled { format!("{value} (disabled)") } else { value }
+        };
+        let is_split = |record: &super::api::Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
+        let has_separate_strings = rrset.rtype == "TXT" && rrset.records.iter().any(is_split);
+        let mut values = Vec::with_capacity(rrset.records.len());
+        values.extend(rrset.records.into_iter().map(value));
+        values.sort();
+        if !values.is_empty() || stamp != Stamp::Unmarked {
+            let (zone, ttl) = (zone.clone(), rrset.ttl);
+            records.insert(
+                key,
+                LiveRecord {
+                    zone,
+                    name,
+                    rtype: rrset.rtype,
+                    ttl,
+                    values,
+                    has_separate_strings,
+                    stamp,
+                    comments,
+                    has_mark_record: false,
+                },
+            );
+        }
     }
-    let (zone, rtype, ttl) = (zone.clone(), rrset.rtype.clone(), rrset.ttl);
-    let has_mark_record = false;
-    Some((key, LiveRecord { zone, name, rtype, ttl, values, has_separate_strings, stamp, comments, has_mark_record }))
-}
-
-pub fn read_records(zone: &Arc<ZoneRef>, mut rrsets: Vec<RrSet>) -> Records {
-    let holds_mark = |rrset: &mut RrSet| {
-        rrset.rtype == "TXT" && marks::is_mark_record(&zone.name, &Domain::from_server(&rrset.name))
-    };
-    let mark_records = rrsets.extract_if(.., holds_mark).flat_map(|rrset| rrset.records);
-    let mark_records: Vec<_> = mark_records.map(|record| RecordType::Txt.read(&record.content)).collect();
-    let mut read = Vec::new();
-    parallel::extend(&mut read, &rrsets, |rrset, read| read.extend(read_record(zone, rrset)));
-    drop(rrsets);
-    let mut records: Records = read.into_iter().collect();
     for text in &mark_records {
         let [name, rtype, mark] = text.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
         let name = Domain::from_server(name);

@@ -2,7 +2,7 @@
 
 use super::api::{Comment, Content, ZoneBody};
 use super::client::PowerDns;
-use super::inventory::{LiveRecord, ZoneRef, read_records, record_key};
+use super::inventory::{LiveRecord, Records, ZoneRef, read_records, record_key};
 use super::marks::{self, MarkStore};
 use super::rdata::RecordType;
 use super::rectify;
@@ -66,6 +66,47 @@ impl NameChange {
     fn bytes(&self) -> usize {
         self.items.iter().map(|item| item.len() + 1).sum()
     }
+
+    fn take_in(&mut self, mut items: Vec<String>, deletions: usize) {
+        if self.items.is_empty() {
+            self.items = items;
+        } else {
+            self.items.splice(..0, items.drain(..deletions));
+            self.items.append(&mut items);
+        }
+    }
+}
+
+/// One write, ready to be sent, and what the last look at its record set found.
+struct Encoded {
+    name: String,
+    items: Vec<String>,
+    /// How many of the items delete. They come first.
+    deletions: usize,
+    is_overtaken: bool,
+    /// Whether its mark is kept in a record.
+    as_record: bool,
+    had_mark_record: bool,
+}
+
+fn encode(write: &RecordWrite, live: &Records, store: MarkStore) -> Result<Encoded, Error> {
+    let found = live.get(&record_key(&write.zone.name, &write.name, &write.rtype));
+    let had_mark_record = found.is_some_and(|found| found.has_mark_record);
+    let as_record = store == MarkStore::Records || had_mark_record;
+    let mut items = items(write, found, as_record);
+    items.sort_by_key(|item| item.changetype != "DELETE");
+    let mut texts = Vec::with_capacity(items.len());
+    for item in &items {
+        texts.push(serde_json::to_string(item).map_err(|error| Error::Rejected(error.to_string()))?);
+    }
+    Ok(Encoded {
+        name: write.name.absolute(),
+        items: texts,
+        deletions: items.partition_point(|item| item.changetype == "DELETE"),
+        is_overtaken: found.map(|found| &found.stamp) != write.expected.as_ref(),
+        as_record,
+        had_mark_record,
+    })
 }
 
 fn items(write: &RecordWrite, live: Option<&LiveRecord>, as_record: bool) -> Vec<Item> {
@@ -139,50 +180,36 @@ impl PowerDns {
         results
     }
 
-    async fn patch<'w>(
+    async fn patch(
         &self,
         zone: &Arc<ZoneRef>,
-        writes: &[&'w RecordWrite],
+        writes: &[&RecordWrite],
         results: &mut [Result<(), Error>],
     ) -> Result<(), Error> {
         // PowerDNS has no conditional write, so the marks are read again at the last moment.
         let store = self.mark_store().await?;
-        let (may_pause, mut live) = match self.read_spot(writes).await {
+        let (may_pause, live) = match self.read_spot(writes).await {
             Some(spot) => (false, spot.records),
             None => {
                 let body: ZoneBody = self.api.get(&["zones", &zone.id], &[]).await?;
                 (rectify::may_pause(&zone.name, &body), read_records(zone, body.rrsets))
             }
         };
+        let encoded = parallel::map(writes, |write| encode(write, &live, store));
         let mut names: IndexMap<&Domain, NameChange, foldhash::fast::RandomState> = IndexMap::default();
         names.reserve(writes.len());
         let mut overtaken = Vec::new();
-        let (mut adds_mark_records, mut drops_mark_records) = (false, false);
-        let with_live = |write: &&'w RecordWrite| {
-            let found = live.swap_remove(&record_key(&zone.name, &write.name, &write.rtype));
-            let as_record = store == MarkStore::Records || found.as_ref().is_some_and(|found| found.has_mark_record);
-            (*write, found.map(Box::new), as_record)
-        };
-        let writes_found: Vec<_> = writes.iter().map(with_live).collect();
-        let encoded = parallel::map(&writes_found, |(write, found, as_record)| {
-            let encode = |item: &Item| Ok((item.changetype == "DELETE", serde_json::to_string(item)?));
-            items(write, found.as_deref(), *as_record).iter().map(encode).collect::<serde_json::Result<Vec<_>>>()
-        });
-        for (position, ((write, found, as_record), items)) in writes_found.into_iter().zip(encoded).enumerate() {
-            let change = names
-                .entry(&write.name)
-                .or_insert_with(|| NameChange { name: write.name.absolute(), ..Default::default() });
+        let (mut adds_mark_records, mut drops_mark_records, mut mark_records_met) = (false, false, 0);
+        for (position, (write, encoded)) in writes.iter().zip(encoded).enumerate() {
+            let Encoded { name, items, deletions, is_overtaken, as_record, had_mark_record } = encoded?;
+            let change = names.entry(&write.name).or_insert_with(|| NameChange { name, ..Default::default() });
             change.writes.push(position);
             change.adds |= !matches!(write.data, Data::Delete);
-            if found.as_ref().map(|found| &found.stamp) != write.expected.as_ref() {
-                overtaken.push(&write.name);
-            }
+            change.take_in(items, deletions);
+            overtaken.extend(is_overtaken.then_some(&write.name));
             adds_mark_records |= as_record && write.mark.is_some();
             drops_mark_records |= as_record && write.mark.is_none();
-            for (is_deletion, item) in items.map_err(|error| Error::Rejected(error.to_string()))? {
-                change.items.reserve_exact(1);
-                change.items.insert(if is_deletion { 0 } else { change.items.len() }, item);
-            }
+            mark_records_met += usize::from(had_mark_record);
         }
         for change in overtaken.iter().filter_map(|name| names.swap_remove(name)) {
             change.writes.iter().for_each(|position| {
@@ -203,7 +230,7 @@ impl PowerDns {
         }
         let none_left = !adds_mark_records
             && results.iter().all(Result::is_ok)
-            && live.values().all(|record| !record.has_mark_record);
+            && live.values().filter(|record| record.has_mark_record).count() == mark_records_met;
         if drops_mark_records && none_left {
             self.set_metadata(zone, marks::HOLDS_MARK_RECORDS, None).await?;
         }
