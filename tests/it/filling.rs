@@ -82,6 +82,31 @@ fn a_fill_that_is_broken_off_at_any_write_is_finished_by_the_next_run() {
 
 #[test]
 #[ignore = "needs pdns_server"]
+fn a_zone_whose_settings_a_proxy_guards_is_filled_without_the_pause() {
+    let lab = lab_with_small_requests(Backend::Sqlite);
+    lab.declare(zone("lab.test", &records()));
+    lab.dns.meddle(|request, pass_on| {
+        let is_setting = request.method() == "PUT" && request.uri().path().ends_with("/zones/lab.test.");
+        Some(if is_setting { respond(403, "") } else { pass_on(request) })
+    });
+    lab.converge();
+    assert_rectified(&lab);
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_failure_that_names_no_record_ends_the_fill() {
+    let lab = lab_with_small_requests(Backend::Sqlite);
+    lab.declare(zone("lab.test", &records()));
+    lab.dns
+        .meddle(|request, pass_on| Some(if request.method() == "PATCH" { respond(422, "") } else { pass_on(request) }));
+    lab.apply().exits(2).says("14 failed");
+    assert_eq!(lab.dns.requests().iter().filter(|request| request.starts_with("PATCH")).count(), 1);
+    assert_eq!(metadata(&lab, "API-RECTIFY"), "1");
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
 fn a_zone_that_is_released_half_filled_is_rectified_first() {
     let lab = lab_with_small_requests(Backend::Sqlite);
     lab.declare(zone("lab.test", &records()));
@@ -90,7 +115,9 @@ fn a_zone_that_is_released_half_filled_is_rectified_first() {
     lab.dns.api.call("PUT", "/zones/lab.test./metadata/X-TRUEUP-FILLING", &json!({"metadata": ["1"]}));
     lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
     lab.dns.api.replace("lab.test", "a.late.lab.test", "A", "192.0.2.4");
+    lab.plan().says("the filling of lab.test has not ended");
     lab.declare("");
+    lab.plan().says("the filling of lab.test has not ended");
     lab.policy("release: [DnsZone/lab.test]");
     lab.apply().exits(0);
     assert_rectified(&lab);
@@ -120,19 +147,25 @@ fn rectifying_is_left_alone_in_a_zone_that_is_in_use_signed_foreign_or_set_other
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_large_request_is_chunked_unless_a_proxy_refuses_that() {
-    for refusal in [None, Some(400), Some(411)] {
+    const HANGS_UP: u16 = 0;
+    for refusal in [None, Some(400), Some(411), Some(HANGS_UP)] {
         let lab = Lab::start(Backend::Sqlite, &[]);
+        lab.configure(|config| config["providers"]["dns"]["maxBodySize"] = json!("400KiB"));
         let text = |index| format!("{{name: t{index}, type: TXT, value: {}}},", "x".repeat(20_000));
-        lab.declare(zone("lab.test", &format!("records: [{}]", (0..15).map(text).collect::<String>())));
+        lab.declare(zone("lab.test", &format!("records: [{}]", (0..30).map(text).collect::<String>())));
         let chunked = Arc::new(AtomicUsize::new(0));
         let counter = chunked.clone();
         lab.dns.meddle(move |request, pass_on| {
             let is_chunked = request.headers().contains_key("transfer-encoding");
             counter.fetch_add(is_chunked.into(), Ordering::SeqCst);
-            Some(refusal.filter(|_| is_chunked).map_or_else(|| pass_on(request), |status| respond(status, "")))
+            match refusal.filter(|_| is_chunked) {
+                None => Some(pass_on(request)),
+                Some(HANGS_UP) => None,
+                Some(status) => Some(respond(status, "")),
+            }
         });
         lab.converge();
-        assert_eq!(chunked.load(Ordering::SeqCst), 1);
+        assert_eq!(chunked.load(Ordering::SeqCst), if refusal.is_some() { 1 } else { 2 });
         assert_eq!(lab.dns.api.values("lab.test", "t14.lab.test", "TXT").len(), 1);
     }
 }

@@ -7,6 +7,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Given a length, PowerDNS copies all that it has received after each read, which takes the square of the size.
 const CHUNKED_FROM: usize = 256 << 10;
@@ -18,6 +19,8 @@ pub struct Api {
     pub http: Http,
     pub key: HeaderValue,
     pub server_id: String,
+    /// Set once a chunked request has been refused or has got no reply.
+    pub shuns_chunks: AtomicBool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -143,9 +146,14 @@ impl Api {
             self.http.send(if is_chunked { request.header(TRANSFER_ENCODING, "chunked") } else { request }).await
         };
         let is_large = body.as_ref().is_some_and(|body| body.len() >= CHUNKED_FROM);
-        let mut reply = send(is_large).await?;
-        if is_large && UNWELCOME.contains(&reply.status) {
+        let is_chunked = is_large && !self.shuns_chunks.load(Relaxed);
+        let mut reply = send(is_chunked).await.inspect_err(|error| {
+            // A proxy that refuses on seeing the headers may hang up before its answer has been read.
+            self.shuns_chunks.fetch_or(is_chunked && matches!(error, Error::OutcomeUnknown(_)), Relaxed);
+        })?;
+        if is_chunked && UNWELCOME.contains(&reply.status) {
             reply = send(false).await?;
+            self.shuns_chunks.fetch_or(reply.status.is_success(), Relaxed);
         }
         if reply.status.is_success() {
             return Ok(reply.body);

@@ -52,7 +52,8 @@ impl ProviderConfig for Config {
             concurrency: 4,
         })
         .map_err(|problem| ("url", problem))?;
-        let api = Api { http, key, server_id: self.server_id.unwrap_or_else(|| "localhost".into()) };
+        let server_id = self.server_id.unwrap_or_else(|| "localhost".into());
+        let api = Api { http, key, server_id, shuns_chunks: false.into() };
         let max_body = self.max_body_size.unwrap_or(Size::from_mib(2));
         Ok(PowerDns {
             api,

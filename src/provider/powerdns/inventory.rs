@@ -137,6 +137,10 @@ impl plan::Inventory for Inventory {
     fn warnings(&self) -> Vec<String> {
         let warning = |(name, sight): (&String, &Sight)| match sight {
             Sight::Failed(why) => Some(format!("the zone {name} could not be read: {why}")),
+            Sight::Read(zone) if zone.is_being_filled => Some(format!(
+                "the filling of {name} has not ended, so the zone may not be rectified; `apply --yes` or the daemon ends it, \
+                 unless the zone is an orphan or on hold"
+            )),
             // A zone of the project's own reports its hold itself.
             Sight::Read(zone) if zone.stamp == Stamp::Unmarked && zone.hold().is_some() => {
                 Some(format!("the zone {name} is on hold, so its records are left alone"))

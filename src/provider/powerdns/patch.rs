@@ -240,7 +240,9 @@ impl PowerDns {
     /// Rectifying is paused, and the last request does it for all. After any failure, the zone's own next step does.
     async fn fill(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
         let last = requests.split_off(requests.len().saturating_sub(1));
-        self.send(zone, requests, results).await;
+        if let Some(error) = self.send(zone, requests, results).await {
+            return fail(last.iter().flatten(), &error, results);
+        }
         let is_on = self.set_rectifying(zone, true).await.is_ok();
         self.send(zone, last, results).await;
         if is_on && results.iter().all(Result::is_ok) {
@@ -248,8 +250,14 @@ impl PowerDns {
         }
     }
 
-    /// A name that the server refuses fails alone; the others are sent again without it.
-    async fn send(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
+    /// A name that the server refuses fails alone; the others are sent again without it. Any other error fails all
+    /// that is left, and is returned.
+    async fn send(
+        &self,
+        zone: &ZoneRef,
+        mut requests: Vec<Vec<NameChange>>,
+        results: &mut [Result<(), Error>],
+    ) -> Option<Error> {
         let mut refusals = 0;
         requests.reverse();
         while let Some(mut request) = requests.pop() {
@@ -266,17 +274,19 @@ impl PowerDns {
                 }
                 _ => None,
             };
-            let failed = match culprit {
-                Some(position) => {
-                    let failed = vec![request.remove(position)];
-                    requests.extend(Some(request).filter(|request| !request.is_empty()));
-                    failed
-                }
-                None => request.into_iter().chain(requests.drain(..).flatten()).collect(),
+            let Some(position) = culprit else {
+                fail(request.iter().chain(requests.iter().flatten()), &error, results);
+                return Some(error);
             };
-            failed.iter().flat_map(|name| &name.writes).for_each(|position| results[*position] = Err(error.clone()));
+            fail([&request.remove(position)], &error, results);
+            requests.extend(Some(request).filter(|request| !request.is_empty()));
         }
+        None
     }
+}
+
+fn fail<'n>(names: impl IntoIterator<Item = &'n NameChange>, error: &Error, results: &mut [Result<(), Error>]) {
+    names.into_iter().flat_map(|name| &name.writes).for_each(|position| results[*position] = Err(error.clone()));
 }
 
 /// Beyond this many, the fault is not in single names.

@@ -38,7 +38,11 @@ impl PowerDns {
             return Ok(false);
         }
         self.set_metadata(zone, BEING_FILLED, Some("1".into())).await?;
-        self.set_rectifying(zone, false).await.map(|()| true)
+        match self.set_rectifying(zone, false).await {
+            // A proxy may allow records and metadata, but not a zone's settings.
+            Err(Error::Rejected(_)) => self.set_metadata(zone, BEING_FILLED, None).await.map(|()| false),
+            result => result.map(|()| true),
+        }
     }
 
     pub(super) async fn set_rectifying(&self, zone: &ZoneRef, is_on: bool) -> Result<(), Error> {
