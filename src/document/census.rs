@@ -60,6 +60,31 @@ pub fn count_values(text: &str) -> Result<usize, (usize, Problem)> {
     Ok(census.values)
 }
 
+/// Whether the bytes alone show that a document of this text costs the parser no more than one within the limits.
+pub fn is_safe_unmeasured(text: &str) -> bool {
+    let (values, brackets) = upper_bounds(text);
+    values <= MAX_VALUES && brackets <= MAX_DEPTH && !text.contains("%TAG")
+}
+
+/// The most values that a document of this text can have, and the most brackets that can be open at once. The
+/// parser's time grows with their product.
+fn upper_bounds(text: &str) -> (usize, usize) {
+    let (mut values, mut brackets, mut may_close) = (1, 1, false);
+    for byte in text.bytes() {
+        match byte {
+            b'[' | b'{' => (values, brackets, may_close) = (values + 4, brackets + 1, true),
+            b']' | b'}' => brackets -= usize::from(std::mem::take(&mut may_close)),
+            // In quotes, a comment or a tag, a bracket closes nothing.
+            b'"' | b'\'' | b'#' | b'!' => may_close = false,
+            b':' | b'?' => values += 4,
+            b'-' => values += 3,
+            b',' => values += 2,
+            _ => {}
+        }
+    }
+    (values, brackets)
+}
+
 fn past(limit: &str, hint: &str) -> Problem {
     Problem::new(format!("the file is past its limit of {limit}")).hint(hint)
 }
@@ -118,5 +143,41 @@ mod tests {
     fn nesting_is_refused_where_it_passes_the_limit() {
         assert!(count_values(&"[".repeat(MAX_DEPTH)).is_ok());
         assert_eq!(count_values(&"[".repeat(1 << 20)).unwrap_err().0, MAX_DEPTH);
+    }
+
+    #[test]
+    fn only_what_is_plainly_cheap_is_parsed_unmeasured() {
+        assert!(is_safe_unmeasured(&"- {name: host-1, type: A, value: 192.0.2.1}\n".repeat(100_000)));
+        for opener in ["[", "{a: ", "[\"]\",", "[']',", "[ #]\n", "[!<]> ", "[[],"] {
+            assert!(!is_safe_unmeasured(&opener.repeat(MAX_DEPTH + 1)), "{opener}");
+        }
+        assert!(!is_safe_unmeasured(&format!("[{}]", "a,".repeat(MAX_VALUES))));
+        assert!(!is_safe_unmeasured("%TAG !a! tag:example.test,2000:\n---\n!a!b c\n"));
+    }
+
+    #[test]
+    fn fuzzed_text_stays_within_its_upper_bounds() {
+        let pieces = "[|[|[|{|{|]|}|,|,|: |:|? |- |a|a|\"|'| #|!<|>|!|&a |*a|\n|\n | |%|\\";
+        crate::fuzz::property(50_000, |rng| {
+            let text = crate::fuzz::string_of(rng, pieces, 14);
+            let (most_values, most_brackets) = upper_bounds(&text);
+            let (mut documents, mut values, mut depth, mut deepest) = (0, 0, 0, 0);
+            let count = |event, _| {
+                match event {
+                    Event::Document => documents += 1,
+                    _ if documents > 1 => {}
+                    Event::Open => (values, depth) = (values + 2, depth + 1),
+                    Event::Close => depth -= 1,
+                    Event::Leaf => values += 1,
+                    Event::Other => {}
+                }
+                deepest = deepest.max(depth);
+                Ok(())
+            };
+            assert_eq!(each_event(&text, count), Ok(()));
+            assert!(values <= most_values, "{text:?} has {values} values");
+            // Without these, each level is a bracket.
+            assert!(text.contains([':', '?', '-']) || deepest <= most_brackets, "{text:?} has {deepest} levels");
+        });
     }
 }
