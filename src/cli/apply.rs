@@ -4,11 +4,11 @@ use super::selector::Selector;
 use super::{Global, Outcome, block_on, leave_to_exit, watch};
 use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight};
 use crate::config::HostConfig;
-use crate::document::Problem;
+use crate::document::{Problem, Sources};
 use crate::manifest::{self, Loaded};
 use crate::parallel;
 use crate::plan::{Entry, History, State};
-use crate::report::{Report, ResourceReport, Verdict, applied_summary, markdown, text};
+use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, markdown, text};
 use crate::source::Folder;
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -90,7 +90,7 @@ impl Session {
         }
         if !self.is_confirmed {
             if !has_work || !self.ask(&before).await? {
-                return Ok(self.conclude(before, &[], false));
+                return Ok(self.conclude(before, &[], &loaded.sources, false));
             }
             // Time has passed, but the answer covers only the deletions that were shown.
             history.approved_deletions =
@@ -102,12 +102,11 @@ impl Session {
             .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress, plan })
             .await;
         self.setbacks.record(&outcome, &resting);
-        let applied = parallel::map(&outcome.applied, |entry| ResourceReport::applied(entry, &loaded.sources));
         let after = Report::new(loaded, &outcome.plan);
         let is_news = after != before;
-        let verdict = self.conclude(after, &applied, is_news);
+        let verdict = self.conclude(after, &outcome.applied, &loaded.sources, is_news);
         if !self.is_watching {
-            leave_to_exit((before, applied, outcome));
+            leave_to_exit((before, outcome));
         }
         Ok(verdict)
     }
@@ -131,8 +130,9 @@ impl Session {
     }
 
     /// `is_news` says whether the report differs from the plan that text output has shown already.
-    fn conclude(&mut self, report: Report, applied: &[ResourceReport], is_news: bool) -> Verdict {
-        let done = (!applied.is_empty()).then(|| applied_summary(applied));
+    fn conclude(&mut self, report: Report, applied: &[Entry], sources: &Sources, is_news: bool) -> Verdict {
+        let done = (!applied.is_empty()).then(|| applied_entries_summary(applied, sources));
+        let applied = || parallel::map(applied, |entry| ResourceReport::applied(entry, sources));
         match self.format {
             _ if done.is_none() && self.last_shown.as_ref() == Some(&report) => {}
             Format::Text if !is_news => {}
@@ -147,12 +147,12 @@ impl Session {
             }
             Format::Json => {
                 let mut json = serde_json::json!(report);
-                json["applied"] = serde_json::json!(applied);
+                json["applied"] = serde_json::json!(applied());
                 print_json(&json);
             }
             Format::Markdown => print(&format!(
                 "{}{}",
-                done.map(|_| markdown::applied(applied) + "\n").unwrap_or_default(),
+                done.map(|_| markdown::applied(&applied()) + "\n").unwrap_or_default(),
                 markdown::plan(&report)
             )),
         }

@@ -18,7 +18,7 @@ pub mod rollout;
 pub mod status;
 pub mod text;
 
-pub use model::{Report, ResourceReport, Shown, Verdict, applied_summary};
+pub use model::{Report, ResourceReport, Shown, Verdict, applied_entries_summary, applied_summary};
 pub use review::CheckState;
 
 /// Of every JSON output. Keys are only ever added.

@@ -249,13 +249,18 @@ fn summary(resources: &[ResourceReport], outages: usize) -> String {
 
 /// As in `6 created, 1 changed`.
 pub fn applied_summary(applied: &[ResourceReport]) -> String {
-    let corrects = |resource: &ResourceReport| resource.action == Action::Update && resource.only_drifted();
-    let number = |words: &str, number: usize| (number > 0).then(|| format!("{number} {words}"));
-    let done = ACTIONS.iter().map(|(action, _, words)| {
-        number(words, applied.iter().filter(|resource| resource.action == *action && !corrects(resource)).count())
-    });
-    done.chain([number("corrected", applied.iter().filter(|resource| corrects(resource)).count())])
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(", ")
+    deeds(applied, |resource| resource.action, ResourceReport::only_drifted)
+}
+
+/// The same, without a report of each entry.
+pub fn applied_entries_summary(applied: &[Entry], sources: &Sources) -> String {
+    deeds(applied, |entry| entry.action, |entry| ResourceReport::applied(entry, sources).only_drifted())
+}
+
+fn deeds<T>(applied: &[T], action: impl Fn(&T) -> Action, only_drifted: impl Fn(&T) -> bool) -> String {
+    let (corrected, others): (Vec<_>, Vec<_>) =
+        applied.iter().partition(|item| action(item) == Action::Update && only_drifted(item));
+    let done = ACTIONS.map(|(kind, _, words)| (others.iter().filter(|item| action(item) == kind).count(), words));
+    let tallies = done.into_iter().chain([(corrected.len(), "corrected")]).filter(|(number, _)| *number > 0);
+    tallies.map(|(number, words)| format!("{number} {words}")).collect::<Vec<_>>().join(", ")
 }

@@ -3,6 +3,7 @@
 use super::model::ChangeReport;
 use super::{Report, ResourceReport, diff, printable};
 use crate::document::Problem;
+use crate::parallel;
 use crate::plan::rollout::NodePhase;
 use crate::plan::{Action, Cause, Disruption, State};
 use anstyle::{AnsiColor, Style};
@@ -104,11 +105,13 @@ pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + 
         .filter_map(|resource| resource.problem.as_ref())
         .for_each(|problem| *sharing.entry(problem).or_default() += 1);
     sharing.retain(|_, number| *number > REPEATS_SHOWN);
+    let share = |resource: &'a ResourceReport| {
+        (resource, resource.problem.as_ref().and_then(|problem| sharing.get_mut(problem)).map(std::mem::take))
+    };
     let mut lines = Vec::new();
-    for resource in resources {
+    parallel::extend(&mut lines, &resources.map(share).collect::<Vec<_>>(), |&(resource, shared), lines| {
         lines.push(heading(resource));
         lines.extend(change_lines(resource));
-        let shared = resource.problem.as_ref().and_then(|problem| sharing.get_mut(problem)).map(std::mem::take);
         let problem = resource.problem.iter().filter(|_| shared != Some(0));
         let message = problem.clone().filter(|_| resource.state != State::Orphaned).map(|problem| match shared {
             Some(number) => format!("{} (and so for {} more)", problem.message, number - 1),
@@ -116,7 +119,7 @@ pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + 
         });
         let remarks = message.chain(problem.filter_map(|problem| problem.hint.clone())).chain(remarks(resource));
         lines.extend(remarks.map(|remark| Line::new(Tone::Plain, format!("    {remark}"))));
-    }
+    });
     lines
 }
 
