@@ -1,4 +1,4 @@
-//! Shares pure work among a few cores. The results for a list keep its order.
+//! Shares pure work on a long list among a few cores. The results keep the list's order.
 
 use std::num::NonZero;
 use std::thread;
@@ -7,19 +7,6 @@ use std::thread;
 const MIN_PART: usize = 2000;
 /// Each thread takes memory of its own, and the rest of a pass is not shared anyway.
 const MAX_PARTS: usize = 4;
-
-/// Does `apart` on another thread while this one does `own`.
-pub fn beside<T: Send>(apart: impl Fn() -> T + Sync, own: impl FnOnce()) -> T {
-    thread::scope(|scope| {
-        let other = thread::Builder::new().spawn_scoped(scope, &apart);
-        own();
-        other.map_or_else(|_| apart(), result_of)
-    })
-}
-
-fn result_of<T>(thread: thread::ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
 
 pub fn map<'i, T: Sync, U: Send>(items: &'i [T], work: impl Fn(&'i T) -> U + Sync) -> Vec<U> {
     let mut results = Vec::new();
@@ -56,7 +43,7 @@ fn extend_in<'i, T: Sync, U: Send>(
         own.iter().for_each(|item| work(item, results));
         for other in others {
             results.append(&mut match other {
-                Ok(thread) => result_of(thread),
+                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
                 // The system has no thread to spare.
                 Err(part) => apart(part),
             });

@@ -3,7 +3,7 @@
 //! serde_yaml keeps a whole document's events before it hands out the first, and they take some seventy times the
 //! text. This runs the parser beneath it and keeps nothing, so a file that is past a limit costs only its own size.
 
-use super::Problem;
+use super::{Problem, glance};
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 
@@ -14,12 +14,15 @@ const MAX_DEPTH: usize = 64;
 /// The parser compares each `%TAG` with all before it, and copies its text into each value that uses it.
 const MAX_TAG_DIRECTIVES: usize = 100;
 const MAX_TAG_BYTES: usize = 256;
+/// After each word of a value, the parser wipes a buffer as long as the value's longest gap.
+const MAX_BLANK_BYTES: usize = 4000;
 
 #[derive(Default)]
 struct Census {
     values: usize,
     documents: usize,
     depth: usize,
+    deepest: usize,
 }
 
 enum Event {
@@ -31,10 +34,27 @@ enum Event {
 }
 
 /// The number of keys and values as written, or the offset at which the text passes a limit. Syntax is not judged.
+/// For a text that can have no aliases, the number may be too high.
 pub fn count_values(text: &str) -> Result<usize, (usize, Problem)> {
+    if let Some(offset) = glance::blanks_past(text, MAX_BLANK_BYTES) {
+        return Err((offset, past(&format!("{MAX_BLANK_BYTES} blanks and line breaks in a row"), "remove some")));
+    }
     if let Some((offset, _)) = text.match_indices("%TAG").nth(MAX_TAG_DIRECTIVES) {
         return Err((offset, past(&format!("{MAX_TAG_DIRECTIVES} `%TAG` lines"), "remove them")));
     }
+    plainly_within_limits(text).map_or_else(|| take_census(text).map(|census| census.values), Ok)
+}
+
+/// Spares most files a second parse. One that may have tags or anchors is always measured.
+fn plainly_within_limits(text: &str) -> Option<usize> {
+    if text.contains('!') || text.contains('&') || text.matches("---").count() >= MAX_DOCUMENTS {
+        return None;
+    }
+    let ceiling = glance::ceiling(text);
+    (ceiling.values <= MAX_VALUES && ceiling.depth <= MAX_DEPTH).then_some(ceiling.values)
+}
+
+fn take_census(text: &str) -> Result<Census, (usize, Problem)> {
     let mut census = Census::default();
     each_event(text, |event, tag_bytes| {
         match event {
@@ -44,45 +64,21 @@ pub fn count_values(text: &str) -> Result<usize, (usize, Problem)> {
             Event::Leaf => census.values += 1,
             Event::Other => {}
         }
+        census.deepest = census.deepest.max(census.depth);
         let split = "split it into several files";
         match census {
             Census { values, .. } if values > MAX_VALUES => Err(past(&format!("{MAX_VALUES} keys and values"), split)),
             Census { documents, .. } if documents > MAX_DOCUMENTS => {
                 Err(past(&format!("{MAX_DOCUMENTS} documents"), split))
             }
-            Census { depth, .. } if depth > MAX_DEPTH => {
+            Census { deepest, .. } if deepest > MAX_DEPTH => {
                 Err(past(&format!("{MAX_DEPTH} levels of nesting"), "check its brackets and indentation"))
             }
             _ if tag_bytes > MAX_TAG_BYTES => Err(past(&format!("{MAX_TAG_BYTES} bytes for a tag"), "remove the tag")),
             _ => Ok(()),
         }
     })?;
-    Ok(census.values)
-}
-
-/// Whether the bytes alone show that a document of this text costs the parser no more than one within the limits.
-pub fn is_safe_unmeasured(text: &str) -> bool {
-    let (values, brackets) = upper_bounds(text);
-    values <= MAX_VALUES && brackets <= MAX_DEPTH && !text.contains("%TAG")
-}
-
-/// The most values that a document of this text can have, and the most brackets that can be open at once. The
-/// parser's time grows with their product.
-fn upper_bounds(text: &str) -> (usize, usize) {
-    let (mut values, mut brackets, mut may_close) = (1, 1, false);
-    for byte in text.bytes() {
-        match byte {
-            b'[' | b'{' => (values, brackets, may_close) = (values + 4, brackets + 1, true),
-            b']' | b'}' => brackets -= usize::from(std::mem::take(&mut may_close)),
-            // In quotes, a comment or a tag, a bracket closes nothing.
-            b'"' | b'\'' | b'#' | b'!' => may_close = false,
-            b':' | b'?' => values += 4,
-            b'-' => values += 3,
-            b',' => values += 2,
-            _ => {}
-        }
-    }
-    (values, brackets)
+    Ok(census)
 }
 
 fn past(limit: &str, hint: &str) -> Problem {
@@ -146,38 +142,24 @@ mod tests {
     }
 
     #[test]
-    fn only_what_is_plainly_cheap_is_parsed_unmeasured() {
-        assert!(is_safe_unmeasured(&"- {name: host-1, type: A, value: 192.0.2.1}\n".repeat(100_000)));
-        for opener in ["[", "{a: ", "[\"]\",", "[']',", "[ #]\n", "[!<]> ", "[[],"] {
-            assert!(!is_safe_unmeasured(&opener.repeat(MAX_DEPTH + 1)), "{opener}");
-        }
-        assert!(!is_safe_unmeasured(&format!("[{}]", "a,".repeat(MAX_VALUES))));
-        assert!(!is_safe_unmeasured("%TAG !a! tag:example.test,2000:\n---\n!a!b c\n"));
+    fn a_large_plain_zone_needs_no_census() {
+        assert!(plainly_within_limits(&"    - {name: host-1, type: A, value: 192.0.2.1}\n".repeat(100_000)).is_some());
     }
 
     #[test]
-    fn fuzzed_text_stays_within_its_upper_bounds() {
-        let pieces = "[|[|[|{|{|]|}|,|,|: |:|? |- |a|a|\"|'| #|!<|>|!|&a |*a|\n|\n | |%|\\";
+    fn fuzzed_text_stays_under_its_ceiling() {
+        let blocks = "- |- |-|? |: |a: |a:|a|\n|\n|\n | |\t|\r|\u{85}|\u{2028}|\u{feff}|---|...|>|\"|&a ";
+        let brackets = "[|[|[|{|{|]|}|,|,|: |:|? |a|a|\"|'| #|!<|>|!|&a |*a|\n| |%|\\";
         crate::fuzz::property(50_000, |rng| {
-            let text = crate::fuzz::string_of(rng, pieces, 14);
-            let (most_values, most_brackets) = upper_bounds(&text);
-            let (mut documents, mut values, mut depth, mut deepest) = (0, 0, 0, 0);
-            let count = |event, _| {
-                match event {
-                    Event::Document => documents += 1,
-                    _ if documents > 1 => {}
-                    Event::Open => (values, depth) = (values + 2, depth + 1),
-                    Event::Close => depth -= 1,
-                    Event::Leaf => values += 1,
-                    Event::Other => {}
-                }
-                deepest = deepest.max(depth);
-                Ok(())
+            // Repeated, so that a level which goes uncounted outgrows the ceiling's slack.
+            let mut part = |pieces| crate::fuzz::string_of(rng, pieces, 5).repeat(crate::fuzz::pick(rng, &[1, 1, 6]));
+            let text = part(blocks) + &part(blocks) + &part(brackets) + &part(brackets);
+            let ceiling = glance::ceiling(&text);
+            let is_under = match take_census(&text) {
+                Ok(census) => census.values <= ceiling.values && census.deepest <= ceiling.depth,
+                Err(_) => ceiling.depth > MAX_DEPTH,
             };
-            assert_eq!(each_event(&text, count), Ok(()));
-            assert!(values <= most_values, "{text:?} has {values} values");
-            // Without these, each level is a bracket.
-            assert!(text.contains([':', '?', '-']) || deepest <= most_brackets, "{text:?} has {deepest} levels");
+            assert!(is_under, "{text:?} is above {ceiling:?}");
         });
     }
 }

@@ -5,6 +5,7 @@ mod check;
 mod checked_text;
 mod choices;
 mod diagnostic;
+mod glance;
 mod node;
 mod one_or_many;
 mod outline;

@@ -3,8 +3,7 @@
 //! serde_yaml reports no positions for values, but it lends out slices of the input wherever it can. The address of
 //! such a slice is its position. Numbers, booleans and escaped text are found by scanning on from the last slice.
 
-use super::{Data, Diagnostic, Entry, MAX_FAULTS, Node, Problem, Span, census};
-use crate::parallel;
+use super::{Data, Diagnostic, Entry, MAX_FAULTS, Node, Problem, Span};
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use std::collections::HashMap;
 use std::fmt;
@@ -16,8 +15,6 @@ const ALIAS_BYTES: usize = 64 << 20;
 const TOO_MANY_ALIASES: &str = "aliases expand to more than a million values or 64 MiB";
 /// Past this, looking for positions stops. Only aliases can make it go over the same text again.
 const RESCANNED_BYTES: usize = 16 << 20;
-/// A smaller file is measured before a thread has started.
-const MEASURED_APART_FROM: usize = 64 << 10;
 
 pub struct Document {
     pub root: Node,
@@ -49,14 +46,7 @@ pub fn decode_text(bytes: Vec<u8>) -> Result<String, Problem> {
 
 /// Parses every document that is not empty. A syntax error ends the file.
 pub fn parse(text: &str, start: Span) -> (Vec<Document>, Option<Diagnostic>) {
-    let mut stream = serde_yaml::Deserializer::from_str(text).peekable();
-    let measured = if text.len() >= MEASURED_APART_FROM && census::is_safe_unmeasured(text) {
-        // This reads the first document's events, and follows no alias.
-        parallel::beside(|| census::count_values(text), || _ = stream.peek())
-    } else {
-        census::count_values(text)
-    };
-    let written = match measured {
+    let written = match super::census::count_values(text) {
         Ok(values) => values,
         Err((offset, problem)) => return (Vec::new(), Some(Diagnostic::error(start.at(offset), problem))),
     };
@@ -71,7 +61,7 @@ pub fn parse(text: &str, start: Span) -> (Vec<Document>, Option<Diagnostic>) {
         diagnostics: Vec::new(),
     };
     let mut documents = Vec::new();
-    for document in stream {
+    for document in serde_yaml::Deserializer::from_str(text) {
         match (&mut reader).deserialize(document) {
             Ok(Node { data: Data::Null, .. }) => reader.diagnostics.clear(),
             Ok(root) => documents.push(Document { root, diagnostics: std::mem::take(&mut reader.diagnostics) }),
@@ -402,19 +392,6 @@ mod tests {
         let (sources, documents, _) = read("a: 1\nb: 2\na: 3\n");
         let fault = &documents[0].diagnostics[0];
         assert_eq!((sources.place(fault.span.unwrap()).line, sources.place(fault.first.unwrap()).line), (3, 1));
-    }
-
-    #[test]
-    fn a_file_that_is_measured_apart_is_read_and_refused_alike() {
-        let long = "- {a: 1}\n".repeat(MEASURED_APART_FROM);
-        let (_, documents, error) = read(&format!("{long}---\nb: 2\n"));
-        assert!(documents.len() == 2 && error.is_none());
-        assert!(matches!(&documents[0].root.data, Data::List(items) if items.len() == MEASURED_APART_FROM));
-
-        let deep = long + &"- ".repeat(100);
-        assert!(census::is_safe_unmeasured(&deep));
-        let (_, documents, error) = read(&deep);
-        assert!(documents.is_empty() && error.unwrap().problem.message.contains("64 levels of nesting"));
     }
 
     #[test]
