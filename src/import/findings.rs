@@ -143,9 +143,10 @@ impl<'a> Findings<'a> {
 
     pub fn obstructed(&mut self, subject: String, obstacle: &Obstacle) {
         match obstacle {
-            Obstacle::Conflict(problem) | Obstacle::Unknown(problem) | Obstacle::Held(problem) => {
-                self.could_not_read(subject, problem)
-            }
+            Obstacle::Conflict(problem)
+            | Obstacle::Unknown(problem)
+            | Obstacle::Held(problem)
+            | Obstacle::Missing(problem) => self.could_not_read(subject, problem),
             Obstacle::Waiting(why, _) => self.could_not_read(subject, why),
             _ => self.could_not_read(subject, "it waits for something else"),
         }

@@ -19,6 +19,8 @@ pub enum State {
     /// A lock, an address or another resource stands in the way.
     Waiting,
     Orphaned,
+    /// It held data, and has vanished behind trueup's back.
+    Missing,
     Conflict,
     Unknown,
     Failed,
@@ -127,6 +129,17 @@ pub struct Poll {
     pub patience: Duration,
 }
 
+/// A guest that was put back to an earlier state, from a backup or a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restore {
+    /// When trueup first saw that. `None` until the register has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noticed: Option<chrono::DateTime<chrono::Utc>>,
+    /// What follows from it, as in `it was restored from a backup or snapshot, and is kept as it is`.
+    pub message: String,
+}
+
 /// Why there is no next step.
 #[derive(Clone, Debug)]
 pub enum Obstacle {
@@ -134,6 +147,8 @@ pub enum Obstacle {
     Conflict(Problem),
     Unknown(Problem),
     Held(Problem),
+    /// The object's mark is there, but its data has vanished.
+    Missing(Problem),
     Waiting(String, Option<Poll>),
     After(Vec<Need>),
 }
@@ -173,6 +188,8 @@ pub struct Entry {
     /// Set for every node, and for a lone guest that needs a turn.
     pub member: Option<Box<Member>>,
     pub behind: Option<Box<Behind>>,
+    /// Set for a day after a restore, and for as long as the guest is of an older generation than it once was.
+    pub restored: Option<Box<Restore>>,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -198,6 +215,7 @@ impl Entry {
             listing: None,
             member: None,
             behind: None,
+            restored: None,
             needs: Vec::new(),
             exists: false,
             declared: false,
@@ -232,6 +250,7 @@ impl Entry {
             Obstacle::Conflict(problem) => self.stop(State::Conflict, problem),
             Obstacle::Unknown(problem) => self.stop(State::Unknown, problem),
             Obstacle::Held(problem) => self.stop(State::Held, problem),
+            Obstacle::Missing(problem) => self.stop(State::Missing, problem),
             Obstacle::Waiting(why, poll) => {
                 self.stop(State::Waiting, Problem::new(why));
                 self.poll = poll.map(Box::new);

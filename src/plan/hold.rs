@@ -43,7 +43,9 @@ impl Planner<'_> {
             let problem = Problem::new("it is on hold, so trueup leaves it alone")
                 .hint(format!("to end the hold, remove {}", hold.sign));
             match entry.state {
-                State::Orphaned | State::Conflict | State::Unknown => entry.notes.push(problem.to_string()),
+                State::Orphaned | State::Missing | State::Conflict | State::Unknown => {
+                    entry.notes.push(problem.to_string())
+                }
                 _ => entry.stop(State::Held, problem),
             }
         }

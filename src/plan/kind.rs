@@ -1,6 +1,7 @@
 //! What the planner needs to know about a kind of object. Everything here is pure.
 
 use super::planner::Planner;
+use super::register::{Traces, WHOLE_SERVER};
 use super::rollout::Machine;
 use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Step, Value, World};
 use crate::document::Problem;
@@ -66,6 +67,16 @@ pub struct Listing {
     pub container: Address,
     pub list: &'static str,
     pub keys: Vec<(&'static str, Value)>,
+}
+
+/// What it means that a declared object has vanished behind trueup's back.
+pub enum Aftermath<K: Kind> {
+    /// The manifests hold all of it, so it is created like a new one.
+    Replaceable,
+    /// Its data is still there, and this step builds it around that again.
+    Recoverable(Next<K>),
+    /// Its data went with it, or is out of trueup's reach, so it is missing. The notes say what is left of it.
+    Lost(Vec<String>),
 }
 
 /// The surroundings of an object.
@@ -169,6 +180,21 @@ pub trait Kind: Sized + 'static {
     /// Changes when the object is restored from a backup.
     fn instance(_live: &Self::Live) -> Option<String> {
         None
+    }
+
+    /// The scope of the register that covers the object with this key.
+    fn register_scope(_key: &str) -> &str {
+        WHOLE_SERVER
+    }
+
+    /// What the register keeps of the object. Every change to it costs a write, so it holds nothing that comes and goes.
+    fn traces(_inventory: &Self::Inventory, _live: &Self::Live) -> Traces {
+        Traces::default()
+    }
+
+    /// For an object that the register knows and the server no longer has. `mark` is that of a new one.
+    fn aftermath(_scene: &Scene<Self>, _spec: &Self::Spec, _traces: &Traces, _mark: &Mark) -> Aftermath<Self> {
+        if Self::MACHINE.is_some() { Aftermath::Lost(Vec::new()) } else { Aftermath::Replaceable }
     }
 
     /// What no two objects may share besides their key, as in `the address 192.0.2.1`.

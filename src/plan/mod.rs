@@ -14,6 +14,7 @@ mod leftovers;
 mod order;
 mod planner;
 mod precautions;
+pub mod register;
 pub mod rollout;
 mod selection;
 mod world;
@@ -22,12 +23,12 @@ pub use consent::spellings;
 pub use desired::{
     Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
 };
-pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, State, Step};
+pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, Restore, State, Step};
 pub use field::{Field, Fields, Value, is_within};
 pub use guards::History;
 pub use head_start::HeadStart;
 pub use hold::{HOLD, Hold};
-pub use kind::{AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};
+pub use kind::{Aftermath, AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};
 pub use planner::{OWNER_KEY_NOTE, plan};
 pub use precautions::MAC_HOLDING;
 pub use selection::Selection;

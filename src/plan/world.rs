@@ -1,5 +1,6 @@
 //! What the servers were last seen to hold.
 
+use super::register::RegisterSight;
 use super::rollout::Checkup;
 use super::{Address, AnyKind, Kind, Observation};
 use std::any::Any;
@@ -16,6 +17,11 @@ pub trait Inventory: Any + Send + Sync {
     /// False if some object of this kind could not be read, so that it may be the project's.
     fn is_fully_seen(&self, _kind: &str) -> bool {
         true
+    }
+
+    /// Each place for a register that was looked at, by its scope. A server that has no kinds has none.
+    fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        Vec::new()
     }
 
     /// What an operator should know that belongs to no resource.

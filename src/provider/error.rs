@@ -1,5 +1,7 @@
 //! Failures, classed by what to do about them.
 
+use crate::plan::register::RegisterWriteError;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Nothing happened, and it may work shortly.
@@ -22,6 +24,15 @@ pub enum Error {
 impl From<crate::fence::Closed> for Error {
     fn from(closed: crate::fence::Closed) -> Self {
         Self::OutcomeUnknown(closed.to_string())
+    }
+}
+
+impl From<RegisterWriteError> for Error {
+    fn from(error: RegisterWriteError) -> Self {
+        match error {
+            RegisterWriteError::Changed => Self::Conflict(error.to_string()),
+            RegisterWriteError::Full => Self::Rejected(error.to_string()),
+        }
     }
 }
 

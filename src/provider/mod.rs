@@ -19,6 +19,7 @@ pub mod traffic;
 pub use error::Error;
 pub use tls::{Pin, cryptography};
 
+use crate::plan::register::RegisterWrite;
 use crate::plan::{Address, Desired, Inventory, Step, World};
 use crate::report::checkup::Finding;
 use async_trait::async_trait;
@@ -59,6 +60,11 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Executes one step, or one batch, and gives a result for each operation.
     async fn execute(&self, operations: &[&Self::Operation]) -> Vec<Result<(), Error>>;
+
+    /// Reads the register's place again, and stores [`RegisterWrite::text`] there in one atomic write.
+    async fn store_register(&self, _write: &RegisterWrite) -> Result<(), Error> {
+        Err(Error::Rejected(format!("a {} provider keeps no register", Self::TYPE)))
+    }
 }
 
 /// An observation on its way into the [`World`].
@@ -112,6 +118,12 @@ impl<P: Provider> AnyProvider for P {
     }
 
     async fn run(&self, steps: &[Arc<Step>]) -> Vec<Result<(), Error>> {
+        if let [step] = steps
+            && let Some(write) = step.operation.downcast_ref::<RegisterWrite>()
+        {
+            let stored = crate::fence::guard(self.store_register(write)).await;
+            return vec![stored.unwrap_or_else(|closed| Err(closed.into()))];
+        }
         match steps.iter().map(|step| step.operation.downcast_ref()).collect::<Option<Vec<_>>>() {
             Some(operations) => {
                 let results = crate::fence::guard(self.execute(&operations)).await;

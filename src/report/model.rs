@@ -167,7 +167,7 @@ impl Report {
         let resources = parallel::map(&plan.entries, |entry| ResourceReport::new(entry, &loaded.sources));
         let verdict = |resource: &ResourceReport| match resource.state {
             State::InSync => Verdict::InSync,
-            State::Pending | State::Held | State::Waiting | State::Orphaned => Verdict::Differs,
+            State::Pending | State::Held | State::Waiting | State::Orphaned | State::Missing => Verdict::Differs,
             State::Conflict | State::Unknown | State::Failed => Verdict::Error,
         };
         let worst = resources.iter().map(verdict).max().unwrap_or(Verdict::InSync);

@@ -107,7 +107,12 @@ impl<'a, K: Kind> Course<'a, K> {
                 change.disruption = Disruption::Destroy;
             }
             (_, Some(Err(Obstacle::After(_) | Obstacle::Waiting(..)))) => change.disruption = Disruption::Destroy,
-            (_, Some(Err(Obstacle::Conflict(why) | Obstacle::Held(why) | Obstacle::Unknown(why)))) => {
+            (
+                _,
+                Some(Err(
+                    Obstacle::Conflict(why) | Obstacle::Held(why) | Obstacle::Missing(why) | Obstacle::Unknown(why),
+                )),
+            ) => {
                 change.held = Some(format!("it cannot be rebuilt: {why}"));
             }
             (_, None) => {
