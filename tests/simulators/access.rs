@@ -136,6 +136,6 @@ async fn only_mapped_devices_are_open_to_tokens() {
     sim.api.set(VM, "hostpci1=mapping=absent").await;
     assert_eq!(
         sim.api.task("POST", &format!("{VM}/status/start"), "").await,
-        "device mapping not found for 'pci/absent'"
+        "PCI device mapping not found for 'absent'"
     );
 }

@@ -10,6 +10,7 @@ mod disks;
 mod files;
 mod harness;
 mod inventory;
+mod mappings;
 mod pending;
 mod power;
 mod powerdns;

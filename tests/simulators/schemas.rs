@@ -93,8 +93,9 @@ impl Comparison {
     fn rules(&mut self, place: &str, ours: &Value, theirs: &Value) {
         let mut differing = Vec::new();
         differing.extend(["type", "requires"].into_iter().filter(|key| ours[key] != theirs[key]));
-        differing
-            .extend(["optional", "default_key"].into_iter().filter(|key| is_set(&ours[key]) != is_set(&theirs[key])));
+        // An array's items cannot be optional.
+        let flags = if place.ends_with(" items") { &[][..] } else { &["optional", "default_key"] };
+        differing.extend(flags.iter().filter(|key| is_set(&ours[key]) != is_set(&theirs[key])));
         let bounds = ["minimum", "maximum", "minLength", "maxLength"];
         differing.extend(bounds.into_iter().filter(|key| number(&ours[key]) != number(&theirs[key])));
         differing.extend((choices(ours) != choices(theirs)).then_some("enum"));
@@ -105,6 +106,9 @@ impl Comparison {
             (a, b) => a == b,
         };
         differing.extend((!patterns_agree).then_some("pattern"));
+        if theirs["items"].is_object() {
+            self.rules(&format!("{place} items"), &ours["items"], &theirs["items"]);
+        }
         if theirs["format"].is_object() {
             self.tables(place, &ours["format"], &theirs["format"], &|_| false);
         } else if ours["format"] != theirs["format"] {
@@ -181,7 +185,14 @@ fn check_values(patterns: &mut Patterns, rules: &Value, values: &Map<String, Val
         if let Some(other) = rule["requires"].as_str().filter(|other| !values.contains_key(*other)) {
             return Err(format!("{key} requires {other}"));
         }
-        check_value(patterns, rule, text(value), nested).map_err(|problem| format!("{key}: {problem}"))?;
+        let (rule, items) = match (rule.get("items"), value.as_array()) {
+            (Some(item_rule), Some(items)) => (item_rule, items.as_slice()),
+            (None, Some(_)) => return Err(format!("{key} is not an array")),
+            (item_rule, None) => (item_rule.unwrap_or(rule), std::slice::from_ref(value)),
+        };
+        for item in items {
+            check_value(patterns, rule, text(item), nested).map_err(|problem| format!("{key}: {problem}"))?;
+        }
     }
     Ok(())
 }
@@ -268,6 +279,9 @@ fn the_log_check_tells_good_requests_from_bad() {
     let cases = [
         ("PUT", config, json!({"net0": "virtio=BC:24:11:00:00:01,firewall=on", "numa": "1"}), true),
         ("DELETE", "/nodes/pve1/storage/local/content/local:iso/a.iso", json!({}), true),
+        ("PUT", "/cluster/mapping/usb/key", json!({"map": ["node=a,id=0000:0000", "node=b,id=0000:0000"]}), true),
+        ("PUT", "/cluster/mapping/usb/key", json!({"map": ["node=a,id=0000:0000", "node=b"]}), false),
+        ("PUT", config, json!({"cores": ["1", "2"]}), false),
         ("PATCH", config, json!({}), false),
         ("PUT", "/nodes/pve1/qemu/99/config", json!({}), false),
         ("PUT", config, json!({"onboot": "true"}), false),

@@ -10,7 +10,7 @@ use super::access::{Caller, ROOT};
 use super::error::{Outcome, ensure_parameter, failure};
 use super::faults::Action;
 use super::guest::Kind;
-use super::properties::Properties;
+use super::properties::{Lists, Properties};
 use super::site::HostName;
 
 /// An authenticated request whose parameters have been checked.
@@ -23,6 +23,7 @@ pub struct Call {
     /// The type of guest that the path names.
     pub kind: Kind,
     pub params: Properties,
+    pub lists: Lists,
     pub upload: Option<Bytes>,
     pub fault: Option<Action>,
 }
@@ -31,7 +32,16 @@ impl Call {
     /// Work that Proxmox starts on its own behalf.
     pub fn internal(simulator: &Arc<Simulator>, host: HostName, kind: Kind, params: Properties) -> Self {
         let caller = Caller::with_every_privilege(ROOT, simulator.version);
-        Self { simulator: simulator.clone(), caller, host, kind, params, upload: None, fault: None }
+        Self {
+            simulator: simulator.clone(),
+            caller,
+            host,
+            kind,
+            params,
+            lists: Lists::new(),
+            upload: None,
+            fault: None,
+        }
     }
 
     /// A call that follows from this one and concerns the same guest.
@@ -41,6 +51,14 @@ impl Call {
 
     pub fn vmid(&self) -> u32 {
         self.params.number("vmid").unwrap_or_default()
+    }
+
+    /// The items of an array parameter. A single value counts as a list of one.
+    pub fn list(&self, key: &str) -> Vec<String> {
+        match self.lists.get(key) {
+            Some(items) => items.clone(),
+            None => self.params.get(key).map(str::to_owned).into_iter().collect(),
+        }
     }
 
     pub fn version(&self) -> u8 {

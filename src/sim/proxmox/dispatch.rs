@@ -65,15 +65,21 @@ fn admit<'a>(
     let host = if route.path.starts_with("/nodes/") { forward(site, params.text("node"))? } else { entry };
 
     ensure!(!request.has_null, "got an undefined parameter value");
-    if let Some(key) = request.lists.first() {
-        return Err(ApiError::parameter(key, "type check ('string') failed - got ARRAY"));
-    }
-    route.parameters.check(&params, simulator.version)?;
+    route.parameters.check_request(&params, &request.lists, simulator.version)?;
 
     let kind = if segments.get(2) == Some(&"lxc") { Kind::Container } else { Kind::Vm };
     Ok((
         route,
-        Call { simulator: simulator.clone(), caller, host, kind, params, upload: request.upload.clone(), fault },
+        Call {
+            simulator: simulator.clone(),
+            caller,
+            host,
+            kind,
+            params,
+            lists: request.lists.clone(),
+            upload: request.upload.clone(),
+            fault,
+        },
     ))
 }
 

@@ -29,6 +29,9 @@ impl Journal {
         }
         let status = error.map_or(200, ApiError::status);
         let mut line = json!({"method": request.method, "path": request.path, "params": params, "status": status});
+        for (key, items) in request.lists.iter().filter(|(key, _)| !key.ends_with("password")) {
+            line["params"][key] = json!(items);
+        }
         if let Some(error) = error {
             line["message"] = error.to_string().into();
         }

@@ -12,6 +12,7 @@ mod error;
 mod faults;
 mod guest;
 mod journal;
+mod mappings;
 mod properties;
 mod request;
 mod routes;

@@ -10,6 +10,9 @@ pub const GIB: u64 = 1 << 30;
 pub const TIB: u64 = 1 << 40;
 const UNITS: [(char, u64); 4] = [('T', TIB), ('G', GIB), ('M', MIB), ('K', KIB)];
 
+/// The parameters of a request that are arrays.
+pub type Lists = BTreeMap<String, Vec<String>>;
+
 /// A bag of text values: a parsed property string, a request's parameters or a guest's configuration.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Properties(pub BTreeMap<String, String>);

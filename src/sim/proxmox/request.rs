@@ -1,14 +1,12 @@
 //! From HTTP to parameters, with the limits and quirks of Proxmox's own server.
 
-use std::collections::BTreeSet;
-
 use http_body_util::{BodyExt, Limited};
 use hyper::HeaderMap;
 use hyper::body::{Bytes, Incoming};
 use serde_json::{Map, Value};
 
 use super::error::{ApiError, Outcome, failure};
-use super::properties::Properties;
+use super::properties::{Lists, Properties};
 use crate::sim::net::{Request, header, percent_decode};
 
 const MAX_BODY: usize = 512 << 10;
@@ -23,8 +21,8 @@ pub struct ApiRequest {
     pub path: String,
     pub headers: HeaderMap,
     pub params: Properties,
-    /// Keys that were given a list. No simulated parameter takes one.
-    pub lists: BTreeSet<String>,
+    /// The keys that were given several values, or a JSON array. `params` has the last value of each.
+    pub lists: Lists,
     pub has_null: bool,
     pub upload: Option<Bytes>,
 }
@@ -90,16 +88,16 @@ impl ApiRequest {
     }
 
     fn read_form(&mut self, form: &str) {
-        let mut seen = BTreeSet::new();
+        let mut values = Lists::new();
         for pair in form.split(['&', ';']).filter(|pair| !pair.is_empty()) {
             // Whatever follows a second raw `=` is lost.
             let mut parts = pair.split('=').map(|part| percent_decode(&part.replace('+', " ")));
             let key = parts.next().unwrap_or_default();
-            self.params.set(&key, parts.next().unwrap_or_default());
-            if !seen.insert(key.clone()) {
-                self.lists.insert(key);
-            }
+            let value = parts.next().unwrap_or_default();
+            self.params.set(&key, &value);
+            values.entry(key).or_default().push(value);
         }
+        self.lists.extend(values.into_iter().filter(|(_, values)| values.len() > 1));
     }
 
     fn read_json(&mut self, body: &[u8]) -> Outcome {
@@ -111,7 +109,13 @@ impl ApiRequest {
                 Value::Bool(truth) => self.params.set(&key, u8::from(truth)),
                 Value::String(text) => self.params.set(&key, text),
                 Value::Number(number) => self.params.set(&key, number),
-                Value::Array(_) | Value::Object(_) => drop(self.lists.insert(key)),
+                Value::Array(items) => {
+                    let as_text = |item: &Value| item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+                    let items: Vec<_> = items.iter().map(as_text).collect();
+                    self.params.set(&key, items.last().map_or("", String::as_str));
+                    self.lists.insert(key, items);
+                }
+                Value::Object(_) => return Err(ApiError::parameter(&key, "type check ('string') failed - got HASH")),
             }
         }
         Ok(())

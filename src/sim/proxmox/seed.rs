@@ -7,6 +7,7 @@ use super::HOSTS;
 use super::access::{Accounts, Caller};
 use super::certificates::Authority;
 use super::guest::{Guest, Kind};
+use super::mappings::MappingFile;
 use super::properties::{GIB, MIB, Properties, random_mac, random_uuid};
 use super::site::{Host, HostName, Member, Membership, Site, World};
 use super::statistics::Statistics;
@@ -44,13 +45,15 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
         pools: BTreeMap::new(),
         ha_resources: BTreeMap::new(),
         bridges: BTreeSet::from(["vmbr0".to_owned()]),
-        mappings: BTreeSet::from(["pci/gpu", "usb/dongle"].map(String::from)),
+        pci_mappings: MappingFile::default(),
+        usb_mappings: MappingFile::default(),
         statistics: Statistics::default(),
         history: BTreeMap::new(),
         forced: BTreeMap::new(),
         backups: HashMap::new(),
         leases: HashMap::new(),
     };
+    site.map_devices(&["pci/gpu", "usb/dongle"]);
     site.accounts.add_token(Caller::with_every_privilege(TOKEN, options.pve));
     for (name, octet) in HOSTS.into_iter().zip(101..).filter(|(name, _)| names.contains(name)) {
         let host = Host {

@@ -12,6 +12,7 @@ use super::call::Call;
 use super::certificates::{Authority, Identity};
 use super::error::{Outcome, ensure, failure};
 use super::guest::Guest;
+use super::mappings::MappingFile;
 use super::properties::Properties;
 use super::statistics::Statistics;
 use super::storage::Volumes;
@@ -77,8 +78,8 @@ pub struct Site {
     pub pools: BTreeMap<String, String>,
     pub ha_resources: BTreeMap<u32, Properties>,
     pub bridges: BTreeSet<String>,
-    /// `pci/<name>` and `usb/<name>`.
-    pub mappings: BTreeSet<String>,
+    pub pci_mappings: MappingFile,
+    pub usb_mappings: MappingFile,
     pub statistics: Statistics,
     pub history: BTreeMap<u32, History>,
     /// Values put back after every write; `None` removes the key.

@@ -9,6 +9,7 @@ pub mod guests;
 pub mod ha;
 pub mod inventory;
 pub mod login;
+pub mod mappings;
 pub mod membership;
 pub mod migrate;
 pub mod pools;

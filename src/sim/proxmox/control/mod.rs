@@ -19,6 +19,7 @@ use super::call::{Call, Reply};
 use super::error::{ApiError, Outcome, ensure, failure};
 use super::faults::Faults;
 use super::guest::Kind;
+use super::mappings::Mapping;
 use super::properties::Properties;
 use super::site::{HostName, Site};
 use super::storage::{Storage, Volume, content_of};
@@ -82,6 +83,11 @@ fn route(simulator: &Arc<Simulator>, host: HostName, method: &str, path: &[&str]
         ("DELETE", ["faults"]) => *locked(&simulator.faults) = Faults::default(),
         ("POST", ["statistics"]) => simulator.with(host, Site::collect_statistics_now),
         ("POST", ["settings"]) => change_settings(simulator, host, parse(body)?),
+        ("POST", ["mappings", "usb", id]) => add_usb_mapping(simulator, host, id, parse(body)?)?,
+        ("DELETE", ["mappings", "usb", id]) => {
+            let removed = simulator.with(host, |site| site.usb_mappings.0.shift_remove(*id));
+            removed.ok_or_else(|| not_found("no such mapping"))?;
+        }
         ("POST", ["volumes"]) => add_volume(simulator, host, parse(body)?)?,
         _ => return Err(not_found("no such control call")),
     }
@@ -166,7 +172,7 @@ struct Settings {
     step_millis: Option<u64>,
     statistics_millis: Option<u64>,
     bridges: Option<BTreeSet<String>>,
-    mappings: Option<BTreeSet<String>>,
+    mappings: Option<Vec<String>>,
 }
 
 fn change_settings(simulator: &Simulator, host: HostName, settings: Settings) {
@@ -179,7 +185,7 @@ fn change_settings(simulator: &Simulator, host: HostName, settings: Settings) {
             site.bridges = bridges;
         }
         if let Some(mappings) = settings.mappings {
-            site.mappings = mappings;
+            site.map_devices(&mappings);
         }
     });
 }
@@ -198,6 +204,27 @@ fn add_volume(simulator: &Simulator, host: HostName, NewVolume { volid, size, ch
     let volume = Volume { checksum, ..Volume::new(content, format, size) };
     simulator.with(host, |site| site.shelf_mut(storage, host).insert(volid, volume));
     Ok(())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewMapping {
+    map: Option<Vec<String>>,
+    #[serde(default)]
+    description: String,
+}
+
+fn add_usb_mapping(simulator: &Simulator, host: HostName, id: &str, new: NewMapping) -> Outcome {
+    let mapping = Mapping {
+        map: new.map.unwrap_or_else(|| vec!["node=trueup,id=0000:0000".to_owned()]),
+        options: Properties::from_iter([("description", new.description)]),
+    };
+    simulator.with(host, |site| {
+        let mut file = site.usb_mappings.clone();
+        file.0.insert(id.to_owned(), mapping);
+        site.usb_mappings = file.written()?;
+        Ok(())
+    })
 }
 
 /// Does what `pvecm` does on the host, and like it answers only when done.

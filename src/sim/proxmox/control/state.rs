@@ -23,6 +23,8 @@ pub fn everything(simulator: &Simulator, site: &mut Site) -> Value {
         "history": site.history,
         "pools": site.pools,
         "ha": site.ha_resources,
+        "pciMappings": site.pci_mappings,
+        "usbMappings": site.usb_mappings,
     });
     state["guests"] = guests;
     state["volumes"] = volumes(None, &site.shared_volumes).chain(local).collect();

@@ -11,7 +11,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::error::{ApiError, Outcome};
-use super::properties::{Properties, family, parse_boolean};
+use super::properties::{Lists, Properties, family, parse_boolean};
 
 pub const NEWEST: u8 = 9;
 const MISSING: &str = "property is missing and it is not optional";
@@ -24,6 +24,7 @@ pub enum Kind {
     Boolean,
     Integer,
     Number,
+    Array,
 }
 
 impl Kind {
@@ -33,13 +34,14 @@ impl Kind {
             Self::Boolean => "boolean",
             Self::Integer => "integer",
             Self::Number => "number",
+            Self::Array => "array",
         }
     }
 
     fn admits(self, value: &str) -> bool {
         let unsigned = value.strip_prefix(['+', '-']).unwrap_or(value);
         match self {
-            Self::Text => true,
+            Self::Text | Self::Array => true,
             Self::Boolean => matches!(value, "0" | "1"),
             Self::Integer => !unsigned.is_empty() && unsigned.bytes().all(|byte| byte.is_ascii_digit()),
             Self::Number => value.parse::<f64>().is_ok_and(f64::is_finite),
@@ -77,6 +79,7 @@ pub struct Rule {
     pattern: Option<Arc<Pattern>>,
     format: Option<&'static str>,
     properties: Option<Arc<Table>>,
+    items: Option<Arc<Rule>>,
     requires: Option<&'static str>,
     alias: Option<&'static str>,
     key_alias: Option<&'static str>,
@@ -115,6 +118,10 @@ pub fn format(name: &'static str) -> Rule {
 
 pub fn properties(table: Table) -> Rule {
     Rule { properties: Some(Arc::new(table)), ..text() }
+}
+
+pub fn array(item: Rule) -> Rule {
+    Rule { kind: Kind::Array, items: Some(Arc::new(item)), ..text() }
 }
 
 pub fn alias(target: &'static str) -> Rule {
@@ -235,6 +242,7 @@ impl Rule {
             "pattern": self.pattern.as_ref().map(|pattern| pattern.source),
             "format": self.format.map(Value::from).or(table),
             "requires": self.requires,
+            "items": self.items.as_ref().map(|item| item.describe(version)),
         })
     }
 }
@@ -271,8 +279,24 @@ impl Table {
         self.0.get(key).filter(|rule| rule.slots == 0).or_else(indexed).filter(|rule| rule.exists_in(version))
     }
 
-    pub fn check(&self, values: &Properties, version: u8) -> Outcome {
-        let problems = self.problems(values, version);
+    /// Checks the parameters of a request, of which those in `lists` were sent as arrays.
+    pub fn check_request(&self, values: &Properties, lists: &Lists, version: u8) -> Outcome {
+        let mut problems = self.problems(values, version);
+        for (key, value) in &values.0 {
+            let Some(rule) = self.rule(key, version) else { continue };
+            let list = lists.get(key);
+            if let Some(item_rule) = &rule.items {
+                let items = list.map_or(std::slice::from_ref(value), Vec::as_slice);
+                for (index, item) in items.iter().enumerate() {
+                    let place = format!("{key}[{index}]");
+                    if let Err(problem) = item_rule.check(&place, item, version) {
+                        problems.insert(place, problem);
+                    }
+                }
+            } else if list.is_some() {
+                problems.insert(key.clone(), format!("type check ('{}') failed - got ARRAY", rule.kind.name()));
+            }
+        }
         if problems.is_empty() { Ok(()) } else { Err(ApiError::Parameters(problems)) }
     }
 

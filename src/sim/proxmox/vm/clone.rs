@@ -94,8 +94,8 @@ fn check_inherited(site: &Site, call: &Call, source: &Guest, storage: Option<&St
     for (key, value) in source.config.iter() {
         if family(key) == "net" {
             site.require_bridge(&call.caller, value)?;
-        } else if let Some(mapping) = mapping_of(key, value) {
-            site.require(&call.caller, &format!("/mapping/{mapping}"), "Mapping.Use")?;
+        } else if let Some((bus, id)) = mapping_of(key, value) {
+            site.require(&call.caller, &bus.acl_path(&id), "Mapping.Use")?;
         } else if is_attached_volume(key) && value.contains(':') {
             let origin = Storage::of(volume_of(value))?;
             if drives::is_plain_cdrom(value) {

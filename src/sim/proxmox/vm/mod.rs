@@ -12,6 +12,7 @@ pub mod update;
 use super::call::Call;
 use super::error::{ApiError, Outcome, ensure};
 use super::guest::{Guest, is_volume, memory_mib};
+use super::mappings::Bus;
 use super::properties::{Properties, family, random_mac, random_uuid};
 use super::schema::formats::check_ssh_keys;
 use super::schema::vm::OPTIONS;
@@ -38,20 +39,24 @@ pub fn start_warnings(guest: &Guest) -> Vec<&'static str> {
 
 /// A mapping is looked up only when the device is needed.
 pub fn check_mappings(site: &Site, guest: &Guest) -> Outcome {
-    guest.config.iter().try_for_each(|(slot, device)| check_mapping(site, slot, device))
+    guest.config.iter().try_for_each(|(slot, device)| check_mapping(site, guest.host, slot, device))
 }
 
-fn check_mapping(site: &Site, slot: &str, device: &str) -> Outcome {
-    if let Some(mapping) = mapping_of(slot, device) {
-        ensure!(site.mappings.contains(&mapping), "device mapping not found for '{mapping}'");
+fn check_mapping(site: &Site, host: &str, slot: &str, device: &str) -> Outcome {
+    if let Some((bus, id)) = mapping_of(slot, device) {
+        let is_mapped = site.mappings(bus).0.get(&id).is_some_and(|mapping| !mapping.devices_on(host).is_empty());
+        ensure!(is_mapped, "{} device mapping not found for '{id}'", bus.name().to_uppercase());
     }
     Ok(())
 }
 
-/// `pci/<name>` or `usb/<name>`.
-fn mapping_of(slot: &str, device: &str) -> Option<String> {
-    let bus = Some(family(slot)).filter(|bus| matches!(*bus, "hostpci" | "usb"))?.trim_start_matches("host");
-    Some(format!("{bus}/{}", Properties::read(device, "host").get("mapping")?))
+fn mapping_of(slot: &str, device: &str) -> Option<(Bus, String)> {
+    let bus = match family(slot) {
+        "hostpci" => Bus::Pci,
+        "usb" => Bus::Usb,
+        _ => return None,
+    };
+    Some((bus, Properties::read(device, "host").remove("mapping")?))
 }
 
 fn print_nic(mut nic: Properties) -> String {

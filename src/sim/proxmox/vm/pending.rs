@@ -80,7 +80,9 @@ fn plugs(site: &Site, guest: &Guest, key: &str) -> Outcome<bool> {
             let enabled = |value: Option<&str>| Properties::read(value.unwrap_or_default(), "enabled").flag("enabled");
             Ok(enabled(old) == enabled(new) && !differs("enabled", "type"))
         }
-        ("usb", ..) if hot_plugs(guest, "usb") => check_mapping(site, key, new.unwrap_or_default()).map(|()| true),
+        ("usb", ..) if hot_plugs(guest, "usb") => {
+            check_mapping(site, guest.host, key, new.unwrap_or_default()).map(|()| true)
+        }
         ("net", ..) => {
             let same_device = old
                 .zip(new)

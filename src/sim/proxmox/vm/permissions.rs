@@ -61,10 +61,11 @@ pub fn check_value(site: &Site, call: &Call, key: &str, value: &str, verb: &str)
         "net" => site.require_bridge(&call.caller, value),
         "serial" | "usb" | "hostpci" | "virtiofs" => {
             let shared_folder = || {
-                Some(format!("dir/{}", Properties::read(value, "dirid").get("dirid")?)).filter(|_| key.starts_with('v'))
+                let id = Properties::read(value, "dirid").remove("dirid")?;
+                (family(key) == "virtiofs").then(|| format!("/mapping/dir/{id}"))
             };
-            if let Some(mapping) = mapping_of(key, value).or_else(shared_folder) {
-                site.require(&call.caller, &format!("/mapping/{mapping}"), "Mapping.Use")?;
+            if let Some(path) = mapping_of(key, value).map(|(bus, id)| bus.acl_path(&id)).or_else(shared_folder) {
+                site.require(&call.caller, &path, "Mapping.Use")?;
             } else if key.starts_with("hostpci") {
                 ensure!(call.caller.is_root(), "only root can set '{key}' config for non-mapped devices");
             } else {

@@ -1,5 +1,7 @@
 //! Every simulated call: its path, declared permission, parameters and handler.
 
+mod mappings;
+
 use super::api::{
     addresses, destroy, disks, files, guests, ha, inventory, login, membership, migrate, pools, power, tasks,
 };
@@ -79,6 +81,7 @@ fn route(call: &str, permission: Permission, handler: Handler, mut parameters: T
             "storage" => parameters.with("storage", format("pve-storage-id").required()),
             "poolid" => parameters.with("poolid", format("pve-poolid").required()),
             "sid" => parameters.with("sid", format("pve-ha-resource-or-vm-id").required()),
+            "id" => parameters.with("id", format("pve-configid").required()),
             "upid" => parameters.with("upid", text().required()),
             _ => parameters.with("volume", text().required()),
         };
@@ -111,6 +114,8 @@ pub fn all(version: u8) -> Vec<Route> {
         pool_routes(),
         ha_routes(),
         cluster_forming(),
+        mappings::pci(),
+        mappings::usb(),
     ];
     groups.into_iter().flatten().collect()
 }
