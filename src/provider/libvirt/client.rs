@@ -4,7 +4,8 @@ use super::config::Settings;
 use super::inventory::Inventory;
 use super::rpc::{Client, Code, RpcError};
 use super::xml::XmlError;
-use super::{PROVIDER, domain, network, pool, survey, volume};
+use super::{PROVIDER, domain, network, pool, register, survey, volume};
+use crate::plan::register::RegisterWrite;
 use crate::provider::checkup::too_old;
 use crate::provider::{Error, Provider, Scope};
 use crate::report::checkup::Finding;
@@ -60,6 +61,11 @@ impl Provider for Libvirt {
             });
         }
         results
+    }
+
+    async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
+        let mut daemon = self.client.connect().await?;
+        register::store(&mut daemon, write).await
     }
 }
 

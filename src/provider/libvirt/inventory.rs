@@ -6,6 +6,7 @@ use super::network::LiveNetwork;
 use super::pool::LivePool;
 use super::volume::LiveVolume;
 use crate::document::Problem;
+use crate::plan::register::{RegisterSight, WHOLE_SERVER};
 use crate::plan::{self, Address, Kind, Need, Observation, Obstacle, Scene, Until};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -76,6 +77,8 @@ pub struct Inventory {
     pub volumes: Shelf<LiveVolume>,
     pub networks: Shelf<LiveNetwork>,
     pub domains: Shelf<LiveDomain>,
+    /// `None` in a look that did not ask for it.
+    pub register: Option<RegisterSight>,
 }
 
 impl plan::Inventory for Inventory {
@@ -89,6 +92,13 @@ impl plan::Inventory for Inventory {
         self.volumes.0.extend(newer.volumes.0);
         self.networks.0.extend(newer.networks.0);
         self.domains.0.extend(newer.domains.0);
+        if newer.register.is_some() {
+            self.register = newer.register;
+        }
+    }
+
+    fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        self.register.iter().map(|sight| (WHOLE_SERVER, sight)).collect()
     }
 
     fn is_fully_seen(&self, _: &str) -> bool {

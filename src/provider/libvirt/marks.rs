@@ -57,6 +57,20 @@ pub fn vouches_for(stamp: &Stamp, key: &str, value: &Value) -> bool {
     stamp.mark().is_none_or(|mark| value.is_applied_in(mark, key))
 }
 
+pub fn secret_description(secret: &Element) -> String {
+    secret.text_at("description").unwrap_or_default()
+}
+
+/// Defines a secret that has no value, or replaces its description.
+pub async fn describe_secret(daemon: &mut Connection, uuid: Uuid, description: &str) -> Result<(), Error> {
+    let secret = Element::new("secret")
+        .with("private", "yes")
+        .with_child(Element::new("uuid").with_text(uuid))
+        .with_child(Element::new("description").with_text(description));
+    daemon.define_secret(&secret.to_string()).await?;
+    Ok(())
+}
+
 /// The place for the mark of a pool or a volume, and what was seen there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -80,13 +94,8 @@ impl Record {
     }
 
     pub async fn read(mut self, daemon: &mut Connection) -> Result<Self, Error> {
-        let xml = match daemon.secret(self.uuid).await.tolerate(Code::NotFound)? {
-            // Another step may remove it between the two calls.
-            Some(secret) => daemon.secret_xml(&secret).await.tolerate(Code::NotFound)?,
-            None => None,
-        };
-        let secret = xml.map(|xml| Element::parse(&xml)).transpose()?;
-        self.description = secret.map(|secret| secret.text_at("description").unwrap_or_default());
+        let secret = daemon.find_secret_xml(self.uuid).await?.map(|xml| Element::parse(&xml)).transpose()?;
+        self.description = secret.as_ref().map(secret_description);
         Ok(self)
     }
 
@@ -118,11 +127,7 @@ impl Record {
     /// `None` removes the record.
     pub async fn write(&self, daemon: &mut Connection, mark: Option<&Mark>) -> Result<(), Error> {
         if let Some(mark) = mark {
-            let secret = Element::new("secret")
-                .with("private", "yes")
-                .with_child(Element::new("uuid").with_text(self.uuid))
-                .with_child(Element::new("description").with_text(self.text(mark)));
-            daemon.define_secret(&secret.to_string()).await?;
+            describe_secret(daemon, self.uuid, &self.text(mark)).await?;
         } else if let Some(secret) = daemon.secret(self.uuid).await.tolerate(Code::NotFound)? {
             daemon.undefine_secret(&secret).await?;
         }
@@ -139,7 +144,7 @@ impl Records {
         let mut records = Vec::new();
         for secret in daemon.secrets().await?.iter().filter(|secret| is_derived(secret.uuid)) {
             let Some(xml) = daemon.secret_xml(secret).await.tolerate(Code::NotFound)? else { continue };
-            let description = Element::parse(&xml)?.text_at("description").unwrap_or_default();
+            let description = secret_description(&Element::parse(&xml)?);
             if let Some(subject) = description.lines().next().and_then(|line| line.strip_prefix(RECORD_HEADING)) {
                 records.push(Record { uuid: secret.uuid, subject: subject.to_owned(), description: Some(description) });
             }

@@ -14,6 +14,7 @@ mod marks;
 mod names;
 mod network;
 mod pool;
+mod register;
 mod rpc;
 mod service;
 mod survey;

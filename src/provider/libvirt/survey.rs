@@ -6,7 +6,9 @@ use super::inventory::{Inventory, Shelf};
 use super::marks::Records;
 use super::network::{self, Network};
 use super::pool::{self, LivePool, Pool};
+use super::register;
 use super::volume::{self, Volume};
+use crate::plan::register::REGISTER;
 use crate::plan::{Address, Kind, Observation};
 use crate::provider::{Error, Scope};
 use std::collections::BTreeSet;
@@ -63,6 +65,8 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
     let everything = scope.everything;
 
     let mut daemon = libvirt.client.connect().await?;
+    let wants_register = everything || addresses.iter().any(|address| address.kind == REGISTER);
+    let register = if wants_register { Some(register::observe(&mut daemon, scope.desired).await?) } else { None };
     let wanted_pools = Wanted::of::<Pool>(&addresses, everything);
     let records = if wanted_pools.is_empty() { Records::default() } else { Records::read(&mut daemon).await? };
     let all_pools =
@@ -95,5 +99,6 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
         volumes,
         networks,
         domains,
+        register,
     })
 }

@@ -65,7 +65,8 @@ fn pools_volumes_networks_and_domains_are_still_ours_and_in_sync() {
     // The pool goes only if the domain's disk and seed are known by their names.
     lab.policy(&format!("destroy: [{}]", ids.join(", ")));
     lab.converge();
-    assert_eq!(lab.kvm().virsh("list --all; net-list --all; pool-list --all; secret-list"), "");
+    assert_eq!(lab.kvm().virsh("list --all; net-list --all; pool-list --all"), "");
+    assert_eq!(lab.kvm().records(), [""; 0]);
 }
 
 #[test]

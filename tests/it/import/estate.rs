@@ -245,12 +245,11 @@ fn a_messy_estate_is_adopted_and_left_with_nothing_changed() {
     let during = everything(&lab);
     assert!(during.keys().eq(before.keys()));
     during.iter().for_each(|(name, object)| assert_eq!(unmarked(object), unmarked(&before[name]), "{name}"));
-    let marks =
-        during.values().filter(|object| object.contains("trueup:v1")).count() + lab.kvm().list("secret-list").len();
+    let marks = during.values().filter(|object| object.contains("trueup:v1")).count() + lab.kvm().records().len();
     assert!(marks >= adopted.len() && adopted.len() > 20, "{marks} marks for {adopted:?}");
     lab.run(&["import"]).exits(0).says("Found nothing to import");
 
     leave(&lab);
     everything(&lab).iter().for_each(|(name, object)| assert_eq!(object, &before[name], "{name}"));
-    assert_eq!(lab.kvm().list("secret-list"), [""; 0]);
+    assert_eq!(lab.kvm().records(), [""; 0]);
 }

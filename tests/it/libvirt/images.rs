@@ -137,14 +137,14 @@ fn a_volume_whose_mark_is_removed_during_its_upload_is_not_claimed_again() {
     std::fs::write(&file, vec![7; 4 << 20]).unwrap();
     lab.declare(pool());
     lab.converge();
-    let of_pool = lab.kvm().list("secret-list");
+    let of_pool = lab.kvm().records();
     lab.declare(pool() + &image("base", &file, "name: base"));
     lab.kvm().pause_after(Some(8));
     let applying = lab.spawn(&["apply", "--yes"]);
     until("part of the upload", || lab.kvm().is_cut());
-    let of_volume = lab.kvm().list("secret-list").into_iter().find(|uuid| !of_pool.contains(uuid));
+    let of_volume = lab.kvm().records().into_iter().find(|uuid| !of_pool.contains(uuid));
     lab.kvm().virsh(&format!("secret-undefine {}", of_volume.unwrap()));
     lab.kvm().pause_after(None);
     applying.wait_for("trueup did not create it");
-    assert_eq!((lab.kvm().list("secret-list"), volumes(&lab)), (of_pool, vec!["base".to_owned()]));
+    assert_eq!((lab.kvm().records(), volumes(&lab)), (of_pool, vec!["base".to_owned()]));
 }

@@ -54,7 +54,7 @@ fn what_was_made_by_hand_is_a_conflict_until_adopted_and_keeps_all_that_is_not_m
         .join("\n");
     let expected: Vec<&str> = before.lines().filter(|line| !line.trim().is_empty()).collect();
     assert_eq!(without_empty_metadata, expected.join("\n").replace(">65536<", ">131072<"));
-    assert_eq!(kvm.virsh("secret-list"), "");
+    assert_eq!(kvm.records(), [""; 0]);
 }
 
 #[test]
@@ -211,7 +211,8 @@ fn pools_stay_where_the_host_permits_and_existing_pools_and_networks_are_only_us
     lab.declare("");
     lab.policy("destroy: [LibvirtVolume/data]");
     lab.converge();
-    assert_eq!([kvm.info("pool-info store", "Autostart"), kvm.virsh("vol-list store; secret-list")], ["no", ""]);
+    assert_eq!([kvm.info("pool-info store", "Autostart"), kvm.virsh("vol-list store")], ["no", ""]);
+    assert_eq!(kvm.records(), [""; 0]);
 }
 
 #[test]
@@ -228,7 +229,7 @@ fn a_mark_that_has_outlived_its_pool_is_an_orphan_until_it_is_listed() {
         lab.apply_without_writes().exits(1).says("LibvirtPool/store").says("the pool itself is gone");
         lab.policy(&format!("{verb}: [LibvirtPool/store]"));
         lab.converge().says("remove the ownership mark");
-        assert_eq!(lab.kvm().virsh("secret-list"), "");
+        assert_eq!(lab.kvm().records(), [""; 0]);
     }
     lab.policy("");
     lab.declare(pool());

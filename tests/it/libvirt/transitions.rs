@@ -40,7 +40,8 @@ fn pools_and_volumes() {
         })
         .with_policy("destroy: [LibvirtVolume/base]"),
         row("nothing", String::new(), |lab| {
-            assert_eq!(lab.kvm().virsh("pool-list --all; secret-list"), "");
+            assert_eq!(lab.kvm().virsh("pool-list --all"), "");
+            assert_eq!(lab.kvm().records(), [""; 0]);
             assert!(!lab.kvm().file("store").exists());
         })
         .with_policy("destroy: [LibvirtPool/store, LibvirtVolume/data]"),

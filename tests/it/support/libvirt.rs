@@ -141,6 +141,20 @@ impl Libvirtd {
         names
     }
 
+    /// The UUIDs of the secrets whose description has this text, sorted.
+    #[track_caller]
+    pub fn secrets_with(&self, text: &str) -> Vec<String> {
+        let mut secrets = self.list("secret-list");
+        secrets.retain(|uuid| self.virsh(&format!("secret-dumpxml {uuid}")).contains(text));
+        secrets
+    }
+
+    /// The secrets that hold the marks of pools and volumes.
+    #[track_caller]
+    pub fn records(&self) -> Vec<String> {
+        self.secrets_with("ownership mark for")
+    }
+
     /// One value of what a command such as `dominfo` prints.
     #[track_caller]
     pub fn info(&self, command: &str, label: &str) -> String {

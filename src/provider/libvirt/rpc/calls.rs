@@ -1,7 +1,7 @@
 //! The procedures that trueup calls, with their numbers and argument layouts.
 
 use super::xdr::{Decode, Encode, structure};
-use super::{Connection, RpcError, Upload};
+use super::{Code, Connection, RpcError, Tolerate, Upload};
 use uuid::Uuid;
 
 structure!(DomainRef { pub name: String, pub uuid: Uuid, id: i32 });
@@ -163,6 +163,14 @@ procedures! {
 }
 
 impl Connection {
+    pub async fn find_secret_xml(&mut self, uuid: Uuid) -> Result<Option<String>, RpcError> {
+        match self.secret(uuid).await.tolerate(Code::NotFound)? {
+            // Another step may remove it between the two calls.
+            Some(secret) => self.secret_xml(&secret).await.tolerate(Code::NotFound),
+            None => Ok(None),
+        }
+    }
+
     /// Writes from the start of the volume, and neither truncates it nor stops at its capacity.
     pub async fn upload(&mut self, volume: &VolumeRef) -> Result<Upload<'_>, RpcError> {
         let (offset, unlimited) = (0u64, 0u64);

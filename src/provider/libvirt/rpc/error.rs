@@ -26,6 +26,8 @@ pub enum Code {
     WrongState,
     /// Another job holds the object, or the guest did not answer in time.
     Busy,
+    /// libvirt's access rules forbid the call.
+    Denied,
     Other,
 }
 
@@ -39,6 +41,7 @@ impl RpcError {
             42 | 43 | 49 | 50 | 66 => Code::NotFound,
             55 => Code::WrongState,
             68 | 86 | 87 => Code::Busy,
+            88 => Code::Denied,
             _ => Code::Other,
         };
         Self::Refused { code, message: message.unwrap_or_else(|| format!("libvirt error {number}")) }
