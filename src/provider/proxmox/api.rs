@@ -220,12 +220,13 @@ impl Door {
 /// Proxmox has one status for every failure in a handler or a task, so the words must tell them apart.
 pub fn classify(said: String) -> Error {
     const PASSING: [&str; 4] = ["can't lock file", "got lock request timeout", "no quorum", "Internal Server Error"];
-    const OVERTAKEN: [&str; 9] = [
+    const OVERTAKEN: [&str; 10] = [
         "container is running",
         " not running",
         "file change by other user",
         "file changed by other user",
         "is locked (",
+        "already defined",
         "already exists",
         "already running",
         "is running - destroy failed",

@@ -1,6 +1,6 @@
 //! What `doctor` asks of a Proxmox cluster.
 
-use super::api::{Api, Door, Loose, Params, params};
+use super::api::{Api, Door, Loose};
 use super::client::Proxmox;
 use super::privileges::{self, Grants, Needs};
 use crate::document::Problem;
@@ -8,7 +8,7 @@ use crate::provider::checkup::{reach, too_old};
 use crate::provider::{Error, Provider, Scope};
 use crate::report::checkup::Finding;
 use crate::report::count;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use reqwest::Method;
 use std::collections::BTreeMap;
 
@@ -41,9 +41,15 @@ impl Proxmox {
         });
         findings.extend(join_all(logins.collect::<Vec<_>>()).await);
 
+        if privileges::needs_register(scope) {
+            match self.observe_mappings(scope.desired).await {
+                Ok(mappings) => findings.extend(mappings.finding()),
+                Err(error) => findings.push(Finding::failed("register", Problem::new(error.to_string()))),
+            }
+        }
         let inventory = self.observe(scope).await;
         let needs = privileges::needed(scope, inventory.as_ref().ok(), found.starts_with("8."));
-        match self.held(&needs).await.map(|held| (needs.lacking(&held), held)) {
+        match self.held(needs.paths()).await.map(|held| (needs.lacking(&held), held)) {
             Ok((lacking, held)) if !lacking.is_empty() => findings.push(self.shortfall(&needs, &lacking, &held)),
             Ok(_) => findings.extend([
                 Finding::ok(PRIVILEGES, format!("{} has all that these manifests need", self.api.login.id())),
@@ -59,17 +65,6 @@ impl Proxmox {
             Err(error) => findings.push(Finding::failed(PRIVILEGES, Problem::new(error.to_string()))),
         }
         findings
-    }
-
-    /// Proxmox works out the effective rights, with groups, pools and a token's separation.
-    async fn held(&self, needs: &Needs) -> Result<Grants, Error> {
-        let ask = |path: String| async move {
-            let query: Params = params([("path", &path)]);
-            let reply: BTreeMap<String, BTreeMap<String, Loose>> =
-                self.api.get(&["access", "permissions"], &query).await?;
-            Ok::<_, Error>((path, reply.into_values().flat_map(BTreeMap::into_keys).collect()))
-        };
-        Ok(try_join_all(needs.paths().into_iter().map(ask).collect::<Vec<_>>()).await?.into_iter().collect())
     }
 
     fn shortfall(&self, needs: &Needs, lacking: &Grants, held: &Grants) -> Finding {

@@ -6,9 +6,11 @@ use super::execute::Operation;
 use super::guest::GuestType;
 use super::inventory::{Inventory, LiveGuest, Sight, Storage};
 use super::permission::Permission;
+use super::register::Mappings;
 use super::shell::{Shell, Ssh};
-use super::{Container, Vm};
+use super::{Container, File, Vm};
 use crate::document::{Problem, Scalar};
+use crate::plan::register::{REGISTER, RegisterWrite};
 use crate::plan::{Address, Kind, Obstacle};
 use crate::provider::poll::poll;
 use crate::provider::{Error, Provider, Scope};
@@ -36,7 +38,8 @@ pub struct Proxmox {
     pub(super) hosts: BTreeMap<String, HostAccess>,
     pub(super) allowed: Vec<Permission>,
     pub(super) timeouts: Timeouts,
-    /// Held while the register of files is rewritten, since that call takes no digest.
+    /// Held while a register is rewritten. A pool's comment has no digest, and writes to the mapping would only
+    /// make each other start over.
     pub(super) register: tokio::sync::Mutex<()>,
 }
 
@@ -117,15 +120,36 @@ impl Provider for Proxmox {
             guests: BTreeMap::new(),
             files: BTreeMap::new(),
             register_fault: None,
+            register: None,
+            is_mapping_writable: None,
+            restores: BTreeMap::new(),
             project_names: scope.desired.project_names().map(String::from).collect(),
             is_complete: scope.everything,
             timeouts: self.timeouts,
             index: Default::default(),
         };
-        let (guests, files) =
-            join(self.observe_guests(scope, &rows, &inventory.hosts), self.observe_files(scope, &inventory)).await;
+        let names = |kind: &str| scope.everything || scope.objects.iter().any(|address| address.kind == kind);
+        let registers_and_files = async {
+            if !names(REGISTER) && !names(File::NAME) {
+                return None;
+            }
+            let mappings = self.observe_mappings(scope.desired).await;
+            let files = self.observe_files(scope, &inventory, &mappings).await;
+            Some((mappings, files))
+        };
+        let (guests, others) = join(self.observe_guests(scope, &rows, &inventory.hosts), registers_and_files).await;
         inventory.set_guests(guests);
-        (inventory.files, inventory.register_fault) = files;
+        if let Some((mappings, (files, register_fault))) = others {
+            inventory.files = files;
+            inventory.register_fault = register_fault;
+            inventory.is_mapping_writable = mappings.as_ref().ok().map(Mappings::is_writable);
+            if names(REGISTER) {
+                inventory.register = Some(Mappings::sight(&mappings, scope.desired, self.api.login.id()));
+            }
+        }
+        if scope.everything {
+            inventory.restores = self.observe_restores(scope.desired, &inventory).await;
+        }
         Ok(inventory)
     }
 
@@ -135,6 +159,10 @@ impl Provider for Proxmox {
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
         join_all(operations.iter().map(|operation| self.carry_out(operation)).collect::<Vec<_>>()).await
+    }
+
+    async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
+        self.write_register(write).await
     }
 }
 
@@ -292,6 +320,15 @@ impl Proxmox {
             return unreadable(Problem::new(format!("its host {host} is offline")), name);
         }
         match self.read_guest(scope, row, power).await {
+            Ok(guest) if guest.is_restore_stub() => {
+                let is_declared = scope.desired.spec::<Vm>(scope.provider, &guest.vmid).is_some();
+                match self.explain_stub(&guest).await {
+                    // Someone else's stub may lie there for months, and must not count as a guest that cannot be read.
+                    Ok(Obstacle::Missing(_)) if !is_declared => Sight::Guest(Box::new(guest)),
+                    Ok(obstacle) => Sight::Unreadable { obstacle, name: name.clone() },
+                    Err(error) => unreadable(Problem::new(format!("it may be being restored: {error}")), name),
+                }
+            }
             Ok(guest) => match guest.value("lock") {
                 // A clone shows its description only after its first disk.
                 Some(lock) if guest.stamp.mark().is_none() => {

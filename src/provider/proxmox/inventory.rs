@@ -10,6 +10,7 @@ use super::properties::{Properties, is_drive, is_true};
 use crate::document::Problem;
 use crate::document::Scalar;
 use crate::mark::Stamp;
+use crate::plan::register::{RegisterSight, WHOLE_SERVER};
 use crate::plan::{self, Obstacle, View};
 use crate::value::{Mac, Size};
 use serde::Deserialize;
@@ -31,6 +32,12 @@ pub struct Inventory {
     pub files: BTreeMap<String, Result<Option<LiveFile>, Problem>>,
     /// Why the project's undeclared files are not known.
     pub register_fault: Option<Problem>,
+    /// `None` if this look did not ask for it.
+    pub register: Option<RegisterSight>,
+    /// Whether the records of files can be written to the project's USB mapping. `None` if this look did not tell.
+    pub is_mapping_writable: Option<bool>,
+    /// By vmid: when the last survey's lists of tasks say that it was restored or rolled back.
+    pub restores: BTreeMap<String, i64>,
     /// Its name, and its former names.
     pub project_names: Vec<String>,
     pub is_complete: bool,
@@ -301,7 +308,15 @@ impl plan::Inventory for Inventory {
             self.cluster.absorb(newer.cluster);
             self.files.extend(newer.files);
             self.set_guests(newer.guests);
+            self.is_mapping_writable = newer.is_mapping_writable.or(self.is_mapping_writable);
+            if newer.register.is_some() {
+                self.register = newer.register;
+            }
         }
+    }
+
+    fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        self.register.iter().map(|sight| (WHOLE_SERVER, sight)).collect()
     }
 
     fn is_fully_seen(&self, kind: &str) -> bool {

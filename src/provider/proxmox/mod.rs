@@ -1,5 +1,6 @@
 //! Proxmox VE.
 
+mod access;
 mod api;
 mod checkup;
 mod client;
@@ -18,6 +19,8 @@ mod names;
 mod permission;
 mod privileges;
 mod properties;
+mod register;
+mod restores;
 mod shell;
 mod task;
 mod vm;

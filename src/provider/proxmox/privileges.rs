@@ -3,7 +3,7 @@
 use super::file::{self, File};
 use super::guest::{self, GuestSpec};
 use super::inventory::Inventory;
-use super::{Container, Vm};
+use super::{Container, Vm, register};
 use crate::provider::Scope;
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,13 +23,32 @@ pub struct Needs {
     pub is_whole: bool,
 }
 
+impl Default for Needs {
+    fn default() -> Self {
+        Self { by_path: Grants::new(), pools: BTreeMap::new(), is_whole: true }
+    }
+}
+
+pub fn holds(held: &Grants, path: &str, privilege: &str) -> bool {
+    held.get(path).is_some_and(|held| held.contains(privilege))
+}
+
+/// False for a project that has nothing to do on this provider.
+pub fn needs_register(scope: &Scope) -> bool {
+    let policy = &scope.desired.policy;
+    !scope.objects.is_empty() || !policy.destroy.is_empty() || !policy.release.is_empty()
+}
+
 pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) -> Needs {
-    let mut needs = Needs { by_path: Grants::new(), pools: BTreeMap::new(), is_whole: true };
+    let mut needs = Needs::default();
+    if needs_register(scope) {
+        register::add_needs(&scope.desired.project, &mut needs);
+    }
     TO_PLAN.iter().for_each(|(path, privilege)| needs.add(*path, privilege));
     for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
         let spec: Option<&GuestSpec> = resource.spec::<Vm>().or_else(|| resource.spec::<Container>());
         spec.into_iter().for_each(|spec| guest::needs_of_declared(spec, resource, inventory, is_version_8, &mut needs));
-        resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(scope, inventory, &mut needs));
+        resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(inventory, &mut needs));
     }
     match inventory {
         Some(inventory) => {
@@ -80,7 +99,7 @@ impl Needs {
 
     /// By the path on which to grant them.
     pub fn lacking(&self, held: &Grants) -> Grants {
-        let holds = |path: &str, privilege: &str| held.get(path).is_some_and(|held| held.contains(privilege));
+        let holds = |path: &str, privilege: &str| holds(held, path, privilege);
         let mut lacking = Grants::new();
         for (path, privileges) in &self.by_path {
             let has = |privilege: &str| {

@@ -3,7 +3,7 @@
 use super::super::api::{Loose, Params, params};
 use super::super::client::Proxmox;
 use super::super::names::FileId;
-use super::register::Record;
+use super::register::{Record, Store};
 use super::{SHARED, Source};
 use crate::mark::{Mark, Stamp};
 use crate::provider::Error;
@@ -19,7 +19,11 @@ const REMOVE: &str = r#"rm -f -- "$1/$2""#;
 
 pub struct Operation {
     pub(super) file: FileId,
-    pub(super) register: String,
+    /// Where its record is written.
+    pub(super) store: Store,
+    /// Where its record is, if that is elsewhere. The project's records are moved from there first.
+    pub(super) moves_from: Option<Store>,
+    pub(super) project_names: Vec<String>,
     /// The mark that the step was planned from. If the register says otherwise, nothing is done.
     pub(super) seen: Option<Mark>,
     pub(super) action: Action,
@@ -48,6 +52,9 @@ pub enum Action {
 impl Proxmox {
     pub(in super::super) async fn act_on_file(&self, operation: &Operation) -> Result<(), Error> {
         let Operation { file, action, .. } = operation;
+        if let Some(from) = &operation.moves_from {
+            self.move_records(from, &operation.store, &operation.project_names).await?;
+        }
         match action {
             Action::Mark { mark, sizes } => {
                 self.amend_own(operation, |mut record| {
@@ -78,17 +85,24 @@ impl Proxmox {
         }
     }
 
-    async fn amend_own(
-        &self,
-        operation: &Operation,
-        change: impl FnOnce(Record) -> Option<Record>,
-    ) -> Result<(), Error> {
-        let Operation { file, register, seen, .. } = operation;
-        self.amend(register, &file.0, |record| {
-            if Stamp::read(record.iter().map(|record| record.mark.as_str()), &file.0).mark() != seen.as_ref() {
+    /// Changes the file's record, or removes it.
+    async fn amend_own(&self, operation: &Operation, change: impl Fn(Record) -> Option<Record>) -> Result<(), Error> {
+        let Operation { file, store, seen, .. } = operation;
+        self.amend(store, |register| {
+            let before = register.remove(&file.0);
+            if Stamp::read(before.iter().map(|record| record.mark.as_str()), &file.0).mark() != seen.as_ref() {
                 return Err(Error::Conflict("the file's ownership mark changed meanwhile".into()));
             }
-            Ok(change(record.unwrap_or_default()))
+            let Some(after) = change(before.unwrap_or_default()) else { return Ok(()) };
+            // A corrected URL gives the file another name, and the record under the wrong one stands for nothing.
+            if let (None, Some(new)) = (seen, after.read_mark(&file.0)) {
+                let is_earlier_try =
+                    |old: Mark| old.creating && old.project == new.project && old.resource == new.resource;
+                register
+                    .retain(|id, other| !other.copies.is_empty() || !other.read_mark(id).is_some_and(is_earlier_try));
+            }
+            register.insert(file.0.clone(), after);
+            Ok(())
         })
         .await
     }

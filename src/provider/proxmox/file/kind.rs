@@ -4,7 +4,7 @@ use super::super::execute::Operation as AnyOperation;
 use super::super::inventory::{Inventory, LiveGuest};
 use super::super::names::FileId;
 use super::execute::{Action, Operation};
-use super::register::pool_of;
+use super::register::Store;
 use super::{Copy, FileSpec, LiveFile, SHARED, content_value};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp, storing};
@@ -33,9 +33,23 @@ fn step(
     summary: String,
     action: Action,
 ) -> Step<AnyOperation> {
-    let register = live.and_then(|live| live.register.clone()).unwrap_or_else(|| pool_of(&scene.desired.project));
-    let seen = live.and_then(|live| live.stamp.mark()).cloned();
-    Step::new(summary, AnyOperation::File(Operation { file: file.clone(), register, seen, action }))
+    let project = &scene.desired.project;
+    let listed_in = live.and_then(|live| live.listed_in.clone());
+    let (store, moves_from) = match listed_in {
+        Some(store) if live.is_some_and(|live| live.should_move) => (Store::mapping_of(project), Some(store)),
+        Some(store) => (store, None),
+        None if scene.inventory.is_mapping_writable == Some(true) => (Store::mapping_of(project), None),
+        None => (Store::pool_of(project), None),
+    };
+    let operation = Operation {
+        file: file.clone(),
+        store,
+        moves_from,
+        project_names: scene.inventory.project_names.clone(),
+        seen: live.and_then(|live| live.stamp.mark()).cloned(),
+        action,
+    };
+    Step::new(summary, AnyOperation::File(operation))
 }
 
 fn needs_hosts(spec: &FileSpec) -> Problem {
@@ -61,7 +75,8 @@ impl Kind for File {
     }
 
     fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveFile)> {
-        inventory.files.iter().filter_map(|(id, seen)| Some((id.as_str(), seen.as_ref().ok()?.as_ref()?)))
+        let files = inventory.files.iter().filter_map(|(id, seen)| Some((id.as_str(), seen.as_ref().ok()?.as_ref()?)));
+        files.filter(|(_, live)| !live.never_existed)
     }
 
     fn stamp(live: &LiveFile) -> &Stamp {
@@ -181,7 +196,7 @@ impl Kind for File {
     }
 
     fn is_mark_incomplete(live: &LiveFile) -> bool {
-        live.sizes_to_enter().next().is_some()
+        live.should_move || live.sizes_to_enter().next().is_some()
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveFile, part: Option<&str>) -> Next<Self> {

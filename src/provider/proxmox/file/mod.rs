@@ -1,6 +1,6 @@
 //! `ProxmoxFile`: ISOs, container templates, disk images and snippets.
 //!
-//! A file can carry no mark, so each project keeps a register of its files in the comment of an empty resource pool.
+//! A file can carry no mark, so each project keeps a register of its files.
 
 mod execute;
 mod kind;
@@ -42,8 +42,12 @@ pub struct LiveFile {
     id: FileId,
     is_shared: bool,
     stamp: Stamp,
-    /// The pool whose register lists it.
-    register: Option<String>,
+    /// The register that lists it.
+    listed_in: Option<register::Store>,
+    /// Whether that is another than the project's own mapping, which could take its record.
+    should_move: bool,
+    /// Whether it is only the record of a first download that failed, and the manifests have since named another file.
+    never_existed: bool,
     /// By place, which is a host or [`SHARED`]. A place that is not here was not looked at.
     copies: BTreeMap<String, Copy>,
     /// The places whose size the register lacks, as after a run that ended during a download.

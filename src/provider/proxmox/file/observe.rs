@@ -5,12 +5,13 @@ use super::super::client::Proxmox;
 use super::super::cluster::{self, HostCluster};
 use super::super::inventory::Inventory;
 use super::super::names::FileId;
+use super::super::register::Mappings;
 use super::super::shell::{Shell, script};
-use super::register::{Record, Register, pool_of};
+use super::register::{Record, Registers, Store};
 use super::{Copy, Facts, File, LiveFile, SHARED};
 use crate::document::{Problem, Scalar};
 use crate::mark::Stamp;
-use crate::plan::Kind;
+use crate::plan::{Desired, Kind};
 use crate::provider::{Error, Scope};
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -32,11 +33,20 @@ struct Definition {
     path: Option<String>,
 }
 
-type Registers = BTreeMap<String, Option<Register>>;
-
-fn damaged_register(pool: &str) -> Problem {
-    Problem::new(format!("the register of files in the comment of the pool {pool} is damaged"))
-        .hint("restore the comment, or clear it and set `lifecycle.adopt` on the files")
+/// The records of a file, one for each project that has it. A record that is being moved is in two stores, and counts
+/// in the one that it is leaving.
+fn records_of<'a>(registers: &'a Registers, desired: &Desired, file: &str) -> Vec<(&'a Store, &'a Record)> {
+    let mut records: Vec<(&Store, &Record)> =
+        registers.iter().filter_map(|(store, register)| Some((store, register.as_ref().ok()?.get(file)?))).collect();
+    let own = Store::mapping_of(&desired.project);
+    records.sort_by_key(|(store, _)| **store == own);
+    let mut owners = BTreeSet::new();
+    records.retain(|(_, record)| match record.read_mark(file) {
+        Some(mark) if desired.is_us(&mark.project) => owners.insert(desired.project.clone()),
+        Some(mark) => owners.insert(mark.project),
+        None => true,
+    });
+    records
 }
 
 impl Proxmox {
@@ -45,37 +55,40 @@ impl Proxmox {
         &self,
         scope: &Scope<'_>,
         inventory: &Inventory,
+        mappings: &Result<Mappings, Error>,
     ) -> (BTreeMap<String, Result<Option<LiveFile>, Problem>>, Option<Problem>) {
         let asked = scope.objects.iter().filter(|address| address.kind == File::NAME);
         let mut ids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
         if ids.is_empty() && !scope.everything {
             return Default::default();
         }
-        let registers = self
-            .registers()
-            .await
-            .map_err(|error| Problem::new(format!("the register of files could not be read: {error}")));
-        if let (Ok(registers), true) = (&registers, scope.everything) {
-            let own = scope.desired.project_names().filter_map(|project| registers.get(&pool_of(project))?.as_ref());
-            ids.extend(own.flat_map(|register| register.keys().cloned()));
+        let registers = match mappings {
+            Ok(mappings) => self.file_registers(mappings).await,
+            Err(error) => Err(error.clone()),
+        };
+        let registers =
+            registers.map_err(|error| Problem::new(format!("the register of files could not be read: {error}")));
+        let mut fault = registers.as_ref().err().cloned();
+        let own = scope.desired.project_names().flat_map(|name| [Store::pool_of(name), Store::mapping_of(name)]);
+        let own: Vec<Store> = own.collect();
+        for (store, register) in registers.iter().flatten().filter(|(store, _)| own.contains(store)) {
+            match register {
+                Ok(register) if scope.everything => ids.extend(register.keys().cloned()),
+                Ok(_) => {}
+                Err(error) => fault = Some(store.unreadable(*error)),
+            }
         }
+        let is_mapping_writable = mappings.as_ref().is_ok_and(Mappings::is_writable);
         let registers = &registers;
         let look = |id: String| async move {
             let seen = async {
-                self.look_at_file(scope, inventory, registers.as_ref().map_err(Problem::clone)?, FileId::parse(&id)?)
-                    .await
+                let registers = registers.as_ref().map_err(Problem::clone)?;
+                self.look_at_file(scope, inventory, registers, is_mapping_writable, FileId::parse(&id)?).await
             };
             let seen = seen.await;
             (id, seen)
         };
         let files = join_all(ids.into_iter().map(look).collect::<Vec<_>>()).await;
-        let fault = registers.as_ref().map_or_else(
-            |problem| Some(problem.clone()),
-            |registers| {
-                let mut own = scope.desired.project_names().map(pool_of);
-                own.find(|pool| matches!(registers.get(pool), Some(None))).as_deref().map(damaged_register)
-            },
-        );
         (files.into_iter().collect(), fault)
     }
 
@@ -84,13 +97,14 @@ impl Proxmox {
         scope: &Scope<'_>,
         inventory: &Inventory,
         registers: &Registers,
+        is_mapping_writable: bool,
         id: FileId,
     ) -> Result<Option<LiveFile>, Problem> {
-        let listing: Vec<(&String, &Record)> =
-            registers.iter().filter_map(|(pool, register)| Some((pool, register.as_ref()?.get(&id.0)?))).collect();
-        let damaged = registers.iter().find(|(_, register)| register.is_none()).map(|(pool, _)| pool);
-        if let Some(pool) = damaged.filter(|_| listing.is_empty()) {
-            return Err(damaged_register(pool));
+        let listing = records_of(registers, scope.desired, &id.0);
+        if listing.is_empty()
+            && let Some((store, Err(error))) = registers.iter().find(|(_, register)| register.is_err())
+        {
+            return Err(store.unreadable(*error));
         }
         let stamp = Stamp::read(listing.iter().map(|(_, record)| record.mark.as_str()), &id.0);
         let entered = listing.first().filter(|_| stamp.mark().is_some()).map(|(_, record)| &record.copies);
@@ -136,10 +150,25 @@ impl Proxmox {
         {
             return Err(problem.clone());
         }
-        let register = listing.first().map(|(pool, _)| (*pool).clone());
+        let listed_in = listing.first().map(|(store, _)| (*store).clone());
+        let should_move = is_mapping_writable
+            && scope.desired.own_mark(&stamp).is_some()
+            && listed_in != Some(Store::mapping_of(&scope.desired.project));
+        let never_existed = stamp.mark().is_some_and(|mark| mark.creating)
+            && scope.desired.spec::<File>(scope.provider, &id.0).is_none()
+            && copies.values().all(|copy| matches!(copy, Copy::Missing | Copy::Foreign(_)));
         let unmeasured = entered.into_iter().flatten().filter(|(_, size)| size.is_none());
         let unmeasured = unmeasured.map(|(place, _)| place.clone()).collect();
-        Ok(exists.then_some(LiveFile { id, is_shared, stamp, register, copies, unmeasured }))
+        Ok(exists.then_some(LiveFile {
+            id,
+            is_shared,
+            stamp,
+            listed_in,
+            should_move,
+            never_existed,
+            copies,
+            unmeasured,
+        }))
     }
 
     async fn find_copy(

@@ -2,15 +2,23 @@
 
 use super::super::inventory::Inventory;
 use super::super::privileges::Needs;
-use super::register::pool_of;
-use super::{FileSpec, Source};
+use super::super::register::{MODIFY, path_of};
+use super::register::Store;
+use super::{FileSpec, LiveFile, Source};
 use crate::plan::{Desired, Listed};
-use crate::provider::Scope;
+
+/// A record is changed where it is, or taken from there.
+fn needs_of_record(live: &LiveFile, needs: &mut Needs) {
+    match &live.listed_in {
+        Some(Store::Pool(pool)) => needs.add(format!("/pool/{pool}"), "Pool.Allocate"),
+        Some(Store::Mapping(mapping)) => needs.add(path_of(mapping), MODIFY),
+        None => {}
+    }
+}
 
 impl FileSpec {
-    pub fn add_needs(&self, scope: &Scope, inventory: Option<&Inventory>, needs: &mut Needs) {
+    pub fn add_needs(&self, inventory: Option<&Inventory>, needs: &mut Needs) {
         let (storage, ..) = self.id.parts();
-        needs.add(format!("/pool/{}", pool_of(&scope.desired.project)), "Pool.Allocate");
         if matches!(self.source, Source::Snippet { .. }) {
             // To learn the storage's folder.
             return needs.on_storage(storage, "Datastore.Allocate");
@@ -26,7 +34,7 @@ impl FileSpec {
     }
 }
 
-/// For the files under `destroy` and `release`.
+/// For the project's files that exist, and those under `destroy` among them.
 pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
     for live in inventory.files.values().flatten().flatten() {
         let Some(mark) = desired.own_mark(&live.stamp) else { continue };
@@ -34,8 +42,6 @@ pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Nee
         if is_in(&desired.policy.destroy) {
             needs.on_storage(live.id.parts().0, "Datastore.Allocate");
         }
-        if is_in(&desired.policy.destroy) || is_in(&desired.policy.release) {
-            live.register.iter().for_each(|pool| needs.add(format!("/pool/{pool}"), "Pool.Allocate"));
-        }
+        needs_of_record(live, needs);
     }
 }

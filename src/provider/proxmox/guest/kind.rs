@@ -11,6 +11,7 @@ use super::update::step;
 use super::{Device, Group, GuestSpec, GuestType, Next};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp, storing};
+use crate::plan::register::Traces;
 use crate::plan::rollout::Machine;
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease};
@@ -167,7 +168,15 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn instance(live: &LiveGuest) -> Option<String> {
-        live.value("vmgenid").map(|id| Fingerprint::of(id).to_string())
+        live.vmgenid().map(|id| Fingerprint::of(id).to_string())
+    }
+
+    fn traces(inventory: &Inventory, live: &LiveGuest) -> Traces {
+        Traces {
+            identity: identity(live).map(|text| Fingerprint::of(text).to_string()),
+            restored_at: if live.vmgenid().is_some() { None } else { inventory.restores.get(&live.vmid).copied() },
+            ..Traces::default()
+        }
     }
 
     fn wants(spec: &GuestSpec) -> Vec<String> {
@@ -209,6 +218,19 @@ impl<T: Technology> Guest for GuestKind<T> {
             patience,
         }
     }
+}
+
+/// What no other guest has. A container has no UUID, and its root volume's name alone recurs with its id.
+fn identity(live: &LiveGuest) -> Option<String> {
+    if live.guest_type == GuestType::Vm {
+        return live.properties("smbios1").get("uuid").map(str::to_ascii_lowercase);
+    }
+    let nics = live.keys().filter(|key| family(key) == "net");
+    let macs: Vec<String> = nics.filter_map(|slot| mac(live, slot)).map(|mac| mac.to_string()).collect();
+    if macs.is_empty() {
+        return None;
+    }
+    Some(format!("{} {}", macs.join(" "), live.properties("rootfs").get("file")?))
 }
 
 pub(super) fn mac(live: &LiveGuest, slot: &str) -> Option<Mac> {
