@@ -5,6 +5,7 @@ mod support;
 mod cli;
 mod daemon;
 mod deploy;
+mod dns_edits;
 mod drift;
 mod election;
 mod filling;

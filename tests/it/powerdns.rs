@@ -20,6 +20,7 @@ macro_rules! on_every_backend {
         }
     };
 }
+pub(crate) use on_every_backend;
 
 on_every_backend!(
     changes_to_a_zone_go_out_in_one_patch,
@@ -225,6 +226,7 @@ fn a_new_time_to_live_does_not_join_the_strings_of_an_adopted_text() {
     lab.converge();
     lab.dns.api.replace("lab.test", "sd.lab.test", "TXT", r#""path=/" "u=me""#);
     declare("{name: sd, type: TXT, value: path=/u=me, ttl: 4321}");
-    lab.apply().exits(1).says("would join its separate strings");
+    lab.converge();
+    assert_eq!(lab.dns.api.rrset("lab.test", "sd.lab.test", "TXT")["ttl"], 4321);
     assert_eq!(lab.dns.api.values("lab.test", "sd.lab.test", "TXT"), [r#""path=/" "u=me""#]);
 }

@@ -2,6 +2,7 @@
 
 use crate::provider::Error;
 use crate::provider::http::Http;
+use crate::value::Domain;
 use hyper::body::Bytes;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderValue, TRANSFER_ENCODING};
 use reqwest::{Method, StatusCode};
@@ -54,7 +55,7 @@ pub struct RrSet {
     pub comments: Vec<Comment>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Content {
     pub content: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -87,17 +88,55 @@ struct Refusal {
     error: String,
 }
 
+/// An error, for callers that treat a missing right apart.
+pub struct Failure {
+    pub error: Error,
+    pub is_forbidden: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, is_forbidden: false }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
 impl Api {
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, Error> {
         self.parse(&self.call(Method::GET, path, query, None).await?)
     }
 
     pub async fn zone_text(&self, id: &str) -> Result<Vec<u8>, Error> {
-        self.call(Method::GET, &["zones", id], &[], None).await
+        Ok(self.call(Method::GET, &["zones", id], &[], None).await?)
     }
 
-    pub async fn metadata(&self, id: &str) -> Result<Vec<Metadata>, Error> {
-        self.get(&["zones", id, "metadata"], &[]).await
+    /// `None` if the server has no zone of this name.
+    pub async fn zone_head(&self, name: &str) -> Result<Option<ZoneHead>, Error> {
+        let zone = Domain::from_server(name);
+        let heads: Vec<ZoneHead> = self.get(&["zones"], &[("dnssec", "false"), ("zone", &zone.absolute())]).await?;
+        // A proxy may ignore the filter.
+        Ok(heads.into_iter().find(|head| Domain::from_server(&head.name) == zone))
+    }
+
+    pub async fn metadata(&self, id: &str) -> Result<Vec<Metadata>, Failure> {
+        let body = self.call(Method::GET, &["zones", id, "metadata"], &[], None).await?;
+        Ok(self.parse(&body)?)
+    }
+
+    /// With no values, removes the kind.
+    pub async fn set_metadata(&self, id: &str, kind: &str, values: &[String]) -> Result<(), Failure> {
+        let path = ["zones", id, "metadata", kind];
+        if values.is_empty() {
+            self.call(Method::DELETE, &path, &[], None).await?;
+        } else {
+            self.call(Method::PUT, &path, &[], Some(serde_json::json!({"metadata": values}).to_string())).await?;
+        }
+        Ok(())
     }
 
     /// One of the server's own. Proxies in front of the API often hide them.
@@ -124,7 +163,8 @@ impl Api {
     }
 
     pub async fn write(&self, method: Method, path: &[&str], body: Option<String>) -> Result<(), Error> {
-        self.call(method, path, &[], body).await.map(drop)
+        self.call(method, path, &[], body).await?;
+        Ok(())
     }
 
     async fn call(
@@ -133,7 +173,7 @@ impl Api {
         path: &[&str],
         query: &[(&str, &str)],
         body: Option<String>,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Vec<u8>, Failure> {
         let url =
             self.http.endpoint().url("/api/v1", ["servers", &self.server_id].into_iter().chain(path.iter().copied()));
         let body = body.map(Bytes::from);
@@ -160,7 +200,7 @@ impl Api {
         }
         let said = serde_json::from_slice::<Refusal>(&reply.body)
             .map_or_else(|_| reply.status.to_string(), |refusal| refusal.error);
-        Err(match reply.status {
+        let error = match reply.status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Error::Rejected("PowerDNS refused the API key; check `apiKey`".into())
             }
@@ -181,6 +221,10 @@ impl Api {
                 Error::OutcomeUnknown(format!("{} answered {status}", self.http.endpoint()))
             }
             _ => Error::Rejected(format!("PowerDNS refused: {said}")),
-        })
+        };
+        // PowerDNS has one key for everything, so only a proxy answers in these ways.
+        let is_forbidden =
+            [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN, StatusCode::METHOD_NOT_ALLOWED].contains(&reply.status);
+        Err(Failure { error, is_forbidden })
     }
 }

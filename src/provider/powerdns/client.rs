@@ -5,7 +5,10 @@ use super::inventory::{Inventory, LiveZone, Sight, ZoneRef, zone_of};
 use super::marks::{self, MarkStore};
 use super::patch::RecordWrite;
 use super::rectify;
+use super::register::Refusals;
+use super::zone_change::ZoneChange;
 use crate::mark::{Mark, Stamp};
+use crate::plan::register::{REGISTER, RegisterWrite};
 use crate::plan::{Desired, Kind};
 use crate::provider::checkup::{reach, too_old};
 use crate::provider::{Error, Provider, Scope};
@@ -15,7 +18,7 @@ use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use tokio::sync::Mutex;
@@ -26,6 +29,7 @@ pub struct PowerDns {
     pub(super) max_body: usize,
     /// By zone id: what [`Provider::anticipate`] has read. It holds the lock meanwhile, and each is used once.
     pub(super) read_early: Mutex<HashMap<String, Result<Vec<u8>, Error>>>,
+    pub(super) refused_registers: Refusals,
 }
 
 pub enum Operation {
@@ -39,25 +43,6 @@ pub enum Operation {
     Record(RecordWrite),
 }
 
-pub enum ZoneChange {
-    /// `account` is set to the given text along with the mark, so that the zone shows in the list as worth reading.
-    Mark {
-        mark: Option<Mark>,
-        account: Option<String>,
-    },
-    Settings(Value),
-    Nameservers {
-        ttl: u32,
-        names: Vec<String>,
-    },
-    /// The SOA's fields by position. The serial stays the server's.
-    Soa {
-        ttl: u32,
-        fields: Vec<String>,
-    },
-    Delete,
-}
-
 #[async_trait]
 impl Provider for PowerDns {
     const TYPE: &'static str = super::PROVIDER;
@@ -69,34 +54,31 @@ impl Provider for PowerDns {
     }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
-        let mut wanted: BTreeSet<String> = scope
-            .objects
-            .iter()
-            .map(|address| zone_of(&address.key))
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(String::from)
-            .collect();
-        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
-        let uses_mark_records = scope.everything && self.mark_store().await? == MarkStore::Records;
-        if scope.everything && !uses_mark_records {
-            wanted.extend(self.shared_zones(scope.desired).await?);
-        }
-        let zones_on_server = heads.len();
-        let look = async |head: ZoneHead| {
-            let name = Domain::from_server(&head.name).to_string();
-            let may_be_ours = scope.everything
-                && (uses_mark_records || head.account.as_deref().is_some_and(|account| !account.is_empty()));
-            let is_wanted = wanted.contains(&name);
-            let sight = if is_wanted || may_be_ours {
-                self.read_zone(scope, head, is_wanted, zones_on_server).await
+        let mut wanted = BTreeSet::new();
+        let mut registers = BTreeSet::new();
+        for address in scope.objects {
+            if address.kind == REGISTER && !scope.everything {
+                registers.insert(&*address.key);
             } else {
-                Ok(Sight::Listed)
-            };
-            (name, sight.unwrap_or_else(|error| Sight::Failed(error.to_string())))
+                wanted.insert(zone_of(&address.key));
+            }
+        }
+        let mut inventory = if scope.everything || !wanted.is_empty() {
+            self.read_zones(scope, wanted.iter().map(|zone| zone.to_string()).collect()).await?
+        } else {
+            Inventory { limited_to: Some(Vec::new()), ..Inventory::default() }
         };
-        let zones = join_all(heads.into_iter().map(look)).await.into_iter().collect();
-        Ok(Inventory { zones, limited_to: (!scope.everything).then(|| wanted.into_iter().collect()), spot: None })
+        for zone in registers.difference(&wanted) {
+            match self.api.zone_head(zone).await? {
+                Some(head) => {
+                    let metadata = self.api.metadata(&head.id).await;
+                    inventory.registers.insert(zone.to_string(), self.register_sight(scope.desired, zone, &metadata));
+                }
+                // A zone that a look is limited to, and that it lacks, is gone.
+                None => inventory.limited_to.get_or_insert_default().push(zone.to_string()),
+            }
+        }
+        Ok(inventory)
     }
 
     async fn anticipate(&self, project: &str) {
@@ -144,6 +126,10 @@ impl Provider for PowerDns {
             });
         }
         results
+    }
+
+    async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
+        self.write_register(write).await
     }
 }
 
@@ -200,17 +186,56 @@ impl PowerDns {
         Ok(hits.iter().flatten().filter_map(|hit| Some(Domain::from_server(hit.zone.as_ref()?).to_string())).collect())
     }
 
+    /// The wanted zones and, in a survey, all others that concern the project.
+    async fn read_zones(&self, scope: &Scope<'_>, mut wanted: BTreeSet<String>) -> Result<Inventory, Error> {
+        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+        let uses_mark_records = scope.everything && self.mark_store().await? == MarkStore::Records;
+        if scope.everything && !uses_mark_records {
+            wanted.extend(self.shared_zones(scope.desired).await?);
+        }
+        let zones_on_server = heads.len();
+        let look = async |head: ZoneHead| {
+            let name = Domain::from_server(&head.name).to_string();
+            let may_be_ours = scope.everything
+                && (uses_mark_records || head.account.as_deref().is_some_and(|account| !account.is_empty()));
+            let is_wanted = wanted.contains(&name);
+            if !is_wanted && !may_be_ours {
+                return (name, Sight::Listed, None);
+            }
+            let metadata = self.api.metadata(&head.id).await;
+            let sight = match &metadata {
+                Ok(metadata) => self.read_zone(scope, head, metadata, is_wanted, zones_on_server).await,
+                Err(failure) => Err(failure.error.clone()),
+            };
+            let sight = sight.unwrap_or_else(|error| Sight::Failed(error.to_string()));
+            let register = match sight {
+                Sight::Listed => None,
+                _ => Some(self.register_sight(scope.desired, &name, &metadata)),
+            };
+            (name, sight, register)
+        };
+        let mut inventory = Inventory::default();
+        for (name, sight, register) in join_all(heads.into_iter().map(look)).await {
+            if let Some(register) = register {
+                inventory.registers.insert(name.clone(), register);
+            }
+            inventory.zones.insert(name, sight);
+        }
+        inventory.limited_to = (!scope.everything).then(|| wanted.into_iter().collect());
+        Ok(inventory)
+    }
+
     /// Reads the records only if the zone is wanted or its metadata says that it concerns us.
     async fn read_zone(
         &self,
         scope: &Scope<'_>,
         head: ZoneHead,
+        metadata: &[Metadata],
         is_wanted: bool,
         zones_on_server: usize,
     ) -> Result<Sight, Error> {
         let name = Domain::from_server(&head.name);
-        let metadata = self.api.metadata(&head.id).await?;
-        let stamp = match zone_stamp(&metadata, &name) {
+        let stamp = match zone_stamp(metadata, &name) {
             Stamp::Unmarked => stamp_by_account(scope, &head, &name),
             stamp => stamp,
         };
@@ -219,66 +244,17 @@ impl PowerDns {
             return Ok(Sight::Listed);
         }
         let early = if scope.everything { self.read_early.lock().await.remove(&head.id) } else { None };
-        let body = match early {
+        let body: ZoneBody = match early {
             Some(text) => self.api.parse(&text?)?,
             None => self.api.get(&["zones", &head.id], &[]).await?,
         };
-        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, rectify::is_paused(&metadata), body, zones_on_server))))
+        let is_managed = is_ours || scope.desired.spec::<super::Zone>(scope.provider, name.as_str()).is_some();
+        let signing = self.api.signing(&head.id, metadata, body.dnssec, is_managed).await?;
+        let is_being_filled = rectify::is_paused(metadata);
+        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, signing, is_being_filled, body, zones_on_server))))
     }
 
     pub(super) async fn set_metadata(&self, zone: &ZoneRef, kind: &str, text: Option<String>) -> Result<(), Error> {
-        let path = ["zones", &zone.id, "metadata", kind];
-        match text {
-            Some(text) => self.api.write(Method::PUT, &path, Some(json!({"metadata": [text]}).to_string())).await,
-            None => self.api.write(Method::DELETE, &path, None).await,
-        }
-    }
-
-    async fn change_zone(&self, zone: &ZoneRef, expected: Option<&Mark>, change: &ZoneChange) -> Result<(), Error> {
-        let path = ["zones", zone.id.as_str()];
-        let metadata = self.api.metadata(&zone.id).await?;
-        let is_as_seen = match (zone_stamp(&metadata, &zone.name), expected) {
-            (Stamp::Marked(found), Some(expected)) => found == *expected,
-            (Stamp::Unmarked, Some(expected)) if expected.creating => {
-                let head: ZoneHead = self.api.get(&path, &[("rrsets", "false")]).await?;
-                head.account == Some(marks::account(&expected.project, &zone.name))
-            }
-            (found, expected) => found == Stamp::Unmarked && expected.is_none(),
-        };
-        if !is_as_seen {
-            return Err(Error::Conflict("the zone's ownership mark changed meanwhile".into()));
-        }
-        if rectify::is_paused(&metadata) && !matches!(change, ZoneChange::Delete) {
-            self.resume_rectifying(zone).await?;
-        }
-        let put = async |settings: &Value| self.api.write(Method::PUT, &path, Some(settings.to_string())).await;
-        let replace_apex = async |rtype: &str, ttl: u32, contents: &[String]| {
-            let records: Vec<_> = contents.iter().map(|content| json!({"content": content})).collect();
-            let rrset = json!({"name": zone.name.absolute(), "type": rtype, "ttl": ttl, "changetype": "REPLACE", "records": records});
-            self.api.write(Method::PATCH, &path, Some(json!({"rrsets": [rrset]}).to_string())).await
-        };
-        match change {
-            ZoneChange::Mark { mark, account } => {
-                // An account alone passes for a zone being created, so it comes after the mark and goes before it.
-                if let Some(mark) = mark {
-                    self.set_metadata(zone, marks::ZONE_MARK, Some(mark.to_string())).await?;
-                }
-                if let Some(account) = account {
-                    put(&json!({"account": account})).await?;
-                }
-                if mark.is_none() { self.set_metadata(zone, marks::ZONE_MARK, None).await } else { Ok(()) }
-            }
-            ZoneChange::Settings(settings) => put(settings).await,
-            ZoneChange::Nameservers { ttl, names } => replace_apex("NS", *ttl, names).await,
-            ZoneChange::Soa { ttl, fields } => {
-                let body: ZoneBody = self.api.get(&path, &[]).await?;
-                let soa =
-                    body.rrsets.iter().filter(|rrset| rrset.rtype == "SOA").find_map(|rrset| rrset.records.first());
-                let serial = soa.and_then(|soa| soa.content.split(' ').nth(2)).unwrap_or("0");
-                let content = [&fields[..2], &[serial.to_owned()], &fields[2..]].concat().join(" ");
-                replace_apex("SOA", *ttl, &[content]).await
-            }
-            ZoneChange::Delete => self.api.write(Method::DELETE, &path, None).await,
-        }
+        Ok(self.api.set_metadata(&zone.id, kind, text.as_slice()).await?)
     }
 }

@@ -58,6 +58,7 @@ impl ProviderConfig for Config {
         Ok(PowerDns {
             api,
             read_early: Default::default(),
+            refused_registers: Default::default(),
             marks: self.marks,
             max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX),
         })

@@ -1,9 +1,11 @@
 //! What was seen on a PowerDNS server.
 
-use super::api::{Comment, RrSet, ZoneBody, ZoneHead};
+use super::api::{Comment, Content, RrSet, ZoneBody, ZoneHead};
 use super::rdata::RecordType;
+use super::signing::Signing;
 use super::{marks, spot};
 use crate::mark::{PREFIX, Stamp};
+use crate::plan::register::RegisterSight;
 use crate::plan::{self, HOLD, Hold, Observation};
 use crate::value::Domain;
 use indexmap::IndexMap;
@@ -14,7 +16,9 @@ use std::sync::Arc;
 pub struct Inventory {
     /// By name. A zone that is not here does not exist.
     pub zones: BTreeMap<String, Sight>,
-    /// For a look at some zones only: their names.
+    /// By zone, for those that were read or should have been.
+    pub registers: BTreeMap<String, RegisterSight>,
+    /// For a look at some zones only: their names. It may also have seen the registers of others.
     pub limited_to: Option<Vec<String>>,
     /// For a look at some names only, which says nothing of any zone.
     pub spot: Option<Spot>,
@@ -49,7 +53,7 @@ pub struct LiveZone {
     pub zone: Arc<ZoneRef>,
     pub head: ZoneHead,
     pub stamp: Stamp,
-    pub dnssec: bool,
+    pub signing: Signing,
     /// Whether changes through the API raise the serial.
     pub raises_serial: bool,
     /// See [`marks::BEING_FILLED`].
@@ -68,6 +72,8 @@ pub struct LiveRecord {
     pub ttl: u32,
     /// In normal form and sorted. Empty when only the mark is left.
     pub values: Vec<String>,
+    /// The records as the server spells them, unless `values` does just that.
+    spelling: Vec<Content>,
     /// Whether `values` leaves out where one TXT string ends and the next begins, though that matters.
     pub has_separate_strings: bool,
     pub stamp: Stamp,
@@ -77,6 +83,21 @@ pub struct LiveRecord {
 }
 
 impl LiveRecord {
+    /// What to send so that the records stay as they are, disabled ones and separate strings included.
+    pub fn contents(&self) -> Vec<Content> {
+        let mut contents = self.spelling.clone();
+        if contents.is_empty() {
+            contents.extend(self.values.iter().map(|value| Content { content: value.clone(), disabled: false }));
+        }
+        // PowerDNS prints some of these in a form that it does not take.
+        if self.rtype == "AAAA" {
+            for record in &mut contents {
+                record.content = RecordType::Aaaa.spell(&record.content);
+            }
+        }
+        contents
+    }
+
     pub fn is_held(&self) -> bool {
         self.comments.iter().any(|comment| Hold::is_in(&comment.content))
     }
@@ -123,11 +144,17 @@ impl plan::Inventory for Inventory {
             return;
         };
         for name in names {
+            self.registers.remove(&name);
             match newer.zones.remove(&name) {
                 Some(sight) => self.zones.insert(name, sight),
                 None => self.zones.remove(&name),
             };
         }
+        self.registers.append(&mut newer.registers);
+    }
+
+    fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        self.registers.iter().map(|(zone, sight)| (zone.as_str(), sight)).collect()
     }
 
     fn is_fully_seen(&self, _: &str) -> bool {
@@ -155,7 +182,14 @@ impl plan::Inventory for Inventory {
 }
 
 impl LiveZone {
-    pub fn new(head: ZoneHead, stamp: Stamp, is_being_filled: bool, body: ZoneBody, zones_on_server: usize) -> Self {
+    pub fn new(
+        head: ZoneHead,
+        stamp: Stamp,
+        signing: Signing,
+        is_being_filled: bool,
+        body: ZoneBody,
+        zones_on_server: usize,
+    ) -> Self {
         let name = Domain::from_server(&head.name);
         let is_searched = spot::is_worth_it(&name, &body.rrsets, zones_on_server);
         let zone = Arc::new(ZoneRef { id: head.id.clone(), name, is_searched });
@@ -163,7 +197,7 @@ impl LiveZone {
         let hold_key = record_key(&zone.name, &Domain::from_server(&format!("_{HOLD}.{}", zone.name)), "TXT");
         let records = read_records(&zone, body.rrsets);
         let kind = head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary");
-        Self { records, zone, head, stamp, dnssec: body.dnssec, raises_serial, is_being_filled, kind, hold_key }
+        Self { records, zone, head, stamp, signing, raises_serial, is_being_filled, kind, hold_key }
     }
 
     /// By a record rather than a comment, which not every backend has.
@@ -198,14 +232,15 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
         let stamp = Stamp::read(rrset.comments.iter().filter(is_mark).map(|comment| comment.content.as_str()), &key);
         let comments = rrset.comments.iter().filter(|comment| !is_mark(comment)).cloned().collect();
         let rtype = RecordType::from_server(&rrset.rtype);
-        let value = |record: super::api::Content| {
-            let value = rtype.map(|rtype| rtype.read(&record.content)).unwrap_or(record.content);
+        let value = |record: &Content| {
+            let value = rtype.map_or_else(|| record.content.clone(), |rtype| rtype.read(&record.content));
             if record.disabled { format!("{value} (disabled)") } else { value }
         };
-        let is_split = |record: &super::api::Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
+        let is_split = |record: &Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
         let has_separate_strings = rrset.rtype == "TXT" && rrset.records.iter().any(is_split);
-        let mut values = Vec::with_capacity(rrset.records.len());
-        values.extend(rrset.records.into_iter().map(value));
+        let mut values: Vec<String> = rrset.records.iter().map(value).collect();
+        let is_plain = values.iter().eq(rrset.records.iter().map(|record| &record.content));
+        let spelling = if is_plain { Vec::new() } else { rrset.records };
         values.sort();
         if !values.is_empty() || stamp != Stamp::Unmarked {
             let (zone, ttl) = (zone.clone(), rrset.ttl);
@@ -217,6 +252,7 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
                     rtype: rrset.rtype,
                     ttl,
                     values,
+                    spelling,
                     has_separate_strings,
                     stamp,
                     comments,
@@ -236,6 +272,7 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
             rtype: rtype.to_owned(),
             ttl: 0,
             values: Vec::new(),
+            spelling: Vec::new(),
             has_separate_strings: false,
             stamp: Stamp::Unmarked,
             comments: Vec::new(),

@@ -15,6 +15,8 @@ pub const ZONE_MARK: &str = "X-TRUEUP-MARK";
 pub const HOLDS_MARK_RECORDS: &str = "X-TRUEUP-RECORDS";
 /// Set on a zone while the server may have been told not to rectify it.
 pub const BEING_FILLED: &str = "X-TRUEUP-FILLING";
+/// The DS records of the keys that a zone with `dnssec` was last seen to be signed with.
+pub const KNOWN_KEYS: &str = "X-TRUEUP-KEYS";
 pub const ACCOUNT_PREFIX: &str = "trueup:";
 pub const COMMENT_ACCOUNT: &str = "trueup";
 const MARK_LABEL: &str = "_trueup";

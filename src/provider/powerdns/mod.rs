@@ -15,9 +15,12 @@ mod rdata;
 mod record;
 mod records;
 mod rectify;
+mod register;
 mod reverse;
+mod signing;
 mod spot;
 mod zone;
+mod zone_change;
 
 pub use config::Config;
 pub use import::{ZoneFile, Zones};

@@ -27,7 +27,12 @@ pub struct RecordWrite {
 
 pub enum Data {
     Keep,
-    Replace { ttl: u32, contents: Vec<String> },
+    /// PowerDNS takes only both together. One that is `None` is sent as the last look before the write finds it, so
+    /// that an edit made since the plan is kept.
+    Replace {
+        ttl: Option<u32>,
+        contents: Option<Vec<String>>,
+    },
     Delete,
 }
 
@@ -93,6 +98,8 @@ fn encode(write: &RecordWrite, live: &Records, store: MarkStore) -> Result<Encod
     let found = live.get(&record_key(&write.zone.name, &write.name, &write.rtype));
     let had_mark_record = found.is_some_and(|found| found.has_mark_record);
     let as_record = store == MarkStore::Records || had_mark_record;
+    let keeps_a_part = matches!(write.data, Data::Replace { ttl: None, .. } | Data::Replace { contents: None, .. });
+    let has_lost_kept_part = keeps_a_part && found.is_none_or(|found| found.values.is_empty());
     let mut items = items(write, found, as_record);
     items.sort_by_key(|item| item.changetype != "DELETE");
     let mut texts = Vec::with_capacity(items.len());
@@ -103,7 +110,7 @@ fn encode(write: &RecordWrite, live: &Records, store: MarkStore) -> Result<Encod
         name: write.name.absolute(),
         items: texts,
         deletions: items.partition_point(|item| item.changetype == "DELETE"),
-        is_overtaken: found.map(|found| &found.stamp) != write.expected.as_ref(),
+        is_overtaken: found.map(|found| &found.stamp) != write.expected.as_ref() || has_lost_kept_part,
         as_record,
         had_mark_record,
     })
@@ -116,9 +123,12 @@ fn items(write: &RecordWrite, live: Option<&LiveRecord>, as_record: bool) -> Vec
         if matches!(write.data, Data::Delete) { "DELETE" } else { "REPLACE" },
     );
     if let Data::Replace { ttl, contents } = &write.data {
-        item.ttl = Some(*ttl);
-        item.records =
-            Some(contents.iter().map(|content| Content { content: content.clone(), disabled: false }).collect());
+        let enabled = |content: &String| Content { content: content.clone(), disabled: false };
+        item.ttl = ttl.or(live.map(|live| live.ttl));
+        item.records = match contents {
+            Some(contents) => Some(contents.iter().map(enabled).collect()),
+            None => live.map(LiveRecord::contents),
+        };
     }
     if !as_record {
         let ours = write.mark.iter().map(|mark| Comment {

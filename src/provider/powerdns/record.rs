@@ -47,8 +47,8 @@ impl RecordSpec {
         self.name.is_in(child) && !delegates && !self.is_glue
     }
 
-    fn contents(&self, values: &[String]) -> Vec<String> {
-        values.iter().map(|value| self.rtype.spell(value)).collect()
+    fn contents(&self) -> Vec<String> {
+        self.values.iter().map(|value| self.rtype.spell(value)).collect()
     }
 }
 
@@ -87,6 +87,10 @@ impl Kind for Record {
 
     fn stamp(live: &LiveRecord) -> &Stamp {
         &live.stamp
+    }
+
+    fn register_scope(key: &str) -> &str {
+        zone_of(key)
     }
 
     fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
@@ -130,32 +134,17 @@ impl Kind for Record {
                 "put the record in that zone",
             );
         }
-        let data = Data::Replace { ttl: spec.ttl.0, contents: spec.contents(&spec.values) };
+        let data = Data::Replace { ttl: Some(spec.ttl.0), contents: Some(spec.contents()) };
         let (zone, name, rtype) = (zone.zone.clone(), spec.name.clone(), spec.rtype.to_string());
         step("create the record", RecordWrite { zone, name, rtype, expected: None, data, mark: Some(mark.clone()) })
     }
 
     fn update(_: &Scene<Self>, spec: &RecordSpec, live: &LiveRecord, update: &Update) -> Next<Self> {
         let changes = |key: &str| live.values.is_empty() || update.changes.iter().any(|change| change.key == key);
-        // A time to live cannot be sent without the values, so those that must not change are sent as they are.
-        if !changes("values")
-            && live
-                .values
-                .iter()
-                .any(|value| spec.rtype.read(&spec.rtype.spell(value)) != *value || value.ends_with(" (disabled)"))
-        {
-            return Err(Obstacle::Held(
-                Problem::new("its time to live cannot change while some of its values are disabled")
-                    .hint("enable or remove them"),
-            ));
-        }
-        if !changes("values") && live.has_separate_strings {
-            let problem = Problem::new("changing its time to live would join its separate strings into one");
-            return Err(Obstacle::Held(problem.hint("change it in PowerDNS and in the manifest alike")));
-        }
-        let values = if changes("values") { &spec.values } else { &live.values };
-        let data =
-            Data::Replace { ttl: if changes("ttl") { spec.ttl.0 } else { live.ttl }, contents: spec.contents(values) };
+        let data = Data::Replace {
+            ttl: changes("ttl").then_some(spec.ttl.0),
+            contents: changes("values").then(|| spec.contents()),
+        };
         rewrite("replace the record", live, data, Some(update.mark))
     }
 

@@ -1,12 +1,16 @@
 //! Zones, as the planner sees them.
 
-use super::client::{Operation, ZoneChange};
+use super::client::Operation;
 use super::inventory::{Inventory, LiveZone};
 use super::manifest::{Primary, RecordPattern};
+use super::zone_change::{SoaField, ZoneChange};
 use super::{DEFAULT_TTL, WRITE_LANE, marks};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Mark, Stamp, storing};
-use crate::plan::{Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::register::Traces;
+use crate::plan::{
+    Cause, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+};
 use crate::value::Domain;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -14,6 +18,8 @@ use std::collections::BTreeMap;
 /// In the order of the record's fields, without the serial, and then its time to live.
 pub const SOA_KEYS: [&str; 7] =
     ["soa.primary", "soa.contact", "soa.refresh", "soa.retry", "soa.expire", "soa.minimum", "soa.ttl"];
+
+const DNSSEC: &str = "dnssec";
 
 pub struct Zone;
 
@@ -48,6 +54,10 @@ fn server_kind(kind: &str) -> &'static str {
     }
 }
 
+fn covers_keys(mark: Option<&Mark>) -> bool {
+    mark.is_some_and(|mark| mark.keys.contains_key(DNSSEC))
+}
+
 fn step(summary: &str, live: &LiveZone, change: ZoneChange) -> Next<Zone> {
     let operation = Operation::Zone { zone: live.zone.clone(), expected: live.stamp.mark().cloned(), change };
     Ok(Step::new(summary, operation).in_lanes([WRITE_LANE.to_owned()]))
@@ -73,6 +83,15 @@ impl Kind for Zone {
         &live.stamp
     }
 
+    fn register_scope(key: &str) -> &str {
+        key
+    }
+
+    /// The register lies in the zone, so a zone that has it is the one that it tells of.
+    fn traces(_: &Inventory, _: &LiveZone) -> Traces {
+        Traces { identity: Some("zone".into()), ..Traces::default() }
+    }
+
     fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
         if let Observation::Present(zone) = inventory.zone(key) { zone.hold() } else { None }
     }
@@ -90,7 +109,9 @@ impl Kind for Zone {
             "nameservers" if spec.values.contains_key(key) => {
                 live.apex("NS").map(|record| Value::Set(record.values.clone()))
             }
-            "dnssec" => live.dnssec.then_some(Value::Present),
+            DNSSEC if !live.signing.is_signed => None,
+            DNSSEC if live.signing.has_lost_keys() => Some(Value::Text(live.signing.substitute())),
+            DNSSEC => Some(Value::Present),
             "soa.primary" if spec.declared_or_default(key).is_none() => None,
             "soa.ttl" => live.apex("SOA").map(|soa| Value::text(soa.ttl)),
             _ => {
@@ -117,12 +138,15 @@ impl Kind for Zone {
         }))
     }
 
-    fn effect(_: &ZoneSpec, _: &LiveZone, change: &Change) -> Effect {
+    fn effect(_: &ZoneSpec, live: &LiveZone, change: &Change) -> Effect {
+        if change.key == DNSSEC && (change.cause == Cause::Drift || live.signing.has_lost_keys()) {
+            return Effect { hold: Some(live.signing.loss(&live.zone.name).to_string()), ..Effect::default() };
+        }
         let refusal = (change.key == "kind" && change.to == Some(Value::text("secondary"))).then(|| {
             Problem::new("making the zone a secondary would let a transfer overwrite its records")
                 .hint("to do so, remove it from the manifests, list it under `destroy`, and then declare it anew")
         });
-        let note = (change.key == "dnssec").then(|| "the parent zone needs a DS record for the new key".to_owned());
+        let note = (change.key == DNSSEC).then(|| "the parent zone needs a DS record for the new key".to_owned());
         Effect { refusal, note, ..Effect::default() }
     }
 
@@ -147,7 +171,7 @@ impl Kind for Zone {
                 {"name": name, "type": "SOA", "ttl": ttl.parse().unwrap_or(DEFAULT_TTL.0), "records": [{"content": soa}]},
                 {"name": name, "type": "NS", "ttl": DEFAULT_TTL.0, "records": nameservers},
             ]);
-            if spec.values.get("dnssec") == Some(&Value::Present) {
+            if spec.values.get(DNSSEC) == Some(&Value::Present) {
                 body["dnssec"] = true.into();
             }
         }
@@ -159,41 +183,34 @@ impl Kind for Zone {
         let mut settings = serde_json::Map::new();
         settings.extend(change("kind").map(|change| ("kind".into(), server_kind(&text(change.to.clone())).into())));
         settings.extend(change("primaries").map(|change| ("masters".into(), items(change.to.as_ref()).into())));
-        settings.extend(change("dnssec").map(|_| ("dnssec".into(), true.into())));
+        settings.extend(change(DNSSEC).map(|_| ("dnssec".into(), true.into())));
         if !settings.is_empty() {
             return step("change the zone's settings", live, ZoneChange::Settings(settings.into()));
         }
         if let Some(change) = change("nameservers") {
-            let ttl = live.apex("NS").map_or(DEFAULT_TTL.0, |record| record.ttl);
-            return step(
-                "set the name servers",
-                live,
-                ZoneChange::Nameservers { ttl, names: items(change.to.as_ref()) },
-            );
+            return step("set the name servers", live, ZoneChange::Nameservers(items(change.to.as_ref())));
         }
-        let current = |key: &str| match (key, live.apex("SOA").and_then(|soa| soa.values.first()?.split(' ').next())) {
-            ("soa.primary", Some(primary)) => Some(Value::text(primary)),
-            _ => Self::read(spec, live, key, View::Configured).or_else(|| spec.declared_or_default(key)),
+        let field = |key: &str| match change(key) {
+            Some(change) => SoaField::Set(text(change.to.clone())),
+            None => SoaField::Keep { otherwise: text(spec.declared_or_default(key)) },
         };
-        let [fields @ .., ttl] =
-            SOA_KEYS.map(|key| text(change(key).map_or_else(|| current(key), |change| change.to.clone())));
-        step(
-            "set the SOA record",
-            live,
-            ZoneChange::Soa { ttl: ttl.parse().unwrap_or(DEFAULT_TTL.0), fields: fields.into() },
-        )
+        step("set the SOA record", live, ZoneChange::Soa(Box::new(SOA_KEYS.map(field))))
     }
 
-    fn write_mark(_: &Scene<Self>, live: &LiveZone, mark: Option<&Mark>) -> Next<Self> {
+    fn write_mark(scene: &Scene<Self>, live: &LiveZone, mark: Option<&Mark>) -> Next<Self> {
         let present = live.head.account.as_deref().unwrap_or_default();
         let wanted = mark.map_or_else(String::new, |mark| marks::account(&mark.project, &live.zone.name));
         let is_free = present.is_empty() || present.starts_with(marks::ACCOUNT_PREFIX);
         let account = Some(wanted).filter(|wanted| is_free && wanted != present);
-        step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account })
+        // A zone that is adopted again has no keys in its mark yet, and must not forget those that it lost.
+        let spec = scene.desired.spec::<Self>(scene.provider, live.zone.name.as_str());
+        let wants_keys = mark.is_some() && spec.is_some_and(|spec| spec.values.get(DNSSEC) == Some(&Value::Present));
+        let known_keys = live.signing.new_note(wants_keys || covers_keys(mark));
+        step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account, known_keys })
     }
 
     fn is_mark_incomplete(live: &LiveZone) -> bool {
-        live.is_being_filled
+        live.is_being_filled || covers_keys(live.stamp.mark()) && live.signing.new_note(true).is_some()
     }
 
     fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {
@@ -219,7 +236,7 @@ impl Kind for Zone {
     }
 
     fn is_part(key: &str) -> bool {
-        key == "dnssec"
+        key == DNSSEC
     }
 
     fn as_orphan(_: &LiveZone) -> &'static str {

@@ -3,7 +3,7 @@
 use super::http::{self, Request, Response, Server};
 use super::process::{Background, free_port, succeed};
 use serde_json::{Value, json};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -34,6 +34,8 @@ pub struct DnsApi {
 pub struct Dns {
     pub api: DnsApi,
     port: u16,
+    /// Where a real server has its configuration.
+    home: PathBuf,
     tap: Arc<Mutex<Tap>>,
     front: Server,
     _process: Option<Background>,
@@ -68,7 +70,7 @@ impl Dns {
                 None => Some(pass_on(request)),
             }
         });
-        Self { api, port, tap, front, _process: process }
+        Self { api, port, home: folder.join(format!("pdns-{port}")), tap, front, _process: process }
     }
 
     /// Its entry under `providers`.
@@ -85,6 +87,13 @@ impl Dns {
 
     pub fn stop_meddling(&self) {
         self.tap.lock().unwrap().meddler = None;
+    }
+
+    /// Only for a real server.
+    pub fn pdnsutil(&self, arguments: &str) -> String {
+        succeed(
+            Command::new("pdnsutil").arg(format!("--config-dir={}", self.home.display())).args(arguments.split(' ')),
+        )
     }
 
     pub fn requests(&self) -> Vec<String> {

@@ -82,7 +82,7 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
         contents.settings.push(("primaries", json!(live.head.masters)));
         return contents;
     }
-    contents.settings.extend(live.dnssec.then(|| ("dnssec", json!(true))));
+    contents.settings.extend(live.signing.is_signed.then(|| ("dnssec", json!(true))));
 
     let spared = findings.desired().spec::<Zone>(provider, zone.as_str()).and_then(|spec| spec.spared.as_deref());
     let external = of_external_dns(live);
