@@ -62,6 +62,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.project }} has resources in the state {{ $labels.state }}: {{ $value }}."
+      - alert: TrueupResourcesAreMissing
+        expr: sum by (project) (trueup_resources{state="missing"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Something that held data has vanished from {{ $labels.project }}, and is not replaced. See `trueup status`."
+      - alert: TrueupGuestWasRestored
+        expr: trueup_restored_resources > 0
+        labels: {severity: info}
+        annotations:
+          summary: "A guest of {{ $labels.project }} was restored from a backup or snapshot. See `trueup status`."
       - alert: TrueupRolloutHalted
         expr: trueup_rollout_state{state="halted"} == 1
         for: 5m

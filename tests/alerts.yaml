@@ -162,3 +162,25 @@ tests:
           - exp_labels: {project: lab, severity: warning}
             exp_annotations:
               summary: "Something keeps changing what trueup corrects in lab."
+  - interval: 1m
+    input_series:
+      - {series: 'trueup_resources{project="lab",provider="pve",state="missing"}', values: 0x10 1x20}
+    alert_rule_test:
+      - {alertname: TrueupResourcesAreMissing, eval_time: 12m}
+      - alertname: TrueupResourcesAreMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {project: lab, severity: critical}
+            exp_annotations:
+              summary: "Something that held data has vanished from lab, and is not replaced. See `trueup status`."
+  - interval: 1m
+    input_series:
+      - {series: 'trueup_restored_resources{project="lab"}', values: 0x10 1x20}
+    alert_rule_test:
+      - {alertname: TrueupGuestWasRestored, eval_time: 5m}
+      - alertname: TrueupGuestWasRestored
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {project: lab, severity: info}
+            exp_annotations:
+              summary: "A guest of lab was restored from a backup or snapshot. See `trueup status`."

@@ -10,14 +10,16 @@ mod yaml;
 use crate::config::HostConfig;
 use crate::document::Faults;
 use crate::manifest::{self, Loaded};
-use crate::plan::{Action, Address, Cause, Desired, Listing, Plan, Resource, Trust, Value, is_within};
+use crate::plan::{Action, Address, Cause, Desired, Entry, Listing, Plan, Resource, State, Trust, Value, is_within};
 use crate::report::Shown;
 use crate::source::{Overlay, Tree};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 
 const SUPERSEDED: &str = "it has been corrected, and lasts only until the next restart";
-const MISSING: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
+const MISSING: &str = "it is missing; restore it or, if it was deleted on purpose, remove it from the manifests";
+const DELETED: &str = "it was deleted; if that was on purpose, remove it from the manifests";
+const ABSENT_ON_HOLD: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
 
 /// One field that was changed outside Git.
 pub struct HandEdit {
@@ -59,9 +61,33 @@ pub struct Skipped {
     pub reason: String,
 }
 
+/// Why an object that is not on its server is not simply taken out of the manifests, if that calls for a word.
+fn left_absent(entry: &Entry) -> Option<&'static str> {
+    let has_drift = entry.changes.iter().any(|change| change.cause == Cause::Drift);
+    // A record is an item in its owner's list. Taking out a whole manifest is a person's decision.
+    let is_list_item = entry.owner.as_ref().is_some_and(|owner| *owner != entry.id);
+    match entry.action {
+        _ if entry.state == State::Missing => Some(MISSING),
+        Action::Create if has_drift && !is_list_item => Some(DELETED),
+        Action::Create if entry.on_hold && !has_drift => Some(ABSENT_ON_HOLD),
+        _ => None,
+    }
+}
+
 pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
     let mut edits = Vec::new();
     for entry in &plan.entries {
+        if let Some(reason) = left_absent(entry) {
+            edits.push(HandEdit {
+                resource: entry.id.clone(),
+                address: entry.address.clone(),
+                key: "*".into(),
+                found: None,
+                obstacle: Some(reason),
+                listing: None,
+            });
+            continue;
+        }
         edits.extend(entry.changes.iter().filter(|change| change.cause == Cause::Drift).map(|change| HandEdit {
             resource: entry.id.clone(),
             address: entry.address.clone(),
@@ -69,15 +95,6 @@ pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
             found: change.from.clone(),
             obstacle: change.written.then_some(SUPERSEDED),
             listing: entry.listing.as_deref().cloned(),
-        }));
-        // Its mark went with it, so a deletion cannot be told from something new in Git.
-        edits.extend((entry.on_hold && entry.action == Action::Create).then(|| HandEdit {
-            resource: entry.id.clone(),
-            address: entry.address.clone(),
-            key: "*".into(),
-            found: None,
-            obstacle: Some(MISSING),
-            listing: None,
         }));
     }
     edits

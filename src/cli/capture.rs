@@ -4,7 +4,7 @@ use crate::apply::Engine;
 use crate::capture::{self, ChangedFile};
 use crate::document::Problem;
 use crate::manifest;
-use crate::plan::{Action, Entry, State};
+use crate::plan::{Action, Cause, Entry, State};
 use crate::report::{FORMAT_VERSION, Verdict, count, markdown, patch};
 use crate::source::Folder;
 use serde_json::json;
@@ -64,7 +64,8 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         if unseen > 0 {
             remark(&format!("{} could not be observed; `trueup drift` says why.\n", count(unseen, "resource")));
         }
-        let is_missing = |entry: &&Entry| entry.action == Action::Create && !entry.on_hold;
+        let has_drift = |entry: &Entry| entry.changes.iter().any(|change| change.cause == Cause::Drift);
+        let is_missing = |entry: &&Entry| entry.action == Action::Create && !entry.on_hold && !has_drift(entry);
         for entry in plan.entries.iter().filter(is_missing).take(MAX_MISSING_SHOWN) {
             remark(&format!(
                 "{} is not on its server; if it was deleted on purpose, remove it from the manifests.\n",

@@ -50,7 +50,8 @@ impl Finding {
             Grade::Failed => (Tone::Removed, "FAILED"),
         };
         let head = Line::new(tone, format!("  {word:8} {:12} {}", self.check, self.problem.message));
-        let remarks = self.details.iter().chain(&self.problem.hint);
+        let remarks =
+            self.details.iter().map(String::as_str).chain(self.problem.hint.iter().flat_map(|hint| hint.lines()));
         let remarks = remarks.map(|remark| Line::new(Tone::Plain, format!("{:24}{remark}", "")));
         let gap = (!self.commands.is_empty()).then(|| Line::new(Tone::Plain, ""));
         let commands = self.commands.iter().map(|command| Line::new(Tone::Added, format!("    {command}")));

@@ -15,6 +15,7 @@ pub fn describe(change: &ChangeReport, is_new: bool) -> (String, Vec<Line>) {
     match (&change.from, &change.to) {
         (None, _) if change.secret => inline("set (secret)"),
         _ if change.secret => inline("changed (secret)"),
+        (Some(Shown::Text(found)), Some(Shown::Present(_))) => inline(found),
         (_, Some(Shown::Present(_))) => inline(if is_new { "yes" } else { "added" }),
         (Some(Shown::Present(_)), _) => inline("removed"),
         (Some(Shown::Set(_)), _) | (_, Some(Shown::Set(_))) => {

@@ -94,13 +94,16 @@ impl Drift {
     }
 }
 
-/// `was_there` says whether an object that has to be created can only have been deleted by hand.
+/// `was_there` says whether an object that has to be created, and that no register knows, was deleted by hand.
 pub(super) fn found_in(resources: &[ResourceReport], was_there: impl Fn(&str) -> bool) -> Vec<Drift> {
     let mut found = Vec::new();
     for resource in resources {
+        if resource.was_deleted() || resource.action == Action::Create && was_there(&resource.id) {
+            found.push(Drift::of(resource, None));
+            continue;
+        }
         let drifted = resource.changes.iter().filter(|change| change.cause == Cause::Drift);
         found.extend(drifted.map(|change| Drift::of(resource, Some(change))));
-        found.extend((resource.action == Action::Create && was_there(&resource.id)).then(|| Drift::of(resource, None)));
     }
     found
 }
@@ -134,7 +137,8 @@ pub fn follow(previous: Option<&Status>, status: &Status) -> Vec<Drift> {
 
     let seen: HashSet<_> = stands.iter().chain(&ended[earlier..]).map(Drift::field).collect();
     let vanished: Vec<_> = standing(previous).filter(|drift| !seen.contains(&drift.field())).cloned().collect();
-    let unknown = status.report.resources.iter().filter(|resource| resource.state == State::Unknown);
+    let unknown =
+        status.report.resources.iter().filter(|resource| matches!(resource.state, State::Unknown | State::Missing));
     let unknown: HashSet<_> = unknown.chain(&status.last_seen).map(|resource| &resource.id).collect();
     for drift in vanished {
         // Unseen is not gone.
@@ -174,6 +178,9 @@ pub struct DriftReport {
     pub state: Verdict,
     pub summary: String,
     drift: Vec<Drift>,
+    missing: Vec<ResourceReport>,
+    /// In whatever state they are. A restore alone is no difference.
+    restored: Vec<ResourceReport>,
     orphans: Vec<ResourceReport>,
     held: Vec<ResourceReport>,
     unobserved: Vec<ResourceReport>,
@@ -196,14 +203,15 @@ impl DriftReport {
     pub fn new(report: &Report, drift: Vec<Drift>) -> Self {
         let in_state =
             |state| report.resources.iter().filter(|found| found.state == state).cloned().collect::<Vec<_>>();
-        let [orphans, held, unobserved, conflicts] =
-            [State::Orphaned, State::Held, State::Unknown, State::Conflict].map(in_state);
+        let [missing, orphans, held, unobserved, conflicts] =
+            [State::Missing, State::Orphaned, State::Held, State::Unknown, State::Conflict].map(in_state);
+        let restored: Vec<_> = report.resources.iter().filter(|found| found.restored.is_some()).cloned().collect();
         let standing = drift.iter().filter(|drift| drift.ended.is_none()).count();
         let corrected = drift.iter().filter(|drift| drift.ended.is_some_and(|ending| ending.corrected)).count();
         let outages = report.outages.clone();
-        let first =
-            if standing == 0 { "No drift".into() } else { format!("{} changed outside Git", count(standing, "field")) };
         let further = [
+            (missing.len(), "missing"),
+            (restored.len(), "restored"),
             (corrected, "corrected earlier"),
             (orphans.len(), "orphaned"),
             (held.len(), "held"),
@@ -213,22 +221,55 @@ impl DriftReport {
         let further =
             further.into_iter().filter(|(number, _)| *number > 0).map(|(number, words)| format!("{number} {words}"));
         let down = (!outages.is_empty()).then(|| format!("{} out of reach", count(outages.len(), "provider")));
-        let state = match (unobserved.len() + conflicts.len() + outages.len(), standing + orphans.len() + held.len()) {
+        let state = match (
+            unobserved.len() + conflicts.len() + outages.len(),
+            standing + missing.len() + orphans.len() + held.len(),
+        ) {
             (0, 0) => Verdict::InSync,
             (0, _) => Verdict::Differs,
             _ => Verdict::Error,
         };
-        let first = if state == Verdict::Error && standing == 0 { "No drift in what was seen".into() } else { first };
+        let first = if standing > 0 {
+            format!("{} changed outside Git", count(standing, "field"))
+        } else if state == Verdict::Error {
+            "No drift in what was seen".into()
+        } else if missing.is_empty() {
+            "No drift".into()
+        } else {
+            "No drift in what is there".into()
+        };
         let summary = std::iter::once(first).chain(further).chain(down).collect::<Vec<_>>().join(", ") + ".";
         let project = report.project.clone();
-        Self { version: FORMAT_VERSION, project, state, summary, drift, orphans, held, unobserved, conflicts, outages }
+        Self {
+            version: FORMAT_VERSION,
+            project,
+            state,
+            summary,
+            drift,
+            missing,
+            restored,
+            orphans,
+            held,
+            unobserved,
+            conflicts,
+            outages,
+        }
     }
 
-    /// Orphans, held steps and what could not be observed. Drift is not repeated.
+    /// What is missing, restored, orphaned or held, and what could not be observed. Drift is not repeated.
     fn other_lines(&self) -> Vec<Line> {
         let held = self.held.iter().filter(|resource| resource.on_hold || !resource.only_drifted());
-        let mut resources: Vec<_> =
-            self.orphans.iter().chain(held).chain(&self.unobserved).chain(&self.conflicts).cloned().collect();
+        let mut resources: Vec<_> = self
+            .missing
+            .iter()
+            .chain(&self.orphans)
+            .chain(held)
+            .chain(&self.unobserved)
+            .chain(&self.conflicts)
+            .cloned()
+            .collect();
+        let listed: HashSet<_> = resources.iter().map(|resource| resource.id.clone()).collect();
+        resources.extend(self.restored.iter().filter(|resource| !listed.contains(&resource.id)).cloned());
         for resource in &mut resources {
             if resource.only_drifted() {
                 (resource.notes, resource.disruption) = (Vec::new(), Disruption::None);

@@ -51,7 +51,8 @@ fn group(fault: &Fault) -> Group<'_> {
         group = group
             .element(Snippet::source(line).line_start(place.line).path(printable(&place.file)).annotation(annotation));
     }
-    group.elements(fault.problem.hint.iter().map(|hint| Level::HELP.message(printable(hint))))
+    let line_by_line = |hint: &String| hint.lines().map(printable).collect::<Vec<_>>().join("\n");
+    group.elements(fault.problem.hint.iter().map(|hint| Level::HELP.message(line_by_line(hint))))
 }
 
 /// The bytes of the word or quoted string that starts at a column.

@@ -75,7 +75,9 @@ impl Impact {
 
         let mut regardless = Report { outages: after.1.outages.clone(), rollouts: Vec::new(), ..current.clone() };
         regardless.resources.retain_mut(|resource| {
-            let Some(keys) = shared.get(&resource.id) else { return false };
+            let Some(keys) = shared.get(&resource.id) else {
+                return resource.state == State::InSync && resource.restored.is_some();
+            };
             resource.changes.retain(|change| keys.contains(&change.key));
             true
         });

@@ -37,7 +37,14 @@ pub(super) fn diff_within(lines: &[Line], budget: usize) -> String {
     if lines.is_empty() {
         return String::new();
     }
-    let lines = lines.iter().map(|line| clip(&render(line), budget / 32)).collect();
+    let fit = |line: &Line| {
+        // A part of a command could do something else than the whole. Only backticks lengthen the fence.
+        if line.tone == Tone::Command && !line.text.contains("``") {
+            return render(line);
+        }
+        clip(&render(line), budget / 32)
+    };
+    let lines = lines.iter().map(fit).collect();
     format!("\n{}", fenced("diff", &within(lines, budget)))
 }
 

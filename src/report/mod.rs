@@ -5,6 +5,7 @@ pub mod checkup;
 mod diff;
 pub mod drift;
 pub mod faults;
+mod hint;
 pub mod impact;
 pub mod import;
 pub mod markdown;
@@ -16,6 +17,8 @@ pub mod patch;
 pub mod review;
 pub mod rollout;
 pub mod status;
+#[cfg(test)]
+mod tests;
 pub mod text;
 
 pub use model::{Report, ResourceReport, Shown, Verdict, applied_entries_summary, applied_summary};

@@ -6,7 +6,7 @@ use crate::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::parallel;
 use crate::plan::rollout::{Behind, Rollout};
-use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, State, Value, is_within};
+use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value, is_within};
 use serde::{Deserialize, Serialize};
 
 /// In the order of the exit codes.
@@ -60,6 +60,8 @@ pub struct ResourceReport {
     pub node: Option<Box<NodeReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behind: Option<Box<Behind>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<Box<Restore>>,
     /// Left out of what is in sync, so that moving a manifest changes no report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
@@ -142,6 +144,7 @@ impl ResourceReport {
             on_hold: entry.on_hold,
             node: entry.member.as_deref().and_then(NodeReport::new).map(Box::new),
             behind: entry.behind.clone(),
+            restored: entry.restored.clone(),
             at: entry.origin.filter(|_| entry.state != State::InSync).map(|span| sources.place(span)),
         }
     }
@@ -150,7 +153,15 @@ impl ResourceReport {
     pub fn applied(entry: &Entry, sources: &Sources) -> Self {
         let mut report = Self::new(entry, sources);
         report.changes.retain(|change| change.held.is_none() && !change.awaits_restart);
-        Self { node: None, behind: None, ..report }
+        Self { node: None, behind: None, restored: None, ..report }
+    }
+
+    /// Whether it is known to have been there, and to have been deleted by hand.
+    pub fn was_deleted(&self) -> bool {
+        // Where a record set's mark is a record of its own, that outlasts the values.
+        let lost_values = |change: &ChangeReport| change.key == "values" && change.from.is_none();
+        let mut drifted = self.changes.iter().filter(|change| change.cause == Cause::Drift);
+        drifted.any(|change| self.action == Action::Create || lost_values(change))
     }
 
     pub fn only_drifted(&self) -> bool {
@@ -230,6 +241,7 @@ pub(super) fn tallies(resources: &[ResourceReport]) -> Vec<String> {
         (State::Held, "held"),
         (State::Waiting, "waiting"),
         (State::Orphaned, "orphaned"),
+        (State::Missing, "missing"),
         (State::Conflict, "in conflict"),
         (State::Unknown, "unknown"),
         (State::Failed, "failed"),
@@ -243,8 +255,10 @@ fn summary(resources: &[ResourceReport], outages: usize) -> String {
     let unchanged = resources.iter().filter(|resource| resource.state == State::InSync).count();
     let behind = resources.iter().filter(|resource| resource.behind.is_some()).count();
     let behind = if behind > 0 { format!("; {behind} behind") } else { String::new() };
+    let restored = resources.iter().filter(|resource| resource.restored.is_some()).count();
+    let restored = if restored > 0 { format!("; {restored} restored") } else { String::new() };
     let work = if parts.is_empty() { "Nothing to do".to_owned() } else { parts.join(", ") };
-    format!("{work}, {unchanged} unchanged{behind}.")
+    format!("{work}, {unchanged} unchanged{behind}{restored}.")
 }
 
 /// As in `6 created, 1 changed`.
@@ -259,7 +273,7 @@ pub fn applied_entries_summary(applied: &[Entry], sources: &Sources) -> String {
 
 fn deeds<T>(applied: &[T], action: impl Fn(&T) -> Action, only_drifted: impl Fn(&T) -> bool) -> String {
     let (corrected, others): (Vec<_>, Vec<_>) =
-        applied.iter().partition(|item| action(item) == Action::Update && only_drifted(item));
+        applied.iter().partition(|item| matches!(action(item), Action::Create | Action::Update) && only_drifted(item));
     let done = ACTIONS.map(|(kind, _, words)| (others.iter().filter(|item| action(item) == kind).count(), words));
     let tallies = done.into_iter().chain([(corrected.len(), "corrected")]).filter(|(number, _)| *number > 0);
     tallies.map(|(number, words)| format!("{number} {words}")).collect::<Vec<_>>().join(", ")

@@ -1,15 +1,16 @@
 //! What is worth telling someone: changes of state from one pass to the next, and the digest.
 
 use super::drift::{self, Drift, DriftReport};
+use super::hint::Hint;
 use super::status::{Status, short};
 use super::{FORMAT_VERSION, ResourceReport, Verdict, applied_summary, clip, printable};
-use crate::plan::State;
+use crate::plan::{Restore, State};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 /// ntfy turns more than 4096 bytes into an attachment, and Slack folds about as much.
 const MAX_BODY_BYTES: usize = 3500;
@@ -26,6 +27,8 @@ pub enum Topic {
     Outage,
     Held,
     Orphaned,
+    Missing,
+    Restored,
     Resolved,
     Digest,
 }
@@ -76,16 +79,16 @@ fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
             State::Conflict => (Topic::Failed, "in conflict"),
             State::Unknown => (Topic::Outage, "unknown"),
             State::Orphaned => (Topic::Orphaned, "orphaned"),
+            State::Missing => (Topic::Missing, "missing"),
             State::Held if resource.on_hold => (Topic::Held, "on hold"),
             State::Held if !resource.only_drifted() => (Topic::Held, "held"),
             _ => continue,
         };
-        let why = resource.problem.as_ref().map(|problem| {
-            problem
-                .hint
-                .as_ref()
-                .filter(|_| resource.on_hold || topic == Topic::Orphaned)
-                .map_or_else(|| problem.to_string(), String::clone)
+        let repeats_state = topic == Topic::Orphaned || topic == Topic::Held && resource.on_hold;
+        let why = resource.problem.as_ref().map(|problem| match Hint::of(problem) {
+            Some(hint) if repeats_state => hint.in_brief(),
+            Some(hint) => format!("{}; {}", problem.message, hint.in_brief()),
+            None => problem.message.clone(),
         });
         let text = format!("{id} is {words}: {}", why.unwrap_or_default());
         add(topic, format!("{id} {words}"), Some(id), text, format!("{id} is no longer {words}"));
@@ -108,8 +111,9 @@ pub fn events(previous: Option<&Status>, status: &Status) -> Vec<Event> {
 
     // Something that undoes each correction at once is reported the first time only.
     let corrected_last = previous.and_then(|previous| previous.last_applied.as_ref());
+    let had_drifted = |id: &str| previous.iter().flat_map(|previous| &previous.drift).any(|drift| drift.resource == id);
     let corrected_last =
-        corrected_last.map(|applied| drift::found_in(&applied.resources, |_| true)).unwrap_or_default();
+        corrected_last.map(|applied| drift::found_in(&applied.resources, had_drifted)).unwrap_or_default();
     let recurs =
         |drift: &Drift| corrected_last.iter().any(|last| (last.field(), &last.found) == (drift.field(), &drift.found));
     for drift in fresh_drift(previous, status) {
@@ -141,7 +145,31 @@ pub(super) fn changed_conditions(previous: Option<&Status>, status: &Status) -> 
         None => event.topic != Topic::Refused || status.refused.is_none(),
     };
     let ended = before.iter().filter(|(key, (event, _))| !now.contains_key(*key) && has_ended(event));
-    begun.chain(ended.map(|(_, (event, end))| Event::new(Topic::Resolved, event.resource.as_ref(), end))).collect()
+    let ended = ended.map(|(_, (event, end))| Event::new(Topic::Resolved, event.resource.as_ref(), end));
+    begun.chain(ended).chain(fresh_restores(previous, status)).collect()
+}
+
+fn restores(resources: &[ResourceReport]) -> impl Iterator<Item = (&String, &Restore)> {
+    resources.iter().filter_map(|resource| Some((&resource.id, resource.restored.as_deref()?)))
+}
+
+/// A restore stays in the reports for a while. It is told when it appears, and its fading is no news.
+fn fresh_restores(previous: Option<&Status>, status: &Status) -> Vec<Event> {
+    let earlier = previous.iter().flat_map(|was| restores(&was.last_seen).chain(restores(&was.report.resources)));
+    let told: HashMap<_, _> = earlier.map(|(id, restore)| (id, restore.noticed)).collect();
+    let mut events = Vec::new();
+    for (id, restore) in restores(&status.report.resources) {
+        let is_fresh = match (told.get(id), restore.noticed) {
+            (None, _) => true,
+            (Some(Some(before)), Some(now)) => now > *before,
+            // It gets its time once the register has it, and is still the same restore.
+            _ => false,
+        };
+        if is_fresh {
+            events.push(Event::new(Topic::Restored, Some(id), &format!("{id}: {}", restore.message)));
+        }
+    }
+    events
 }
 
 /// All that stands, and the drift that has ended since the last digest.
@@ -180,7 +208,9 @@ impl Message {
     }
 
     pub fn is_trouble(&self) -> bool {
-        self.events.iter().any(|event| matches!(event.topic, Topic::Refused | Topic::Failed | Topic::Outage))
+        self.events
+            .iter()
+            .any(|event| matches!(event.topic, Topic::Refused | Topic::Failed | Topic::Outage | Topic::Missing))
     }
 
     pub fn body(&self) -> String {

@@ -35,9 +35,9 @@ struct Resource {
 
 impl Resource {
     fn new(report: &ResourceReport) -> Self {
-        let differs = report.state != State::InSync;
+        let has_tags = report.state != State::InSync || report.restored.is_some();
         Self {
-            tags: if differs { text::heading(report).margin } else { String::new() },
+            tags: if has_tags { text::heading(report).margin } else { String::new() },
             remarks: text::remarks(report).collect(),
             diff: clipped(text::change_lines(report)),
             report: ResourceReport { changes: Vec::new(), ..report.clone() },

@@ -13,6 +13,7 @@ use std::fmt::Write;
 const MAIN_BYTES: usize = 36_000;
 const SIDE_BYTES: usize = 6_000;
 const LONGEST_LINE: usize = 400;
+const LONGEST_COMMAND: usize = 1_200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CheckState {
@@ -38,8 +39,12 @@ impl Comment {
 
 fn block(text: &str, budget: usize) -> String {
     // Indented, so that no line could be one of GitLab's quick actions even if its reading of fences differs.
-    let lines =
-        text.trim_end().lines().map(|line| format!(" {}", printable(&clip(line, LONGEST_LINE))).trim_end().to_owned());
+    let indent = |line: &str| {
+        // Only backticks lengthen the fence, and a hint's commands are of use only when they are whole.
+        let longest = if line.contains("``") { LONGEST_LINE } else { LONGEST_COMMAND };
+        format!(" {}", printable(&clip(line, longest))).trim_end().to_owned()
+    };
+    let lines = text.trim_end().lines().map(indent);
     format!("\n{}", fenced("text", &within(lines.collect(), budget)))
 }
 
@@ -139,7 +144,7 @@ pub fn outcome(status: &Status, applied: &[ResourceReport]) -> Comment {
     }
     // Drift and holds that keep nothing from Git back are not the revision's business.
     let is_open = |resource: &&ResourceReport| match resource.state {
-        State::InSync => false,
+        State::InSync => resource.restored.is_some(),
         State::Held => resource.action != Action::None && !resource.only_drifted(),
         _ => !resource.only_drifted(),
     };
@@ -150,14 +155,16 @@ pub fn outcome(status: &Status, applied: &[ResourceReport]) -> Comment {
     let any = |states: &[State]| left.resources.iter().any(|resource| states.contains(&resource.state));
     let (state, lead) = if any(&[State::Failed, State::Conflict, State::Unknown]) || !left.outages.is_empty() {
         (CheckState::Failure, "Not fully applied")
-    } else if any(&[State::Pending, State::Waiting, State::Held]) {
+    } else if any(&[State::Pending, State::Waiting, State::Held, State::Missing]) {
         (CheckState::Pending, "Not finished")
     } else {
         (CheckState::Success, "Applied")
     };
     let done = (!applied.is_empty()).then(|| applied_summary(applied));
     let down = (!left.outages.is_empty()).then(|| format!("{} out of reach", count(left.outages.len(), "provider")));
-    let parts: Vec<_> = done.into_iter().chain(model::tallies(&left.resources)).chain(down).collect();
+    let restored = left.resources.iter().filter(|resource| resource.restored.is_some()).count();
+    let restored = (restored > 0).then(|| format!("{restored} restored"));
+    let parts: Vec<_> = done.into_iter().chain(model::tallies(&left.resources)).chain(restored).chain(down).collect();
     let headline =
         format!("{lead}: {}.", if parts.is_empty() { "nothing had to change".into() } else { parts.join(", ") });
     let mut body = diff_within(&text::plan_lines(&left), MAIN_BYTES / 2);

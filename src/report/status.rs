@@ -36,7 +36,7 @@ pub struct Status {
     /// What was changed outside Git: the latest that has ended, and then all that stands.
     #[serde(default)]
     pub drift: Vec<Drift>,
-    /// What was not in sync when it was last seen, and cannot be seen now.
+    /// What was restored or not in sync when it was last seen, and cannot be seen now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_seen: Vec<ResourceReport>,
     /// When this last changed, not when it was last found to hold.
@@ -102,6 +102,9 @@ impl Status {
         match self.report.state {
             _ if self.refused.is_some() => "revision refused",
             Verdict::InSync => "in sync",
+            Verdict::Differs if self.report.resources.iter().any(|found| found.state == State::Missing) => {
+                "something is missing"
+            }
             Verdict::Differs => "differences remain",
             Verdict::Error => "errors",
         }
@@ -122,7 +125,8 @@ impl Status {
         };
         let unknown = self.report.resources.iter().filter(|resource| resource.state == State::Unknown);
         let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
-        let seen = previous.report.resources.iter().filter(|was| was.state != State::InSync && !is_down(previous, was));
+        let was_news = |was: &ResourceReport| was.state != State::InSync || was.restored.is_some();
+        let seen = previous.report.resources.iter().filter(|was| was_news(was) && !is_down(previous, was));
         let is_unseen =
             |was: &&ResourceReport| is_down(self, was) || was.state != State::Unknown && unknown.contains(&was.id);
         self.last_seen = previous.last_seen.iter().chain(seen).filter(is_unseen).cloned().collect();
@@ -219,8 +223,9 @@ impl Status {
         for resource in self.report.resources.iter().take(MAX_LISTED) {
             let location = markdown::code(resource.location.as_ref().unwrap_or(&resource.provider));
             let state = format!("{:?}", resource.state).replace("InSync", "in sync").to_lowercase();
-            let state = if resource.on_hold { "on hold" } else { &state };
-            let _ = writeln!(page, "| {} | {location} | {state} |", markdown::code(&resource.id));
+            let state = if resource.on_hold && resource.state != State::Missing { "on hold" } else { &state };
+            let restored = if resource.restored.is_some() { ", restored" } else { "" };
+            let _ = writeln!(page, "| {} | {location} | {state}{restored} |", markdown::code(&resource.id));
         }
         if self.report.resources.len() > MAX_LISTED {
             let _ = writeln!(page, "\n`status.json` has all {}.", self.report.resources.len());

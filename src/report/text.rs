@@ -1,5 +1,6 @@
 //! A plan for people: only what changes, why, and what it costs.
 
+use super::hint::{Hint, Hints};
 use super::model::ChangeReport;
 use super::{Report, ResourceReport, diff, printable};
 use crate::document::Problem;
@@ -24,6 +25,8 @@ pub enum Tone {
     Removed,
     Changed,
     Trouble,
+    /// A line to paste into a shell, which is never cut short.
+    Command,
 }
 
 #[derive(Clone, Serialize)]
@@ -56,7 +59,7 @@ pub fn styled(lines: &[Line]) -> String {
     let mut text = String::new();
     for line in lines {
         let style = match line.tone {
-            Tone::Plain => Style::new(),
+            Tone::Plain | Tone::Command => Style::new(),
             Tone::Quiet => Style::new().dimmed(),
             Tone::Added => AnsiColor::Green.on_default(),
             Tone::Removed => AnsiColor::Red.on_default(),
@@ -94,8 +97,9 @@ pub fn plan_lines(report: &Report) -> Vec<Line> {
     let is_down = |resource: &&ResourceReport| {
         resource.state == State::Unknown && report.outages.iter().any(|outage| outage.provider == resource.provider)
     };
-    let differing = report.resources.iter().filter(|resource| resource.state != State::InSync && !is_down(resource));
-    outages.chain(resource_lines(differing)).chain(super::rollout::lines(report)).collect()
+    let is_news = |resource: &&ResourceReport| resource.state != State::InSync || resource.restored.is_some();
+    let shown = report.resources.iter().filter(|resource| is_news(resource) && !is_down(resource));
+    outages.chain(resource_lines(shown)).chain(super::rollout::lines(report)).collect()
 }
 
 pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + Clone) -> Vec<Line> {
@@ -105,21 +109,45 @@ pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + 
         .filter_map(|resource| resource.problem.as_ref())
         .for_each(|problem| *sharing.entry(problem).or_default() += 1);
     sharing.retain(|_, number| *number > REPEATS_SHOWN);
-    let share = |resource: &'a ResourceReport| {
-        (resource, resource.problem.as_ref().and_then(|problem| sharing.get_mut(problem)).map(std::mem::take))
-    };
+    let mut hints = Hints::default();
+    let mut explained = Vec::new();
+    for resource in resources {
+        let mut explanation = Vec::new();
+        if let Some(problem) = &resource.problem {
+            // The first of many says it for all, and leaves a count of zero for the others.
+            let number = sharing.get_mut(problem).map_or(1, std::mem::take);
+            if number > 0 {
+                explanation = problem_lines(resource, problem, number - 1, &mut hints);
+            }
+        }
+        explained.push((resource, explanation));
+    }
     let mut lines = Vec::new();
-    parallel::extend(&mut lines, &resources.map(share).collect::<Vec<_>>(), |&(resource, shared), lines| {
+    parallel::extend(&mut lines, &explained, |(resource, explanation), lines| {
         lines.push(heading(resource));
         lines.extend(change_lines(resource));
-        let problem = resource.problem.iter().filter(|_| shared != Some(0));
-        let message = problem.clone().filter(|_| resource.state != State::Orphaned).map(|problem| match shared {
-            Some(number) => format!("{} (and so for {} more)", problem.message, number - 1),
-            None => problem.message.clone(),
-        });
-        let remarks = message.chain(problem.filter_map(|problem| problem.hint.clone())).chain(remarks(resource));
-        lines.extend(remarks.map(|remark| Line::new(Tone::Plain, format!("    {remark}"))));
+        lines.extend(explanation.iter().cloned());
+        lines.extend(remarks(resource).map(|remark| Line::new(Tone::Plain, format!("    {remark}"))));
     });
+    lines
+}
+
+/// `others` is how many more resources have the same problem and do not repeat it.
+fn problem_lines<'a>(
+    resource: &'a ResourceReport,
+    problem: &'a Problem,
+    others: usize,
+    hints: &mut Hints<'a>,
+) -> Vec<Line> {
+    let mut lines = Vec::new();
+    // An orphan's heading has the message.
+    if resource.state != State::Orphaned {
+        let shared = if others > 0 { format!(" (and so for {others} more)") } else { String::new() };
+        lines.push(Line::new(Tone::Plain, format!("    {}{shared}", problem.message)));
+    }
+    if let Some(hint) = Hint::of(problem) {
+        lines.extend(hints.lines(hint, &resource.id));
+    }
     lines
 }
 
@@ -128,7 +156,8 @@ pub(super) fn remarks(resource: &ResourceReport) -> impl Iterator<Item = String>
     let mut held: Vec<String> = resource.changes.iter().filter_map(|change| change.held.clone()).collect();
     held.retain(|why| resource.problem.as_ref().is_none_or(|problem| problem.message != *why));
     held.dedup();
-    held.into_iter().chain(resource.notes.iter().cloned())
+    let restored = resource.restored.iter().map(|restore| restore.message.clone());
+    held.into_iter().chain(restored).chain(resource.notes.iter().cloned())
 }
 
 fn disruption_word(disruption: Disruption) -> Option<&'static str> {
@@ -143,7 +172,8 @@ fn disruption_word(disruption: Disruption) -> Option<&'static str> {
 
 pub(super) fn heading(resource: &ResourceReport) -> Line {
     let (sign, tone) = match (resource.state, resource.action) {
-        (State::Orphaned | State::Conflict | State::Failed, _) => ('!', Tone::Trouble),
+        (State::Orphaned | State::Missing | State::Conflict | State::Failed, _) => ('!', Tone::Trouble),
+        (State::InSync, _) if resource.restored.is_some() => ('=', Tone::Quiet),
         (State::Unknown, _) | (State::Waiting, Action::None) => ('?', Tone::Trouble),
         (_, Action::Create) => ('+', Tone::Added),
         (_, Action::Delete | Action::Destroy) => ('-', Tone::Removed),
@@ -164,6 +194,7 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         State::Held if resource.on_hold => Some("on hold"),
         State::Held => Some("held"),
         State::Waiting => Some("waiting"),
+        State::Missing => Some("missing"),
         State::Conflict => Some("conflict"),
         State::Unknown => Some("unknown"),
         State::Failed => Some("failed"),
@@ -173,7 +204,9 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         _ => None,
     };
     let cost = disruption_word(resource.disruption).filter(|_| resource.action != Action::Rebuild);
-    let tags: Vec<_> = [action, resource.has_drift().then_some("drift"), cost, state].into_iter().flatten().collect();
+    let restored = resource.restored.as_ref().map(|_| "restored");
+    let tags: Vec<_> =
+        [restored, action, resource.has_drift().then_some("drift"), cost, state].into_iter().flatten().collect();
     Line::new(tone, format!("{sign} {}{location}", resource.id)).with_margin(&tags.join(", "))
 }
 

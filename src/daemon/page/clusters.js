@@ -22,7 +22,7 @@ const ROLLOUTS = {
 };
 
 /** The one thing most worth knowing about a node. @param {Member} member @returns {{ word: string, tone: Tone }} */
-function condition({ state, action, behind, node: { phase, running, healthy } }) {
+function condition({ state, action, behind, restored, node: { phase, running, healthy } }) {
   if (phase === "halted") return { word: phase, tone: "bad" };
   if (STATES[state].tone === "bad") return STATES[state];
   if (phase && phase !== "queued") return { word: phase, tone: "busy" };
@@ -31,7 +31,7 @@ function condition({ state, action, behind, node: { phase, running, healthy } })
   if (phase === "queued") return { word: phase, tone: "idle" };
   if (running === false) return { word: "stopped", tone: "warn" };
   if (state !== "inSync") return STATES[state];
-  return { word: behind ? "behind" : healthy ? "healthy" : "running", tone: "good" };
+  return { word: restored ? "restored" : behind ? "behind" : healthy ? "healthy" : "running", tone: "good" };
 }
 
 /** @param {Member} member @param {boolean} isDense @param {Set<string>} shown */

@@ -44,6 +44,7 @@ function drawFindings(findings) {
     clusters(findings, ids),
     resources.attention(shown, findings.outages),
     resources.pending(shown),
+    resources.restored(shown),
     resources.drift(findings.drift.filter(({ resource }) => !isNarrowed || ids.has(resource))),
     resources.behind(shown),
     resources.inventory(shown),

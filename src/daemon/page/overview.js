@@ -14,6 +14,8 @@ export function verdict(findings, activity) {
   if (!activity.hasFindings) return { word: "starting", tone: "busy" };
   if (findings.rollouts.some(({ state }) => state === "halted")) return { word: "rollout halted", tone: "bad" };
   if (findings.state === "differs") {
+    const missing = findings.resources.filter(({ state }) => state === "missing").length;
+    if (missing) return { word: `${number(missing)} missing`, tone: "bad" };
     if (findings.rollouts.some(({ state }) => state !== "waiting")) return { word: "rolling out", tone: "busy" };
     if (findings.resources.some(({ state }) => state === "pending")) return { word: "applying", tone: "busy" };
   }

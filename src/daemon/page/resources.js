@@ -8,6 +8,7 @@ import { current, narrow, toggle } from "./filter.js";
 
 /** The most urgent first. @type {Record<State, { word: string, tone: Tone }>} */
 export const STATES = {
+  missing: { word: "missing", tone: "bad" },
   failed: { word: "failed", tone: "bad" },
   conflict: { word: "in conflict", tone: "bad" },
   unknown: { word: "unknown", tone: "bad" },
@@ -54,9 +55,24 @@ function mention({ id }) {
   return button(`mention ${id}`, "mention", () => toggle(id), name(id));
 }
 
-/** @param {Resource[]} alike */
-function card(alike) {
-  const { id, state, action, location, tags, problem, remarks, at, node, diff: lines } = alike[0];
+/**
+ * A hint is a line of advice, and below it any commands to paste. A section shows the same commands once.
+ * @param {string} hint @param {string} id @param {Map<string, string>} shown the resource that each stands under
+ */
+function advice(hint, id, shown) {
+  const [words, ...rest] = hint.split("\n");
+  const commands = rest.join("\n");
+  const line = make("p", "quiet", prose(words));
+  if (!commands) return line;
+  const first = shown.get(commands);
+  if (first) return [line, make("p", "quiet", `The commands are under ${first}.`)];
+  shown.set(commands, id);
+  return [line, make("pre", "commands", commands)];
+}
+
+/** @param {Resource[]} alike @param {Map<string, string>} shownCommands */
+function card(alike, shownCommands) {
+  const { id, state, action, location, tags, problem, remarks, restored, at, node, diff: lines } = alike[0];
   const isAlone = alike.length === 1;
   const words = [["create", "delete"].includes(action) ? action : "", ...tags.split(", ")].filter(Boolean);
   const tag = (/** @type {string} */ word) => make("span", ["destroy", "rebuild"].includes(word) ? "tag bad" : "tag", word);
@@ -71,7 +87,9 @@ function card(alike) {
     make("h3", "", title, marks, isAlone && make("span", "place", place)),
     !isAlone && make("div", "mentions", list(`like:${id}`, alike, 6, mention)),
     problem && make("p", "", prose(problem.message)),
-    [problem?.hint, ...remarks].map((remark) => remark && make("p", "quiet", prose(remark))),
+    problem?.hint && advice(problem.hint, id, shownCommands),
+    remarks.map((remark) => make("p", "quiet", prose(remark))),
+    isAlone && restored?.noticed && make("p", "quiet", "The restore was noticed ", when(restored.noticed), "."),
     hasDiff && (isLong ? fold(`diff ${id}`, count(lines.length, "line"), () => diff(lines, 4)) : diff(lines, 4)),
   );
 }
@@ -80,7 +98,9 @@ function card(alike) {
 function cards(key, title, resources) {
   const groups = groupBy(resources, ({ state, action, tags, problem, remarks, node, diff }) =>
     JSON.stringify([state, action, tags || node?.phase, problem, remarks, action !== "create" && diff]));
-  return resources.length > 0 && section(title, number(resources.length), list(key, [...groups.values()], 10, card));
+  const shownCommands = new Map();
+  const draw = (/** @type {Resource[]} */ alike) => card(alike, shownCommands);
+  return resources.length > 0 && section(title, number(resources.length), list(key, [...groups.values()], 10, draw));
 }
 
 /** Guests go before their records. @param {Resource[]} resources */
@@ -100,6 +120,11 @@ export function attention(resources, outages) {
 /** @param {Resource[]} resources */
 export function pending(resources) {
   return cards("pending", "Pending changes", byUrgency(resources.filter(({ state }) => STATES[state].tone === "busy")));
+}
+
+/** One that also differs says so on its other card. @param {Resource[]} resources */
+export function restored(resources) {
+  return cards("restored", "Restored", resources.filter(({ state, restored }) => restored && state === "inSync"));
 }
 
 /** @param {Resource[]} resources */

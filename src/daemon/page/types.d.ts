@@ -2,11 +2,11 @@
 
 type Tone = "good" | "busy" | "warn" | "bad" | "idle";
 type Verdict = "inSync" | "differs" | "error";
-type State = "inSync" | "pending" | "held" | "waiting" | "orphaned" | "conflict" | "unknown" | "failed";
+type State = "inSync" | "pending" | "held" | "waiting" | "orphaned" | "missing" | "conflict" | "unknown" | "failed";
 type Shown = string | string[] | true | null;
 
 interface Line {
-  tone: "plain" | "quiet" | "added" | "removed" | "changed" | "trouble";
+  tone: "plain" | "quiet" | "added" | "removed" | "changed" | "trouble" | "command";
   text: string;
   margin: string;
 }
@@ -46,6 +46,7 @@ interface Resource {
   at?: { file: string; line: number };
   node?: ClusterNode;
   behind?: { builtFrom: string; declared: string };
+  restored?: { noticed?: string; message: string };
   tags: string;
   remarks: string[];
   diff: Line[];

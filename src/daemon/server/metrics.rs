@@ -17,12 +17,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [(State, &str); 8] = [
+const STATES: [(State, &str); 9] = [
     (State::InSync, "in_sync"),
     (State::Pending, "pending"),
     (State::Held, "held"),
     (State::Waiting, "waiting"),
     (State::Orphaned, "orphaned"),
+    (State::Missing, "missing"),
     (State::Conflict, "conflict"),
     (State::Unknown, "unknown"),
     (State::Failed, "failed"),
@@ -144,6 +145,12 @@ fn findings(sheet: &mut Sheet, status: &Status) {
     let standing = status.drift.iter().filter(|drift| drift.ended.is_none());
     let drifted: HashSet<_> = standing.map(|drift| &drift.resource).collect();
     sheet.gauge("drifted_resources", "Resources with drift that stands", drifted.len() as f64);
+    let restored = report.resources.iter().filter(|resource| resource.restored.is_some()).count();
+    sheet.gauge(
+        "restored_resources",
+        "Guests that are reported as restored from a backup or snapshot",
+        restored as f64,
+    );
 }
 
 fn clusters(sheet: &mut Sheet, report: &Report) {
