@@ -112,6 +112,10 @@ fn check_ignored(manifests: &[Parsed]) -> Vec<Diagnostic> {
         let Some(schema) = ignoring().next().map(|_| kind.schema()) else { continue };
         for manifest in ignoring() {
             for (index, path) in manifest.lifecycle.ignore.iter().enumerate() {
+                // No path leads into a list, so the values of all of a manifest's records go by the plan's word.
+                if path == "values" && schema["properties"]["spec"]["properties"]["records"].is_object() {
+                    continue;
+                }
                 if let Err(hint) = path.split('.').try_fold(&schema["properties"]["spec"], step_into) {
                     let span = manifest.node.locate(&format!("/spec/lifecycle/ignore/{index}"));
                     diagnostics.push(Diagnostic::error(

@@ -82,11 +82,11 @@ fn an_edit_between_the_plan_and_the_write_is_kept(lab: &Lab) {
     assert_eq!(served(), json!(["192.0.2.2", 60]));
 
     lab.declare(zone("lab.test", "soa: {retry: 900}"));
-    let soa = "ns1.lab.test. Ops.Lab.test. 5 7200 3600 604800 3600";
+    let soa = "ns1.lab.test. Ops.lab.test. 5 7200 3600 604800 3600";
     edit_after_the_survey(lab, edit("lab.test.", "SOA", 120, json!([{"content": soa}])));
     lab.converge();
     let soa = lab.dns.api.values("lab.test", "lab.test", "SOA").remove(0);
-    assert!(soa.starts_with("ns1.lab.test. Ops.Lab.test. ") && soa.ends_with(" 7200 900 604800 3600"), "{soa}");
+    assert!(soa.starts_with("ns1.lab.test. Ops.lab.test. ") && soa.ends_with(" 7200 900 604800 3600"), "{soa}");
     assert_eq!(lab.dns.api.rrset("lab.test", "lab.test", "SOA")["ttl"], 120);
 }
 

@@ -173,6 +173,7 @@ impl Target {
         let lifecycle = resolver.lifecycle();
         let ignored = lifecycle.ignore.iter().flat_map(|key| match key.as_str() {
             "records" => &["values", "ttl"][..],
+            "values" => &["values"],
             "ttl" => &["ttl"],
             _ => &[],
         });

@@ -43,20 +43,24 @@ impl Api {
         is_managed: bool,
     ) -> Result<Signing, Error> {
         let notes = metadata.iter().filter(|entry| entry.kind == KNOWN_KEYS);
-        let noted = notes.flat_map(|entry| entry.metadata.iter().cloned()).collect();
-        let serving = if !is_signed {
-            Some(BTreeSet::new())
-        } else if !is_managed {
-            None
-        } else {
-            match self.get::<Vec<Cryptokey>>(&["zones", id, "cryptokeys"], &[]).await {
-                Ok(keys) => Some(serving(keys)),
-                // Proxies in front of the API often hide the keys.
-                Err(Error::Rejected(_) | Error::Conflict(_)) => None,
-                Err(error) => return Err(error),
-            }
+        let noted: BTreeSet<String> = notes.flat_map(|entry| entry.metadata.iter().cloned()).collect();
+        let mut signing = Signing { is_signed, serving: (!is_signed).then(BTreeSet::new), noted };
+        if !is_managed || !is_signed && signing.noted.is_empty() {
+            return Ok(signing);
+        }
+        let keys: Vec<Cryptokey> = match self.get(&["zones", id, "cryptokeys"], &[]).await {
+            Ok(keys) => keys,
+            // Proxies in front of the API often hide the keys.
+            Err(Error::Rejected(_) | Error::Conflict(_)) => return Ok(signing),
+            Err(error) => return Err(error),
         };
-        Ok(Signing { is_signed, serving, noted })
+        // The zone's own flag comes from a cache, which is up to 30 seconds behind `pdnsutil`. It stands only for a
+        // zone that was signed elsewhere, and so never had keys here.
+        if !keys.is_empty() || !signing.noted.is_empty() {
+            signing.is_signed = keys.iter().any(|key| key.active);
+        }
+        signing.serving = Some(serving(keys));
+        Ok(signing)
     }
 }
 
