@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::plan::rollout::{Chore, Health, Member};
 use crate::provider::Error;
-use crate::provider::kubernetes::Service;
+use crate::provider::kubernetes::{Drain, DrainError, Service};
 
 /// After a crash or a failure they are all done again, so each must bear repeating.
 pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
@@ -25,12 +25,14 @@ pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
                     (true, true) => Service::Ailing,
                     (true, false) => Service::Serving,
                 };
-                match engine.kubernetes(provider)?.drain(node, *limit, service).await {
+                let drain = Drain { node, limit: *limit, service, is_forced: member.rules.forces_drain };
+                match engine.kubernetes(provider)?.drain(&drain).await {
+                    Ok(()) => {}
                     // The change may be what mends Kubernetes.
-                    Err(error) if service != Service::Serving && !matches!(error, Error::Overdue(_)) => {
+                    Err(DrainError::Api(error)) if service != Service::Serving => {
                         tracing::warn!(node, error = error.to_string(), "not drained, since it is unhealthy anyway");
                     }
-                    drained => drained?,
+                    Err(error) => return Err(error.into()),
                 }
             }
             Chore::Uncordon(provider) => engine.kubernetes(provider)?.uncordon(node).await?,

@@ -24,10 +24,20 @@ pub struct RolloutSpec {
     health: Option<Vec<CheckSpec>>,
     /// A `kubernetes` provider in the host configuration. Nodes are drained in it, must be Ready, and leave it when destroyed.
     kubernetes: Option<String>,
+    /// How nodes are drained in `kubernetes`.
+    #[serde(default)]
+    drain: DrainSpec,
     /// Commands of the host configuration to run before a node is drained.
     before: Option<Vec<String>>,
     /// Commands of the host configuration to run once a node is back in service, or has stopped for good.
     after: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct DrainSpec {
+    /// Also evict pods that no controller would bring back. Otherwise such a pod halts the rollout. Default: false.
+    force: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -104,6 +114,7 @@ impl RolloutSpec {
             timeout: self.timeout.or(base.timeout).map_or(usual.timeout, |timeout| timeout.0),
             checks,
             kubernetes,
+            forces_drain: self.drain.force.or(base.drain.force).unwrap_or(usual.forces_drain),
             before: list(&self.before, &base.before),
             after: list(&self.after, &base.after),
         }

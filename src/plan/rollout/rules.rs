@@ -96,6 +96,8 @@ pub struct RolloutRules {
     pub checks: Vec<Check>,
     /// The provider in which nodes are drained.
     pub kubernetes: Option<String>,
+    /// Whether a drain evicts pods that no controller would bring back.
+    pub forces_drain: bool,
     pub before: Vec<String>,
     pub after: Vec<String>,
 }
@@ -108,6 +110,7 @@ impl Default for RolloutRules {
             timeout: Duration::from_secs(600),
             checks: Vec::new(),
             kubernetes: None,
+            forces_drain: false,
             before: Vec::new(),
             after: Vec::new(),
         }

@@ -12,6 +12,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// The reason for a halt is kept in the node's mark, where room is short.
+const MAX_NAMED_PODS: usize = 3;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// How the guest under a Node is.
@@ -23,6 +25,49 @@ pub enum Service {
     Stopped,
 }
 
+pub struct Drain<'a> {
+    pub node: &'a str,
+    pub limit: Duration,
+    pub service: Service,
+    /// Whether to evict pods that no controller would bring back.
+    pub is_forced: bool,
+}
+
+pub enum DrainError {
+    /// Kubernetes could not be asked, or refused.
+    Api(Error),
+    /// What was still on the node when the time was up.
+    Overdue(String),
+    /// The pods that no controller would bring back.
+    WouldLosePods(Vec<String>),
+}
+
+impl From<Error> for DrainError {
+    fn from(error: Error) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl From<DrainError> for Error {
+    fn from(error: DrainError) -> Self {
+        match error {
+            DrainError::Api(error) => error,
+            DrainError::Overdue(left) => Self::Overdue(left),
+            DrainError::WouldLosePods(pods) => {
+                let mut named = pods[..pods.len().min(MAX_NAMED_PODS)].join(", ");
+                if pods.len() > MAX_NAMED_PODS {
+                    named += &format!(" and {} more", pods.len() - MAX_NAMED_PODS);
+                }
+                let (noun, pronoun) = if pods.len() == 1 { ("pod", "it") } else { ("pods", "them") };
+                Self::Rejected(format!(
+                    "no controller would bring back the {noun} {named}; move or delete {pronoun}, or set \
+                     `rollout.drain: {{force: true}}`"
+                ))
+            }
+        }
+    }
+}
+
 /// The others would come straight back, cannot be evicted, or have ended.
 fn must_leave(pod: &Pod) -> bool {
     let is_daemon =
@@ -31,30 +76,39 @@ fn must_leave(pod: &Pod) -> bool {
     !is_daemon && !pod.annotations().contains_key(MIRROR) && !matches!(phase, Some("Succeeded" | "Failed"))
 }
 
+/// One that is being deleted already is not lost by the drain.
+fn would_be_lost(pod: &Pod) -> bool {
+    let has_controller = pod.owner_references().iter().any(|owner| owner.controller == Some(true));
+    !has_controller && pod.metadata.deletion_timestamp.is_none()
+}
+
 fn full_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
 
 impl Kubernetes {
-    pub async fn drain(&self, name: &str, limit: Duration, service: Service) -> Result<(), Error> {
+    pub async fn drain(&self, drain: &Drain<'_>) -> Result<(), DrainError> {
+        let Drain { node: name, limit, service, .. } = *drain;
         let client = self.client().await?;
         let Some(node) = self.node(&client, name).await? else {
             let why = format!("Kubernetes has no Node named {name}; a Node must have its guest's `hostname`");
-            return if service != Service::Serving { Ok(()) } else { Err(Error::Rejected(why)) };
+            return if service != Service::Serving { Ok(()) } else { Err(Error::Rejected(why).into()) };
         };
+        // Before the cordon, so that a drain that is refused leaves the Node as it was.
+        self.pods_to_evict(&client, drain).await?;
         self.cordon(&client, &node).await?;
         let (deadline, mut told) = (Instant::now() + limit, None);
         loop {
-            let left = match self.evict_all(&client, name).await {
+            let left = match self.evict_all(&client, drain).await {
                 Ok(None) => return Ok(()),
                 // With no kubelet to end them, its pods would never go.
                 Ok(Some(_)) if service == Service::Stopped || ready_condition(&node).is_none() => return Ok(()),
                 Ok(Some(left)) => left,
-                Err(Error::Transient(why)) if service == Service::Serving => why,
+                Err(DrainError::Api(Error::Transient(why))) if service == Service::Serving => why,
                 Err(error) => return Err(error),
             };
             if Instant::now() >= deadline {
-                return Err(Error::Overdue(format!("after {}, {left}", humantime::format_duration(limit))));
+                return Err(DrainError::Overdue(format!("after {}, {left}", humantime::format_duration(limit))));
             }
             if told.replace(left.clone()).as_ref() != Some(&left) {
                 progress::report(left);
@@ -63,11 +117,18 @@ impl Kubernetes {
         }
     }
 
-    /// Says what is left, if anything.
-    async fn evict_all(&self, client: &Client, node: &str) -> Result<Option<String>, Error> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    /// Fails if one of them would be lost.
+    async fn pods_to_evict(&self, client: &Client, drain: &Drain<'_>) -> Result<Vec<Pod>, DrainError> {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", drain.node));
         let mut pods = self.call(Api::<Pod>::all(client.clone()).list(&on_node)).await?.map_err(refusal)?.items;
         pods.retain(must_leave);
+        let lost: Vec<String> = pods.iter().filter(|pod| would_be_lost(pod)).map(full_name).collect();
+        if lost.is_empty() || drain.is_forced { Ok(pods) } else { Err(DrainError::WouldLosePods(lost)) }
+    }
+
+    /// Says what is left, if anything.
+    async fn evict_all(&self, client: &Client, drain: &Drain<'_>) -> Result<Option<String>, DrainError> {
+        let pods = self.pods_to_evict(client, drain).await?;
         let mut protected = None;
         for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
             let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
@@ -76,7 +137,7 @@ impl Kubernetes {
             let delete_options = Some(kube::api::DeleteParams { preconditions, ..Default::default() });
             match self.call(api.evict(&pod.name_any(), &EvictParams { delete_options, ..Default::default() })).await? {
                 Err(status) if status.code == 429 => drop(protected.get_or_insert(pod)),
-                Err(status) if ![404, 409].contains(&status.code) => return Err(refusal(status)),
+                Err(status) if ![404, 409].contains(&status.code) => return Err(refusal(status).into()),
                 _ => {}
             }
         }

@@ -7,7 +7,7 @@ mod drain;
 mod nodes;
 
 pub use config::{Config, Kubernetes};
-pub use drain::Service;
+pub use drain::{Drain, DrainError, Service};
 
 use super::{Error, Provider, Scope};
 use crate::plan::Inventory;

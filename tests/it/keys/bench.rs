@@ -50,10 +50,20 @@ fn start_lab(case: &Case) -> Lab {
 }
 
 /// Notes each request. It serves `/1.raw` and `/2.raw`, answers `/503` with that status, and knows no Kubernetes Node.
+/// Below `/pod` it is a Kubernetes whose every Node is Ready, and has one pod with no controller until that is evicted.
 fn start_server(name: String, visits: Arc<Mutex<Vec<String>>>) -> Server {
     Server::start(name.starts_with("tls"), move |request| {
-        visits.lock().unwrap().push(format!("{name} {} {}", request.method(), request.uri()));
+        let mut visits = visits.lock().unwrap();
+        let is_evicted = visits.last().is_some_and(|visit| visit.contains("/eviction"));
+        visits.push(format!("{name} {} {}", request.method(), request.uri()));
+        let ready = json!({"type": "Ready", "status": "True"});
+        let pods = if is_evicted { json!([]) } else { json!([{"metadata": {"name": "bare", "namespace": "default"}}]) };
         Some(match request.uri().path() {
+            "/pod/api/v1/pods" => respond(200, json!({"metadata": {}, "items": pods}).to_string()),
+            path if path.ends_with("/eviction") => respond(201, json!({"status": "Success"}).to_string()),
+            path if path.starts_with("/pod/") => {
+                respond(200, json!({"metadata": {"name": "node"}, "status": {"conditions": [ready]}}).to_string())
+            }
             "/1.raw" => respond(200, image(1)),
             "/2.raw" => respond(200, image(2)),
             "/503" => respond(503, ""),

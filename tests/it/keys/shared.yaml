@@ -113,6 +113,16 @@ kubernetes:
   keys:
     $at.kubernetes: [one, 'web1 GET /api/v1/nodes && said …kubernetes one', two, 'web2 GET /api/v1/nodes && said …kubernetes two']
 
+forced drain:
+  born: true
+  prepare:
+    - file: [pod, "{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: 'http://127.0.0.1:$web1/pod'}}]}"]
+    - config: {providers.k8s: {type: kubernetes, kubeconfig: pod}}
+  declare: {$it: {template: *template, rollout: {soak: 0s, kubernetes: k8s}, groups: *groups}}
+  probe: *restart
+  keys:
+    $at.drain.force: [true, 'web1 POST …/pods/bare/eviction && exit 0', false, 'said …the pod default/bare && exit 2', {default: 2}]
+
 readiness:
   born: true
   prepare: *kubeconfigs

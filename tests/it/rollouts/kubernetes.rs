@@ -5,7 +5,16 @@ use crate::support::kubernetes::Kubernetes;
 use crate::support::lab::Lab;
 use crate::support::process::Background;
 use chrono::Utc;
-use serde_json::json;
+use serde_json::{Value, json};
+
+fn replica_set() -> Value {
+    json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app", "uid": "2", "controller": true}])
+}
+
+/// The metadata of a pod that a controller would bring back.
+fn controlled(name: &str) -> Value {
+    json!({"name": name, "ownerReferences": replica_set()})
+}
 
 /// Waits until trueup has refused the Node's report from before the restart, and gives a new one.
 fn come_back(kubernetes: &Kubernetes, apply: &Background, node: &str) {
@@ -37,9 +46,9 @@ fn nodes_are_drained_within_budgets_awaited_uncordoned_and_forgotten() {
         json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "cni", "uid": "1", "controller": true}]);
     kubernetes.add_pod("lab-cp-1", json!({"name": "cni", "ownerReferences": daemon_set}));
     kubernetes.add_pod("lab-cp-1", json!({"name": "static", "annotations": {"kubernetes.io/config.mirror": "1"}}));
-    kubernetes.add_pod("lab-cp-1", json!({"name": "db", "labels": {"app": "db"}}));
-    kubernetes.add_pod("lab-cp-1", json!({"name": "web-1"}));
-    kubernetes.add_pod("lab-cp-2", json!({"name": "web-2"}));
+    kubernetes.add_pod("lab-cp-1", json!({"name": "db", "labels": {"app": "db"}, "ownerReferences": replica_set()}));
+    kubernetes.add_pod("lab-cp-1", controlled("web-1"));
+    kubernetes.add_pod("lab-cp-2", controlled("web-2"));
     kubernetes.allow_disruptions(0);
     lab.apply().exits(2).says("a disruption budget keeps the pod default/db on it").says("halted at lab-cp-1");
     assert_eq!(
@@ -71,7 +80,7 @@ fn nodes_are_drained_within_budgets_awaited_uncordoned_and_forgotten() {
     let cordons = ["lab-cp-1", "lab-cp-2", "lab-cp-3"].map(|node| kubernetes.is_cordoned(node));
     assert_eq!(cordons, [Some(false), Some(true), Some(false)], "someone else's cordon stays");
 
-    kubernetes.add_pod("lab-cp-3", json!({"name": "last"}));
+    kubernetes.add_pod("lab-cp-3", controlled("last"));
     lab.edit("main.yaml", "count: 3", "count: 2");
     lab.policy("destroy: [ProxmoxVM/lab-cp-3]");
     lab.converge();
@@ -90,4 +99,39 @@ fn nodes_are_drained_within_budgets_awaited_uncordoned_and_forgotten() {
     lab.edit("main.yaml", "timeout: 1s", "timeout: 1s, health: [{tcp: 1}]");
     lab.apply().exits(2).says("not drained");
     assert_eq!(power.events(), "-201 +201");
+}
+
+#[test]
+#[ignore = "needs kube-apiserver and etcd"]
+fn a_pod_with_no_controller_halts_the_rollout_unless_the_drain_is_forced() {
+    let lab = Lab::new();
+    lab.configure(|config| config["providers"]["k8s"] = json!({"type": "kubernetes", "kubeconfig": "kubeconfig"}));
+    let declare =
+        |memory: &str, more: &str| lab.declare(cluster(1, memory, &format!("{QUICK}, kubernetes: k8s, {more}"), ""));
+    declare("memory: 1GiB", "");
+    lab.converge();
+    let (kubernetes, mut power) = (Kubernetes::start(lab.root.path()), Power::of(&lab));
+    crate::support::until("its rights", || lab.run(&["doctor"]).stdout.contains("it may drain"));
+    kubernetes.add_node("lab-cp-1");
+    let mere_owner = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "uid": "3"}]);
+    kubernetes.add_pod("lab-cp-1", controlled("app"));
+    kubernetes.add_pod("lab-cp-1", json!({"name": "bare"}));
+    kubernetes.add_pod("lab-cp-1", json!({"name": "done"}));
+    kubernetes.add_pod("lab-cp-1", json!({"name": "owned", "ownerReferences": mere_owner}));
+    kubernetes.call("PATCH", "/api/v1/namespaces/default/pods/done/status", json!({"status": {"phase": "Succeeded"}}));
+
+    // A node that fails a check is changed without a drain that cannot be made, but not at the cost of a pod.
+    for more in ["", "drain: {force: false}, health: [{tcp: 1}]"] {
+        declare("memory: 2GiB", more);
+        lab.apply().exits(2).says("the pods default/bare, default/owned; ").says("rollout, halted");
+        assert_eq!((power.events(), kubernetes.is_cordoned("lab-cp-1")), (String::new(), Some(false)));
+        assert_eq!(kubernetes.pods(), ["app", "bare", "done", "owned"]);
+    }
+    lab.plan().exits(2).says("default/bare");
+
+    declare("memory: 2GiB", "drain: {force: true}");
+    let mut apply = lab.spawn(&["apply", "--yes"]);
+    come_back(&kubernetes, &apply, "lab-cp-1");
+    assert_eq!((apply.exit_code(), power.events()), (Some(0), "-201 +201".into()));
+    assert_eq!(kubernetes.pods(), ["done"]);
 }

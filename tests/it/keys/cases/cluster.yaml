@@ -91,7 +91,7 @@
 
 # Each of these twice: on the cluster, and on its group.
 - of: Cluster/lab
-  shared: &rollout [waves, hooks, soak, timeout, network checks, command checks, agent checks, kubernetes, readiness]
+  shared: &rollout [waves, hooks, soak, timeout, network checks, command checks, agent checks, kubernetes, forced drain, readiness]
   with: {at: rollout}
 
 - of: Cluster/lab
