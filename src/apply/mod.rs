@@ -8,6 +8,7 @@ mod chores;
 mod jobs;
 mod ledger;
 mod lock;
+mod lock_file;
 mod pass;
 #[cfg(test)]
 mod rollout_model;

@@ -4,22 +4,23 @@ use super::{Stop, WriterLock};
 use crate::config::HostConfig;
 use crate::document::Problem;
 use crate::election::{Election, Lease};
+use std::sync::Arc;
 
 pub struct WriteRight {
-    _lock: WriterLock,
+    pub lock: Arc<WriterLock>,
     lease: Option<Lease>,
 }
 
 impl WriteRight {
     /// Losing the lease later sets `stop`.
     pub async fn take(config: &HostConfig, project: &str, verb: &str, stop: &Stop) -> Result<Self, Problem> {
-        let lock = WriterLock::take(config, project)?;
-        let Some(election) = Election::of(config, project)? else { return Ok(Self { _lock: lock, lease: None }) };
         let interrupted = || Problem::new("interrupted before anything was changed");
+        let lock = Arc::new(stop.unless_set(WriterLock::take(config, project)).await.ok_or_else(interrupted)??);
+        let Some(election) = Election::of(config, project)? else { return Ok(Self { lock, lease: None }) };
         let lease = stop.unless_set(election.wait_for_lease(verb)).await.ok_or_else(interrupted)??;
         let (lost, stop) = (lease.lost.clone(), stop.clone());
         tokio::spawn(async move { stop.unless_set(lost.wait()).await.map(|()| stop.set()) });
-        Ok(Self { _lock: lock, lease: Some(lease) })
+        Ok(Self { lock, lease: Some(lease) })
     }
 
     pub fn is_elected(&self) -> bool {

@@ -2,7 +2,7 @@ use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
 use super::{Global, Outcome, block_on, leave_to_exit, watch};
-use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight};
+use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight, WriterLock};
 use crate::config::HostConfig;
 use crate::document::{Problem, Sources};
 use crate::manifest::{self, Loaded};
@@ -61,7 +61,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         }
         let loaded = manifest::load(&folder, Some(&session.config))?;
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
-        let outcome = session.apply(&loaded).await;
+        let outcome = session.apply(&loaded, &right.lock).await;
         right.end().await?;
         leave_to_exit((loaded, session.last_shown));
         outcome
@@ -69,13 +69,14 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
 }
 
 impl Session {
-    pub async fn apply(&mut self, loaded: &Loaded) -> Outcome {
+    pub async fn apply(&mut self, loaded: &Loaded, lock: &WriterLock) -> Outcome {
         let (engine, desired, stop) = (Engine::new(&self.config), &loaded.desired, &self.stop.clone());
         let interrupted = || Problem::new("interrupted before anything was changed");
         let resting = self.setbacks.resting_providers();
         let mut history = History { failures: self.setbacks.resting_steps(), ..History::default() };
         history.selection = self.selector.select(loaded)?;
-        let mut world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
+        let skipped = stop.unless_set(lock.providers_to_skip(&self.config, &resting)).await.ok_or_else(interrupted)?;
+        let mut world = stop.unless_set(engine.survey(desired, &skipped)).await.ok_or_else(interrupted)?;
         let plan = engine.plan_with_health(desired, &mut world, &history).await;
         if !self.is_watching {
             self.selector.check(loaded, &plan)?;
@@ -95,7 +96,7 @@ impl Session {
             // Time has passed, but the answer covers only the deletions that were shown.
             history.approved_deletions =
                 Some(plan.entries.iter().filter(|entry| entry.action.removes()).map(Entry::key).collect());
-            world = stop.unless_set(engine.survey(desired, &resting)).await.ok_or_else(interrupted)?;
+            world = stop.unless_set(engine.survey(desired, &skipped)).await.ok_or_else(interrupted)?;
         }
         let (progress, plan) = (std::sync::Arc::new(Bars::new()), self.is_confirmed.then_some(plan));
         let outcome = engine

@@ -30,6 +30,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let outcome = match Daemon::new(config) {
             Ok(mut daemon) => {
                 daemon.log_start();
+                daemon.write_under(right.lock.clone());
                 if right.is_elected() {
                     daemon.forget_earlier_terms();
                 }

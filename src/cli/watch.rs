@@ -58,13 +58,18 @@ async fn apply_on_change(folder: &Folder, session: &mut Session, changed: &Notif
         match manifest::load(folder, Some(&session.config)) {
             Ok(loaded) => {
                 let project = loaded.desired.project.to_string();
-                if right.as_ref().is_none_or(|(held_for, _)| *held_for != project) {
-                    end(right).await?;
-                    let taken = WriteRight::take(&session.config, &project, "apply --watch", &stop).await?;
-                    *right = Some((project, taken));
-                }
+                let lock = match &*right {
+                    Some((held_for, held)) if *held_for == project => held.lock.clone(),
+                    _ => {
+                        end(right).await?;
+                        let taken = WriteRight::take(&session.config, &project, "apply --watch", &stop).await?;
+                        let lock = taken.lock.clone();
+                        *right = Some((project, taken));
+                        lock
+                    }
+                };
                 last_faults = None;
-                if let Err(faults) = session.apply(&loaded).await
+                if let Err(faults) = session.apply(&loaded, &lock).await
                     && !stop.is_set()
                 {
                     return Err(faults);

@@ -14,10 +14,11 @@ mod systemd;
 
 pub use supervisor::Supervisor;
 
-use crate::apply::{Backoff, Engine, Pass, Setbacks, Stop};
+use crate::apply::{Backoff, Engine, Pass, Setbacks, Stop, WriterLock};
 use crate::config::{GitConfig, HostConfig};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
+use crate::plan::{Desired, World};
 use crate::report::status::Status;
 use crate::source::git::{Author, Mirror, Remote};
 use board::Board;
@@ -27,6 +28,7 @@ use publish::{Publisher, published};
 use pulls::Pulls;
 use revisions::Revisions;
 use server::Listener;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +43,8 @@ pub struct Daemon {
     project: String,
     source: GitConfig,
     engine: Engine,
+    /// The demo has its simulators to itself, and takes none.
+    lock: Option<Arc<WriterLock>>,
     revisions: Revisions,
     publisher: Publisher,
     pulls: Option<Pulls>,
@@ -108,6 +112,7 @@ impl Daemon {
         });
         Ok(Self {
             engine: Engine::new(&config),
+            lock: None,
             publisher: Publisher::new(mirror, config.status.clone(), Author::new(&config.status, &config.folder)?),
             pulls: pulls.transpose()?,
             notifier: Notifier::new(&config)?,
@@ -130,6 +135,19 @@ impl Daemon {
     pub fn listen(&mut self) -> Result<Option<SocketAddr>, Problem> {
         self.listener = Listener::start(&self.revisions.config, self.board.clone(), self.wake.clone())?;
         Ok(self.listener.as_ref().map(|listener| listener.address))
+    }
+
+    pub fn write_under(&mut self, lock: Arc<WriterLock>) {
+        self.lock = Some(lock);
+    }
+
+    /// Observes the providers that this process may write to, and leaves the others unknown.
+    async fn survey(&self, desired: &Desired, resting: &BTreeMap<String, String>) -> World {
+        let skipped = match &self.lock {
+            Some(lock) => lock.providers_to_skip(&self.revisions.config, resting).await,
+            None => resting.clone(),
+        };
+        self.engine.survey(desired, &skipped).await
     }
 
     fn new_pass(&self, stop: &Stop) -> Pass {

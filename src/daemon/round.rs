@@ -42,7 +42,7 @@ impl Daemon {
             surveys += 1;
             let may_yield = !patient && pass.is_finished() && surveys < MAX_SURVEYS;
             tokio::select! {
-                world = stop.unless_set(self.engine.survey(&desired, &resting)) => break (desired.clone(), world?),
+                world = stop.unless_set(self.survey(&desired, &resting)) => break (desired.clone(), world?),
                 () = self.wake.notified(), if may_yield => tracing::debug!("woken by a webhook during the survey"),
             }
         };

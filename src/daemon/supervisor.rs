@@ -19,7 +19,7 @@ pub struct Supervisor {
     config_path: Option<PathBuf>,
     config: Arc<HostConfig>,
     project: String,
-    lock: WriterLock,
+    lock: Arc<WriterLock>,
     election: Option<Election>,
     lease: Option<Lease>,
     board: Board,
@@ -38,7 +38,7 @@ impl Supervisor {
         let hangups = signal(SignalKind::hangup())?;
         let config = Arc::new(config);
         let project = Daemon::project_of(&config)?;
-        let lock = WriterLock::take(&config, &project)?;
+        let lock = Arc::new(WriterLock::take(&config, &project).await?);
         let election = Election::of(&config, &project)?;
         let mut daemon = Daemon::new(config.clone())?;
         daemon.log_start();
@@ -135,6 +135,7 @@ impl Supervisor {
     async fn serve(&mut self, daemon: &mut Daemon, stop: &Stop) {
         self.set_doing(format!("Reconciling {}", self.project));
         (daemon.board, daemon.wake) = (self.board.clone(), self.wake.clone());
+        daemon.write_under(self.lock.clone());
         let (term, ended) = (Stop::default(), Stop::default());
         let lost = self.lease.as_ref().map(|lease| lease.lost.clone()).unwrap_or_default();
         let work = async {
@@ -191,7 +192,7 @@ impl Supervisor {
             current.check_successor(next).await?;
         }
         let access = Access::read(&config)?;
-        let lock = self.lock.retake(&config, &self.project)?;
+        let lock = Arc::new(self.lock.retake(&config).await?);
         let successor = Daemon::new(config.clone())?;
         // A standby's cache may be far behind.
         if election.is_none() || self.lease.is_some() {

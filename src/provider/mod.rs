@@ -12,6 +12,7 @@ pub mod powerdns;
 pub mod progress;
 pub mod proxmox;
 pub mod proxy;
+mod server_names;
 mod ssh;
 mod tls;
 pub mod traffic;
@@ -44,6 +45,16 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Where the server is, without credentials.
     fn endpoint(&self) -> String;
+
+    /// For the writer lock: names that only this server has, as far as the configuration alone tells.
+    fn configured_names(&self) -> Vec<String> {
+        vec![Provider::endpoint(self)]
+    }
+
+    /// For the writer lock: names that only this server has, and that any other way to it gives too.
+    async fn identify(&self) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Self::Inventory, Error>;
 
@@ -82,7 +93,8 @@ async fn sight<P: Provider>(
 #[async_trait]
 pub trait AnyProvider: Any + Send + Sync {
     fn provider_type(&self) -> &'static str;
-    fn endpoint(&self) -> String;
+    fn configured_names(&self) -> Vec<String>;
+    async fn identify(&self) -> Result<Vec<String>, Error>;
     async fn anticipate(&self, project: &str);
     async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
@@ -96,8 +108,12 @@ impl<P: Provider> AnyProvider for P {
         P::TYPE
     }
 
-    fn endpoint(&self) -> String {
-        Provider::endpoint(self)
+    fn configured_names(&self) -> Vec<String> {
+        Provider::configured_names(self)
+    }
+
+    async fn identify(&self) -> Result<Vec<String>, Error> {
+        Provider::identify(self).await
     }
 
     async fn anticipate(&self, project: &str) {

@@ -34,6 +34,10 @@ impl Provider for Libvirt {
         self.client.uri().to_string()
     }
 
+    async fn identify(&self) -> Result<Vec<String>, Error> {
+        Ok(super::server_names::of_uri(self.client.uri()).await)
+    }
+
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
         survey::observe(self, scope).await
     }

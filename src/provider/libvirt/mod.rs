@@ -16,6 +16,7 @@ mod network;
 mod pool;
 mod register;
 mod rpc;
+mod server_names;
 mod service;
 mod survey;
 mod volume;

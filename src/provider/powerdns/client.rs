@@ -53,6 +53,10 @@ impl Provider for PowerDns {
         self.api.http.endpoint().to_string()
     }
 
+    async fn identify(&self) -> Result<Vec<String>, Error> {
+        Ok(crate::provider::server_names::of_endpoint(self.api.http.endpoint(), "/api/v1").await)
+    }
+
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
         let mut wanted = BTreeSet::new();
         let mut registers = BTreeSet::new();

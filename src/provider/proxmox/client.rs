@@ -94,6 +94,14 @@ impl Provider for Proxmox {
         self.api.doors.first().http.endpoint().to_string()
     }
 
+    fn configured_names(&self) -> Vec<String> {
+        self.names_in_configuration()
+    }
+
+    async fn identify(&self) -> Result<Vec<String>, Error> {
+        self.names_of_hosts().await
+    }
+
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
         let status = self.status().await?;
         let mut rows: Vec<Row> = self.api.get(&["cluster", "resources"], &Params::new()).await?;

@@ -21,6 +21,7 @@ mod privileges;
 mod properties;
 mod register;
 mod restores;
+mod server_names;
 mod shell;
 mod task;
 mod vm;

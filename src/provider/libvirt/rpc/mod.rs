@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 pub use calls::*;
 pub use connection::{Connection, Upload};
 pub use error::{Code, RpcError, Tolerate};
-pub use uri::Uri;
+pub use uri::{Scope, Uri};
 
 /// By default sshd starts to drop logins when ten are under way.
 const MAX_CONNECTIONS: usize = 8;
