@@ -61,6 +61,9 @@ impl Ciphertext {
         reader.read_to_end(&mut bytes).map_err(|_| damaged())?;
         let text = crate::document::decode_text(bytes)
             .map_err(|_| Problem::new("this secret is not text").hint("encode it with base64 before encrypting it"))?;
+        if text.trim().is_empty() {
+            return Err(Problem::new("this secret is empty or holds only blanks").hint("encrypt the right one"));
+        }
         Ok(Secret::new(text.trim_end_matches(['\r', '\n'])))
     }
 }

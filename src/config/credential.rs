@@ -52,6 +52,9 @@ impl Credential {
         };
         match text.trim_end_matches(['\r', '\n']) {
             "" => Err(Problem::new(format!("{origin} is empty")).hint("put the credential there")),
+            text if text.trim().is_empty() => {
+                Err(Problem::new(format!("{origin} holds only blanks")).hint("put the credential there"))
+            }
             text => Ok(Secret::new(text)),
         }
     }

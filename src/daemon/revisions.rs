@@ -54,6 +54,7 @@ impl Revisions {
     /// Says whether another revision is enforced from now on. It loads even the same one again, since secrets change.
     pub async fn update(&mut self) -> bool {
         let before = self.accepted.as_ref().map(|(commit, _)| *commit);
+        let earlier_load = self.accepted.as_ref().map(|(_, loaded)| loaded.desired.clone());
         if !self.backoff.is_resting() {
             let mut followed = self.follow_branch().await;
             // Damage that shows only on reading has wiped the copy.
@@ -71,8 +72,16 @@ impl Revisions {
         {
             self.mirror.accept_again(*commit);
         }
-        if self.accepted.is_none()
-            && let Some(commit) = self.mirror.accepted()
+        // With an invalid head or no answer from Git, the revision that stays in force must get today's secrets too.
+        let to_load = match (&self.accepted, &earlier_load) {
+            (None, _) => self.mirror.accepted(),
+            (Some((commit, loaded)), Some(earlier)) if Arc::ptr_eq(&loaded.desired, earlier) => {
+                // A copy that has lost the commit would be taken for damaged, and fetched anew on every pass.
+                self.mirror.accepted().filter(|cached| cached == commit)
+            }
+            (Some(_), _) => None,
+        };
+        if let Some(commit) = to_load
             && let Ok(Ok(loaded)) = self.load(commit).await
         {
             self.accepted = Some((commit, loaded));

@@ -177,7 +177,7 @@ fn read_tree(
     })?;
     let mut paths = tree.list(&|path| excluded.is_match(path))?;
     paths.sort();
-    for path in paths.iter().filter(|path| *path != PROJECT_FILE && read::is_manifest_path(path)) {
+    for path in paths.iter().filter(|path| *path != PROJECT_FILE && super::is_manifest_path(path)) {
         documents.extend(read::read(tree, path, budget, sources, diagnostics));
         budget.check()?;
     }

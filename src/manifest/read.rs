@@ -1,16 +1,9 @@
-//! Reads one file, and tells our documents from other tools'.
+//! Reads the manifests in one file.
 
 use super::budget::Budget;
-use super::{API_VERSION, kind_names};
+use super::{API_VERSION, kind_names, recognise, stand_in};
 use crate::document::{self, Data, Diagnostic, Node, Problem, Sources, closest, did_you_mean};
-use crate::source::Tree;
-
-pub fn is_manifest_path(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
-    // Emacs and macOS leave these beside the real files.
-    let is_litter = name.starts_with(".#") || name.starts_with("._");
-    (name.ends_with(".yaml") || name.ends_with(".yml")) && !is_litter
-}
+use crate::source::{PROJECT_FILE, Tree};
 
 /// Our documents in a file, each with its kind. It stops where the budget ends.
 pub fn read(
@@ -20,14 +13,14 @@ pub fn read(
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(&'static str, Node)> {
-    let text = match tree.read(path).and_then(document::decode_text) {
-        Ok(text) => text,
-        Err(problem) => {
-            diagnostics
-                .push(Diagnostic::error(None, Problem { message: format!("{path} {}", problem.message), ..problem }));
-            return Vec::new();
-        }
-    };
+    let text =
+        match tree.read(path).and_then(|bytes| stand_in::visible_text(bytes).map_err(|why| or_exclude(why, path))) {
+            Ok(text) => text,
+            Err(problem) => {
+                diagnostics.push(Diagnostic::error(None, about_file(path, problem)));
+                return Vec::new();
+            }
+        };
     if budget.spend_bytes(text.len(), path).is_err() {
         return Vec::new();
     }
@@ -36,48 +29,61 @@ pub fn read(
     let (documents, syntax_error) = document::parse(text, start);
     if let Some(mut error) = syntax_error {
         // A file that cannot be read may be ours, and skipping it would read as removing all that it declares.
-        let may_be_ours = text.contains("trueup") || kind_names().any(|kind| text.contains(&format!("kind: {kind}\n")));
-        if !may_be_ours && text.contains("{{") {
+        let may_be_ours = path == PROJECT_FILE
+            || recognise::mentions_manifest(text)
+            || documents.iter().any(|document| recognise::is_manifest(&document.root, false));
+        if !may_be_ours && recognise::is_template(text) {
             return Vec::new();
         }
         if !may_be_ours {
-            error.problem.hint = error
-                .problem
-                .hint
-                .map(|hint| format!("{hint}; if this is no manifest, list it under `exclude` in trueup.yaml"));
+            error.problem = or_exclude(error.problem, path);
         }
         diagnostics.push(error);
+    } else if stand_in::has_conflict_markers(text) {
+        diagnostics.push(Diagnostic::error(None, about_file(path, stand_in::unfinished_merge())));
     }
     let mut ours = Vec::new();
     for mut document in documents {
         if budget.spend_document(&document.root, path).is_err() {
             break;
-        } else if let Some(item) = document.root.items().iter().find(|item| looks_like_ours(item)) {
-            let problem = Problem::new("manifests cannot stand in a list").hint("put `---` between them instead");
-            diagnostics.push(Diagnostic::error(item.span, problem));
-        } else if looks_like_ours(&document.root) {
+        }
+        let root = &document.root;
+        if recognise::is_manifest(root, path == PROJECT_FILE) {
+            if let Some(section) = root.entry("sops") {
+                diagnostics
+                    .push(Diagnostic::error(section.key_span, about_file(path, stand_in::encrypted_with_sops())));
+                continue;
+            }
             diagnostics.append(&mut document.diagnostics);
             if let Some(kind) = identify(&mut document.root, diagnostics) {
                 ours.push((kind, document.root));
+            }
+        } else if let Some(found) = recognise::misplaced_manifest(root) {
+            diagnostics.push(Diagnostic::error(found.at.span, or_exclude(found.problem, path)));
+        } else if !ours.is_empty() {
+            let first = root.items().first().unwrap_or(root);
+            if recognise::is_cut_off(root, sources.line(first.span)) {
+                let problem = Problem::new("this looks like the rest of the manifest above it")
+                    .hint("remove the `---` before it");
+                diagnostics.push(Diagnostic::error(first.span, problem));
             }
         }
     }
     ours
 }
 
-fn looks_like_ours(root: &Node) -> bool {
-    let text = |key| root.get(key).and_then(Node::as_str);
-    let names_us =
-        |value: &str| value.to_ascii_lowercase().contains("trueup") || closest(value, [API_VERSION]).is_some();
-    let version_under_any_key = root.entries().iter().any(|entry| {
-        closest(&entry.key, ["apiVersion"]).is_some() && entry.node.as_str().is_some_and(names_us)
-            || entry.node.as_str() == Some(API_VERSION)
-    });
-    // Kubernetes has a `Cluster` and a `Project` too, but always in a group with a dot in its name.
-    let is_of_another_group =
-        text("apiVersion").and_then(|version| version.split_once('/')).is_some_and(|(group, _)| group.contains('.'));
-    let has_our_kind = text("kind").is_some_and(|kind| kind_names().any(|ours| ours.eq_ignore_ascii_case(kind)));
-    version_under_any_key || has_our_kind && !is_of_another_group
+fn about_file(path: &str, problem: Problem) -> Problem {
+    Problem { message: format!("{path} {}", problem.message), ..problem }
+}
+
+/// Adds the way out for a file that is another tool's after all.
+fn or_exclude(problem: Problem, path: &str) -> Problem {
+    match problem.hint.clone() {
+        Some(hint) if path != PROJECT_FILE => {
+            problem.hint(format!("{hint}; if this is no manifest, list it under `exclude` in trueup.yaml"))
+        }
+        _ => problem,
+    }
 }
 
 /// Finds the kind. Faults in the head are reported and mended, so that the rest is checked in the same run.

@@ -5,12 +5,12 @@ use super::envelope::Parsed;
 use super::{Lifecycle, Manifest};
 use crate::config::HostConfig;
 use crate::document::{Diagnostic, Problem, Span, did_you_mean};
-use crate::plan::{Address, Derivation, Desired, Field, Kind, Resource, ResourceId, Rules};
+use crate::plan::{Address, Derivation, Desired, Field, Kind, Obstacle, Resource, ResourceId, Rules};
 use crate::secret::Secret;
 use crate::source::Tree;
 use crate::value::Name;
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -62,6 +62,8 @@ pub struct Resolver<'a, 'r> {
     pub(super) catalogue: &'r Catalogue<'a>,
     pub(super) manifest: &'a Parsed,
     pub(super) desired: &'r mut Desired,
+    /// Why a secret that this manifest uses could not be read.
+    pub(super) unreadable_secret: OnceCell<Problem>,
     rules: Arc<Rules>,
     ledger: &'r mut Ledger<'a>,
     diagnostics: &'r mut Vec<Diagnostic>,
@@ -111,6 +113,7 @@ impl<'a> Catalogue<'a> {
                 catalogue: self,
                 manifest,
                 desired,
+                unreadable_secret: OnceCell::new(),
                 rules,
                 ledger: &mut ledger,
                 diagnostics,
@@ -248,7 +251,13 @@ impl<'a> Resolver<'a, '_> {
         self.ledger.claims.reserve(resources * claims_each);
     }
 
-    pub fn declare(&mut self, resource: Resource) {
+    pub fn declare(&mut self, mut resource: Resource) {
+        // A guest's records are declared along with it, but use none of its secrets.
+        if resource.id == *self.id()
+            && let Some(problem) = self.unreadable_secret.get()
+        {
+            resource.undetermined = Some(Box::new(Obstacle::Unknown(problem.clone())));
+        }
         self.desired.add(Resource { owner: self.id().clone(), ..resource });
     }
 

@@ -2,9 +2,9 @@
 
 use super::expand::{CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL};
 use super::renderer::{Failure, MAX_STEPS, Rendered};
-use super::{Resolver, exposure};
+use super::{Resolver, exposure, stand_in};
 use crate::config::HostConfig;
-use crate::document::{Problem, Scalar, decode_text};
+use crate::document::{Problem, Scalar};
 use crate::encryption::Ciphertext;
 use crate::plan::{self, Trust};
 use crate::secret::Secret;
@@ -93,7 +93,7 @@ impl Resolver<'_, '_> {
             self.warn(pointer, exposure::in_the_clear());
         }
         let password = Secret::new(content.text.expose().trim_end_matches(['\r', '\n']));
-        if password.expose().is_empty() {
+        if password.expose().trim().is_empty() {
             self.error(pointer, Problem::new("the password is empty").hint("leave the key out to set none"));
         }
         let value = self.hidden(&password);
@@ -107,6 +107,7 @@ impl Resolver<'_, '_> {
     }
 
     pub fn content(&mut self, pointer: &str, text: &Text) -> Option<Content> {
+        let were_all_read = self.unreadable_secret.get().is_none();
         let mut exposed = None;
         let mut in_git = |source: String| {
             exposed = exposure::in_cloud_config(&source);
@@ -122,15 +123,18 @@ impl Resolver<'_, '_> {
                 self.read(template).and_then(|source| self.render(template, &in_git(source)))
             }
             Text::Secret { secret } => self.secret(secret).map(hidden),
-            Text::Age { age } => self.decrypt(age).map(hidden),
+            Text::Age { age } => Ok(hidden(self.decrypt(age))),
         };
         exposed.into_iter().for_each(|problem| self.warn(pointer, problem));
+        if were_all_read && self.unreadable_secret.get().is_some() {
+            self.warn(pointer, Problem::new("this host cannot read this secret, so what uses it is left as it is"));
+        }
         self.check(pointer, content)
     }
 
     fn read(&self, path: &str) -> Result<String, Problem> {
         self.catalogue.budget.check()?;
-        let text = inside_tree(path).and_then(|path| self.catalogue.tree.read(&path)).and_then(decode_text);
+        let text = inside_tree(path).and_then(|path| self.catalogue.tree.read(&path)).and_then(stand_in::named_text);
         let text = text.map_err(|problem| Problem { message: format!("`{path}` {}", problem.message), ..problem })?;
         self.catalogue.budget.spend_bytes(text.len(), path)?;
         Ok(text)
@@ -141,15 +145,26 @@ impl Resolver<'_, '_> {
         self.catalogue.config.filter(|_| self.desired.trust == Trust::Trusted)
     }
 
+    /// A name that the host configuration lacks is a fault of the manifest.
     fn secret(&self, name: &str) -> Result<Secret, Problem> {
         self.catalogue.config.map(|config| config.secret_source(name)).transpose()?;
-        self.keeper_of_secrets().map_or_else(|| Ok(Secret::new(PLACEHOLDER)), |config| config.secret(name))
+        let Some(config) = self.keeper_of_secrets() else { return Ok(Secret::new(PLACEHOLDER)) };
+        Ok(self.or_placeholder(config.secret(name)))
     }
 
-    fn decrypt(&self, ciphertext: &Ciphertext) -> Result<Secret, Problem> {
-        let Some(config) = self.keeper_of_secrets() else { return Ok(Secret::new(PLACEHOLDER)) };
+    fn decrypt(&self, ciphertext: &Ciphertext) -> Secret {
+        let Some(config) = self.keeper_of_secrets() else { return Secret::new(PLACEHOLDER) };
         let mut known = self.catalogue.decrypted.borrow_mut();
-        known.entry(ciphertext.to_string()).or_insert_with(|| ciphertext.decrypt(&config.read_age_keys()?)).clone()
+        let read = known.entry(ciphertext.to_string()).or_insert_with(|| ciphertext.decrypt(&config.read_age_keys()?));
+        self.or_placeholder(read.clone())
+    }
+
+    /// A secret that this host cannot read holds the resource that uses it, and leaves the revision valid.
+    fn or_placeholder(&self, read: Result<Secret, Problem>) -> Secret {
+        read.unwrap_or_else(|problem| {
+            self.unreadable_secret.get_or_init(|| problem);
+            Secret::new(PLACEHOLDER)
+        })
     }
 
     /// Whether a fault has been reported that running the template would only repeat.
@@ -194,6 +209,10 @@ impl Resolver<'_, '_> {
             vars.retain(|key, _| is_used(key));
             vars.values_mut().try_for_each(|value| self.reveal(value, &mut sensitive))?;
         }
+        if sensitive && self.unreadable_secret.get().is_some() {
+            // The template might fail on the placeholder, which would refuse the whole revision.
+            return Ok(Content { text: Secret::new(PLACEHOLDER), sensitive });
+        }
         let Rendered { mut text, steps } =
             renderer.render(source, context).map_err(|failure| self.template_fault(path, failure, sensitive))?;
         self.catalogue.budget.spend_template_steps(steps as usize, path)?;
@@ -210,7 +229,7 @@ impl Resolver<'_, '_> {
                 let only = |key: &str| map.get(key).and_then(Value::as_str).filter(|_| map.len() == 1);
                 let secret = match (only("secret"), only("age")) {
                     (Some(name), _) => self.secret(name)?,
-                    (_, Some(text)) => self.decrypt(&Ciphertext::parse(text)?)?,
+                    (_, Some(text)) => self.decrypt(&Ciphertext::parse(text)?),
                     _ => return map.values_mut().try_for_each(|value| self.reveal(value, sensitive)),
                 };
                 (*value, *sensitive) = (secret.expose().into(), true);

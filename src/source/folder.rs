@@ -1,5 +1,6 @@
 //! A tree on disk.
 
+use super::links::{LinkCheck, Surroundings, Target};
 use super::{PROJECT_FILE, Tree};
 use crate::document::{MAX_FILE_BYTES, Problem};
 use std::io::{self, Read};
@@ -37,6 +38,7 @@ impl Folder {
 impl Tree for Folder {
     fn list(&self, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem> {
         let mut files = Vec::new();
+        let mut links = LinkCheck::new(self);
         let mut folders = vec![(self.root.clone(), String::new())];
         while let Some((folder, prefix)) = folders.pop() {
             let unreadable = |error: io::Error| {
@@ -51,9 +53,8 @@ impl Tree for Folder {
                     continue;
                 }
                 let kind = entry.file_type().map_err(unreadable)?;
-                let is_own_file = |target: PathBuf| target.starts_with(&self.root) && target.is_file();
-                if kind.is_symlink() && !name.starts_with('.') && !entry.path().canonicalize().is_ok_and(is_own_file) {
-                    return Err(super::not_followed(&path, super::LINK_TO_ELSEWHERE));
+                if kind.is_symlink() {
+                    links.check(&path)?;
                 } else if !kind.is_dir() {
                     files.push(path);
                 } else if !name.starts_with('.') {
@@ -76,6 +77,27 @@ impl Tree for Folder {
             return Err(Problem::new("is not a plain file").hint("name a file"));
         }
         read_file(&full)
+    }
+}
+
+impl Surroundings for Folder {
+    fn target(&self, path: &Path) -> Target {
+        let full = self.root.join(path);
+        match full.metadata() {
+            Ok(found) if found.is_dir() => {
+                let names = std::fs::read_dir(full)
+                    .and_then(|entries| entries.map(|entry| entry.map(|entry| entry.file_name().into())).collect());
+                names.map_or(Target::Unknown, Target::Folder)
+            }
+            Ok(_) => Target::File,
+            Err(_) => Target::Unknown,
+        }
+    }
+
+    fn content(&self, path: &Path) -> Option<Vec<u8>> {
+        // Reading a pipe or a device might never end.
+        let full = self.root.join(path);
+        if full.is_file() { read_file(&full).ok() } else { None }
     }
 }
 

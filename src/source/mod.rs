@@ -2,6 +2,7 @@
 
 mod folder;
 pub mod git;
+mod links;
 
 pub use folder::{Folder, read_file};
 
@@ -11,7 +12,8 @@ use std::collections::BTreeMap;
 pub const PROJECT_FILE: &str = "trueup.yaml";
 
 pub trait Tree {
-    /// The path of every file and symbolic link, outside dot folders and what `is_excluded` rejects.
+    /// The path of every file outside dot folders and what `is_excluded` rejects. It fails on a symbolic link that may
+    /// lead to manifests, and leaves the others out.
     fn list(&self, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem>;
 
     /// Reads a path from [`inside_tree`]. Symbolic links are not followed. A fault's message continues the path.
@@ -71,7 +73,6 @@ fn not_followed(path: &str, what: &str) -> Problem {
         .hint("if it holds none, list it under `exclude` in trueup.yaml; otherwise move them here")
 }
 
-const LINK_TO_ELSEWHERE: &str = "a symbolic link to a folder or out of the project";
 const SUBMODULE: &str = "a submodule or another repository";
 
 fn too_large() -> Problem {

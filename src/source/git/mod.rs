@@ -5,6 +5,7 @@ mod preflight;
 mod process;
 mod remote;
 mod signature;
+mod surroundings;
 mod tree;
 
 pub use process::{configure_process, reconfigure_process};

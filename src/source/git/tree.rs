@@ -1,16 +1,21 @@
 //! The files of one commit.
 
-use super::super::{LINK_TO_ELSEWHERE, SUBMODULE, Tree, inside_tree, is_link, missing, not_followed, too_large};
+use super::super::links::LinkCheck;
+use super::super::{SUBMODULE, Tree, is_link, missing, not_followed, too_large};
+use super::surroundings::Commit;
 use crate::document::{MAX_FILE_BYTES, Problem};
 use git2::{ErrorClass, ErrorCode, FileMode, ObjectType, Oid, Repository};
 use std::cell::RefCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Git can name one folder many times over in a few bytes.
 const MAX_ENTRIES: usize = 1_000_000;
 
 pub struct GitTree {
     repository: Repository,
+    /// The commit's tree, and the project's folder in it.
+    top: Oid,
+    folder: PathBuf,
     /// `None` if the commit has no such folder.
     root: Option<Oid>,
     /// A fault of the copy, which must not pass for a fault of the revision.
@@ -34,23 +39,11 @@ impl GitTree {
                 Err(damage) => return Err(damage),
             },
         };
-        Ok(Self { repository, root, damage: RefCell::default() })
+        Ok(Self { repository, top, folder: folder.into(), root, damage: RefCell::default() })
     }
 
     pub(super) fn into_damage(self) -> Option<git2::Error> {
         self.damage.into_inner()
-    }
-
-    /// Whether an entry is a symbolic link to anything but a plain file of this tree.
-    fn leads_elsewhere(&self, entry: &git2::TreeEntry, folder: &str) -> bool {
-        let leads_to_file = || {
-            let link = self.repository.find_blob(entry.id()).ok()?;
-            let target = str::from_utf8(link.content()).ok().filter(|target| !target.starts_with('/'))?;
-            let path = inside_tree(&format!("{folder}{target}")).ok()?;
-            let found = self.repository.find_tree(self.root?).ok()?.get_path(Path::new(&path)).ok()?;
-            Some(found.kind() == Some(ObjectType::Blob))
-        };
-        entry.filemode() == i32::from(FileMode::Link) && leads_to_file() != Some(true)
     }
 
     fn damaged(&self, error: git2::Error) -> Problem {
@@ -65,6 +58,8 @@ impl Tree for GitTree {
         let mut files = Vec::new();
         let mut folders: Vec<_> = self.root.map(|root| (root, String::new())).into_iter().collect();
         let mut entries = 0;
+        let commit = Commit { repository: &self.repository, top: self.top, folder: &self.folder };
+        let mut links = LinkCheck::new(&commit);
         while let Some((id, prefix)) = folders.pop() {
             let folder = self.repository.find_tree(id).map_err(|error| self.damaged(error))?;
             entries += folder.len();
@@ -78,9 +73,7 @@ impl Tree for GitTree {
                 match entry.kind() {
                     _ if is_excluded(&path) => {}
                     Some(ObjectType::Commit) if !name.starts_with('.') => return Err(not_followed(&path, SUBMODULE)),
-                    Some(ObjectType::Blob) if !name.starts_with('.') && self.leads_elsewhere(&entry, &prefix) => {
-                        return Err(not_followed(&path, LINK_TO_ELSEWHERE));
-                    }
+                    Some(ObjectType::Blob) if entry.filemode() == i32::from(FileMode::Link) => links.check(&path)?,
                     Some(ObjectType::Blob) => files.push(path),
                     Some(ObjectType::Tree) if !name.starts_with('.') => folders.push((entry.id(), format!("{path}/"))),
                     _ => {}

@@ -85,7 +85,7 @@ fn what_age_encrypts_reaches_the_guest_and_only_another_secret_is_a_change() {
 
 #[test]
 #[ignore = "needs age"]
-fn a_secret_that_cannot_be_read_refuses_the_revision() {
+fn a_guest_whose_secret_cannot_be_decrypted_is_an_error() {
     let (lab, host) = keyed_lab();
     let good = encrypt(&lab, "a secret");
     let stranger = new_key(&lab, "stranger");
