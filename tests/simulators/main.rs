@@ -1,6 +1,7 @@
 //! Holds the simulators to the behaviour of the real servers, through `trueup sim` and a plain HTTP client.
 
 mod access;
+mod backups;
 mod clients;
 mod clones;
 mod cluster;
@@ -8,6 +9,7 @@ mod containers;
 mod control;
 mod disks;
 mod files;
+mod firewall;
 mod harness;
 mod inventory;
 mod mappings;
@@ -17,3 +19,4 @@ mod powerdns;
 mod requests;
 mod rewrites;
 mod schemas;
+mod snapshots;

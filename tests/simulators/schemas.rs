@@ -13,18 +13,19 @@ use crate::harness::{Sim, text};
 
 const VERSIONS: [&str; 2] = ["8", "9"];
 /// Optional parameters of simulated calls that the simulator refuses, by the end of their path.
-const NOT_SIMULATED: [(&str, &str); 10] = [
+const NOT_SIMULATED: [(&str, &str); 9] = [
     ("/access/ticket", "path privs"),
-    ("/access/permissions", "userid"),
     ("/tasks", "statusfilter"),
     ("/log", "download"),
-    ("/qemu", "archive live-restore"),
-    ("/lxc", "force restore unique"),
+    ("/qemu", "live-restore"),
+    ("/access/groups", "comment"),
     ("/template", "disk"),
     ("/upload", "tmpfilename"),
     ("/pools", "storage"),
     ("/pools/{poolid}", "storage"),
 ];
+/// Calls of which only a few optional parameters are simulated.
+const PARTLY_SIMULATED: [&str; 3] = ["POST /nodes/{node}/vzdump", "PUT /storage/{storage}", "POST /access/users"];
 /// What hosts pass to each other during a migration.
 const MIGRATION_INTERNALS: &str = "force-cpu machine migratedfrom migration_network migration_type nets-host-mtu stateuri targetstorage with-conntrack-state";
 /// Two spellings of a pattern must agree on each of these.
@@ -32,7 +33,7 @@ const PROBES: &str = "0 1 2 now 2026-01-02 2026-01-02T03:04:05 scsi0 net0 q35 pc
     /dev/ttyS0 /dev/parport0 1-2;4 1;2 1-2.3 1234:abcd spice 0x0123456789abcdef eth0 a_b.c nfs;cifs noatime;nodev 0644 \
     32G +1.5T 32GB 4M -1 https://a.test/b ftp://a.test A=b a-very-long-product-name 01234567-89ab-cdef-0123-456789abcdef";
 
-fn folder(variable: &str) -> PathBuf {
+pub fn folder(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} must name a folder")).into()
 }
 
@@ -133,7 +134,8 @@ async fn the_parameter_table_matches_the_published_schemas() {
             let omitted: Vec<_> =
                 omissions.filter(|(end, _)| call.ends_with(end)).flat_map(|(_, names)| names.split(' ')).collect();
             let theirs = &published[call]["parameters"]["properties"];
-            comparison.tables(&format!("{version}: {call}"), ours, theirs, &|name| omitted.contains(&name));
+            let may_lack = |name: &str| omitted.contains(&name) || PARTLY_SIMULATED.contains(&call.as_str());
+            comparison.tables(&format!("{version}: {call}"), ours, theirs, &may_lack);
         }
     }
     assert!(comparison.differences.is_empty(), "{}", comparison.differences.join("\n"));
@@ -159,8 +161,9 @@ impl Checker {
 }
 
 /// The path parameters, if the request is an instance of the call.
-fn capture(call: &str, request: &str) -> Option<Map<String, Value>> {
-    let mut actual = request.splitn(if call.ends_with("{volume}") { call.split('/').count() } else { usize::MAX }, '/');
+pub fn capture(call: &str, request: &str) -> Option<Map<String, Value>> {
+    let is_open_ended = call.ends_with("{volume}") || call.ends_with("{cidr}");
+    let mut actual = request.splitn(if is_open_ended { call.split('/').count() } else { usize::MAX }, '/');
     let mut captured = Map::new();
     for expected in call.split('/') {
         let segment = actual.next()?;

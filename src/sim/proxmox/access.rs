@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hyper::HeaderMap;
 use indexmap::IndexMap;
 
+use super::acl::Acl;
 use super::error::{ApiError, Outcome};
 use super::properties::{Properties, random_uuid};
 use super::site::Site;
@@ -26,24 +27,28 @@ const PRIVILEGES_OF_9: &str = "VM.GuestAgent.Audit VM.GuestAgent.FileRead VM.Gue
 
 pub type Privileges = BTreeSet<&'static str>;
 
-/// Privileges by path. An entry reaches everything below it, and replaces what that would inherit.
-pub type Acl = BTreeMap<String, Privileges>;
+/// Privileges by path.
+pub type Rights = BTreeMap<String, Privileges>;
 
 pub fn all_privileges(version: u8) -> Privileges {
     let extra = if version == 8 { PRIVILEGES_OF_8 } else { PRIVILEGES_OF_9 };
     PRIVILEGES.split_whitespace().chain(extra.split_whitespace()).collect()
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Caller {
     /// `user@realm`, or `user@realm!token`.
     pub id: String,
-    pub acl: Arc<Acl>,
+    /// An entry reaches everything below it, and replaces what that would inherit.
+    pub inherited: Arc<Rights>,
+    /// The paths that have an entry which does not propagate, with all that is held there.
+    pub direct: Arc<Rights>,
 }
 
 impl Caller {
-    pub fn with_every_privilege(id: &str, version: u8) -> Self {
-        Self { id: id.to_owned(), acl: Arc::new(Acl::from([("/".to_owned(), all_privileges(version))])) }
+    pub fn root(version: u8) -> Self {
+        let inherited = Arc::new(Rights::from([("/".to_owned(), all_privileges(version))]));
+        Self { id: ROOT.to_owned(), inherited, direct: Arc::default() }
     }
 
     /// A token of root is not root.
@@ -51,80 +56,95 @@ impl Caller {
         self.id == ROOT
     }
 
+    /// Whether a privilege that is held on `path` also reaches below it.
+    pub fn propagates(&self, path: &str, privilege: &str) -> bool {
+        !self.direct.contains_key(path) || self.inherited.get(path).is_some_and(|held| held.contains(privilege))
+    }
+
     fn granted(&self, mut path: &str) -> Option<&Privileges> {
+        if let Some(privileges) = self.direct.get(path) {
+            return Some(privileges);
+        }
         loop {
-            if let Some(privileges) = self.acl.get(path) {
+            if let Some(privileges) = self.inherited.get(path) {
                 return Some(privileges);
             }
             match path.rsplit_once('/') {
                 Some((parent, _)) if !parent.is_empty() => path = parent,
-                _ => return self.acl.get("/"),
+                _ => return self.inherited.get("/"),
             }
         }
     }
 }
 
 struct Ticket {
-    caller: Caller,
+    user: String,
     csrf_token: String,
     issued: i64,
 }
 
-#[derive(Default)]
 pub struct Accounts {
-    tokens: IndexMap<String, (String, Caller)>,
-    users: HashMap<String, (String, Caller)>,
+    pub acl: Acl,
+    /// The secret of each token.
+    tokens: IndexMap<String, String>,
+    /// The password of each user but root.
+    users: HashMap<String, Option<String>>,
     tickets: HashMap<String, Ticket>,
 }
 
 impl Accounts {
-    /// Adds a token and returns it as `user@realm!id=secret`. A token made again keeps its secret.
-    pub fn add_token(&mut self, caller: Caller) -> String {
-        let secret = self.tokens.get(&caller.id).map_or_else(random_uuid, |(secret, _)| secret.clone());
-        let token = format!("{}={secret}", caller.id);
-        self.tokens.insert(caller.id.clone(), (secret, caller));
-        token
+    pub fn new(version: u8) -> Self {
+        Self { acl: Acl::new(version), tokens: IndexMap::new(), users: HashMap::new(), tickets: HashMap::new() }
     }
 
-    pub fn add_user(&mut self, caller: Caller, password: String) {
-        self.users.insert(caller.id.clone(), (password, caller));
+    /// Adds a token and its user, and returns it as `user@realm!id=secret`. A token made again keeps its secret.
+    pub fn add_token(&mut self, id: &str, rights: Rights) -> String {
+        self.acl.set_rights(id, rights);
+        self.users.entry(id.split('!').next().unwrap_or_default().to_owned()).or_default();
+        format!("{id}={}", self.tokens.entry(id.to_owned()).or_insert_with(random_uuid))
+    }
+
+    pub fn has_token(&self, id: &str) -> bool {
+        self.tokens.contains_key(id)
+    }
+
+    pub fn add_user(&mut self, id: &str, password: Option<String>) {
+        self.users.insert(id.to_owned(), password);
+    }
+
+    pub fn has_user(&self, id: &str) -> bool {
+        id == ROOT || self.users.contains_key(id)
+    }
+
+    /// Its tokens, tickets and entries in the ACL go too.
+    pub fn remove_user(&mut self, id: &str) {
+        let is_own = |account: &str| account.split('!').next() == Some(id);
+        self.users.remove(id);
+        self.tokens.retain(|token, _| !is_own(token));
+        self.tickets.retain(|_, ticket| ticket.user != id);
+        self.acl.grants.retain(|grant, _| !is_own(&grant.ugid));
     }
 
     pub fn first_token(&self) -> String {
-        self.tokens.first().map(|(id, (secret, _))| format!("{id}={secret}")).unwrap_or_default()
+        self.tokens.first().map(|(id, secret)| format!("{id}={secret}")).unwrap_or_default()
     }
 
     pub fn expire_tickets(&mut self) {
         self.tickets.clear();
     }
 
-    /// Destroying a guest takes the entries for its path with it.
-    pub fn forget_path(&mut self, path: &str) {
-        let accounts = self.tokens.values_mut().chain(self.users.values_mut()).map(|(_, caller)| caller);
-        for caller in accounts.chain(self.tickets.values_mut().map(|ticket| &mut ticket.caller)) {
-            if caller.acl.contains_key(path) {
-                Arc::make_mut(&mut caller.acl).remove(path);
-            }
-        }
-    }
-
     /// Trades a password or a valid ticket for a new ticket and its CSRF token.
-    pub fn log_in(
-        &mut self,
-        user: &str,
-        password: &str,
-        root_password: &str,
-        version: u8,
-    ) -> Outcome<(String, String)> {
-        let renewed = self.valid_ticket(password).map(|ticket| &ticket.caller).filter(|caller| caller.id == user);
-        let known = self.users.get(user).filter(|(expected, _)| expected == password).map(|(_, caller)| caller);
-        let root = (user == ROOT && password == root_password).then(|| Caller::with_every_privilege(ROOT, version));
-        let caller = renewed.or(known).cloned().or(root);
-        let caller = caller.ok_or_else(|| ApiError::Status(401, "authentication failure".to_owned()))?;
+    pub fn log_in(&mut self, user: &str, password: &str, root_password: &str) -> Outcome<(String, String)> {
+        let renews = self.valid_ticket(password).is_some_and(|ticket| ticket.user == user);
+        let is_known = self.users.get(user).is_some_and(|expected| expected.as_deref() == Some(password));
+        let is_root = user == ROOT && password == root_password;
+        if !(renews || is_known || is_root) {
+            return Err(ApiError::Status(401, "authentication failure".to_owned()));
+        }
         let issued = unix_time();
         let ticket = format!("PVE:{user}:{issued:08X}::{}+/{}==", random_hex(12), random_hex(12));
         let csrf_token = format!("{issued:08X}:{}", random_hex(16));
-        self.tickets.insert(ticket.clone(), Ticket { caller, csrf_token: csrf_token.clone(), issued });
+        self.tickets.insert(ticket.clone(), Ticket { user: user.to_owned(), csrf_token: csrf_token.clone(), issued });
         Ok((ticket, csrf_token))
     }
 
@@ -137,13 +157,13 @@ impl Accounts {
             if method != "GET" && header(headers, "csrfpreventiontoken") != Some(&ticket.csrf_token) {
                 return Err(refusal("Permission denied - invalid csrf token"));
             }
-            return Ok(ticket.caller.clone());
+            return Ok(self.acl.caller(&ticket.user));
         }
         let token = authorization.strip_prefix("PVEAPIToken").and_then(|rest| rest.strip_prefix(['=', ' ']));
         let token = percent_decode(token.ok_or_else(|| refusal("No ticket"))?);
         let (id, secret) = token.rsplit_once('=').unwrap_or_default();
-        let account = self.tokens.get(id).filter(|(expected, _)| expected == secret);
-        account.map(|(_, caller)| caller.clone()).ok_or_else(|| refusal("Authentication failed!"))
+        let account = self.tokens.get(id).filter(|expected| *expected == secret);
+        account.map(|_| self.acl.caller(id)).ok_or_else(|| refusal("Authentication failed!"))
     }
 
     fn valid_ticket(&self, ticket: &str) -> Option<&Ticket> {

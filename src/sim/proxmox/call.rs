@@ -6,7 +6,7 @@ use hyper::body::Bytes;
 use serde::Serialize;
 
 use super::Simulator;
-use super::access::{Caller, ROOT};
+use super::access::Caller;
 use super::error::{Outcome, ensure_parameter, failure};
 use super::faults::Action;
 use super::guest::Kind;
@@ -31,7 +31,7 @@ pub struct Call {
 impl Call {
     /// Work that Proxmox starts on its own behalf.
     pub fn internal(simulator: &Arc<Simulator>, host: HostName, kind: Kind, params: Properties) -> Self {
-        let caller = Caller::with_every_privilege(ROOT, simulator.version);
+        let caller = Caller::root(simulator.version);
         Self {
             simulator: simulator.clone(),
             caller,

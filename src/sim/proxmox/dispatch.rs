@@ -45,7 +45,7 @@ fn admit<'a>(
     let segments: Vec<_> = request.path.split('/').filter(|segment| !segment.is_empty()).collect();
     let found = simulator.routes.iter().find_map(|route| Some((route, route.capture(&request.method, &segments)?)));
     let caller = match &found {
-        Some((Route { permission: Permission::Anyone, .. }, _)) => Caller { id: String::new(), acl: Arc::default() },
+        Some((Route { permission: Permission::Anyone, .. }, _)) => Caller::default(),
         _ => site.accounts.authenticate(&request.method, &request.headers)?,
     };
     let not_implemented = || format!("Method '{} {}' not implemented", request.method, request.path);

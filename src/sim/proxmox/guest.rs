@@ -10,6 +10,8 @@ use super::error::{Outcome, ensure};
 use super::properties::{MIB, Properties, among, family, parse_size};
 use super::schema::{self, Table};
 use super::site::HostName;
+use super::snapshot::Snapshot;
+use super::storage::Storage;
 
 pub const PASSWORD_MASK: &str = "**********";
 /// Calls differ in how they word a stale digest.
@@ -83,6 +85,8 @@ pub struct Guest {
     pub pending: Properties,
     /// Keys whose removal waits for a restart, and whether it was forced.
     pub pending_deletes: BTreeMap<String, bool>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub snapshots: BTreeMap<String, Snapshot>,
     pub pool: Option<String>,
     /// The password as it was last sent.
     pub password: Option<String>,
@@ -117,6 +121,9 @@ impl Guest {
         let deletes = self.pending_deletes.keys().map(|key| ("delete", key.as_str()));
         for (key, value) in self.config.iter().chain([("[PENDING]", "")]).chain(self.pending.iter()).chain(deletes) {
             hash.update(format!("{key}: {value}\n"));
+        }
+        for (name, snapshot) in &self.snapshots {
+            hash.update(format!("[{name}]\n#{}\n", snapshot.description));
         }
         hex::encode(hash.finalize())
     }
@@ -216,6 +223,10 @@ impl Guest {
     pub fn volumes(&self) -> impl Iterator<Item = (&str, &str)> {
         let entries = self.config.iter().chain(self.pending.iter());
         entries.filter(|(key, _)| is_volume(key)).map(|(key, value)| (key, volume_of(value)))
+    }
+
+    pub fn has_local_volumes(&self) -> bool {
+        self.volumes().any(|(_, volid)| Storage::of(volid).is_ok_and(|storage| !storage.shared))
     }
 
     /// A value in the JSON type that the API gives it.

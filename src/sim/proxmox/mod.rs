@@ -1,7 +1,9 @@
 //! Three Proxmox VE hosts. A request passes through `server`, `request`, `dispatch` and a handler named in `routes`.
 
 mod access;
+mod acl;
 mod api;
+mod backup;
 mod call;
 mod certificates;
 mod change;
@@ -10,6 +12,7 @@ mod control;
 mod dispatch;
 mod error;
 mod faults;
+mod firewall;
 mod guest;
 mod journal;
 mod mappings;
@@ -20,6 +23,7 @@ mod schema;
 mod seed;
 mod server;
 mod site;
+mod snapshot;
 mod statistics;
 mod storage;
 mod tasks;

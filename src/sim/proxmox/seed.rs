@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{fs, io};
 
 use super::HOSTS;
-use super::access::{Accounts, Caller};
+use super::access::{Accounts, Rights, all_privileges};
 use super::certificates::Authority;
 use super::guest::{Guest, Kind};
 use super::mappings::MappingFile;
@@ -39,7 +39,7 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
         hosts: BTreeMap::new(),
         membership: None,
         quorum_lost: false,
-        accounts: Accounts::default(),
+        accounts: Accounts::new(options.pve),
         guests: BTreeMap::new(),
         shared_volumes: Volumes::new(),
         pools: BTreeMap::new(),
@@ -50,11 +50,12 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
         statistics: Statistics::default(),
         history: BTreeMap::new(),
         forced: BTreeMap::new(),
-        backups: HashMap::new(),
+        firewalls: BTreeMap::new(),
+        storage_settings: BTreeMap::new(),
         leases: HashMap::new(),
     };
     site.map_devices(&["pci/gpu", "usb/dongle"]);
-    site.accounts.add_token(Caller::with_every_privilege(TOKEN, options.pve));
+    site.accounts.add_token(TOKEN, Rights::from([("/".to_owned(), all_privileges(options.pve))]));
     for (name, octet) in HOSTS.into_iter().zip(101..).filter(|(name, _)| names.contains(name)) {
         let host = Host {
             address: format!("192.0.2.{octet}"),

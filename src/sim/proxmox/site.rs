@@ -11,6 +11,7 @@ use super::access::Accounts;
 use super::call::Call;
 use super::certificates::{Authority, Identity};
 use super::error::{Outcome, ensure, failure};
+use super::firewall::Firewall;
 use super::guest::Guest;
 use super::mappings::MappingFile;
 use super::properties::Properties;
@@ -84,7 +85,10 @@ pub struct Site {
     pub history: BTreeMap<u32, History>,
     /// Values put back after every write; `None` removes the key.
     pub forced: BTreeMap<u32, BTreeMap<String, Option<String>>>,
-    pub backups: HashMap<u32, Guest>,
+    /// By vmid, whether or not a guest has it.
+    pub firewalls: BTreeMap<u32, Firewall>,
+    /// What has been added to the definition of each storage.
+    pub storage_settings: BTreeMap<&'static str, Properties>,
     pub leases: HashMap<String, Ipv4Addr>,
 }
 

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::Serialize;
 
 use super::access::Caller;
+use super::backup::{Backup, backup_owner};
 use super::error::{Outcome, ensure, failure};
-use super::properties::{GIB, MIB, TIB, among, split_list};
+use super::properties::{GIB, MIB, Properties, TIB, among, split_list};
 use super::site::{HostName, Site};
 use crate::sim::unix_time;
 
@@ -78,19 +79,37 @@ pub struct Volume {
     pub content: &'static str,
     pub format: String,
     pub size: u64,
-    /// Stands for the data: it follows a move, and no two allocations share one.
+    /// Tells volumes apart: it follows a move, and no two allocations share one.
     pub serial: u64,
+    /// Stands for what is on it. It starts as the serial, and a restore or rollback brings an earlier value back.
+    pub data: u64,
     /// The volume or URL that the data came from.
     pub origin: Option<String>,
     pub checksum: Option<String>,
     pub ctime: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
+}
+
+pub fn next_serial() -> u64 {
+    static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+    NEXT_SERIAL.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Volume {
     pub fn new(content: &'static str, format: &str, size: u64) -> Self {
-        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
-        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        Self { content, format: format.to_owned(), size, serial, origin: None, checksum: None, ctime: unix_time() }
+        let serial = next_serial();
+        Self {
+            content,
+            format: format.to_owned(),
+            size,
+            serial,
+            data: serial,
+            origin: None,
+            checksum: None,
+            ctime: unix_time(),
+            backup: None,
+        }
     }
 
     pub fn copied_from(self, origin: &str) -> Self {
@@ -139,11 +158,16 @@ impl Site {
         if storage.shared { self.dir.join(storage.id) } else { self.dir.join("hosts").join(host).join(storage.id) }
     }
 
+    pub fn storage_settings(&self, storage: &Storage) -> Properties {
+        self.storage_settings.get(storage.id).cloned().unwrap_or_default()
+    }
+
     /// Where the bytes of a snippet or an uploaded file are.
     pub fn file_path(&self, host: HostName, volid: &str) -> Outcome<PathBuf> {
         let folder = match content_of(volid)? {
             "iso" => "template/iso",
             "vztmpl" => "template/cache",
+            "backup" => "dump",
             other => other,
         };
         Ok(self.folder(Storage::of(volid)?, host).join(folder).join(volid.rsplit('/').next().unwrap_or_default()))
@@ -240,6 +264,10 @@ impl Site {
             _ if as_administrator.is_ok() => Ok(()),
             ("iso" | "vztmpl" | "import", _) => {
                 self.require_on_storage(caller, storage, "Datastore.AllocateSpace|Datastore.Audit")
+            }
+            ("backup", _) if let Some(owner) = backup_owner(volid) => {
+                self.require_on_storage(caller, storage, "Datastore.AllocateSpace")?;
+                self.require_on_guest(caller, owner, None, "VM.Backup")
             }
             (_, Some(owner)) => self.require_on_guest(caller, owner, None, "VM.Config.Disk"),
             _ => as_administrator,

@@ -29,7 +29,8 @@ pub fn destroy(site: &mut Site, call: &Call) -> Outcome<Reply> {
             }
         }
         site.ha_resources.remove(&guest.vmid);
-        site.accounts.forget_path(&format!("/vms/{}", guest.vmid));
+        site.firewalls.remove(&guest.vmid);
+        site.accounts.acl.forget_path(&format!("/vms/{}", guest.vmid));
         site.remove_guest(guest.vmid);
         site.history.entry(guest.vmid).or_default().destroys += 1;
         Ok(())
@@ -56,9 +57,11 @@ fn check<'a>(site: &'a Site, call: &Call) -> Outcome<&'a Guest> {
 }
 
 impl Site {
-    /// Frees the volumes in the configuration whose names carry the guest's id.
+    /// Frees the volumes in the configuration and its snapshots whose names carry the guest's id.
     pub fn free_volumes_of(&mut self, guest: &Guest) {
-        for (_, volid) in guest.volumes().filter(|(_, volid)| owner(volid) == Some(guest.vmid)) {
+        let in_snapshots = guest.snapshots.values().flat_map(|snapshot| snapshot.volumes.keys().map(String::as_str));
+        let all = guest.volumes().map(|(_, volid)| volid).chain(in_snapshots);
+        for volid in all.filter(|volid| owner(volid) == Some(guest.vmid)) {
             self.free(guest.host, volid);
         }
     }

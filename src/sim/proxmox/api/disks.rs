@@ -89,6 +89,11 @@ fn check_move(site: &Site, call: &Call, storage: &Storage) -> Outcome<String> {
     let (guest, value) = movable(site, call)?;
     ensure!(guest.kind == Kind::Vm || !guest.running, "cannot move volumes of a running container");
     let volume = site.volume(call.host, volume_of(value))?;
+    ensure!(
+        !call.params.flag("delete") || !guest.is_in_snapshot(volume_of(value)),
+        "you can't move a {} with snapshots (and delete the source)",
+        guest.kind.pick("disk", "volume")
+    );
     let same_format = call.params.get("format").is_none_or(|format| format == volume.format);
     ensure!(
         Storage::of(value)?.id != storage.id || !same_format,
@@ -131,6 +136,7 @@ fn check_reassignment(site: &Site, call: &Call) -> Outcome<(u32, String, String)
     receiver.check_lock()?;
     receiver.check_digest(call.params.get("target-digest"), MODIFIED)?;
     ensure!(!giver.is_template() && !receiver.is_template(), "Can't move disks from or to template VMs");
+    ensure!(!giver.is_in_snapshot(volume_of(value)), "Can't move disk used by a snapshot to another VM");
     let slot = call.params.get(call.kind.pick("target-disk", "target-volume")).unwrap_or(moved_slot(call));
     ensure!(!receiver.config.has(slot), "Target disk key '{slot}' is already in use for VM '{receiver_id}'");
     ensure!(

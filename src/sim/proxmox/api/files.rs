@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use sha2::Digest;
 
+use crate::sim::proxmox::backup::backup_owner;
 use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{ApiError, Outcome, ensure, ensure_parameter, failure};
 use crate::sim::proxmox::properties::{GIB, KIB, MIB, among, parse_size, split_list};
@@ -27,6 +28,9 @@ fn definition_row(site: &Site, call: &Call, storage: &Storage) -> Value {
     }
     if storage.shared {
         row["shared"] = 1.into();
+    }
+    for (key, value) in site.storage_settings(storage).iter() {
+        row[key] = value.parse::<i64>().map_or(value.into(), Value::from);
     }
     row
 }
@@ -60,6 +64,23 @@ pub fn definition(site: &mut Site, call: &Call) -> Outcome<Reply> {
     reply(definition_row(site, call, storage(call)?))
 }
 
+/// Only the retention of backups can be changed.
+pub fn configure(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    site.require_quorum()?;
+    let storage = storage(call)?;
+    let settings = site.storage_settings.entry(storage.id).or_default();
+    settings.0.extend(call.params.filtered(|key| among(key, "max-protected-backups prune-backups")).0);
+    for key in split_list(call.params.text("delete")) {
+        settings.remove(key);
+    }
+    reply(json!({"storage": storage.id, "type": storage.plugin}))
+}
+
+/// The guest whose disk or backup this is.
+fn guest_of(volid: &str) -> Option<u32> {
+    owner(volid).or_else(|| backup_owner(volid))
+}
+
 pub fn storages(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let wanted = |storage: &&Storage| {
         call.params.get("storage").is_none_or(|id| id == storage.id)
@@ -90,21 +111,30 @@ pub fn content(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let all = site.volumes_on(storage, call.host).chain(snippets.iter().map(|(volid, volume)| (volid, volume)));
     let wanted = all.filter(|(volid, volume)| {
         call.params.get("content").is_none_or(|content| content == volume.content)
-            && call.params.number("vmid").is_none_or(|vmid| owner(volid) == Some(vmid))
+            && call.params.number("vmid").is_none_or(|vmid| guest_of(volid) == Some(vmid))
             && site.require_volume(&call.caller, volid).is_ok()
     });
     let row = |(volid, volume): (&String, &Volume)| {
         let Volume { content, format, size, ctime, .. } = volume;
         let mut row = json!({"volid": volid, "content": content, "format": format, "size": size, "ctime": ctime});
-        if let Some(vmid) = owner(volid) {
+        if let Some(vmid) = guest_of(volid) {
             row["vmid"] = vmid.into();
+        }
+        if let Some(backup) = &volume.backup {
+            row["subtype"] = json!(backup.archive.guest.kind);
+            if let Some(first_line) = backup.notes.lines().next() {
+                row["notes"] = first_line.into();
+            }
+            if backup.protected {
+                row["protected"] = 1.into();
+            }
         }
         row
     };
     reply(wanted.map(row).collect::<Value>())
 }
 
-fn named_volume(call: &Call) -> Outcome<String> {
+pub fn named_volume(call: &Call) -> Outcome<String> {
     let (storage, volume) = (storage(call)?.id, call.params.text("volume"));
     let Some((named, _)) = volume.split_once(':') else { return Ok(format!("{storage}:{volume}")) };
     ensure_parameter!(named == storage, "volume", "storage ID mismatch ({named} != {storage})");
@@ -138,15 +168,22 @@ pub fn allocate(site: &mut Site, call: &Call) -> Outcome<Reply> {
 /// Nothing here asks whether a guest still uses the volume.
 pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let (storage, volid) = (storage(call)?, named_volume(call)?);
-    site.require_on_storage(&call.caller, storage.id, "Datastore.Allocate")?;
+    if backup_owner(&volid).is_some() {
+        site.require_volume(&call.caller, &volid)?;
+    } else {
+        site.require_on_storage(&call.caller, storage.id, "Datastore.Allocate")?;
+    }
     let path = site.file_path(call.host, &volid)?;
     let is_disk = content_of(&volid)? == "images";
-    let id = owner(&volid).map_or(storage.id.to_owned(), |vmid| format!("{vmid}@{}", storage.id));
+    let id = guest_of(&volid).map_or(storage.id.to_owned(), |vmid| format!("{vmid}@{}", storage.id));
     Ok(call.start_task("imgdel", id, |task| async move {
         task.begin_work().await?;
         let host = task.call.host;
         let remove = |site: &mut Site| {
             ensure!(!site.has_linked_clones(host, &volid), "base volume '{volid}' is still in use by linked clones");
+            let name = &volid[storage.id.len() + 1..];
+            let is_protected = site.backup(host, &volid).is_ok_and(|backup| backup.protected);
+            ensure!(!is_protected, "cannot remove protected volume '{name}' on '{}'", storage.id);
             let had_file = !is_disk && fs::remove_file(path).is_ok();
             if site.free(host, &volid).is_none() && !had_file {
                 task.warn(&format!("disk image '{volid}' does not exist"));

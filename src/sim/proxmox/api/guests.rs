@@ -4,8 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::inventory::may_see;
+use super::snapshots;
 use crate::sim::proxmox::call::{Call, Reply, reply};
-use crate::sim::proxmox::error::{Outcome, ensure};
+use crate::sim::proxmox::error::Outcome;
 use crate::sim::proxmox::guest::{Guest, Kind};
 use crate::sim::proxmox::site::Site;
 use crate::sim::proxmox::vm;
@@ -65,7 +66,11 @@ pub fn status(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 pub fn config(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let guest = site.guest(call)?;
-    ensure!(!call.params.has("snapshot"), "snapshot '{}' does not exist", call.params.text("snapshot"));
+    if let Some(name) = call.params.get("snapshot") {
+        let mut settings = snapshots::settings(guest, name)?;
+        settings["digest"] = guest.digest().into();
+        return reply(settings);
+    }
     let config = if call.params.flag("current") { &guest.config } else { &guest.merged() };
     let values = config.iter().map(|(key, value)| (key, guest.typed(key, value)));
     reply(values.chain([("digest", guest.digest().into())]).collect::<Value>())

@@ -15,21 +15,32 @@ pub fn ticket(site: &mut Site, call: &Call) -> Outcome<Reply> {
         (name, _) => name.to_owned(),
     };
     let (ticket, csrf_token) =
-        site.accounts.log_in(&user, call.params.text("password"), &call.simulator.root_password, call.version())?;
+        site.accounts.log_in(&user, call.params.text("password"), &call.simulator.root_password)?;
     reply(json!({"username": user, "ticket": ticket, "CSRFPreventionToken": csrf_token, "cap": {}}))
 }
 
 pub fn permissions(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let caller = match call.params.get("userid") {
+        Some(other) if other != call.caller.id => {
+            site.require(&call.caller, "/access", "Sys.Audit")?;
+            site.accounts.acl.caller(other)
+        }
+        _ => call.caller.clone(),
+    };
     let privileges = all_privileges(call.version());
     let held_on = |path: &str| -> Map<String, Value> {
-        let held = privileges.iter().filter(|privilege| site.allows(&call.caller, path, privilege));
-        held.map(|privilege| ((*privilege).to_owned(), 1.into())).collect()
+        let held = privileges.iter().filter(|privilege| site.allows(&caller, path, privilege));
+        held.map(|privilege| ((*privilege).to_owned(), u8::from(caller.propagates(path, privilege)).into())).collect()
     };
     if let Some(path) = call.params.get("path") {
         return reply(json!({path: held_on(path)}));
     }
     let pooled = site.guests.values().filter(|guest| guest.pool.is_some()).map(|guest| format!("/vms/{}", guest.vmid));
-    let paths = STANDARD_PATHS.map(String::from).into_iter().chain(call.caller.acl.keys().cloned()).chain(pooled);
+    let paths = STANDARD_PATHS
+        .map(String::from)
+        .into_iter()
+        .chain(site.accounts.acl.grants.keys().map(|grant| grant.path.clone()))
+        .chain(pooled);
     reply(
         paths
             .map(|path| (held_on(&path), path))

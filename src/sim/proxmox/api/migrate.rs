@@ -75,6 +75,9 @@ fn obstacle(guest: &Guest, call: &Call, volid: &str) -> Option<String> {
     if let Some(base) = base_of(volid) {
         return Some(format!("it's a clone of '{base}'"));
     }
+    if guest.is_in_snapshot(volid) {
+        return Some("non-migratable snapshot exists".to_owned());
+    }
     let live = guest.kind == Kind::Vm && guest.running && !is_cloud_init(volid);
     (live && !call.params.flag("with-local-disks"))
         .then(|| "can't live migrate attached local disks without with-local-disks option".to_owned())

@@ -1,5 +1,6 @@
 //! Handlers, apart from the configuration of each kind of guest, which is in `vm` and `container`.
 
+pub mod acl;
 pub mod addresses;
 mod create;
 pub mod destroy;
@@ -14,4 +15,7 @@ pub mod membership;
 pub mod migrate;
 pub mod pools;
 pub mod power;
+pub mod restore;
+pub mod snapshots;
 pub mod tasks;
+pub mod vzdump;

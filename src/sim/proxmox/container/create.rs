@@ -1,6 +1,7 @@
 //! Creating a container.
 
 use super::{check_hook_script, permissions, requested_options, volumes};
+use crate::sim::proxmox::api::restore::restore;
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::guest::{Guest, is_attached_volume};
@@ -13,6 +14,11 @@ const DISTRIBUTIONS: [&str; 9] =
     ["alpine", "archlinux", "centos", "devuan", "fedora", "gentoo", "nixos", "opensuse", "ubuntu"];
 
 pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    if call.params.flag("restore") {
+        let overrides = requested_options(call);
+        overrides.iter().try_for_each(|(key, value)| permissions::check(site, call, &overrides, key, Some(value)))?;
+        return restore(site, call, call.params.text("ostemplate"), overrides);
+    }
     site.check_unused_id(call.vmid())?;
     site.check_creation(call)?;
     let mut options = requested_options(call);

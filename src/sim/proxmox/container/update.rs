@@ -78,7 +78,9 @@ fn apply(site: &mut Site, guest: &mut Guest, key: &str) -> Outcome {
     guest.pending.remove(key);
     guest.pending_deletes.remove(key);
     guest.store(key, &value);
-    if owner(&former) == Some(guest.vmid) && guest.volumes().all(|(_, volid)| volid != former) {
+    // A volume that a snapshot holds only loses its key.
+    let is_in_use = guest.is_in_snapshot(&former) || guest.volumes().any(|(_, volid)| volid == former);
+    if owner(&former) == Some(guest.vmid) && !is_in_use {
         match family(key) {
             "mp" => guest.add_unused(&former),
             "unused" => drop(site.free(guest.host, &former)),

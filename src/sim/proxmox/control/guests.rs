@@ -1,4 +1,4 @@
-//! Changing guests behind the API's back, as an administrator, a backup or HA would.
+//! Changing guests behind the API's back, as an administrator or HA would.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -6,13 +6,14 @@ use std::net::Ipv4Addr;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::{not_found, parse, state};
+use super::{guest_id, not_found, parse, state};
 use crate::sim::proxmox::api::power;
 use crate::sim::proxmox::error::{Outcome, ensure, failure};
-use crate::sim::proxmox::guest::{Guest, Kind, mac_of};
-use crate::sim::proxmox::properties::{MIB, Properties, parse_size, random_uuid};
+use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, mac_of, volume_of};
+use crate::sim::proxmox::properties::{MIB, Properties, parse_size};
 use crate::sim::proxmox::site::{HostName, Site};
-use crate::sim::proxmox::storage::{Storage, Volume, owner};
+use crate::sim::proxmox::storage::{Storage, Volume, next_serial, owner};
+use crate::sim::proxmox::vm::drives;
 
 pub fn route(site: &mut Site, host: HostName, method: &str, path: &[&str], body: &[u8]) -> Outcome<Value> {
     let Some((vmid, action)) = path.split_first() else {
@@ -20,12 +21,11 @@ pub fn route(site: &mut Site, host: HostName, method: &str, path: &[&str], body:
         parse::<Vec<NewGuest>>(body)?.into_iter().try_for_each(|guest| add(site, host, guest))?;
         return Ok(json!({}));
     };
-    let vmid: u32 = vmid.parse().map_err(|_| not_found("no such guest"))?;
+    let vmid = guest_id(vmid)?;
     match (method, action) {
         ("GET", []) => return existing(site, vmid).map(|guest| state::guest(site, &guest)),
         ("POST", []) => change(site, existing(site, vmid)?, parse(body)?)?,
-        ("POST", ["backup"]) => drop(site.backups.insert(vmid, existing(site, vmid)?)),
-        ("POST", ["restore"]) => restore(site, host, vmid, parse(body)?)?,
+        ("POST", ["write"]) => write(site, &existing(site, vmid)?)?,
         ("POST", ["force"]) => drop(site.forced.insert(vmid, parse(body)?)),
         ("DELETE", ["force"]) => drop(site.forced.remove(&vmid)),
         ("POST", ["exec"]) => {
@@ -69,12 +69,15 @@ fn add(site: &mut Site, host: HostName, new: NewGuest) -> Outcome {
 /// Makes the guest's own volumes, at the sizes that its configuration names.
 fn conjure_volumes(site: &mut Site, guest: &Guest) -> Outcome {
     for (slot, volid) in guest.volumes().filter(|(_, volid)| owner(volid) == Some(guest.vmid)) {
-        let size = parse_size(Properties::read(guest.config.text(slot), "file").text("size")).unwrap_or(4 * MIB);
-        let format = volid.rsplit_once('.').map_or("raw", |(_, extension)| extension);
-        let volume = Volume::new(guest.kind.pick("images", "rootdir"), format, size);
-        site.shelf_mut(Storage::of(volid)?, guest.host).insert(volid.to_owned(), volume);
+        site.shelf_mut(Storage::of(volid)?, guest.host).insert(volid.to_owned(), described_volume(guest, slot, volid));
     }
     Ok(())
+}
+
+pub fn described_volume(guest: &Guest, slot: &str, volid: &str) -> Volume {
+    let size = parse_size(Properties::read(guest.config.text(slot), "file").text("size")).unwrap_or(4 * MIB);
+    let format = volid.rsplit_once('.').map_or("raw", |(_, extension)| extension);
+    Volume::new(guest.kind.pick("images", "rootdir"), format, size)
 }
 
 #[derive(Deserialize)]
@@ -127,31 +130,13 @@ fn change(site: &mut Site, mut guest: Guest, change: Change) -> Outcome {
     outcome
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Restore {
-    config: Option<Properties>,
-    host: Option<String>,
-}
-
-fn restore(site: &mut Site, host: HostName, vmid: u32, restore: Restore) -> Outcome {
-    let current = site.guests.get(&vmid).cloned();
-    let backup = site.backups.get(&vmid).or(current.as_ref()).cloned();
-    let config = restore.config.or_else(|| Some(backup.as_ref()?.config.clone()));
-    let mut config = config.ok_or_else(|| failure!("there is no backup of {vmid}; give a config"))?;
-    if config.has("vmgenid") {
-        config.set("vmgenid", random_uuid());
+/// The guest writes to each of its disks.
+fn write(site: &mut Site, guest: &Guest) -> Outcome {
+    for (slot, value) in guest.config.iter().filter(|(slot, _)| is_attached_volume(slot)) {
+        if owner(volume_of(value)).is_some() && !drives::is_cdrom(value) {
+            let volume = site.shelf_mut(Storage::of(value)?, guest.host).get_mut(volume_of(value));
+            volume.ok_or_else(|| failure!("the volume of {slot} does not exist"))?.data = next_serial();
+        }
     }
-    let former_host = current.as_ref().or(backup.as_ref()).map_or(host, |guest| guest.host);
-    let host = site.host_named(restore.host.as_deref().unwrap_or(former_host))?;
-    let kind = if config.has("rootfs") { Kind::Container } else { Kind::Vm };
-    let mut guest =
-        Guest { password: backup.and_then(|backup| backup.password), ..Guest::new(vmid, kind, host, config) };
-    if let Some(current) = current {
-        site.free_volumes_of(&current);
-        guest.pool = current.pool;
-    }
-    conjure_volumes(site, &guest)?;
-    site.put_guest(guest);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The control API under `/sim/`, through which tests see the truth and make things go wrong.
 
+mod backups;
 mod guests;
 mod state;
 
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::access::{Acl, Caller, all_privileges};
+use super::access::{Rights, all_privileges};
 use super::api::membership;
 use super::call::{Call, Reply};
 use super::error::{ApiError, Outcome, ensure, failure};
@@ -28,7 +29,7 @@ use super::{HOSTS, Simulator};
 use crate::sim::locked;
 use crate::sim::net::{self, Hangup, Request, Response};
 
-const PVECM_PATIENCE: Duration = Duration::from_secs(600);
+const TASK_PATIENCE: Duration = Duration::from_secs(600);
 
 pub async fn answer(simulator: Arc<Simulator>, host: HostName, request: Request) -> Result<Response, Hangup> {
     let (head, body) = request.into_parts();
@@ -38,6 +39,10 @@ pub async fn answer(simulator: Arc<Simulator>, host: HostName, request: Request)
         let host = head.uri.query().and_then(|query| query.strip_prefix("host=")).map_or(Ok(host), host_named)?;
         match (head.method.as_str(), segments.as_slice()) {
             ("POST", ["pvecm", verb]) => pvecm(&simulator, host, verb, parse(&body)?).await,
+            ("POST", ["guests", vmid, "backup"]) => backups::back_up(&simulator, host, guest_id(vmid)?).await,
+            ("POST", ["guests", vmid, "restore"]) => {
+                backups::restore(&simulator, host, guest_id(vmid)?, parse(&body)?).await
+            }
             (method, path) => route(&simulator, host, method, path, &body),
         }
     };
@@ -59,14 +64,18 @@ fn route(simulator: &Arc<Simulator>, host: HostName, method: &str, path: &[&str]
             return simulator.with(host, |site| guests::route(site, host, method, rest, body));
         }
         ("POST", ["tokens"]) => {
-            let caller = parse::<Account>(body)?.caller(simulator.version)?;
-            ensure!(caller.id.contains('!'), "a token's id reads user@realm!name");
-            return Ok(json!({"token": simulator.with(host, |site| site.accounts.add_token(caller))}));
+            let account: Account = parse(body)?;
+            let rights = account.rights(simulator.version)?;
+            ensure!(account.id.contains('!'), "a token's id reads user@realm!name");
+            return Ok(json!({"token": simulator.with(host, |site| site.accounts.add_token(&account.id, rights))}));
         }
         ("POST", ["users"]) => {
             let account: Account = parse(body)?;
-            let caller = account.caller(simulator.version)?;
-            simulator.with(host, |site| site.accounts.add_user(caller, account.password));
+            let rights = account.rights(simulator.version)?;
+            simulator.with(host, |site| {
+                site.accounts.add_user(&account.id, Some(account.password));
+                site.accounts.acl.set_rights(&account.id, rights);
+            });
         }
         ("POST", ["tickets", "expire"]) => simulator.with(host, |site| site.accounts.expire_tickets()),
         ("POST", ["hosts", name]) => change_host(simulator, host_named(name)?, parse(body)?),
@@ -102,6 +111,10 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Outcome<T> {
     serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|error| failure!("{error}"))
 }
 
+fn guest_id(text: &str) -> Outcome<u32> {
+    text.parse().map_err(|_| not_found("no such guest"))
+}
+
 fn host_named(name: &str) -> Outcome<HostName> {
     HOSTS.into_iter().find(|host| *host == name).ok_or_else(|| not_found("no such host"))
 }
@@ -131,9 +144,9 @@ struct Account {
 }
 
 impl Account {
-    fn caller(&self, version: u8) -> Outcome<Caller> {
+    fn rights(&self, version: u8) -> Outcome<Rights> {
         let known = all_privileges(version);
-        let mut acl = Acl::new();
+        let mut acl = Rights::new();
         for (path, names) in &self.acl {
             let granted = acl.entry(path.clone()).or_default();
             for name in names {
@@ -144,7 +157,7 @@ impl Account {
                 granted.extend(known.iter().copied().filter(matches));
             }
         }
-        Ok(Caller { id: self.id.clone(), acl: Arc::new(acl) })
+        Ok(acl)
     }
 }
 
@@ -236,8 +249,13 @@ async fn pvecm(simulator: &Arc<Simulator>, host: HostName, verb: &str, params: P
     };
     let mut call = Call::internal(simulator, host, Kind::Vm, params);
     call.fault = locked(&simulator.faults).trigger("POST", &format!("/sim/pvecm/{verb}"));
-    let Reply::Task(upid) = simulator.with(host, |site| handler(site, &call))? else { return Ok(json!({})) };
-    let status = simulator.tasks.wait(&upid, PVECM_PATIENCE).await;
+    finish(simulator, simulator.with(host, |site| handler(site, &call))?).await
+}
+
+/// Waits for the task that a handler has started. If it fails, its log is the error.
+async fn finish(simulator: &Simulator, reply: Reply) -> Outcome<Value> {
+    let Reply::Task(upid) = reply else { return Ok(json!({})) };
+    let status = simulator.tasks.wait(&upid, TASK_PATIENCE).await;
     let log = locked(&simulator.tasks.records).get(&upid).map(|record| record.log.join("\n")).unwrap_or_default();
     ensure!(status.as_deref() == Some("OK"), "{log}");
     Ok(json!({"log": log}))

@@ -23,6 +23,8 @@ pub fn everything(simulator: &Simulator, site: &mut Site) -> Value {
         "history": site.history,
         "pools": site.pools,
         "ha": site.ha_resources,
+        "firewalls": site.firewalls,
+        "acl": site.accounts.acl.grants.keys().collect::<Vec<_>>(),
         "pciMappings": site.pci_mappings,
         "usbMappings": site.usb_mappings,
     });

@@ -1,5 +1,8 @@
 //! Every simulated call: its path, declared permission, parameters and handler.
 
+mod access;
+mod backups;
+mod firewall;
 mod mappings;
 
 use super::api::{
@@ -17,6 +20,7 @@ use super::{container, vm};
 const VM: &str = "/nodes/{node}/qemu/{vmid}";
 const CONTAINER: &str = "/nodes/{node}/lxc/{vmid}";
 const STORAGE: &str = "/nodes/{node}/storage/{storage}";
+const ACCOUNT: &str = r"[^\s:/]+@[A-Za-z][A-Za-z0-9.\-_]+(![A-Za-z][A-Za-z0-9.\-_]+)?";
 const NEW_SIZE: &str = r"\+?[0-9]+(\.[0-9]+)?[KMGT]?";
 
 type Handler = fn(&mut Site, &Call) -> Outcome<Reply>;
@@ -45,8 +49,9 @@ pub struct Route {
 impl Route {
     /// The path parameters, if this is the route of the request.
     pub fn capture(&self, method: &str, segments: &[&str]) -> Option<Properties> {
-        // A volume id may hold slashes.
-        let open_ended = segments.len() > self.segments.len() && self.path.ends_with("{volume}");
+        // A volume id and a network may hold slashes.
+        let last = self.segments.last().and_then(|segment| placeholder(segment)).unwrap_or_default();
+        let open_ended = segments.len() > self.segments.len() && matches!(last, "volume" | "cidr");
         if method != self.method || (segments.len() != self.segments.len() && !open_ended) {
             return None;
         }
@@ -56,7 +61,7 @@ impl Route {
         }
         let mut captured: Properties = pairs().filter_map(|(name, value)| Some((placeholder(name)?, *value))).collect();
         if open_ended {
-            captured.set("volume", segments[self.segments.len() - 1..].join("/"));
+            captured.set(last, segments[self.segments.len() - 1..].join("/"));
         }
         Some(captured)
     }
@@ -75,6 +80,7 @@ fn route(call: &str, permission: Permission, handler: Handler, mut parameters: T
     let segments: Vec<_> = path.split('/').skip(1).map(String::from).collect();
     for name in segments.iter().filter_map(|segment| placeholder(segment)) {
         parameters = match name {
+            _ if parameters.rule(name, schema::NEWEST).is_some() => parameters,
             "node" => parameters.with("node", format("pve-node").required()),
             "vmid" => parameters.with("vmid", vmid().required()),
             "storage" if path.ends_with("{volume}") => parameters.with("storage", format("pve-storage-id")),
@@ -114,6 +120,12 @@ pub fn all(version: u8) -> Vec<Route> {
         pool_routes(),
         ha_routes(),
         cluster_forming(),
+        access::all(),
+        backups::of_snapshots(VM),
+        backups::of_snapshots(CONTAINER),
+        backups::of_archives(),
+        firewall::of(VM),
+        firewall::of(CONTAINER),
         mappings::pci(),
         mappings::usb(),
     ];
@@ -133,7 +145,12 @@ fn general(version: u8) -> Vec<Route> {
     let on_node = || On("/nodes/{node}", "Sys.Audit");
     vec![
         route("POST /access/ticket", Anyone, login::ticket, ticket),
-        route("GET /access/permissions", User, login::permissions, table! { "path" => text() }),
+        route(
+            "GET /access/permissions",
+            User,
+            login::permissions,
+            table! { "path" => text(), "userid" => pattern(ACCOUNT) },
+        ),
         route("GET /version", User, inventory::version, table! {}),
         route("GET /nodes", User, inventory::nodes, table! {}),
         route("GET /nodes/{node}/version", User, inventory::version, table! {}),
@@ -216,6 +233,7 @@ fn vm_configuration() -> Vec<Route> {
     let importing = table! { "import-working-storage" => format("pve-storage-id") };
     let create = creating().and(options).and(&importing).and(&table! {
         "bwlimit" => integer().min(0),
+        "archive" => text().max_length(255),
         "force unique" => boolean().requires("archive"),
     });
     let put = editing().and(options).with("force", boolean().requires("delete")).with("skiplock", boolean());
@@ -299,7 +317,8 @@ fn containers() -> Vec<Route> {
         "ostemplate" => text().max_length(255).required(),
         "password" => text().min_length(5),
         "ssh-public-keys" => text(),
-        "ignore-unpack-errors" => boolean(),
+        "force ignore-unpack-errors restore" => boolean(),
+        "unique" => boolean().requires("restore"),
         "bwlimit" => number().min(0),
     });
     let volumes = schema::container::volume_names();

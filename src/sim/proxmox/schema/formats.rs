@@ -12,6 +12,8 @@ use crate::sim::proxmox::properties::{among, family, parse_size, split_list};
 
 static MAC: Pattern = Pattern::new("[0-9a-fA-F][02468aceACE](:[0-9a-fA-F]{2}){5}");
 static STARTUP: Pattern = Pattern::new("((order=|up=|down=)?[0-9]+(,|$))+");
+static RETENTION: Pattern = Pattern::new("(keep-(all|last|hourly|daily|weekly|monthly|yearly)=[0-9]+(,|$))+");
+static ALIAS: Pattern = Pattern::new("(dc/|guest/)?[A-Za-z][A-Za-z0-9_-]+");
 static CPU_SET: Pattern = Pattern::new("[0-9]+(-[0-9]+)?(,[0-9]+(-[0-9]+)?)*");
 
 pub fn check(format: &str, value: &str) -> Result<(), String> {
@@ -48,6 +50,24 @@ pub fn check(format: &str, value: &str) -> Result<(), String> {
         "pve-storage-id" | "pve-realm" => (is_identifier(value, "_.-"), "ID contains illegal characters"),
         "pve-bridge-id" => (consists_of(value, "_.-"), "invalid bridge id"),
         "pve-poolid" => (consists_of(value, "_.-/"), "pool name contains illegal characters"),
+        "pve-roleid" | "pve-groupid" => (consists_of(value, "_.-"), "name contains invalid characters"),
+        "pve-userid" => (is_user(value), "value does not look like a valid user name"),
+        "pve-tokenid" => (
+            value.split_once('!').is_some_and(|(user, token)| is_user(user) && is_identifier(token, "_.-")),
+            "value does not look like a valid token ID",
+        ),
+        "prune-backups" => (RETENTION.matches(value), "unable to parse retention options"),
+        "IPorCIDR" => (is_network(value), "value does not look like a valid IP address or CIDR network"),
+        "IPorCIDRorAlias" => {
+            (is_network(value) || ALIAS.matches(value), "value does not look like a valid IP address or CIDR network")
+        }
+        "pve-fw-addr-spec" => (
+            ALIAS.matches(value.trim_start_matches('+')) || value.split([',', '-']).all(is_network),
+            "invalid IP address",
+        ),
+        "pve-fw-dport-spec" | "pve-fw-sport-spec" => (consists_of(value, ",:-"), "invalid port"),
+        "pve-fw-protocol-spec" | "pve-fw-icmp-type-spec" => (consists_of(value, "-"), "unknown protocol or type"),
+        "pve-iface" => (is_identifier(value, "_.:"), "invalid network interface name"),
         "pve-priv" => (consists_of(value, "."), "invalid privilege"),
         "pve-ct-timezone" => (value == "host" || value.parse::<chrono_tz::Tz>().is_ok(), "invalid time zone"),
         "storage-pair" => {
@@ -124,6 +144,16 @@ fn is_dns_name(value: &str) -> bool {
 
 fn is_ip(value: &str) -> bool {
     value.parse::<IpAddr>().is_ok()
+}
+
+fn is_network(value: &str) -> bool {
+    is_ip(value) || value.parse::<IpNet>().is_ok()
+}
+
+fn is_user(value: &str) -> bool {
+    value
+        .rsplit_once('@')
+        .is_some_and(|(name, realm)| !name.is_empty() && !name.contains([' ', ':', '/']) && is_identifier(realm, "_.-"))
 }
 
 fn is_vmid(value: &str) -> bool {

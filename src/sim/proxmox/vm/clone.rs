@@ -63,7 +63,10 @@ fn plan(site: &Site, call: &Call) -> Outcome<Plan> {
     site.require_quorum()?;
     let source = site.guest(call)?;
     source.check_lock()?;
-    ensure!(!params.has("snapname"), "snapshot '{}' does not exist", params.text("snapname"));
+    let source = &match params.get("snapname") {
+        Some(name) => Guest { config: source.snapshot(name)?.config.clone(), ..source.clone() },
+        None => source.clone(),
+    };
     let full = if params.has("full") { params.flag("full") } else { !source.is_template() };
     for key in ["storage", "format"] {
         ensure!(full || !params.has(key), "parameter '{key}' not allowed for linked clones");
@@ -84,7 +87,8 @@ fn plan(site: &Site, call: &Call) -> Outcome<Plan> {
             "Linked clone feature is not supported for '{volid}' ({slot})"
         );
     }
-    let inherited = source.config.filtered(|key| !is_copied(key) && !matches!(family(key), "unused" | "template"));
+    let inherited =
+        source.config.filtered(|key| !is_copied(key) && !matches!(family(key), "unused" | "template" | "parent"));
     let config = new_identity(inherited, call);
     Ok(Plan { newid, full, target, storage, config, drives, password: source.password.clone() })
 }
@@ -152,6 +156,9 @@ async fn copy(task: &Task, mut plan: Plan) -> Outcome {
         let guest = site.edit(plan.newid)?;
         guest.store_all(&plan.config);
         (guest.host, guest.password) = (plan.target, plan.password);
+        if let Some(firewall) = site.firewalls.get(&task.call.vmid()).cloned() {
+            site.firewalls.insert(plan.newid, firewall);
+        }
         site.finish_creation(plan.newid, task.call.params.get("pool"))
     })
 }

@@ -1,6 +1,7 @@
 //! Creating a virtual machine.
 
 use super::{check_balloon, drives, permissions, requested_options, template};
+use crate::sim::proxmox::api::restore::restore;
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::Outcome;
 use crate::sim::proxmox::guest::{Guest, is_volume};
@@ -10,6 +11,11 @@ use crate::sim::proxmox::site::Site;
 use crate::sim::unix_time;
 
 pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    if let Some(archive) = call.params.get("archive") {
+        let overrides = requested_options(site, call)?;
+        permissions::check_options(site, call, &overrides)?;
+        return restore(site, call, archive, overrides);
+    }
     site.check_creation(call)?;
     let options = requested_options(site, call)?;
     permissions::check_options(site, call, &options)?;

@@ -12,6 +12,7 @@ pub fn template(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let check = |guest: &Guest| {
         guest.check_lock()?;
         ensure!(!guest.is_template(), "you can't convert a template to a template");
+        ensure!(guest.snapshots.is_empty(), "unable to create template, because VM contains snapshots");
         ensure!(!guest.running, "you can't convert a VM to template if VM is running");
         Ok(())
     };
