@@ -120,7 +120,7 @@ impl Ledger {
         done.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    fn fail(&mut self, key: EntryKey, problem: Problem, unsettled: bool, history: &mut History) {
+    pub fn fail(&mut self, key: EntryKey, problem: Problem, unsettled: bool, history: &mut History) {
         history.failures.insert(key.clone(), problem.clone());
         self.failures.insert(key, Failure { problem, unsettled });
     }

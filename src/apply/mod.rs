@@ -10,6 +10,7 @@ mod ledger;
 mod lock;
 mod lock_file;
 mod pass;
+mod register_writes;
 #[cfg(test)]
 mod rollout_model;
 mod stop;

@@ -6,7 +6,9 @@
 use super::checks::Checkups;
 use super::jobs::{Ended, Jobs};
 use super::ledger::{Failure, Ledger};
+use super::register_writes::RegisterWrites;
 use super::{Engine, Stop, discard, take_in};
+use crate::document::Problem;
 use crate::plan::rollout::Rollout;
 use crate::plan::{Address, Desired, Entry, EntryKey, HeadStart, History, Plan, World};
 use crate::provider::Error;
@@ -61,6 +63,7 @@ pub struct Pass {
     jobs: Jobs,
     checkups: Checkups,
     ledger: Ledger,
+    register_writes: RegisterWrites,
     /// Guests that a rollout has dealt with, and since when each has been unreadable.
     followed: HashMap<Address, Option<Instant>>,
     /// What each rollout said last.
@@ -96,6 +99,7 @@ impl Pass {
             history: History::default(),
             checkups: Checkups::default(),
             ledger: Ledger::default(),
+            register_writes: RegisterWrites::default(),
             followed: HashMap::new(),
             told: HashMap::new(),
             first_plan: None,
@@ -142,6 +146,7 @@ impl Pass {
         world.inherit(std::mem::take(&mut self.world), !self.is_finished && !is_new_revision);
         self.ledger.keep_records_of(&if is_new_revision { HashSet::default() } else { self.jobs.busy() });
         self.jobs.outdate();
+        self.register_writes.forget_written();
         if self.is_finished {
             self.followed.clear();
         }
@@ -184,15 +189,12 @@ impl Pass {
             if self.is_finished {
                 return plan;
             }
-            if self.ledger.give_up_on_unsettled(&plan, &self.jobs.busy(), &mut self.history) {
+            if self.give_up_on_unsettled(&plan) {
                 continue;
             }
             self.tell(&plan);
             if !stop.is_set() {
-                let ready = plan.entries.iter().filter(|entry| {
-                    !stop.is_draining() || entry.member.as_ref().is_some_and(|member| member.is_recovering)
-                });
-                self.jobs.start_ready(ready, &self.engine, &self.desired, &self.ledger, &mut self.history);
+                self.start_ready(&plan);
             }
             let busy = self.jobs.busy();
             let (mut awaited, lost) = (self.ledger.awaited(&plan, &busy), self.lost());
@@ -209,7 +211,8 @@ impl Pass {
                 self.refresh(to_read.into_iter().filter(|address| !busy.contains(address)).collect()).await;
                 continue;
             }
-            let is_polling = !awaited.is_empty() || !plan.rollouts.is_empty() || plan.is_looking;
+            let is_polling =
+                !awaited.is_empty() || !plan.rollouts.is_empty() || plan.is_looking || !plan.register_writes.is_empty();
             // If no pause can ask for it, the plan is freed now, while the servers are at work.
             let to_pause = pause.as_mut().as_pin_mut().zip(Some(plan));
             let paused = async {
@@ -233,6 +236,27 @@ impl Pass {
                 }
             }
         }
+    }
+
+    /// Says whether any step has come back although it succeeded.
+    fn give_up_on_unsettled(&mut self, plan: &Plan) -> bool {
+        let busy = self.jobs.busy();
+        if let Some(lost) = self.register_writes.not_kept(plan, &busy) {
+            let problem = Problem::new("the server accepted the register, but does not show it");
+            self.ledger.fail(lost.key(), problem, true, &mut self.history);
+            return true;
+        }
+        self.ledger.give_up_on_unsettled(plan, &busy, &mut self.history)
+    }
+
+    fn start_ready(&mut self, plan: &Plan) {
+        let is_draining = self.stop.is_draining();
+        let ready = || plan.entries.iter().filter(|entry| !is_draining || entry.is_recovering());
+        let has_other_work = !self.jobs.is_empty() || ready().any(|entry| entry.step.is_some());
+        let writes = self.register_writes.due(plan, has_other_work);
+        // The registers go first, since a provider has room for only so many jobs and other steps may wait for them.
+        let entries = writes.into_iter().chain(ready());
+        self.jobs.start_ready(entries, &self.engine, &self.desired, &self.ledger, &mut self.history);
     }
 
     pub async fn wind_down(&mut self) {
@@ -286,6 +310,9 @@ impl Pass {
         for (entry, result) in entries.into_iter().zip(results) {
             if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
                 self.followed.entry(entry.address.clone()).or_default();
+            }
+            if result.is_ok() {
+                self.register_writes.note_written(&entry);
             }
             self.ledger.record(entry, result, &mut self.history);
         }

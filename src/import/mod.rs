@@ -71,10 +71,12 @@ fn chosen<'a>(
     Ok(config.providers.iter().filter_map(with_importer).collect())
 }
 
-/// A suspended project would hold every adoption, which says nothing about the drafts.
+/// A suspended project or a register that cannot be written would hold every adoption, which says nothing about the
+/// drafts.
 async fn plan(engine: &Engine, loaded: &mut Loaded, world: &mut World) -> Plan {
     if let Some(desired) = Arc::get_mut(&mut loaded.desired) {
         desired.policy.suspend = false;
+        desired.is_import_trial = true;
     }
     engine.plan(&loaded.desired, world, &History::default()).await
 }

@@ -13,6 +13,8 @@ use std::collections::{HashMap, HashSet};
 pub const CLUSTER_LABEL: &str = "trueup/cluster";
 pub const GROUP_LABEL: &str = "trueup/group";
 pub const INDEX_LABEL: &str = "trueup/index";
+/// In a guest's manifest, and in a node of a cluster.
+pub const GENERATION: &str = "/spec/lifecycle/generation";
 
 struct Expansion<'a> {
     cluster: &'a Envelope<ClusterSpec>,
@@ -75,6 +77,13 @@ pub fn expand(
         }
     }
     Ok(nodes)
+}
+
+/// The places at which a cluster sets a generation for a single node.
+pub fn own_generations(cluster: &Node) -> HashSet<Span> {
+    let groups = cluster.find("/spec/groups").map_or(&[][..], Node::items);
+    let nodes = groups.iter().filter_map(|group| group.get("nodes")).flat_map(Node::entries);
+    nodes.filter_map(|entry| Some(entry.node.find(GENERATION)?.span)).collect()
 }
 
 impl Expansion<'_> {

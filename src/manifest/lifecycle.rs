@@ -14,8 +14,8 @@ pub struct Lifecycle {
     /// Keys of the spec, such as `memory` or `disks.scsi0.size`, that are set at creation and left alone afterwards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore: Vec<String>,
-    /// Take over an existing object that has no ownership mark, rather than report a conflict.
-    pub adopt: Option<bool>,
+    /// Take over an existing object that has no ownership mark, rather than report a conflict. `true` does that once; if another object takes its place, the plan prints the number that allows it again.
+    pub adopt: Option<Adopt>,
     /// The resource's former name. Its object is kept and marked anew.
     #[serde(default, skip_serializing_if = "OneOrMany::is_empty")]
     pub renamed_from: OneOrMany<Name>,
@@ -26,7 +26,16 @@ pub struct Lifecycle {
 
 impl Lifecycle {
     pub fn adopts(&self) -> bool {
-        self.adopt == Some(true)
+        self.adoption().is_some()
+    }
+
+    /// Which adoption under this name is allowed, counted from 1.
+    pub fn adoption(&self) -> Option<u32> {
+        match self.adopt? {
+            Adopt::Flag(false) | Adopt::Number(0) => None,
+            Adopt::Flag(true) => Some(1),
+            Adopt::Number(number) => Some(number),
+        }
     }
 
     /// Each former name, which may have been written with its kind.
@@ -36,6 +45,24 @@ impl Lifecycle {
             .0
             .iter()
             .map(move |name| ResourceId { kind, name: name.as_str().trim_start_matches(&prefix).to_owned() })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(untagged)]
+pub enum Adopt {
+    Flag(bool),
+    Number(u32),
+}
+
+/// By hand, since a derived `anyOf` would give no useful message for a wrong value.
+impl JsonSchema for Adopt {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Adopt".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": ["boolean", "integer"], "minimum": 0, "maximum": 1_000_000})
     }
 }
 

@@ -74,9 +74,12 @@ pub fn load_telling(
         let ids: Vec<_> = nodes.iter().filter_map(|(kind, node)| id_of(kind, node)).collect();
         let rolled = rollout::resolve(&cluster.value, &node, config, &mut diagnostics);
         let groups: HashMap<_, _> = rolled.groups.iter().map(|(place, _)| (place.group.as_str(), place)).collect();
+        let own_generations = expand::own_generations(&node);
         places.extend(nodes.iter().filter_map(|(kind, node)| {
             let group = node.find("/metadata/labels")?.get(expand::GROUP_LABEL)?.as_str()?;
-            Some((id_of(kind, node)?, Arc::clone(groups.get(group)?)))
+            let generation = node.find(expand::GENERATION);
+            let has_own_generation = generation.is_some_and(|value| own_generations.contains(&value.span));
+            Some((id_of(kind, node)?, (Arc::clone(groups.get(group)?), has_own_generation)))
         }));
         desired.clusters.push(rolled);
         members.insert(id, (ids, cluster.whole));
@@ -97,7 +100,10 @@ pub fn load_telling(
     let references = catalogue.resolve_all(&mut desired, &mut diagnostics);
     budget.check()?;
     for resource in desired.resources_mut() {
-        resource.guest.iter_mut().for_each(|guest| guest.place = places.remove(&resource.id));
+        if let Some((guest, (place, has_own_generation))) = resource.guest.as_mut().zip(places.remove(&resource.id)) {
+            guest.place = Some(place);
+            guest.has_own_generation = has_own_generation;
+        }
     }
     links::link(&manifests, &members, &declared, references, &mut desired, &mut diagnostics);
     diagnostics.extend(project::check_listed(&desired));

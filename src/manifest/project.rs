@@ -22,12 +22,15 @@ pub struct ProjectSpec {
     /// Files and folders not to read, as patterns in the manner of `.gitignore`, without `!`.
     #[serde(default)]
     pub exclude: Vec<Pattern>,
-    /// Orphans that may be destroyed, exactly as the plan prints them, such as `ProxmoxVM/db` or `ProxmoxVM/db/disks/scsi1`.
+    /// Orphans that may be destroyed, exactly as the plan prints them, such as `ProxmoxVM/db` or `ProxmoxVM/db/disks/scsi1`. Each entry acts once.
     #[serde(default)]
     destroy: Vec<OrphanName>,
     /// Orphans to unmark and leave alone.
     #[serde(default)]
     release: Vec<OrphanName>,
+    /// Missing objects that may be made again, empty, exactly as the plan prints them. Each entry acts once.
+    #[serde(default)]
+    recreate: Vec<OrphanName>,
     /// A pass that would delete more than this many things holds all its deletions. Default: 25.
     max_deletes: Option<u32>,
     /// For changes made outside Git: `report` them, `correct` what disrupts no guest and report the rest (the default), or `enforce` all.
@@ -65,6 +68,7 @@ impl ProjectSpec {
         let policy = Policy {
             destroy: listed("destroy", &self.destroy),
             release: listed("release", &self.release),
+            recreate: listed("recreate", &self.recreate),
             max_deletes: self.max_deletes.unwrap_or(DEFAULT_MAX_DELETES) as usize,
             drift: self.drift.unwrap_or_default(),
             windows: self.windows.0.clone(),
@@ -109,14 +113,14 @@ pub fn check_listed(desired: &Desired) -> Vec<Diagnostic> {
     diagnostics
 }
 
-/// What stands under `destroy` and `release`.
+/// What stands under `destroy`, `release` and `recreate`.
 struct OrphanName(String);
 
 impl Scalar for OrphanName {
     const FORMAT: &'static str = "orphan";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        let invalid = |hint: String| Problem::new(format!("`{text}` does not name an orphan")).hint(hint);
+        let invalid = |hint: String| Problem::new(format!("`{text}` is not the name of an object")).hint(hint);
         let usage = || invalid("write it as the plan prints it, such as `ProxmoxVM/db`".into());
         let (written, rest) = text.trim().split_once('/').filter(|(_, rest)| !rest.is_empty()).ok_or_else(usage)?;
         let kinds =

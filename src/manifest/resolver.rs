@@ -107,7 +107,7 @@ impl<'a> Catalogue<'a> {
                 _ => None,
             });
             let ignore = lifecycle.ignore.iter().cloned().chain(same_field).collect();
-            let rules = Arc::new(Rules { ignore, adopt: lifecycle.adopts(), renamed_from });
+            let rules = Arc::new(Rules { ignore, adopt: lifecycle.adoption(), renamed_from });
             manifest.node.find("/spec/vars").into_iter().for_each(|vars| super::exposure::in_vars(vars, diagnostics));
             manifest.spec.resolve(&mut Resolver {
                 catalogue: self,

@@ -1,23 +1,46 @@
-//! Matches orphans against the `destroy` and `release` lists.
+//! The names under `destroy`, `release` and `recreate`: how an object must be named, and what an entry names.
 
-use super::{Entry, Listed, Policy, State};
-use crate::document::{Diagnostic, Problem};
-use std::collections::HashMap;
+use super::register::{Counter, Memory};
+use super::{Listed, Policy};
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The lists in `trueup.yaml`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Consent {
     Destroy,
     Release,
+    Recreate,
+}
+
+impl Consent {
+    /// Where its uses are counted: those that acted, and those that matched nothing. Releasing loses nothing, so it
+    /// may be repeated.
+    pub fn counters(self) -> Option<(Counter, Counter)> {
+        match self {
+            Self::Destroy => Some((Counter::Destroy, Counter::DestroyUnmatched)),
+            Self::Recreate => Some((Counter::Recreate, Counter::RecreateUnmatched)),
+            Self::Release => None,
+        }
+    }
+
+    /// How often a short name has been used in this list.
+    pub fn uses(self, memory: &Memory, name: &str) -> u32 {
+        self.counters().map_or(0, |(acted, unmatched)| memory.spent(acted, name).max(memory.spent(unmatched, name)))
+    }
+}
+
+fn path_of(part: Option<&str>) -> String {
+    part.map(|part| format!("/{}", part.replace('.', "/"))).unwrap_or_default()
 }
 
 /// The names under which an object or a part may be listed: the short one, then the one with its key.
 pub fn spellings(id: &str, key: &str, part: Option<&str>) -> [String; 2] {
-    let part = part.map(|part| format!("/{}", part.replace('.', "/"))).unwrap_or_default();
+    let part = path_of(part);
     [format!("{id}{part}"), format!("{id}@{key}{part}")]
 }
 
-/// How an orphan must be named.
+/// How an object or a part must be named.
 pub struct Naming<'a> {
     pub id: &'a str,
     pub key: &'a str,
@@ -29,33 +52,84 @@ pub struct Naming<'a> {
 }
 
 impl Naming<'_> {
-    /// Every name that counts, the one to print first.
-    pub fn names(&self) -> Vec<String> {
-        let key = self.restored.as_ref().map_or(self.key.to_owned(), |instance| format!("{}+{instance}", self.key));
+    /// The name whose uses are counted, however an entry spells it.
+    pub fn short(&self) -> String {
+        format!("{}{}", self.id, path_of(self.part))
+    }
+
+    /// Every name that counts once the short one has been used this often, the one to print first.
+    pub fn names(&self, uses: u32) -> Vec<String> {
+        let suffix = if uses > 0 { Some(uses.to_string()) } else { self.restored.clone() };
+        let key = suffix.as_ref().map_or(self.key.to_owned(), |suffix| format!("{}+{suffix}", self.key));
         let [short, exact] = spellings(self.id, &key, self.part);
-        if self.ambiguous || self.restored.is_some() { vec![exact] } else { vec![short, exact] }
+        if self.ambiguous || suffix.is_some() { vec![exact] } else { vec![short, exact] }
+    }
+
+    pub fn printed(&self, uses: u32) -> String {
+        self.names(uses).swap_remove(0)
+    }
+}
+
+/// An entry of a list, taken apart.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Named {
+    /// `Kind/name`.
+    pub id: String,
+    /// As [`Naming::short`] gives it.
+    pub short: String,
+    /// How often it says that the name has been used before.
+    pub uses: u32,
+}
+
+impl Named {
+    /// A key can hold slashes too, so only the kind can say where a part begins.
+    pub fn parse(name: &str, is_part: impl Fn(&str) -> bool) -> Self {
+        let after_kind = name.find('/').map_or(0, |slash| slash + 1);
+        let mut slashes = name.match_indices('/').map(|(at, _)| at).filter(|at| *at >= after_kind);
+        let part_start = slashes.find(|at| is_part(&name[at + 1..].replace('/', ".")));
+        let (whole, part) = name.split_at(part_start.unwrap_or(name.len()));
+        let (id, key) = whole.split_once('@').unwrap_or((whole, ""));
+        // Eight characters are an instance, even if all of them are digits.
+        let suffix = key.rsplit_once('+').map(|(_, suffix)| suffix).filter(|suffix| suffix.len() < 8);
+        let uses = suffix.and_then(|suffix| suffix.parse().ok()).unwrap_or(0);
+        Self { id: id.to_owned(), short: format!("{id}{part}"), uses }
     }
 }
 
 pub struct Consents<'a> {
     policy: &'a Policy,
-    /// Each with whether it has matched anything.
-    given: HashMap<&'a str, (Consent, AtomicBool)>,
+    /// For each list, its entries, each with whether it has matched anything.
+    given: HashMap<Consent, HashMap<&'a str, AtomicBool>>,
+    /// The `Kind/name` of every entry under `destroy` and `release`.
+    mentioned: HashSet<&'a str>,
 }
 
 impl<'a> Consents<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        let destroy = policy.destroy.iter().map(|listed| (listed.name.as_str(), Consent::Destroy));
-        let release = policy.release.iter().map(|listed| (listed.name.as_str(), Consent::Release));
-        let given = destroy.chain(release).map(|(name, consent)| (name, (consent, AtomicBool::new(false))));
-        Self { policy, given: given.collect() }
+        let mut consents = Self { policy, given: HashMap::new(), mentioned: HashSet::new() };
+        for (consent, listed) in lists(policy) {
+            consents.given.entry(consent).or_default().insert(&listed.name, AtomicBool::new(false));
+            if consent != Consent::Recreate {
+                consents.mentioned.extend(listed.name.split('@').next());
+            }
+        }
+        consents
     }
 
-    /// Releasing wins where both are listed, since it loses nothing.
-    pub fn find(&self, names: &[String]) -> Option<Consent> {
-        let found: Vec<_> = names.iter().filter_map(|name| self.given.get(name.as_str())).collect();
-        found.iter().for_each(|(_, is_used)| is_used.store(true, Relaxed));
-        found.iter().map(|(consent, _)| *consent).max_by_key(|consent| *consent == Consent::Release)
+    /// Whether the list has any of these names.
+    pub fn has(&self, consent: Consent, names: &[String]) -> bool {
+        let Some(list) = self.given.get(&consent) else { return false };
+        let mut is_found = false;
+        for has_matched in names.iter().filter_map(|name| list.get(name.as_str())) {
+            has_matched.store(true, Relaxed);
+            is_found = true;
+        }
+        is_found
+    }
+
+    /// Whether some spelling of this `Kind/name`, as a whole, is under `destroy` or `release`.
+    pub fn mentions(&self, id: &str) -> bool {
+        self.mentioned.contains(id)
     }
 
     /// Whether any spelling of this `Kind/name` and key is to be released.
@@ -63,27 +137,48 @@ impl<'a> Consents<'a> {
         if self.policy.release.is_empty() {
             return false;
         }
-        let restored = format!("{id}@{key}+");
+        let with_suffix = format!("{id}@{key}+");
         let listed = self.policy.release.iter().map(|listed| listed.name.clone());
-        let whole = listed.filter(|name| name.strip_prefix(&restored).is_some_and(|rest| !rest.contains('/')));
-        self.find(&whole.chain(spellings(id, key, None)).collect::<Vec<_>>()) == Some(Consent::Release)
+        let whole = listed.filter(|name| name.strip_prefix(&with_suffix).is_some_and(|rest| !rest.contains('/')));
+        self.has(Consent::Release, &whole.chain(spellings(id, key, None)).collect::<Vec<_>>())
     }
 
-    pub fn unmatched(&self) -> impl Iterator<Item = &'a Listed> {
-        self.policy
-            .destroy
-            .iter()
-            .chain(&self.policy.release)
-            .filter(|listed| self.given.get(listed.name.as_str()).is_some_and(|(_, is_used)| !is_used.load(Relaxed)))
+    pub fn unmatched(&self) -> impl Iterator<Item = (Consent, &'a Listed)> {
+        lists(self.policy).filter(|(consent, listed)| !self.given[consent][listed.name.as_str()].load(Relaxed))
     }
 }
 
-pub fn spent(listed: &Listed, entries: &[Entry]) -> Diagnostic {
-    // Never "did you mean": the orphan next in line is as close as a misspelling, and this list destroys.
-    let hint = if entries.iter().any(|entry| entry.state == State::Orphaned) {
-        "compare it with the orphans in the plan; if it has done its work, remove it before restoring any backup"
-    } else {
-        "if it has done its work, remove the entry, and do so before restoring a backup of that object"
-    };
-    Diagnostic::warning(listed.span, Problem::new(format!("`{}` matches no orphan", listed.name)).hint(hint))
+fn lists(policy: &Policy) -> impl Iterator<Item = (Consent, &Listed)> {
+    let lists = [
+        (Consent::Destroy, &policy.destroy),
+        (Consent::Release, &policy.release),
+        (Consent::Recreate, &policy.recreate),
+    ];
+    lists.into_iter().flat_map(|(consent, list)| list.iter().map(move |listed| (consent, listed)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_printed_name_reads_back_as_its_short_name_and_its_uses() {
+        let is_part = |key: &str| key == "dnssec" || key.starts_with("disks.") || key.starts_with("hosts.");
+        let objects = [
+            ("ProxmoxVM/db", "204", None),
+            ("ProxmoxVM/db", "204", Some("disks.scsi1")),
+            ("ProxmoxVM/dnssec", "204", None),
+            ("ProxmoxFile/x", "local:iso/c++.iso", Some("hosts.pve2")),
+            ("LibvirtVolume/base", "k8s/base.qcow2", None),
+            ("DnsZone/lab.test", "lab.test", Some("dnssec")),
+        ];
+        for (id, key, part) in objects {
+            for (restored, uses) in [(None, 0), (None, 3), (Some("12345678"), 0), (Some("1a2b3c4d"), 2)] {
+                let naming = Naming { id, key, part, ambiguous: false, restored: restored.map(String::from) };
+                for name in naming.names(uses) {
+                    assert_eq!(Named::parse(&name, is_part), Named { id: id.into(), short: naming.short(), uses });
+                }
+            }
+        }
+    }
 }

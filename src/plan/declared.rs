@@ -1,13 +1,16 @@
 //! Plans the objects that the manifests declare.
 
 use super::compare::{Comparer, Comparison};
-use super::consent::{Consent, Naming};
-use super::leftovers::{Leftover, Leftovers, restored_as};
+use super::consent::Naming;
+use super::leftovers::{Leftover, Leftovers, restore_of, restored_as};
+use super::orphans::{Decision, Ruling};
 use super::planner::{INSTANCE_NOTE, Planner};
-use super::rollout::Course;
+use super::register::{Clearance, REGISTERED_NOTE, Tracker};
+use super::rollout::{Course, Renewal, way_back};
+use super::vanished::Vanished;
 use super::{
-    Action, Address, Cause, Change, Entry, Kind, Need, Observation, Obstacle, Resource, Scene, State, Until, Update,
-    Value,
+    Action, Address, Cause, Change, Entry, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
+    Update, Value, View,
 };
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
@@ -20,12 +23,25 @@ pub struct Subject<'a, K: Kind> {
     pub resource: &'a Resource,
     pub spec: &'a K::Spec,
     pub scene: Scene<'a, K>,
+    /// That of a mark which is written for it now.
+    generation: u32,
+    /// Whether such a mark says that the project has a register on its server.
+    is_registered: bool,
+}
+
+/// By what right the project may change an object that exists.
+enum Ownership<'a> {
+    Marked(&'a Mark),
+    Adopting(Clearance),
 }
 
 impl<K: Kind> Subject<'_, K> {
     fn blank_mark(&self) -> Mark {
         let mark = Mark::new(&self.scene.desired.project, self.resource.owner.text(), &self.resource.address.key);
-        let mut mark = Mark { notes: self.resource.notes.clone(), ..mark };
+        let mut mark = Mark { notes: self.resource.notes.clone(), generation: self.generation, ..mark };
+        if self.is_registered {
+            mark.notes.insert(REGISTERED_NOTE.into(), "1".into());
+        }
         self.resource.guest.iter().for_each(|guest| guest.stamp(&self.resource.id.name, &mut mark));
         mark
     }
@@ -37,6 +53,10 @@ impl<K: Kind> Subject<'_, K> {
         let keys = managed.map(|field| (field.key.to_string(), K::ATOMIC.then(|| field.value.fingerprint())));
         Mark { creating: !K::ATOMIC, keys: keys.collect(), ..self.blank_mark() }
     }
+
+    pub fn create(&self) -> Next<K> {
+        K::create(&self.scene, self.spec, &self.first_mark())
+    }
 }
 
 impl Resource {
@@ -47,30 +67,70 @@ impl Resource {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn plan_declared<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>) {
-        self.missing = if K::HOLDS_DATA {
+    pub(super) fn plan_declared<K: Kind>(&mut self, leftovers: &Leftovers<'a, K>, vanished: &Vanished<'a>) {
+        self.uncreated = if K::HOLDS_DATA {
             HashSet::default()
         } else {
-            let missing = self.entries.iter().filter(|entry| entry.declared && entry.action == Action::Create);
-            missing.filter(|entry| !entry.exists).map(|entry| entry.address.clone()).collect()
+            let creations = self.entries.iter().filter(|entry| entry.declared && entry.action == Action::Create);
+            creations.filter(|entry| !entry.exists).map(|entry| entry.address.clone()).collect()
         };
         let resources: Vec<_> = self.resources().filter(|resource| resource.address.kind == K::NAME).collect();
         let mut entries = std::mem::take(&mut self.entries);
         parallel::extend(&mut entries, &resources, |resource, entries| {
-            self.plan_resource(resource, leftovers, entries)
+            self.plan_resource(resource, leftovers, vanished, entries)
         });
         self.entries = entries;
     }
 
+    /// `mark` is the project's own, if the object is there and has one.
+    fn subject<K: Kind>(&self, resource: &'a Resource, mark: Option<&Mark>) -> Option<Subject<'a, K>> {
+        let (spec, scene) = (resource.spec::<K>()?, self.scene(&resource.address.provider)?);
+        let Some(guest) = &resource.guest else {
+            return Some(Subject { resource, spec, scene, generation: 0, is_registered: false });
+        };
+        let (generation, is_registered) = match mark {
+            // A mark is never rewritten only to say that there is a register, so that an upgrade touches no guest.
+            Some(mark) => (guest.generation, mark.note(REGISTERED_NOTE).is_some()),
+            None => {
+                let place = self.memory.place_of::<K>(&resource.address);
+                (self.first_generation::<K>(resource), place.is_some_and(|place| place.is_made()))
+            }
+        };
+        Some(Subject { resource, spec, scene, generation, is_registered })
+    }
+
     /// Adds its entry, and those of its orphaned parts.
-    fn plan_resource<K: Kind>(&self, resource: &'a Resource, leftovers: &Leftovers<'a, K>, entries: &mut Vec<Entry>) {
+    fn plan_resource<K: Kind>(
+        &self,
+        resource: &'a Resource,
+        leftovers: &Leftovers<'a, K>,
+        vanished: &Vanished<'a>,
+        entries: &mut Vec<Entry>,
+    ) {
         let Some(spec) = resource.spec::<K>() else { return };
         let mut entry = Entry::new(resource.id.text(), resource.address.clone());
-        (entry.declared, entry.origin, entry.needs) = (true, resource.origin, resource.needs.clone());
-        (entry.owner, entry.whereabouts) = (Some(resource.owner.text()), K::whereabouts(Some(spec), None));
-        let subject = self.scene(&resource.address.provider).map(|scene| Subject::<K> { resource, spec, scene });
-        let mut parts = Vec::new();
-        match (self.world.find::<K>(&resource.address), subject, resource.undetermined.as_deref().cloned()) {
+        entry.declared = true;
+        entry.origin = resource.origin;
+        entry.needs = resource.needs.clone();
+        entry.owner = Some(resource.owner.text());
+        entry.whereabouts = K::whereabouts(Some(spec), None);
+
+        let seen = self.world.find::<K>(&resource.address);
+        let is_absent = matches!(seen, Observation::Absent);
+        let is_seen = is_absent || matches!(seen, Observation::Present(_));
+        let own_mark = match seen {
+            Observation::Present(live) => self.desired.own_mark(K::stamp(live)),
+            _ => None,
+        };
+        let own_mark = own_mark.filter(|mark| resource.answers_to::<K>(mark));
+        let subject = self.subject::<K>(resource, own_mark);
+        if let (Observation::Present(live), Some(subject), Some(mark)) = (&seen, &subject, own_mark) {
+            let should_run = resource.guest.as_ref().map(|guest| guest.should_run);
+            entry.way_back = way_back(&subject.scene, *live, mark, should_run, self.occasion.now);
+        }
+
+        let mut parts = None;
+        match (seen, subject, resource.undetermined.as_deref().cloned()) {
             (Observation::Unknown(obstacle), ..) => {
                 // It may be on any of its hosts, or on none of them.
                 entry.whereabouts = entry.whereabouts.take().filter(|_| matches!(obstacle, Obstacle::Conflict(_)));
@@ -81,12 +141,22 @@ impl<'a> Planner<'a> {
                 entry.obstruct(obstacle);
             }
             (_, _, Some(obstacle)) => entry.obstruct(obstacle),
-            (Observation::Absent, Some(subject), None) => self.plan_creation(&subject, leftovers, &mut entry),
+            (Observation::Absent, Some(subject), None) if K::HOLDS_DATA && K::OWNED => {
+                self.plan_absent(&subject, leftovers, vanished, &mut entry);
+            }
+            (Observation::Absent, Some(subject), None) => {
+                self.plan_creation(&subject, leftovers, &mut entry, || subject.create());
+                self.notice_deletion::<K>(&mut entry);
+            }
             (Observation::Present(live), Some(subject), None) if !K::OWNED => plan_unowned(&subject, live, &mut entry),
             (Observation::Present(live), Some(subject), None) => {
                 entry.whereabouts = K::whereabouts(Some(spec), Some(live));
                 match self.ownership(&subject, live, leftovers) {
-                    Ok(mark) => parts = self.plan_update(&subject, live, mark, &mut entry),
+                    Ok(Ownership::Marked(mark)) => parts = self.plan_update(&subject, live, Some(mark), &mut entry),
+                    Ok(Ownership::Adopting(clearance)) => {
+                        self.plan_update(&subject, live, None, &mut entry);
+                        entry.clearance = clearance;
+                    }
                     Err(obstacle) => {
                         if matches!(obstacle, Obstacle::After(_)) {
                             show_creation(resource, &mut entry);
@@ -100,20 +170,25 @@ impl<'a> Planner<'a> {
                 entry.stop(State::Unknown, Problem::new("it could not be looked up"));
             }
         }
+        if own_mark.is_none() || resource.undetermined.is_some() {
+            self.spend_generation_without_mark::<K>(resource, is_seen && own_mark.is_none());
+        }
+        if K::HOLDS_DATA && parts.is_none() && (!is_absent || entry.state == State::Unknown) {
+            self.note_uncompared(resource.id.text());
+        }
         if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.place.is_some()) {
             entry.member.get_or_insert_with(|| guest.member(resource).into());
         }
         entries.push(entry);
-        entries.extend(parts);
+        entries.extend(parts.into_iter().flatten());
     }
 
-    /// The mark by which the object is this resource's, or none if it may be adopted.
     fn ownership<K: Kind>(
         &self,
         subject: &Subject<K>,
         live: &'a K::Live,
         leftovers: &Leftovers<'a, K>,
-    ) -> Result<Option<&'a Mark>, Obstacle> {
+    ) -> Result<Ownership<'a>, Obstacle> {
         let resource = subject.resource;
         match K::stamp(live) {
             Stamp::Unreadable(why) => Err(Obstacle::Unknown(Problem::new(why).hint(
@@ -125,27 +200,22 @@ impl<'a> Planner<'a> {
                      set `lifecycle.renamedFrom` in trueup.yaml",
                 ),
             )),
-            Stamp::Marked(mark) if resource.answers_to::<K>(mark) => Ok(Some(mark)),
+            Stamp::Marked(mark) if resource.answers_to::<K>(mark) => Ok(Ownership::Marked(mark)),
             Stamp::Marked(_) => Err(match leftovers.at(&resource.address) {
                 Some(occupant) => self.make_way(occupant, &format!("the id {}", resource.address.key)),
                 None => Obstacle::Conflict(Problem::new("another resource of this project is there")),
             }),
             Stamp::Unmarked => match leftovers.twin_of(resource) {
                 Some(twin) => Err(twin_obstacle(resource, twin)),
-                None if resource.rules.adopt || K::is_claimed(&subject.scene, live) => Ok(None),
-                None => Err(Obstacle::Conflict(Problem::new("it already exists, and trueup did not create it").hint(
-                    format!(
-                        "set `lifecycle.adopt: true` on {} to take it over, or use another id or name",
-                        resource.owner
-                    ),
-                ))),
+                None if K::is_claimed(&subject.scene, live) => Ok(Ownership::Adopting(Clearance::Granted)),
+                None => self.plan_adoption(subject, live).map(Ownership::Adopting),
             },
         }
     }
 
     fn make_way<K: Kind>(&self, occupant: &Leftover<K>, shared: &str) -> Obstacle {
         let name = occupant.mark.map_or("", |mark| &mark.resource);
-        if occupant.consent.is_some() {
+        if occupant.is_leaving() {
             Obstacle::After(vec![Need { address: occupant.address.clone(), until: Until::Gone }])
         } else if self.by_name.contains_key(name) {
             Obstacle::Conflict(Problem::new(format!("{shared} is taken by {name}")).hint("give each its own again"))
@@ -158,17 +228,24 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn plan_creation<K: Kind>(&self, subject: &Subject<K>, leftovers: &Leftovers<'a, K>, entry: &mut Entry) {
-        let Subject { resource, spec, scene } = subject;
+    /// `create` gives the step, if nothing stands in its way.
+    pub(super) fn plan_creation<K: Kind>(
+        &self,
+        subject: &Subject<K>,
+        leftovers: &Leftovers<'a, K>,
+        entry: &mut Entry,
+        create: impl FnOnce() -> Next<K>,
+    ) {
+        let Subject { resource, spec, scene, .. } = subject;
         // With the same key it is no earlier version, but the same thing on another server.
         let is_superseded = |twin: &Leftover<K>| K::supersedes(spec) && twin.address.key != resource.address.key;
         if let Some(twin) = leftovers.twin_of(resource).filter(|twin| !is_superseded(twin)) {
-            if twin.consent.is_some() {
+            if twin.is_leaving() {
                 show_creation(resource, entry);
             }
             let wanted = K::wants(spec);
             let shared = K::holds(twin.live).into_iter().find(|holding| wanted.contains(holding));
-            if let Some(shared) = shared.filter(|_| twin.consent == Some(Consent::Release)) {
+            if let Some(shared) = shared.filter(|_| matches!(twin.decision, Decision::Release)) {
                 let problem = Problem::new(format!("{} keeps {shared} when it is released", twin.name));
                 return entry
                     .obstruct(Obstacle::Conflict(problem.hint("give this one a `mac` and an address of its own")));
@@ -176,7 +253,7 @@ impl<'a> Planner<'a> {
             return entry.obstruct(twin_obstacle(resource, twin));
         }
         show_creation(resource, entry);
-        if resource.rules.adopt && K::MACHINE.is_some() {
+        if resource.rules.adopt.is_some() && K::MACHINE.is_some() {
             entry.notes.push("there is nothing here to adopt, so it is created from the manifest alone".into());
         }
         if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::wants(spec)) {
@@ -194,22 +271,34 @@ impl<'a> Planner<'a> {
             }
             entry.needs.push(Need { address, until: Until::Displaced });
         }
-        if resource.needs.iter().any(|need| need.until == Until::Exists && self.missing.contains(&need.address)) {
+        if resource.needs.iter().any(|need| need.until == Until::Exists && self.uncreated.contains(&need.address)) {
             return entry.obstruct(Obstacle::After(Vec::new()));
         }
-        entry.proceed(K::create(scene, spec, &subject.first_mark()));
+        entry.proceed(create());
     }
 
-    /// Returns the entries of orphaned parts.
+    /// Returns the entries of its orphaned parts, unless those must wait until it has its new owner.
     fn plan_update<K: Kind>(
         &self,
         subject: &Subject<K>,
         live: &K::Live,
         mark: Option<&Mark>,
         entry: &mut Entry,
-    ) -> Vec<Entry> {
-        let Subject { resource, spec, scene } = subject;
-        let course = Course::new(subject, live, mark, self.occasion);
+    ) -> Option<Vec<Entry>> {
+        let Subject { resource, spec, scene, .. } = subject;
+        let mut tracker = None;
+        let mut renewal = Renewal::None;
+        if let Some(mark) = mark.filter(|_| K::HOLDS_DATA) {
+            let now = self.occasion.now;
+            let tracker =
+                tracker.insert(Tracker::new(self.memory, scene, &resource.address, &entry.id, live, mark, now));
+            let views = [View::Configured, View::InForce];
+            tracker.keep_parts(|part| views.iter().any(|view| K::read(spec, live, part, *view).is_some()));
+            renewal = self.judge_generation(subject, mark, tracker);
+            entry.restored = restore_of(tracker, live, mark);
+            self.spend_adoption::<K>(resource);
+        }
+        let course = Course::new(subject, live, mark, renewal, self.occasion);
         let replaced = course.as_ref().map_or(&[][..], Course::replaced);
         let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift, replaced };
         let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, notes } = comparer.compare();
@@ -245,6 +334,15 @@ impl<'a> Planner<'a> {
             Some(_) => Action::Update,
         };
         let changes_owner = entry.action.changes_owner();
+        let mut parts = None;
+        if let Some((mut tracker, mark)) = tracker.zip(mark) {
+            if !changes_owner {
+                let plan_part = |part: &String| self.plan_part(subject, live, mark, &mut tracker, part);
+                parts = Some(orphaned_parts.iter().map(plan_part).collect());
+            }
+            tracker.carry_tickets(&mut settled);
+            tracker.finish();
+        }
         let first_action = entry.action;
         let is_steered = course.as_ref().is_some_and(|course| course.plan(entry, &mut changes, &settled));
         if changes_owner {
@@ -259,7 +357,7 @@ impl<'a> Planner<'a> {
             entry.member.iter_mut().for_each(|member| member.stand_back());
             entry.proceed(K::write_mark(scene, live, Some(&settled)));
         } else if is_steered {
-            // Its turn has the say.
+            // The rollout has chosen this guest's step. An ordinary update would skip the drain and the budget.
         } else if let (Some(mark), false) = (mark, going.is_empty()) {
             entry.proceed(next_change(subject, live, mark, &settled, &going));
         } else if creating {
@@ -276,31 +374,38 @@ impl<'a> Planner<'a> {
             }
         }
         entry.changes = changes;
-        let Some(mark) = mark.filter(|_| !changes_owner) else { return Vec::new() };
-        orphaned_parts.iter().map(|part| self.plan_part(subject, live, mark, part)).collect()
+        parts
     }
 
-    fn plan_part<K: Kind>(&self, subject: &Subject<K>, live: &K::Live, mark: &Mark, part: &str) -> Entry {
+    fn plan_part<K: Kind>(
+        &self,
+        subject: &Subject<K>,
+        live: &K::Live,
+        mark: &Mark,
+        tracker: &mut Tracker<K>,
+        part: &str,
+    ) -> Entry {
         let address = &subject.resource.address;
         let restored = restored_as::<K>(live, mark);
         let naming = Naming { id: &mark.resource, key: &address.key, part: Some(part), ambiguous: false, restored };
-        let names = naming.names();
-        let mut entry = Entry::new(names[0].clone(), address.clone());
+        let Ruling { name, decision } = self.rule_on(&subject.scene, tracker, &naming);
+        let mut entry = Entry::new(name, address.clone());
         // Counted as declared, so that nothing mistakes it for an orphan that has the whole address.
-        (entry.declared, entry.owner) = (true, Some(subject.resource.owner.text()));
-        match self.consents.find(&names) {
-            Some(Consent::Destroy) => {
-                entry.action = Action::Destroy;
-                entry.notes.push(format!("this destroys {}", K::loss(live, Some(part))));
-                entry.proceed(K::destroy(&subject.scene, live, Some(part)));
+        entry.declared = true;
+        entry.owner = Some(subject.resource.owner.text());
+        let loss = K::loss(live, Some(part));
+        match decision {
+            Decision::Destroy(clearance) => {
+                entry.destroy::<K>(&loss, K::destroy(&subject.scene, live, Some(part)), &clearance);
             }
-            Some(Consent::Release) if mark.keys.contains_key(part) => {
+            Decision::Release if mark.keys.contains_key(part) => {
                 let mut released = mark.clone();
                 released.keys.retain(|key, _| !super::field::is_within(key, part));
                 entry.action = Action::Release;
                 entry.proceed(K::write_mark(&subject.scene, live, Some(&released)));
             }
-            _ => entry.orphan("it stays as it is", &K::loss(live, Some(part)), naming.restored.is_some()),
+            Decision::Release => entry.orphan("it stays as it is", &loss, None),
+            Decision::Keep(why_exact) => entry.orphan("it stays as it is", &loss, why_exact),
         }
         entry
     }
@@ -308,7 +413,7 @@ impl<'a> Planner<'a> {
 
 /// With no mark there is no drift and nothing to undo. The object counts as being there once nothing is missing.
 fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut Entry) {
-    let Subject { resource, spec, scene } = subject;
+    let Subject { resource, spec, scene, .. } = subject;
     let comparer = Comparer::<K> { resource, spec, live, mark: None, drift: scene.desired.policy.drift, replaced: &[] };
     let Comparison { changes, refusal, notes, .. } = comparer.compare();
     let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
@@ -331,7 +436,7 @@ pub fn next_change<K: Kind>(
     mark: &Mark,
     settled: &Mark,
     going: &[&Change],
-) -> super::Next<K> {
+) -> Next<K> {
     let mut done = if K::ATOMIC { settled.clone() } else { mark.clone() };
     for change in going {
         match &change.to {
@@ -353,7 +458,7 @@ pub fn next_change<K: Kind>(
     K::write_mark(&subject.scene, live, Some(&intent))
 }
 
-fn show_creation(resource: &Resource, entry: &mut Entry) {
+pub(super) fn show_creation(resource: &Resource, entry: &mut Entry) {
     entry.action = Action::Create;
     let shown = resource.fields.iter().filter(|field| field.value != Value::Absent);
     entry.changes = Vec::with_capacity(resource.fields.len());
@@ -364,7 +469,7 @@ fn show_creation(resource: &Resource, entry: &mut Entry) {
 
 fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
     let Address { provider, key, .. } = &twin.address;
-    if twin.consent.is_some() {
+    if twin.is_leaving() {
         return Obstacle::After(vec![Need { address: twin.address.clone(), until: Until::Gone }]);
     }
     Obstacle::Conflict(if *key == resource.address.key {

@@ -74,7 +74,8 @@ impl Need {
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub ignore: Vec<String>,
-    pub adopt: bool,
+    /// The value of `adopt`, where `true` is 1.
+    pub adopt: Option<u32>,
     /// `Kind/name` for each former name.
     pub renamed_from: Vec<String>,
 }
@@ -116,6 +117,17 @@ impl Resource {
         }
     }
 
+    /// Its `Kind/name`, then each former one.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        std::iter::once(self.id.text()).chain(self.rules.renamed_from.iter().cloned())
+    }
+
+    /// Whether this is its `Kind/name`, or was.
+    pub fn is_named(&self, name: &str) -> bool {
+        let is_present_name = name.split_once('/') == Some((self.id.kind, &self.id.name));
+        is_present_name || self.rules.renamed_from.iter().any(|former| former == name)
+    }
+
     pub fn spec<K: Kind>(&self) -> Option<&K::Spec> {
         self.spec.downcast_ref().filter(|_| self.address.kind == K::NAME)
     }
@@ -135,7 +147,7 @@ pub enum DriftPolicy {
     Enforce,
 }
 
-/// An entry under `destroy` or `release`.
+/// An entry under `destroy`, `release` or `recreate`.
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub name: String,
@@ -154,6 +166,7 @@ impl Listed {
 pub struct Policy {
     pub destroy: Vec<Listed>,
     pub release: Vec<Listed>,
+    pub recreate: Vec<Listed>,
     pub max_deletes: usize,
     pub drift: DriftPolicy,
     pub windows: Vec<Window>,
@@ -173,6 +186,8 @@ pub enum Trust {
 #[derive(Default)]
 pub struct Desired {
     pub trust: Trust,
+    /// Set while `import` tries out its drafts. It asks what an adoption would change, not whether one is allowed yet.
+    pub is_import_trial: bool,
     pub project: String,
     pub former_projects: Vec<String>,
     pub policy: Policy,
@@ -185,6 +200,11 @@ pub struct Desired {
 impl Desired {
     pub fn new(project: String, former_projects: Vec<String>, policy: Policy) -> Self {
         Self { project, former_projects, policy, ..Self::default() }
+    }
+
+    /// For when there is no valid revision. A pass with it does nothing but start the guests that are down for a turn.
+    pub fn for_recovery(project: &str) -> Self {
+        Self::new(project.to_owned(), Vec::new(), Policy { suspend: true, ..Policy::default() })
     }
 
     pub fn reserve(&mut self, more: usize) {

@@ -1,5 +1,6 @@
 //! A plan: for each object its state, how it differs, and the next step.
 
+use super::register::{Clearance, PlannedWrite};
 use super::rollout::{Behind, Member, Probe, Rollout};
 use super::{Address, Need, Value};
 use crate::document::{Diagnostic, Problem, Span};
@@ -188,8 +189,13 @@ pub struct Entry {
     /// Set for every node, and for a lone guest that needs a turn.
     pub member: Option<Box<Member>>,
     pub behind: Option<Box<Behind>>,
-    /// Set for a day after a restore, and for as long as the guest is of an older generation than it once was.
+    /// Set for a day after a restore was noticed.
     pub restored: Option<Box<Restore>>,
+    /// Its step brings back a guest that trueup took down, and so goes out even while the project is suspended.
+    pub finishes_turn: bool,
+    pub(super) clearance: Clearance,
+    /// For a guest that is down for its turn: the step that starts it again, should the turn be unable to go on.
+    pub(super) way_back: Option<Arc<Step>>,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -216,6 +222,9 @@ impl Entry {
             member: None,
             behind: None,
             restored: None,
+            finishes_turn: false,
+            clearance: Clearance::Granted,
+            way_back: None,
             needs: Vec::new(),
             exists: false,
             declared: false,
@@ -230,6 +239,11 @@ impl Entry {
     pub fn forget_places(&mut self) {
         self.origin = None;
         self.changes.iter_mut().for_each(|change| change.span = None);
+    }
+
+    /// Whether its step only brings a guest back into service.
+    pub fn is_recovering(&self) -> bool {
+        self.finishes_turn || self.member.as_ref().is_some_and(|member| member.is_recovering)
     }
 
     pub fn disruption(&self) -> Disruption {
@@ -271,6 +285,8 @@ impl Entry {
 pub struct Plan {
     /// Every object, each after those it depends on.
     pub entries: Vec<Entry>,
+    /// One for each register that is out of date.
+    pub register_writes: Vec<PlannedWrite>,
     /// Each provider that could not be observed, with the reason.
     pub outages: Vec<(String, String)>,
     pub warnings: Vec<Diagnostic>,

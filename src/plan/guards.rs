@@ -34,7 +34,7 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: 
         let member = entry.member.as_deref();
         let is_in_turn = member.is_some_and(|member| member.is_in_turn());
         // Suspending must not leave a node stopped or cordoned.
-        if policy.suspend && !member.is_some_and(|member| member.is_recovering) {
+        if policy.suspend && !entry.is_recovering() {
             entry.step = None;
             if matches!(entry.state, State::Pending | State::Waiting) {
                 entry.stop(

@@ -258,6 +258,8 @@ pub trait AnyKind: Sync {
     fn holds_data(&self) -> bool;
     fn is_part(&self, key: &str) -> bool;
     fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp>;
+    /// The project's marks on one provider, each with the scope of the register that covers its object.
+    fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)>;
     fn plan(&self, planner: &mut Planner);
 }
 
@@ -288,9 +290,18 @@ impl<K: Kind> AnyKind for Planned<K> {
         world.find::<K>(address).map(K::stamp)
     }
 
+    fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)> {
+        let objects = world.inventory::<K>(provider).into_iter().flat_map(K::all);
+        objects.filter_map(|(key, live)| Some((K::register_scope(key), desired.own_mark(K::stamp(live))?))).collect()
+    }
+
     fn plan(&self, planner: &mut Planner) {
         let leftovers = planner.leftovers::<K>();
-        planner.plan_declared::<K>(&leftovers);
+        let vanished = planner.vanished::<K>();
+        planner.plan_declared::<K>(&leftovers, &vanished);
+        if !K::HOLDS_DATA {
+            planner.remember_made::<K>();
+        }
         planner.plan_leftovers::<K>(&leftovers);
         planner.warn_of_shortages::<K>();
         planner.respect_holds::<K>();

@@ -1,10 +1,13 @@
 //! Plans the objects that are ours but no longer declared.
 
 use super::consent::{Consent, Naming};
+use super::orphans::{Decision, Ruling};
 use super::planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, Planner};
 use super::precautions::{Strangers, Successors};
+use super::register::Tracker;
+use super::rollout::way_back;
 use super::{
-    Action, Address, Cause, Change, DriftPolicy, Entry, Kind, Need, Observation, Resource, Scene, State, Until,
+    Action, Address, Cause, Change, DriftPolicy, Entry, Kind, Need, Observation, Resource, Restore, Scene, State, Until,
 };
 use crate::document::{Diagnostic, Problem};
 use crate::mark::{Mark, Stamp};
@@ -18,7 +21,8 @@ pub struct Leftover<'a, K: Kind> {
     pub mark: Option<&'a Mark>,
     /// As `destroy` and `release` take it.
     pub name: String,
-    pub consent: Option<Consent>,
+    pub decision: Decision,
+    restored: Option<Box<Restore>>,
     /// Set once a new resource turns out to share its identity.
     pub is_perhaps_renamed: AtomicBool,
     /// The resource that has the same identity at another address.
@@ -55,6 +59,20 @@ pub fn restored_as<K: Kind>(live: &K::Live, mark: &Mark) -> Option<String> {
     K::instance(live).filter(|instance| mark.note(INSTANCE_NOTE).is_some_and(|marked| marked != instance))
 }
 
+/// What a plan says of a guest that was restored. Without a register that shows only until its mark is rewritten.
+pub fn restore_of<K: Kind>(tracker: &Tracker<K>, live: &K::Live, mark: &Mark) -> Option<Box<Restore>> {
+    let noticed = tracker.restore_noticed();
+    let is_unrecorded = !tracker.place.is_some_and(|place| place.is_writable());
+    if noticed.is_none() && !(is_unrecorded && K::MACHINE.is_some() && restored_as::<K>(live, mark).is_some()) {
+        return None;
+    }
+    Some(Box::new(Restore {
+        // Until the register has the time, each plan would give another.
+        noticed: noticed.filter(|_| tracker.restore.is_none()),
+        message: "it was restored from a backup or snapshot".into(),
+    }))
+}
+
 /// What becomes of an undeclared object that holds no data.
 enum Fate {
     Stays,
@@ -85,11 +103,19 @@ impl<'a> Planner<'a> {
                     continue;
                 }
                 let twin = mark.and_then(|mark| self.twin::<K>(&address, mark));
-                let (name, is_perhaps_renamed) = Default::default();
-                all.push(Leftover { address, live, mark, name, consent: None, is_perhaps_renamed, twin });
+                all.push(Leftover {
+                    address,
+                    live,
+                    mark,
+                    name: String::new(),
+                    decision: Decision::Keep(None),
+                    restored: None,
+                    is_perhaps_renamed: AtomicBool::new(false),
+                    twin,
+                });
             }
         }
-        self.name_leftovers(&mut all);
+        self.rule_on_leftovers(&mut all);
         let indexed = || all.iter().enumerate();
         Leftovers {
             by_address: indexed().map(|(index, leftover)| (leftover.address.clone(), index)).collect(),
@@ -118,25 +144,40 @@ impl<'a> Planner<'a> {
             .find(|resource| resource.owner.to_string() == mark.resource)
     }
 
-    fn name_leftovers<K: Kind>(&self, all: &mut [Leftover<'a, K>]) {
+    /// Gives each its name, and what the lists in `trueup.yaml` say of it.
+    fn rule_on_leftovers<K: Kind>(&self, all: &mut [Leftover<'a, K>]) {
         let mut namesakes: HashMap<&str, usize> = HashMap::new();
         all.iter()
             .filter_map(|leftover| leftover.mark)
             .for_each(|mark| *namesakes.entry(&mark.resource).or_default() += 1);
-        for leftover in all {
-            let key = &leftover.address.key;
-            let names = match leftover.mark.filter(|_| K::HOLDS_DATA) {
-                Some(mark) => {
-                    let ambiguous = leftover.twin.is_some() || namesakes[mark.resource.as_str()] > 1;
-                    let restored = restored_as::<K>(leftover.live, mark);
-                    Naming { id: &mark.resource, key, part: None, ambiguous, restored }.names()
+        for leftover in all.iter_mut().filter(|leftover| !leftover.is_declared_elsewhere()) {
+            let Some(mark) = leftover.mark.filter(|_| K::HOLDS_DATA) else {
+                let names = [format!("{}/{}", K::NAME, K::name(&leftover.address.key))];
+                if self.consents.has(Consent::Release, &names) {
+                    leftover.decision = Decision::Release;
+                } else if self.consents.has(Consent::Destroy, &names) {
+                    leftover.decision = Decision::Destroy(Ok(Default::default()));
                 }
-                None => vec![format!("{}/{}", K::NAME, K::name(key))],
+                [leftover.name] = names;
+                continue;
             };
-            if !leftover.is_declared_elsewhere() {
-                leftover.consent = self.consents.find(&names);
+            let (address, live) = (&leftover.address, leftover.live);
+            let Ok(inventory) = self.world.inventory::<K>(&address.provider) else { continue };
+            let scene = Scene::<K> { desired: self.desired, provider: &address.provider, inventory };
+            let mut tracker = Tracker::new(self.memory, &scene, address, &mark.resource, live, mark, self.occasion.now);
+            let ambiguous = leftover.twin.is_some() || namesakes[mark.resource.as_str()] > 1;
+            let restored = restored_as::<K>(live, mark);
+            let naming = Naming { id: &mark.resource, key: &address.key, part: None, ambiguous, restored };
+            let Ruling { name, decision } = self.rule_on(&scene, &mut tracker, &naming);
+            leftover.restored = restore_of(&tracker, live, mark);
+            match decision {
+                // It was seen before its last step, which may well have destroyed it.
+                _ if self.world.is_in_doubt(address) => {}
+                Decision::Release => tracker.release(),
+                Decision::Keep(_) | Decision::Destroy(_) => tracker.finish(),
             }
-            leftover.name = names.into_iter().next().unwrap_or_default();
+            leftover.name = name;
+            leftover.decision = decision;
         }
     }
 
@@ -158,6 +199,10 @@ impl<'a> Planner<'a> {
             entry.owner = leftover.mark.map(|mark| mark.resource.clone()).or_else(container);
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, &mut entry);
+                entry.restored = leftover.restored.clone();
+                if let Some(mark) = leftover.mark.filter(|_| !self.world.is_in_doubt(&leftover.address)) {
+                    entry.way_back = way_back(&scene, leftover.live, mark, None, self.occasion.now);
+                }
                 if entry.action == Action::Destroy
                     && let Err(obstacle) = self.check_unneeded(&leftover.address)
                 {
@@ -209,21 +254,21 @@ impl<'a> Planner<'a> {
         entry.needs.extend(
             container.filter(|_| leftover.mark.is_none()).map(|address| Need { address, until: Until::Exists }),
         );
-        let fate = match (leftover.consent, leftover.mark, orphaned_container) {
-            (Some(Consent::Release), None, _) => Fate::Stays,
-            (Some(Consent::Release), ..) => Fate::Released,
-            (None, None, Some(_)) => Fate::Stays,
-            (Some(Consent::Destroy), ..) | (None, None, None) => Fate::Deleted { after: None },
-            (None, _, Some(index)) if self.entries[index].action == Action::Release => {
+        let fate = match (&leftover.decision, leftover.mark, orphaned_container) {
+            (Decision::Release, None, _) => Fate::Stays,
+            (Decision::Release, ..) => Fate::Released,
+            (Decision::Keep(_), None, Some(_)) => Fate::Stays,
+            (Decision::Destroy(_), ..) | (Decision::Keep(_), None, None) => Fate::Deleted { after: None },
+            (Decision::Keep(_), _, Some(index)) if self.entries[index].action == Action::Release => {
                 self.entries[index].needs.push(Need { address: leftover.address.clone(), until: Until::Gone });
                 Fate::Released
             }
-            (None, _, Some(_)) => Fate::Stays,
-            (None, Some(mark), None) => self.fate_by_owner(mark),
+            (Decision::Keep(_), _, Some(_)) => Fate::Stays,
+            (Decision::Keep(_), Some(mark), None) => self.fate_by_owner(mark),
         };
         match fate {
             Fate::Stays => return false,
-            Fate::Stranded => entry.orphan("it stays, since its guest's id is now on an unmarked guest", "it", false),
+            Fate::Stranded => entry.orphan("it stays, since its guest's id is now on an unmarked guest", "it", None),
             Fate::Released => {
                 entry.action = Action::Release;
                 entry.proceed(K::write_mark(scene, leftover.live, None));
@@ -240,7 +285,7 @@ impl<'a> Planner<'a> {
                     (cause == Cause::Drift).then(|| K::listing(scene, leftover.live)).flatten().map(Box::new);
                 entry.changes = K::contents(leftover.live).into_iter().map(going).collect();
                 entry.needs.extend(after.map(|address| Need { address, until: Until::Gone }));
-                if let Some(mark) = leftover.mark.filter(|_| leftover.consent.is_none()) {
+                if let Some(mark) = leftover.mark.filter(|_| !leftover.is_leaving()) {
                     entry.needs.extend(self.needs_before_deleting(scene, &leftover.address.key, mark, successors));
                 }
                 entry.proceed(K::destroy(scene, leftover.live, None));
@@ -292,36 +337,24 @@ impl<'a> Planner<'a> {
 }
 
 impl<K: Kind> Leftover<'_, K> {
+    /// Whether it is listed to be destroyed or released.
+    pub fn is_leaving(&self) -> bool {
+        !matches!(self.decision, Decision::Keep(_))
+    }
+
     fn is_declared_elsewhere(&self) -> bool {
         self.twin.is_some_and(|twin| twin.address.key == self.address.key)
     }
 }
 
 fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entry) {
-    match orphan.consent {
-        Some(Consent::Destroy) => {
-            entry.action = Action::Destroy;
-            entry.notes.push(format!("this destroys {}", K::loss(orphan.live, None)));
-            entry.proceed(K::destroy(scene, orphan.live, None));
-        }
-        Some(Consent::Release) => {
+    let loss = K::loss(orphan.live, None);
+    match &orphan.decision {
+        Decision::Destroy(clearance) => entry.destroy::<K>(&loss, K::destroy(scene, orphan.live, None), clearance),
+        Decision::Release => {
             entry.action = Action::Release;
             entry.proceed(K::write_mark(scene, orphan.live, None));
         }
-        None => {
-            let restored = orphan.mark.is_some_and(|mark| restored_as::<K>(orphan.live, mark).is_some());
-            entry.orphan(K::as_orphan(orphan.live), &K::loss(orphan.live, None), restored);
-        }
-    }
-}
-
-impl Entry {
-    pub(super) fn orphan(&mut self, meanwhile: &str, loss: &str, restored: bool) {
-        let hint =
-            format!("to destroy {loss}, list it under `destroy` in trueup.yaml; to keep it unmanaged, under `release`");
-        self.stop(State::Orphaned, Problem::new(format!("is no longer declared; {meanwhile}")).hint(hint));
-        if restored {
-            self.notes.push("it was restored from a backup or snapshot, so only this exact name counts".into());
-        }
+        Decision::Keep(why_exact) => entry.orphan(K::as_orphan(orphan.live), &loss, *why_exact),
     }
 }

@@ -1,5 +1,6 @@
 //! The planner: from what is declared and what was seen to what should happen next. Pure and synchronous.
 
+mod adoption;
 mod compare;
 mod consent;
 mod declared;
@@ -11,12 +12,16 @@ mod head_start;
 mod hold;
 mod kind;
 mod leftovers;
+mod made;
 mod order;
+mod orphans;
 mod planner;
 mod precautions;
 pub mod register;
 pub mod rollout;
 mod selection;
+mod unmatched;
+mod vanished;
 mod world;
 
 pub use consent::spellings;

@@ -1,8 +1,8 @@
 //! Runs each kind in turn, then the guards over the whole.
 
-use super::State;
-use super::consent::{Consents, spent};
-use super::rollout::{self, Closed, Occasion};
+use super::consent::{Consent, Consents};
+use super::register::{self, Memory};
+use super::rollout::{self, Closed, Generations, Occasion};
 use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
 use crate::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
@@ -26,12 +26,18 @@ pub struct Planner<'a> {
     /// Owners of which not every derived object is known.
     pub(super) undetermined: HashSet<String>,
     pub(super) consents: Consents<'a>,
+    /// The short names of what each list could name: orphans, and what is missing.
+    pub(super) candidates: Mutex<HashSet<(Consent, String)>>,
+    /// The `Kind/name` of objects that may have orphaned parts which this plan has not come to.
+    pub(super) uncompared: Mutex<HashSet<String>>,
+    pub(super) memory: &'a Memory<'a>,
+    pub(super) generations: Generations,
     pub(super) entries: Vec<Entry>,
     /// The entries of orphans, by `Kind/name` and by address.
     pub(super) orphans_by_name: HashMap<String, usize>,
     pub(super) orphans_by_address: HashMap<Address, usize>,
     /// While a kind without data is planned: what is still to be created. A step that waits for one is not worked out.
-    pub(super) missing: HashSet<Address>,
+    pub(super) uncreated: HashSet<Address>,
     pub(super) lookups: Mutex<BTreeSet<Address>>,
     pub(super) warnings: Vec<Diagnostic>,
 }
@@ -47,6 +53,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         names.map(move |name| (name, resource))
     });
     let undetermined = derived.values().filter(|resource| resource.undetermined.is_some());
+    let memory = Memory::new(kinds, desired, world, history, now);
     let mut planner = Planner {
         kinds,
         desired,
@@ -56,10 +63,14 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         by_name: by_name.collect(),
         undetermined: undetermined.map(|resource| resource.owner.to_string()).collect(),
         consents: Consents::new(&desired.policy),
+        candidates: Mutex::default(),
+        uncompared: Mutex::default(),
+        memory: &memory,
+        generations: Generations::new(&desired.clusters, &memory),
         entries: Vec::new(),
         orphans_by_name: HashMap::new(),
         orphans_by_address: HashMap::new(),
-        missing: HashSet::new(),
+        uncreated: HashSet::new(),
         lookups: Mutex::default(),
         warnings,
     };
@@ -67,34 +78,19 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     for with_data in [true, false] {
         kinds.iter().filter(|kind| kind.holds_data() == with_data).for_each(|kind| kind.plan(&mut planner));
     }
-    let Planner { mut entries, mut warnings, lookups, consents, .. } = planner;
+    planner.review_unmatched();
+    let Planner { mut entries, mut warnings, lookups, generations, .. } = planner;
+    warnings.extend(generations.into_warnings());
     let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
-    for listed in consents.unmatched() {
-        let kind = kinds.iter().find(|kind| listed.name.split('/').next() == Some(kind.name()));
-        match kind.and_then(|kind| Some((kind.name(), world.partly_unseen(*kind)?))) {
-            Some((kind, provider)) => {
-                let address = Address { provider: provider.clone(), kind, key: listed.name.as_str().into() };
-                let mut entry = Entry { origin: Some(listed.span), ..Entry::new(listed.name.clone(), address) };
-                entry.stop(
-                    State::Unknown,
-                    Problem::new(format!(
-                        "it is listed in trueup.yaml, and may be among what could not be read on `{provider}`"
-                    ))
-                    .hint(
-                        "what is locked, hidden from the credentials or on a dead host cannot be; if the entry has done its work, remove it",
-                    ),
-                );
-                entries.push(entry);
-            }
-            None => warnings.push(spent(listed, &entries)),
-        }
-    }
     guards::apply(&mut entries, &desired.policy, history, closed);
     let lookups = lookups.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect();
     let reopens = closed.and_then(|closed| closed.until);
     let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups, reopens, ..Plan::default() };
     rollout::guard(&mut plan, world, occasion);
+    let is_register_awaited = register::hold_back(&mut plan.entries);
+    rollout::bring_back(&mut plan.entries, history);
     history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
+    memory.plan_writes(desired, is_register_awaited, &mut plan);
     plan
 }
 
@@ -124,6 +120,10 @@ impl<'a> Planner<'a> {
 
     pub(super) fn look_up(&self, address: Address) {
         self.lookups.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
+    }
+
+    pub(super) fn note_uncompared(&self, id: String) {
+        self.uncompared.lock().unwrap_or_else(PoisonError::into_inner).insert(id);
     }
 
     pub(super) fn warn_of_shortages<K: Kind>(&mut self) {

@@ -102,6 +102,23 @@ impl World {
         self.doubts.contains_key(address)
     }
 
+    pub fn doubt_about(&self, address: &Address) -> Option<&str> {
+        self.doubts.get(address).map(String::as_str)
+    }
+
+    /// Each provider that was observed, with its type and its places for a register.
+    pub fn registers(&self) -> impl Iterator<Item = (&Arc<str>, &'static str, Vec<(&str, &RegisterSight)>)> {
+        self.servers
+            .iter()
+            .filter_map(|(name, server)| Some((name, server.provider_type, server.seen.as_ref().ok()?.registers())))
+    }
+
+    /// Each provider that could not be observed, with its type.
+    pub fn unreachable_providers(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        let unreachable = self.servers.iter().filter(|(_, server)| server.seen.is_err());
+        unreachable.map(|(name, server)| (&**name, server.provider_type))
+    }
+
     pub fn providers_of(&self, provider_type: &str) -> impl Iterator<Item = &Arc<str>> {
         self.servers.iter().filter(move |(_, server)| server.provider_type == provider_type).map(|(name, _)| name)
     }

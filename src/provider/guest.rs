@@ -48,6 +48,8 @@ pub struct GuestLifecycle {
     pub generation: Option<u32>,
     /// Whether trueup restarts the guest for a change that needs it. Default: `auto` for a node, `manual` for a lone guest.
     pub restart: Option<Restart>,
+    /// When the guest has vanished: `report` it as missing (the default), or `recreate` it, for one that holds nothing worth keeping.
+    pub when_missing: Option<WhenMissing>,
 }
 
 /// What a provider knows of a guest that rollouts need.
@@ -64,6 +66,8 @@ impl GuestLifecycle {
         resource.notes.extend((self.stop_on_destroy == Some(true)).then(|| (STOP_ON_DESTROY_NOTE.into(), "1".into())));
         resource.guest = Some(Box::new(GuestRules {
             generation: self.generation.unwrap_or(0),
+            has_own_generation: false,
+            is_disposable: self.when_missing == Some(WhenMissing::Recreate),
             restarts: self.restart.map(|restart| restart == Restart::Auto),
             hostname: traits.hostname,
             address: own_address(traits.addresses, std::iter::empty()),
@@ -79,6 +83,13 @@ impl GuestLifecycle {
 pub enum Restart {
     Auto,
     Manual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenMissing {
+    Report,
+    Recreate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! The made-up guests, and the host that keeps the truth about them and notes every breach of the budget.
 
 use crate::mark::{Mark, Stamp};
+use crate::plan::register::{Reading, RegisterSight, RegisterWrite, WHOLE_SERVER};
 use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
 use crate::plan::{Change, Disruption, Effect, Hold, Inventory, Kind, Next, Observation, Obstacle, Scene, Step};
 use crate::plan::{Update, Value, View};
@@ -54,6 +55,7 @@ impl Truth {
 
 pub struct Machines {
     all: BTreeMap<String, Truth>,
+    register: String,
     rng: Rng,
     budgets: Vec<usize>,
     soak: Duration,
@@ -79,7 +81,16 @@ pub struct Operation {
 
 impl Machines {
     pub fn new(rng: Rng, budgets: Vec<usize>, soak: Duration) -> Self {
-        Self { all: BTreeMap::new(), rng, budgets, soak, is_stormy: false, breaches: Vec::new(), healthy_stops: 0 }
+        Self {
+            all: BTreeMap::new(),
+            register: String::new(),
+            rng,
+            budgets,
+            soak,
+            is_stormy: false,
+            breaches: Vec::new(),
+            healthy_stops: 0,
+        }
     }
 
     pub fn mischief(&mut self) {
@@ -157,11 +168,16 @@ impl Machines {
 
 pub struct Host(pub Arc<Mutex<Machines>>);
 
-pub struct Seen(BTreeMap<String, Option<Live>>);
+pub struct Seen(BTreeMap<String, Option<Live>>, Option<RegisterSight>);
 
 impl Inventory for Seen {
     fn absorb(&mut self, newer: Self) {
         self.0.extend(newer.0);
+        self.1 = newer.1.or(self.1.take());
+    }
+
+    fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        self.1.iter().map(|sight| (WHOLE_SERVER, sight)).collect()
     }
 }
 
@@ -187,10 +203,25 @@ impl Provider for Host {
             }
             let look =
                 |name: &str| machines.all.get(name).map(|truth| Live { serves: truth.serves(), ..truth.live.clone() });
-            scope.objects.iter().map(|address| (address.key.to_string(), look(&address.key))).collect()
+            let (guests, registers): (Vec<_>, Vec<_>) =
+                scope.objects.iter().partition(|found| found.kind == Guest::NAME);
+            let register = || RegisterSight::new(Reading::of(&machines.register, "the model"));
+            Seen(
+                guests.iter().map(|address| (address.key.to_string(), look(&address.key))).collect(),
+                (scope.everything || !registers.is_empty()).then(register),
+            )
         };
         sleep(Duration::from_millis(50)).await;
-        Ok(Seen(seen))
+        Ok(seen)
+    }
+
+    async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
+        let machines = &mut *self.0.lock().unwrap();
+        if machines.is_stormy && machines.rng.u8(..30) == 0 {
+            return Err(Error::Rejected("refused".into()));
+        }
+        machines.register = write.text(&Reading::of(&machines.register, "the model"))?;
+        Ok(())
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {

@@ -37,6 +37,8 @@ fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<D
                 (Address::of::<Guest>(&"host".into(), &name), vec![Field::new("memory", Value::text(memory))]);
             let rules = GuestRules {
                 generation,
+                has_own_generation: false,
+                is_disposable: false,
                 restarts: None,
                 hostname: name.clone(),
                 address: None,

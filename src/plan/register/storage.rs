@@ -82,7 +82,7 @@ pub struct RegisterWrite {
     pub project: String,
     pub scope: String,
     /// The serial of the register that this was worked out from, if there was one.
-    pub(super) replaces: Option<u64>,
+    pub replaces: Option<u64>,
     pub(super) register: Register,
 }
 

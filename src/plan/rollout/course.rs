@@ -1,13 +1,13 @@
 //! The way of one declared guest through its turn.
 
-use super::generation::{self, Renewal};
+use super::generation::Renewal;
 use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
 use super::{Behind, Chore, GuestRules, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE, Replacement, Work};
 use crate::document::Problem;
 use crate::mark::Mark;
 use crate::plan::declared::{Subject, next_change};
-use crate::plan::leftovers::restored_as;
+use crate::plan::register::Purpose;
 use crate::plan::{
     Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Resource, State, Until, Value, is_within,
 };
@@ -41,7 +41,6 @@ impl GuestRules {
 
     /// Makes a mark that of a guest built from the manifest as it is now.
     pub(in crate::plan) fn stamp(&self, name: &str, mark: &mut Mark) {
-        mark.generation = self.generation;
         mark.notes.extend(self.notes(name));
         mark.notes.extend(self.source.clone().map(|source| (SOURCE_NOTE.into(), source)));
     }
@@ -53,13 +52,23 @@ impl<'a, K: Kind> Course<'a, K> {
         subject: &'a Subject<'a, K>,
         live: &'a K::Live,
         mark: Option<&'a Mark>,
+        renewal: Renewal,
         occasion: Occasion<'a>,
     ) -> Option<Self> {
         let (guest, machine) = subject.resource.guest.as_deref().zip(K::MACHINE)?;
-        let renewal = generation::judge(guest, mark, mark.is_some_and(|mark| restored_as::<K>(live, mark).is_some()));
-        let replacement =
-            (renewal == Renewal::Rebuild).then(|| machine.replacement(&subject.scene, subject.spec, live));
+        let replacement = match &renewal {
+            // What is wrong with the rebuild itself comes first, since it would still be wrong with a register.
+            Renewal::Rebuild(clearance) => {
+                let replacement = machine.replacement(&subject.scene, subject.spec, live);
+                Some(replacement.and_then(|replacement| clearance.clone().map(|_| replacement)))
+            }
+            Renewal::None | Renewal::Rebase(_) => None,
+        };
         Some(Self { subject, guest, machine, live, mark, renewal, replacement, occasion })
+    }
+
+    fn asks_for_rebuild(&self) -> bool {
+        matches!(self.renewal, Renewal::Rebuild(_))
     }
 
     pub fn replaced(&self) -> &[String] {
@@ -70,11 +79,10 @@ impl<'a, K: Kind> Course<'a, K> {
     pub fn settle(&self, settled: &mut Mark) {
         let Some(mark) = self.mark else { return };
         settled.generation = match self.renewal {
-            Renewal::None(generation) => generation,
             Renewal::Rebase(_) => self.guest.generation,
-            Renewal::Rebuild => mark.generation,
+            Renewal::None | Renewal::Rebuild(_) => mark.generation,
         };
-        let kept = [SOURCE_NOTE].into_iter().chain((self.renewal == Renewal::Rebuild).then_some(REPLACED_NOTE));
+        let kept = [SOURCE_NOTE].into_iter().chain(self.asks_for_rebuild().then_some(REPLACED_NOTE));
         settled.notes.extend(kept.filter_map(|name| Some((name.to_owned(), mark.note(name)?.to_owned()))));
         Turn::carry(mark, settled);
     }
@@ -89,7 +97,7 @@ impl<'a, K: Kind> Course<'a, K> {
             member.see(self.machine.vitals(self.live));
             self.show_renewal(entry, changes, mark);
             self.sort_changes(&mut member, changes);
-            member.is_held_back = self.renewal == Renewal::Rebuild && member.work != Some(Work::Rebuild);
+            member.is_held_back = self.asks_for_rebuild() && member.work != Some(Work::Rebuild);
             is_planned = self.steer(entry, &mut member, changes, mark, settled);
         }
         entry.member = (member.place.is_some() || member.work.is_some() || member.is_in_turn()).then(|| member.into());
@@ -100,8 +108,8 @@ impl<'a, K: Kind> Course<'a, K> {
         let to = Some(Value::text(self.guest.generation));
         let mut change =
             Change { from: Some(Value::text(mark.generation)), deferred: true, ..Change::towards(GENERATION, to) };
-        match (self.renewal, &self.replacement) {
-            (Renewal::Rebase(why), _) => entry.notes.push(why.into()),
+        match (&self.renewal, &self.replacement) {
+            (Renewal::Rebase(why), _) => entry.notes.push((*why).into()),
             (_, Some(Ok(replacement))) => {
                 entry.notes.push(format!("this destroys {}", replacement.loss));
                 change.disruption = Disruption::Destroy;
@@ -226,6 +234,13 @@ impl<'a, K: Kind> Course<'a, K> {
         entry.action = if work == Some(Work::Rebuild) { Action::Rebuild } else { Action::Update };
         next.enter(entry, member);
         Clerk { mark, ..clerk }.remember_failure(entry, member, self.occasion.history);
+        if let Renewal::Rebuild(Ok(clearance)) = &self.renewal
+            && work == Some(Work::Rebuild)
+            && member.is_turning()
+            && !member.is_noting_failure
+        {
+            entry.clearance = clearance.clone();
+        }
         true
     }
 
@@ -301,14 +316,16 @@ impl<'a, K: Kind> Course<'a, K> {
     }
 
     fn rebuild(&self, present: &Mark, settled: &Mark) -> crate::plan::Next<K> {
-        let Subject { resource, spec, scene } = self.subject;
+        let Subject { resource, spec, scene, .. } = self.subject;
         let mut done = Turn::advanced(settled, Some(Phase::Change), self.occasion.now);
         done.notes.retain(|name, _| name != SOURCE_NOTE && name != REPLACED_NOTE);
+        done.notes.remove(&Purpose::Rebuild.ticket());
+        done.generation = self.guest.generation;
         self.guest.stamp(&resource.id.name, &mut done);
         // The new disk has yet to be grown and set up, which must not read as drift.
         let is_replaced = |key: &str| self.replaced().iter().any(|field| is_within(key, field));
         done.keys.iter_mut().filter(|(key, _)| is_replaced(key)).for_each(|(_, applied)| *applied = None);
-        let anew = Turn::advanced(&self.subject.first_mark(), Some(Phase::Start), self.occasion.now);
+        let anew = super::started_anew(&self.subject.first_mark(), self.occasion.now);
         self.machine.rebuild(scene, spec, self.live, &Marks { present, done, anew })
     }
 }

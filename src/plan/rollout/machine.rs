@@ -47,6 +47,11 @@ pub trait Machine<K: Kind>: Sync {
         false
     }
 
+    /// Whether a rebuild destroys the whole guest and creates it again, so that a crash can leave it absent.
+    fn rebuilds_by_creating(&self) -> bool {
+        false
+    }
+
     /// Asks the guest to shut down, and waits for that.
     fn shut_down(&self, scene: &Scene<K>, live: &K::Live) -> Next<K>;
 

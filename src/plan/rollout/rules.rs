@@ -165,6 +165,10 @@ impl Cluster {
 #[derive(Clone, Debug)]
 pub struct GuestRules {
     pub generation: u32,
+    /// It is a node whose generation is set for it alone, and so does not follow its group's.
+    pub has_own_generation: bool,
+    /// It holds nothing worth keeping, so it is created again when it has vanished.
+    pub is_disposable: bool,
     /// `None` leaves it to whether the guest is a node.
     pub restarts: Option<bool>,
     pub hostname: String,

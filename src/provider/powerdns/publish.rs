@@ -83,7 +83,7 @@ impl GuestDns {
             guest: guest.clone(),
             origin: resolver.span("/dns"),
             rules: Arc::new(Rules {
-                adopt: resolver.lifecycle().adopts(),
+                adopt: resolver.lifecycle().adoption(),
                 ignore: ignores_dns.flatten().map(|key| (*key).to_owned()).collect(),
                 ..Rules::default()
             }),

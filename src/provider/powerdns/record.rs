@@ -185,7 +185,7 @@ impl Kind for Record {
         };
         let zone_is_ours = matches!(scene.inventory.zone(zone.as_str()), Observation::Present(found) if match &found.stamp {
             Stamp::Marked(mark) => scene.desired.is_us(&mark.project),
-            Stamp::Unmarked => scene.desired.at(&Address::of::<Zone>(scene.provider, zone.as_str())).is_some_and(|zone| zone.rules.adopt),
+            Stamp::Unmarked => scene.desired.at(&Address::of::<Zone>(scene.provider, zone.as_str())).is_some_and(|zone| zone.rules.adopt.is_some()),
             Stamp::Unreadable(_) => false,
         });
         let holds_zone_up = live.name == *zone && ["SOA", "NS"].contains(&live.rtype.as_str());

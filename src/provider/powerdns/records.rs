@@ -179,7 +179,7 @@ impl Target {
         });
         let rules = Arc::new(Rules {
             ignore: ignored.map(|key| (*key).to_owned()).collect(),
-            adopt: lifecycle.adopts(),
+            adopt: lifecycle.adoption(),
             renamed_from: Vec::new(),
         });
         let delegations = entries.iter().filter(|entry| entry.rtype == RecordType::Ns);

@@ -47,6 +47,7 @@ impl<'a> Node<'a> {
         }
         let standing = match (&member.vitals, checkup.map(|checkup| &checkup.health)) {
             (None, _) if !member.should_run => Standing::Spare,
+            (None, _) if entry.state == State::Missing => Standing::Unknown("is missing".into()),
             (None, _) if entry.action == Action::Create => Standing::Unknown("has yet to be created".into()),
             (None, _) if entry.state == State::Conflict => Standing::Unknown("is in conflict".into()),
             (None, _) if entry.action == Action::Adopt => Standing::Unknown("has yet to be adopted".into()),

@@ -29,6 +29,10 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         T::TYPE == GuestType::Container
     }
 
+    fn rebuilds_by_creating(&self) -> bool {
+        T::TYPE == GuestType::Container
+    }
+
     fn bars(&self, change: &Change, later: &Change) -> bool {
         change.key == "protection"
             && change.to == Some(Value::text(true))

@@ -59,7 +59,7 @@ pub fn needs_of_declared(
     let mut template = None;
     let is_free = matches!(sight, Some(Sight::Free));
     needs.is_whole &= is_free || live.is_some();
-    if live.map_or(is_free || !resource.rules.adopt, LiveGuest::is_being_created) {
+    if live.map_or(is_free || resource.rules.adopt.is_none(), LiveGuest::is_being_created) {
         own.push(ALLOCATE);
         if spec.text("unprivileged") == Some("false") && !is_version_8 {
             needs.add("/", "Sys.Modify");

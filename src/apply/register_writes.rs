@@ -1,0 +1,57 @@
+//! When a pass writes its registers.
+
+use crate::plan::register::RegisterWrite;
+use crate::plan::{Address, Entry, Plan};
+use foldhash::{HashMap, HashSet};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// While other work goes on, new objects are gathered for this long. Entering each by itself would make the cost of
+/// creating many grow with the square of their number. One that vanishes before it is entered is created again.
+const GATHERING: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct RegisterWrites {
+    /// Since when each register has had a write that could wait.
+    waiting_since: HashMap<Address, Instant>,
+    /// The serial that each register's last successful write replaced.
+    replaced: HashMap<Address, Option<u64>>,
+}
+
+fn replaced_by(entry: &Entry) -> Option<Option<u64>> {
+    Some(entry.step.as_ref()?.operation.downcast_ref::<RegisterWrite>()?.replaces)
+}
+
+impl RegisterWrites {
+    /// The writes of this plan that should start now.
+    pub fn due<'p>(&mut self, plan: &'p Plan, has_other_work: bool) -> Vec<&'p Entry> {
+        let mut due = Vec::new();
+        for write in &plan.register_writes {
+            let since = self.waiting_since.entry(write.entry.address.clone()).or_insert_with(Instant::now);
+            if write.is_urgent || !has_other_work || since.elapsed() >= GATHERING {
+                due.push(&write.entry);
+            }
+        }
+        due
+    }
+
+    /// For any entry whose step has succeeded.
+    pub fn note_written(&mut self, entry: &Entry) {
+        if let Some(replaced) = replaced_by(entry) {
+            self.waiting_since.remove(&entry.address);
+            self.replaced.insert(entry.address.clone(), replaced);
+        }
+    }
+
+    /// For a new survey. Between two of them, someone may rightly have put a register back.
+    pub fn forget_written(&mut self) {
+        self.replaced.clear();
+    }
+
+    /// A write that has succeeded, and is planned again from the very register that it replaced.
+    pub fn not_kept<'p>(&self, plan: &'p Plan, busy: &HashSet<Address>) -> Option<&'p Entry> {
+        let mut idle =
+            plan.register_writes.iter().map(|write| &write.entry).filter(|entry| !busy.contains(&entry.address));
+        idle.find(|entry| self.replaced.get(&entry.address).copied() == replaced_by(entry))
+    }
+}

@@ -1,0 +1,61 @@
+//! Objects without data, such as records, take their marks with them when they are deleted by hand. The register keeps
+//! a fingerprint of each one's key, so that such a deletion shows as drift.
+
+use super::planner::Planner;
+use super::register::Amendment;
+use super::vanished::{deleted_by_hand, show_as_drift};
+use super::{Action, Address, DriftPolicy, Entry, Kind, Obstacle, State};
+use crate::mark::Fingerprint;
+use foldhash::{HashMap, HashSet};
+
+fn fingerprint(address: &Address) -> u32 {
+    Fingerprint::of(&*address.key).into()
+}
+
+impl Planner<'_> {
+    /// For the entry of a declared object without data that the server does not have.
+    pub(super) fn notice_deletion<K: Kind>(&self, entry: &mut Entry) {
+        let Some(place) = self.memory.place_of::<K>(&entry.address) else { return };
+        let is_reported_only = self.desired.policy.drift == DriftPolicy::Report;
+        if entry.action != Action::Create {
+            return;
+        }
+        if let Err(obstacle) = place.check_seen() {
+            // It would be created either way, unless drift is only reported.
+            if is_reported_only {
+                entry.obstruct(obstacle);
+            }
+        } else if place.register.records.binary_search(&fingerprint(&entry.address)).is_ok() {
+            show_as_drift(entry);
+            if is_reported_only && entry.state == State::Pending {
+                let hint =
+                    "to have it made again, set `drift: correct`, or take it out of the manifests and put it back";
+                entry.obstruct(Obstacle::Held(deleted_by_hand().hint(hint)));
+            }
+        }
+    }
+
+    /// To be called once the kind's declared objects have been planned.
+    pub(super) fn remember_made<K: Kind>(&self) {
+        let mut declared = HashSet::default();
+        let mut existing: HashMap<&Address, Vec<u32>> = HashMap::default();
+        for entry in self.entries.iter().filter(|entry| entry.declared && entry.address.kind == K::NAME) {
+            let fingerprint = fingerprint(&entry.address);
+            declared.insert(fingerprint);
+            if entry.exists
+                && let Some(place) = self.memory.place_of::<K>(&entry.address)
+            {
+                existing.entry(&place.address).or_default().push(fingerprint);
+            }
+        }
+        for place in self.memory.places_of(K::PROVIDER) {
+            let mut made = existing.remove(&place.address).unwrap_or_default();
+            made.extend(place.register.records.iter().filter(|fingerprint| declared.contains(fingerprint)));
+            made.sort_unstable();
+            made.dedup();
+            if made != place.register.records {
+                place.amend(Amendment::Records(made));
+            }
+        }
+    }
+}

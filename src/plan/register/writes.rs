@@ -1,0 +1,100 @@
+//! Turns a plan's amendments into one write for each register that they change.
+
+use super::contents::Spent;
+use super::memory::Access;
+use super::{Amendment, Memory, Place, Register, RegisterWrite};
+use crate::document::{Diagnostic, Problem};
+use crate::plan::{Action, Desired, Entry, Plan, State, Step};
+
+#[derive(Clone, Debug)]
+pub struct PlannedWrite {
+    /// It is run like any other, but no report shows it unless it fails.
+    pub entry: Entry,
+    /// False if it only enters new objects and nothing waits for it. Such writes are gathered, since each one costs as
+    /// much as the whole register.
+    pub is_urgent: bool,
+}
+
+impl Memory<'_> {
+    /// Adds the writes to a finished plan, and says why any cannot be made.
+    pub fn plan_writes(&self, desired: &Desired, is_awaited: bool, plan: &mut Plan) {
+        let mut spent_inside_objects = Spent::default();
+        let mut amended = Vec::new();
+        for place in &self.places {
+            let amendments = place.take_amendments();
+            let is_urgent = is_awaited || amendments.iter().any(|amendment| !only_enters(place, amendment));
+            let mut register = None;
+            if !amendments.is_empty() || place.has_inherited || place.is_late {
+                let mut next = Register::clone(&place.register);
+                amendments.into_iter().for_each(|amendment| next.amend(amendment));
+                register = Some(next);
+            }
+            if place.is_inside_object() && place.is_writable() {
+                spent_inside_objects.merge(&register.as_ref().unwrap_or(&place.register).spent);
+            }
+            amended.push((register, is_urgent));
+        }
+
+        for (place, (mut register, is_urgent)) in self.places.iter().zip(amended) {
+            let is_keeper = self.keepers().any(|keeper| keeper.address == place.address);
+            if is_keeper && !place.register.spent.covers(&spent_inside_objects) {
+                register.get_or_insert_with(|| Register::clone(&place.register)).spent.merge(&spent_inside_objects);
+            }
+            let is_new = |next: &Register| !place.is_made() || place.has_inherited || *next != *place.register;
+            match (&place.access, register.filter(is_new)) {
+                (Access::Unseen(why), _) => plan.warnings.push(warning(place, why, "could not be read")),
+                (_, None) => {}
+                (Access::ReadOnly(why), Some(_)) => match &place.failure {
+                    Some(failure) => plan.entries.push(failed(place, failure)),
+                    None => plan.warnings.push(warning(place, why, "cannot be written")),
+                },
+                (Access::Writable, Some(_)) if desired.policy.suspend => {}
+                (Access::Writable, Some(next)) => plan.register_writes.push(write(place, desired, next, is_urgent)),
+            }
+        }
+    }
+}
+
+fn only_enters(place: &Place, amendment: &Amendment) -> bool {
+    match amendment {
+        Amendment::Enter(address, known) => known.consents.is_empty() && place.register.known(address).is_none(),
+        Amendment::Records(_) | Amendment::Make => true,
+        Amendment::Forget(_) | Amendment::Count(..) => false,
+    }
+}
+
+fn write(place: &Place, desired: &Desired, mut register: Register, is_urgent: bool) -> PlannedWrite {
+    register.serial = place.stored_serial.map_or(1, |serial| serial.saturating_add(1));
+    let operation = RegisterWrite {
+        project: desired.project.clone(),
+        scope: place.address.key.to_string(),
+        replaces: place.stored_serial,
+        register,
+    };
+    let summary = if place.is_made() { "update the register" } else { "make the register" };
+    let mut entry = Entry::new(place.id(), place.address.clone());
+    entry.proceed(Ok(Step::new(summary, operation).in_lanes(place.lanes.clone())));
+    PlannedWrite { entry, is_urgent }
+}
+
+fn failed(place: &Place, failure: &Problem) -> Entry {
+    let mut entry = Entry::new(place.id(), place.address.clone());
+    entry.action = Action::Update;
+    entry.stop(State::Failed, failure.clone());
+    entry
+}
+
+fn warning(place: &Place, why: &Problem, what: &str) -> Diagnostic {
+    let provider = &place.address.provider;
+    let name = if place.is_inside_object() {
+        format!("trueup's register in {} on provider `{provider}`", place.address.key)
+    } else {
+        format!("trueup's register on provider `{provider}`")
+    };
+    let consequence = match place.access {
+        Access::Unseen(_) => "nothing there that holds data is created, destroyed, rebuilt or adopted",
+        _ => "nothing there is destroyed, rebuilt or adopted, and what is deleted by hand may be created again",
+    };
+    let message = format!("{name} {what}, so {consequence}: {}", why.message);
+    Diagnostic::warning(None, Problem { message, hint: why.hint.clone() })
+}

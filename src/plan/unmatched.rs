@@ -1,0 +1,96 @@
+//! Entries under `destroy`, `release` and `recreate` that match nothing.
+
+use super::consent::{Consent, Named};
+use super::planner::Planner;
+use super::{Address, AnyKind, Entry, Listed, State};
+use crate::document::{Diagnostic, Problem};
+use std::sync::PoisonError;
+
+impl Planner<'_> {
+    /// Notes that something is there which this list could name with this short name.
+    pub(super) fn note_candidate(&self, consent: Consent, short: &str) {
+        self.candidates.lock().unwrap_or_else(PoisonError::into_inner).insert((consent, short.to_owned()));
+    }
+
+    fn has_candidate(&self, consent: Consent, short: &str) -> bool {
+        self.candidates.lock().unwrap_or_else(PoisonError::into_inner).contains(&(consent, short.to_owned()))
+    }
+
+    /// To be called once every kind has been planned.
+    pub(super) fn review_unmatched(&mut self) {
+        let unmatched: Vec<_> = self.consents.unmatched().collect();
+        let has_orphans = self.entries.iter().any(|entry| entry.state == State::Orphaned);
+        for (consent, listed) in unmatched {
+            let kind = self.kinds.iter().copied().find(|kind| listed.name.split('/').next() == Some(kind.name()));
+            let named = Named::parse(&listed.name, |key| kind.is_some_and(|kind| kind.is_part(key)));
+            let has_acted =
+                consent.counters().is_some_and(|(acted, _)| named.uses < self.memory.spent(acted, &named.short));
+            if has_acted || kind.is_some_and(|kind| self.spend_if_late(kind, consent, &named)) {
+                continue;
+            }
+            if let Some(entry) = kind.and_then(|kind| self.perhaps_unseen(kind, listed)) {
+                self.entries.push(entry);
+                continue;
+            }
+            if let Some(kind) = kind {
+                self.spend_unmatched(kind, consent, &named);
+            }
+            self.warnings.push(warning(consent, listed, has_orphans));
+        }
+    }
+
+    /// An entry that is older than the register has most likely done its work.
+    fn spend_if_late(&self, kind: &dyn AnyKind, consent: Consent, named: &Named) -> bool {
+        let late = self.memory.places_of(kind.provider_type()).find(|place| place.is_late && place.is_writable());
+        match (late, consent.counters()) {
+            (Some(place), Some((acted, _))) if kind.holds_data() && !self.has_candidate(consent, &named.short) => {
+                place.count(acted, &named.short, named.uses.saturating_add(1));
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Left as it is, the entry would act on whatever comes to bear the name, as soon as a revert brings it back.
+    fn spend_unmatched(&self, kind: &dyn AnyKind, consent: Consent, named: &Named) {
+        let Some((_, unmatched)) = consent.counters() else { return };
+        let is_undecided = self.uncompared.lock().unwrap_or_else(PoisonError::into_inner).contains(&named.id);
+        // With a number that is too high it is merely mistyped, and must not use up the right one.
+        let is_next = named.uses == consent.uses(self.memory, &named.short);
+        if !kind.holds_data() || is_undecided || !is_next || self.has_candidate(consent, &named.short) {
+            return;
+        }
+        let mut places = self.memory.places_of(kind.provider_type()).chain(self.memory.keepers());
+        if let Some(place) = places.find(|place| place.is_made() && place.is_writable()) {
+            place.count(unmatched, &named.short, named.uses.saturating_add(1));
+        }
+    }
+
+    fn perhaps_unseen(&self, kind: &dyn AnyKind, listed: &Listed) -> Option<Entry> {
+        let provider = self.world.partly_unseen(kind)?;
+        let address = Address { provider: provider.clone(), kind: kind.name(), key: listed.name.as_str().into() };
+        let mut entry = Entry { origin: Some(listed.span), ..Entry::new(listed.name.clone(), address) };
+        let message = format!("it is listed in trueup.yaml, and may be among what could not be read on `{provider}`");
+        let hint = "trueup cannot read what is locked, hidden from its credentials or on a dead host; \
+                    if the entry has done its work, remove it";
+        entry.stop(State::Unknown, Problem::new(message).hint(hint));
+        Some(entry)
+    }
+}
+
+fn warning(consent: Consent, listed: &Listed, has_orphans: bool) -> Diagnostic {
+    // Never "did you mean": the orphan next in line is as close as a misspelling, and these lists lose data.
+    let problem = match consent {
+        Consent::Recreate => Problem::new(format!("`{}` matches nothing that is missing", listed.name))
+            .hint("list the name that the plan prints for what is missing, or remove the entry"),
+        Consent::Destroy | Consent::Release => {
+            let hint = if has_orphans {
+                "compare it with the orphans in the plan, or remove the entry"
+            } else {
+                "correct the name, or remove the entry"
+            };
+            Problem::new(format!("`{}` matches no orphan", listed.name)).hint(hint)
+        }
+    };
+    Diagnostic::warning(listed.span, problem)
+}

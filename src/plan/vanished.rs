@@ -1,0 +1,271 @@
+//! Objects that the register knows and the server no longer has. Gone is not new.
+
+use super::consent::{Consent, Naming};
+use super::declared::{Subject, show_creation};
+use super::leftovers::Leftovers;
+use super::planner::Planner;
+use super::register::{Amendment, Clearance, Counter, Known, Place, Purpose};
+use super::rollout::started_anew;
+use super::{Address, Aftermath, Cause, DriftPolicy, Entry, Kind, Observation, Obstacle, Resource, State};
+use crate::document::Problem;
+use crate::mark::Stamp;
+use std::collections::{HashMap, HashSet};
+
+/// An object in a register.
+#[derive(Clone)]
+struct Remembered<'a> {
+    place: &'a Place,
+    address: Address,
+    known: &'a Known,
+}
+
+/// What is remembered of a kind's objects in places that no manifest declares for them.
+#[derive(Default)]
+pub struct Vanished<'a> {
+    /// Those that this plan has the register forget.
+    forgotten: HashSet<Address>,
+    /// By the address of a declared guest: the one that had its name somewhere else, or why that cannot be seen.
+    predecessors: HashMap<Address, Result<Remembered<'a>, Obstacle>>,
+}
+
+impl<'a> Planner<'a> {
+    /// A guest that has vanished is remembered until it is listed. Merely taking it out of the manifests is not enough,
+    /// since an old checkout does that too, and the next pass would then put an empty guest in its place.
+    pub(super) fn vanished<K: Kind>(&self) -> Vanished<'a> {
+        let mut vanished = Vanished::default();
+        for place in self.memory.places_of(K::PROVIDER) {
+            for (key, known) in place.register.objects.get(K::NAME).into_iter().flatten() {
+                let address = Address::of::<K>(&place.address.provider, key);
+                let is_declared = self.declared_at(&address).is_some_and(|resource| resource.is_named(&known.name));
+                if !is_declared && !known.released {
+                    self.review::<K>(Remembered { place, address, known }, &mut vanished);
+                }
+            }
+        }
+        vanished
+    }
+
+    fn review<K: Kind>(&self, remembered: Remembered<'a>, vanished: &mut Vanished<'a>) {
+        let Remembered { place, address, known } = &remembered;
+        let is_guest = K::MACHINE.is_some();
+        let heir = self.by_name.get(&known.name).copied();
+        let was_being_destroyed = known.consents.get(&Purpose::WHOLE.ticket()).is_some_and(|bound| bound.begun);
+        let is_absent = match self.world.find::<K>(address) {
+            Observation::Absent | Observation::Unknown(Obstacle::Conflict(_)) => true,
+            Observation::Present(live) => match K::stamp(live) {
+                Stamp::Marked(mark) if self.desired.is_us(&mark.project) => return,
+                Stamp::Unreadable(_) => return,
+                Stamp::Marked(_) | Stamp::Unmarked => false,
+            },
+            Observation::NotLooked => {
+                if !is_guest || heir.is_some() || was_being_destroyed || self.consents.mentions(&known.name) {
+                    self.look_up(address.clone());
+                }
+                return;
+            }
+            Observation::Unknown(_) => {
+                if let Some(heir) = heir.filter(|_| is_guest) {
+                    let message = format!("it was last seen as {}, which cannot be read", address.key);
+                    vanished.predecessors.insert(heir.address.clone(), Err(Obstacle::Unknown(Problem::new(message))));
+                }
+                return;
+            }
+        };
+
+        let naming = Naming { id: &known.name, key: &address.key, part: None, ambiguous: false, restored: None };
+        let uses = Consent::Destroy.uses(self.memory, &known.name);
+        let bound = known.consents.get(&Purpose::WHOLE.ticket()).map(|bound| bound.number);
+        let is_listed = |number: &u32| is_absent && self.consents.has(Consent::Destroy, &naming.names(*number));
+        let destroyed = bound.into_iter().chain([uses]).find(is_listed);
+        // Where two providers lead to one server, the heir is this very object.
+        let is_replaced = heir.is_some_and(|heir| heir.address.key != address.key && self.is_there::<K>(heir));
+        let is_done_with = if is_guest {
+            was_being_destroyed && is_absent || is_replaced
+        } else {
+            is_absent && heir.is_none_or(|heir| heir.address.key != address.key)
+        };
+        if let Some(number) = destroyed {
+            place.count(Counter::Destroy, &known.name, number.saturating_add(1));
+        }
+        let is_released = self.consents.releases(&known.name, &address.key);
+        if is_released && !is_absent {
+            self.memory.release(place, address, known);
+        } else if is_released || is_done_with || destroyed.is_some() {
+            place.amend(Amendment::Forget(address.clone()));
+        } else {
+            if let Some(heir) = heir.filter(|_| is_guest) {
+                vanished.predecessors.insert(heir.address.clone(), Ok(remembered));
+            }
+            return;
+        }
+        vanished.forgotten.insert(remembered.address);
+    }
+
+    fn is_there<K: Kind>(&self, resource: &Resource) -> bool {
+        matches!(self.world.find::<K>(&resource.address), Observation::Present(live) if self.desired.owns(K::stamp(live)))
+    }
+
+    /// Plans a declared object with data that the server does not have.
+    pub(super) fn plan_absent<K: Kind>(
+        &self,
+        subject: &Subject<K>,
+        leftovers: &Leftovers<'a, K>,
+        vanished: &Vanished<'a>,
+        entry: &mut Entry,
+    ) {
+        let address = &subject.resource.address;
+        let create = |entry: &mut Entry| self.plan_creation(subject, leftovers, entry, || subject.create());
+        // A zone's register went with it, and Git holds all that a zone has.
+        let Some(place) = self.memory.place_of::<K>(address) else { return create(entry) };
+        if let Err(obstacle) = place.check_seen() {
+            show_creation(subject.resource, entry);
+            return entry.obstruct(obstacle);
+        }
+        // An `adopt` that is older than the register has most likely taken over a guest, which is now gone.
+        let was_adopted = place.is_late && place.is_writable() && subject.resource.rules.adopt.is_some();
+        let presumed = Known { name: subject.resource.id.text(), ..Known::default() };
+        let here = place.register.known(address).or((was_adopted && K::MACHINE.is_some()).then_some(&presumed));
+
+        match (here, vanished.predecessors.get(address)) {
+            (Some(known), _) if known.released || vanished.forgotten.contains(address) => {
+                create(entry);
+                forget(place, address, entry);
+            }
+            (Some(known), _) if !subject.resource.is_named(&known.name) => {
+                show_creation(subject.resource, entry);
+                entry.obstruct(Obstacle::Held(id_is_remembered(address, known)));
+            }
+            (Some(known), _) => {
+                self.plan_return(subject, leftovers, &Remembered { place, address: address.clone(), known }, entry)
+            }
+            (None, Some(Ok(predecessor))) => self.plan_return(subject, leftovers, predecessor, entry),
+            (None, Some(Err(obstacle))) => {
+                show_creation(subject.resource, entry);
+                entry.obstruct(obstacle.clone());
+            }
+            (None, None) => {
+                create(entry);
+                // A register that is made after the first mark has to take every standing consent for spent.
+                if !place.is_made() {
+                    place.amend(Amendment::Make);
+                    await_register(place, entry);
+                }
+            }
+        }
+    }
+
+    /// Plans a declared object that has existed before.
+    fn plan_return<K: Kind>(
+        &self,
+        subject: &Subject<K>,
+        leftovers: &Leftovers<'a, K>,
+        Remembered { place, address, known }: &Remembered,
+        entry: &mut Entry,
+    ) {
+        let Subject { resource, spec, scene, .. } = subject;
+        self.spend_adoption::<K>(resource);
+        let rebuild = known.consents.get(&Purpose::Rebuild.ticket()).filter(|bound| bound.begun);
+        if let Some(rebuild) = rebuild.filter(|_| K::MACHINE.is_some_and(|machine| machine.rebuilds_by_creating())) {
+            // It was trueup that destroyed it, in the middle of its rebuild.
+            let mut mark = started_anew(&subject.first_mark(), self.occasion.now);
+            mark.generation = mark.generation.max(rebuild.number);
+            self.plan_creation(subject, leftovers, entry, || K::create(scene, spec, &mark));
+            entry.finishes_turn = true;
+            return;
+        }
+
+        let aftermath = K::aftermath(scene, spec, &known.traces, &subject.first_mark());
+        let id = resource.id.text();
+        let naming = Naming { id: &id, key: &address.key, part: None, ambiguous: false, restored: None };
+        let uses = Consent::Recreate.uses(self.memory, &id);
+        let is_disposable = resource.guest.as_ref().is_some_and(|guest| guest.is_disposable);
+        let is_reported_only = self.desired.policy.drift == DriftPolicy::Report;
+        let needs_consent = is_reported_only || matches!(aftermath, Aftermath::Lost(_)) && !is_disposable;
+        let mut has_consent = false;
+        if needs_consent {
+            self.note_candidate(Consent::Recreate, &id);
+            has_consent = self.consents.has(Consent::Recreate, &naming.names(uses));
+        }
+
+        match aftermath {
+            Aftermath::Lost(notes) if !is_disposable && !has_consent => {
+                entry.id = naming.printed(uses);
+                entry.notes = notes;
+                entry.stop(State::Missing, missing(&entry.id));
+                if !known.vanished {
+                    let vanished = Known { vanished: true, ..Known::clone(known) };
+                    place.amend(Amendment::Enter(address.clone(), Box::new(vanished)));
+                }
+                return;
+            }
+            _ if needs_consent && !has_consent => {
+                show_creation(resource, entry);
+                show_as_drift(entry);
+                entry.id = naming.printed(uses);
+                let hint = format!("to have it made again, list `{}` under `recreate` in trueup.yaml", entry.id);
+                return entry.stop(State::Held, deleted_by_hand().hint(hint));
+            }
+            Aftermath::Recoverable(next) => {
+                self.plan_creation(subject, leftovers, entry, || next);
+                show_as_drift(entry);
+                return;
+            }
+            Aftermath::Lost(_) => {
+                self.plan_creation(subject, leftovers, entry, || subject.create());
+                entry.notes.push("it had vanished, so this is a new one without its data".into());
+            }
+            Aftermath::Replaceable => {
+                self.plan_creation(subject, leftovers, entry, || subject.create());
+                show_as_drift(entry);
+            }
+        }
+        // What cannot be created yet stays missing, in case someone restores it meanwhile.
+        if entry.step.is_none() {
+            return;
+        }
+        if has_consent {
+            if let Err(obstacle) = place.check_writable().and_then(|()| self.memory.check_all_seen(place)) {
+                return entry.obstruct(obstacle);
+            }
+            place.count(Counter::Recreate, &id, uses.saturating_add(1));
+        }
+        forget(place, address, entry);
+    }
+}
+
+/// The new object must not be taken for the old one, so it is made only once the register has forgotten that.
+fn forget(place: &Place, address: &Address, entry: &mut Entry) {
+    place.amend(Amendment::Forget(address.clone()));
+    await_register(place, entry);
+}
+
+/// Creating loses nothing, so it goes ahead where the register cannot be written.
+fn await_register(place: &Place, entry: &mut Entry) {
+    if place.is_writable() {
+        entry.clearance = Clearance::AwaitsRegister;
+    }
+}
+
+pub(super) fn show_as_drift(entry: &mut Entry) {
+    for change in &mut entry.changes {
+        change.cause = Cause::Drift;
+    }
+}
+
+pub(super) fn deleted_by_hand() -> Problem {
+    Problem::new("it was deleted outside Git, and `drift: report` leaves drift alone")
+}
+
+fn missing(name: &str) -> Problem {
+    Problem::new("it has vanished from the server, and trueup does not put an empty one in its place").hint(format!(
+        "restore it from a backup, take it out of the manifests, or list `{name}` under `recreate` in trueup.yaml \
+         to have a new one made"
+    ))
+}
+
+fn id_is_remembered(address: &Address, known: &Known) -> Problem {
+    let (key, name) = (&address.key, &known.name);
+    Problem::new(format!("{key} was {name}, which has vanished and may yet be restored there")).hint(format!(
+        "use another id or name; or, if that one is gone for good, list `{name}@{key}` under `release` in trueup.yaml"
+    ))
+}
