@@ -297,7 +297,7 @@ impl<K: Kind> AnyKind for Planned<K> {
 
     fn plan(&self, planner: &mut Planner) {
         let leftovers = planner.leftovers::<K>();
-        let vanished = planner.vanished::<K>();
+        let vanished = planner.vanished::<K>(&leftovers);
         planner.plan_declared::<K>(&leftovers, &vanished);
         if !K::HOLDS_DATA {
             planner.remember_made::<K>();

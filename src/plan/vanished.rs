@@ -31,13 +31,14 @@ pub struct Vanished<'a> {
 impl<'a> Planner<'a> {
     /// A guest that has vanished is remembered until it is listed. Merely taking it out of the manifests is not enough,
     /// since an old checkout does that too, and the next pass would then put an empty guest in its place.
-    pub(super) fn vanished<K: Kind>(&self) -> Vanished<'a> {
+    pub(super) fn vanished<K: Kind>(&self, leftovers: &Leftovers<'a, K>) -> Vanished<'a> {
         let mut vanished = Vanished::default();
         for place in self.memory.places_of(K::PROVIDER) {
             for (key, known) in place.register.objects.get(K::NAME).into_iter().flatten() {
                 let address = Address::of::<K>(&place.address.provider, key);
                 let is_declared = self.declared_at(&address).is_some_and(|resource| resource.is_named(&known.name));
-                if !is_declared && !known.released {
+                // A mark that has outlived its object, as on libvirt, is an orphan and is followed as one.
+                if !is_declared && !known.released && leftovers.at(&address).is_none() {
                     self.review::<K>(Remembered { place, address, known }, &mut vanished);
                 }
             }

@@ -86,10 +86,14 @@ impl Place {
     pub fn check_writable(&self) -> Result<(), Obstacle> {
         self.check_seen()?;
         match &self.access {
-            Access::ReadOnly(why) => Err(Obstacle::Held(Problem {
-                message: format!("trueup must record this in its register first, but {}", why.message),
-                hint: why.hint.clone(),
-            })),
+            Access::ReadOnly(_) => {
+                // So that the plan says what it takes to write the register, even if nothing else wants one.
+                self.amend(Amendment::Make);
+                let provider = &self.address.provider;
+                let message =
+                    format!("trueup's register on provider `{provider}` must record this, and cannot be written");
+                Err(Obstacle::Held(Problem::new(message)))
+            }
             Access::Writable | Access::Unseen(_) => Ok(()),
         }
     }
@@ -153,8 +157,7 @@ impl<'a> Memory<'a> {
                 } else if let Some(failure) = &place.failure
                     && place.is_writable()
                 {
-                    let message = format!("the register cannot be written: {}", failure.message);
-                    place.access = Access::ReadOnly(Problem { message, hint: failure.hint.clone() });
+                    place.access = Access::ReadOnly(failure.clone());
                 }
                 places.push(place);
             }

@@ -43,11 +43,15 @@ impl Memory<'_> {
             let is_new = |next: &Register| !place.is_made() || place.has_inherited || *next != *place.register;
             match (&place.access, register.filter(is_new)) {
                 (Access::Unseen(why), _) => plan.warnings.push(warning(place, why, "could not be read")),
-                (_, None) => {}
-                (Access::ReadOnly(why), Some(_)) => match &place.failure {
+                (Access::ReadOnly(why), next) => match &place.failure {
                     Some(failure) => plan.entries.push(failed(place, failure)),
-                    None => plan.warnings.push(warning(place, why, "cannot be written")),
+                    None if next.is_some() || place.is_made() => {
+                        plan.warnings.push(warning(place, why, "cannot be written"));
+                    }
+                    // The project has nothing on this server.
+                    None => {}
                 },
+                (Access::Writable, None) => {}
                 (Access::Writable, Some(_)) if desired.policy.suspend => {}
                 (Access::Writable, Some(next)) => plan.register_writes.push(write(place, desired, next, is_urgent)),
             }
