@@ -5,6 +5,8 @@
 mod backoff;
 mod checks;
 mod chores;
+#[cfg(test)]
+mod history_model;
 mod jobs;
 mod ledger;
 mod lock;
