@@ -20,6 +20,8 @@ mod precautions;
 pub mod register;
 pub mod rollout;
 mod selection;
+#[cfg(test)]
+mod tests;
 mod unmatched;
 mod vanished;
 mod world;
