@@ -27,6 +27,7 @@ mod proxies;
 mod proxmox;
 mod pulls;
 mod pve;
+mod register;
 mod reload;
 mod rollouts;
 mod signatures;

@@ -1,0 +1,97 @@
+//! A raised `generation` rebuilds each guest once.
+
+use super::{back_up, cluster, container, data, generation, planned, restore, with};
+use crate::support::lab::Lab;
+use crate::support::{manifest, until, vm};
+use serde_json::{Value, json};
+
+/// Applies these manifests, and gives those of the guests whose boot disk that replaced.
+#[track_caller]
+fn rebuilt(lab: &Lab, manifests: String, vmids: &[u32]) -> Vec<u32> {
+    let before: Vec<_> = vmids.iter().map(|vmid| (*vmid, data(lab, *vmid))).collect();
+    lab.declare(manifests);
+    lab.converge();
+    before.into_iter().filter(|(vmid, old)| data(lab, *vmid) != *old).map(|(vmid, _)| vmid).collect()
+}
+
+#[test]
+fn a_container_that_is_restored_after_its_rebuild_is_kept_and_reported() {
+    let declared = |number| container("ct", 400, &generation(number));
+    let lab = with(declared(0));
+    back_up(&lab, 400);
+    assert_eq!(rebuilt(&lab, declared(1), &[400]), [400]);
+    assert!(planned(&lab, "ProxmoxContainer/ct")["restored"].is_null());
+
+    restore(&lab, 400);
+    lab.plan().says("it was restored from a backup, so it is not rebuilt");
+    assert_eq!(rebuilt(&lab, declared(1), &[400]), [0; 0]);
+    assert!(planned(&lab, "ProxmoxContainer/ct")["restored"]["noticed"].is_string());
+    assert_eq!(rebuilt(&lab, declared(2), &[400]), [400]);
+}
+
+#[test]
+fn a_restore_within_a_generation_is_reported_and_takes_back_a_raise_that_was_waiting() {
+    for (declared, id) in [(container as fn(&str, u32, &str) -> String, "ProxmoxContainer/a"), (vm, "ProxmoxVM/a")] {
+        let lab = with(declared("a", 400, ""));
+        back_up(&lab, 400);
+        lab.declare(declared("a", 400, &generation(1)));
+        lab.policy("maxDeletes: 0");
+        lab.apply().exits(1);
+        restore(&lab, 400);
+        lab.policy("");
+        assert!(planned(&lab, id)["restored"].is_object());
+        assert_eq!(rebuilt(&lab, declared("a", 400, &generation(1)), &[400]), [0; 0]);
+    }
+}
+
+#[test]
+fn a_node_that_is_added_while_the_generation_is_dropped_is_not_rebuilt_when_it_is_put_back() {
+    let lab = with(cluster(1, &generation(3)));
+    lab.declare(cluster(2, ""));
+    lab.converge().says("`lifecycle.generation: 4`");
+    assert_eq!(rebuilt(&lab, cluster(2, &generation(3)), &[201, 202]), [0; 0]);
+    lab.plan().omits("warning");
+    assert_eq!(rebuilt(&lab, cluster(2, &generation(4)), &[201, 202]), [201, 202]);
+}
+
+#[test]
+fn a_new_guest_is_not_rebuilt_by_the_generation_of_one_that_had_its_name() {
+    let lab = with(vm("db", 204, &generation(3)));
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxVM/db]");
+    lab.converge();
+    lab.policy("");
+    lab.declare(vm("db", 204, ""));
+    lab.converge();
+    assert_eq!(rebuilt(&lab, vm("db", 204, &generation(3)), &[204]), [0; 0]);
+}
+
+#[test]
+fn one_node_can_go_ahead_of_its_group_or_stay_behind_it() {
+    let declared = |of_group: u32, of_first: Option<u32>| {
+        let own = of_first.map(|number| format!("spec: {{{}}}", generation(number))).unwrap_or_default();
+        let group = format!("{{name: cp, nodes: {{a: {{vmid: 201, {own}}}, b: {{vmid: 202}}}}}}");
+        let template = "{kind: ProxmoxVM, spec: {clone: {from: debian-12-cloud}}}";
+        let spec = format!("template: {template}, rollout: {{soak: 0s}}, groups: [{group}], {}", generation(of_group));
+        manifest("Cluster", "lab", &spec)
+    };
+    let lab = with(declared(0, None));
+    assert_eq!(rebuilt(&lab, declared(0, Some(1)), &[201, 202]), [201]);
+    assert_eq!(rebuilt(&lab, declared(1, None), &[201, 202]), [202]);
+    assert_eq!(rebuilt(&lab, declared(2, Some(1)), &[201, 202]), [202]);
+    assert_eq!(rebuilt(&lab, declared(2, None), &[201, 202]), [201]);
+}
+
+#[test]
+fn a_container_that_trueup_destroyed_in_its_rebuild_is_not_missing() {
+    let lab = with(container("ct", 400, ""));
+    lab.declare(container("ct", 400, &generation(1)));
+    lab.cause("faults", json!({"method": "DELETE", "path": "/lxc/400$", "action": "hang-after"}));
+    let killed = lab.spawn(&["apply", "--yes"]);
+    until("the container to go", || lab.guest(400).is_null());
+    drop(killed);
+    lab.control("DELETE", "faults", Value::Null);
+    lab.converge().omits("missing");
+    assert_eq!(lab.guest(400)["running"], true);
+    assert!(planned(&lab, "ProxmoxContainer/ct")["restored"].is_null());
+}

@@ -1,0 +1,95 @@
+//! A guest that has vanished is not replaced by an empty one.
+
+use super::{back_up, cluster, delete_by_hand, planned, restore, with};
+use crate::support::lab::Lab;
+use crate::support::{vm, zone};
+
+const PUBLISHED: &str = "nics: {net0: {bridge: vmbr0, address: 192.0.2.4/24}}, dns: {zone: lab.test}";
+
+fn with_missing_db() -> Lab {
+    let lab = with(vm("db", 204, ""));
+    delete_by_hand(&lab, 204);
+    lab
+}
+
+#[track_caller]
+fn stays_away(lab: &Lab, why: &str) {
+    lab.apply().exits(1).says(why);
+    assert_eq!(lab.state()["guests"].as_object().unwrap().len(), 1, "there is more than the template");
+}
+
+#[test]
+fn it_is_reported_and_keeps_its_records_until_it_is_restored() {
+    let lab = with(vm("db", 204, PUBLISHED) + &zone("lab.test", ""));
+    back_up(&lab, 204);
+    delete_by_hand(&lab, 204);
+    stays_away(&lab, "1 missing");
+    assert_eq!(planned(&lab, "ProxmoxVM/db")["state"], "missing");
+    assert_eq!(lab.dns.api.values("lab.test", "db.lab.test", "A"), ["192.0.2.4"]);
+
+    restore(&lab, 204);
+    lab.converge().says("restored");
+}
+
+#[test]
+fn an_entry_under_recreate_acts_once() {
+    let lab = with_missing_db();
+    lab.policy("recreate: [ProxmoxVM/db]");
+    lab.converge().says("without its data").says("1 created");
+    lab.plan().omits("warning").omits("restored");
+
+    delete_by_hand(&lab, 204);
+    stays_away(&lab, "list `ProxmoxVM/db@204+1` under `recreate`");
+    lab.policy("recreate: [ProxmoxVM/db@204+1]");
+    lab.converge();
+}
+
+#[test]
+fn an_entry_under_recreate_does_not_lie_in_wait() {
+    let lab = with(vm("db", 204, ""));
+    lab.policy("recreate: [ProxmoxVM/db]");
+    lab.apply().exits(0).says("matches nothing that is missing");
+    delete_by_hand(&lab, 204);
+    stays_away(&lab, "ProxmoxVM/db@204+1");
+}
+
+#[test]
+fn taking_it_out_ends_the_report_but_a_revert_brings_no_empty_guest() {
+    let lab = with_missing_db();
+    lab.declare("");
+    lab.converge();
+    lab.declare(vm("db", 204, ""));
+    stays_away(&lab, "1 missing");
+}
+
+#[test]
+fn it_is_known_under_a_new_name_or_id_until_it_is_released() {
+    let lab = with_missing_db();
+    for changed in [vm("store", 204, "lifecycle: {renamedFrom: db}"), vm("db", 305, "")] {
+        lab.declare(changed);
+        stays_away(&lab, "1 missing");
+    }
+    lab.declare(vm("web", 204, ""));
+    stays_away(&lab, "list `ProxmoxVM/db@204` under `release`");
+    lab.policy("release: [ProxmoxVM/db@204]");
+    lab.converge();
+}
+
+#[test]
+fn one_that_holds_nothing_is_made_again_unless_drift_is_only_reported() {
+    let lab = with(vm("cache", 204, "lifecycle: {whenMissing: recreate}"));
+    delete_by_hand(&lab, 204);
+    lab.policy("drift: report");
+    stays_away(&lab, "`drift: report`");
+    lab.policy("");
+    lab.converge().omits("restored");
+}
+
+#[test]
+fn a_missing_node_counts_against_the_budget() {
+    let lab = with(cluster(2, ""));
+    delete_by_hand(&lab, 202);
+    lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
+    lab.apply().exits(1).says("lab-cp-2, which is missing");
+    assert_eq!(lab.guest(201)["boots"], 1);
+}

@@ -1,0 +1,82 @@
+//! Zones keep their registers inside themselves, on the real server.
+
+use super::planned;
+use crate::support::dns::Backend;
+use crate::support::lab::Lab;
+use crate::support::{manifest, zone};
+use serde_json::{Value, json};
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_record_that_is_deleted_by_hand_is_drift() {
+    for backend in [Backend::Sqlite, Backend::Lmdb] {
+        let lab = Lab::start(backend, &[]);
+        lab.dns.api.create_zone("shared.test");
+        let record = "records: [{name: www, type: A, value: 192.0.2.1}]";
+        lab.declare(
+            zone("lab.test", record) + &manifest("DnsRecords", "more", &format!("zone: shared.test, {record}")),
+        );
+        lab.converge();
+        let zones = ["lab.test", "shared.test"];
+        for zone in zones {
+            lab.dns.api.patch(zone, json!({"name": format!("www.{zone}."), "type": "A", "changetype": "DELETE"}));
+        }
+        let served = || zones.map(|zone| lab.dns.api.values(zone, &format!("www.{zone}"), "A").len());
+
+        lab.policy("drift: report");
+        lab.apply_without_writes().exits(1).says("2 held");
+        lab.run(&["drift"]).exits(1).says("www.lab.test").says("www.shared.test");
+        lab.edit("main.yaml", "records: [", "records: [{name: new, type: A, value: 192.0.2.2}, ");
+        lab.apply().exits(1).says("1 created");
+        assert_eq!(served(), [0, 0]);
+        lab.policy("");
+        lab.converge();
+        assert_eq!(served(), [1, 1]);
+    }
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_zone_that_is_lost_whole_is_created_again() {
+    let lab = Lab::start(Backend::Sqlite, &[]);
+    lab.declare(zone("lab.test", "records: [{name: www, type: A, value: 192.0.2.1}]"));
+    lab.converge();
+    lab.dns.api.call("DELETE", "/zones/lab.test.", &Value::Null);
+    lab.converge();
+    assert_eq!(lab.dns.api.values("lab.test", "www.lab.test", "A"), ["192.0.2.1"]);
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn what_a_zone_has_spent_outlives_it_and_the_zones_that_kept_it() {
+    let lab = Lab::start(Backend::Sqlite, &[]);
+    let declare = |names: &[&str], destroy: &str| {
+        lab.declare(names.iter().map(|name| zone(&format!("{name}.test"), "")).collect::<String>());
+        lab.policy(&format!("destroy: [{destroy}]"));
+    };
+    declare(&["a", "b", "c", "d"], "");
+    lab.converge();
+    declare(&["b", "c", "d"], "DnsZone/a.test");
+    lab.converge();
+    declare(&["d"], "DnsZone/b.test, DnsZone/c.test");
+    lab.converge();
+    declare(&["a", "d"], "");
+    lab.converge();
+
+    declare(&["d"], "DnsZone/a.test");
+    lab.apply().exits(1);
+    assert_eq!(planned(&lab, "DnsZone/a.test")["id"], "DnsZone/a.test@a.test+1");
+    assert_eq!(lab.dns.api.zones().len(), 2);
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_stranger_zone_of_an_adopted_name_is_a_conflict() {
+    let lab = Lab::start(Backend::Sqlite, &[]);
+    lab.dns.api.create_zone("old.test");
+    lab.declare(zone("lab.test", "") + &manifest("DnsZone", "old.test", "lifecycle: {adopt: true}"));
+    lab.converge();
+    lab.dns.api.call("DELETE", "/zones/old.test.", &Value::Null);
+    lab.dns.api.create_zone("old.test");
+    lab.apply().exits(2).says("`lifecycle.adopt: 2`");
+}
