@@ -122,7 +122,7 @@ impl Mark {
         self.keys.get(key).map_or(self.creating, Option::is_none)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let version = text.strip_prefix(PREFIX).and_then(|rest| rest.split(' ').next()?.parse::<u32>().ok());
         match version {

@@ -36,7 +36,7 @@ pub use guards::History;
 pub use head_start::HeadStart;
 pub use hold::{HOLD, Hold};
 pub use kind::{Aftermath, AnyKind, Effect, Kind, Listing, Next, Observation, Planned, Scene, Update, View};
-pub use planner::{OWNER_KEY_NOTE, plan};
+pub use planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, plan};
 pub use precautions::MAC_HOLDING;
 pub use selection::Selection;
 pub use world::{Inventory, World};

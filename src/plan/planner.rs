@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 /// In the mark of a derived object: its owner's key, by which the owner can be looked up after its manifest has gone.
 pub const OWNER_KEY_NOTE: &str = "of";
 /// In a mark: see [`Kind::instance`].
-pub(super) const INSTANCE_NOTE: &str = "instance";
+pub const INSTANCE_NOTE: &str = "instance";
 
 pub struct Planner<'a> {
     pub(super) kinds: &'a [&'a dyn AnyKind],

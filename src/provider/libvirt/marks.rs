@@ -42,6 +42,11 @@ pub fn embedded_stamp(definition: &Element, name: &str) -> Stamp {
     Stamp::read(texts.iter().map(String::as_str), name)
 }
 
+/// The mark, even if it was written for an object of another name.
+pub fn embedded_for_any_name(definition: &Element) -> Option<Mark> {
+    Mark::parse(&entries(definition, "mark").next()?.text()).ok()
+}
+
 pub fn embed(definition: &mut Element, mark: Option<&Mark>) {
     match mark {
         Some(mark) => set_entries(definition, "mark", [Element::new("mark").with_text(mark)]),

@@ -18,6 +18,7 @@ mod register;
 mod rpc;
 mod server_names;
 mod service;
+mod side_effects;
 mod survey;
 mod volume;
 mod xml;

@@ -1,12 +1,13 @@
 //! Observes a host: all of it, or the objects that a step has just changed.
 
 use super::client::Libvirt;
-use super::domain::{self, Domain};
+use super::domain::{self, Domain, Roster};
 use super::inventory::{Inventory, Shelf};
 use super::marks::Records;
 use super::network::{self, Network};
 use super::pool::{self, LivePool, Pool};
 use super::register;
+use super::rpc::{Connection, Tolerate};
 use super::volume::{self, Volume};
 use crate::plan::register::REGISTER;
 use crate::plan::{Address, Kind, Observation};
@@ -56,6 +57,13 @@ pub fn observation<T>(read: Result<Option<T>, Error>) -> Result<Observation<T>, 
     }
 }
 
+/// `None` if the host has no interface driver, or hides its interfaces. Every host has the loopback one.
+async fn read_interfaces(daemon: &mut Connection) -> Result<Option<BTreeSet<String>>, Error> {
+    let listed = daemon.interfaces().await.attempt()?.unwrap_or_default();
+    let names: BTreeSet<String> = listed.into_iter().map(|interface| interface.name).collect();
+    Ok(names.contains("lo").then_some(names))
+}
+
 pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, Error> {
     // Starting a pool reveals its volumes, so what depends on a pool is looked at with it.
     let is_pool_in_scope = |address: &Address| address.kind == Pool::NAME && scope.objects.contains(address);
@@ -69,22 +77,30 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
     let register = if wants_register { Some(register::observe(&mut daemon, scope.desired).await?) } else { None };
     let wanted_pools = Wanted::of::<Pool>(&addresses, everything);
     let records = if wanted_pools.is_empty() { Records::default() } else { Records::read(&mut daemon).await? };
-    let all_pools =
+    let mut all_pools =
         pool::observe(&mut daemon, &records, &Wanted { keys: wanted_pools.keys.clone(), everything: true }).await?;
     if everything {
         let of_volumes = declared().filter_map(|resource| resource.spec::<Volume>()).map(|spec| spec.id.pool.as_str());
         let of_domains = declared().filter_map(|resource| resource.spec::<Domain>()).flat_map(|spec| spec.pools());
         let in_use: BTreeSet<&str> = of_volumes.chain(of_domains).collect();
-        let is_relevant = |(name, pool): &(&str, &LivePool)| in_use.contains(name) || pool.stamp.mark().is_some();
-        for (_, pool) in all_pools.present().filter(is_relevant).collect::<Vec<_>>() {
-            pool::refresh(&mut daemon, &pool.reference).await?;
+        let is_relevant = |pool: &&mut LivePool| in_use.contains(&*pool.reference.name) || pool.stamp.mark().is_some();
+        for pool in all_pools.present_mut().filter(is_relevant).collect::<Vec<_>>() {
+            pool.refresh(&mut daemon).await?;
         }
     }
     let volumes =
         volume::observe(&mut daemon, &all_pools, &records, &Wanted::of::<Volume>(&addresses, everything)).await?;
-    let networks = network::observe(&mut daemon, &Wanted::of::<Network>(&addresses, everything)).await?;
-    let mut domains =
-        domain::observe(&mut daemon, scope, &all_pools, &Wanted::of::<Domain>(&addresses, everything)).await?;
+    let wanted_networks = Wanted::of::<Network>(&addresses, everything);
+    let wanted_domains = Wanted::of::<Domain>(&addresses, everything);
+    let mut networks = Shelf::default();
+    let mut roster = None;
+    if !wanted_networks.is_empty() {
+        let all = Roster::read(&mut daemon).await?;
+        networks = network::observe(&mut daemon, &all, &wanted_networks).await?;
+        roster = Some(all);
+    }
+    let (mut domains, listing) = domain::observe(&mut daemon, scope, &all_pools, &wanted_domains, roster).await?;
+    let interfaces = if wanted_networks.is_empty() { None } else { read_interfaces(&mut daemon).await? };
     drop(daemon);
     domain::ask_agents(&libvirt.client, &mut domains).await;
 
@@ -99,6 +115,8 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
         volumes,
         networks,
         domains,
+        listing,
+        interfaces,
         register,
     })
 }

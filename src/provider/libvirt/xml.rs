@@ -126,6 +126,10 @@ impl Element {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    pub fn attribute_names(&self) -> impl Iterator<Item = &str> {
+        self.attributes.iter().map(|(name, _)| name.as_str())
+    }
+
     pub fn text(&self) -> String {
         self.content.iter().filter_map(|node| if let Node::Text(text) = node { Some(&**text) } else { None }).collect()
     }
@@ -141,6 +145,10 @@ impl Element {
     /// The first element at a path such as `os/type`.
     pub fn find(&self, path: &str) -> Option<&Self> {
         path.split('/').try_fold(self, |parent, name| parent.elements().find(|child| child.name == name))
+    }
+
+    pub fn find_mut(&mut self, path: &str) -> Option<&mut Self> {
+        path.split('/').try_fold(self, |parent, name| parent.elements_mut().find(|child| child.name == name))
     }
 
     /// Every element with the last name of the path, below the first at the rest of it.

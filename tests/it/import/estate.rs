@@ -126,7 +126,7 @@ fn build_libvirt(lab: &Lab) {
     kvm.virsh_with("define", &domain("DB_Main", "q35", theirs, &devices));
     let devices = drive("disk", "old.img", "raw", "hda", "ide") + &nic("dormant", 3) + "<interface type='user'/>";
     kvm.virsh_with("define", &domain("legacy", "pc", "<cputune><shares>512</shares></cputune>", &devices));
-    kvm.virsh("net-start lan; start DB_Main; autostart DB_Main; setvcpus DB_Main 4 --config --maximum");
+    kvm.virsh("net-start lan; start DB_Main; autostart DB_Main; setvcpus DB_Main 4 --config --maximum; setvcpus DB_Main 4 --config");
     kvm.virsh_with("create", &domain("scratch", "pc", "", ""));
 }
 

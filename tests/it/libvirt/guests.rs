@@ -242,14 +242,19 @@ fn what_libvirt_adds_to_a_uefi_guest_is_no_drift_and_goes_with_it() {
 #[ignore = "needs libvirt"]
 fn a_domain_and_a_network_that_fail_to_start_are_resumed_and_not_in_conflict() {
     let lab = lab();
-    let run = |arguments: &[&str]| assert!(lab.kvm().inside(arguments).status().unwrap().success());
-    run(&["ip", "link", "add", "taken", "type", "bridge"]);
-    lab.declare(network("bridge: taken") + &domain("vm", "memory: 64MiB, nics: {net0: {bridge: missing}}"));
+    // libvirt tells neither that the subnet is in use nor that the interface is no bridge.
+    for line in
+        ["link add wire type veth peer name taken", "address add 198.51.100.1/24 dev taken", "link set taken up"]
+    {
+        super::on_host(&lab, &format!("ip {line}"));
+    }
+    lab.declare(network("") + &domain("vm", "memory: 64MiB, nics: {net0: {bridge: wire}}"));
     for _ in 0..2 {
-        lab.apply().exits(2).says("LibvirtNetwork/lan").says("could not start").says("'missing'").omits("adopt");
+        lab.apply().exits(2).says("LibvirtNetwork/lan").says("could not start").says("bridge wire").omits("adopt");
     }
     let uuids = lab.kvm().virsh("domuuid vm; net-uuid lan");
-    run(&["ip", "link", "set", "taken", "name", "missing"]);
+    super::on_host(&lab, "ip link delete wire");
+    super::on_host(&lab, "ip link add wire type bridge");
     lab.converge();
     assert_eq!(lab.kvm().virsh("domuuid vm; net-uuid lan"), uuids);
     assert_eq!([lab.kvm().virsh("domstate vm"), lab.kvm().info("net-info lan", "Active")], ["running", "yes"]);

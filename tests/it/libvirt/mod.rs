@@ -3,13 +3,19 @@
 mod capture;
 mod cloud_init;
 mod connections;
+mod foresight;
 mod guests;
 mod images;
 mod invalid;
+mod neighbours;
 mod ownership;
+mod renames;
 mod rollouts;
 mod safeguards;
+mod sizes;
 mod transitions;
+mod unreadable;
+mod vanished;
 
 use crate::support::lab::Lab;
 use crate::support::libvirt::guest_image;
@@ -39,6 +45,12 @@ fn domain(name: &str, more: &str) -> String {
 /// A domain that is never started.
 fn stopped(name: &str, more: &str) -> String {
     domain(name, &format!("power: stopped, {more}"))
+}
+
+/// Runs a command on the libvirt host.
+#[track_caller]
+fn on_host(lab: &Lab, line: &str) -> String {
+    succeed(&mut lab.kvm().inside(&line.split(' ').collect::<Vec<_>>()))
 }
 
 fn sha256(file: &Path) -> String {

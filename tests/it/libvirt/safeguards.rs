@@ -94,7 +94,8 @@ fn a_deleted_data_volume_is_made_anew_only_when_asked_for() {
     lab.declare(data("size: 1MiB"));
     lab.converge();
     lab.kvm().virsh("vol-delete --pool store data");
-    lab.apply_without_writes().exits(1).says("store/data, is gone").says("for an empty one");
+    lab.apply().exits(1).says("store/data, is gone").says("under `recreate`");
+    assert!(!lab.kvm().file("store/data").exists());
 
     lab.write("trueup.yaml", manifest("Project", "other", ""));
     lab.declare(
@@ -200,7 +201,7 @@ fn a_reservation_takes_a_mac_only_from_one_of_ours() {
 
 #[test]
 #[ignore = "needs libvirt"]
-fn a_running_guest_that_was_undefined_or_unplugged_is_reported() {
+fn a_running_guest_that_was_undefined_or_unplugged_is_put_back() {
     let lab = lab();
     let kvm = lab.kvm();
     lab.declare(network("") + &domain("vm", "memory: 64MiB, nics: {net0: {network: lan}}"));
@@ -211,5 +212,90 @@ fn a_running_guest_that_was_undefined_or_unplugged_is_reported() {
     assert_eq!([kvm.info("dominfo vm", "Persistent"), kvm.virsh("domid vm")], ["yes", &id]);
 
     kvm.virsh("net-destroy lan");
-    lab.converge().says("stay unplugged until they are stopped and started: vm");
+    lab.converge().says("lan (unplugged)");
+    has(&super::on_host(&lab, "ip link show master virbr0"), &["vnet"]);
+
+    kvm.virsh("net-destroy lan; net-start lan");
+    lab.policy("drift: report");
+    lab.apply().exits(1).says("lan (unplugged)");
+    lacks(&super::on_host(&lab, "ip link show master virbr0"), &["vnet"]);
+    lab.policy("");
+    lab.converge();
+    has(&super::on_host(&lab, "ip link show master virbr0"), &["vnet"]);
+    assert_eq!(kvm.virsh("domid vm"), id);
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_stopped_pool_that_is_on_hold_stays_stopped() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    lab.declare(data("size: 1MiB"));
+    lab.converge();
+    kvm.virsh("vol-create-as store trueup-hold 0; pool-autostart store --disable; pool-destroy store");
+    lab.declare(data("size: 2MiB").replace("libvirt/store", "libvirt/store, autostart: true"));
+    lab.apply().exits(1).says("on hold");
+    lab.apply_without_writes().exits(1).says("after `virsh pool-start store`");
+    assert_eq!([kvm.info("pool-info store", "State"), kvm.info("pool-info store", "Autostart")], ["inactive", "no"]);
+
+    kvm.virsh("pool-start store");
+    lab.apply_without_writes().exits(1).says("on hold");
+    assert_eq!(kvm.info("vol-info --bytes --pool store data", "Capacity"), "1048576 bytes");
+    kvm.virsh("vol-delete --pool store trueup-hold");
+    lab.converge();
+    kvm.virsh("pool-destroy store");
+    lab.converge();
+
+    std::fs::write(kvm.file("store/trueup-hold"), "").unwrap();
+    lab.declare(data("size: 3MiB"));
+    lab.apply_without_writes().exits(1).says("on hold");
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_file_that_takes_the_name_after_trueup_was_killed_is_not_claimed() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    let file = blank_image(&lab, "base", &["8M"]);
+    let mut declared = pool();
+    lab.declare(&declared);
+    lab.converge();
+    let blank = manifest("LibvirtVolume", "blank", "pool: store, size: 1MiB");
+    for (name, volume) in [("blank", blank), ("base", image("base", &file, "name: base"))] {
+        declared += &volume;
+        lab.declare(&declared);
+        // The first write is the volume's mark, and the second would make its file.
+        kvm.cut_after(Some(1));
+        let applying = lab.spawn(&["apply", "--yes"]);
+        crate::support::until("the mark", || !kvm.secrets_with(&format!("volume store/{name}")).is_empty());
+        drop(applying);
+        kvm.cut_after(None);
+        let theirs = kvm.file(&format!("store/{name}"));
+        assert!(!theirs.exists());
+        std::fs::write(&theirs, "theirs").unwrap();
+        lab.apply().exits(2).says("trueup did not create it");
+        assert_eq!(std::fs::read(&theirs).unwrap(), b"theirs");
+        std::fs::remove_file(&theirs).unwrap();
+        lab.converge();
+    }
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_released_disk_is_not_destroyed_with_a_later_guest_of_the_same_name() {
+    let lab = lab();
+    let vm = |disks: &str| pool() + &stopped("vm", &format!("disks: {{vda: {{pool: store, size: 1MiB}}, {disks}}}"));
+    lab.declare(vm("vdb: {pool: store, size: 1MiB}"));
+    lab.converge();
+    let released = lab.kvm().disk("vm", "vdb");
+    for (declared, policy) in
+        [(vm(""), "release: [LibvirtDomain/vm/disks/vdb]"), (pool(), "destroy: [LibvirtDomain/vm]"), (vm(""), "")]
+    {
+        lab.declare(declared);
+        lab.policy(policy);
+        lab.converge();
+    }
+    lab.declare(pool());
+    lab.plan().exits(1).says("vm-vda").omits("vm-vdb");
+    assert!(released.exists());
 }

@@ -13,11 +13,26 @@ use std::sync::{Arc, Mutex};
 /// The procedures that change nothing. Any other counts as a write.
 pub const READS: &[u32] = &[
     1, 14, 15, 23, 43, 44, 46, 60, 66, 83, 84, 88, 89, 95, 97, 99, 141, 143, 151, 152, 153, 154, 157, 183, 194, 273,
-    281, 282, 283, 287, 341, 353, 388,
+    281, 282, 283, 284, 287, 341, 353, 388, 404,
 ];
+
+const DOMAIN_XML: u32 = 14;
+const DEFINE_SECRET: u32 = 142;
+/// The reads that `virtqemud` passes on to `virtstoraged`.
+const STORAGE_READS: &[u32] = &[83, 84, 88, 89, 95, 97, 99, 154, 281, 282];
+
+/// How reading a domain's XML fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ailment {
+    Refuses,
+    Hangs,
+}
 
 #[derive(Default)]
 struct Tap {
+    ailing: Option<(String, Ailment)>,
+    /// A connection that was opened before the last restart has lost its link to the storage daemon.
+    storage_restarts: usize,
     only_waits: bool,
     writes: Vec<String>,
     /// Once there are this many writes, nothing more gets through.
@@ -95,6 +110,7 @@ impl Libvirtd {
         command
     }
 
+    /// Those to the register are left out: it follows what was seen, even in a pass that changes nothing.
     pub fn writes(&self) -> Vec<String> {
         self.tap.lock().unwrap().writes.clone()
     }
@@ -109,6 +125,15 @@ impl Libvirtd {
     pub fn pause_after(&self, writes: Option<usize>) {
         self.cut_after(writes);
         self.tap.lock().unwrap().only_waits = writes.is_some();
+    }
+
+    pub fn spoil_domain(&self, ailing: Option<(&str, Ailment)>) {
+        self.tap.lock().unwrap().ailing = ailing.map(|(name, ailment)| (name.to_owned(), ailment));
+    }
+
+    /// The lab's libvirt has no modular daemons, so the tap answers as `virtqemud` does after `virtstoraged` restarts.
+    pub fn break_storage_links(&self) {
+        self.tap.lock().unwrap().storage_restarts += 1;
     }
 
     pub fn is_cut(&self) -> bool {
@@ -213,6 +238,7 @@ fn relay(mut client: UnixStream, mut daemon: UnixStream, tap: &Mutex<Tap>) -> Op
         let _ = std::io::copy(&mut replies, &mut back);
         let _ = back.shutdown(Shutdown::Both);
     });
+    let storage_restarts = tap.lock().unwrap().storage_restarts;
     let mut frame = vec![0; 4];
     while client.read_exact(&mut frame[..4]).is_ok() {
         let word = |frame: &[u8], index: usize| u32::from_be_bytes(frame[index * 4..][..4].try_into().unwrap());
@@ -224,14 +250,39 @@ fn relay(mut client: UnixStream, mut daemon: UnixStream, tap: &Mutex<Tap>) -> Op
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
         let mut tap = tap.lock().unwrap();
+        let procedure = word(&frame, 3);
+        if tap.storage_restarts != storage_restarts && STORAGE_READS.contains(&procedure) {
+            client.write_all(&refusal(&frame, "internal error: client socket is closed")).ok()?;
+            continue;
+        }
+        if let Some((name, ailment)) = &tap.ailing
+            && procedure == DOMAIN_XML
+            && frame[32..][..word(&frame, 7) as usize] == *name.as_bytes()
+        {
+            if *ailment == Ailment::Refuses {
+                client.write_all(&refusal(&frame, "internal error: out of order")).ok()?;
+            }
+            continue;
+        }
         if tap.is_cut() || daemon.write_all(&frame).is_err() {
             break;
         }
-        if !READS.contains(&word(&frame, 3)) {
+        let is_register = procedure == DEFINE_SECRET && String::from_utf8_lossy(&frame).contains("trueup-register:");
+        if !READS.contains(&procedure) && !is_register {
             tap.writes.push(format!("libvirt procedure {}", word(&frame, 3)));
         }
     }
     daemon.shutdown(Shutdown::Both).ok()
+}
+
+/// The reply to a call: an internal error, with a message and none of the optional parts.
+fn refusal(call: &[u8], message: &str) -> Vec<u8> {
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>();
+    let mut text = message.as_bytes().to_vec();
+    text.resize(message.len().next_multiple_of(4), 0);
+    let body = [words(&[1, 0, 1, message.len() as u32]), text, words(&[2, 0, 0, 0, 0, 0, 0, 0])].concat();
+    let (program_to_procedure, serial) = (&call[4..16], &call[20..24]);
+    [&words(&[28 + body.len() as u32]), program_to_procedure, &words(&[1]), serial, &words(&[1]), &body].concat()
 }
 
 impl Drop for Libvirtd {

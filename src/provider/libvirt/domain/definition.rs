@@ -4,6 +4,7 @@ use super::spec::Class;
 use crate::document::Scalar;
 use crate::provider::Error;
 use crate::provider::guest::first_slot;
+use crate::provider::libvirt::marks;
 use crate::provider::libvirt::rpc::{Code, Connection, DomainRef, Tolerate, View};
 use crate::provider::libvirt::xml::Element;
 use crate::value::Mac;
@@ -11,6 +12,9 @@ use std::collections::BTreeMap;
 
 /// libvirt keeps a device alias only if it starts so.
 pub const ALIAS_PREFIX: &str = "ua-";
+
+/// In the metadata: the slot and the MAC of a NIC that has an alias of someone else's.
+pub const NIC_ENTRY: &str = "nic";
 
 #[derive(Clone)]
 pub struct Definition {
@@ -65,12 +69,19 @@ impl Definition {
         self.xml.all("devices").flat_map(Element::elements)
     }
 
+    fn recorded_slot<'a>(&'a self, nic: &'a Element) -> Option<&'a str> {
+        labelled_slot(nic).or_else(|| {
+            let mac = mac_of(nic)?.to_string();
+            marks::entries(&self.xml, NIC_ENTRY).find(|entry| entry.attribute("mac") == Some(&mac))?.attribute("slot")
+        })
+    }
+
     /// Each disk, CD drive and NIC, with its slot and its position among the devices.
     ///
     /// A NIC's slot is in its alias. One without, as in an adopted domain, takes the first free slot from its place on.
     pub fn slots(&self) -> Vec<(Class, String, usize)> {
         let mut taken: Vec<String> =
-            self.xml.all("devices/interface").filter_map(labelled_slot).map(String::from).collect();
+            self.xml.all("devices/interface").filter_map(|nic| self.recorded_slot(nic)).map(String::from).collect();
         let mut nics = 0;
         let slot = |(position, device): (usize, &Element)| match device.name.as_str() {
             "disk" => {
@@ -79,7 +90,7 @@ impl Definition {
             }
             "interface" => {
                 let free = || (nics..).map(|number| format!("net{number}")).find(|slot| !taken.contains(slot));
-                let slot = labelled_slot(device).map(String::from).or_else(free)?;
+                let slot = self.recorded_slot(device).map(String::from).or_else(free)?;
                 taken.push(slot.clone());
                 nics += 1;
                 Some((Class::Nic, slot, position))
@@ -181,14 +192,6 @@ impl Definitions {
             .find(|nic| labelled_slot(nic) == Some(slot))
             .or_else(|| nics().find(|nic| mac.is_some() && mac_of(nic) == mac))
     }
-}
-
-pub async fn all_definitions(daemon: &mut Connection) -> Result<Vec<Definitions>, Error> {
-    let mut all = Vec::new();
-    for reference in daemon.domains().await? {
-        all.extend(Definitions::read(daemon, reference).await?);
-    }
-    Ok(all)
 }
 
 #[cfg(test)]

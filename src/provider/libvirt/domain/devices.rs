@@ -1,10 +1,13 @@
 //! Disks, CD drives and NICs: the value of each key in a device's XML, and the edits that set them.
 
-use super::definition::{ALIAS_PREFIX, Definition, mac_of};
+use super::definition::{ALIAS_PREFIX, Definition, NIC_ENTRY, mac_of};
 use super::spec::{Class, DeviceKey, DomainSpec};
 use crate::plan::Value;
+use crate::provider::libvirt::marks;
+use crate::provider::libvirt::side_effects::SideEffects;
 use crate::provider::libvirt::volume::Format;
 use crate::provider::libvirt::xml::Element;
+use crate::value::Mac;
 
 pub fn default(key: DeviceKey) -> Option<Value> {
     Some(Value::text(match key.setting {
@@ -48,28 +51,48 @@ pub fn scsi_controller() -> Element {
 
 /// Always by path: AppArmor profiles leave out disks that are given by pool and volume.
 pub fn set_file(drive: &mut Element, path: &str, format: Format) {
-    drive.set("type", "file").remove("source").remove("backingStore").ensure("source").set("file", path);
+    let mut source = Element::new("source").with("file", path);
+    // These two are about the drive. The rest of a source, such as its encryption, is about the old file.
+    if let Some(old) = drive.find("source") {
+        if let Some(policy) = old.attribute("startupPolicy") {
+            source.set("startupPolicy", policy);
+        }
+        old.all("seclabel").for_each(|label| source.push(label.clone()));
+    }
+    drive.set("type", "file").remove("source").remove("backingStore").push(source);
     drive.ensure("driver").set("name", "qemu").set("type", format.driver());
 }
 
+pub fn set_mac(nic: &mut Element, mac: Mac) {
+    nic.ensure("mac").set("address", mac.to_string().to_lowercase());
+}
+
 /// Gives a setting its declared value, or else its default. Files are set by [`set_file`].
-pub fn write(device: &mut Element, spec: &DomainSpec, key: DeviceKey) {
+pub fn write(device: &mut Element, spec: &DomainSpec, key: DeviceKey, effects: &mut SideEffects) {
     let declared = spec.text(&key.sibling(key.setting));
     match (key.setting, declared) {
         ("discard", Some("true")) => _ = device.ensure("driver").set("discard", "unmap"),
         ("discard", _) => _ = device.ensure("driver").unset("discard"),
         ("bus", bus) => _ = device.remove("address").ensure("target").set("bus", bus.unwrap_or("scsi")),
-        // Another card may need another kind of PCI slot, and has other driver settings.
+        // It keeps its PCI address, from which the guest derives its name. Only virtio has driver settings.
         ("model", model) => {
-            _ = device.remove("address").remove("driver").ensure("model").set("type", model.unwrap_or("virtio"))
+            effects.remove_named(device, &["driver"]);
+            device.ensure("model").set("type", model.unwrap_or("virtio"));
         }
         ("mac", _) => {
             if let Some(mac) = spec.macs.get(key.slot) {
-                device.ensure("mac").set("address", mac.to_string().to_lowercase());
+                set_mac(device, *mac);
             }
         }
         ("network" | "bridge", Some(name)) => {
-            _ = device.set("type", key.setting).remove("source").ensure("source").set(key.setting, name)
+            let source = device.set("type", key.setting).ensure("source");
+            if source.attribute(key.setting) != Some(name) {
+                // The rest, such as a port group, belongs to what it was plugged into.
+                source.unset("network").unset("bridge");
+                effects.unset(source, |_| true);
+                effects.remove(source, |_| true);
+                source.set(key.setting, name);
+            }
         }
         _ => {}
     }
@@ -93,7 +116,9 @@ pub fn new_device(spec: &DomainSpec, class: Class, slot: &str) -> Element {
             device.ensure("serial").set_text(slot);
         }
     }
-    settings.iter().for_each(|setting| write(&mut device, spec, DeviceKey { class, slot, setting }));
+    settings
+        .iter()
+        .for_each(|setting| write(&mut device, spec, DeviceKey { class, slot, setting }, &mut SideEffects::default()));
     device
 }
 
@@ -101,6 +126,17 @@ impl Definition {
     pub fn device_mut(&mut self, class: Class, slot: &str) -> Option<&mut Element> {
         let position = self.position(class, slot)?;
         self.xml.ensure("devices").elements_mut().nth(position)
+    }
+
+    pub fn replace_device(&mut self, class: Class, slot: &str, device: Element) {
+        let slots = self.slots();
+        if let Some(old) = self.device_mut(class, slot) {
+            *old = device;
+        }
+        // The NIC may be known by a MAC that it no longer has.
+        if marks::entries(&self.xml, NIC_ENTRY).next().is_some() {
+            self.label_nics_as(slots);
+        }
     }
 
     pub fn add_device(&mut self, device: Element) {
@@ -123,12 +159,20 @@ impl Definition {
 
     /// Writes down the slots that NICs have by their position, before that changes.
     fn label_nics(&mut self) {
-        for (_, slot, position) in self.slots().into_iter().filter(|(class, ..)| *class == Class::Nic) {
-            if let Some(nic) =
-                self.xml.ensure("devices").elements_mut().nth(position).filter(|nic| nic.find("alias").is_none())
-            {
-                nic.ensure("alias").set("name", format!("{ALIAS_PREFIX}{slot}"));
+        self.label_nics_as(self.slots());
+    }
+
+    fn label_nics_as(&mut self, slots: Vec<(Class, String, usize)>) {
+        let mut entries = Vec::new();
+        for (_, slot, position) in slots.into_iter().filter(|(class, ..)| *class == Class::Nic) {
+            let Some(nic) = self.xml.ensure("devices").elements_mut().nth(position) else { continue };
+            let alias = format!("{ALIAS_PREFIX}{slot}");
+            if nic.find("alias").is_none() {
+                nic.ensure("alias").set("name", alias);
+            } else if nic.get("alias", "name") != Some(&alias) {
+                entries.extend(mac_of(nic).map(|mac| Element::new(NIC_ENTRY).with("slot", &slot).with("mac", mac)));
             }
         }
+        marks::set_entries(&mut self.xml, NIC_ENTRY, entries);
     }
 }

@@ -2,10 +2,11 @@
 
 use super::observe::LiveDomain;
 use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE};
-use super::{seed, settings};
+use super::{devices, seed, settings, sizes};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect};
 use crate::provider::guest::refuse_shrinking;
+use crate::provider::libvirt::side_effects::SideEffects;
 use crate::provider::libvirt::xml::Element;
 use crate::value::Size;
 
@@ -31,12 +32,33 @@ pub fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
             SAME_INSTANCE
         }
     });
+    let rehearsal = rehearse(spec, live, change);
     Effect {
-        hold: None,
+        hold: rehearsal.as_ref().err().map(Problem::to_string),
         disruption,
         refusal: device.and_then(|device| refusal(spec, live, device, change)),
-        note: note.map(String::from),
+        note: note.map(String::from).or_else(|| rehearsal.ok()?.note(&change.key)),
     }
+}
+
+/// Makes the edit on a copy of the definition, to learn what else it touches or why it cannot be made.
+fn rehearse(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Result<SideEffects, Problem> {
+    let stored = &live.definitions.stored;
+    if change.cause == Cause::Drift
+        && let Some(problem) = sizes::declares_maximum(stored, spec, &change.key)
+    {
+        return Err(problem);
+    }
+    let mut effects = SideEffects::default();
+    match DeviceKey::parse(&change.key) {
+        Some(key) => {
+            if let Some(device) = stored.device(key.class, key.slot) {
+                devices::write(&mut device.clone(), spec, key, &mut effects);
+            }
+        }
+        None => settings::write(&mut stored.clone(), spec, &change.key, &mut effects)?,
+    }
+    Ok(effects)
 }
 
 pub fn can_hot_plug(device: &Element) -> bool {
@@ -60,6 +82,10 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
     let another_slot = "put the new disk in another slot; the old one then becomes an orphan";
     match (key.class, key.setting) {
         (Class::Disk, "size") => refuse_shrinking(&format!("the disk {slot}"), Size(capacity?), spec.size(slot)?),
+        (Class::Disk, "pool") if live.drives.get(slot).is_some_and(|drive| drive.pool.is_none()) => Some(
+            Problem::new(format!("the disk {slot}, {}, is in no pool", file.unwrap_or("which is not local")))
+                .hint("define a pool for its folder, or take `pool` out of the disk's manifest"),
+        ),
         (Class::Disk, "pool") if change.from.is_some() => {
             Some(Problem::new(format!("the disk {slot} cannot move to another pool")).hint(another_slot))
         }

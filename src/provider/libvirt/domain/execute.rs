@@ -1,6 +1,7 @@
 //! Changes domains on the host. Every write in a step can be made again, so a step may be cut off anywhere.
 
-use super::definition::{Definitions, all_definitions};
+use super::definition::Definitions;
+use super::roster::Roster;
 use super::spec::Class;
 use super::{fat, seed};
 use crate::provider::Error;
@@ -12,6 +13,7 @@ use crate::provider::poll::poll;
 use crate::secret::Secret;
 use crate::value::Size;
 use std::time::{Duration, Instant};
+use uuid::Uuid;
 
 /// A guest that is still booting misses the power button, so it is pressed again this often.
 const PRESS_EVERY: Duration = Duration::from_secs(3);
@@ -25,6 +27,11 @@ pub struct Operation {
 
 pub enum Action {
     Define(Element),
+    /// Defines a domain on disks that exist, so that nothing else may need them.
+    DefineOn {
+        disks: Vec<String>,
+        definition: Element,
+    },
     Redefine(Element, Redefinition),
     Autostart(bool),
     Start,
@@ -80,6 +87,10 @@ impl Operation {
         }
         match (&self.action, &found) {
             (Action::Define(definition), _) => define(&mut daemon, definition).await,
+            (Action::DefineOn { disks, definition }, None) => {
+                check_attachable(&mut daemon, disks, None).await?;
+                define(&mut daemon, definition).await
+            }
             (Action::Redefine(definition, work), Some(domain)) => work.carry_out(&mut daemon, domain, definition).await,
             (Action::Autostart(on), Some(domain)) => {
                 make_persistent(&mut daemon, domain).await?;
@@ -159,13 +170,7 @@ impl Redefinition {
         domain: &Definitions,
         definition: &Element,
     ) -> Result<(), Error> {
-        if !self.written_to.is_empty() {
-            let paths: Vec<&str> = self.written_to.iter().map(String::as_str).collect();
-            let domains = all_definitions(daemon).await?;
-            if let Some(usage) = find_use(daemon, &domains, &paths, Some(domain.reference.uuid)).await? {
-                return Err(Error::Rejected(format!("{usage}; it can be attached for writing once nothing does")));
-            }
-        }
+        check_attachable(daemon, &self.written_to, Some(domain.reference.uuid)).await?;
         for (pool, volume) in &self.volumes {
             volume.create(daemon, pool).await?;
         }
@@ -183,7 +188,8 @@ impl Redefinition {
         }
         redefine(daemon, domain, definition).await?;
         for file in &self.spent_seeds {
-            if !is_attached(daemon, &file.path).await? {
+            let roster = Roster::read(daemon).await?;
+            if roster.unreadable.is_empty() && !is_attached(&roster.readable, &file.path) {
                 daemon.delete_volume(&file.reference).await.tolerate(Code::NotFound)?;
             }
         }
@@ -191,8 +197,22 @@ impl Redefinition {
     }
 }
 
-async fn is_attached(daemon: &mut Connection, path: &str) -> Result<bool, Error> {
-    Ok(all_definitions(daemon).await?.iter().flat_map(Definitions::files).any(|file| file == path))
+/// Writing to a file corrupts its overlays, and the disk of any other guest that has it.
+async fn check_attachable(daemon: &mut Connection, files: &[String], writer: Option<Uuid>) -> Result<(), Error> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    let paths: Vec<&str> = files.iter().map(String::as_str).collect();
+    // QEMU's own lock keeps two guests from running on one file, should a domain that cannot be read have it.
+    let domains = Roster::read(daemon).await?.readable;
+    match find_use(daemon, &domains, &paths, writer).await? {
+        Some(usage) => Err(Error::Rejected(format!("{usage}; it can be attached for writing once nothing does"))),
+        None => Ok(()),
+    }
+}
+
+fn is_attached(domains: &[Definitions], path: &str) -> bool {
+    domains.iter().flat_map(Definitions::files).any(|file| file == path)
 }
 
 impl NewSeed {
@@ -201,7 +221,7 @@ impl NewSeed {
         let image = fat::image(seed::LABEL, &files)
             .map_err(|error| Error::Rejected(format!("cannot build the cloud-init seed: {error}")))?;
         let volume = match VolumeFile::find(daemon, &self.pool, &self.name).await? {
-            Some(leftover) if is_attached(daemon, &leftover.path).await? => {
+            Some(leftover) if is_attached(&Roster::read(daemon).await?.readable, &leftover.path) => {
                 return Err(changed_meanwhile("volume", &self.name));
             }
             Some(leftover) if leftover.is_covered_by(Format::Raw, image.len() as u64) => leftover.reference,

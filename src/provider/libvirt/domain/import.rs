@@ -3,7 +3,7 @@
 use super::definition::mac_of;
 use super::manifest::CpuMode;
 use super::spec::{Class, DomainSpec, ON_BOOT};
-use super::{Domain, LiveDomain, seed, settings, storage};
+use super::{Domain, LiveDomain, seed, settings};
 use crate::document::Problem;
 use crate::import::{self, Draft};
 use crate::plan::Value;
@@ -31,7 +31,7 @@ pub fn is_part_of(live: &LiveDomain, file: &VolumeFile) -> bool {
         let mut disks = definition.xml.all("devices/disk").filter(|disk| disk.attribute("device") != Some("cdrom"));
         disks.any(|disk| definition.file_of(disk) == Some(&file.path))
     });
-    is_disk || storage::part_of(live.reference(), &file.reference.name).is_some()
+    is_disk || live.stem.part_of(&file.reference.name).is_some()
 }
 
 pub fn describe(site: &mut Site, live: &LiveDomain) -> Result<Draft, Problem> {

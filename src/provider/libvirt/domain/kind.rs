@@ -1,20 +1,20 @@
 //! Domains, as the planner sees them.
 
 use super::execute::{Action, Operation};
-use super::observe::{LiveDomain, RELEASED_ENTRY};
+use super::observe::{LiveDomain, set_released};
 use super::spec::{Class, DEFINED, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
-use super::{definition, devices, effect, seed, settings, storage, update};
+use super::{creation, definition, devices, effect, links, seed, settings, sizes, storage, traces, update};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp, storing};
+use crate::plan::register::Traces;
 use crate::plan::rollout::Machine;
 use crate::plan::{
-    Address, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Address, Aftermath, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
 };
 use crate::provider::guest::{self, Guest, Lease, Power};
 use crate::provider::libvirt::inventory::Inventory;
-use crate::provider::libvirt::names::{derived_uuid, is_derived, short};
+use crate::provider::libvirt::names::{is_derived, short};
 use crate::provider::libvirt::volume::{VolumeFile, read_size};
-use crate::provider::libvirt::xml::Element;
 use crate::provider::libvirt::{PROVIDER, client, marks};
 use crate::value::Size;
 use std::collections::BTreeSet;
@@ -75,6 +75,9 @@ impl LiveDomain {
                 .find(guest::is_reachable)
                 .and(declared.filter(|_| self.is_running()))
                 .cloned(),
+            ("network", _) if view == View::InForce && self.is_unplugged(key.slot) => {
+                declared.and(device.get("source", "network")).map(|name| Value::text(format!("{name} (unplugged)")))
+            }
             _ => devices::read(device, spec, key),
         }
     }
@@ -108,16 +111,25 @@ impl LiveDomain {
     }
 }
 
-/// The volumes in a stopped pool cannot be listed, so they would be left behind.
+/// The volumes in a pool that is stopped or undefined cannot be listed, so they would be left behind.
 pub(super) fn check_pools_run(inventory: &Inventory, live: &LiveDomain) -> Result<(), Obstacle> {
     let holds_a_disk = |name: &str| live.drives.values().any(|drive| drive.pool.as_deref() == Some(name));
-    match inventory.pools.present().find(|(name, pool)| !pool.service.is_active && holds_a_disk(name)) {
-        Some((name, _)) => Err(Obstacle::Held(
-            Problem::new(format!("its disks are in the pool {name}, which is not running"))
-                .hint(format!("run `virsh pool-start {name}`")),
-        )),
-        None => Ok(()),
+    if let Some((name, _)) =
+        inventory.pools.present().find(|(name, pool)| !pool.service.is_active && holds_a_disk(name))
+    {
+        let problem = Problem::new(format!("its disks are in the pool {name}, which is not running"));
+        return Err(Obstacle::Held(problem.hint(format!("run `virsh pool-start {name}`"))));
     }
+    for file in live.definitions.stored.files() {
+        let Some(part) = live.stem.part_of(file) else { continue };
+        let exists = live.drives.get(part).is_some_and(|drive| drive.capacity.is_some());
+        let is_released = live.released_slots().any(|slot| slot == part);
+        if exists && !is_released && !inventory.pools.present().any(|(_, pool)| pool.holds(file)) {
+            let problem = Problem::new(format!("its disk {part}, {file}, is in no pool"));
+            return Err(Obstacle::Held(problem.hint("define a pool for that folder again")));
+        }
+    }
+    Ok(())
 }
 
 /// An external snapshot's overlay is not trueup's to delete, and is worthless without the disk below it.
@@ -175,6 +187,7 @@ impl Kind for Domain {
                 .map(|_| Value::text(if live.is_running() { Power::Running } else { Power::Stopped })),
             (STATE, _) => Some(Value::text(if live.is_transient { "transient" } else { DEFINED })),
             (ON_BOOT, _) => Some(Value::text(live.autostarts)),
+            (sizes::MEMORY, _) if view == View::InForce => sizes::memory_in_force(&live.definitions, spec),
             _ => {
                 // The boot order has no effect on a guest that is running.
                 let running =
@@ -193,8 +206,11 @@ impl Kind for Domain {
     }
 
     /// Devices are not tried again: a guest that did not take one when it was stored would be asked on every pass.
-    fn needs_restart(_: &DomainSpec, _: &LiveDomain, key: &str) -> bool {
-        key != "description"
+    fn needs_restart(_: &DomainSpec, live: &LiveDomain, key: &str) -> bool {
+        match DeviceKey::parse(key) {
+            Some(device) => !(device.setting == "network" && live.is_unplugged(device.slot)),
+            None => key != "description",
+        }
     }
 
     fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
@@ -202,36 +218,25 @@ impl Kind for Domain {
     }
 
     fn create(scene: &Scene<Self>, spec: &DomainSpec, mark: &Mark) -> Next<Self> {
-        if let Some((key, _)) = scene.inventory.domains.present().find(|(_, other)| other.reference().name == spec.name)
-        {
-            let problem =
-                Problem::new(format!("{key}, which was renamed, still has the name {} in libvirt", spec.name));
-            return Err(Obstacle::Conflict(problem.hint("give the new guest another name")));
-        }
-        update::check_storage(scene.inventory, spec)?;
-        let mut definition = settings::new_definition(spec, derived_uuid(&[&mark.project, Self::NAME, &spec.name]));
-        marks::embed(&mut definition.xml, Some(mark));
-        let operation = Operation { name: spec.name.clone(), seen: None, action: Action::Define(definition.xml) };
-        Ok(Step::new("define", client::Operation::Domain(Box::new(operation))))
+        creation::create(scene, spec, mark)
     }
 
     fn update(scene: &Scene<Self>, spec: &DomainSpec, live: &LiveDomain, update: &Update) -> Next<Self> {
-        update::next(scene.inventory, spec, live, update)
+        update::next(scene, spec, live, update)
     }
 
     fn write_mark(scene: &Scene<Self>, live: &LiveDomain, mark: Option<&Mark>) -> Next<Self> {
         let mut definition = live.definitions.stored.xml.clone();
         let declared = scene.desired.at(&Address::of::<Self>(scene.provider, &live.key));
         if let (Some(mark), Some(spec)) = (mark, declared.and_then(|resource| resource.spec::<Self>())) {
-            let released = live.released_by(mark, spec).into_iter();
-            marks::set_entries(
-                &mut definition,
-                RELEASED_ENTRY,
-                released.map(|slot| Element::new(RELEASED_ENTRY).with_text(slot)),
-            );
+            set_released(&mut definition, live.released_by(mark, spec));
         }
         live.embed(&mut definition, mark);
         live.step(storing(mark), Action::Define(definition))
+    }
+
+    fn is_mark_incomplete(live: &LiveDomain) -> bool {
+        live.is_mark_outdated
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveDomain, part: Option<&str>) -> Next<Self> {
@@ -239,6 +244,9 @@ impl Kind for Domain {
         let slot = part.and_then(DeviceKey::parse).map(|key| key.slot);
         let files: Vec<_> = live.doomed_volumes(slot).map(|(_, file)| file.clone()).collect();
         check_no_snapshot(live, &files)?;
+        if !files.is_empty() {
+            scene.inventory.check_domains_known()?;
+        }
         let cuts_power = guest::cuts_power(&live.stamp);
         match slot {
             Some(slot) => {
@@ -295,6 +303,18 @@ impl Kind for Domain {
 
     fn instance(live: &LiveDomain) -> Option<String> {
         Some(short(live.reference().uuid))
+    }
+
+    fn traces(_: &Inventory, live: &LiveDomain) -> Traces {
+        traces::of(live)
+    }
+
+    fn aftermath(scene: &Scene<Self>, spec: &DomainSpec, traces: &Traces, mark: &Mark) -> Aftermath<Self> {
+        creation::aftermath(scene, spec, traces, mark)
+    }
+
+    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        links::faults(scene)
     }
 
     fn wants(spec: &DomainSpec) -> Vec<String> {

@@ -5,7 +5,7 @@ use super::kind::{check_no_snapshot, check_pools_run};
 use super::observe::LiveDomain;
 use super::spec::{Class, DomainSpec, Medium};
 use super::update::base_file;
-use super::{Domain, devices, settings, storage};
+use super::{Domain, devices, links, settings};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
 use crate::plan::rollout::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
@@ -41,8 +41,7 @@ impl<'a> BootDisk<'a> {
         let slot = spec.boot_slot().ok_or_else(|| hold("it has no declared disk".into(), "declare its boot disk"))?;
         let stored = &live.definitions.stored;
         let attached = stored.device(Class::Disk, slot).and_then(|disk| stored.file_of(disk));
-        let is_own =
-            |path: &str| storage::part_of(live.reference(), path.rsplit('/').next().unwrap_or(path)) == Some(slot);
+        let is_own = |path: &str| live.stem.part_of(path) == Some(slot);
         let (Some(Medium::Own { pool, format, size, base }), true) =
             (spec.drives.get(slot), attached.is_some_and(is_own))
         else {
@@ -66,18 +65,16 @@ impl<'a> BootDisk<'a> {
         check_pools_run(scene.inventory, live)?;
         let old: Vec<_> = live.doomed_volumes(Some(slot)).map(|(_, file)| file.clone()).collect();
         check_no_snapshot(live, &old)?;
+        if !old.is_empty() {
+            scene.inventory.check_domains_known()?;
+        }
         let others = scene.inventory.domains.present().map(|(_, other)| other).filter(|other| other.key != live.key);
         if let Some(user) = others.into_iter().find(|other| other.files().any(|file| Some(file) == attached)) {
             return Err(hold(format!("the domain {} uses its disk {slot}", user.reference().name), "detach it there"));
         }
         let pool = pool::usable(scene.inventory, pool)?;
         let base = base.as_ref().map(|base| base_file(scene.inventory, slot, base, *size)).transpose()?;
-        let volume = NewVolume {
-            name: storage::volume_name(live.reference(), slot, *format),
-            format: *format,
-            size: *size,
-            base,
-        };
+        let volume = NewVolume { name: live.stem.volume_name(slot, *format), format: *format, size: *size, base };
         Ok(Self { slot, pool: pool.reference.clone(), path: pool.path_of(&volume.name), volume, old })
     }
 }
@@ -92,7 +89,12 @@ impl Machine<Domain> for LibvirtMachine {
         Vitals { is_running: live.is_running(), host: None, address, agent_answers }
     }
 
-    fn shut_down(&self, _: &Scene<Domain>, live: &LiveDomain) -> Next<Domain> {
+    /// A guest that could not be started again is not stopped.
+    fn shut_down(&self, scene: &Scene<Domain>, live: &LiveDomain) -> Next<Domain> {
+        // One that is leaving need not start again.
+        if let Some(spec) = scene.desired.spec::<Domain>(scene.provider, &live.key) {
+            links::check_declared(scene, spec)?;
+        }
         live.step("shut down", Action::ShutDown)
     }
 

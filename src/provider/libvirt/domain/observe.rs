@@ -1,30 +1,30 @@
 //! Reads domains, with their disks and their addresses.
 
 use super::definition::{Definition, Definitions, mac_of};
+use super::naming::{self, Naming};
+use super::roster::Roster;
 use super::spec::Class;
-use super::{Domain, storage};
-use crate::document::Scalar;
+use super::storage::{self, Stem};
+use super::surroundings::Surroundings;
+use crate::document::{Problem, Scalar};
 use crate::mark::{Mark, Stamp};
-use crate::plan::{Observation, Resource};
-use crate::provider::libvirt::inventory::Shelf;
+use crate::plan::{Observation, Obstacle};
+use crate::provider::libvirt::inventory::{Listing, Shelf};
 use crate::provider::libvirt::marks;
-use crate::provider::libvirt::pool::LivePool;
-use crate::provider::libvirt::rpc::{Client, Code, Connection, DomainRef, Lease, Tolerate, VolumeRef};
-use crate::provider::libvirt::survey::{Wanted, observation};
+use crate::provider::libvirt::pool::{self, LivePool};
+use crate::provider::libvirt::rpc::{Client, Code, Connection, DomainRef, RpcError, Tolerate};
+use crate::provider::libvirt::survey::Wanted;
 use crate::provider::libvirt::volume::{Format, VolumeFile};
 use crate::provider::libvirt::xml::Element;
 use crate::provider::{Error, Scope};
 use crate::value::Mac;
 use futures_util::future::join_all;
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-/// In the metadata of a renamed domain: the key that it goes by, since libvirt cannot rename one that is running.
-const KEY_ENTRY: &str = "key";
 /// In the metadata: a slot whose disk was released, so that its name no longer makes it the domain's own.
-pub const RELEASED_ENTRY: &str = "released";
+const RELEASED_ENTRY: &str = "released";
 /// An agent is the guest's to run, and may never answer.
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -32,6 +32,9 @@ pub struct LiveDomain {
     pub key: String,
     pub definitions: Definitions,
     pub stamp: Stamp,
+    pub stem: Stem,
+    /// Whether it has been renamed by hand since its mark was written.
+    pub is_mark_outdated: bool,
     /// The rest is read only for domains that are the project's or that it declares.
     pub autostarts: bool,
     pub is_transient: bool,
@@ -41,41 +44,40 @@ pub struct LiveDomain {
     pub own_volumes: Vec<(String, VolumeFile)>,
     /// The newest first.
     pub addresses: Vec<(Mac, IpAddr)>,
+    /// The NICs that lost their link when their network was stopped under the running guest.
+    pub unplugged: Vec<Mac>,
 }
 
 #[derive(Default)]
 pub struct Drive {
-    /// The pool whose folder the file is in.
+    /// The pool whose folder the file is in. It may be one that is declared and that the host does not have yet.
     pub pool: Option<String>,
     /// `None` if the file cannot be opened.
     pub capacity: Option<u64>,
     backing: Option<String>,
 }
 
-/// A project's domain goes by the key of the resource that took it over with `renamedFrom`. Others go by their name.
-fn key_of(definitions: &Definitions, stamp: &Stamp, scope: &Scope) -> String {
-    let name = &definitions.reference.name;
-    let Some(mark) = scope.desired.own_mark(stamp) else { return name.clone() };
-    let here = || scope.desired.resources().iter().filter(|resource| resource.address.provider == *scope.provider);
-    let is_heir = |resource: &&Resource| resource.rules.renamed_from.contains(&mark.resource);
-    match here().find(|resource| resource.id.to_string() == mark.resource || is_heir(resource)) {
-        Some(owner) if *owner.address.key == **name => name.clone(),
-        Some(owner) if is_heir(&owner) && owner.spec::<Domain>().is_some_and(|spec| !spec.is_name_fixed) => {
-            owner.address.key.to_string()
-        }
-        _ => marks::entries(&definitions.stored.xml, KEY_ENTRY).next().map_or_else(|| name.clone(), Element::text),
-    }
+pub fn set_released(definition: &mut Element, slots: impl IntoIterator<Item = String>) {
+    let entries = slots.into_iter().map(|slot| Element::new(RELEASED_ENTRY).with_text(slot));
+    marks::set_entries(definition, RELEASED_ENTRY, entries);
 }
 
 impl LiveDomain {
     fn new(definitions: Definitions, scope: &Scope) -> Self {
-        let mut stamp = marks::embedded_stamp(&definitions.stored.xml, &definitions.reference.name);
-        let key = key_of(&definitions, &stamp, scope);
-        if let Stamp::Marked(mark) = &mut stamp {
-            mark.object = Mark::object_id(&key);
+        let Naming { key, stamp, stem, is_mark_outdated } = Naming::of(&definitions, scope);
+        Self {
+            key,
+            definitions,
+            stamp,
+            stem,
+            is_mark_outdated,
+            autostarts: false,
+            is_transient: false,
+            drives: BTreeMap::new(),
+            own_volumes: Vec::new(),
+            addresses: Vec::new(),
+            unplugged: Vec::new(),
         }
-        let (drives, own_volumes, addresses) = Default::default();
-        Self { key, definitions, stamp, autostarts: false, is_transient: false, drives, own_volumes, addresses }
     }
 
     pub fn reference(&self) -> &DomainRef {
@@ -86,15 +88,8 @@ impl LiveDomain {
         self.definitions.running.is_some()
     }
 
-    /// On the host a mark names the domain itself, so that a clone does not inherit it.
     pub fn embed(&self, definition: &mut Element, mark: Option<&Mark>) {
-        let name = &self.reference().name;
-        marks::set_entries(
-            definition,
-            KEY_ENTRY,
-            (self.key != *name).then(|| Element::new(KEY_ENTRY).with_text(&self.key)),
-        );
-        marks::embed(definition, mark.map(|mark| Mark { object: Mark::object_id(name), ..mark.clone() }).as_ref());
+        naming::embed(definition, &self.reference().name, &self.key, &self.stem, mark);
     }
 
     /// Every file that it is known to need.
@@ -114,6 +109,11 @@ impl LiveDomain {
         marks::entries(&self.definitions.stored.xml, RELEASED_ENTRY).map(Element::text)
     }
 
+    pub fn is_unplugged(&self, slot: &str) -> bool {
+        let mac = self.definitions.running_device(Class::Nic, slot).and_then(mac_of);
+        mac.is_some_and(|mac| self.unplugged.contains(&mac))
+    }
+
     pub fn own_volume(&self, path: &str) -> Option<&VolumeFile> {
         self.own_volumes.iter().map(|(_, file)| file).find(|file| file.path == path)
     }
@@ -127,12 +127,17 @@ impl LiveDomain {
         self.addresses.iter().filter(move |(seen, _)| Some(*seen) == mac).map(|(_, address)| *address)
     }
 
-    async fn read_details(mut self, daemon: &mut Connection, host: &Surroundings<'_>) -> Result<Option<Self>, Error> {
+    async fn read_details(
+        mut self,
+        daemon: &mut Connection,
+        scope: &Scope<'_>,
+        host: &Surroundings<'_>,
+    ) -> Result<Self, Error> {
         let Definitions { reference, stored, .. } = &self.definitions;
         self.autostarts = daemon.domain_autostarts(reference).await?;
         self.is_transient = self.is_running() && !daemon.domain_is_persistent(reference).await?;
         for volume in &host.volumes {
-            if let Some(part) = storage::part_of(reference, &volume.name)
+            if let Some(part) = self.stem.part_of(&volume.name)
                 && self.released_slots().all(|slot| slot != part)
             {
                 self.own_volumes
@@ -145,6 +150,10 @@ impl LiveDomain {
             let (Some(slot), path) = (disk.get("target", "dev"), stored.file_of(disk)) else { continue };
             let pool = path.and_then(|path| host.pools.present().find(|(_, pool)| pool.holds(path)));
             let mut drive = Drive { pool: pool.map(|(name, _)| name.to_owned()), ..Drive::default() };
+            if pool.is_none() {
+                let declared = path.and_then(|path| pool::declared_for(scope.desired, scope.provider, path));
+                drive.pool = declared.map(|address| address.key.to_string());
+            }
             let volume = host.volumes.iter().find(|volume| Some(volume.key.as_str()) == path);
             if let Some(volume) = volume
                 && let Some(file) = VolumeFile::read(daemon, volume.clone()).await?
@@ -164,71 +173,112 @@ impl LiveDomain {
             let own = leases.filter(|lease| lease.mac.as_deref().and_then(|text| Mac::parse(text).ok()) == Some(mac));
             self.addresses.extend(own.filter_map(|lease| Some((mac, lease.address.parse().ok()?))));
         }
-        Ok(Some(self))
+        for nic in self.definitions.running.iter().flat_map(|running| running.xml.all("devices/interface")) {
+            if host.is_unplugged(nic) {
+                self.unplugged.extend(mac_of(nic));
+            }
+        }
+        Ok(self)
     }
 }
 
-/// What all domains of one survey share.
-struct Surroundings<'a> {
-    pools: &'a Shelf<LivePool>,
-    volumes: Vec<VolumeRef>,
-    /// By network, the newest first.
-    leases: BTreeMap<String, Vec<Lease>>,
-}
-
-impl<'a> Surroundings<'a> {
-    async fn read(daemon: &mut Connection, pools: &'a Shelf<LivePool>) -> Result<Self, Error> {
-        let mut host = Self { pools, volumes: Vec::new(), leases: BTreeMap::new() };
-        for pool in pools.present().map(|(_, pool)| pool).filter(|pool| pool.service.is_active).collect::<Vec<_>>() {
-            let listed = daemon.volumes(&pool.reference).await.tolerate(Code::WrongState).tolerate(Code::NotFound)?;
-            host.volumes.extend(listed.flatten().into_iter().flatten());
+/// The wanted domains alone, if each has the wanted name. Which domain goes by a key that is not its name can only be
+/// told by reading them all.
+async fn read_wanted(daemon: &mut Connection, scope: &Scope<'_>, wanted: &Wanted<'_>) -> Result<Roster, Error> {
+    let mut roster = Roster::default();
+    for key in &wanted.keys {
+        if let Ok(reference) = daemon.domain(key).await.attempt()? {
+            roster.add(daemon, reference).await?;
         }
-        for network in daemon.networks().await? {
-            let mut leases = daemon.leases(&network).await.attempt()?.unwrap_or_default();
-            // Zero is a lease that never ends.
-            leases.sort_by_key(|lease| Reverse(if lease.expires == 0 { i64::MAX } else { lease.expires }));
-            host.leases.insert(network.name, leases);
-        }
-        Ok(host)
     }
+    let goes_by_its_name = |domain: &&Definitions| {
+        let naming = Naming::of(domain, scope);
+        naming.key == domain.reference.name && scope.desired.owns(&naming.stamp)
+    };
+    if roster.readable.iter().filter(goes_by_its_name).count() == wanted.keys.len() {
+        return Ok(roster);
+    }
+    Roster::read(daemon).await
 }
 
+fn two_with_one_mark(one: &LiveDomain, other: &LiveDomain) -> Observation<LiveDomain> {
+    let problem = Problem::new(format!(
+        "the domains {} and {} both carry its ownership mark",
+        one.reference().name,
+        other.reference().name
+    ));
+    let hint = "take the mark off the one that is not it, with `virsh metadata NAME urn:trueup --remove --config`";
+    Observation::Unknown(Obstacle::Conflict(problem.hint(hint)))
+}
+
+/// `roster` is that of the whole host, if it has been read already.
 pub async fn observe(
     daemon: &mut Connection,
     scope: &Scope<'_>,
     pools: &Shelf<LivePool>,
     wanted: &Wanted<'_>,
-) -> Result<Shelf<LiveDomain>, Error> {
+    roster: Option<Roster>,
+) -> Result<(Shelf<LiveDomain>, Option<Listing>), Error> {
     let mut shelf = Shelf::default();
     if wanted.is_empty() {
-        return Ok(shelf);
+        return Ok((shelf, None));
     }
-    let listed: Vec<String> = daemon.domains().await?.into_iter().map(|domain| domain.name).collect();
-    // Which domain has a key that is no domain's name can only be told by reading them all.
-    let everything = wanted.everything || wanted.keys.iter().any(|key| listed.iter().all(|name| name != key));
-    let host = Surroundings::read(daemon, pools).await?;
-    let mut renamed = Vec::new();
-    for name in (Wanted { keys: wanted.keys.clone(), everything }).with_listed(listed) {
-        let read = Definitions::named(daemon, &name)
-            .await
-            .map(|found| found.map(|definitions| LiveDomain::new(definitions, scope)));
-        let key = read.as_ref().ok().and_then(Option::as_ref).map_or(&name, |live| &live.key).clone();
-        let is_ours = |live: &LiveDomain| scope.desired.owns(&live.stamp);
-        let seen = observation(match read {
-            Ok(Some(live)) if wanted.keys.contains(&*key) || wanted.everything && is_ours(&live) => {
-                live.read_details(daemon, &host).await
-            }
-            other => other,
-        })?;
-        if key == name {
-            shelf.put(&name, seen);
-        } else {
-            shelf.put(&name, Observation::Absent);
-            renamed.push((key, seen));
+    let mut roster = match roster {
+        Some(roster) => roster,
+        None => read_wanted(daemon, scope, wanted).await?,
+    };
+    for key in &wanted.keys {
+        shelf.put(key, Observation::Absent);
+        if roster.references().any(|reference| reference.name == *key) {
+            continue;
+        }
+        // Access rules hide a domain from lists without a word, but refuse to look it up.
+        match daemon.domain(key).await.tolerate(Code::NotFound) {
+            Ok(Some(reference)) => roster.add(daemon, reference).await?,
+            Ok(None) => {}
+            Err(RpcError::Refused { message, .. }) => shelf.put(key, Observation::unknown(message)),
+            Err(error) => return Err(error.into()),
         }
     }
-    renamed.into_iter().for_each(|(key, seen)| shelf.put(&key, seen));
-    Ok(shelf.only(|key| wanted.includes(key)))
+    let host = Surroundings::read(daemon, pools).await?;
+    let listing = Listing {
+        domains: daemon.domains().await?,
+        files: host.volumes.iter().map(|volume| volume.key.clone()).collect(),
+    };
+    for (reference, error) in &roster.unreadable {
+        shelf.put(&reference.name, Observation::unknown(error.to_string()));
+    }
+
+    // The project's come last, so that they take their key from a stranger that has it for a name.
+    let mut domains: Vec<_> = roster.readable.into_iter().map(|domain| LiveDomain::new(domain, scope)).collect();
+    domains.retain(|live| wanted.includes(&live.key));
+    domains.sort_by_key(|live| scope.desired.owns(&live.stamp));
+    for live in domains {
+        let key = live.key.clone();
+        let is_ours = scope.desired.owns(&live.stamp);
+        let seen = match shelf.find(&key) {
+            Observation::Unknown(_) => continue,
+            Observation::Present(other) if scope.desired.owns(&other.stamp) => two_with_one_mark(other, &live),
+            _ if !is_ours && !wanted.keys.contains(&*key) => Observation::Present(live),
+            _ => match live.read_details(daemon, scope, &host).await {
+                Ok(live) => Observation::Present(live),
+                Err(error) => {
+                    daemon.recover().await?;
+                    Observation::unknown(error.to_string())
+                }
+            },
+        };
+        shelf.put(&key, seen);
+    }
+    // The name of a domain that goes by another key is the key of none.
+    if wanted.everything {
+        for reference in &listing.domains {
+            if matches!(shelf.find(&reference.name), Observation::NotLooked) {
+                shelf.put(&reference.name, Observation::Absent);
+            }
+        }
+    }
+    Ok((shelf.only(|key| wanted.includes(key)), Some(listing)))
 }
 
 /// Adds the addresses that guest agents report, for marked domains that have a NIC with no lease.

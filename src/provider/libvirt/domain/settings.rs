@@ -3,8 +3,10 @@
 use super::definition::Definition;
 use super::manifest::CpuMode;
 use super::spec::DomainSpec;
-use crate::document::Scalar;
+use super::{graphics, sizes};
+use crate::document::{Problem, Scalar};
 use crate::plan::Value;
+use crate::provider::libvirt::side_effects::SideEffects;
 use crate::provider::libvirt::xml::Element;
 use crate::value::Size;
 use uuid::Uuid;
@@ -28,9 +30,9 @@ const EMULATED_CPU: &str = "qemu64";
 /// On q35 each hot-plugged device needs a free port, and libvirt leaves only one.
 const PCIE_PORTS: usize = 16;
 
-pub fn new_definition(spec: &DomainSpec, uuid: Uuid) -> Definition {
+pub fn new_definition(spec: &DomainSpec, name: &str, uuid: Uuid) -> Result<Definition, Problem> {
     let mut xml = Element::new("domain");
-    xml.ensure("name").set_text(&spec.name);
+    xml.ensure("name").set_text(name);
     xml.ensure("uuid").set_text(uuid);
     xml.ensure("os/type").set_text("hvm");
     xml.ensure("features/acpi");
@@ -40,8 +42,10 @@ pub fn new_definition(spec: &DomainSpec, uuid: Uuid) -> Definition {
     xml.ensure("devices/video/model").set("type", "vga");
     xml.ensure("devices/rng").set("model", "virtio").ensure("backend").set("model", "random").set_text("/dev/urandom");
     let mut definition = Definition::new(xml);
-    KEYS.into_iter().chain([BOOT_ORDER]).for_each(|key| write(&mut definition, spec, key));
-    definition
+    for key in KEYS.into_iter().chain([BOOT_ORDER]) {
+        write(&mut definition, spec, key, &mut SideEffects::default())?;
+    }
+    Ok(definition)
 }
 
 /// `cpu.mode` and `cpu.type` are two ways to say one thing: a mode, or the name of a model.
@@ -102,7 +106,7 @@ pub fn read(definition: &Definition, spec: &DomainSpec, key: &str) -> Option<Val
     Some(match key {
         "type" => Value::text(xml.attribute("type")?),
         "description" => Value::text(xml.text_at("description").unwrap_or_default().trim()),
-        "cpu.cores" => Value::text(xml.text_at("vcpu")?),
+        sizes::CORES => sizes::read_cores(definition, spec)?,
         "cpu.mode" | "cpu.type" => Value::text(match xml.get("cpu", "mode") {
             // A running guest shows the model and vendor that `host-model` was expanded to.
             Some("custom")
@@ -115,8 +119,7 @@ pub fn read(definition: &Definition, spec: &DomainSpec, key: &str) -> Option<Val
             Some("custom") | None => xml.text_at("cpu/model").unwrap_or_else(|| EMULATED_CPU.into()),
             Some(mode) => mode.to_owned(),
         }),
-        // libvirt writes KiB, and a running guest has whole MiB.
-        "memory" => Value::text(Size::from_mib(xml.text_at("memory")?.parse::<u64>().ok()?.div_ceil(1024))),
+        sizes::MEMORY => sizes::read_memory(definition, spec)?,
         "machine" => {
             let machine = xml.get("os/type", "machine")?;
             Value::text(if spec.text(key).is_some_and(|wanted| family(wanted) != wanted) {
@@ -146,8 +149,13 @@ pub fn read(definition: &Definition, spec: &DomainSpec, key: &str) -> Option<Val
     })
 }
 
-/// Gives the key its declared value, or else its default.
-pub fn write(definition: &mut Definition, spec: &DomainSpec, key: &str) {
+/// Gives the key its declared value, or else its default. The error says why the rest of the definition forbids that.
+pub fn write(
+    definition: &mut Definition,
+    spec: &DomainSpec,
+    key: &str,
+    effects: &mut SideEffects,
+) -> Result<(), Problem> {
     let value = spec.values.get(key).cloned().or_else(|| default(spec, key));
     let text = if let Some(Value::Text(text)) = &value { text.as_str() } else { "" };
     let xml = &mut definition.xml;
@@ -156,45 +164,28 @@ pub fn write(definition: &mut Definition, spec: &DomainSpec, key: &str) {
             xml.set("type", text);
             // Emulation has no host processor to pass through.
             if text == "qemu" && xml.get("cpu", "mode") == Some("host-passthrough") {
-                write_processor(xml, processor(spec));
+                effects.add(format!("sets `<cpu>` to {}", processor(spec)));
+                write_processor(xml, processor(spec), effects);
             }
         }
         "description" if text.is_empty() => _ = xml.remove("description"),
         "description" => _ = xml.ensure("description").set_text(text),
-        "cpu.cores" => {
-            xml.remove("vcpus").ensure("vcpu").unset("current").set_text(text);
-            if xml.find("cpu/topology").is_some() {
-                *xml.ensure("cpu/topology") =
-                    Element::new("topology").with("sockets", 1).with("cores", text).with("threads", 1);
-            }
-        }
-        "cpu.mode" | "cpu.type" => write_processor(xml, text),
-        "memory" => {
-            let Ok(size) = Size::parse(text) else { return };
-            for name in ["memory", "currentMemory"] {
-                xml.ensure(name).set("unit", "MiB").set_text(size.mib());
-            }
-        }
-        "machine" => write_machine(xml, text),
+        sizes::CORES => sizes::write_cores(xml, text.parse().unwrap_or(1), effects)?,
+        "cpu.mode" | "cpu.type" => write_processor(xml, text, effects),
+        sizes::MEMORY => sizes::write_memory(xml, Size::parse(text)?, effects)?,
+        "machine" => write_machine(xml, text, effects)?,
         "bios" => {
-            let os = xml.ensure("os").unset("firmware").remove("firmware").remove("loader").remove("nvram");
+            let os = xml.ensure("os").unset("firmware").remove("firmware");
+            effects.remove_named(os, &["loader", "nvram"]);
             if text == "ovmf" {
                 os.set("firmware", "efi").ensure("firmware/feature").set("enabled", "no").set("name", "secure-boot");
             }
         }
         "consoles" => {
-            write_consoles(xml.ensure("devices"), if let Some(Value::Set(wanted)) = &value { wanted } else { &[] })
+            let wanted = if let Some(Value::Set(wanted)) = &value { wanted.as_slice() } else { &[] };
+            write_consoles(xml.ensure("devices"), wanted, effects);
         }
-        "graphics" => {
-            // libvirt refuses SPICE's own devices without it, and picks the audio backend anew.
-            let goes = |device: &Element| {
-                ["graphics", "audio"].contains(&device.name.as_str()) || device.attribute("type") == Some("spicevmc")
-            };
-            let devices = xml.ensure("devices").remove_where(goes);
-            if text != "none" {
-                devices.push(Element::new("graphics").with("type", text).with("autoport", "yes"));
-            }
-        }
+        "graphics" => graphics::write(xml.ensure("devices"), text, effects)?,
         "agent.enabled" => {
             let devices = xml.ensure("devices").remove_where(is_agent);
             if text == "true" {
@@ -202,44 +193,83 @@ pub fn write(definition: &mut Definition, spec: &DomainSpec, key: &str) {
                 devices.push(Element::new("channel").with("type", "unix").with_child(target));
             }
         }
-        BOOT_ORDER => write_boot_order(definition, text),
+        BOOT_ORDER => write_boot_order(definition, text, effects),
         _ => {}
     }
+    Ok(())
 }
 
-fn write_processor(xml: &mut Element, choice: &str) {
-    let cpu = xml.ensure("cpu").unset("match").unset("check").unset("migratable").remove("model").remove("vendor");
-    if [CpuMode::Passthrough, CpuMode::HostModel, CpuMode::Maximum].iter().any(|mode| mode.to_string() == choice) {
-        cpu.set("mode", choice);
+fn write_processor(xml: &mut Element, choice: &str, effects: &mut SideEffects) {
+    let is_mode = |modes: &[CpuMode]| modes.iter().any(|mode| mode.to_string() == choice);
+    let is_model = !is_mode(&[CpuMode::Passthrough, CpuMode::HostModel, CpuMode::Maximum]);
+    let cpu = xml.ensure("cpu");
+    // Another model may be another vendor's.
+    effects.remove_named(cpu, &["vendor"]);
+    if is_model && cpu.find("model").is_some() && cpu.attribute("mode") == Some("custom") {
+        cpu.ensure("model").set_text(choice);
+        return;
+    }
+    if !is_mode(&[CpuMode::Passthrough, CpuMode::Maximum]) {
+        // `on` is what libvirt fills in by itself.
+        if cpu.attribute("migratable") == Some("on") {
+            cpu.unset("migratable");
+        }
+        effects.unset(cpu, |name| name == "migratable");
+        effects.remove(cpu, |child| child.attribute("mode") == Some("passthrough"));
+    }
+    // The other two values are libvirt's defaults, which differ from mode to mode.
+    if cpu.attribute("check") != Some("full") {
+        cpu.unset("check");
+        if is_model {
+            cpu.set("check", "none");
+        }
+    }
+    cpu.unset("match").remove("model");
+    if is_model {
+        cpu.set("mode", "custom").ensure("model").set("fallback", "forbid").set_text(choice);
     } else {
-        cpu.set("mode", "custom").set("check", "none").ensure("model").set("fallback", "forbid").set_text(choice);
+        cpu.set("mode", choice);
     }
 }
 
-fn write_machine(xml: &mut Element, machine: &str) {
+fn write_machine(xml: &mut Element, machine: &str, effects: &mut SideEffects) -> Result<(), Problem> {
     let keeps_buses = xml.get("os/type", "machine").map(family) == Some(family(machine));
     xml.ensure("os/type").set("machine", machine);
     if keeps_buses {
-        return;
+        return Ok(());
+    }
+    let is_q35 = family(machine) == "q35";
+    if is_q35 && let Some(drive) = xml.all("devices/disk").find(|disk| disk.get("target", "bus") == Some("ide")) {
+        let slot = drive.get("target", "dev").unwrap_or_default();
+        let problem = Problem::new(format!("its drive {slot} is on IDE, which q35 does not have"));
+        return Err(problem.hint("move that drive to SATA or remove it, with `virsh edit`"));
     }
     // The other family has other built-in controllers, and libvirt must place every PCI device anew.
     let is_built_in = |device: &Element| {
-        device.name == "controller" && matches!(device.attribute("type"), Some("pci" | "ide" | "sata" | "usb"))
+        let is_piix = device.attribute("model") == Some("piix3-uhci");
+        device.name == "controller" && (is_piix || matches!(device.attribute("type"), Some("pci" | "ide" | "sata")))
     };
-    let devices =
-        xml.ensure("devices").remove_where(|device| is_built_in(device) || device.attribute("model") == Some("itco"));
+    effects.add("replaces each built-in `<controller>`");
+    effects.add("gives every PCI device a new `<address>`");
+    let devices = xml.ensure("devices").remove_where(is_built_in);
+    effects.remove(devices, |device| device.attribute("model") == Some("itco"));
     for device in devices.elements_mut() {
         device.remove_where(|child| child.name == "address" && child.attribute("type") == Some("pci"));
     }
-    if family(machine) == "q35" {
+    if is_q35 {
         let models = std::iter::once("pcie-root").chain(["pcie-root-port"; PCIE_PORTS]);
         models.for_each(|model| devices.push(Element::new("controller").with("type", "pci").with("model", model)));
     }
+    Ok(())
 }
 
 /// Consoles that stay keep their logs and other settings. libvirt wants the serial one first.
-fn write_consoles(devices: &mut Element, wanted: &[String]) {
+fn write_consoles(devices: &mut Element, wanted: &[String], effects: &mut SideEffects) {
     let old: Vec<Element> = devices.elements().filter(|device| console_type(device).is_some()).cloned().collect();
+    let serial_ports = devices.all("serial").count();
+    if serial_ports > 1 && !wanted.iter().any(|kind| kind == "serial") {
+        effects.add(format!("removes all {serial_ports} `<serial>` ports"));
+    }
     devices.remove_where(|device| console_type(device).is_some());
     for kind in wanted {
         let mut kept = old.iter().filter(|device| console_type(device) == Some(kind)).peekable();
@@ -252,19 +282,39 @@ fn write_consoles(devices: &mut Element, wanted: &[String]) {
     }
 }
 
-/// libvirt takes an order by device or by type of device, never both.
-fn write_boot_order(definition: &mut Definition, list: &str) {
+/// libvirt takes an order by device or by type of device, never both. A device that has no slot, such as one of the
+/// host's, stays bootable after those that are listed.
+fn write_boot_order(definition: &mut Definition, list: &str, effects: &mut SideEffects) {
     let slots = definition.slots();
-    let positions: Vec<usize> =
+    let mut positions: Vec<usize> =
         list.split(", ").filter_map(|wanted| Some(slots.iter().find(|(_, slot, _)| slot == wanted)?.2)).collect();
-    let os = definition.xml.ensure("os").remove("boot");
+    let mut others: Vec<(u32, usize)> = Vec::new();
+    for (position, device) in definition.devices().enumerate() {
+        if let Some(order) = device.get("boot", "order").and_then(|order| order.parse().ok())
+            && slots.iter().all(|(.., slotted)| *slotted != position)
+        {
+            others.push((order, position));
+        }
+    }
+    others.sort_unstable();
+    if !others.is_empty() {
+        effects.add("changes the `<boot>` order of devices that have no slot");
+        if !list.is_empty() {
+            positions.extend(others.into_iter().map(|(_, position)| position));
+        }
+    }
+    let os = definition.xml.ensure("os");
+    if os.all("boot").any(|boot| !matches!(boot.attribute("dev"), Some("hd" | "cdrom"))) {
+        effects.remove_named(os, &["boot"]);
+    }
+    os.remove("boot");
     if positions.is_empty() {
         ["hd", "cdrom"].into_iter().for_each(|device| os.push(Element::new("boot").with("dev", device)));
     }
     for (position, device) in definition.xml.ensure("devices").elements_mut().enumerate() {
-        device.remove("boot");
-        if let Some(index) = positions.iter().position(|wanted| *wanted == position) {
-            device.ensure("boot").set("order", index + 1);
-        }
+        match positions.iter().position(|wanted| *wanted == position) {
+            Some(index) => device.ensure("boot").set("order", index + 1),
+            None => device.remove("boot"),
+        };
     }
 }

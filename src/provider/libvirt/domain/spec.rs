@@ -3,6 +3,7 @@
 use super::seed::SeedSpec;
 use crate::document::Scalar;
 use crate::plan::Value;
+use crate::provider::guest::Power;
 use crate::provider::libvirt::volume::{Format, VolumeId};
 use crate::value::{Mac, Size};
 use std::collections::BTreeMap;
@@ -40,8 +41,21 @@ impl DomainSpec {
         if let Value::Text(text) = self.values.get(key)? { Some(text) } else { None }
     }
 
+    /// Whether it is started when it is created.
+    pub fn starts(&self) -> bool {
+        self.values.get(POWER) != Some(&Value::text(Power::Stopped))
+    }
+
     pub fn size(&self, slot: &str) -> Option<Size> {
         Size::parse(self.text(&format!("disks.{slot}.size"))?).ok()
+    }
+
+    /// Whether the volume is one of its disks, as opposed to a CD or the base of a disk.
+    pub fn writes_to(&self, volume: &VolumeId) -> bool {
+        self.drives.iter().any(|(slot, medium)| {
+            let is_it = matches!(medium, Medium::Shared(id) if id.pool == volume.pool && id.name == volume.name);
+            is_it && self.values.contains_key(&format!("disks.{slot}"))
+        })
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &str> {

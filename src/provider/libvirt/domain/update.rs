@@ -5,23 +5,34 @@ use super::effect::can_hot_plug;
 use super::execute::{Action, LiveEdit, NewSeed, Redefinition};
 use super::observe::LiveDomain;
 use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, WAIT_FOR_LEASE};
-use super::{Domain, devices, seed, settings, storage};
+use super::{Domain, devices, links, seed, settings, sizes, storage};
 use crate::document::Problem;
-use crate::plan::{Next, Obstacle, Update};
+use crate::plan::{Next, Observation, Obstacle, Scene, Update};
 use crate::provider::libvirt::inventory::Inventory;
 use crate::provider::libvirt::pool;
+use crate::provider::libvirt::side_effects::SideEffects;
 use crate::provider::libvirt::volume::{Format, NewVolume, VolumeFile, VolumeId};
 use crate::provider::libvirt::xml::Element;
 use crate::value::Size;
 use std::collections::BTreeMap;
 
-pub fn next(inventory: &Inventory, spec: &DomainSpec, live: &LiveDomain, update: &Update) -> Next<Domain> {
+pub fn next(scene: &Scene<Domain>, spec: &DomainSpec, live: &LiveDomain, update: &Update) -> Next<Domain> {
+    let inventory = scene.inventory;
     let keys = || update.changes.iter().map(|change| change.key.as_str());
     let is_lease = |key: &str| key.ends_with(WAIT_FOR_LEASE);
     let defined: Vec<&str> = keys().filter(|key| ![POWER, ON_BOOT].contains(key) && !is_lease(key)).collect();
+    if !live.is_running() && keys().any(|key| key == POWER) {
+        links::check_declared(scene, spec)?;
+    }
     if !defined.is_empty() {
-        let editor =
-            Editor { inventory, spec, live, stored: live.definitions.stored.clone(), work: Redefinition::default() };
+        let editor = Editor {
+            scene,
+            inventory,
+            spec,
+            live,
+            stored: live.definitions.stored.clone(),
+            work: Redefinition::default(),
+        };
         let (mut stored, work) = editor.edit(&defined)?;
         live.embed(&mut stored.xml, Some(update.mark));
         return live.step(format!("set {}", summary(&defined)), Action::Redefine(stored.xml, work));
@@ -32,7 +43,10 @@ pub fn next(inventory: &Inventory, spec: &DomainSpec, live: &LiveDomain, update:
         Some(nic) if keys().all(is_lease) => {
             Err(Obstacle::busy(format!("{} has no address yet", nic.slot), inventory.settings.lease_timeout))
         }
-        _ => live.step("start", Action::Start),
+        _ => {
+            links::check_defined(scene, &live.definitions.stored)?;
+            live.step("start", Action::Start)
+        }
     }
 }
 
@@ -112,7 +126,18 @@ pub(super) fn base_file(
     }
 }
 
+/// The NIC, plugged straight into its network's bridge. libvirt does nothing when a NIC is given the network that it
+/// names already, so one that was unplugged takes this way round.
+fn on_bridge_of_network(inventory: &Inventory, nic: &Element) -> Option<Element> {
+    let Observation::Present(network) = inventory.networks.find(nic.get("source", "network")?) else { return None };
+    let bridge = network.running.as_ref()?.get("bridge", "name")?;
+    let mut nic = nic.clone();
+    nic.set("type", "bridge").remove("source").ensure("source").set("bridge", bridge);
+    Some(nic)
+}
+
 struct Editor<'a> {
+    scene: &'a Scene<'a, Domain>,
     inventory: &'a Inventory,
     spec: &'a DomainSpec,
     live: &'a LiveDomain,
@@ -126,15 +151,18 @@ impl Editor<'_> {
         for key in keys.iter().filter(|key| !seed::holds(key)) {
             match DeviceKey::parse(key) {
                 Some(key) => by_device.entry((key.class, key.slot)).or_default().push(key.setting),
-                None => settings::write(&mut self.stored, self.spec, key),
+                None => self.write_setting(key)?,
             }
+        }
+        if keys.contains(&sizes::MEMORY) {
+            sizes::note_memory_in_force(&mut self.stored.xml, &self.live.definitions, self.spec);
         }
         for ((class, slot), settings) in &by_device {
             self.edit_device(DeviceKey { class: *class, slot, setting: "" }, settings)?;
         }
         self.stored.add_missing_controller();
         if keys.contains(&settings::BOOT_ORDER) {
-            settings::write(&mut self.stored, self.spec, settings::BOOT_ORDER);
+            self.write_setting(settings::BOOT_ORDER)?;
         }
         if keys.contains(&"description") && self.live.is_running() {
             self.work.live.push(LiveEdit::Describe(self.stored.xml.text_at("description")));
@@ -149,6 +177,11 @@ impl Editor<'_> {
         Ok((self.stored, self.work))
     }
 
+    /// The plan has shown the side effects already.
+    fn write_setting(&mut self, key: &str) -> Result<(), Obstacle> {
+        settings::write(&mut self.stored, self.spec, key, &mut SideEffects::default()).map_err(Obstacle::Held)
+    }
+
     fn edit_device(&mut self, key: DeviceKey, settings: &[&str]) -> Result<(), Obstacle> {
         let DeviceKey { class, slot, .. } = key;
         if !self.spec.values.contains_key(&key.sibling("")) {
@@ -158,16 +191,20 @@ impl Editor<'_> {
                 match (*setting, self.spec.drives.get(slot)) {
                     ("ref", Some(Medium::Shared(volume))) => self.attach(&mut device, class, volume)?,
                     ("size", _) => self.grow(key, &device)?,
-                    _ => devices::write(&mut device, self.spec, DeviceKey { setting, ..key }),
+                    _ => devices::write(
+                        &mut device,
+                        self.spec,
+                        DeviceKey { setting, ..key },
+                        &mut SideEffects::default(),
+                    ),
                 }
             }
-            self.stored.device_mut(class, slot).into_iter().for_each(|old| *old = device.clone());
+            self.stored.replace_device(class, slot, device);
         } else {
             let device = self.new_device(key)?;
             self.stored.add_device(device);
         }
-        self.follow_live(key, settings);
-        Ok(())
+        self.follow_live(key, settings)
     }
 
     fn attach(&mut self, drive: &mut Element, class: Class, volume: &VolumeId) -> Result<(), Obstacle> {
@@ -200,7 +237,13 @@ impl Editor<'_> {
             Some(Medium::Shared(volume)) => self.attach(&mut device, class, volume)?,
             Some(Medium::Own { pool, format, size, base }) if size.is_some() || base.is_some() => {
                 let pool = pool::usable(self.inventory, pool)?;
-                let name = storage::volume_name(self.live.reference(), slot, *format);
+                // `format` counts only for a new volume.
+                let mut old =
+                    self.live.own_volumes.iter().filter(|(part, file)| part == slot && pool.holds(&file.path));
+                let old_format =
+                    old.find_map(|(_, file)| self.live.stem.recognise(&file.path)).map(|(_, format)| format);
+                let format = &old_format.unwrap_or(*format);
+                let name = self.live.stem.volume_name(slot, *format);
                 devices::set_file(&mut device, &pool.path_of(&name), *format);
                 // One that is there was made by an interrupted run, or holds the data of a disk that was detached.
                 if self.live.own_volume(&pool.path_of(&name)).is_none() {
@@ -227,10 +270,16 @@ impl Editor<'_> {
     }
 
     /// Does to the running guest as much of the edit as libvirt can.
-    fn follow_live(&mut self, key: DeviceKey, settings: &[&str]) {
-        let Some(running) = &self.live.definitions.running else { return };
+    fn follow_live(&mut self, key: DeviceKey, settings: &[&str]) -> Result<(), Obstacle> {
+        let Some(running) = &self.live.definitions.running else { return Ok(()) };
         let is_replugged =
             |setting: &&str| ["network", "bridge"].contains(setting) || key.class == Class::Cdrom && *setting == "ref";
+        if key.class == Class::Nic
+            && settings.iter().any(is_replugged)
+            && let Some(nic) = self.stored.device(key.class, key.slot)
+        {
+            links::check_nic(self.scene, nic)?;
+        }
         match (self.live.definitions.running_device(key.class, key.slot), self.stored.device(key.class, key.slot)) {
             (None, Some(wanted)) if can_hot_plug(wanted) => {
                 let controller = LiveEdit::Attach(devices::scsi_controller());
@@ -245,6 +294,9 @@ impl Editor<'_> {
             }
             (Some(present), None) if can_hot_plug(present) => self.work.live.push(LiveEdit::Detach(present.clone())),
             (Some(present), Some(wanted)) if settings.iter().any(is_replugged) => {
+                if self.live.is_unplugged(key.slot) {
+                    self.work.live.extend(on_bridge_of_network(self.inventory, present).map(LiveEdit::Update));
+                }
                 // Everything but the source stays as it runs, or libvirt would refuse the lot.
                 let mut device = present.clone();
                 device
@@ -259,6 +311,7 @@ impl Editor<'_> {
             }
             _ => {}
         }
+        Ok(())
     }
 
     /// A seed is uploaded under a name that nothing refers to, so one that is referred to is whole.
@@ -268,7 +321,7 @@ impl Editor<'_> {
             let pool = pool::usable(self.inventory, &seed.pool)?;
             let in_use: Vec<&str> = self.inventory.domains.present().flat_map(|(_, domain)| domain.files()).collect();
             let is_free = |name: &String| !in_use.contains(&&*pool.path_of(name));
-            let name = storage::seed_names(self.live.reference()).find(is_free).ok_or_else(|| {
+            let name = self.live.stem.seed_names().find(is_free).ok_or_else(|| {
                 Obstacle::Conflict(Problem::new("other domains use all of its seeds").hint("detach one from a clone"))
             })?;
             let files = seed.files(self.live.reference().uuid, |slot| mac_of(self.stored.device(Class::Nic, slot)?));

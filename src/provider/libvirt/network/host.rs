@@ -3,7 +3,7 @@
 use crate::mark::Stamp;
 use crate::provider::Error;
 use crate::provider::libvirt::client::{Libvirt, changed_meanwhile};
-use crate::provider::libvirt::domain::{self, Definitions};
+use crate::provider::libvirt::domain::{Definitions, Roster};
 use crate::provider::libvirt::inventory::Shelf;
 use crate::provider::libvirt::marks::embedded_stamp;
 use crate::provider::libvirt::rpc::{Code, Connection, Edit, NetworkRef, Section, Tolerate, View};
@@ -25,7 +25,7 @@ pub struct LiveNetwork {
 }
 
 impl LiveNetwork {
-    async fn read(daemon: &mut Connection, name: &str, domains: &[Definitions]) -> Result<Option<Self>, Error> {
+    async fn read(daemon: &mut Connection, name: &str, domains: &Roster) -> Result<Option<Self>, Error> {
         let Some(reference) = daemon.network(name).await.tolerate(Code::NotFound)? else { return Ok(None) };
         let stored = Element::parse(&daemon.network_xml(&reference, View::Stored).await?)?;
         let is_active = daemon.network_is_active(&reference).await?;
@@ -37,7 +37,12 @@ impl LiveNetwork {
         let is_guest = |domain: &&Definitions| {
             domain.running.as_ref().is_some_and(|running| running.is_plugged_into(name, bridge))
         };
-        let users = domains.iter().filter(is_guest).map(|domain| domain.reference.name.clone()).collect();
+        let mut users: Vec<String> =
+            domains.readable.iter().filter(is_guest).map(|domain| domain.reference.name.clone()).collect();
+        if is_active {
+            let unknown = domains.unreadable.iter().map(|(domain, _)| domain).filter(|domain| domain.is_running());
+            users.extend(unknown.map(|domain| domain.name.clone()));
+        }
         // Stopping a network leaves a bridge of the host's as it is.
         let (guests, unplugged) = match stored.get("forward", "mode") {
             _ if is_active => (users, Vec::new()),
@@ -57,14 +62,14 @@ impl LiveNetwork {
     }
 }
 
-pub async fn observe(daemon: &mut Connection, wanted: &Wanted<'_>) -> Result<Shelf<LiveNetwork>, Error> {
+pub async fn observe(
+    daemon: &mut Connection,
+    domains: &Roster,
+    wanted: &Wanted<'_>,
+) -> Result<Shelf<LiveNetwork>, Error> {
     let mut shelf = Shelf::default();
-    if wanted.is_empty() {
-        return Ok(shelf);
-    }
-    let domains = domain::all_definitions(daemon).await?;
     for name in wanted.with_listed(daemon.networks().await?.into_iter().map(|network| network.name)) {
-        shelf.put(&name, observation(LiveNetwork::read(daemon, &name, &domains).await)?);
+        shelf.put(&name, observation(LiveNetwork::read(daemon, &name, domains).await)?);
     }
     Ok(shelf)
 }
@@ -86,7 +91,7 @@ pub enum Action {
 impl Operation {
     pub async fn execute(&self, libvirt: &Libvirt) -> Result<(), Error> {
         let daemon = &mut *libvirt.client.connect().await?;
-        let domains = domain::all_definitions(daemon).await?;
+        let domains = Roster::read(daemon).await?;
         let found = LiveNetwork::read(daemon, &self.name, &domains).await?;
         if found.as_ref().map(|network| &network.stored) != self.seen.as_ref() {
             return Err(changed_meanwhile("network", &self.name));
@@ -108,6 +113,7 @@ impl Operation {
                 daemon.set_network_autostart(&network.reference, *on).await?
             }
             (Action::Destroy, Some(network)) => {
+                let domains = domains.complete()?;
                 let configured =
                     domains.iter().find(|domain| domain.uses_network(&self.name)).map(|domain| &domain.reference.name);
                 if let Some(user) = configured.or(network.guests.first()) {

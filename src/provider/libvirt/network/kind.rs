@@ -1,14 +1,16 @@
 //! How a network is compared, and its next step.
 
-use super::definition::{self, is_dhcp_key};
+use super::definition::{self, Editor, is_dhcp_key};
 use super::host::{Action, LiveNetwork, Operation};
 use super::manifest::{Mode, NetworkSpec};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp, storing};
+use crate::plan::register::Traces;
 use crate::plan::{
     Change, Disruption, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
 };
 use crate::provider::libvirt::inventory::{Inventory, await_unused};
+use crate::provider::libvirt::names::short;
 use crate::provider::libvirt::xml::Element;
 use crate::provider::libvirt::{PROVIDER, client, marks, service};
 
@@ -67,6 +69,25 @@ fn check_overlap(scene: &Scene<Network>, name: &str, definition: &Element) -> Re
     Ok(())
 }
 
+fn edited(network: &Element, stored: &Element, spec: &NetworkSpec, keys: &[&str]) -> Result<Element, Obstacle> {
+    let mut editor = Editor::new(network, stored, &spec.written);
+    for key in keys {
+        editor.write(key).map_err(Obstacle::Held)?;
+    }
+    Ok(editor.network)
+}
+
+/// libvirt would accept the definition, and then fail to make its bridge.
+fn check_bridge_free(scene: &Scene<Network>, spec: &NetworkSpec, live: Option<&LiveNetwork>) -> Result<(), Obstacle> {
+    let in_force = live.and_then(|live| live.running.as_ref()?.get("bridge", "name"));
+    let mut names = scene.inventory.interfaces.iter().flatten();
+    let Some(name) = names.find(|name| spec.makes_bridge(name) && in_force != Some(name.as_str())) else {
+        return Ok(());
+    };
+    let problem = Problem::new(format!("the host already has an interface named {name}"));
+    Err(Obstacle::Conflict(problem.hint("give the bridge another name, or use the host's with `mode: bridge`")))
+}
+
 impl Kind for Network {
     const NAME: &'static str = "LibvirtNetwork";
     const PROVIDER: &'static str = PROVIDER;
@@ -102,7 +123,11 @@ impl Kind for Network {
             return None;
         }
         let running = live.running.as_ref().filter(|_| view == View::InForce);
-        live.service.read(key).or_else(|| definition::read(running.unwrap_or(&live.stored), key))
+        let network = running.unwrap_or(&live.stored);
+        if key == "dhcpRange" {
+            return definition::managed_range(network, &live.stored, &spec.written).map(Value::text);
+        }
+        live.service.read(key).or_else(|| definition::read(network, key))
     }
 
     fn default(spec: &NetworkSpec, key: &str) -> Option<Value> {
@@ -121,25 +146,36 @@ impl Kind for Network {
     fn effect(spec: &NetworkSpec, live: &LiveNetwork, change: &Change) -> Effect {
         if change.key == service::STATE && !live.unplugged.is_empty() {
             let note = format!(
-                "these guests stay unplugged until they are stopped and started: {}",
+                "stopping it unplugged these guests, and trueup plugs back in only the project's own: {}",
                 live.unplugged.join(", ")
             );
             return Effect { note: Some(note), ..Effect::default() };
         }
-        let refusal = live.refuse_taken_mac(spec, &change.key);
-        if live.service.read(&change.key).is_some() || !Self::needs_restart(spec, live, &change.key) {
-            return Effect { refusal, ..Effect::default() };
+        let mut effect = Effect { refusal: live.refuse_taken_mac(spec, &change.key), ..Effect::default() };
+        let mut notes = Vec::new();
+        let mut rehearsal = Editor::new(&live.stored, &live.stored, &spec.written);
+        // A bridged network loses its subnets and routes all at once, which the change of `mode` says.
+        if change.key == "mode" || spec.written.mode != Some(Mode::Bridge) {
+            match rehearsal.write(&change.key) {
+                Ok(()) => notes.extend(rehearsal.effects.note(&change.key)),
+                Err(problem) => effect.hold = Some(problem.to_string()),
+            }
         }
-        let note = format!("it is not restarted while these guests run on it: {}", live.guests.join(", "));
-        Effect { hold: None, disruption: Disruption::Restart, note: Some(note), refusal }
+        if live.service.read(&change.key).is_none() && Self::needs_restart(spec, live, &change.key) {
+            effect.disruption = Disruption::Restart;
+            notes.push(format!("it is not restarted while these guests run on it: {}", live.guests.join(", ")));
+        }
+        effect.note = (!notes.is_empty()).then(|| notes.join("; "));
+        effect
     }
 
     fn create(scene: &Scene<Self>, spec: &NetworkSpec, mark: &Mark) -> Next<Self> {
-        let mut network = Element::new("network").with_child(Element::new("name").with_text(&spec.name));
-        let reservations = spec.written.reservations.keys().map(|name| format!("reservations.{name}"));
-        for key in definition::KEYS.map(String::from).into_iter().chain(reservations) {
-            definition::write(&mut network, &spec.written, &key);
-        }
+        let blank = Element::new("network").with_child(Element::new("name").with_text(&spec.name));
+        let reservations: Vec<_> =
+            spec.written.reservations.keys().map(|name| format!("reservations.{name}")).collect();
+        let keys: Vec<&str> = definition::KEYS.into_iter().chain(reservations.iter().map(String::as_str)).collect();
+        let mut network = edited(&blank, &blank, spec, &keys)?;
+        check_bridge_free(scene, spec, None)?;
         check_overlap(scene, &spec.name, &network)?;
         marks::embed(&mut network, Some(mark));
         step("define", &spec.name, None, Action::Define(network))
@@ -149,28 +185,31 @@ impl Kind for Network {
         let keys = update.changes.iter().map(|change| change.key.as_str());
         let mut keys: Vec<&str> = keys.filter(|key| live.service.read(key).is_none()).collect();
         if keys.is_empty() {
+            check_bridge_free(scene, spec, Some(live))?;
             let switch = live.service.next(spec.written.autostart, update);
             return live.step(switch.summary(), Action::Switch(switch));
         }
         // The mode decides which elements there are, and DHCP entries go into the subnet.
         keys.sort_by_key(|key| (*key != "mode", is_dhcp_key(key)));
-        let edited = |network: &Element, keys: &[&str]| {
-            let mut network = network.clone();
-            keys.iter().for_each(|key| definition::write(&mut network, &spec.written, key));
-            network
-        };
-        let stored = edited(&live.stored, &keys);
+        let stored = edited(&live.stored, &live.stored, spec, &keys)?;
+        check_bridge_free(scene, spec, Some(live))?;
         check_overlap(scene, &spec.name, &stored)?;
         let (at_once, later): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| live.takes_live(spec, key));
         let restart = live.running.is_some() && live.guests.is_empty() && !later.is_empty();
-        let running = live.running.as_ref().filter(|_| !restart);
-        let edits =
-            running.map(|running| definition::dhcp_edits(running, &edited(running, &at_once))).unwrap_or_default();
+        let edits = match &live.running {
+            Some(running) if !restart => {
+                definition::dhcp_edits(running, &edited(running, &live.stored, spec, &at_once)?)
+            }
+            _ => Vec::new(),
+        };
         live.step(format!("set {}", keys.join(", ")), Action::Change { stored, edits, restart })
     }
 
     fn write_mark(_: &Scene<Self>, live: &LiveNetwork, mark: Option<&Mark>) -> Next<Self> {
         let mut network = live.stored.clone();
+        for mark in live.stamp.mark().into_iter().chain(mark) {
+            definition::remember_range(&mut network, mark);
+        }
         marks::embed(&mut network, mark);
         live.step(storing(mark), Action::Define(network))
     }
@@ -186,6 +225,25 @@ impl Kind for Network {
 
     fn as_orphan(live: &LiveNetwork) -> &'static str {
         if live.service.is_active { "it keeps running" } else { "it stays as it is" }
+    }
+
+    /// A network holds no data, so one that has vanished is made again.
+    fn traces(_: &Inventory, live: &LiveNetwork) -> Traces {
+        Traces { identity: Some(short(live.reference.uuid)), ..Traces::default() }
+    }
+
+    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        let here = scene.desired.resources().iter().filter(|resource| resource.address.provider == *scene.provider);
+        let lacking = |spec: &NetworkSpec| {
+            let bridge = spec.written.bridge.as_ref()?.to_string();
+            if spec.written.mode != Some(Mode::Bridge) || !scene.inventory.lacks_interface(&bridge) {
+                return None;
+            }
+            let problem =
+                Problem::new(format!("no guest can start on {}: the host has no bridge named {bridge}", spec.name));
+            Some((spec.name.clone(), problem.hint("create it on the host")))
+        };
+        here.filter_map(|resource| lacking(resource.spec::<Self>()?)).collect()
     }
 
     fn wants(spec: &NetworkSpec) -> Vec<String> {

@@ -66,7 +66,7 @@ pub enum Mode {
     Bridge,
 }
 
-#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Range {
     /// The first address.
@@ -151,6 +151,14 @@ impl fmt::Display for Reservation {
 pub struct NetworkSpec {
     pub name: String,
     pub written: NetworkManifest,
+}
+
+impl NetworkSpec {
+    /// Whether libvirt makes a bridge of this name when it starts the network.
+    pub fn makes_bridge(&self, name: &str) -> bool {
+        let is_named = self.written.bridge.as_ref().is_some_and(|bridge| bridge.to_string() == name);
+        is_named && self.written.mode != Some(Mode::Bridge)
+    }
 }
 
 /// The network that the manifest of the object at `from` names.

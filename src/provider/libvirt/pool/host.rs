@@ -13,12 +13,16 @@ use crate::provider::libvirt::xml::Element;
 use std::path::Path;
 use uuid::Uuid;
 
+/// In a pool's mark: it was found stopped and on hold. A stopped pool lists no volumes, so it cannot show the hold
+/// itself. The note goes with the first mark that is written once the hold has ended.
+const HELD_NOTE: &str = "held";
+
 pub struct LivePool {
     pub reference: PoolRef,
     pub pool_type: String,
     pub path: String,
     pub service: Service,
-    /// Whether it has a volume that is named as a hold.
+    /// Whether it has a volume that is named as a hold. Of a stopped pool, whether that is known.
     pub is_held: bool,
     /// True if only its record is left.
     pub is_gone: bool,
@@ -31,16 +35,20 @@ impl LivePool {
         let Some(reference) = daemon.pool(name).await.tolerate(Code::NotFound)? else { return Ok(None) };
         let definition = Element::parse(&daemon.pool_xml(&reference).await?)?;
         let record = Record::for_pool(reference.uuid, name).read(daemon).await?;
+        let stamp = record.stamp(name);
+        let is_active = daemon.pool_is_active(&reference).await?;
+        let is_held = if is_active {
+            has_hold(daemon, &reference).await?
+        } else {
+            stamp.mark().is_some_and(|mark| mark.note(HELD_NOTE).is_some())
+        };
         Ok(Some(Self {
             pool_type: definition.attribute("type").unwrap_or_default().to_owned(),
             path: definition.text_at("target/path").unwrap_or_default(),
-            service: Service {
-                is_active: daemon.pool_is_active(&reference).await?,
-                autostarts: daemon.pool_autostarts(&reference).await?,
-            },
-            is_held: daemon.volume(&reference, HOLD).await.attempt()?.is_ok(),
+            service: Service { is_active, autostarts: daemon.pool_autostarts(&reference).await? },
+            is_held,
             is_gone: false,
-            stamp: record.stamp(name),
+            stamp,
             record,
             reference,
         }))
@@ -59,6 +67,17 @@ impl LivePool {
         }
     }
 
+    /// Has libvirt list the folder afresh, which may bring to light a hold that was made with `touch`.
+    pub async fn refresh(&mut self, daemon: &mut Connection) -> Result<(), Error> {
+        refresh(daemon, &self.reference).await?;
+        if self.service.is_active
+            && let Ok(is_held) = has_hold(daemon, &self.reference).await
+        {
+            self.is_held = is_held;
+        }
+        Ok(())
+    }
+
     pub fn holds(&self, file: &str) -> bool {
         Path::new(file).parent() == Some(Path::new(&self.path))
     }
@@ -66,6 +85,27 @@ impl LivePool {
     pub fn path_of(&self, volume: &str) -> String {
         format!("{}/{volume}", self.path)
     }
+}
+
+/// Any answer but "no such volume" fails, so that a hold is never overlooked.
+async fn has_hold(daemon: &mut Connection, pool: &PoolRef) -> Result<bool, Error> {
+    let found = daemon.volume(pool, HOLD).await.tolerate(Code::NotFound).tolerate(Code::WrongState)?;
+    Ok(found.flatten().is_some())
+}
+
+/// Starting a pool is the only way to learn whether it is on hold. If it is, it is stopped again, and this is false.
+async fn start_unless_held(daemon: &mut Connection, pool: &LivePool) -> Result<bool, Error> {
+    daemon.start_pool(&pool.reference).await?;
+    if !has_hold(daemon, &pool.reference).await? {
+        return Ok(true);
+    }
+    if let Some(mark) = pool.stamp.mark() {
+        let mut mark = mark.clone();
+        mark.notes.insert(HELD_NOTE.into(), "stopped".into());
+        pool.record.write(daemon, Some(&mark)).await?;
+    }
+    daemon.stop_pool(&pool.reference).await?;
+    Ok(false)
 }
 
 /// Makes libvirt look at the folder's files afresh. It declines while it builds a volume or the pool is stopped.
@@ -126,7 +166,7 @@ impl Operation {
                 Ok(())
             }
             (Action::Switch(switch), Some(pool)) if pool.record == self.record => match switch {
-                Switch::Start => Ok(daemon.start_pool(&pool.reference).await?),
+                Switch::Start => start_unless_held(daemon, &pool).await.map(drop),
                 Switch::Autostart(on) => Ok(daemon.set_pool_autostart(&pool.reference, *on).await?),
             },
             (Action::Mark(mark), Some(pool)) if pool.record == self.record => {
@@ -144,8 +184,8 @@ impl Operation {
 
 async fn destroy(daemon: &mut Connection, pool: &LivePool) -> Result<(), Error> {
     let reference = &pool.reference;
-    if !pool.service.is_active {
-        daemon.start_pool(reference).await?;
+    if !pool.service.is_active && !start_unless_held(daemon, pool).await? {
+        return Err(changed_meanwhile("pool", &reference.name));
     }
     daemon.refresh_pool(reference).await?;
     let volumes = daemon.volumes(reference).await?;

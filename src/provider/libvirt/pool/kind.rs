@@ -3,14 +3,19 @@
 use super::host::{Action, LivePool, Operation};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp, storing};
+use crate::plan::register::Traces;
 use crate::plan::{
-    Address, Change, Effect, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step, Until, Update, Value,
-    View,
+    Address, Aftermath, Change, Desired, Effect, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step,
+    Until, Update, Value, View,
 };
 use crate::provider::libvirt::inventory::{Inventory, await_unused};
 use crate::provider::libvirt::marks::{ONLY_A_RECORD, Record};
 use crate::provider::libvirt::names::derived_uuid;
+use crate::provider::libvirt::service::Switch;
 use crate::provider::libvirt::{PROVIDER, Volume, client, service};
+use std::path::Path;
+use std::sync::Arc;
+use uuid::Uuid;
 
 /// The types of pool whose volumes are files.
 const FILE_TYPES: [&str; 3] = ["dir", "fs", "netfs"];
@@ -36,6 +41,27 @@ pub fn usable<'a>(inventory: &'a Inventory, name: &str) -> Result<&'a LivePool, 
     }
     inventory.settings.permit_pool(&pool.path).map_err(Obstacle::Conflict)?;
     if pool.service.is_active { Ok(pool) } else { Err(pool.stopped()) }
+}
+
+/// The declared pool in whose folder a file lies.
+pub fn declared_for<'a>(desired: &'a Desired, provider: &Arc<str>, file: &str) -> Option<&'a Address> {
+    let holds_it = |spec: &PoolSpec| Path::new(file).parent() == Some(Path::new(&spec.path));
+    let mut here = desired.resources().iter().filter(|resource| resource.address.provider == *provider);
+    here.find(|resource| resource.spec::<Pool>().is_some_and(holds_it)).map(|resource| &resource.address)
+}
+
+fn define(scene: &Scene<Pool>, spec: &PoolSpec, uuid: Uuid, mark: &Mark) -> Next<Pool> {
+    scene.inventory.settings.permit_pool(&spec.path).map_err(Obstacle::Conflict)?;
+    let is_in_the_way = |pool: &LivePool| pool.path == spec.path || pool.reference.uuid == uuid;
+    if let Some((other, pool)) = scene.inventory.pools.present().find(|(_, pool)| is_in_the_way(pool)) {
+        let shared = if pool.path == spec.path { format!("the folder {}", spec.path) } else { "its UUID".to_owned() };
+        let problem = Problem::new(format!("the pool {other} already has {shared}"));
+        return Err(Obstacle::Conflict(
+            problem.hint(format!("use another, or that pool with `name: {other}` and `existing: true`")),
+        ));
+    }
+    let action = Action::Define { uuid, path: spec.path.clone(), mark: mark.clone() };
+    step("define", &spec.name, &Record::for_pool(uuid, &spec.name), action)
 }
 
 fn step(summary: &str, name: &str, record: &Record, action: Action) -> Next<Pool> {
@@ -81,8 +107,9 @@ impl Kind for Pool {
     }
 
     fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
-        let is_held = matches!(inventory.pools.find(key), Observation::Present(live) if live.is_held);
-        is_held.then(|| Hold::by(format!("the volume {key}/{HOLD}")))
+        let Observation::Present(live) = inventory.pools.find(key) else { return None };
+        let how = if live.service.is_active { String::new() } else { format!(", after `virsh pool-start {key}`") };
+        live.is_held.then(|| Hold::by(format!("the volume {key}/{HOLD}{how}")))
     }
 
     fn read(_: &PoolSpec, live: &LivePool, key: &str, _: View) -> Option<Value> {
@@ -98,25 +125,20 @@ impl Kind for Pool {
             Problem::new("a pool cannot move")
                 .hint(format!("put `path: {}` back, and declare another pool for the new folder", live.path))
         });
-        Effect { refusal, ..Effect::default() }
+        let is_restarted = change.key == service::STATE && live.stamp.mark().is_some_and(|mark| !mark.creating);
+        let note = is_restarted.then(|| format!("if it turns out to have the volume {HOLD}, it is stopped again"));
+        Effect { refusal, note, ..Effect::default() }
     }
 
     fn create(scene: &Scene<Self>, spec: &PoolSpec, mark: &Mark) -> Next<Self> {
-        scene.inventory.settings.permit_pool(&spec.path).map_err(Obstacle::Conflict)?;
-        if let Some((other, _)) = scene.inventory.pools.present().find(|(_, pool)| pool.path == spec.path) {
-            let problem = Problem::new(format!("the pool {other} already has the folder {}", spec.path));
-            return Err(Obstacle::Conflict(
-                problem.hint(format!("use another, or that pool with `name: {other}` and `existing: true`")),
-            ));
-        }
-        let uuid = derived_uuid(&[&mark.project, Self::NAME, &spec.name]);
-        let action = Action::Define { uuid, path: spec.path.clone(), mark: mark.clone() };
-        step("define", &spec.name, &Record::for_pool(uuid, &spec.name), action)
+        define(scene, spec, derived_uuid(&[&mark.project, Self::NAME, &spec.name]), mark)
     }
 
     fn update(scene: &Scene<Self>, spec: &PoolSpec, live: &LivePool, update: &Update) -> Next<Self> {
         scene.inventory.settings.permit_pool(&live.path).map_err(Obstacle::Conflict)?;
-        let switch = live.service.next(spec.autostart, update);
+        // Only a running pool shows whether it is on hold, so nothing else is changed before it is started.
+        let is_start_due = !update.mark.creating && update.changes.iter().any(|change| change.key == service::STATE);
+        let switch = if is_start_due { Switch::Start } else { live.service.next(spec.autostart, update) };
         live.step(switch.summary(), Action::Switch(switch))
     }
 
@@ -151,6 +173,24 @@ impl Kind for Pool {
             ONLY_A_RECORD.into()
         } else {
             format!("it and its folder {} (once that is empty)", live.path)
+        }
+    }
+
+    fn traces(inventory: &Inventory, live: &LivePool) -> Traces {
+        if !live.is_gone {
+            return Traces { identity: Some(live.reference.uuid.simple().to_string()), ..Traces::default() };
+        }
+        // Its record does not tell its UUID, which is needed should it be declared again.
+        let register = inventory.register.as_ref().and_then(|sight| sight.own.register());
+        let known = register.and_then(|register| register.objects.get(Self::NAME)?.get(&live.reference.name));
+        known.map(|known| known.traces.clone()).unwrap_or_default()
+    }
+
+    /// Undefining a pool leaves its folder. It gets its old UUID back, which is what leads to its volumes' marks.
+    fn aftermath(scene: &Scene<Self>, spec: &PoolSpec, traces: &Traces, mark: &Mark) -> Aftermath<Self> {
+        match traces.identity.as_deref().and_then(|text| Uuid::parse_str(text).ok()) {
+            Some(uuid) => Aftermath::Recoverable(define(scene, spec, uuid, mark)),
+            None => Aftermath::Replaceable,
         }
     }
 

@@ -5,5 +5,5 @@ mod kind;
 mod manifest;
 
 pub use host::{LivePool, Operation, observe, refresh, remnants};
-pub use kind::{Pool, usable};
+pub use kind::{Pool, declared_for, usable};
 pub use manifest::{PoolManifest, refer_to_pool};

@@ -9,6 +9,8 @@ structure!(NetworkRef { pub name: String, pub uuid: Uuid });
 structure!(PoolRef { pub name: String, pub uuid: Uuid });
 structure!(VolumeRef { pub pool: String, pub name: String, pub key: String });
 structure!(SecretRef { pub uuid: Uuid, usage_type: i32, usage_id: String });
+structure!(PortRef { network: NetworkRef, pub uuid: Uuid });
+structure!(InterfaceRef { pub name: String, mac: String });
 structure!(Lease {
     bridge: String,
     pub expires: i64,
@@ -61,6 +63,7 @@ impl View {
 
 const NO_FLAGS: u32 = 0;
 const WITH_RESULTS: bool = true;
+const COUNT_ONLY: bool = false;
 const AFFECT_LIVE: u32 = 1;
 const DEVICE_FORCE: u32 = 4;
 /// Without it a VNC password is left out, and defining that XML again would remove the password.
@@ -74,6 +77,9 @@ const METADATA_DESCRIPTION: u32 = 0;
 const ADDRESSES_FROM_AGENT: u32 = 1;
 const POOL_BUILD_FIRST: u32 = 1;
 const FEATURE_NETWORK_UPDATE_IN_ORDER: u32 = 16;
+const LIST_POOLS: u32 = 281;
+const LIST_NETWORKS: u32 = 283;
+const LIST_SECRETS: u32 = 287;
 
 /// Each line is `fn name(parameters) -> reply = procedure number (arguments on the wire)`. A reply that goes on
 /// after the part named here, such as a list followed by its length, is read no further.
@@ -91,6 +97,8 @@ macro_rules! procedures {
 procedures! {
     fn version() -> u64 = 157 ();
     fn supports(feature: u32) -> bool = 60 feature;
+    /// The host's own network interfaces, bridges among them.
+    fn interfaces() -> Vec<InterfaceRef> = 284 (WITH_RESULTS, NO_FLAGS);
 
     fn domains() -> Vec<DomainRef> = 273 (WITH_RESULTS, NO_FLAGS);
     fn domain(name: &str) -> DomainRef = 23 name;
@@ -130,6 +138,8 @@ procedures! {
     fn start_network(network: &NetworkRef) -> () = 39 network;
     fn stop_network(network: &NetworkRef) -> () = 42 network;
     fn leases(network: &NetworkRef) -> Vec<Lease> = 341 (network, None::<&str>, WITH_RESULTS, NO_FLAGS);
+    /// One for each NIC that is plugged in. Stopping the network discards them.
+    fn ports(network: &NetworkRef) -> Vec<PortRef> = 404 (network, WITH_RESULTS, NO_FLAGS);
 
     fn pools() -> Vec<PoolRef> = 281 (WITH_RESULTS, NO_FLAGS);
     fn pool(name: &str) -> PoolRef = 84 name;
@@ -163,6 +173,15 @@ procedures! {
 }
 
 impl Connection {
+    /// Makes a cheap call to each of libvirt's drivers. Where they are separate daemons, `virtqemud` passes calls on
+    /// over links that it opens once for each client, and that stay broken after the other daemon has restarted.
+    pub(super) async fn probe(&mut self) -> Result<(), RpcError> {
+        for list in [LIST_NETWORKS, LIST_POOLS, LIST_SECRETS] {
+            self.call::<()>(list, (COUNT_ONLY, NO_FLAGS)).await?;
+        }
+        Ok(())
+    }
+
     pub async fn find_secret_xml(&mut self, uuid: Uuid) -> Result<Option<String>, RpcError> {
         match self.secret(uuid).await.tolerate(Code::NotFound)? {
             // Another step may remove it between the two calls.

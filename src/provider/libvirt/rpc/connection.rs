@@ -38,6 +38,8 @@ const AUTH_TYPE_POLKIT: u32 = 2;
 
 pub struct Connection {
     transport: Transport,
+    /// Where it leads, so that it can be opened again.
+    uri: Option<Uri>,
     timeout: Duration,
     serial: u32,
     procedure: u32,
@@ -49,6 +51,7 @@ impl Connection {
     pub async fn open(uri: &Uri, limit: Duration) -> Result<Self, RpcError> {
         let opening = async {
             let mut connection = Self::over(Transport::open(uri).await?, limit);
+            connection.uri = Some(uri.clone());
             connection.log_in(uri).await.map(|()| connection)
         };
         let opened = timeout(limit, opening).await.unwrap_or_else(|_| Err(silence(limit)));
@@ -56,7 +59,17 @@ impl Connection {
     }
 
     fn over(transport: Transport, timeout: Duration) -> Self {
-        Self { transport, timeout, serial: 0, procedure: 0, in_step: true }
+        Self { transport, uri: None, timeout, serial: 0, procedure: 0, in_step: true }
+    }
+
+    /// Replaces a connection on which a call was cut off.
+    pub async fn recover(&mut self) -> Result<(), RpcError> {
+        if !self.in_step
+            && let Some(uri) = self.uri.clone()
+        {
+            *self = Self::open(&uri, self.timeout).await?;
+        }
+        Ok(())
     }
 
     async fn log_in(&mut self, uri: &Uri) -> Result<(), String> {

@@ -45,7 +45,7 @@ impl Client {
         let slot = self.slots.acquire().await.expect("the semaphore is never closed");
         let idle = self.idle().pop();
         if let Some(mut connection) = idle {
-            if connection.version().await.is_ok() {
+            if connection.probe().await.is_ok() {
                 return Ok(Loan { connection: Some(connection), client: self, _slot: slot });
             }
             // Whatever broke this one broke the others, and each could cost a timeout to find out.

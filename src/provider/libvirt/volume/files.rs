@@ -1,7 +1,7 @@
 //! The files in pools: making, growing and deleting them, whoever they are for.
 
 use crate::provider::Error;
-use crate::provider::libvirt::domain::{self, Definitions};
+use crate::provider::libvirt::domain::{Definitions, Roster};
 use crate::provider::libvirt::rpc::{Code, Connection, PoolRef, Tolerate, VolumeRef};
 use crate::provider::libvirt::xml::Element;
 use crate::value::Size;
@@ -11,6 +11,8 @@ use std::fmt;
 use uuid::Uuid;
 
 const SECTOR: u64 = 512;
+/// A new qcow2 file has three clusters of 64 KiB and a table of at most one more. The first write adds two.
+const EMPTY_QCOW2_BYTES: u64 = 4 * (64 << 10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +44,7 @@ pub struct VolumeFile {
     pub apparent_capacity: u64,
     apparent_format: String,
     length: u64,
+    allocation: u64,
 }
 
 impl VolumeFile {
@@ -57,6 +60,7 @@ impl VolumeFile {
             apparent_capacity,
             apparent_format: volume.get("target/format", "type").unwrap_or("raw").to_owned(),
             length: bytes("physical").unwrap_or(apparent_capacity),
+            allocation: bytes("allocation").unwrap_or(apparent_capacity),
         }))
     }
 
@@ -69,6 +73,14 @@ impl VolumeFile {
 
     pub fn capacity(&self, format: Format) -> u64 {
         if format == Format::Qcow2 { self.apparent_capacity } else { self.length }
+    }
+
+    /// Whether nothing has been written to it since it was made.
+    pub fn is_empty(&self) -> bool {
+        match self.apparent_format.as_str() {
+            "qcow2" => self.backing.is_none() && self.length <= EMPTY_QCOW2_BYTES,
+            _ => self.length == 0 || self.allocation == 0,
+        }
     }
 
     /// Whether uploading this many bytes leaves nothing of what it holds now. An upload does not truncate.
@@ -120,7 +132,8 @@ impl NewVolume {
 /// A running guest holds a lock on the file and must be told, so then it is the guest's disk that is resized.
 pub async fn grow(daemon: &mut Connection, path: &str, size: Size) -> Result<(), Error> {
     let bytes = size.0.next_multiple_of(SECTOR);
-    for Definitions { reference, running, .. } in domain::all_definitions(daemon).await? {
+    // If a domain that cannot be read runs on the file, its lock makes the resizing fail.
+    for Definitions { reference, running, .. } in Roster::read(daemon).await?.readable {
         if let Some(slot) = running.as_ref().and_then(|running| running.slot_of_file(path)) {
             // Unlike resizing a volume, this call would shrink.
             if daemon.disk_size(&reference, slot).await?.1 < bytes {
@@ -169,7 +182,7 @@ pub async fn delete_unused(daemon: &mut Connection, files: &[VolumeFile], owner:
 }
 
 pub async fn check_unused(daemon: &mut Connection, files: &[VolumeFile], owner: Option<Uuid>) -> Result<(), Error> {
-    let domains = domain::all_definitions(daemon).await?;
+    let domains = Roster::read(daemon).await?.complete()?;
     for pool in daemon.pools().await? {
         let name = &pool.name;
         // Until then libvirt does not list an overlay that was made with qemu-img.

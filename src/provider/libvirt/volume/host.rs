@@ -14,6 +14,9 @@ use crate::provider::libvirt::rpc::{Connection, PoolRef, VolumeRef};
 use crate::provider::libvirt::survey::{Wanted, observation};
 use crate::value::Size;
 
+/// In the mark that is written before a file is made, until it has been.
+pub const RESERVED_NOTE: &str = "reserved";
+
 pub struct LiveVolume {
     pub pool: PoolRef,
     pub name: String,
@@ -26,7 +29,13 @@ pub struct LiveVolume {
 impl LiveVolume {
     async fn read(daemon: &mut Connection, pool: &PoolRef, name: &str, key: &str) -> Result<Option<Self>, Error> {
         let record = Record::for_volume(pool.uuid, key).read(daemon).await?;
-        let (file, stamp) = (VolumeFile::find(daemon, pool, name).await?, record.stamp(key));
+        let file = VolumeFile::find(daemon, pool, name).await?;
+        let mut stamp = record.stamp(key);
+        // trueup was cut off around making the file. It cannot have written to it yet, so one with data is not its own.
+        let is_reserved = stamp.mark().is_some_and(|mark| mark.note(RESERVED_NOTE).is_some());
+        if is_reserved && file.as_ref().is_some_and(|file| !file.is_empty()) {
+            stamp = Stamp::Unmarked;
+        }
         let exists = file.is_some() || stamp != Stamp::Unmarked;
         Ok(exists.then(|| Self { pool: pool.clone(), name: name.to_owned(), file, record, stamp }))
     }
@@ -83,8 +92,7 @@ impl Operation {
                 Err(changed_meanwhile("volume", &self.name))
             }
             (Action::Create { volume, mark }, unfinished) => {
-                self.begin(&mut daemon, unfinished, mark).await?;
-                self.create(&mut daemon, volume).await.map(drop)
+                self.create(&mut daemon, unfinished, volume, mark).await.map(drop)
             }
             (Action::Import { source, format, begun, done }, unfinished) => {
                 let image = source.open(*format, &libvirt.settings).await?;
@@ -95,12 +103,13 @@ impl Operation {
                 let (volume, record) = match unfinished {
                     Some(file) if image.length.is_some_and(|length| file.is_covered_by(*format, length)) => {
                         check_unused(&mut daemon, std::slice::from_ref(&file), None).await?;
-                        (file.reference, self.record.clone())
+                        // Its mark may still say that it is empty.
+                        self.record.write(&mut daemon, Some(begun)).await?;
+                        (file.reference, self.record.holding(begun))
                     }
                     unfinished => {
-                        self.begin(&mut daemon, unfinished, begun).await?;
                         let volume = NewVolume::for_upload(&self.name, *format);
-                        (self.create(&mut daemon, &volume).await?, self.record.holding(begun))
+                        (self.create(&mut daemon, unfinished, &volume, begun).await?, self.record.holding(begun))
                     }
                 };
                 if let Err(error) = image.send(daemon.upload(&volume).await?).await {
@@ -122,18 +131,26 @@ impl Operation {
     }
 
     /// The record comes before the file. An earlier attempt's file goes.
-    async fn begin(&self, daemon: &mut Connection, unfinished: Option<VolumeFile>, mark: &Mark) -> Result<(), Error> {
+    async fn create(
+        &self,
+        daemon: &mut Connection,
+        unfinished: Option<VolumeFile>,
+        volume: &NewVolume,
+        mark: &Mark,
+    ) -> Result<VolumeRef, Error> {
         if let Some(file) = unfinished {
             delete_unused(daemon, &[file], None).await?;
         }
-        self.record.write(daemon, Some(mark)).await
-    }
-
-    /// A refusal may mean that someone else's file has the name, and a record left behind would claim it.
-    async fn create(&self, daemon: &mut Connection, volume: &NewVolume) -> Result<VolumeRef, Error> {
+        let mut mark = mark.clone();
+        mark.notes.insert(RESERVED_NOTE.into(), "yes".into());
+        self.record.write(daemon, Some(&mark)).await?;
         let created = volume.create(daemon, &self.pool).await;
-        if created.as_ref().is_err_and(|error| !matches!(error, Error::OutcomeUnknown(_))) {
-            self.record.write(daemon, None).await?;
+        mark.notes.remove(RESERVED_NOTE);
+        match &created {
+            Ok(_) => self.record.write(daemon, Some(&mark)).await?,
+            Err(Error::OutcomeUnknown(_)) => {}
+            // A refusal may mean that someone else's file has the name.
+            Err(_) => self.record.write(daemon, None).await?,
         }
         created
     }

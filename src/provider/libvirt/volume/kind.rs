@@ -1,20 +1,25 @@
 //! How a volume is compared, and its next step.
 
-use super::host::{Action, LiveVolume, Operation};
+use super::host::{Action, LiveVolume, Operation, RESERVED_NOTE};
 use super::source::Source;
 use super::{Format, NewVolume};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp, storing};
-use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::register::Traces;
+use crate::plan::{
+    Address, Aftermath, Change, Effect, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+};
 use crate::provider::guest::refuse_shrinking;
 use crate::provider::libvirt::inventory::{Inventory, await_unused};
 use crate::provider::libvirt::marks::{ONLY_A_RECORD, Record, vouches_for};
-use crate::provider::libvirt::{PROVIDER, client, pool};
+use crate::provider::libvirt::{Domain, PROVIDER, Pool, client, pool};
 use crate::value::Size;
 
 /// Its fingerprint enters the mark only after the last byte has been checked and written.
 pub const SOURCE: &str = "source";
 pub const FORMAT: &str = "format";
+/// In the register: the volume was still being made, so that it held nothing yet.
+const UNFINISHED_FACT: &str = "unfinished";
 /// Formats and file systems round a capacity up, each in its own way.
 const ROUNDING: u64 = 1 << 20;
 
@@ -66,23 +71,34 @@ impl LiveVolume {
     }
 }
 
-/// Whether a new file may take the place of a record whose file has gone.
-fn check_vacant(scene: &Scene<Volume>, spec: &VolumeSpec) -> Result<(), Obstacle> {
+/// An image can be fetched again, unless a guest has it as a disk and so may have written to it.
+fn holds_data(scene: &Scene<Volume>, spec: &VolumeSpec) -> bool {
+    let mut here = scene.desired.resources().iter().filter(|resource| resource.address.provider == *scene.provider);
+    spec.source.is_none()
+        || here.any(|resource| resource.spec::<Domain>().is_some_and(|guest| guest.writes_to(&spec.id)))
+}
+
+/// Whether a new file for the resource `id` may take the place of a record whose file has gone.
+fn check_vacant(scene: &Scene<Volume>, spec: &VolumeSpec, id: &str) -> Result<(), Obstacle> {
     let Observation::Present(left) = scene.inventory.volumes.find(&spec.id.key()) else { return Ok(()) };
+    let is_listed = scene.desired.policy.recreate.iter().any(|listed| listed.part_of(id).is_some());
     match &left.stamp {
         Stamp::Unreadable(why) => Err(Obstacle::Unknown(
-            Problem::new(why).hint("if a newer trueup wrote it, upgrade; otherwise remove it with `virsh secret-undefine`"),
+            Problem::new(why)
+                .hint("if a newer trueup wrote it, upgrade; otherwise remove it with `virsh secret-undefine`"),
         )),
         Stamp::Marked(mark) if !scene.desired.is_us(&mark.project) => Err(Obstacle::Conflict(
-            Problem::new(format!("it belongs to {} of project `{}`, though its file is gone", mark.resource, mark.project))
-                .hint("use another `name`, or have that project `release` it"),
+            Problem::new(format!(
+                "it belongs to {} of project `{}`, though its file is gone",
+                mark.resource, mark.project
+            ))
+            .hint("use another `name`, or have that project `release` it"),
         )),
-        // An empty volume in its place would pass for the old one.
-        Stamp::Marked(mark) if !mark.creating && spec.source.is_none() => {
-            Err(Obstacle::Held(Problem::new(format!("its file, {}, is gone", spec.id.key())).hint(format!(
-                "restore it, or take the volume out of the manifests, list {} under `destroy`, and add it back for an empty one",
-                mark.resource
-            ))))
+        // The register has had its say, unless the file went before the register was made. Then only this record can
+        // keep an empty volume from passing for the old one.
+        Stamp::Marked(mark) if !mark.creating && holds_data(scene, spec) && !is_listed => {
+            let hint = format!("restore it, or list `{id}` under `recreate` in trueup.yaml to have a new one made");
+            Err(Obstacle::Missing(Problem::new(format!("its file, {}, is gone", spec.id.key())).hint(hint)))
         }
         _ => Ok(()),
     }
@@ -168,7 +184,7 @@ impl Kind for Volume {
     }
 
     fn create(scene: &Scene<Self>, spec: &VolumeSpec, mark: &Mark) -> Next<Self> {
-        check_vacant(scene, spec)?;
+        check_vacant(scene, spec, &mark.resource)?;
         // Even under `lifecycle.ignore`, since this is what tells a cut-off upload from a whole one.
         let mut mark = mark.clone();
         mark.keys.extend(spec.source.as_ref().map(|_| (SOURCE.to_owned(), None)));
@@ -183,6 +199,7 @@ impl Kind for Volume {
             }
             _ => {
                 let mut mark = update.mark.clone();
+                mark.notes.remove(RESERVED_NOTE);
                 mark.keys.retain(|key, _| key != SOURCE || spec.source.is_some());
                 fill(scene, spec, &mark, Some(live))
             }
@@ -217,6 +234,36 @@ impl Kind for Volume {
 
     fn whereabouts(spec: Option<&VolumeSpec>, live: Option<&LiveVolume>) -> Option<String> {
         spec.map(|spec| spec.id.key()).or_else(|| live.map(|live| format!("{}/{}", live.pool.name, live.name)))
+    }
+
+    /// A file has nothing that would prove it to be the same.
+    fn traces(_: &Inventory, live: &LiveVolume) -> Traces {
+        let mut traces = Traces::default();
+        if live.stamp.mark().is_some_and(|mark| mark.creating) {
+            traces.facts.insert(UNFINISHED_FACT.into(), String::new());
+        }
+        traces
+    }
+
+    fn aftermath(scene: &Scene<Self>, spec: &VolumeSpec, traces: &Traces, _: &Mark) -> Aftermath<Self> {
+        let is_being_made = match scene.inventory.volumes.find(&spec.id.key()) {
+            Observation::Present(left) => left.stamp.mark().is_some_and(|mark| mark.creating),
+            _ => traces.facts.contains_key(UNFINISHED_FACT),
+        };
+        if is_being_made || !holds_data(scene, spec) {
+            return Aftermath::Replaceable;
+        }
+        let pool = Address::of::<Pool>(scene.provider, &spec.id.pool);
+        match scene.inventory.pools.find(&spec.id.pool) {
+            Observation::Present(pool) => {
+                Aftermath::Lost(vec![format!("its file, {}, is gone", pool.path_of(&spec.id.name))])
+            }
+            // The file may well be in the folder, which shows once the pool is back.
+            _ if scene.desired.at(&pool).is_some() => {
+                Aftermath::Recoverable(Err(Obstacle::After(Need::in_place(&pool).into())))
+            }
+            _ => Aftermath::Lost(vec![format!("the host has no pool named {} any more", spec.id.pool)]),
+        }
     }
 
     fn supersedes(spec: &VolumeSpec) -> bool {
