@@ -117,7 +117,7 @@ async fn rights_through_a_pool_begin_when_the_creation_ends() {
     assert_eq!(pooled.finish(&upid).await, "OK");
     let listed = row(&pooled.get("/cluster/resources?type=vm").await, "vmid", 100);
     assert_eq!((&listed["node"], listed.get("pool")), (&json!("pve1"), None));
-    assert_eq!(sim.api.get("/pools/lab").await["members"][0]["pool"], "lab");
+    assert_eq!(sim.api.get("/pools/lab").await["members"][0]["vmid"], 100);
 }
 
 #[tokio::test]

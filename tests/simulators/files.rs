@@ -49,7 +49,9 @@ async fn downloads_need_the_right_extension_content_and_storage() {
     download("local", "content=vztmpl filename=a.tar").await.rejects("filename", "wrong file extension");
     download("local", "content=import filename=a.img").await.rejects("filename", "invalid filename or wrong extension");
     download("local", "content=snippets filename=a.sh").await.rejects("content", "enumeration");
-    download("local", "content=iso filename=a.iso checksum=aa").await.rejects("checksum", "requires this property");
+    download("local", "content=iso filename=a.iso checksum=aa")
+        .await
+        .rejects("checksum-algorithm", "'checksum' requires this property");
     assert_eq!(download("local-lvm", "content=iso filename=a.iso").await.status, 500);
 }
 

@@ -7,6 +7,7 @@ mod clones;
 mod cluster;
 mod containers;
 mod control;
+mod corrections;
 mod disks;
 mod files;
 mod firewall;

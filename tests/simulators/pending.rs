@@ -69,7 +69,7 @@ async fn a_failed_hot_plug_is_400_and_stays_pending() {
     sim.api
         .update(VM, "net0=virtio,bridge=vmbr9")
         .await
-        .rejects("net0", "hotplug problem - bridge 'vmbr9' does not exist");
+        .rejects("net0", "hotplug problem - VM 100 qmp command 'netdev_add' failed");
     sim.control("guests/100", json!({"refusesUnplug": true})).await;
     sim.api.update(VM, "delete=scsi1").await.rejects("scsi1", "hotplug problem - ");
     let guest = sim.guest(100).await;

@@ -83,6 +83,7 @@ async fn destruction_is_refused_for_protected_managed_and_running_vms() {
 #[tokio::test]
 async fn calls_on_an_ha_guest_only_file_requests() {
     let sim = Sim::with_vm("").await;
+    sim.control("settings", json!({"haRoundMillis": 0})).await;
     sim.api.post("/cluster/ha/resources", "sid=100").await.succeeded();
     sim.until_idle().await;
     assert_eq!(sim.guest(100).await["running"], true, "HA starts what it is given");

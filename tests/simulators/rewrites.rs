@@ -96,7 +96,7 @@ async fn bad_drives_are_refused() {
     sim.api
         .update(VM, "ide0=local-lvm:cloudinit")
         .await
-        .is(500, "disk image 'local-lvm:vm-100-cloudinit' already exists");
+        .is(500, "disk image '/dev/pve/vm-100-cloudinit' already exists");
 }
 
 #[tokio::test]

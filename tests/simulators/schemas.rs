@@ -13,7 +13,7 @@ use crate::harness::{Sim, text};
 
 const VERSIONS: [&str; 2] = ["8", "9"];
 /// Optional parameters of simulated calls that the simulator refuses, by the end of their path.
-const NOT_SIMULATED: [(&str, &str); 9] = [
+const NOT_SIMULATED: [(&str, &str); 7] = [
     ("/access/ticket", "path privs"),
     ("/tasks", "statusfilter"),
     ("/log", "download"),
@@ -21,8 +21,6 @@ const NOT_SIMULATED: [(&str, &str); 9] = [
     ("/access/groups", "comment"),
     ("/template", "disk"),
     ("/upload", "tmpfilename"),
-    ("/pools", "storage"),
-    ("/pools/{poolid}", "storage"),
 ];
 /// Calls of which only a few optional parameters are simulated.
 const PARTLY_SIMULATED: [&str; 3] = ["POST /nodes/{node}/vzdump", "PUT /storage/{storage}", "POST /access/users"];
@@ -33,7 +31,7 @@ const PROBES: &str = "0 1 2 now 2026-01-02 2026-01-02T03:04:05 scsi0 net0 q35 pc
     /dev/ttyS0 /dev/parport0 1-2;4 1;2 1-2.3 1234:abcd spice 0x0123456789abcdef eth0 a_b.c nfs;cifs noatime;nodev 0644 \
     32G +1.5T 32GB 4M -1 https://a.test/b ftp://a.test A=b a-very-long-product-name 01234567-89ab-cdef-0123-456789abcdef";
 
-pub fn folder(variable: &str) -> PathBuf {
+fn folder(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} must name a folder")).into()
 }
 
@@ -161,7 +159,7 @@ impl Checker {
 }
 
 /// The path parameters, if the request is an instance of the call.
-pub fn capture(call: &str, request: &str) -> Option<Map<String, Value>> {
+fn capture(call: &str, request: &str) -> Option<Map<String, Value>> {
     let is_open_ended = call.ends_with("{volume}") || call.ends_with("{cidr}");
     let mut actual = request.splitn(if is_open_ended { call.split('/').count() } else { usize::MAX }, '/');
     let mut captured = Map::new();

@@ -174,8 +174,10 @@ impl Accounts {
 impl Site {
     pub fn allows(&self, caller: &Caller, path: &str, privilege: &str) -> bool {
         let holds = |path: &str| caller.granted(path).is_some_and(|privileges| privileges.contains(privilege));
-        let pool = || self.guests.get(&path.strip_prefix("/vms/")?.parse().ok()?)?.pool.as_ref();
-        holds(path) || pool().is_some_and(|pool| holds(&format!("/pool/{pool}")))
+        let of_guest = path.strip_prefix("/vms/").and_then(|vmid| self.pool_of(vmid.parse().ok()?));
+        let of_storage = self.pooled_storages.iter().filter(|(_, id)| path.strip_prefix("/storage/") == Some(id));
+        let mut pools = of_storage.map(|(pool, _)| pool.as_str()).chain(of_guest);
+        holds(path) || pools.any(|pool| holds(&format!("/pool/{pool}")))
     }
 
     /// Requires one of the privileges, which `|` separates.

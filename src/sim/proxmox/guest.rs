@@ -102,6 +102,9 @@ pub struct Guest {
     pub ignores_shutdown: bool,
     pub agent_silent: bool,
     pub refuses_unplug: bool,
+    /// Whether the host keeps the file lock for a while after a shutdown.
+    #[serde(skip)]
+    pub slow_cleanup: bool,
     #[serde(skip)]
     pub started: i64,
     /// The settings that the cloud-init drive was last built from.
@@ -247,6 +250,11 @@ impl Guest {
         }
         settings
     }
+}
+
+/// The weight that cgroup v2 can give at most.
+pub fn capped_cpu_units(value: &str) -> String {
+    value.parse::<u64>().map_or_else(|_| value.to_owned(), |units| units.min(10_000).to_string())
 }
 
 pub fn memory_mib(value: Option<&str>) -> u64 {

@@ -50,7 +50,7 @@ impl Mapping {
     /// The one device that each host has on the bus.
     pub fn installed_device(bus: Bus) -> &'static str {
         match bus {
-            Bus::Pci => "path=0000:01:00.0,id=10de:1eb8,iommugroup=1",
+            Bus::Pci => "path=0000:41:00.0,id=10de:1eb8,iommugroup=1",
             Bus::Usb => "id=1d6b:0104",
         }
     }

@@ -7,6 +7,7 @@ use super::HOSTS;
 use super::access::{Accounts, Rights, all_privileges};
 use super::certificates::Authority;
 use super::guest::{Guest, Kind};
+use super::ha_manager::Manager;
 use super::mappings::MappingFile;
 use super::properties::{GIB, MIB, Properties, random_mac, random_uuid};
 use super::site::{Host, HostName, Member, Membership, Site, World};
@@ -44,7 +45,11 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
         shared_volumes: Volumes::new(),
         pools: BTreeMap::new(),
         ha_resources: BTreeMap::new(),
-        bridges: BTreeSet::from(["vmbr0".to_owned()]),
+        pooled_ids: BTreeMap::new(),
+        pooled_storages: BTreeSet::new(),
+        ha_manager: Manager::default(),
+        cpu_models: BTreeSet::new(),
+        downloads: HashMap::new(),
         pci_mappings: MappingFile::default(),
         usb_mappings: MappingFile::default(),
         statistics: Statistics::default(),
@@ -62,6 +67,7 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
             identity: site.authority.issue(name)?,
             down_since: None,
             memory: 64 * GIB,
+            bridges: BTreeSet::from(["vmbr0".to_owned()]),
             volumes: Volumes::new(),
         };
         site.hosts.insert(name, host);

@@ -8,11 +8,13 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::access::Accounts;
+use super::api::downloads::Served;
 use super::call::Call;
 use super::certificates::{Authority, Identity};
 use super::error::{Outcome, ensure, failure};
 use super::firewall::Firewall;
 use super::guest::Guest;
+use super::ha_manager::Manager;
 use super::mappings::MappingFile;
 use super::properties::Properties;
 use super::statistics::Statistics;
@@ -37,6 +39,7 @@ pub struct Host {
     pub identity: Identity,
     pub down_since: Option<Instant>,
     pub memory: u64,
+    pub bridges: BTreeSet<String>,
     /// The volumes on this host's own storages.
     pub volumes: Volumes,
 }
@@ -77,8 +80,16 @@ pub struct Site {
     pub shared_volumes: Volumes,
     /// The comment of each pool.
     pub pools: BTreeMap<String, String>,
+    /// Ids that were put in a pool while no guest had them.
+    pub pooled_ids: BTreeMap<u32, String>,
+    /// Pairs of a pool and a storage in it.
+    pub pooled_storages: BTreeSet<(String, String)>,
     pub ha_resources: BTreeMap<u32, Properties>,
-    pub bridges: BTreeSet<String>,
+    pub ha_manager: Manager,
+    /// The names of the custom CPU models.
+    pub cpu_models: BTreeSet<String>,
+    /// By URL.
+    pub downloads: HashMap<String, Served>,
     pub pci_mappings: MappingFile,
     pub usb_mappings: MappingFile,
     pub statistics: Statistics,
@@ -161,9 +172,15 @@ impl Site {
         }
     }
 
+    pub fn pool_of(&self, vmid: u32) -> Option<&str> {
+        let of_guest = self.guests.get(&vmid).and_then(|guest| guest.pool.as_ref());
+        of_guest.or(self.pooled_ids.get(&vmid)).map(String::as_str)
+    }
+
     /// Ends a successful create or clone.
     pub fn finish_creation(&mut self, vmid: u32, pool: Option<&str>) -> Outcome {
-        self.edit(vmid)?.pool = pool.map(str::to_owned);
+        let assigned = self.pooled_ids.remove(&vmid);
+        self.edit(vmid)?.pool = pool.map(str::to_owned).or(assigned);
         self.history.entry(vmid).or_default().creates += 1;
         self.impose_forced_values(vmid);
         Ok(())
@@ -184,12 +201,5 @@ impl Site {
         let index = self.leases.len() % (2 * PER_RANGE);
         let [a, b, c] = if index < PER_RANGE { [198, 51, 100] } else { [203, 0, 113] };
         *self.leases.entry(mac.to_lowercase()).or_insert(Ipv4Addr::new(a, b, c, 10 + (index % PER_RANGE) as u8))
-    }
-
-    pub fn check_bridge(&self, nic: &str) -> Outcome {
-        if let Some(bridge) = Properties::read(nic, "model").get("bridge") {
-            ensure!(self.bridges.contains(bridge), "bridge '{bridge}' does not exist");
-        }
-        Ok(())
     }
 }

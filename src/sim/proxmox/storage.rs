@@ -69,6 +69,19 @@ impl Storage {
         if self.supports(wanted) { wanted } else { "raw" }
     }
 
+    /// Where a real host has the volume, for messages that name it.
+    pub fn path_of(&self, volid: &str) -> String {
+        let name = volid.split_once(':').map_or(volid, |(_, name)| name);
+        let root = if self.shared { format!("/mnt/pve/{}", self.id) } else { "/var/lib/vz".to_owned() };
+        match name.split('/').next() {
+            _ if !self.has_files() => format!("/dev/pve/{name}"),
+            Some("iso") => format!("{root}/template/{name}"),
+            Some("vztmpl") => format!("{root}/template/{}", name.replacen("vztmpl", "cache", 1)),
+            _ if owner(volid).is_some() => format!("{root}/images/{name}"),
+            _ => format!("{root}/{name}"),
+        }
+    }
+
     pub fn volid(&self, vmid: u32, name: &str, format: &str) -> String {
         if self.has_files() { format!("{}:{vmid}/{name}.{format}", self.id) } else { format!("{}:{name}", self.id) }
     }
@@ -87,6 +100,9 @@ pub struct Volume {
     pub origin: Option<String>,
     pub checksum: Option<String>,
     pub ctime: i64,
+    /// For an image whose file is smaller than the disk in it.
+    #[serde(skip)]
+    pub disk_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<Backup>,
 }
@@ -108,8 +124,14 @@ impl Volume {
             origin: None,
             checksum: None,
             ctime: unix_time(),
+            disk_size: None,
             backup: None,
         }
+    }
+
+    /// The size that QEMU reports, in whole sectors.
+    pub fn virtual_size(&self) -> u64 {
+        self.disk_size.unwrap_or(self.size).div_ceil(512).saturating_mul(512)
     }
 
     pub fn copied_from(self, origin: &str) -> Self {
@@ -236,7 +258,7 @@ impl Site {
             volume.size = volume.size.next_multiple_of(LVM_EXTENT);
         }
         let shelf = self.shelf_mut(storage, host);
-        ensure!(!shelf.contains_key(&volid), "disk image '{volid}' already exists");
+        ensure!(!shelf.contains_key(&volid), "disk image '{}' already exists", storage.path_of(&volid));
         let size = volume.size;
         shelf.insert(volid.clone(), volume);
         Ok((volid, size))

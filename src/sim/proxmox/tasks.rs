@@ -35,7 +35,7 @@ pub enum Phase {
     /// Locks taken and placeholders written.
     #[default]
     Work,
-    /// A clone has its first disk, name and description.
+    /// A clone has its first disk, name and description. A migrating guest is on the target, and still locked.
     Copied,
     /// A joining host is on the member list, but has not arrived.
     Enlisted,
@@ -284,8 +284,10 @@ impl Task {
                 Ok(()) => "OK".to_owned(),
                 Err(error) => {
                     let details = error.errors().into_iter().flatten();
-                    record.log.extend(details.map(|(key, problem)| format!("{key}: {problem}")));
-                    error.to_string()
+                    let details: String = details.map(|(key, problem)| format!(" {key}: {problem}")).collect();
+                    // An error that carries a status code is printed with it, and all goes on one line.
+                    let code = if details.is_empty() { "" } else { "400 " };
+                    format!("{code}{error}{details}").replace('\n', " ")
                 }
             };
             record.finish(status);

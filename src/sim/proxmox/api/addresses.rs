@@ -74,9 +74,9 @@ fn listing(site: &mut Site, call: &Call) -> Outcome<Vec<Value>> {
 }
 
 fn check_agent(guest: &Guest) -> Outcome {
-    ensure!(vm::has_agent(guest), "No QEMU guest agent configured");
+    ensure!(guest.config.has("agent"), "No QEMU guest agent configured");
     ensure!(guest.running, "VM {} is not running", guest.vmid);
-    ensure!(!guest.agent_silent, "QEMU guest agent is not running");
+    ensure!(vm::has_agent(guest) && !guest.agent_silent, "QEMU guest agent is not running");
     Ok(())
 }
 

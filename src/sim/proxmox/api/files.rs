@@ -8,7 +8,7 @@ use sha2::Digest;
 use crate::sim::proxmox::backup::backup_owner;
 use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{ApiError, Outcome, ensure, ensure_parameter, failure};
-use crate::sim::proxmox::properties::{GIB, KIB, MIB, among, parse_size, split_list};
+use crate::sim::proxmox::properties::{KIB, among, parse_size, split_list};
 use crate::sim::proxmox::site::Site;
 use crate::sim::proxmox::storage::{STORAGES, Storage, Volume, content_of, owner};
 
@@ -23,6 +23,7 @@ fn visible_storages<'a>(site: &'a Site, call: &'a Call) -> impl Iterator<Item = 
 
 fn definition_row(site: &Site, call: &Call, storage: &Storage) -> Value {
     let mut row = json!({"storage": storage.id, "type": storage.plugin, "content": storage.content});
+    row["digest"] = hex::encode(sha1::Sha1::digest(format!("{:?}", site.storage_settings))).into();
     if storage.has_files() {
         row["path"] = site.folder(storage, call.host).to_string_lossy().into();
     }
@@ -120,6 +121,9 @@ pub fn content(site: &mut Site, call: &Call) -> Outcome<Reply> {
         if let Some(vmid) = guest_of(volid) {
             row["vmid"] = vmid.into();
         }
+        if owner(volid).is_some() && storage.has_files() {
+            row["parent"] = Value::Null;
+        }
         if let Some(backup) = &volume.backup {
             row["subtype"] = json!(backup.archive.guest.kind);
             if let Some(first_line) = backup.notes.lines().next() {
@@ -186,7 +190,7 @@ pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
             ensure!(!is_protected, "cannot remove protected volume '{name}' on '{}'", storage.id);
             let had_file = !is_disk && fs::remove_file(path).is_ok();
             if site.free(host, &volid).is_none() && !had_file {
-                task.warn(&format!("disk image '{volid}' does not exist"));
+                task.log(format!("disk image '{}' does not exist", storage.path_of(&volid)));
             }
             Ok(())
         };
@@ -195,7 +199,7 @@ pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 /// The id that a downloaded or uploaded file gets, and its record.
-fn incoming(call: &Call, size: u64) -> Outcome<(&'static Storage, String, Volume)> {
+pub fn incoming(call: &Call, size: u64) -> Outcome<(&'static Storage, String, Volume)> {
     let (storage, content) = (storage(call)?, call.params.text("content"));
     ensure!(storage.has_files(), "can't upload to storage type '{}', not a file based storage!", storage.plugin);
     let base_name = call.params.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
@@ -216,39 +220,6 @@ fn incoming(call: &Call, size: u64) -> Outcome<(&'static Storage, String, Volume
     Ok((storage, volid, volume))
 }
 
-/// Nothing is fetched: the file is taken to have the checksum that the caller expects.
-pub fn download(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    if !["Sys.Audit", "Sys.Modify"].iter().all(|privilege| site.allows(&call.caller, "/", privilege)) {
-        site.require(&call.caller, &format!("/nodes/{}", call.host), "Sys.AccessNetwork")?;
-    }
-    let content = call.params.text("content");
-    let (storage, volid, mut volume) = incoming(call, if content == "import" { 2 * GIB } else { 100 * MIB })?;
-    if let Some(compression) = call.params.get("compression") {
-        ensure!(content == "iso", "decompression not supported for {content}");
-        ensure!(among(compression, "gz lzo zst bz2"), "no decompression method found");
-    }
-    let expected = volume.checksum.clone();
-    // The stored file is the unpacked one, whose checksum nobody has named.
-    volume.checksum.take_if(|_| call.params.has("compression"));
-    let volume = volume.copied_from(call.params.text("url"));
-    let path = site.file_path(call.host, &volid)?;
-    Ok(call.start_task("download", volid.rsplit('/').next().unwrap_or_default().to_owned(), |task| async move {
-        task.begin_work().await?;
-        task.step().await;
-        task.with(|site| {
-            let shelf = site.shelf_mut(storage, task.call.host);
-            match (shelf.get(&volid), expected) {
-                (None, _) => drop(shelf.insert(volid, volume)),
-                (Some(existing), Some(expected)) => {
-                    compare_checksums(existing.checksum.as_deref().unwrap_or(&"0".repeat(expected.len())), &expected)?;
-                }
-                (Some(_), None) => return Err(failure!("refusing to override existing file '{}'", path.display())),
-            }
-            Ok(())
-        })
-    }))
-}
-
 pub fn upload(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let data = call.upload.clone().ok_or_else(|| failure!("missing temporary file name"))?;
     let (storage, volid, volume) = incoming(call, data.len() as u64)?;
@@ -266,8 +237,8 @@ pub fn upload(site: &mut Site, call: &Call) -> Outcome<Reply> {
     }))
 }
 
-fn compare_checksums(actual: &str, expected: &str) -> Outcome {
-    ensure!(actual == expected, "checksum mismatch: got '{actual}' != expect '{expected}', aborting");
+pub fn compare_checksums(actual: &str, expected: &str) -> Outcome {
+    ensure!(actual == expected, "checksum mismatch: got '{actual}' != expect '{expected}'");
     Ok(())
 }
 

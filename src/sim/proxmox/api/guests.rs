@@ -8,6 +8,7 @@ use super::snapshots;
 use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::Outcome;
 use crate::sim::proxmox::guest::{Guest, Kind};
+use crate::sim::proxmox::ha_manager::State;
 use crate::sim::proxmox::site::Site;
 use crate::sim::proxmox::vm;
 use crate::sim::unix_time;
@@ -55,6 +56,9 @@ pub fn status(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let mut status = json!(live_status(guest));
     status["maxdisk"] = guest.boot_disk_size().into();
     status["ha"] = json!({"managed": u8::from(site.ha_resources.contains_key(&guest.vmid))});
+    if let Some(state) = site.ha_state(guest).and_then(State::name) {
+        status["ha"]["state"] = state.into();
+    }
     if guest.kind == Kind::Vm {
         status["qmpstatus"] = guest.status().into();
         if vm::has_agent(guest) {

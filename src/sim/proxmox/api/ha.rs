@@ -6,16 +6,43 @@ use sha1::{Digest, Sha1};
 use super::{migrate, power};
 use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{Outcome, ensure, failure};
-use crate::sim::proxmox::guest::Guest;
+use crate::sim::proxmox::guest::{Guest, MODIFIED};
+use crate::sim::proxmox::ha_manager::State;
 use crate::sim::proxmox::properties::{Properties, among, split_list};
 use crate::sim::proxmox::site::{HostName, Site};
 
 const SETTINGS: &str = "comment failback group max_relocate max_restart state";
 
-impl Site {
-    pub fn is_ha_managed(&self, vmid: u32) -> bool {
-        self.ha_resources.get(&vmid).is_some_and(|resource| resource.text("state") != "ignored")
+pub fn status(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let (quorate, verdict) = if site.is_quorate() { (1, "OK") } else { (0, "No quorum on node") };
+    let mut rows =
+        vec![json!({"id": "quorum", "type": "quorum", "node": call.host, "quorate": quorate, "status": verdict})];
+    for guest in site.ha_resources.keys().filter_map(|vmid| site.guests.get(vmid)) {
+        let state = site.ha_state(guest);
+        let shown = match state {
+            None => "ignored",
+            Some(State::Queued) => "queued",
+            Some(State::RequestStop) => "stopping",
+            Some(State::RequestStart) => "starting",
+            Some(State::Started) if !guest.running => "starting",
+            Some(state) => state.name().unwrap_or_default(),
+        };
+        let sid = sid(guest);
+        let mut row = json!({
+            "id": format!("service:{sid}"),
+            "type": "service",
+            "sid": sid,
+            "node": guest.host,
+            "state": shown,
+            "request_state": site.requested_ha_state(guest.vmid),
+            "status": format!("{sid} ({}, {shown})", guest.host),
+        });
+        if let Some(name) = state.and_then(State::name) {
+            row["crm_state"] = name.into();
+        }
+        rows.push(row);
     }
+    reply(rows)
 }
 
 pub fn list(site: &mut Site, call: &Call) -> Outcome<Reply> {
@@ -29,9 +56,14 @@ pub fn read(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
     site.require_quorum()?;
-    let guest = named(site, call)?;
+    let name = call.params.text("sid");
+    let guest = named(site, call).map_err(|_| failure!("resource '{name}' does not exist in cluster"))?;
     let vmid = guest.vmid;
-    ensure!(!site.ha_resources.contains_key(&vmid), "resource ID '{}' already defined", sid(guest));
+    ensure!(
+        !site.ha_resources.contains_key(&vmid),
+        "create resource failed: resource ID '{}' already defined",
+        sid(guest)
+    );
     ensure!(!guest.is_template(), "unable to add a template to HA");
     configure(site, call, vmid)?;
     Ok(Reply::nothing())
@@ -42,7 +74,7 @@ pub fn update(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let vmid = managed(site, call)?.vmid;
     ensure!(
         call.params.get("digest").is_none_or(|sent| sent == digest(site)),
-        "detected modified configuration - file changed by other user? Try again."
+        "update resources config failed: {MODIFIED}"
     );
     configure(site, call, vmid)?;
     Ok(Reply::nothing())
@@ -50,14 +82,17 @@ pub fn update(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
     site.require_quorum()?;
-    let vmid = managed(site, call)?.vmid;
+    let name = call.params.text("sid");
+    let vmid = managed(site, call).map_err(|_| failure!("cannot delete service '{name}', not HA managed!"))?.vmid;
     site.ha_resources.remove(&vmid);
     Ok(Reply::nothing())
 }
 
 pub fn relocate(site: &mut Site, call: &Call) -> Outcome<Reply> {
     site.require_quorum()?;
-    order_move(call, managed(site, call)?, site.host_named(call.params.text("node"))?);
+    let guest = managed(site, call)?.clone();
+    let target = site.host_named(call.params.text("node"))?;
+    order_move(site, call, &guest, target);
     Ok(Reply::nothing())
 }
 
@@ -71,15 +106,15 @@ pub fn request_state(call: &Call, task_type: &str, state: &'static str) -> Reply
 
 pub fn request_move(call: &Call, target: HostName) -> Reply {
     call.guest_task("hamigrate", move |site, task| {
-        order_move(&task.call, site.guest(&task.call)?, target);
+        let guest = site.guest(&task.call)?.clone();
+        order_move(site, &task.call, &guest, target);
         Ok(())
     })
 }
 
 /// Puts a guest under HA, or changes the state that is asked of it.
 pub fn enrol(site: &mut Site, call: &Call, vmid: u32, state: &str) {
-    site.ha_resources.entry(vmid).or_default().set("state", state);
-    enforce(site, call, vmid);
+    change_resource(site, call, vmid, |resource| resource.set("state", state));
 }
 
 fn configure(site: &mut Site, call: &Call, vmid: u32) -> Outcome {
@@ -87,27 +122,39 @@ fn configure(site: &mut Site, call: &Call, vmid: u32) -> Outcome {
         call.version() == 8 || !call.params.has("group"),
         "invalid parameter 'group': ha groups have been migrated to rules"
     );
-    let resource = site.ha_resources.entry(vmid).or_default();
-    resource.0.extend(call.params.filtered(|key| among(key, SETTINGS)).0);
-    for key in split_list(call.params.text("delete")) {
-        resource.remove(key);
-    }
-    enforce(site, call, vmid);
+    change_resource(site, call, vmid, |resource| {
+        resource.0.extend(call.params.filtered(|key| among(key, SETTINGS)).0);
+        for key in split_list(call.params.text("delete")) {
+            resource.remove(key);
+        }
+    });
     Ok(())
 }
 
-/// The default state is `started`, so adding a stopped guest starts it.
-fn enforce(site: &Site, call: &Call, vmid: u32) {
-    let (Some(resource), Some(guest)) = (site.ha_resources.get(&vmid), site.guests.get(&vmid)) else { return };
-    match (resource.get("state").unwrap_or("started"), guest.running) {
-        ("started" | "enabled", false) => drop(power::start_task(&as_manager(call, guest))),
-        ("stopped" | "disabled", true) => drop(power::stop_task(&as_manager(call, guest))),
-        _ => {}
+/// Edits or adds a resource, and has the manager bring its guest to the state that it then asks for.
+fn change_resource(site: &mut Site, call: &Call, vmid: u32, change: impl FnOnce(&mut Properties)) {
+    let should_run = |site: &Site| site.is_ha_managed(vmid).then(|| site.requested_ha_state(vmid) == Some("started"));
+    let before = should_run(site);
+    change(site.ha_resources.entry(vmid).or_default());
+    let Some(runs) = should_run(site) else { return };
+    match before {
+        None => site.ha_manager.enter(vmid, State::Queued),
+        Some(ran) if ran == runs => {}
+        Some(_) => site.ha_manager.enter(vmid, if runs { State::RequestStart } else { State::RequestStop }),
+    }
+    let Some(guest) = site.guests.get(&vmid) else { return };
+    if runs && !guest.running {
+        power::start_task(&as_manager(call, guest));
+    } else if !runs && guest.running {
+        power::stop_task(&as_manager(call, guest));
     }
 }
 
-fn order_move(call: &Call, guest: &Guest, target: HostName) {
-    if guest.host != target {
+/// Version 9 silently drops the order when the resource next changes state.
+fn order_move(site: &mut Site, call: &Call, guest: &Guest, target: HostName) {
+    let is_dropped = call.version() > 8 && !site.ha_state(guest).is_some_and(State::is_settled);
+    if guest.host != target && !is_dropped {
+        site.ha_manager.enter(guest.vmid, State::Migrate);
         migrate::migration_task(&as_manager(call, guest), target);
     }
 }

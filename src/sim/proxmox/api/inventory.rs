@@ -9,7 +9,7 @@ use crate::sim::proxmox::guest::{Guest, Kind};
 use crate::sim::proxmox::properties::GIB;
 use crate::sim::proxmox::site::{HostName, Site};
 use crate::sim::proxmox::statistics::Sample;
-use crate::sim::proxmox::storage::{LOCAL, STORAGES};
+use crate::sim::proxmox::storage::{LOCAL, STORAGES, Storage};
 
 const HOST_CPUS: u32 = 16;
 const HOST_OWN_MEMORY: u64 = 2 * GIB;
@@ -34,6 +34,13 @@ pub struct GuestRow<'a> {
     status: Option<&'static str>,
     #[serde(flatten)]
     sample: Option<&'a Sample>,
+}
+
+impl GuestRow<'_> {
+    /// The row as a pool lists it.
+    pub fn brief(self) -> Self {
+        Self { tags: None, lock: None, pool: None, hastate: None, ..self }
+    }
 }
 
 #[derive(Serialize)]
@@ -65,20 +72,6 @@ pub fn node_status(site: &mut Site, call: &Call) -> Outcome<Reply> {
         "cpu": 0,
         "uptime": 3600,
     }))
-}
-
-pub fn network(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let address = &site.hosts[call.host].address;
-    let wanted =
-        matches!(call.params.get("type"), None | Some("bridge" | "any_bridge" | "any_local_bridge" | "include_sdn"));
-    let row = |bridge: &String| {
-        let mut row = json!({"iface": bridge, "type": "bridge", "active": 1, "autostart": 1});
-        if bridge == "vmbr0" {
-            (row["address"], row["cidr"]) = (json!(address), json!(format!("{address}/24")));
-        }
-        row
-    };
-    reply(site.bridges.iter().filter(|_| wanted).map(row).collect::<Value>())
 }
 
 pub fn certificates(site: &mut Site, call: &Call) -> Outcome<Reply> {
@@ -123,7 +116,7 @@ pub fn guest_row<'a>(site: &'a Site, call: &Call, guest: &'a Guest) -> GuestRow<
         tags: guest.config.get("tags"),
         lock: guest.config.get("lock"),
         pool: guest.pool.as_deref().filter(|pool| site.allows(&call.caller, &format!("/pool/{pool}"), "Pool.Audit")),
-        hastate: site.ha_resources.get(&guest.vmid).map(|resource| resource.get("state").unwrap_or("started")),
+        hastate: site.listed_ha_state(guest),
         status: sample.is_none().then_some("unknown"),
         sample,
     }
@@ -159,22 +152,26 @@ fn storage_rows(site: &Site, call: &Call) -> Vec<Value> {
     let mut rows = Vec::new();
     for storage in STORAGES.iter().filter(|it| site.require_on_storage(&call.caller, it.id, "Datastore.Audit").is_ok())
     {
-        for (name, host) in &site.hosts {
-            let mut row = json!({
-                "id": format!("storage/{name}/{}", storage.id),
-                "type": "storage",
-                "storage": storage.id,
-                "node": name,
-                "plugintype": storage.plugin,
-                "content": storage.content,
-                "shared": u8::from(storage.shared),
-                "status": if host.is_up() { "available" } else { "unknown" },
-            });
-            if host.is_up() {
-                (row["maxdisk"], row["disk"]) = (json!(storage.capacity), json!(site.used_space(storage, name)));
-            }
-            rows.push(row);
-        }
+        rows.extend(site.hosts.keys().map(|name| storage_row(site, storage, name)));
     }
     rows
+}
+
+pub fn storage_row(site: &Site, storage: &Storage, host: HostName) -> Value {
+    let is_up = site.hosts[host].is_up();
+    let mut row = json!({
+        "id": format!("storage/{host}/{}", storage.id),
+        "type": "storage",
+        "storage": storage.id,
+        "node": host,
+        "plugintype": storage.plugin,
+        "content": storage.content,
+        "shared": u8::from(storage.shared),
+        "status": if is_up { "available" } else { "unknown" },
+    });
+    if is_up {
+        row["maxdisk"] = storage.capacity.into();
+        row["disk"] = site.used_space(storage, host).into();
+    }
+    row
 }

@@ -7,7 +7,8 @@ use crate::sim::proxmox::guest::{Guest, Kind};
 use crate::sim::proxmox::properties::split_list;
 use crate::sim::proxmox::site::{HostName, Site};
 use crate::sim::proxmox::storage::{Storage, base_of, is_cloud_init, owner};
-use crate::sim::proxmox::tasks::Task;
+use crate::sim::proxmox::tasks::{Phase, Task};
+use crate::sim::proxmox::vm;
 
 pub fn migrate(site: &mut Site, call: &Call) -> Outcome<Reply> {
     ensure_parameter!(call.params.text("target") != call.host, "target", "target is local node.");
@@ -44,16 +45,38 @@ pub fn migration_task(call: &Call, target: HostName) -> Reply {
         })?;
         let begun = task.begin_work().await;
         task.step().await;
+        let abort = |error| {
+            task.log(format!("ERROR: migration aborted: {error}"));
+            failure!("migration aborted")
+        };
+        let moved = begun.and_then(|()| {
+            task.with(|site| site.change_guest(call, |site, guest| relocate(site, guest, &task, target).map_err(abort)))
+        });
+        if moved.is_ok() {
+            // The configuration is on the target, and still locked.
+            task.reach(Phase::Copied).await;
+            task.step().await;
+        }
         task.with(|site| {
-            site.change_guest(call, |site, guest| {
-                guest.config.remove("lock");
-                begun?;
-                relocate(site, guest, &task, target).map_err(|error| {
-                    task.log(format!("ERROR: migration aborted: {error}"));
-                    failure!("migration aborted")
-                })
-            })
+            let mut guest = site.edit(call.vmid())?.clone();
+            guest.config.remove("lock");
+            let outcome = moved.and_then(|()| restart(site, &mut guest, &task));
+            site.put_guest(guest);
+            outcome
         })
+    })
+}
+
+/// A container that does not start on the target stays there, stopped.
+fn restart(site: &mut Site, guest: &mut Guest, task: &Task) -> Outcome {
+    if guest.kind == Kind::Vm || !guest.running {
+        return Ok(());
+    }
+    guest.running = false;
+    power::boot(site, guest).map_err(|error| {
+        task.log(format!("ERROR: {error}"));
+        task.log("ERROR: migration finished with problems");
+        failure!("migration problems")
     })
 }
 
@@ -98,6 +121,13 @@ fn relocate(site: &mut Site, guest: &mut Guest, task: &Task, target: HostName) -
         ensure!(call.params.flag("force"), "can't migrate VM which uses local devices: {slot}");
     }
 
+    if guest.kind == Kind::Vm {
+        vm::check_mappings(site, guest, target)?;
+        if guest.running {
+            guest.config.slots("net").try_for_each(|(_, nic)| site.check_bridge(target, nic))?;
+        }
+    }
+
     let mut moving: Vec<_> = local_volumes(guest).map(|(volid, storage)| (volid.to_owned(), storage)).collect();
     moving.sort_by(|a, b| a.0.cmp(&b.0));
     moving.dedup_by(|a, b| a.0 == b.0);
@@ -130,9 +160,5 @@ fn relocate(site: &mut Site, guest: &mut Guest, task: &Task, target: HostName) -
     }
     guest.host = target;
     guest.migrations += 1;
-    if restarts {
-        guest.running = false;
-        power::boot(site, guest)?;
-    }
     Ok(())
 }

@@ -5,6 +5,7 @@ pub mod addresses;
 mod create;
 pub mod destroy;
 pub mod disks;
+pub mod downloads;
 pub mod files;
 pub mod guests;
 pub mod ha;

@@ -9,11 +9,13 @@ use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume};
 use crate::sim::proxmox::properties::Properties;
 use crate::sim::proxmox::site::Site;
 use crate::sim::proxmox::tasks::Task;
-use crate::sim::proxmox::{container, vm};
+use crate::sim::proxmox::{container, network, vm};
 use crate::sim::unix_time;
 
 /// What one second of a shutdown timeout shrinks to.
 const SECOND: Duration = Duration::from_millis(10);
+/// Thirty seconds on a real host: three times as long as a task waits for the lock.
+const SLOW_CLEANUP: Duration = Duration::from_millis(1500);
 const DEFAULT_SHUTDOWN_SECONDS: u32 = 60;
 
 fn task_type(call: &Call, verb: &str) -> String {
@@ -46,7 +48,7 @@ pub fn start_task(call: &Call) -> Reply {
 /// Applies what is pending and powers the guest on.
 pub fn boot(site: &mut Site, guest: &mut Guest) -> Outcome {
     match guest.kind {
-        Kind::Vm => vm::pending::apply_all(site, guest),
+        Kind::Vm => vm::pending::apply_what_can_be(site, guest),
         Kind::Container => container::update::apply_all(site, guest)?,
     }
     if let Some(script) = guest.config.get("hookscript") {
@@ -55,17 +57,30 @@ pub fn boot(site: &mut Site, guest: &mut Guest) -> Outcome {
     }
     for (_, volid) in guest.volumes().filter(|(slot, volid)| is_attached_volume(slot) && volid.contains(':')) {
         if !volid.starts_with('/') {
-            site.volume(guest.host, volid)?;
+            ensure!(site.volume(guest.host, volid).is_ok(), "volume '{volid}' does not exist");
         }
     }
-    guest.config.slots("net").try_for_each(|(_, nic)| site.check_bridge(nic))?;
+    guest.config.slots("net").try_for_each(|(_, nic)| site.check_bridge(guest.host, nic))?;
     if guest.kind == Kind::Vm {
-        vm::check_mappings(site, guest)?;
+        guest.config.slots("net").try_for_each(|(slot, nic)| network::check_vm_mtu(slot, nic))?;
+        vm::check_mappings(site, guest, guest.host)?;
         vm::cloud_init::boot(site, guest)?;
     }
     (guest.running, guest.started) = (true, unix_time());
     guest.boots += 1;
     Ok(())
+}
+
+/// Powers the guest off, which brings its pending changes into force. One that fails stays pending, unreported.
+pub fn halt(site: &mut Site, guest: &mut Guest) {
+    if !guest.running {
+        return;
+    }
+    guest.running = false;
+    match guest.kind {
+        Kind::Vm => vm::pending::apply_what_can_be(site, guest),
+        Kind::Container => container::update::apply_all(site, guest).unwrap_or_default(),
+    }
 }
 
 pub fn stop(site: &mut Site, call: &Call) -> Outcome<Reply> {
@@ -122,7 +137,7 @@ pub fn reset(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 async fn shut_down(task: Task) -> Outcome {
     let call = &task.call;
-    let _file_lock = call.lock_guest(call.vmid()).await?;
+    let file_lock = call.lock_guest(call.vmid()).await?;
     task.begin_work().await?;
     task.step().await;
     let wait = task.with(|site| {
@@ -137,7 +152,15 @@ async fn shut_down(task: Task) -> Outcome {
         let refusal = call.kind.pick("VM quit/powerdown failed - got timeout", "container did not stop");
         ensure!(call.params.flag("forceStop"), "{refusal}");
     }
-    task.with(|site| cut_power(site, call))
+    let is_slow = task.with(|site| site.guest(call).is_ok_and(|guest| guest.running && guest.slow_cleanup));
+    task.with(|site| cut_power(site, call))?;
+    if is_slow && call.version() > 8 && call.kind == Kind::Vm {
+        call.simulator.spawner.spawn(async move {
+            tokio::time::sleep(SLOW_CLEANUP).await;
+            drop(file_lock);
+        });
+    }
+    Ok(())
 }
 
 fn check_halt(site: &Site, call: &Call) -> Outcome {
@@ -153,6 +176,8 @@ fn check_lock(guest: &Guest, call: &Call) -> Outcome {
 }
 
 fn cut_power(site: &mut Site, call: &Call) -> Outcome {
-    site.guest_mut(call)?.running = false;
-    Ok(())
+    site.change_guest(call, |site, guest| {
+        halt(site, guest);
+        Ok(())
+    })
 }

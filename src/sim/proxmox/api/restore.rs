@@ -107,7 +107,7 @@ impl Restore {
     /// Trades the old volumes for new ones, and leaves a stub. Returns the guest as it will be.
     fn make_room(&self, site: &mut Site, call: &Call) -> Outcome<Guest> {
         let former = site.guest(call)?.clone();
-        former.check_protection("-")?;
+        ensure!(!former.config.flag("protection"), "- protection mode enabled");
         ensure!(!former.running, "{}", call.kind.pick("vm is running", "can't overwrite running container"));
 
         if call.kind == Kind::Vm {

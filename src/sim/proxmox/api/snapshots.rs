@@ -102,7 +102,12 @@ pub fn roll_back(_: &mut Site, call: &Call) -> Outcome<Reply> {
     Ok(locking_task(call, "rollback", "rollback", stop, |site, guest, call| {
         let name = call.params.text("snapname");
         guest.roll_back(site, name)?;
-        if call.params.flag("start") || guest.snapshot(name)?.vmstate { power::boot(site, guest) } else { Ok(()) }
+        if guest.snapshot(name)?.vmstate {
+            power::boot(site, guest)?;
+        } else if call.params.flag("start") {
+            power::start_task(&call.follow_up());
+        }
+        Ok(())
     }))
 }
 

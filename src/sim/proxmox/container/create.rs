@@ -1,6 +1,6 @@
 //! Creating a container.
 
-use super::{check_hook_script, permissions, requested_options, volumes};
+use super::{check_hook_script, check_mtu, permissions, requested_options, volumes};
 use crate::sim::proxmox::api::restore::restore;
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::{Outcome, ensure};
@@ -46,6 +46,7 @@ pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 fn build(site: &mut Site, call: &Call, guest: &mut Guest, mut options: Properties) -> Outcome {
+    check_mtu(&options)?;
     let template = call.params.text("ostemplate");
     ensure!(site.volume(call.host, template).is_ok(), "volume '{template}' does not exist");
     // In reverse, so that the root file system gets disk 0.

@@ -6,8 +6,9 @@ pub mod update;
 pub mod volumes;
 
 use super::call::Call;
-use super::error::Outcome;
-use super::guest::{Kind, is_volume};
+use super::error::{Outcome, failure};
+use super::guest::{Kind, capped_cpu_units, is_volume};
+use super::network::{BRIDGE_MTU, excessive_mtu};
 use super::properties::{Properties, family, normalise_tags, random_mac, split_list};
 use super::schema::container::OPTIONS;
 use super::site::Site;
@@ -24,12 +25,20 @@ fn requested_options(call: &Call) -> Properties {
                 *value = nic.print("", &["name"]);
             }
             "nameserver" | "searchdomain" => *value = split_list(value).collect::<Vec<_>>().join(" "),
+            "cpuunits" => *value = capped_cpu_units(value),
             "tags" => *value = normalise_tags(value),
             _ if is_volume(key) => *value = Kind::Container.print_volume(&OPTIONS.properties_of(key, value)),
             _ => {}
         }
     }
     options
+}
+
+fn check_mtu(options: &Properties) -> Outcome {
+    match options.slots("net").find_map(|(slot, nic)| Some((slot, excessive_mtu(nic)?))) {
+        Some((slot, mtu)) => Err(failure!("{slot}: MTU size '{mtu}' is bigger than bridge MTU '{BRIDGE_MTU}'")),
+        None => Ok(()),
+    }
 }
 
 fn check_hook_script(site: &Site, call: &Call) -> Outcome {

@@ -1,6 +1,6 @@
 //! Changing the configuration of a container.
 
-use super::{check_hook_script, permissions, requested_options, volumes};
+use super::{check_hook_script, check_mtu, permissions, requested_options, volumes};
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::change::Change;
 use crate::sim::proxmox::error::{ApiError, Outcome, ensure};
@@ -15,6 +15,7 @@ pub fn update(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let change = Change::new(call, requested_options(call))?;
     check(site, call, &change)?;
     let outcome = site.change_guest(call, |site, guest| {
+        let before = guest.clone();
         for key in change.revert.iter().chain(&change.delete).map(String::as_str).chain(change.set.keys()) {
             guest.pending.remove(key);
             guest.pending_deletes.remove(key);
@@ -22,7 +23,14 @@ pub fn update(site: &mut Site, call: &Call) -> Outcome<Reply> {
         guest.pending_deletes.extend(change.delete.iter().map(|key| (key.clone(), false)));
         guest.pending.0.extend(change.set.0.clone());
         guest.prune_pending();
-        if guest.running { hot_plug(site, guest, &change) } else { apply_all(site, guest) }
+        let outcome = if guest.running { hot_plug(site, guest, &change) } else { apply_all(site, guest) };
+        // Unlike a VM's, a container's failed update is not written, so it leaves nothing pending.
+        if outcome.is_err() {
+            guest.pending = before.pending;
+            guest.pending_deletes = before.pending_deletes;
+            guest.prune_pending();
+        }
+        outcome
     });
     site.impose_forced_values(call.vmid());
     outcome.map(|()| Reply::nothing())
@@ -38,6 +46,7 @@ fn check(site: &Site, call: &Call, change: &Change) -> Outcome {
     guest.check_lock()?;
     guest.check_digest(call.params.get("digest"), MODIFIED)?;
     check_hook_script(site, call)?;
+    check_mtu(&change.set)?;
     for (key, value) in named {
         let verb = if value.is_some() { "modify" } else { "delete" };
         ensure!(key != "unprivileged", "unable to {verb} read-only option: 'unprivileged'");
@@ -58,8 +67,12 @@ pub fn apply_all(site: &mut Site, guest: &mut Guest) -> Outcome {
 fn hot_plug(site: &mut Site, guest: &mut Guest, change: &Change) -> Outcome {
     for key in guest.pending_keys().into_iter().filter(|key| change.names(key)) {
         if family(&key) == "net" {
-            let plugged = site.check_bridge(guest.pending.text(&key));
+            let plugged = site.check_bridge(guest.host, guest.pending.text(&key));
             plugged.map_err(|error| ApiError::parameter(&key, format!("unable to hotplug {key}: {error}\n")))?;
+        }
+        // Proxmox looks for one digit when it unplugs a NIC.
+        if family(&key) == "net" && key.len() > "net9".len() && guest.pending_deletes.contains_key(&key) {
+            continue;
         }
         if among(family(&key), IMMEDIATE) || among(family(&key), "mp dev") && !guest.config.has(&key) {
             apply(site, guest, &key)?;

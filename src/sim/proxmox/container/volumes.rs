@@ -4,14 +4,14 @@ use crate::sim::proxmox::api::disks::{grow, resize_request};
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter};
 use crate::sim::proxmox::guest::{Guest, Kind, volume_of};
-use crate::sim::proxmox::properties::{GIB, Properties, parse_decimal, print_size};
+use crate::sim::proxmox::properties::{GIB, MIB, Properties, parse_decimal, print_size};
 use crate::sim::proxmox::site::Site;
 use crate::sim::proxmox::storage::{Storage, Volume};
 
-/// The storage and size that `<storage>:<GiB>` asks for.
+/// The storage and size that `<storage>:<GiB>` asks for, in whole MiB.
 pub fn allocation(value: &str) -> Option<(&str, u64)> {
     let (storage, gib) = volume_of(value).split_once(':')?;
-    Some((storage, (parse_decimal(gib)? * GIB as f64) as u64))
+    Some((storage, (parse_decimal(gib)? * GIB as f64) as u64 / MIB * MIB))
 }
 
 pub fn check_access(site: &Site, call: &Call, value: &str) -> Outcome {

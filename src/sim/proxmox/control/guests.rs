@@ -93,6 +93,7 @@ struct Change {
     ignores_shutdown: Option<bool>,
     agent_silent: Option<bool>,
     refuses_unplug: Option<bool>,
+    slow_cleanup: Option<bool>,
 }
 
 /// Tells `null` from a field that was left out.
@@ -107,6 +108,7 @@ fn change(site: &mut Site, mut guest: Guest, change: Change) -> Outcome {
     guest.ignores_shutdown = change.ignores_shutdown.unwrap_or(guest.ignores_shutdown);
     guest.agent_silent = change.agent_silent.unwrap_or(guest.agent_silent);
     guest.refuses_unplug = change.refuses_unplug.unwrap_or(guest.refuses_unplug);
+    guest.slow_cleanup = change.slow_cleanup.unwrap_or(guest.slow_cleanup);
     if let Some(address) = change.lease {
         site.leases.insert(mac_of(guest.config.text("net0")).to_lowercase(), address);
     }
@@ -123,8 +125,8 @@ fn change(site: &mut Site, mut guest: Guest, change: Change) -> Outcome {
     let mut outcome = Ok(());
     match change.running {
         Some(true) if !guest.running => outcome = power::boot(site, &mut guest),
-        Some(running) => guest.running = running,
-        None => {}
+        Some(false) if guest.running => power::halt(site, &mut guest),
+        _ => {}
     }
     site.put_guest(guest);
     outcome

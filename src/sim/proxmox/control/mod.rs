@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::access::{Rights, all_privileges};
+use super::api::downloads::Served;
 use super::api::membership;
 use super::call::{Call, Reply};
 use super::error::{ApiError, Outcome, ensure, failure};
@@ -97,6 +98,10 @@ fn route(simulator: &Arc<Simulator>, host: HostName, method: &str, path: &[&str]
             let removed = simulator.with(host, |site| site.usb_mappings.0.shift_remove(*id));
             removed.ok_or_else(|| not_found("no such mapping"))?;
         }
+        ("POST", ["downloads"]) => {
+            let served: Served = parse(body)?;
+            simulator.with(host, |site| site.downloads.insert(served.url.clone(), served));
+        }
         ("POST", ["volumes"]) => add_volume(simulator, host, parse(body)?)?,
         _ => return Err(not_found("no such control call")),
     }
@@ -166,12 +171,16 @@ impl Account {
 struct HostChange {
     up: Option<bool>,
     memory: Option<u64>,
+    bridges: Option<BTreeSet<String>>,
 }
 
 fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
     simulator.with(name, |site| {
         let Some(host) = site.hosts.get_mut(name) else { return };
         host.memory = change.memory.unwrap_or(host.memory);
+        if let Some(bridges) = change.bridges {
+            host.bridges = bridges;
+        }
         if let Some(up) = change.up {
             host.down_since = (!up).then(Instant::now);
             simulator.tasks.kill(|record| !up && record.node == name);
@@ -184,6 +193,8 @@ fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
 struct Settings {
     step_millis: Option<u64>,
     statistics_millis: Option<u64>,
+    ha_round_millis: Option<u64>,
+    cpu_models: Option<BTreeSet<String>>,
     bridges: Option<BTreeSet<String>>,
     mappings: Option<Vec<String>>,
 }
@@ -195,7 +206,13 @@ fn change_settings(simulator: &Simulator, host: HostName, settings: Settings) {
     simulator.with(host, |site| {
         site.statistics.period = settings.statistics_millis.map_or(site.statistics.period, Duration::from_millis);
         if let Some(bridges) = settings.bridges {
-            site.bridges = bridges;
+            site.hosts.values_mut().for_each(|host| host.bridges.clone_from(&bridges));
+        }
+        if let Some(millis) = settings.ha_round_millis {
+            site.ha_manager.round = Duration::from_millis(millis);
+        }
+        if let Some(models) = settings.cpu_models {
+            site.cpu_models = models;
         }
         if let Some(mappings) = settings.mappings {
             site.map_devices(&mappings);

@@ -25,7 +25,10 @@ pub fn list(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 pub fn get(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let firewall = read(site, call);
-    reply(describe(&firewall, position(&firewall, call)?))
+    let mut rule = describe(&firewall, position(&firewall, call)?);
+    // Here it is the text from the path, and in the list a number.
+    rule["pos"] = call.params.text("pos").into();
+    reply(rule)
 }
 
 /// Takes no notice of `pos` and `digest`: the rule goes to the top.

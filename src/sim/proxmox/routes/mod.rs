@@ -6,7 +6,7 @@ mod firewall;
 mod mappings;
 
 use super::api::{
-    addresses, destroy, disks, files, guests, ha, inventory, login, membership, migrate, pools, power, tasks,
+    addresses, destroy, disks, downloads, files, guests, ha, inventory, login, membership, migrate, pools, power, tasks,
 };
 use super::call::{Call, Reply};
 use super::error::Outcome;
@@ -15,7 +15,7 @@ use super::schema::{
     self, Table, boolean, choice, format, integer, number, pattern, properties, slot_names, table, text, vmid,
 };
 use super::site::Site;
-use super::{container, vm};
+use super::{container, network, vm};
 
 const VM: &str = "/nodes/{node}/qemu/{vmid}";
 const CONTAINER: &str = "/nodes/{node}/lxc/{vmid}";
@@ -155,7 +155,7 @@ fn general(version: u8) -> Vec<Route> {
         route("GET /nodes", User, inventory::nodes, table! {}),
         route("GET /nodes/{node}/version", User, inventory::version, table! {}),
         route("GET /nodes/{node}/status", on_node(), inventory::node_status, table! {}),
-        route("GET /nodes/{node}/network", User, inventory::network, table! { "type" => choice(&interfaces) }),
+        route("GET /nodes/{node}/network", User, network::interfaces, table! { "type" => choice(&interfaces) }),
         route("GET /nodes/{node}/certificates/info", User, inventory::certificates, table! {}),
         route("GET /nodes/{node}/qemu", User, guests::list, table! { "full" => boolean() }),
         route("GET /nodes/{node}/lxc", User, guests::list, table! {}),
@@ -400,7 +400,7 @@ fn storages(version: u8) -> Vec<Route> {
             files::delete,
             table! { "delay" => integer().range(1, 30) },
         ),
-        route(&format!("POST {STORAGE}/download-url"), add_file(), files::download, download),
+        route(&format!("POST {STORAGE}/download-url"), add_file(), downloads::download, download),
         route(&format!("POST {STORAGE}/upload"), add_file(), files::upload, file),
     ]
 }
@@ -408,7 +408,7 @@ fn storages(version: u8) -> Vec<Route> {
 fn pool_routes() -> Vec<Route> {
     let manage = || On("/pool/{poolid}", "Pool.Allocate");
     let named = table! { "poolid" => format("pve-poolid").required() };
-    let update = table! { "comment" => text(), "vms" => format("pve-vmid-list"), "delete allow-move" => boolean() };
+    let update = table! { "comment" => text(), "vms" => format("pve-vmid-list"), "storage" => format("pve-storage-id-list"), "delete allow-move" => boolean() };
     let member_type = || choice("qemu lxc storage");
     let filters = table! { "poolid" => format("pve-poolid"), "type" => member_type().requires("poolid") };
     vec![
@@ -442,6 +442,7 @@ fn ha_routes() -> Vec<Route> {
         settings.with("delete", format("pve-configid-list").max_length(4096)).with("digest", text().max_length(64));
     let destination = || table! { "node" => format("pve-node").required() };
     vec![
+        route("GET /cluster/ha/status/current", audit(), ha::status, table! {}),
         route("GET /cluster/ha/resources", audit(), ha::list, typed),
         route("POST /cluster/ha/resources", manage(), ha::create, create),
         route("GET /cluster/ha/resources/{sid}", audit(), ha::read, table! {}),

@@ -32,11 +32,11 @@ pub fn check(format: &str, value: &str) -> Result<(), String> {
         "ipv6" => (value.parse::<Ipv6Addr>().is_ok(), "value does not look like a valid IPv6 address"),
         "CIDR" => (value.parse::<IpNet>().is_ok(), "value does not look like a valid CIDR network"),
         "pve-ipv4-config" => (
-            among(value, "dhcp manual") || value.parse::<Ipv4Net>().is_ok(),
+            among(value, "dhcp manual") || value.parse::<Ipv4Net>().is_ok_and(|network| network.prefix_len() > 0),
             "value does not look like a valid ipv4 network configuration",
         ),
         "pve-ipv6-config" => (
-            among(value, "dhcp manual auto") || value.parse::<Ipv6Net>().is_ok(),
+            among(value, "dhcp manual auto") || value.parse::<Ipv6Net>().is_ok_and(|network| network.prefix_len() > 0),
             "value does not look like a valid ipv6 network configuration",
         ),
         "mac-addr" => (MAC.matches(value), "value does not look like a valid unicast MAC address"),
@@ -46,9 +46,13 @@ pub fn check(format: &str, value: &str) -> Result<(), String> {
             "value does not look like a valid ha resource id",
         ),
         "pve-tag" => (consists_of(value, "_+.-") && !value.starts_with(['+', '.', '-']), "invalid characters in tag"),
-        "pve-configid" => (is_identifier(value, "_-"), "invalid configuration ID"),
+        "pve-configid" if is_identifier(value, "_-") => return Ok(()),
+        "pve-configid" => return Err(format!("invalid configuration ID '{value}'")),
         "pve-storage-id" | "pve-realm" => (is_identifier(value, "_.-"), "ID contains illegal characters"),
         "pve-bridge-id" => (consists_of(value, "_.-"), "invalid bridge id"),
+        "pve-poolid" if value.split('/').count() > 3 => {
+            return Err(format!("pool name '{value}' nested too deeply (max levels = 3)"));
+        }
         "pve-poolid" => (consists_of(value, "_.-/"), "pool name contains illegal characters"),
         "pve-roleid" | "pve-groupid" => (consists_of(value, "_.-"), "name contains invalid characters"),
         "pve-userid" => (is_user(value), "value does not look like a valid user name"),
@@ -73,9 +77,8 @@ pub fn check(format: &str, value: &str) -> Result<(), String> {
         "storage-pair" => {
             (value == "1" || value.splitn(2, ':').all(|id| is_identifier(id, "_.-")), "ID contains illegal characters")
         }
-        "pve-storage-content" => {
-            (among(value, "images rootdir vztmpl iso backup snippets import none"), "invalid content type")
-        }
+        "pve-storage-content" if among(value, "images rootdir vztmpl iso backup snippets import none") => return Ok(()),
+        "pve-storage-content" => return Err(format!("invalid content type '{value}'")),
         "pve-task-status-type" => (among(&value.to_lowercase(), "ok error warning unknown"), "invalid status"),
         "pve-volume-id" => (is_volume_id(value), "unable to parse volume ID"),
         "pve-volume-id-or-absolute-path" => {

@@ -281,7 +281,7 @@ impl Table {
 
     /// Checks the parameters of a request, of which those in `lists` were sent as arrays.
     pub fn check_request(&self, values: &Properties, lists: &Lists, version: u8) -> Outcome {
-        let mut problems = self.problems(values, version);
+        let mut problems = self.problems(values, "", version);
         for (key, value) in &values.0 {
             let Some(rule) = self.rule(key, version) else { continue };
             let list = lists.get(key);
@@ -311,7 +311,8 @@ impl Table {
         rules.map(|(name, rule)| (*name, rule.describe(version))).collect()
     }
 
-    fn problems(&self, values: &Properties, version: u8) -> BTreeMap<String, String> {
+    /// `prefix` is the path of these values within the request.
+    fn problems(&self, values: &Properties, prefix: &str, version: u8) -> BTreeMap<String, String> {
         let mut problems = BTreeMap::new();
         for (name, _) in self.0.iter().filter(|(name, rule)| rule.required && !values.has(name)) {
             problems.insert((*name).to_owned(), MISSING.to_owned());
@@ -320,7 +321,12 @@ impl Table {
             let problem = match self.rule(key, version) {
                 None => Some(UNKNOWN.to_owned()),
                 Some(Rule { requires: Some(other), .. }) if !values.has(other) => {
-                    Some(format!("missing property - '{other}' requires this property"))
+                    let problem = match version {
+                        8 => format!("missing property - '{prefix}{key}' requires this property"),
+                        _ => format!("missing property required by '{prefix}{key}'"),
+                    };
+                    problems.insert((*other).to_owned(), problem);
+                    None
                 }
                 Some(rule) => rule.check(key, value, version).err(),
             };
@@ -331,7 +337,7 @@ impl Table {
 
     fn parse(&self, key: &str, text: &str, version: u8) -> Result<Properties, String> {
         let values = self.split(text)?;
-        let problems = self.problems(&values, version);
+        let problems = self.problems(&values, &format!("{key}."), version);
         let lines: String = problems.iter().map(|(name, problem)| format!("\n{key}.{name}: {problem}")).collect();
         if lines.is_empty() { Ok(values) } else { Err(format!("format error{lines}")) }
     }

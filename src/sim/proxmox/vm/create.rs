@@ -1,6 +1,6 @@
 //! Creating a virtual machine.
 
-use super::{check_balloon, drives, permissions, requested_options, template};
+use super::{check_balloon, drives, hardware, permissions, requested_options, template};
 use crate::sim::proxmox::api::restore::restore;
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::Outcome;
@@ -35,14 +35,13 @@ fn build(site: &mut Site, call: &Call, guest: &mut Guest, mut options: Propertie
         *value = drives::realise(site, guest, slot, value)?;
         guest.config.set(slot, &value);
     }
-    let qemu = if call.version() == 8 { "9.2" } else { "10.1" };
+    let qemu = hardware::qemu_version(call);
     options.set_default("boot", default_boot_order(&options));
     options.set_default("smbios1", format!("uuid={}", random_uuid()));
     options.set_default("vmgenid", random_uuid());
     options.set("meta", format!("creation-qemu={qemu}.0,ctime={}", unix_time()));
-    if options.text("ostype").starts_with('w') && matches!(options.text("machine"), "" | "pc" | "q35") {
-        options
-            .set("machine", format!("pc-{}-{qemu}", if options.text("machine") == "q35" { "q35" } else { "i440fx" }));
+    if let Some(machine) = hardware::pinned_machine(call, options.text("ostype"), options.text("machine")) {
+        options.set("machine", machine);
     }
     if let Some(tags) = options.get("tags").filter(|_| call.version() > 8) {
         options.set("tags", normalise_tags(tags));
@@ -59,7 +58,7 @@ fn build(site: &mut Site, call: &Call, guest: &mut Guest, mut options: Propertie
 fn default_boot_order(config: &Properties) -> String {
     let slots = || BUSES.iter().flat_map(|(bus, _)| config.slots(bus));
     let disk = slots().find(|(_, drive)| !drives::is_cdrom(drive));
-    let cdrom = slots().find(|(_, drive)| drives::is_plain_cdrom(drive));
+    let cdrom = slots().find(|(_, drive)| drives::is_cdrom(drive));
     let devices = [disk, cdrom, config.slots("net").next()].into_iter().flatten().map(|(slot, _)| slot.to_owned());
     super::update::print_boot_order(&devices.collect::<Vec<_>>())
 }

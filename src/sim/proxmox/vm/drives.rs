@@ -1,5 +1,6 @@
 //! From what a request says about a drive to a volume and a stored value.
 
+use crate::sim::proxmox::access::Caller;
 use crate::sim::proxmox::call::Call;
 use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter, failure};
 use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, is_volume, volume_of};
@@ -131,7 +132,8 @@ pub fn realise(site: &mut Site, guest: &Guest, slot: &str, value: &str) -> Outco
                     if let Some(source) = owner(&image).and_then(|vmid| site.guests.get(&vmid)) {
                         ensure!(source.host == guest.host, "owner VM {} not on local node", source.vmid);
                     }
-                    let size = if image.starts_with('/') { GIB } else { site.volume(guest.host, &image)?.size };
+                    let size =
+                        if image.starts_with('/') { GIB } else { site.volume(guest.host, &image)?.virtual_size() };
                     Volume::new("images", storage.settle_format(&format), size).copied_from(&image)
                 }
                 None => Volume::new("images", &format, new_size(slot, &drive, gib)),
@@ -141,7 +143,7 @@ pub fn realise(site: &mut Site, guest: &Guest, slot: &str, value: &str) -> Outco
             drive.set("size", print_size(size));
         }
         Source::Existing(volid) if !volid.starts_with('/') => {
-            let size = site.volume(guest.host, volid)?.size;
+            let size = site.volume(guest.host, volid)?.virtual_size();
             if is_attached_volume(slot) {
                 drive.set("size", print_size(size));
             }
@@ -156,7 +158,7 @@ fn new_size(slot: &str, drive: &Properties, gib: f64) -> u64 {
         "efidisk0" if drive.text("efitype") == "4m" => 528 * KIB,
         "efidisk0" => 128 * KIB,
         "tpmstate0" => 4 * MIB,
-        _ => (gib * GIB as f64) as u64,
+        _ => ((gib * (GIB / KIB) as f64).ceil() as u64).saturating_mul(KIB),
     }
 }
 
@@ -172,15 +174,31 @@ pub fn allocate_cloud_init(
     Ok(site.allocate_as(storage, host, volid, Volume::new("images", format, 4 * MIB))?.0)
 }
 
-/// Lets go of a drive: its own disk becomes unused, unless `destroy`, and a cloud-init drive is always freed.
-pub fn detach(site: &mut Site, guest: &mut Guest, value: &str, destroy: bool) {
+/// Lets go of a drive: its own disk becomes unused, and a cloud-init drive is freed.
+pub fn detach(site: &mut Site, guest: &mut Guest, value: &str) {
     let volid = volume_of(value);
     if owner(volid) != Some(guest.vmid) {
         return;
     }
-    if destroy || is_cloud_init(volid) {
+    if is_cloud_init(volid) {
         site.free(guest.host, volid);
     } else {
         guest.add_unused(volid);
     }
+}
+
+/// Removes a drive or an unused disk, and frees its volume if that is the guest's own.
+pub fn destroy(site: &mut Site, guest: &mut Guest, caller: &Caller, slot: &str) -> Outcome {
+    let volid = volume_of(guest.config.text(slot));
+    if owner(volid) == Some(guest.vmid) {
+        site.require_on_storage(caller, Storage::of(volid)?.id, "Datastore.AllocateSpace")?;
+        let is_attached_elsewhere = guest.volumes().any(|(other, used)| other != slot && used == volid);
+        ensure!(
+            !is_attached_elsewhere && !guest.is_in_snapshot(volid),
+            "unable to delete '{volid}' - volume is still in use (snapshot?)"
+        );
+        site.free(guest.host, volid);
+    }
+    guest.config.remove(slot);
+    Ok(())
 }

@@ -4,6 +4,7 @@ pub mod clone;
 pub mod cloud_init;
 pub mod create;
 pub mod drives;
+mod hardware;
 pub mod pending;
 mod permissions;
 pub mod template;
@@ -11,7 +12,7 @@ pub mod update;
 
 use super::call::Call;
 use super::error::{ApiError, Outcome, ensure};
-use super::guest::{Guest, is_volume, memory_mib};
+use super::guest::{Guest, capped_cpu_units, is_volume, memory_mib};
 use super::mappings::Bus;
 use super::properties::{Properties, family, random_mac, random_uuid};
 use super::schema::formats::check_ssh_keys;
@@ -38,8 +39,8 @@ pub fn start_warnings(guest: &Guest) -> Vec<&'static str> {
 }
 
 /// A mapping is looked up only when the device is needed.
-pub fn check_mappings(site: &Site, guest: &Guest) -> Outcome {
-    guest.config.iter().try_for_each(|(slot, device)| check_mapping(site, guest.host, slot, device))
+pub fn check_mappings(site: &Site, guest: &Guest, host: &str) -> Outcome {
+    guest.config.iter().try_for_each(|(slot, device)| check_mapping(site, host, slot, device))
 }
 
 fn check_mapping(site: &Site, host: &str, slot: &str, device: &str) -> Outcome {
@@ -75,6 +76,9 @@ fn requested_options(site: &Site, call: &Call) -> Outcome<Properties> {
     for (key, value) in &mut options.0 {
         match family(key) {
             "net" => *value = print_nic(OPTIONS.properties_of(key, value)),
+            "cpu" => hardware::check_cpu(site, call, value)?,
+            "cpuunits" => *value = capped_cpu_units(value),
+            "machine" => hardware::check_machine(value)?,
             "sshkeys" => check_ssh_keys(&percent_decode(value))?,
             "vmgenid" if value == "1" => *value = random_uuid(),
             "hookscript" => {

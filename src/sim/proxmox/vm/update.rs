@@ -1,6 +1,6 @@
 //! Changing the configuration of a virtual machine. Keys are written one by one, so a failure leaves some behind.
 
-use super::{check_balloon, drives, pending, permissions, requested_options};
+use super::{check_balloon, drives, hardware, pending, permissions, requested_options};
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::change::Change;
 use crate::sim::proxmox::error::{Outcome, ensure};
@@ -50,10 +50,9 @@ fn apply(site: &mut Site, call: &Call, change: &Change) -> Outcome {
         edit.write_pending()?;
         guest.prune_pending();
         if !guest.running {
-            pending::apply_all(site, guest);
-            return Ok(());
+            return pending::apply_all(site, guest, &call.caller);
         }
-        pending::hot_plug(site, guest, |key| change.names(key))
+        pending::hot_plug(site, guest, call, |key| change.names(key))
     });
     site.impose_forced_values(call.vmid());
     outcome
@@ -94,7 +93,7 @@ impl Edit<'_> {
     fn drop_pending(&mut self, key: &str, successor: &str) {
         let Some(value) = self.guest.pending.remove(key).filter(|_| is_attached_volume(key)) else { return };
         if ![successor, self.guest.config.text(key)].map(volume_of).contains(&volume_of(&value)) {
-            drives::detach(self.site, self.guest, &value, false);
+            drives::detach(self.site, self.guest, &value);
         }
     }
 
@@ -114,10 +113,7 @@ impl Edit<'_> {
             self.guest.pending.set("boot", print_boot_order(&self.boot_order));
         }
         if family(key) == "unused" {
-            let attached = self.guest.volumes().any(|(slot, volid)| slot != key && volid == value);
-            ensure!(!attached, "unable to delete '{value}' - volume is still in use (snapshot?)");
-            drives::detach(self.site, self.guest, &value, true);
-            self.guest.config.remove(key);
+            drives::destroy(self.site, self.guest, &self.call.caller, key)?;
         } else {
             self.guest.pending_deletes.insert(key.to_owned(), self.call.params.flag("force"));
         }
@@ -125,6 +121,10 @@ impl Edit<'_> {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Outcome {
+        // Such a drive is not looked at again, so a stale `size` stays in it.
+        if self.guest.pending.get(key) == Some(value) {
+            return Ok(());
+        }
         for held in self.guest.config.get(key).into_iter().chain([value]) {
             permissions::check_value(self.site, self.call, key, held, "modify")?;
         }
@@ -132,11 +132,22 @@ impl Edit<'_> {
             "cipassword" => self.set_password(value),
             "tags" => self.guest.pending.set(key, normalise_tags(value)),
             "boot" => self.set_boot(value)?,
+            "ostype" => self.set_os_type(value),
             _ if is_volume(key) => self.set_drive(key, value)?,
             _ => self.guest.pending.set(key, value),
         }
         self.guest.pending_deletes.remove(key);
         Ok(())
+    }
+
+    fn set_os_type(&mut self, ostype: &str) {
+        if !self.change.names("machine")
+            && !self.guest.pending.has("machine")
+            && let Some(machine) = hardware::pinned_machine(self.call, ostype, self.guest.config.text("machine"))
+        {
+            self.guest.pending.set("machine", machine);
+        }
+        self.guest.pending.set("ostype", ostype);
     }
 
     /// Never pending, and salted afresh each time.

@@ -1,0 +1,58 @@
+//! The bridges of a host, and what a NIC must fit on them.
+
+use serde_json::{Value, json};
+
+use super::call::{Call, Reply, reply};
+use super::error::{Outcome, ensure};
+use super::properties::Properties;
+use super::site::{HostName, Site};
+
+pub const BRIDGE_MTU: u32 = 1500;
+
+impl Site {
+    pub fn check_bridge(&self, host: HostName, nic: &str) -> Outcome {
+        if let Some(bridge) = Properties::read(nic, "model").get("bridge") {
+            let exists = self.hosts.get(host).is_some_and(|host| host.bridges.contains(bridge));
+            ensure!(exists, "bridge '{bridge}' does not exist");
+        }
+        Ok(())
+    }
+}
+
+/// The MTU of the NIC, if its bridge cannot carry it.
+pub fn excessive_mtu(nic: &str) -> Option<u32> {
+    Properties::read(nic, "model").number("mtu").filter(|mtu| *mtu > BRIDGE_MTU)
+}
+
+/// Checked when the device is made: at a start, and when it is hot-plugged.
+pub fn check_vm_mtu(slot: &str, nic: &str) -> Outcome {
+    if let Some(mtu) = excessive_mtu(nic) {
+        ensure!(
+            !nic.starts_with("virtio="),
+            "netdev {slot}: MTU '{mtu}' is bigger than the bridge MTU '{BRIDGE_MTU}' - adjust the MTU for the network \
+             device in the VM configuration, while ensuring that the bridge is configured as desired."
+        );
+    }
+    Ok(())
+}
+
+/// Silently leaves out the bridges on which the caller has no right, not even for one VLAN.
+pub fn interfaces(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let host = &site.hosts[call.host];
+    let wanted =
+        matches!(call.params.get("type"), None | Some("bridge" | "any_bridge" | "any_local_bridge" | "include_sdn"));
+    let is_visible = |bridge: &&String| {
+        let path = format!("/sdn/zones/localnetwork/{bridge}");
+        let vlans = call.caller.inherited.keys().filter(|below| below.starts_with(&format!("{path}/")));
+        wanted && vlans.chain([&path]).any(|path| site.require(&call.caller, path, "SDN.Audit|SDN.Use").is_ok())
+    };
+    let row = |bridge: &String| {
+        let mut row = json!({"iface": bridge, "type": "bridge", "active": 1, "autostart": 1});
+        if bridge == "vmbr0" {
+            row["address"] = json!(host.address);
+            row["cidr"] = json!(format!("{}/24", host.address));
+        }
+        row
+    };
+    reply(host.bridges.iter().filter(is_visible).map(row).collect::<Value>())
+}
