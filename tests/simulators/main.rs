@@ -17,6 +17,7 @@ mod mappings;
 mod pending;
 mod power;
 mod powerdns;
+mod replay;
 mod requests;
 mod rewrites;
 mod schemas;

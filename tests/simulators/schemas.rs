@@ -31,7 +31,7 @@ const PROBES: &str = "0 1 2 now 2026-01-02 2026-01-02T03:04:05 scsi0 net0 q35 pc
     /dev/ttyS0 /dev/parport0 1-2;4 1;2 1-2.3 1234:abcd spice 0x0123456789abcdef eth0 a_b.c nfs;cifs noatime;nodev 0644 \
     32G +1.5T 32GB 4M -1 https://a.test/b ftp://a.test A=b a-very-long-product-name 01234567-89ab-cdef-0123-456789abcdef";
 
-fn folder(variable: &str) -> PathBuf {
+pub fn folder(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} must name a folder")).into()
 }
 
