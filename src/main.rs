@@ -26,6 +26,7 @@ mod secret;
 mod sim;
 mod source;
 mod starter;
+mod text_cache;
 mod value;
 
 use std::io::Write;

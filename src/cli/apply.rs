@@ -4,12 +4,13 @@ use super::selector::Selector;
 use super::{Global, Outcome, block_on, leave_to_exit, watch};
 use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight, WriterLock};
 use crate::config::HostConfig;
-use crate::document::{Problem, Sources};
+use crate::document::Problem;
 use crate::manifest::{self, Loaded};
 use crate::parallel;
 use crate::plan::{Entry, History, State};
 use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, markdown, text};
 use crate::source::Folder;
+use crate::text_cache::TextCache;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -81,7 +82,9 @@ impl Session {
         if !self.is_watching {
             self.selector.check(loaded, &plan)?;
         }
-        let before = Report::new(loaded, &plan);
+        let mut before = Report::new(loaded, &plan);
+        let texts = TextCache::new(&self.config, loaded);
+        texts.show(&plan.entries, &mut before.resources);
 
         let is_retried = |entry: &Entry| entry.state == State::Failed && entry.member.is_some();
         let has_work =
@@ -91,7 +94,7 @@ impl Session {
         }
         if !self.is_confirmed {
             if !has_work || !self.ask(&before).await? {
-                return Ok(self.conclude(before, &[], &loaded.sources, false));
+                return Ok(self.conclude(before, &[], &texts, loaded, false));
             }
             // Time has passed, but the answer covers only the deletions that were shown.
             history.approved_deletions =
@@ -103,9 +106,11 @@ impl Session {
             .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress, plan })
             .await;
         self.setbacks.record(&outcome, &resting);
-        let after = Report::new(loaded, &outcome.plan);
+        let mut after = Report::new(loaded, &outcome.plan);
+        texts.show(&outcome.plan.entries, &mut after.resources);
         let is_news = after != before;
-        let verdict = self.conclude(after, &outcome.applied, &loaded.sources, is_news);
+        let verdict = self.conclude(after, &outcome.applied, &texts, loaded, is_news);
+        texts.update(&outcome.plan);
         if !self.is_watching {
             leave_to_exit((before, outcome));
         }
@@ -131,9 +136,21 @@ impl Session {
     }
 
     /// `is_news` says whether the report differs from the plan that text output has shown already.
-    fn conclude(&mut self, report: Report, applied: &[Entry], sources: &Sources, is_news: bool) -> Verdict {
+    fn conclude(
+        &mut self,
+        report: Report,
+        applied: &[Entry],
+        texts: &TextCache,
+        loaded: &Loaded,
+        is_news: bool,
+    ) -> Verdict {
+        let sources = &loaded.sources;
         let done = (!applied.is_empty()).then(|| applied_entries_summary(applied, sources));
-        let applied = || parallel::map(applied, |entry| ResourceReport::applied(entry, sources));
+        let applied = || {
+            let mut reports = parallel::map(applied, |entry| ResourceReport::applied(entry, sources));
+            texts.show(applied, &mut reports);
+            reports
+        };
         match self.format {
             _ if done.is_none() && self.last_shown.as_ref() == Some(&report) => {}
             Format::Text if !is_news => {}

@@ -5,6 +5,7 @@ use crate::manifest;
 use crate::plan::{History, Trust};
 use crate::report::Report;
 use crate::source::Folder;
+use crate::text_cache::TextCache;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -28,7 +29,8 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
         let plan = engine.plan_with_health(&loaded.desired, &mut world, &history).await;
         args.selector.check(&loaded, &plan)?;
-        let report = Report::new(&loaded, &plan);
+        let mut report = Report::new(&loaded, &plan);
+        TextCache::new(&config, &loaded).show(&plan.entries, &mut report.resources);
         global.output.plan(&report);
         let verdict = report.state;
         leave_to_exit((loaded, world, plan, report));

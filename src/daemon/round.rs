@@ -11,6 +11,7 @@ use crate::plan::{Desired, Entry, History, Plan};
 use crate::report::activity::Commit;
 use crate::report::status::{Applied, Status};
 use crate::report::{Report, ResourceReport, Verdict, drift, news};
+use crate::text_cache::TextCache;
 use chrono::{SubsecRound, Utc};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -125,9 +126,12 @@ impl Daemon {
             ..Status::of(Report::of_nothing(&self.project))
         };
         if let Some(((commit, loaded), plan)) = self.revisions.accepted.as_ref().zip(plan) {
-            let resources: Vec<_> =
+            let mut resources: Vec<_> =
                 applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
             status.report = Report::new(loaded, plan);
+            let texts = TextCache::new(&self.revisions.config, loaded);
+            texts.show(&applied, &mut resources);
+            texts.show(&plan.entries, &mut status.report.resources);
             status.revision = Some(commit.to_string());
             status.last_applied = (!resources.is_empty()).then(|| Applied {
                 time: Utc::now().trunc_subsecs(3),
@@ -147,6 +151,9 @@ impl Daemon {
     /// To the page and the metrics, each report ends a pass.
     async fn report(&mut self, status: Status, plan: Option<&Plan>, pass: &mut Pass) -> Option<()> {
         let stop = pass.stop().clone();
+        if let Some(((_, loaded), plan)) = self.revisions.accepted.as_ref().zip(plan) {
+            TextCache::new(&self.revisions.config, loaded).update(plan);
+        }
         self.board.found(&status);
         stop.unless_set(pass.alongside(self.spread(&status, plan))).await?;
         self.board.pass_ended(&status);

@@ -22,6 +22,7 @@ pub struct Loaded {
     pub desired: Arc<Desired>,
     pub sources: Sources,
     pub warnings: Faults,
+    pub redactions: super::redaction::Redactions,
     manifests: Vec<Parsed>,
 }
 
@@ -98,6 +99,7 @@ pub fn load_telling(
 
     let catalogue = Catalogue::new(tree, config, &budget, &manifests, &declared);
     let references = catalogue.resolve_all(&mut desired, &mut diagnostics);
+    let redactions = catalogue.redactor.take().redactions;
     budget.check()?;
     for resource in desired.resources_mut() {
         if let Some((guest, (place, has_own_generation))) = resource.guest.as_mut().zip(places.remove(&resource.id)) {
@@ -114,7 +116,7 @@ pub fn load_telling(
     }
     // Positions are all resolved by now, and the trees are the bulk of a large project.
     manifests.iter_mut().for_each(|manifest| manifest.node = Node::empty_map(manifest.node.span));
-    Ok(Loaded { desired: Arc::new(desired), sources, warnings: faults, manifests })
+    Ok(Loaded { desired: Arc::new(desired), sources, warnings: faults, redactions, manifests })
 }
 
 type Documents = Vec<(&'static str, Node)>;

@@ -26,6 +26,7 @@ pub struct Catalogue<'a> {
     /// By path: the variables that a template uses.
     pub(super) template_variables: RefCell<HashMap<String, HashSet<String>>>,
     pub(super) renderer: RefCell<super::renderer::Renderer>,
+    pub(super) redactor: RefCell<super::redaction::Redactor>,
     manifests: &'a [Parsed],
     by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
     /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
@@ -89,6 +90,7 @@ impl<'a> Catalogue<'a> {
             failed_templates: RefCell::default(),
             template_variables: RefCell::default(),
             renderer: RefCell::default(),
+            redactor: RefCell::default(),
             manifests,
             by_kind,
             declared,

@@ -14,6 +14,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::collections::hash_map::Entry;
 
 const PLACEHOLDER: &str = "not read";
@@ -74,6 +75,11 @@ pub struct Content {
     pub sensitive: bool,
 }
 
+/// Whether any of the paths that a template uses leads to this key of `vars`.
+pub(super) fn names_variable(used: &HashSet<String>, key: &str) -> bool {
+    used.iter().any(|path| path == "vars" || path.split('.').take(2).eq(["vars", key]))
+}
+
 impl Resolver<'_, '_> {
     /// Text that may be shown, and so may hold no secret.
     pub fn plain_text(&mut self, pointer: &str, text: &Text) -> Option<String> {
@@ -129,7 +135,9 @@ impl Resolver<'_, '_> {
         if were_all_read && self.unreadable_secret.get().is_some() {
             self.warn(pointer, Problem::new("this host cannot read this secret, so what uses it is left as it is"));
         }
-        self.check(pointer, content)
+        let content = self.check(pointer, content)?;
+        self.keep_redacted(pointer, text, &content);
+        Some(content)
     }
 
     fn read(&self, path: &str) -> Result<String, Problem> {
@@ -204,9 +212,7 @@ impl Resolver<'_, '_> {
         let mut sensitive = false;
         if let Some(vars) = context["vars"].as_object_mut() {
             // Only what the template names, so that one secret does not make every template a secret.
-            let is_used =
-                |key: &str| used.iter().any(|path| path == "vars" || path.split('.').take(2).eq(["vars", key]));
-            vars.retain(|key, _| is_used(key));
+            vars.retain(|key, _| names_variable(used, key));
             vars.values_mut().try_for_each(|value| self.reveal(value, &mut sensitive))?;
         }
         if sensitive && self.unreadable_secret.get().is_some() {
@@ -240,7 +246,7 @@ impl Resolver<'_, '_> {
         Ok(())
     }
 
-    fn template_context(&self) -> Value {
+    pub(super) fn template_context(&self) -> Value {
         let mut spec = self.manifest.spec.to_json();
         for (slot, nic) in spec["nics"].as_object_mut().into_iter().flatten() {
             if let Some(nic) = nic.as_object_mut() {

@@ -106,7 +106,12 @@ impl<K: Kind> Comparer<'_, K> {
         result.keys.extend(applied.map(|applied| (field.key.to_string(), applied)));
         let finished = self.mark.is_some_and(|mark| !mark.creating);
         let cause = if finished && was_applied() { Cause::Drift } else { Cause::Manifest };
-        let change = Change { cause, span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) };
+        let change = Change {
+            cause,
+            span: field.span,
+            applied: applied.flatten(),
+            ..Change::towards(&field.key, Some(field.value.clone()))
+        };
         self.weigh(change, seen, matching, result);
     }
 
@@ -172,6 +177,7 @@ impl Change {
             key: key.to_owned(),
             from: None,
             to,
+            applied: None,
             reset: false,
             cause: Cause::Manifest,
             disruption: Disruption::None,

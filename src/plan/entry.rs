@@ -76,6 +76,8 @@ pub struct Change {
     pub key: String,
     pub from: Option<Value>,
     pub to: Option<Value>,
+    /// What the mark says was last applied to the key.
+    pub applied: Option<crate::mark::Fingerprint>,
     /// The key left the manifest, and `to` is the provider's default.
     pub reset: bool,
     pub cause: Cause,

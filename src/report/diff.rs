@@ -1,6 +1,7 @@
 //! One field's change, as lines.
 
 use super::model::{ChangeReport, Shown};
+use super::redacted::TextChange;
 use super::text::{Line, Tone};
 use similar::{ChangeTag, TextDiff};
 use std::time::Duration;
@@ -12,6 +13,9 @@ pub fn describe(change: &ChangeReport, is_new: bool) -> (String, Vec<Line>) {
     let is_something = !text(&change.to).is_empty() || !items(&change.to).is_empty();
     let default = if change.reset && is_something { " (default)" } else { "" };
     let inline = |text: &str| (text.to_owned(), Vec::new());
+    if let Some(text) = &change.text {
+        return (words_for(text, change.from.is_some()), text.diff.iter().map(|text| diff_line(text)).collect());
+    }
     match (&change.from, &change.to) {
         (None, _) if change.secret => inline("set (secret)"),
         _ if change.secret => inline("changed (secret)"),
@@ -39,6 +43,20 @@ pub fn describe(change: &ChangeReport, is_new: bool) -> (String, Vec<Line>) {
     }
 }
 
+fn words_for(text: &TextChange, was_set: bool) -> String {
+    let verb = if was_set { "changed" } else { "set" };
+    if text.changes_secret && !text.diff.is_empty() {
+        format!("{verb}, and so is a secret in it")
+    } else if text.diff.is_empty() && (text.has_secrets || text.changes_secret) {
+        format!("{verb} (secret)")
+    } else if text.is_whole {
+        let secret = if text.has_secrets { " (secret)" } else { "" };
+        format!("{verb}{secret}; the earlier text is not known here, so this is all of the new one")
+    } else {
+        verb.to_owned()
+    }
+}
+
 fn items(value: &Option<Shown>) -> &[String] {
     if let Some(Shown::Set(items)) = value { items } else { &[] }
 }
@@ -63,17 +81,31 @@ fn set_lines(old: &[String], new: &[String]) -> Vec<Line> {
     [only_in(ChangeTag::Delete, old, new), only_in(ChangeTag::Insert, new, old)].concat()
 }
 
+fn diff_line(text: &str) -> Line {
+    match text.split_at_checked(1) {
+        Some(("-", rest)) => line(ChangeTag::Delete, rest),
+        Some(("+", rest)) => line(ChangeTag::Insert, rest),
+        Some((_, rest)) => line(ChangeTag::Equal, rest),
+        None => line(ChangeTag::Equal, ""),
+    }
+}
+
 fn text_lines(old: &str, new: &str) -> Vec<Line> {
-    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
+    between(old, new).iter().map(|text| diff_line(text)).collect()
+}
+
+/// The lines that differ and their neighbours, each after `-`, `+` or a blank.
+pub fn between(old: &str, new: &str) -> Vec<String> {
+    let old: Vec<_> = old.lines().collect();
+    let new: Vec<_> = new.lines().collect();
     let diff = TextDiff::configure().timeout(Duration::from_millis(500)).diff_slices(&old, &new);
     let mut lines = Vec::new();
     for (index, hunk) in diff.grouped_ops(2).iter().enumerate() {
-        lines.extend((index > 0).then(|| line(ChangeTag::Equal, "...")));
-        lines.extend(
-            hunk.iter()
-                .flat_map(|operation| diff.iter_changes(operation))
-                .map(|change| line(change.tag(), change.value())),
-        );
+        if index > 0 {
+            lines.push(" ...".to_owned());
+        }
+        let changes = hunk.iter().flat_map(|operation| diff.iter_changes(operation));
+        lines.extend(changes.map(|change| format!("{}{}", change.tag(), change.value())));
     }
     lines
 }

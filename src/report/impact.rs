@@ -1,6 +1,7 @@
 //! What merging a pull request would do: its plan, less the plan of what is enforced already.
 
 use super::model::ChangeReport;
+use super::redacted::Rewritten;
 use super::{Report, ResourceReport, count};
 use crate::document::Faults;
 use crate::plan::{Action, Desired, Disruption, Resource, State};
@@ -18,6 +19,8 @@ pub struct Impact {
     pub manual_restarts: usize,
     /// How many objects it changes that could not be observed.
     pub unseen: usize,
+    /// How many resources get another secret.
+    pub secrets_changed: usize,
     pub has_secrets: bool,
     pub warnings: Faults,
 }
@@ -38,7 +41,12 @@ fn edited<'a>(one: &'a Desired, other: &'a Desired) -> impl Iterator<Item = &'a 
 }
 
 impl Impact {
-    pub fn new(before: (&Desired, &Report), after: (&Desired, &Report), current: &Report) -> Self {
+    pub fn new(
+        before: (&Desired, &Report),
+        after: (&Desired, &Report),
+        rewritten: &Rewritten,
+        current: &Report,
+    ) -> Self {
         let (old, new) = (by_place(before.1), by_place(after.1));
         let (mut caused, mut shared) = (Vec::new(), HashMap::new());
         for resource in after.1.resources.iter().filter(|resource| resource.state != State::InSync) {
@@ -46,8 +54,11 @@ impl Impact {
                 caused.push(resource.clone());
                 continue;
             };
-            let (kept, changes): (Vec<_>, Vec<_>) =
-                resource.changes.iter().cloned().partition(|change| was.changes.iter().any(|old| is_same(old, change)));
+            // One change to a write-only field reads like any other.
+            let is_there_anyway = |change: &ChangeReport| {
+                was.changes.iter().any(|old| is_same(old, change)) && !rewritten.has(&resource.id, &change.key)
+            };
+            let (kept, changes): (Vec<_>, Vec<_>) = resource.changes.iter().cloned().partition(is_there_anyway);
             let is_as_it_was = (was.state, was.action) == (resource.state, resource.action);
             if changes.is_empty() && !is_as_it_was {
                 caused.push(resource.clone());
@@ -106,6 +117,7 @@ impl Impact {
         };
         let manual_restarts = caused.iter().filter(is_manual).count();
         Self {
+            secrets_changed: caused.iter().filter(|resource| rewritten.changes_secret_of(resource)).count(),
             caused,
             settled,
             rolled,

@@ -14,6 +14,7 @@ pub mod news;
 pub mod overview;
 pub mod page;
 pub mod patch;
+pub mod redacted;
 pub mod review;
 pub mod rollout;
 pub mod status;

@@ -1,6 +1,7 @@
 //! A plan as plain data. This is the JSON output, and the other forms are drawn from it.
 
 use super::FORMAT_VERSION;
+use super::redacted::TextChange;
 use super::rollout::NodeReport;
 use crate::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
@@ -86,6 +87,9 @@ pub struct ChangeReport {
     pub disruption: Disruption,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub secret: bool,
+    /// Set for cloud-init data, unless all of it is a secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<Box<TextChange>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reset: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -120,6 +124,7 @@ impl ChangeReport {
             cause: change.cause,
             disruption: change.disruption,
             secret: matches!(change.to, Some(Value::Secret(_))),
+            text: None,
             reset: change.reset,
             awaits_restart: change.written,
             awaits_turn: change.deferred && (change.disruption != Disruption::None || is_within(&change.key, "nics")),

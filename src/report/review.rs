@@ -102,6 +102,10 @@ pub fn planned(revision: &str, impact: &Impact) -> Comment {
         (false, true) => format!("{}.", lead.join("; ")),
         (false, false) => format!("{}. {actions}.", lead.join("; ")),
     };
+    let headline = match impact.secrets_changed {
+        0 => headline,
+        guests => format!("{headline} A secret changes in {}.", count(guests, "guest")),
+    };
     let state = match (conflicts, impact.unseen) {
         (0, 0) => CheckState::Success,
         (0, _) => CheckState::Pending,
@@ -132,7 +136,7 @@ pub fn planned(revision: &str, impact: &Impact) -> Comment {
     body += &warnings(&impact.warnings);
     if impact.has_secrets {
         body +=
-            "\nSecrets are neither read nor compared for a pull request, so a changed password does not show here.\n";
+            "\nNo secret is read for a pull request. One counts as changed when the manifests write it differently.\n";
     }
     Comment::new(state, headline, &body, revision)
 }

@@ -29,6 +29,7 @@ mod pulls;
 mod pve;
 mod register;
 mod reload;
+mod reviews;
 mod rollouts;
 mod signatures;
 mod sweeps;

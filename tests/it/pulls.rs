@@ -198,7 +198,8 @@ fn a_right_guess_at_a_secret_reads_like_a_wrong_one() {
     let comment = |number| forge.comments(number)[0].split("<sub>").next().unwrap().to_owned();
     assert_eq!(comment(1), comment(2));
     assert!(!comment(1).contains("the-real-one"));
-    assert!(comment(3).starts_with("**Merging changes nothing"), "the secret was read: {}", comment(3));
+    assert_eq!(comment(1), comment(3), "the secret was read");
+    assert!(comment(1).contains("A secret changes in 1 guest.**"), "{}", comment(1));
     assert_eq!(lab.writes(), writes);
 }
 

@@ -9,6 +9,7 @@ use crate::manifest::{self, Loaded};
 use crate::plan::{Desired, History, Trust};
 use crate::report::Report;
 use crate::report::impact::Impact;
+use crate::report::redacted::Rewritten;
 use crate::report::review::{self, Comment};
 use crate::source::git::{Merge, Mirror};
 use git2::Oid;
@@ -153,15 +154,18 @@ impl Reviews {
             }
         });
         let revision = pull.head.to_string();
-        let proposed = match merged.await? {
+        let mut proposed = match merged.await? {
             Err(paths) => return Ok(review::conflicting(&revision, &paths)),
             Ok(Err(faults)) => return Ok(review::invalid(&revision, &faults)),
             Ok(Ok(loaded)) if !may_plan => return Ok(review::only_validated(&revision, &loaded.warnings)),
             Ok(Ok(loaded)) => loaded,
         };
+        let rewritten = Rewritten::between(baseline, &proposed);
+        rewritten.mark_as_changed(&mut proposed);
         // Both are planned against one observation, so that what differs is the pull request's doing.
         let mut world = engine.survey(&proposed.desired, resting_providers).await;
-        let after = Report::new(&proposed, &engine.plan(&proposed.desired, &mut world, &History::default()).await);
+        let mut after = Report::new(&proposed, &engine.plan(&proposed.desired, &mut world, &History::default()).await);
+        rewritten.show_in(&proposed, &mut after);
         let (before, enforced) = match baseline {
             Some(loaded) => {
                 let plan = engine.plan(&loaded.desired, &mut world, &History::default()).await;
@@ -169,7 +173,7 @@ impl Reviews {
             }
             None => (Report::of_nothing(&after.project), Arc::new(Desired::default())),
         };
-        let impact = Impact::new((&enforced, &before), (&proposed.desired, &after), &status.report);
+        let impact = Impact::new((&enforced, &before), (&proposed.desired, &after), &rewritten, &status.report);
         Ok(review::planned(&revision, &impact))
     }
 }
