@@ -65,7 +65,7 @@ pub struct Skipped {
 fn left_absent(entry: &Entry) -> Option<&'static str> {
     let has_drift = entry.changes.iter().any(|change| change.cause == Cause::Drift);
     // A record is an item in its owner's list. Taking out a whole manifest is a person's decision.
-    let is_list_item = entry.owner.as_ref().is_some_and(|owner| *owner != entry.id);
+    let is_list_item = entry.owner.as_ref().is_some_and(|owner| !entry.id.starts_with(owner));
     match entry.action {
         _ if entry.state == State::Missing => Some(MISSING),
         Action::Create if has_drift && !is_list_item => Some(DELETED),

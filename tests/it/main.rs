@@ -6,6 +6,7 @@ mod cli;
 mod daemon;
 mod deploy;
 mod dns_edits;
+mod dns_register;
 mod drift;
 mod election;
 mod filling;

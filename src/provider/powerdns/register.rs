@@ -137,7 +137,8 @@ impl PowerDns {
         if let Err(failure) = self.api.set_metadata(&id, &stored.spare, &cut(&text)).await {
             if failure.is_forbidden {
                 self.refused_registers.note(zone);
-                return Err(Error::Rejected(no_right(zone).to_string()));
+                // The next look finds the register read-only, and the plan goes on without it.
+                return Err(Error::Conflict(no_right(zone).message));
             }
             return Err(failure.error);
         }

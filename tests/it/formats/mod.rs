@@ -3,7 +3,7 @@
 
 mod marks;
 mod outputs;
-mod sample;
+pub mod sample;
 
 use crate::support::action::{Action, read};
 use crate::support::dns::Backend;

@@ -46,7 +46,7 @@ fn data(lab: &Lab, vmid: u32) -> u64 {
 }
 
 /// Destroys a guest through Proxmox's API, as a person would.
-fn delete_by_hand(lab: &Lab, vmid: u32) {
+pub fn delete_by_hand(lab: &Lab, vmid: u32) {
     let guest = lab.guest(vmid);
     lab.cause(&format!("guests/{vmid}"), json!({"running": false}));
     let [host, guest_type] = ["host", "type"].map(|key| guest[key].as_str().unwrap());
@@ -57,11 +57,11 @@ fn delete_by_hand(lab: &Lab, vmid: u32) {
     until("the guest to go", || lab.guest(vmid).is_null());
 }
 
-fn back_up(lab: &Lab, vmid: u32) {
+pub fn back_up(lab: &Lab, vmid: u32) {
     lab.cause(&format!("guests/{vmid}/backup"), json!({}));
 }
 
-fn restore(lab: &Lab, vmid: u32) {
+pub fn restore(lab: &Lab, vmid: u32) {
     lab.cause(&format!("guests/{vmid}/restore"), json!({}));
 }
 

@@ -3,6 +3,7 @@
 mod access;
 mod browser;
 mod endpoints;
+mod missing;
 mod page;
 mod status;
 
