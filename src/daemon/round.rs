@@ -143,7 +143,7 @@ impl Daemon {
             status.report.state = Verdict::Error;
         }
         status.updated_at = Utc::now().trunc_subsecs(0);
-        status.carry_unseen(self.previous.as_ref());
+        status.carry_unseen(self.previous.as_ref(), plan.map_or(&[], |plan| &plan.partly_seen));
         status.drift = drift::follow(self.previous.as_ref(), &status);
         status
     }

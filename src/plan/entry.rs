@@ -291,6 +291,8 @@ pub struct Plan {
     pub register_writes: Vec<PlannedWrite>,
     /// Each provider that could not be observed, with the reason.
     pub outages: Vec<(String, String)>,
+    /// Each provider and kind of which some object could not be read, so that the entries may lack an orphan.
+    pub partly_seen: Vec<(String, &'static str)>,
     pub warnings: Vec<Diagnostic>,
     /// Objects that the planner needs to know about and that nobody has looked at.
     pub lookups: Vec<Address>,

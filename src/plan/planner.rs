@@ -86,6 +86,9 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     let lookups = lookups.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect();
     let reopens = closed.and_then(|closed| closed.until);
     let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups, reopens, ..Plan::default() };
+    for kind in kinds {
+        plan.partly_seen.extend(world.all_partly_unseen(*kind).map(|provider| (provider.to_string(), kind.name())));
+    }
     rollout::guard(&mut plan, world, occasion);
     let is_register_awaited = register::hold_back(&mut plan.entries);
     rollout::bring_back(&mut plan.entries, history);

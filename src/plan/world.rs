@@ -130,8 +130,13 @@ impl World {
 
     /// A provider on which something of this kind could not be seen.
     pub fn partly_unseen(&self, kind: &dyn AnyKind) -> Option<&Arc<str>> {
+        self.all_partly_unseen(kind).next()
+    }
+
+    pub fn all_partly_unseen<'w>(&'w self, kind: &dyn AnyKind) -> impl Iterator<Item = &'w Arc<str>> + use<'w> {
+        let kind_name = kind.name();
         self.providers_of(kind.provider_type())
-            .find(|name| !self.servers[*name].seen.as_ref().is_ok_and(|seen| seen.is_fully_seen(kind.name())))
+            .filter(move |name| !self.servers[*name].seen.as_ref().is_ok_and(|seen| seen.is_fully_seen(kind_name)))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -117,8 +117,9 @@ impl Status {
         unfetched.chain(refused).collect::<String>() + &self.report.summary
     }
 
-    /// Fills `last_seen`. Orphans leave the plan while their provider is down, which must not read as their end.
-    pub fn carry_unseen(&mut self, previous: Option<&Status>) {
+    /// Fills `last_seen`. Orphans leave the plan while their provider is down or cannot be read whole, which must not
+    /// read as their end. `partly_seen` is the plan's.
+    pub fn carry_unseen(&mut self, previous: Option<&Status>, partly_seen: &[(String, &str)]) {
         let Some(previous) = previous else { return };
         let is_down = |status: &Status, of: &ResourceReport| {
             status.report.outages.iter().any(|outage| outage.provider == of.provider)
@@ -127,8 +128,16 @@ impl Status {
         let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
         let was_news = |was: &ResourceReport| was.state != State::InSync || was.restored.is_some();
         let seen = previous.report.resources.iter().filter(|was| was_news(was) && !is_down(previous, was));
-        let is_unseen =
-            |was: &&ResourceReport| is_down(self, was) || was.state != State::Unknown && unknown.contains(&was.id);
+        let applied = self.last_applied.iter().flat_map(|applied| &applied.resources);
+        let accounted_for: HashSet<_> = self.report.resources.iter().chain(applied).map(|found| &found.id).collect();
+        let may_be_hidden = |was: &ResourceReport| {
+            let kind = was.id.split('/').next();
+            let is_partly_seen = partly_seen.iter().any(|(provider, of)| *provider == was.provider && kind == Some(of));
+            is_partly_seen && !accounted_for.contains(&was.id)
+        };
+        let is_unseen = |was: &&ResourceReport| {
+            is_down(self, was) || was.state != State::Unknown && (unknown.contains(&was.id) || may_be_hidden(was))
+        };
         self.last_seen = previous.last_seen.iter().chain(seen).filter(is_unseen).cloned().collect();
 
         // A halt does not end because its node cannot be seen.

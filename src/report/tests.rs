@@ -22,7 +22,7 @@ fn told(passes: impl IntoIterator<Item = Value>) -> Vec<Vec<Topic>> {
     let mut topics = Vec::new();
     for pass in passes {
         let mut status = Status::of(report(vec![pass]));
-        status.carry_unseen(previous.as_ref());
+        status.carry_unseen(previous.as_ref(), &[]);
         topics.push(news::events(previous.as_ref(), &status).iter().map(|event| event.topic).collect());
         previous = Some(status);
     }

@@ -6,9 +6,10 @@ use super::endpoints::metric;
 use crate::formats::sample::still_holds;
 use crate::register::{back_up, delete_by_hand, restore};
 use crate::support::forge::{Forge, Product};
-use crate::support::git::Origin;
+use crate::support::git::{Origin, git};
 use crate::support::http::{Server, respond};
 use crate::support::lab::Lab;
+use crate::support::process::succeed;
 use crate::support::{manifest, vm, zone};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
@@ -91,6 +92,27 @@ fn the_daemon_tells_of_each_once() {
     once().exits(1);
     let outcome = forge.comments(1).remove(1);
     assert!(outcome.starts_with("**Not finished: 1 created, 1 missing, 1 restored.**"), "{outcome}");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn an_orphan_in_a_zone_that_cannot_be_read_has_not_ended() {
+    let lab = Lab::new();
+    lab.declare(zone("old.test", ""));
+    lab.converge();
+    lab.declare("");
+    let origin = Origin::of(&lab);
+    let once = || lab.run(&["run", "--once"]);
+    once().exits(1);
+    lab.dns.meddle(|request, pass_on| {
+        Some(if request.uri().path().ends_with("/zones/old.test.") { respond(500, "") } else { pass_on(request) })
+    });
+    once();
+    assert_eq!(origin.status()["lastSeen"][0]["id"], "DnsZone/old.test");
+    lab.dns.stop_meddling();
+    once().exits(1);
+    let log = succeed(git(&origin.path).args(["log", "trueup/status"]));
+    assert!(log.matches("old.test is orphaned").count() == 1 && !log.contains("no longer"), "{log}");
 }
 
 #[test]
