@@ -95,7 +95,7 @@ fn a_write_that_breaks_off_loses_nothing(lab: &Lab) {
     lab.apply().exits(2).says("! Register/");
     lab.dns.stop_meddling();
     delete(lab, "a");
-    lab.apply().exits(1).says("drift, held").omits("Register/");
+    lab.apply().exits(1).says("drift, held").omits("! Register/");
     assert_eq!(registers(lab).len(), 1);
 }
 

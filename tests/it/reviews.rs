@@ -134,3 +134,22 @@ fn a_pull_request_shows_diffs_and_says_that_a_secret_changes() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs git"]
+fn commits_that_an_earlier_process_left_pending_get_the_outcome() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "memory: 1GiB"));
+    let forge = Forge::of(&lab, Product::GitHub);
+    lab.run(&["run", "--once"]).exits(0);
+    let commit = |memory: &str, code: i32| {
+        lab.declare(vm("db", 204, &format!("memory: {memory}")));
+        let revision = forge.origin.commit();
+        lab.run(&["run", "--once"]).exits(code);
+        revision
+    };
+    // The first two await a restart, and the third takes them back.
+    for revision in [commit("2GiB", 1), commit("3GiB", 1), commit("1GiB", 0)] {
+        assert_eq!(forge.states(&revision).last().unwrap(), "success");
+    }
+}

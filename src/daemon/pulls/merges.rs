@@ -6,6 +6,7 @@ use crate::forge::{Check, CheckPlace, Error};
 use crate::report::status::Status;
 use crate::report::{CheckState, ResourceReport, review};
 use git2::Oid;
+use std::collections::VecDeque;
 
 /// How many commits are reported on when several arrive between two passes.
 const MAX_COMMITS: usize = 20;
@@ -21,6 +22,10 @@ struct Tracked {
 }
 
 impl Tracked {
+    fn new(commit: Oid) -> Self {
+        Self { commit, is_announced: false, pulls: Vec::new(), lookups_left: LOOKUPS, reported: None }
+    }
+
     fn state(&self) -> CheckState {
         self.reported.as_ref().map_or(CheckState::Pending, |comment| comment.state)
     }
@@ -31,13 +36,15 @@ pub struct Merges {
     /// What was enforced before the daemon started.
     start: Option<Oid>,
     commits: Vec<Tracked>,
+    /// Those before `commits` at the daemon's start, newest first. An earlier process may have left them pending.
+    earlier: VecDeque<Oid>,
     /// Everything that has been done for them so far.
     applied: Vec<ResourceReport>,
 }
 
 impl Merges {
     pub fn after(start: Option<Oid>) -> Self {
-        Self { head: None, start, commits: Vec::new(), applied: Vec::new() }
+        Self { head: None, start, commits: Vec::new(), earlier: VecDeque::new(), applied: Vec::new() }
     }
 
     /// Commits that are still pending share the outcome of the head that takes their place.
@@ -48,13 +55,10 @@ impl Merges {
             self.applied.clear();
         }
         let new = revisions.mirror.commits_since(self.head.or(self.start), head, MAX_COMMITS);
-        self.commits.extend(new.into_iter().rev().map(|commit| Tracked {
-            commit,
-            is_announced: false,
-            pulls: Vec::new(),
-            lookups_left: LOOKUPS,
-            reported: None,
-        }));
+        if self.head.is_none() {
+            self.earlier = revisions.mirror.lineage(head, MAX_COMMITS).into_iter().skip(new.len()).collect();
+        }
+        self.commits.extend(new.into_iter().rev().map(Tracked::new));
         self.commits.drain(..self.commits.len().saturating_sub(MAX_COMMITS));
         self.head = Some(head);
     }
@@ -90,9 +94,28 @@ impl Merges {
         Ok(())
     }
 
+    async fn take_over_pending(&mut self, site: &mut Site) -> Result<(), Error> {
+        let context = site.topic("apply");
+        while let Some(&commit) = self.earlier.front() {
+            let place = CheckPlace { commit, context: &context, branch: &site.branch };
+            let known = match site.forge.check(&place).await {
+                Err(Error::Refused(_)) => None,
+                other => other?,
+            };
+            if known.is_some_and(|check| check.state == CheckState::Pending) {
+                self.commits.insert(0, Tracked { is_announced: true, ..Tracked::new(commit) });
+                self.earlier.pop_front();
+            } else {
+                self.earlier.clear();
+            }
+        }
+        Ok(())
+    }
+
     /// Success is final: what goes wrong afterwards is not the commit's doing.
     pub async fn report(&mut self, site: &mut Site, status: &Status) -> Result<(), Error> {
         self.announce(site).await?;
+        self.take_over_pending(site).await?;
         let (topic, now) = (site.topic("apply"), review::outcome(status, &self.applied));
         for tracked in &mut self.commits {
             let outcome =

@@ -9,7 +9,7 @@ use super::api::{Failure, Metadata, ZoneHead};
 use super::client::PowerDns;
 use crate::document::Problem;
 use crate::plan::Desired;
-use crate::plan::register::{Reading, RegisterSight, RegisterWrite};
+use crate::plan::register::{Reading, Register, RegisterSight, RegisterWrite};
 use crate::provider::Error;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
@@ -81,6 +81,10 @@ fn find(metadata: &[Metadata], project: &str, zone: &str) -> Stored {
     Stored { reading, spare: kinds[0].clone(), in_use: None }
 }
 
+fn holds_nothing(register: &Register) -> bool {
+    *register == Register { id: register.id.clone(), serial: register.serial, ..Register::default() }
+}
+
 fn no_right(zone: &str) -> Problem {
     Problem::new(format!("the API key may not keep the register in the metadata of the zone {zone}"))
         .hint("allow it GET, PUT and DELETE on the zone's `metadata`, in the proxy in front of PowerDNS")
@@ -134,6 +138,14 @@ impl PowerDns {
         };
         let stored = find(&self.api.metadata(&id).await?, &write.project, zone);
         let text = write.text(&stored.reading)?;
+        // The project has left the zone, and there is nothing to remember.
+        if let Some(in_use) = &stored.in_use
+            && Reading::of(&text, zone).register().is_some_and(|register| holds_nothing(register))
+        {
+            // In this order, no earlier copy is ever the only one.
+            self.api.set_metadata(&id, &stored.spare, &[]).await?;
+            return Ok(self.api.set_metadata(&id, in_use, &[]).await?);
+        }
         if let Err(failure) = self.api.set_metadata(&id, &stored.spare, &cut(&text)).await {
             if failure.is_forbidden {
                 self.refused_registers.note(zone);

@@ -203,11 +203,16 @@ impl Mirror {
 
     /// The head and its first parents back to `known`, newest first. Only the head, if `known` is not among them.
     pub fn commits_since(&self, known: Option<Oid>, head: Oid, most: usize) -> Vec<Oid> {
-        let repository = self.open().ok();
-        let parent = |commit: &Oid| repository.as_ref()?.find_commit(*commit).ok()?.parent_id(0).ok();
-        let mut line: Vec<Oid> = std::iter::successors(Some(head), parent).take(most + 1).collect();
+        let mut line = self.lineage(head, most + 1);
         line.truncate(line.iter().position(|commit| Some(*commit) == known).unwrap_or(0).max(1));
         line
+    }
+
+    /// The commit and its first parents, newest first.
+    pub fn lineage(&self, head: Oid, most: usize) -> Vec<Oid> {
+        let repository = self.open().ok();
+        let parent = |commit: &Oid| repository.as_ref()?.find_commit(*commit).ok()?.parent_id(0).ok();
+        std::iter::successors(Some(head), parent).take(most).collect()
     }
 
     /// What merging would give, as a commit that only this copy has.

@@ -130,7 +130,7 @@ fn the_page_and_the_metrics_show_them() {
     page.await_text(".attention", "under recreate");
     page.await_text(".restored", "k-cp-2");
     page.await_text(".drift", "was deleted");
-    assert_eq!(page.texts(".node small"), ["missing", "restored", "running"]);
+    assert_eq!(page.texts(".node small"), ["restored", "running", "missing"]);
     page.inspect("missing");
 
     // Two cards whose hints end in the same commands.
