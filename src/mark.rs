@@ -14,28 +14,71 @@ const VERSION: u32 = 1;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fingerprint(u32);
+pub struct Fingerprint {
+    hash: u32,
+    /// For a secret: the key that it was made with.
+    key: Option<KeyId>,
+}
+
+/// Tells one `secretKey` from another, and says nothing about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyId(u32);
+
+fn short_hash(bytes: impl AsRef<[u8]>) -> u32 {
+    let hash = Sha256::digest(bytes);
+    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
+}
 
 impl Fingerprint {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        let hash = Sha256::digest(bytes);
-        Self(u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]))
+        Self { hash: short_hash(bytes), key: None }
+    }
+
+    pub fn keyed(self, key: KeyId) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    pub fn key(self) -> Option<KeyId> {
+        self.key
     }
 
     fn parse(text: &str) -> Option<Self> {
-        u32::from_str_radix(text, 16).ok().map(Self)
+        let (hash, key) = match text.split_once('.') {
+            Some((hash, key)) => (hash, Some(KeyId::read(key)?)),
+            None => (text, None),
+        };
+        Some(Self { hash: u32::from_str_radix(hash, 16).ok()?, key })
     }
 }
 
 impl From<Fingerprint> for u32 {
     fn from(fingerprint: Fingerprint) -> Self {
-        fingerprint.0
+        fingerprint.hash
     }
 }
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}", self.0)
+        write!(f, "{:08x}", self.hash)?;
+        self.key.iter().try_for_each(|key| write!(f, ".{key}"))
+    }
+}
+
+impl KeyId {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(short_hash(bytes))
+    }
+
+    pub fn read(text: &str) -> Option<Self> {
+        let digits = text.strip_prefix('k').filter(|digits| digits.len() == 8)?;
+        u32::from_str_radix(digits, 16).ok().map(Self)
+    }
+}
+
+/// It starts with a letter, so that YAML never takes it for a number.
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "k{:08x}", self.0)
     }
 }
 
@@ -110,7 +153,7 @@ impl Mark {
 
     /// A short key stands as it is; a long one as its fingerprint.
     pub fn object_id(key: &str) -> String {
-        if key.len() <= 9 { key.to_owned() } else { hex::encode(Fingerprint::of(key).0.to_be_bytes()) }
+        if key.len() <= 9 { key.to_owned() } else { hex::encode(short_hash(key).to_be_bytes()) }
     }
 
     pub fn note(&self, name: &str) -> Option<&str> {
@@ -199,6 +242,7 @@ mod tests {
         mark.creating = true;
         mark.notes.insert("instance".into(), "a b-->".into());
         mark.keys.extend([("memory".into(), Some(Fingerprint::of("4 GiB"))), ("power".into(), None)]);
+        mark.keys.insert("password".into(), Some(Fingerprint::of("a").keyed(KeyId::of("b"))));
         mark
     }
 

@@ -1,4 +1,4 @@
-//! Text that must not be shown, and the slow fingerprint by which a change to it is noticed.
+//! Text that must not be shown.
 
 use crate::mark::Fingerprint;
 use allocator_api2::alloc::System;
@@ -6,15 +6,15 @@ use argon2::{Algorithm, Argon2, Block, Params, Version};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// Has no `Display` and no `Serialize`, and its `Debug` form is redacted.
 #[derive(Clone, Debug)]
-pub struct Secret(SecretString);
+pub struct Secret(Arc<SecretString>);
 
 impl Secret {
     pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into().into())
+        Self(Arc::new(text.into().into()))
     }
 
     pub fn expose(&self) -> &str {
@@ -26,8 +26,8 @@ impl Secret {
         Sha256::digest(self.expose()) == Sha256::digest(text)
     }
 
-    /// Argon2id, salted by project, since anyone who can read a guest can read its mark.
-    pub fn fingerprint(&self, project: &str) -> Fingerprint {
+    /// Argon2id, salted by project. Marks from before there was a `secretKey` hold these; none is written any more.
+    pub fn slow_fingerprint(&self, project: &str) -> Fingerprint {
         static COMPUTED: Mutex<BTreeMap<[u8; 32], Fingerprint>> = Mutex::new(BTreeMap::new());
         let salt = Sha256::digest(format!("trueup secret {project}"));
         let identity = Sha256::new().chain_update(salt).chain_update(self.expose()).finalize().into();
@@ -52,9 +52,9 @@ mod tests {
     #[test]
     fn a_fingerprint_depends_on_secret_and_project_and_debug_hides_the_text() {
         let secret = Secret::new("hunter2");
-        assert_eq!(secret.fingerprint("a"), Secret::new("hunter2").fingerprint("a"));
-        assert_ne!(secret.fingerprint("a"), secret.fingerprint("b"));
-        assert_ne!(secret.fingerprint("a"), Secret::new("hunter3").fingerprint("a"));
+        assert_eq!(secret.slow_fingerprint("a"), Secret::new("hunter2").slow_fingerprint("a"));
+        assert_ne!(secret.slow_fingerprint("a"), secret.slow_fingerprint("b"));
+        assert_ne!(secret.slow_fingerprint("a"), Secret::new("hunter3").slow_fingerprint("a"));
         assert!(!format!("{secret:?}").contains("hunter2"));
     }
 }

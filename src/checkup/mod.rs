@@ -7,10 +7,11 @@ use crate::document::{Faults, Problem};
 use crate::election::Election;
 use crate::forge::Forge;
 use crate::manifest::{self, Loaded};
-use crate::plan::{Address, Desired};
+use crate::plan::{Address, Desired, Field};
 use crate::provider::Scope;
 use crate::report::checkup::{Checkup, Finding, Section};
 use crate::report::{count, faults};
+use crate::secret_key::HOW_TO_GET_ONE;
 use crate::source::Folder;
 use futures_util::future::join_all;
 
@@ -29,7 +30,7 @@ pub async fn examine(config: &HostConfig, folder: Option<&Folder>) -> (Checkup, 
         Section { subject, findings: entry.client.examine(&scope).await }
     });
     let own = [
-        ("host configuration", of_host(config)),
+        ("host configuration", of_host(config, desired)),
         ("project", vec![of_project(loaded.as_ref())]),
         ("Git", of_git),
         ("forge", of_forge(config).await.into_iter().collect()),
@@ -40,7 +41,7 @@ pub async fn examine(config: &HostConfig, folder: Option<&Folder>) -> (Checkup, 
     (checkup, loaded.map(|loaded| loaded.map_or_else(|faults| faults, |loaded| loaded.warnings)).unwrap_or_default())
 }
 
-fn of_host(config: &HostConfig) -> Vec<Finding> {
+fn of_host(config: &HostConfig, desired: &Desired) -> Vec<Finding> {
     let mut findings = Vec::new();
     if config.providers.is_empty() {
         let problem = Problem::new("there are none").hint("add your servers under `providers`");
@@ -51,6 +52,7 @@ fn of_host(config: &HostConfig) -> Vec<Finding> {
         findings.push(Finding::ok("secrets", format!("{} can be read", count(config.secrets.len(), "secret"))));
     }
     findings.extend(unreadable.into_iter().map(|problem| Finding::failed("secrets", problem)));
+    findings.push(of_secret_key(config, desired));
     if !config.age_keys.is_empty() {
         let public = config.read_age_keys().map(|keys| format!("decrypts for {}", keys.public.join(", ")));
         findings.push(Finding::of("age keys", public));
@@ -60,6 +62,23 @@ fn of_host(config: &HostConfig) -> Vec<Finding> {
         Err(problem) => Finding::failed("command", problem.under(name)),
     }));
     findings
+}
+
+fn of_secret_key(config: &HostConfig, desired: &Desired) -> Finding {
+    const CHECK: &str = "secret key";
+    let is_needed = desired.resources().iter().flat_map(|resource| &resource.fields).any(Field::needs_key);
+    match config.read_keyring() {
+        Ok(Some(keyring)) => Finding::ok(CHECK, format!("`secretKey` has the id {}", keyring.current.id())),
+        Ok(None) if is_needed => {
+            let problem =
+                Problem::new("there is no `secretKey`, so the manifests' secrets are not compared or written");
+            Finding::failed(CHECK, problem.hint(HOW_TO_GET_ONE))
+        }
+        Ok(None) => {
+            Finding::ok(CHECK, "there is no `secretKey`; the first password or secret will need one".to_owned())
+        }
+        Err(problem) => Finding::failed(CHECK, problem),
+    }
 }
 
 fn of_project(loaded: Option<&Result<Loaded, Faults>>) -> Finding {

@@ -61,7 +61,7 @@ fn read_secret() -> Result<Secret, Problem> {
         decode_text(bytes).map_err(|_| Problem::new("the secret is not text").hint("encode it with base64 first"))?
     };
     match text.trim_end_matches(['\r', '\n']) {
-        "" => Err(Problem::new("the secret is empty").hint("type it, or pipe it in")),
+        text if text.trim().is_empty() => Err(Problem::new("the secret is empty").hint("type it, or pipe it in")),
         text => Ok(Secret::new(text)),
     }
 }

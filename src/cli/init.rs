@@ -36,7 +36,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     for (path, text) in starter::project(&project).into_iter().chain(existing.is_none().then(starter::examples)) {
         note(args.dir.join(&path), starter::write_below(&args.dir, &path, &text)?);
     }
-    let has_new_config = starter::write_new(&config_path, &starter::host_config(&project), 0o600)?;
+    let has_new_config = starter::write_new(&config_path, &starter::host_config(&project)?, 0o600)?;
     note(config_path.clone(), has_new_config);
     if has_new_config {
         let (name, schema) = starter::host_config_schema();

@@ -18,6 +18,7 @@ mod progress;
 mod render;
 mod run;
 mod schema;
+mod secret;
 mod selector;
 mod sim;
 mod status;
@@ -70,6 +71,7 @@ enum Verb {
     Demo(demo::Args),
     Sim(sim::Args),
     Encrypt(encrypt::Args),
+    Secret(secret::Args),
     Schema(schema::Args),
     Explain(explain::Args),
     Completions(completions::Args),
@@ -122,6 +124,7 @@ pub fn main() -> u8 {
         Verb::Demo(args) => demo::run(&args),
         Verb::Sim(args) => block_on(async { Ok(sim::run(args).await.map(|()| Verdict::InSync)?) }),
         Verb::Encrypt(args) => encrypt::run(&args, &global),
+        Verb::Secret(_) => secret::run(&global),
         Verb::Schema(args) => schema::run(&args),
         Verb::Explain(args) => explain::run(&args, &global),
         Verb::Completions(args) => completions::run(&args),

@@ -2,6 +2,7 @@
 
 use super::{Credential, DigestConfig, ForgeConfig, ListenAddress, NotificationConfig};
 use crate::document::{Diagnostic, Node, OneOrMany, Problem};
+use crate::mark::KeyId;
 use crate::schedule::{Crontab, TimeZone};
 use crate::value::{Interval, Name};
 use schemars::JsonSchema;
@@ -40,6 +41,14 @@ pub struct ConfigFile {
     /// Values that manifests can use as `{secret: NAME}`.
     #[serde(default)]
     pub secrets: BTreeMap<String, Credential>,
+    /// Keys the fingerprints of secrets in ownership marks: 64 hex digits, as `trueup secret --new-key` prints them. Every writer of the project needs the same.
+    pub secret_key: Option<Credential>,
+    /// The keys that `secretKey` replaces. Their fingerprints are renewed, and no secret is set again.
+    #[serde(default)]
+    pub former_secret_keys: OneOrMany<Credential>,
+    /// The ids of earlier keys that nobody has any more. The secrets that were applied under them count as unchanged.
+    #[serde(default)]
+    pub lost_secret_keys: OneOrMany<KeyId>,
     /// The private keys that decrypt `{age: ...}` values, as in `{file: age.key}` for a file that `age-keygen` wrote.
     #[serde(default)]
     pub age_keys: OneOrMany<Credential>,

@@ -17,7 +17,9 @@ pub use providers::{Configured, NamedProvider, ProviderConfig, ProviderType};
 
 use crate::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
 use crate::encryption::Keys;
+use crate::mark::KeyId;
 use crate::secret::Secret;
+use crate::secret_key::{Keyring, SecretKey};
 use crate::value::Name;
 use file::ConfigFile;
 use std::collections::BTreeMap;
@@ -40,6 +42,9 @@ pub struct HostConfig {
     pub cache_dir: PathBuf,
     pub secrets: BTreeMap<String, Credential>,
     pub age_keys: Vec<Credential>,
+    secret_key: Option<Credential>,
+    former_secret_keys: Vec<Credential>,
+    lost_secret_keys: Vec<KeyId>,
 }
 
 fn user_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
@@ -129,6 +134,9 @@ impl HostConfig {
                 cache_dir,
                 secrets,
                 age_keys: file.age_keys.0,
+                secret_key: file.secret_key,
+                former_secret_keys: file.former_secret_keys.0,
+                lost_secret_keys: file.lost_secret_keys.0,
             })
         });
         match config {
@@ -182,6 +190,23 @@ impl HostConfig {
             Problem::new(format!("the host configuration has no secret named `{name}`"))
                 .hint(guess.unwrap_or_else(|| "add it under `secrets`".into()))
         })
+    }
+
+    /// `None` if there is no `secretKey`.
+    pub fn read_keyring(&self) -> Result<Option<Keyring>, Problem> {
+        let read = |name: &str, key: &Credential| {
+            key.read(&self.folder).and_then(|text| SecretKey::parse(&text)).map_err(|problem| problem.under(name))
+        };
+        let Some(current) = &self.secret_key else { return Ok(None) };
+        Ok(Some(Keyring {
+            current: read("secretKey", current)?,
+            former: self
+                .former_secret_keys
+                .iter()
+                .map(|key| read("formerSecretKeys", key))
+                .collect::<Result<_, _>>()?,
+            lost: self.lost_secret_keys.clone(),
+        }))
     }
 
     pub fn read_age_keys(&self) -> Result<Keys, Problem> {

@@ -1,6 +1,7 @@
 //! What is wrong with an input: the place, the cause and the fix.
 
 use super::{Place, Sources, Span};
+use crate::private_keys;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -25,6 +26,16 @@ impl Problem {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// `is_in_key` says that what it quotes is one line of a key.
+    fn without_private_keys(self, is_in_key: bool) -> Self {
+        let shortest = if is_in_key { 0 } else { KEY_LINE };
+        let clean = |text: String| {
+            let text = private_keys::starred_out(&text);
+            private_keys::long_base64_starred_out(&text, shortest).into_owned()
+        };
+        Self { message: clean(self.message), hint: self.hint.map(clean) }
     }
 
     /// Names the key of the host configuration that it is about.
@@ -110,14 +121,19 @@ impl Faults {
             diagnostics.push(Diagnostic { severity, ..Diagnostic::error(None, problem) });
         }
         let excerpt = |span| {
-            let source = shown_line(sources.line(span)).filter(|line| !is_below_a_password(sources.before(span), line));
+            let before = sources.before(span);
+            let source = shown_line(sources.line(span))
+                .filter(|line| !is_below_a_password(before, line) && !continues_a_private_key(before));
             Excerpt { place: sources.place(span), source }
         };
-        let fault = |diagnostic: Diagnostic| Fault {
-            severity: diagnostic.severity,
-            problem: diagnostic.problem,
-            at: diagnostic.span.map(excerpt),
-            first: diagnostic.first.map(excerpt),
+        let fault = |diagnostic: Diagnostic| {
+            let is_in_key = diagnostic.span.is_some_and(|span| continues_a_private_key(sources.before(span)));
+            Fault {
+                severity: diagnostic.severity,
+                problem: diagnostic.problem.without_private_keys(is_in_key),
+                at: diagnostic.span.map(excerpt),
+                first: diagnostic.first.map(excerpt),
+            }
         };
         Self(diagnostics.into_iter().map(fault).collect())
     }
@@ -141,6 +157,17 @@ impl From<Problem> for Faults {
 }
 
 const LONGEST_SHOWN_LINE: usize = 2000;
+/// No tool wraps a key into shorter lines.
+const KEY_LINE: usize = 64;
+/// More than an RSA key of 16,384 bits takes.
+const LONGEST_KEY: usize = 16 << 10;
+
+/// Whether the line in which this text ends belongs to a private key that began on an earlier one.
+fn continues_a_private_key(before: &str) -> bool {
+    let above = &before[..before.rfind('\n').map_or(0, |at| at + 1)];
+    let near = &above[above.ceil_char_boundary(above.len().saturating_sub(LONGEST_KEY))..];
+    private_keys::reaches_end_of(near)
+}
 
 /// Stars out the rest of a line after a key that looks like a password, however it is misspelt.
 fn shown_line(line: &str) -> Option<String> {
@@ -150,9 +177,8 @@ fn shown_line(line: &str) -> Option<String> {
     if line.len() > LONGEST_SHOWN_LINE {
         return None;
     }
-    if let Some((before, _)) = line.split_once("AGE-SECRET-KEY-") {
-        return shown_line(&format!("{before}********"));
-    }
+    let line = private_keys::starred_out(line);
+    let line = &*private_keys::long_base64_starred_out(&line, KEY_LINE);
     let is_key = |found: &regex::Match| {
         let word = found.as_str().to_lowercase();
         word.len() > 4 && (word.contains([':', '=']) || word.starts_with("passw"))
@@ -197,7 +223,7 @@ mod tests {
         for line in ["password: hunter2", "  pasword: 'hunter2'", "x: {user: a, passwd: hunter2}", "password hunter2"] {
             assert!(!shown_line(line).unwrap().contains("hunter2"), "{line}");
         }
-        assert_eq!(shown_line("recipients: [AGE-SECRET-KEY-1ABC]").unwrap(), "recipients: [********");
+        assert_eq!(shown_line("recipients: [AGE-SECRET-KEY-1ABC]").unwrap(), "recipients: [********]");
         for line in ["password: {secret: node-password}", "groups: [a]", "value: pass through"] {
             assert_eq!(shown_line(line).unwrap(), line);
         }

@@ -1,5 +1,6 @@
 //! What every manifest has around its spec, and what a kind of manifest must offer.
 
+use super::normal_form::{drop_unset, withhold_private_keys};
 use super::{API_VERSION, Lifecycle, Resolver};
 use crate::document::{Checker, Diagnostic, Node, Sources, schema_for};
 use crate::plan::ResourceId;
@@ -72,13 +73,18 @@ pub struct Parsed {
 impl Parsed {
     /// The manifest in its normal form.
     pub fn to_json(&self) -> Value {
-        json!({"apiVersion": API_VERSION, "kind": self.id.kind, "metadata": self.metadata, "spec": self.spec.to_json()})
+        let spec = self.spec.to_json(self.node.get("spec"));
+        let mut json =
+            json!({"apiVersion": API_VERSION, "kind": self.id.kind, "metadata": self.metadata, "spec": spec});
+        withhold_private_keys(&mut json);
+        json
     }
 }
 
 pub trait AnySpec: Any + Send + Sync {
     fn resolve(&self, resolver: &mut Resolver);
-    fn to_json(&self) -> Value;
+    /// `written` is the spec as it was parsed.
+    fn to_json(&self, written: Option<&Node>) -> Value;
 }
 
 impl<M: Manifest> AnySpec for M {
@@ -86,25 +92,10 @@ impl<M: Manifest> AnySpec for M {
         Manifest::resolve(self, resolver);
     }
 
-    fn to_json(&self) -> Value {
+    fn to_json(&self, written: Option<&Node>) -> Value {
         let mut json = json!(self);
-        drop_unset(&mut json);
+        drop_unset(&mut json, written);
         json
-    }
-}
-
-/// Spares every spec type a `skip_serializing_if` on each of its keys.
-fn drop_unset(json: &mut Value) {
-    match json {
-        Value::Object(map) => map.retain(|key, value| {
-            if key != "vars" {
-                drop_unset(value);
-            }
-            !value.is_null()
-                && value.as_object().is_none_or(|map| !map.is_empty() || key.ends_with(|c: char| c.is_ascii_digit()))
-        }),
-        Value::Array(items) => items.iter_mut().for_each(drop_unset),
-        _ => {}
     }
 }
 

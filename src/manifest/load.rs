@@ -5,7 +5,7 @@ use super::cluster::{self, ClusterSpec};
 use super::envelope::{Envelope, Parsed};
 use super::project::{self, ProjectSpec};
 use super::resolver::Catalogue;
-use super::{expand, links, read, rollout};
+use super::{expand, links, normal_form, read, rollout};
 use crate::config::HostConfig;
 use crate::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
 use crate::encryption::Recipient;
@@ -115,7 +115,7 @@ pub fn load_telling(
         return Err(faults);
     }
     // Positions are all resolved by now, and the trees are the bulk of a large project.
-    manifests.iter_mut().for_each(|manifest| manifest.node = Node::empty_map(manifest.node.span));
+    manifests.iter_mut().for_each(|manifest| manifest.node = normal_form::bare_parts(&manifest.node));
     Ok(Loaded { desired: Arc::new(desired), sources, warnings: faults, redactions, manifests })
 }
 

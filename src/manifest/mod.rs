@@ -5,11 +5,13 @@ mod cluster;
 mod envelope;
 mod expand;
 mod exposure;
+mod fingerprints;
 #[cfg(test)]
 mod fuzz;
 mod lifecycle;
 mod links;
 mod load;
+mod normal_form;
 mod project;
 mod read;
 mod recognise;
@@ -30,7 +32,7 @@ pub use redaction::{Redacted, is_shown};
 pub use renderer::{RENDERER_FLAG, serve_templates};
 pub use resolver::{Claim, Resolver};
 pub use schemas::schemas;
-pub use text::{Password, Text};
+pub use text::{Content, Password, Text};
 
 pub const API_VERSION: &str = "trueup/v1";
 

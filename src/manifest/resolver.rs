@@ -7,6 +7,7 @@ use crate::config::HostConfig;
 use crate::document::{Diagnostic, Problem, Span, did_you_mean};
 use crate::plan::{Address, Derivation, Desired, Field, Kind, Obstacle, Resource, ResourceId, Rules};
 use crate::secret::Secret;
+use crate::secret_key::Keyring;
 use crate::source::Tree;
 use crate::value::Name;
 use std::any::Any;
@@ -21,6 +22,8 @@ pub struct Catalogue<'a> {
     pub(super) budget: &'a Budget,
     /// By ciphertext, since all the nodes of a cluster share theirs.
     pub(super) decrypted: RefCell<HashMap<String, Result<Secret, Problem>>>,
+    /// Read when the first secret needs it.
+    pub(super) keyring: OnceCell<Result<Option<Keyring>, Problem>>,
     /// Each is reported once, and not run again for every other node.
     pub(super) failed_templates: RefCell<HashSet<String>>,
     /// By path: the variables that a template uses.
@@ -87,6 +90,7 @@ impl<'a> Catalogue<'a> {
             config,
             budget,
             decrypted: RefCell::default(),
+            keyring: OnceCell::new(),
             failed_templates: RefCell::default(),
             template_variables: RefCell::default(),
             renderer: RefCell::default(),

@@ -75,6 +75,12 @@ pub struct Content {
     pub sensitive: bool,
 }
 
+impl Content {
+    pub fn public(text: String) -> Self {
+        Self { text: Secret::new(text), sensitive: false }
+    }
+}
+
 /// Whether any of the paths that a template uses leads to this key of `vars`.
 pub(super) fn names_variable(used: &HashSet<String>, key: &str) -> bool {
     used.iter().any(|path| path == "vars" || path.split('.').take(2).eq(["vars", key]))
@@ -102,14 +108,9 @@ impl Resolver<'_, '_> {
         if password.expose().trim().is_empty() {
             self.error(pointer, Problem::new("the password is empty").hint("leave the key out to set none"));
         }
-        let value = self.hidden(&password);
+        let field = pointer.trim_start_matches('/').replace('/', ".");
+        let value = self.write_only(&field, &Content { text: password.clone(), sensitive: true });
         Some((password, value))
-    }
-
-    /// A write-only value.
-    pub fn hidden(&self, secret: &Secret) -> plan::Value {
-        let projects = self.desired.project_names().filter(|_| self.keeper_of_secrets().is_some());
-        plan::Value::Secret(projects.map(|project| secret.fingerprint(project)).collect())
     }
 
     pub fn content(&mut self, pointer: &str, text: &Text) -> Option<Content> {
@@ -119,11 +120,10 @@ impl Resolver<'_, '_> {
             exposed = exposure::in_cloud_config(&source);
             source
         };
-        let open = |text: String| Content { text: Secret::new(text), sensitive: false };
         let hidden = |text: Secret| Content { text, sensitive: true };
         let content = match text {
-            Text::Literal(text) => Ok(open(in_git(text.clone()))),
-            Text::File { file } => self.read(file).map(in_git).map(open),
+            Text::Literal(text) => Ok(Content::public(in_git(text.clone()))),
+            Text::File { file } => self.read(file).map(in_git).map(Content::public),
             Text::Template { template } if self.has_failed(template) => return None,
             Text::Template { template } => {
                 self.read(template).and_then(|source| self.render(template, &in_git(source)))
@@ -149,7 +149,7 @@ impl Resolver<'_, '_> {
     }
 
     /// The only way to a secret or a key. There is none offline, and none for a pull request.
-    fn keeper_of_secrets(&self) -> Option<&HostConfig> {
+    pub(super) fn keeper_of_secrets(&self) -> Option<&HostConfig> {
         self.catalogue.config.filter(|_| self.desired.trust == Trust::Trusted)
     }
 
@@ -209,6 +209,14 @@ impl Resolver<'_, '_> {
             }
         };
         let mut context = self.template_context();
+        if context.get("host").is_none()
+            && used.iter().any(|path| path.split('.').next() == Some("host"))
+            && let Some(why) = why_host_is_not_fixed(&self.manifest.spec.to_json(None))
+        {
+            self.catalogue.failed_templates.borrow_mut().insert(path.to_owned());
+            return Err(Problem::new(format!("{path} uses `host`, but the host of {} is not fixed: {why}", self.id()))
+                .hint("tie the guest to one `host`, or give the template the value under `vars`"));
+        }
         let mut sensitive = false;
         if let Some(vars) = context["vars"].as_object_mut() {
             // Only what the template names, so that one secret does not make every template a secret.
@@ -247,12 +255,16 @@ impl Resolver<'_, '_> {
     }
 
     pub(super) fn template_context(&self) -> Value {
-        let mut spec = self.manifest.spec.to_json();
+        let mut spec = self.manifest.spec.to_json(self.manifest.node.get("spec"));
         for (slot, nic) in spec["nics"].as_object_mut().into_iter().flatten() {
             if let Some(nic) = nic.as_object_mut() {
                 nic.entry("mac").or_insert_with(|| json!(Mac::derived(self.project(), self.name().as_str(), slot)));
             }
         }
+        let host = match why_host_is_not_fixed(&spec) {
+            Some(_) => Value::Null,
+            None => spec.get("host").unwrap_or(&spec["hosts"][0]).clone(),
+        };
         let labels = &self.manifest.metadata.labels;
         let mut context = json!({
             "name": self.name(),
@@ -260,12 +272,26 @@ impl Resolver<'_, '_> {
             "group": labels.get(GROUP_LABEL),
             "index": labels.get(INDEX_LABEL).and_then(|index| index.parse::<u32>().ok()),
             "vmid": spec["vmid"],
-            "host": spec["host"],
+            "host": host,
             "nics": spec["nics"],
             "vars": spec["vars"].as_object().cloned().unwrap_or_default(),
         });
         // What a guest lacks must be undefined, so that using it is an error.
         context.as_object_mut().into_iter().for_each(|context| context.retain(|_, value| !value.is_null()));
         context
+    }
+}
+
+/// A guest that may be on any of several hosts stays where it is, which only the server knows.
+fn why_host_is_not_fixed(spec: &Value) -> Option<&'static str> {
+    let ignored = spec["lifecycle"]["ignore"].as_array().map_or(&[][..], Vec::as_slice);
+    if spec["hosts"].as_array().is_some_and(|hosts| hosts.iter().any(|host| *host != hosts[0])) {
+        Some("it may be on any of its `hosts`")
+    } else if spec["ha"] == true {
+        Some("HA may move it")
+    } else if ignored.iter().any(|key| key == "host" || key == "hosts") {
+        Some("`lifecycle.ignore` lets it be moved")
+    } else {
+        None
     }
 }

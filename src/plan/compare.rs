@@ -17,6 +17,8 @@ pub struct Comparison {
     pub refusal: Option<Problem>,
     /// A refusal that leaves the other changes free to go ahead.
     pub last_refusal: Option<Problem>,
+    /// Why its secrets were left out.
+    pub key_problem: Option<Problem>,
     pub notes: Vec<String>,
 }
 
@@ -54,8 +56,15 @@ impl<K: Kind> Comparer<'_, K> {
         let compared = |field: &&Field| creating || self.resource.manages(field);
         let (unwanted, wanted): (Vec<_>, Vec<_>) =
             self.resource.fields.iter().filter(compared).partition(|field| field.value == Value::Absent);
+        result.key_problem = self.resource.key_problem(self.mark);
+        let mut left_out = Vec::new();
         for field in &wanted {
-            self.compare_declared(field, &mut result);
+            if result.key_problem.is_some() && field.needs_key() {
+                result.keys.extend(self.applied(&field.key).map(|applied| (field.key.to_string(), applied)));
+                left_out.push(&*field.key);
+            } else {
+                self.compare_declared(field, &mut result);
+            }
         }
         let marked = self.mark.iter().flat_map(|mark| mark.keys.keys().map(String::as_str));
         let mut removed: Vec<&str> = marked
@@ -68,6 +77,7 @@ impl<K: Kind> Comparer<'_, K> {
         for key in removed.iter().filter(|key| !removed.iter().any(|parent| parent != *key && is_within(key, parent))) {
             self.compare_removed(key, &mut result);
         }
+        self.hold_what_writes(&left_out, &mut result);
         // Changing a setting of a device that is missing would bring in a new device in its place.
         let is_missing = |change: &&Change| change.to == Some(Value::Present) && change.held.is_some();
         for device in result.changes.iter().filter(is_missing).cloned().collect::<Vec<_>>() {
@@ -80,6 +90,19 @@ impl<K: Kind> Comparer<'_, K> {
             restarting.for_each(|change| change.disruption = Disruption::None);
         }
         result
+    }
+
+    /// Keeps every step from sending the secrets that were left out, and from recording them as applied.
+    fn hold_what_writes(&self, secrets: &[&str], result: &mut Comparison) {
+        let Some(problem) = &result.key_problem else { return };
+        if self.mark.is_none_or(|mark| mark.creating) {
+            result.refusal.get_or_insert_with(|| problem.clone());
+        }
+        for change in result.changes.iter_mut().filter(|change| !change.written) {
+            if let Some(secret) = secrets.iter().find(|secret| K::writes_along(&change.key, secret)) {
+                change.held = Some(format!("this would write `{secret}` too, which takes the right `secretKey`"));
+            }
+        }
     }
 
     fn applied(&self, key: &str) -> Option<Option<Fingerprint>> {

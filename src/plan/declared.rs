@@ -274,6 +274,9 @@ impl<'a> Planner<'a> {
         if resource.needs.iter().any(|need| need.until == Until::Exists && self.uncreated.contains(&need.address)) {
             return entry.obstruct(Obstacle::After(Vec::new()));
         }
+        if let Some(problem) = resource.key_problem(None) {
+            return entry.obstruct(Obstacle::Held(problem));
+        }
         entry.proceed(create());
     }
 
@@ -301,7 +304,8 @@ impl<'a> Planner<'a> {
         let course = Course::new(subject, live, mark, renewal, self.occasion);
         let replaced = course.as_ref().map_or(&[][..], Course::replaced);
         let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift, replaced };
-        let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, notes } = comparer.compare();
+        let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, key_problem, notes } =
+            comparer.compare();
         let creating = mark.is_some_and(|mark| mark.creating);
 
         let mut settled = Mark { keys, ..subject.blank_mark() };
@@ -372,6 +376,14 @@ impl<'a> Planner<'a> {
             if mark != Some(&settled) || K::is_mark_incomplete(live) {
                 entry.step = K::write_mark(scene, live, Some(&settled)).ok().map(super::Step::erased);
             }
+        }
+        match key_problem {
+            Some(problem) if entry.state == State::InSync => {
+                entry.state = State::Held;
+                entry.problem = Some(problem);
+            }
+            Some(problem) if entry.problem.as_ref() != Some(&problem) => entry.notes.push(problem.to_string()),
+            _ => {}
         }
         entry.changes = changes;
         parts

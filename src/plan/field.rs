@@ -1,8 +1,10 @@
 //! Declared and observed values in one normal form, so that comparing them is all the same.
 
+use super::WriteOnly;
 use crate::document::Span;
 use crate::mark::{Fingerprint, Mark};
 use std::borrow::Cow;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
@@ -14,9 +16,8 @@ pub enum Value {
     Present,
     /// A device or feature that is declared not to be there.
     Absent,
-    /// A write-only value: its fingerprint, then those under the project's former names. With none, as in a pull
-    /// request, it is not compared.
-    Secret(Vec<Fingerprint>),
+    /// A write-only value, which may or may not hold a secret.
+    Secret(Arc<WriteOnly>),
 }
 
 impl Value {
@@ -36,8 +37,8 @@ impl Value {
             Self::Text(text) => Fingerprint::of(text),
             Self::Set(items) if items.len() == 1 => Fingerprint::of(&items[0]),
             Self::Set(items) => Fingerprint::of(items.join("\0")),
-            Self::Secret(fingerprints) if !fingerprints.is_empty() => fingerprints[0],
-            Self::Present | Self::Absent | Self::Secret(_) => Fingerprint::of(""),
+            Self::Secret(value) => value.fingerprint(),
+            Self::Present | Self::Absent => Fingerprint::of(""),
         }
     }
 
@@ -46,10 +47,11 @@ impl Value {
         matches!(mark.keys.get(key), Some(Some(applied)) if self.was_applied_as(*applied))
     }
 
-    /// Whether a mark with this fingerprint says that this very value was applied.
+    /// Whether a mark with this fingerprint says that this very value was applied. A secret that cannot be compared
+    /// passes.
     pub fn was_applied_as(&self, applied: Fingerprint) -> bool {
         match self {
-            Self::Secret(fingerprints) => fingerprints.is_empty() || fingerprints.contains(&applied),
+            Self::Secret(value) => !value.differs_from(applied),
             _ => self.fingerprint() == applied,
         }
     }

@@ -125,6 +125,11 @@ pub trait Kind: Sized + 'static {
         None
     }
 
+    /// Whether changing one key sends the write-only value of another again, as when both lie in one cloud-init seed.
+    fn writes_along(_changed: &str, _write_only: &str) -> bool {
+        false
+    }
+
     /// Whether a stored value that is not in force has to wait for a restart. If not, it is a change like any other.
     fn needs_restart(_spec: &Self::Spec, _live: &Self::Live, _key: &str) -> bool {
         true

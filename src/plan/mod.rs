@@ -25,6 +25,7 @@ mod tests;
 mod unmatched;
 mod vanished;
 mod world;
+mod write_only;
 
 pub use consent::spellings;
 pub use desired::{
@@ -40,3 +41,4 @@ pub use planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, plan};
 pub use precautions::MAC_HOLDING;
 pub use selection::Selection;
 pub use world::{Inventory, World};
+pub use write_only::{Basis, WriteOnly};

@@ -117,6 +117,10 @@ impl Scalar for SshKey {
     const FORMAT: &'static str = "ssh-public-key";
 
     fn parse(text: &str) -> Result<Self, Problem> {
+        if crate::private_keys::is_in(text) {
+            return Err(Problem::new("this is a private key; if it was committed, replace it")
+                .hint("paste the line from the `.pub` file beside it, as in `ssh-ed25519 AAAA... name`"));
+        }
         let words: Vec<&str> = text.split_whitespace().collect();
         // The encoded part starts with the key's type, after that name's length.
         let is_key = |pair: &[&str]| {

@@ -8,6 +8,7 @@ use crate::manifest::Loaded;
 use crate::parallel;
 use crate::plan::rollout::{Behind, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value, is_within};
+use crate::private_keys;
 use serde::{Deserialize, Serialize};
 
 /// In the order of the exit codes.
@@ -106,8 +107,10 @@ pub struct ChangeReport {
 impl Shown {
     pub fn of(value: &Value) -> Option<Self> {
         match value {
-            Value::Text(text) => Some(Self::Text(text.clone())),
-            Value::Set(items) => Some(Self::Set(items.clone())),
+            Value::Text(text) => Some(Self::Text(private_keys::starred_out(text).into_owned())),
+            Value::Set(items) => {
+                Some(Self::Set(items.iter().map(|item| private_keys::starred_out(item).into_owned()).collect()))
+            }
             Value::Present | Value::Secret(_) => Some(Self::Present(true)),
             Value::Absent => None,
         }

@@ -85,6 +85,7 @@ fn host_configuration(all: &proxmox::Endpoints, dir: &Path, dns: &powerdns::Endp
     apiKey: "{}"
 secrets:
   node-password: "{}"
+secretKey: "{}"
 "#,
         pve.url,
         pve.token,
@@ -93,7 +94,8 @@ secrets:
         all.hosts.iter().map(access).collect::<String>(),
         dns.url,
         dns.api_key,
-        random_hex(10)
+        random_hex(10),
+        random_hex(32)
     )
 }
 

@@ -5,6 +5,10 @@
 # The one project that may be planned or applied with this file.
 project: PROJECT_NAME
 
+# Keeps anyone who can read a guest from guessing its password. Keep a copy. If another machine already applies this
+# project, put its key here instead.
+secretKey: "SECRET_KEY"
+
 providers:
   #pve:
   #  type: proxmox

@@ -2,6 +2,7 @@
 
 use crate::document::{Problem, Scalar};
 use crate::manifest::schemas;
+use crate::secret_key::SecretKey;
 use crate::source::PROJECT_FILE;
 use crate::value::Name;
 use std::io::{self, Write};
@@ -48,8 +49,10 @@ pub fn examples() -> (String, String) {
     (PATH.to_owned(), schema_hint(PATH) + include_str!("examples.yaml"))
 }
 
-pub fn host_config(project: &str) -> String {
-    format!("# yaml-language-server: $schema=./{CONFIG_SCHEMA}\n{}", named(include_str!("config.yaml"), project))
+/// Each has a new `secretKey`.
+pub fn host_config(project: &str) -> Result<String, Problem> {
+    let keyed = include_str!("config.yaml").replace("SECRET_KEY", SecretKey::generate()?.expose());
+    Ok(format!("# yaml-language-server: $schema=./{CONFIG_SCHEMA}\n{}", named(&keyed, project)))
 }
 
 /// The schema that lies beside the [`host_config`].

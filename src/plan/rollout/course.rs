@@ -59,7 +59,11 @@ impl<'a, K: Kind> Course<'a, K> {
         let replacement = match &renewal {
             // What is wrong with the rebuild itself comes first, since it would still be wrong with a register.
             Renewal::Rebuild(clearance) => {
-                let replacement = machine.replacement(&subject.scene, subject.spec, live);
+                let replacement = match subject.resource.key_problem(mark) {
+                    // A rebuild gives the guest its secrets anew.
+                    Some(problem) => Err(Obstacle::Held(problem)),
+                    None => machine.replacement(&subject.scene, subject.spec, live),
+                };
                 Some(replacement.and_then(|replacement| clearance.clone().map(|_| replacement)))
             }
             Renewal::None | Renewal::Rebase(_) => None,

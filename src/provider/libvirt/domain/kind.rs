@@ -205,6 +205,12 @@ impl Kind for Domain {
         }
     }
 
+    /// All its write-only values lie in the seed, which also names each NIC by its MAC.
+    fn writes_along(changed: &str, _: &str) -> bool {
+        let is_mac = |key: DeviceKey| key.class == Class::Nic && ["", "mac"].contains(&key.setting);
+        seed::holds(changed) || DeviceKey::parse(changed).is_some_and(is_mac)
+    }
+
     /// Devices are not tried again: a guest that did not take one when it was stored would be asked on every pass.
     fn needs_restart(_: &DomainSpec, live: &LiveDomain, key: &str) -> bool {
         match DeviceKey::parse(key) {

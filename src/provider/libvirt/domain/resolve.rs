@@ -6,7 +6,6 @@ use super::seed::{Link, SeedSpec};
 use super::spec::{DEFINED, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
 use crate::document::Problem;
 use crate::manifest::{Claim, Manifest, Resolver, Text};
-use crate::mark::Fingerprint;
 use crate::plan::{Address, Field, Fields, Kind, Need, Value};
 use crate::provider::guest::{self, Addressing, Power, Traits};
 use crate::provider::libvirt::NetworkManifest;
@@ -245,11 +244,8 @@ impl Draft<'_, '_, '_> {
     /// Seed files are write-only: a plan cannot show the old text, which may have held a secret.
     fn seed_file(&mut self, key: &str, text: Option<&Text>) -> Option<Secret> {
         let content = self.resolver.content(&format!("/cloudInit/{key}"), text?)?;
-        let plain = || Value::Secret(vec![Fingerprint::of(content.text.expose())]);
-        self.fields.add(
-            format!("cloudInit.{key}"),
-            Some(if content.sensitive { self.resolver.hidden(&content.text) } else { plain() }),
-        );
+        let field = format!("cloudInit.{key}");
+        self.fields.add(&field, Some(self.resolver.write_only(&field, &content)));
         Some(content.text)
     }
 

@@ -75,6 +75,10 @@ impl<T: Technology> Kind for GuestKind<T> {
         }
     }
 
+    fn writes_along(changed: &str, write_only: &str) -> bool {
+        Seed::holds(changed) && Seed::holds(write_only)
+    }
+
     fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         super::effect::effect(spec, live, change)
     }

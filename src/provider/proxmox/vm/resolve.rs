@@ -8,10 +8,9 @@ use super::manifest::{CloudInit, Disk, Medium, VmManifest};
 use super::seed::{FILES, Seed};
 use super::{Qemu, Vm};
 use crate::document::Problem;
-use crate::manifest::{Manifest, Resolver};
+use crate::manifest::{self, Manifest, Resolver};
 use crate::plan::{Address, Need, Value};
 use crate::provider::guest::{self, Power};
-use crate::secret::Secret;
 use crate::value::Name;
 
 impl Manifest for VmManifest {
@@ -245,15 +244,17 @@ impl VmManifest {
         for ((key, file), text) in FILES.into_iter().zip(self.cloud_init.files()) {
             // cloud-init ignores a seed that lacks either of these.
             let content = match (text, key) {
-                (Some(text), _) => resolver.content(&format!("/cloudInit/{key}"), text).map(|content| content.text),
-                (None, "metaData") => {
-                    Some(Secret::new(format!("instance-id: trueup-{vmid}\nlocal-hostname: \"{hostname}\"\n")))
-                }
-                (None, "userData") => Some(Secret::new("#cloud-config\n{}\n")),
+                (Some(text), _) => resolver.content(&format!("/cloudInit/{key}"), text),
+                (None, "metaData") => Some(manifest::Content::public(format!(
+                    "instance-id: trueup-{vmid}\nlocal-hostname: \"{hostname}\"\n"
+                ))),
+                (None, "userData") => Some(manifest::Content::public("#cloud-config\n{}\n".to_owned())),
                 (None, _) => None,
             };
-            draft.fields.add(format!("cloudInit.{key}"), content.as_ref().map(|content| resolver.hidden(content)));
-            files.extend(content.map(|content| (file, content)));
+            let Some(content) = content else { continue };
+            let field = format!("cloudInit.{key}");
+            draft.fields.add(&field, Some(resolver.write_only(&field, &content)));
+            files.push((file, content.text));
         }
         let storage = draft.spec.cloud_init_storage.as_deref().unwrap_or("local");
         draft.spec.seed = Some(Seed::new(storage, resolver.project(), vmid, files));
