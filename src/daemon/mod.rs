@@ -6,6 +6,7 @@ mod log;
 mod notify;
 mod publish;
 mod pulls;
+mod recovery;
 mod revisions;
 mod round;
 mod server;

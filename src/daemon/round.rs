@@ -19,7 +19,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// While work goes on, the page is brought up to date this often, and no new round begins sooner.
-const STINT: Duration = Duration::from_secs(1);
+pub(super) const STINT: Duration = Duration::from_secs(1);
 /// Work that takes less than this gives one status commit, at its end.
 const PUBLISH_EVERY: Duration = Duration::from_secs(20);
 /// A webhook cuts a survey short, but not the last of this many, so that a stream of them starves nothing.
@@ -38,6 +38,7 @@ impl Daemon {
         let (desired, world) = loop {
             is_new_revision |= stop.unless_set(self.follow_source(pass, &resting)).await?;
             let Some(desired) = self.desired() else {
+                self.recover_nodes(pass, patient, &resting).await?;
                 return self.report(self.status(None, Vec::new()), None, pass).await;
             };
             surveys += 1;

@@ -4,6 +4,7 @@ mod daemon;
 mod gates;
 mod kubernetes;
 mod rebuilds;
+mod recovery;
 mod restarts;
 
 use crate::support::http;

@@ -1,0 +1,35 @@
+//! Brings back the nodes that are down for their turn, while there is no revision to enforce.
+
+use super::Daemon;
+use super::round::STINT;
+use crate::apply::{Outcome, Pass};
+use crate::plan::{Desired, History};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+impl Daemon {
+    /// The nodes' own marks say which they are. The plan knows no manifests, so it is never reported. `None` if it
+    /// was stopped.
+    pub(super) async fn recover_nodes(
+        &mut self,
+        pass: &mut Pass,
+        patient: bool,
+        resting: &BTreeMap<String, String>,
+    ) -> Option<()> {
+        let stop = pass.stop().clone();
+        let desired = Arc::new(Desired::for_recovery(&self.project));
+        let world = stop.unless_set(self.survey(&desired, resting)).await?;
+        let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
+        pass.take_up(&desired, world, history, false);
+        // A slow start must not keep the daemon from fetching the commit that mends the branch.
+        let pause = tokio::time::sleep_until(self.next_pass().max(Instant::now() + STINT));
+        let plan = pass.advance(patient, (!patient).then_some(pause)).await;
+        if stop.is_set() {
+            return None;
+        }
+        let applied = pass.take_applied(&plan);
+        self.setbacks.record(&Outcome { plan, applied, failures: pass.take_failures() }, resting);
+        Some(())
+    }
+}
