@@ -17,6 +17,16 @@ fn findings(lab: &Lab, key: &str) -> Vec<String> {
     lines
 }
 
+/// The first apply finds nothing to do, and writes only marks and registers. The second writes nothing.
+#[track_caller]
+fn take_up(lab: &Lab) {
+    let first = lab.apply().exits(0).says("Nothing to do");
+    for step in first.stderr.lines().filter(|line| line.trim_start().starts_with("done")) {
+        assert!(step.ends_with("write the ownership mark") || step.to_lowercase().contains("register"), "{step}");
+    }
+    lab.apply_without_writes().exits(0);
+}
+
 #[test]
 #[ignore = "needs pdns_server"]
 fn guests_files_zones_and_records_are_still_ours_and_in_sync() {
@@ -24,8 +34,14 @@ fn guests_files_zones_and_records_are_still_ours_and_in_sync() {
         let lab = lab(backend);
         restore(&lab, "proxmox");
         restore(&lab, marks);
-        // No write, so every fingerprint is the one that would be written today.
-        lab.apply_without_writes().exits(0).says("Nothing to do");
+        let marks = || [201, 204].map(|vmid| lab.setting(vmid, "description"));
+        let frozen = marks();
+        take_up(&lab);
+        // Every fingerprint but the password's is the one that would be written today.
+        let varying = regex::Regex::new(r"password:[^, ]+|sum=\w+").unwrap();
+        let steady = |mark: String| varying.replace_all(&mark, "").into_owned();
+        assert_eq!(marks().map(steady), frozen.map(steady));
+        assert!(!marks()[1].contains("password:6ce1548a"));
 
         lab.edit_guest(204, json!({"memory": "512"}));
         lab.dns.api.replace("lab.test", "ns1.lab.test", "A", "192.0.2.99");
@@ -57,7 +73,8 @@ fn pools_volumes_networks_and_domains_are_still_ours_and_in_sync() {
     lab.copy("tests/formats/manifests/v1");
     ["cluster", "dns", "proxmox"].into_iter().for_each(|file| lab.write(&format!("{file}.yaml"), ""));
     restore(&lab, "libvirt");
-    lab.apply_without_writes().exits(0).says("Nothing to do");
+    take_up(&lab);
+    assert!(!lab.kvm().virsh("dumpxml vm").contains("password:6ce1548a"));
 
     lab.write("libvirt.yaml", "");
     let ids = ["LibvirtDomain/vm", "LibvirtNetwork/lan", "LibvirtPool/store", "LibvirtVolume/data"];
