@@ -6,7 +6,8 @@ use crate::manifest::{self, Loaded};
 use crate::report::checkup::Finding;
 use crate::report::faults;
 use crate::report::status::short;
-use crate::source::git::{self, Mirror, Remote, Signers};
+use crate::source::git::{self, Mirror, Remote, RollbackGuard, Signers};
+use std::sync::Arc;
 
 type Head = Option<Result<Loaded, Faults>>;
 
@@ -34,7 +35,9 @@ fn follow(config: &HostConfig, source: &GitConfig, findings: &mut Vec<Finding>) 
     let scratch = tempfile::tempdir().map_err(|error| Problem::new(format!("cannot make a folder: {error}")))?;
     let mirror = Mirror { path: scratch.path().join("copy.git"), remote: Remote::new(source, &config.folder)? };
     let (url, branch) = (mirror.remote.url(), source.branch());
-    mirror.fetch(&[branch]).map_err(plain)?;
+    // With signers, the status branch tells whether the head is older than one that was accepted.
+    let branches = if source.signers.is_some() { vec![branch, &config.status.branch] } else { vec![branch] };
+    mirror.fetch(&branches).map_err(plain)?;
     let head = mirror.head(branch).ok_or_else(|| {
         Problem::new(format!("{url} has no branch `{branch}`")).hint("push to it, or check `source.branch`")
     })?;
@@ -47,7 +50,11 @@ fn follow(config: &HostConfig, source: &GitConfig, findings: &mut Vec<Finding>) 
     }
     if let Some(signers) = &source.signers {
         let signature = mirror.signature(head).map_err(plain)?;
-        if let Err(problem) = Signers::new(signers, &config.folder).and_then(|signers| signers.verify(signature)) {
+        let verdict = Signers::new(signers, &config.folder).and_then(|signers| {
+            signers.verify(signature)?;
+            RollbackGuard::new(config, source, Arc::new(signers)).admit(&mirror, head).map_err(plain)?
+        });
+        if let Err(problem) = verdict {
             findings.push(Finding::failed("signature", problem));
             return Ok(None);
         }

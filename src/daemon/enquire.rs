@@ -5,6 +5,7 @@ use super::server::read_token;
 use crate::config::{HostConfig, ListenAddress};
 use crate::document::{Problem, Scalar};
 use crate::provider::http::{Endpoint, Http, Settings, secret_header};
+use crate::provider::proxy::Payload;
 use crate::report::overview::Overview;
 use crate::report::status::Status;
 use crate::secret::Secret;
@@ -48,7 +49,8 @@ pub async fn ask_local(endpoint: &Endpoint, config: &HostConfig) -> Result<Overv
 
 pub async fn ask(endpoint: &Endpoint, token: Option<&Secret>) -> Result<Overview, Unanswered> {
     let settings = Settings { endpoint, pins: &[], ca_file: None, timeout: TIMEOUT, concurrency: 1 };
-    let http = Http::new(&settings).map_err(Unanswered::Denied)?;
+    let payload = if token.is_some() { Payload::Credentials } else { Payload::Public };
+    let http = Http::carrying(payload, &settings, None).map_err(Unanswered::Denied)?;
     let mut request = http.request(Method::GET, endpoint.url("/api/v1/status", []));
     if let Some(token) = token {
         let bearer = secret_header(&format!("Bearer {}", token.expose())).map_err(Unanswered::Denied)?;
@@ -63,6 +65,10 @@ pub async fn ask(endpoint: &Endpoint, token: Option<&Secret>) -> Result<Overview
             denied("refused the token", "use the `listenToken` that the daemon last read")
         }
         StatusCode::UNAUTHORIZED => denied("needs a token", "set TRUEUP_TOKEN to its `listenToken`"),
+        // The daemon's own refusal names the key that it lacks.
+        _ if reply.is_blocked_on_the_way() && !String::from_utf8_lossy(&reply.body).contains("`listenToken`") => {
+            Err(Unanswered::Absent(Problem::new(http.describe_block(&reply))))
+        }
         StatusCode::FORBIDDEN => {
             denied("has no token, and so answers only on loopback", "set `listenToken` in its host configuration")
         }

@@ -5,7 +5,7 @@ use crate::apply::Backoff;
 use crate::config::StatusConfig;
 use crate::report::status::{Applied, Status};
 use crate::source::Tree;
-use crate::source::git::{Author, Error, Mirror, NewCommit};
+use crate::source::git::{Author, Error, Mirror, NewCommit, note_to_publish};
 use std::sync::Arc;
 use tokio::time::Instant;
 
@@ -73,10 +73,11 @@ fn push(
     for _ in 0..PUSH_ATTEMPTS {
         let (folder, previous) = find_previous(mirror, config, &status.report.project, former_names)?;
         let Some(next) = status.following(previous.as_ref()) else { return Ok(()) };
-        let files = [
+        let mut files = vec![
             (format!("{folder}{STATUS_FILE}"), format!("{:#}\n", serde_json::json!(next))),
             (format!("{folder}README.md"), next.readme()),
         ];
+        files.extend(note_to_publish(mirror, &status.report.project, status.revision.as_deref()));
         let message = status.commit_message(previous.as_ref());
         match mirror.push(&NewCommit {
             branch: &config.branch,

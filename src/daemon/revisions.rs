@@ -6,7 +6,7 @@ use crate::config::{GitConfig, HostConfig};
 use crate::document::{Faults, Problem};
 use crate::manifest::{self, Loaded};
 use crate::report::status::Refused;
-use crate::source::git::{self, Mirror, Signers};
+use crate::source::git::{self, Mirror, RollbackGuard, Signers};
 use git2::Oid;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ pub struct Revisions {
     pub branch: String,
     pub folder: String,
     signers: Option<Arc<Signers>>,
+    rollback_guard: Option<Arc<RollbackGuard>>,
     backoff: Backoff,
     /// Of the branch, as last fetched and judged.
     pub head: Option<Oid>,
@@ -30,6 +31,8 @@ pub struct Revisions {
 impl Revisions {
     pub fn new(mirror: Arc<Mirror>, config: Arc<HostConfig>, source: &GitConfig) -> Result<Self, Problem> {
         let signers = source.signers.as_ref().map(|signers| Signers::new(signers, &config.folder)).transpose()?;
+        let signers = signers.map(Arc::new);
+        let rollback_guard = signers.clone().map(|signers| Arc::new(RollbackGuard::new(&config, source, signers)));
         let folder = source.folder();
         let (branch, backoff) = (source.branch().to_owned(), Backoff::default());
         Ok(Self {
@@ -37,7 +40,8 @@ impl Revisions {
             config,
             branch,
             folder,
-            signers: signers.map(Arc::new),
+            signers,
+            rollback_guard,
             backoff,
             head: None,
             accepted: None,
@@ -115,7 +119,7 @@ impl Revisions {
                 self.branch
             ))
         })?;
-        match self.load(head).await? {
+        match self.admit(head).await? {
             Ok(loaded) => {
                 if self.mirror.accepted() != Some(head) {
                     self.mirror.accept(head)?;
@@ -127,6 +131,20 @@ impl Revisions {
         }
         self.head = Some(head);
         Ok(())
+    }
+
+    /// Loads a head in order to enforce it. With `signers`, it may not be older than one that was accepted.
+    async fn admit(&self, head: Oid) -> Result<Result<Loaded, Faults>, git::Error> {
+        let loaded = self.load(head).await?;
+        if loaded.is_ok()
+            && let Some(guard) = self.rollback_guard.clone()
+        {
+            let mirror = self.mirror.clone();
+            if let Err(problem) = blocking(move || guard.admit(&mirror, head)).await? {
+                return Ok(Err(problem.into()));
+            }
+        }
+        Ok(loaded)
     }
 
     async fn load(&self, commit: Oid) -> Result<Result<Loaded, Faults>, git::Error> {

@@ -3,6 +3,7 @@
 use crate::config::EtcdConfig;
 use crate::document::Problem;
 use crate::provider::http::{Endpoint, Http, Settings, read_identity, secret_header};
+use crate::provider::proxy::Payload;
 use crate::secret::Secret;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -54,9 +55,10 @@ impl Etcd {
             return Err(Problem::new("`endpoints` is empty").hint("list the client URLs of etcd's members"));
         }
         let ca_file = config.ca_file.as_ref().map(|path| folder.join(path));
+        let payload = if login.is_some() { Payload::Credentials } else { Payload::Public };
         let member = |endpoint: &Endpoint| {
             let settings = Settings { endpoint, pins: &[], ca_file: ca_file.as_deref(), timeout, concurrency: 2 };
-            let http = Http::with_identity(&settings, identity.clone())?.for_election();
+            let http = Http::carrying(payload, &settings, identity.clone())?.for_election();
             Ok(Member { endpoint: endpoint.clone(), http, token: Mutex::default() })
         };
         let members = config.endpoints.0.iter().map(member).collect::<Result<_, Problem>>()?;
@@ -154,7 +156,23 @@ impl Member {
         let said = [&json["message"], &json["error"]["message"]].into_iter().find_map(Value::as_str);
         Err(match said.or(text.starts_with("CommonName").then_some(&*text)) {
             Some(said) => format!("{} refused: {:?}", self.endpoint, said.chars().take(200).collect::<String>()),
+            None if reply.is_blocked_on_the_way() => self.http.describe_block(&reply),
+            None if reply.status == StatusCode::NOT_FOUND && self.is_recent_etcd().await => format!(
+                "etcd at {} has its JSON gateway turned off; start it with `--enable-grpc-gateway=true`, \
+                 or put `enable-grpc-gateway: true` in its configuration file",
+                self.endpoint
+            ),
             None => format!("{} did not answer as etcd 3.4 or later does ({})", self.endpoint, reply.status),
         })
+    }
+
+    /// Whether it is one that serves `/v3` if its gateway is on. The version is served either way.
+    async fn is_recent_etcd(&self) -> bool {
+        let request = self.http.request(Method::GET, self.endpoint.url("/version", []));
+        let Ok(reply) = self.http.send(request).await else { return false };
+        let json: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let version = json["etcdserver"].as_str().unwrap_or_default();
+        let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+        numbers[..] >= [3, 4][..]
     }
 }

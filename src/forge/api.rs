@@ -111,6 +111,9 @@ impl Api {
         if let Some(pause) = pause_asked(&reply, chrono::Utc::now().timestamp()) {
             self.limited_until = Some(Instant::now() + pause);
             return Err(limited());
+        } else if reply.is_blocked_on_the_way() {
+            // A firewall may object to one comment's text alone, which must not pass for an outage.
+            return Err(Error::Refused(self.http.describe_block(&reply)));
         } else if !reply.status.is_success() {
             return Err(refusal(call, &reply));
         }

@@ -3,6 +3,7 @@
 mod support;
 
 mod cli;
+mod credentials;
 mod daemon;
 mod deploy;
 mod dns_edits;
@@ -33,10 +34,12 @@ mod register;
 mod reload;
 mod rendering;
 mod reviews;
+mod rollbacks;
 mod rollouts;
 mod secret_key;
 mod signatures;
 mod sweeps;
 mod transitions;
+mod true_causes;
 mod unreadable_secrets;
 mod web;

@@ -57,7 +57,10 @@ impl Kubernetes {
         config.default_retry = false;
         let is_loopback =
             url::Url::parse(&config.cluster_url.to_string()).is_ok_and(|url| crate::provider::proxy::is_loopback(&url));
-        config.proxy_url = config.proxy_url.filter(|_| !is_loopback);
+        // Over plain HTTP, a proxy would read the token.
+        if is_loopback || config.cluster_url.scheme_str() == Some("http") {
+            config.proxy_url = None;
+        }
         // A credential plugin is run, and waited for, while the client is made.
         match tokio::time::timeout(self.timeout.0, tokio::task::spawn_blocking(|| Client::try_from(config))).await {
             Ok(Ok(Err(kube::Error::Auth(_)))) => Err(unusable("its credentials cannot be loaded".into())),

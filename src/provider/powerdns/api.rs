@@ -201,6 +201,7 @@ impl Api {
         let said = serde_json::from_slice::<Refusal>(&reply.body)
             .map_or_else(|_| reply.status.to_string(), |refusal| refusal.error);
         let error = match reply.status {
+            _ if reply.is_blocked_on_the_way() => Error::Rejected(self.http.describe_block(&reply)),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Error::Rejected("PowerDNS refused the API key; check `apiKey`".into())
             }

@@ -207,6 +207,10 @@ impl Door {
             .join(" ");
         let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
         Err(fail(match reply.status.as_u16() {
+            // Proxmox may send no body, but then gives its cause as the reason phrase.
+            _ if reply.is_blocked_on_the_way() && reply.reason.is_none() => {
+                Error::Rejected(self.http.describe_block(reply))
+            }
             403 if said.contains("does not exist") => Error::Rejected(format!("{said}; create it in Proxmox first")),
             403 => Error::Rejected(format!("{said}; grant that to the token or user")),
             500 => classify(said),

@@ -1,15 +1,22 @@
 //! A bare copy of the Git repository. All of this blocks, so it runs off the async threads.
 
+mod address;
 mod compact;
+mod confinement;
+mod host_keys;
+mod key_type;
+mod login;
 mod preflight;
 mod process;
 mod remote;
+mod rollback;
 mod signature;
 mod surroundings;
 mod tree;
 
 pub use process::{configure_process, reconfigure_process};
 pub use remote::Remote;
+pub use rollback::{RollbackGuard, note_to_publish};
 pub use signature::Signers;
 pub use tree::GitTree;
 
@@ -194,11 +201,7 @@ impl Mirror {
     }
 
     pub fn signature(&self, commit: Oid) -> Result<Option<Signed>, Error> {
-        self.mending(|repository| match repository.extract_signature(&commit, None) {
-            Ok((signature, payload)) => Ok(Some(Signed { signature: signature.to_vec(), payload: payload.to_vec() })),
-            Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(None),
-            Err(error) => Err(error.into()),
-        })
+        self.mending(|repository| Ok(Signed::extract(repository, commit)?))
     }
 
     /// The head and its first parents back to `known`, newest first. Only the head, if `known` is not among them.

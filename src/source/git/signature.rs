@@ -78,6 +78,17 @@ pub struct Signed {
     pub payload: Vec<u8>,
 }
 
+impl Signed {
+    /// `None` if the commit is not signed.
+    pub(super) fn extract(repository: &git2::Repository, commit: git2::Oid) -> Result<Option<Self>, git2::Error> {
+        match repository.extract_signature(&commit, None) {
+            Ok((signature, payload)) => Ok(Some(Self { signature: signature.to_vec(), payload: payload.to_vec() })),
+            Err(error) if error.code() == git2::ErrorCode::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
 /// Those whose commits may be applied. The files are read at each check, so keys can be added and removed meanwhile.
 pub struct Signers {
     ssh: Option<PathBuf>,

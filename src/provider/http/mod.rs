@@ -1,7 +1,11 @@
 //! HTTP as the providers need it: verified TLS, timeouts, a limit on concurrent requests, and classed errors.
 
+mod download;
+
+pub use download::Download;
+
 use super::Error;
-use super::proxy::{Proxy, is_loopback};
+use super::proxy::{Payload, Route, is_loopback};
 use super::tls::{self, Pin};
 use super::traffic::{self, Answer};
 use crate::document::{Problem, Scalar, scalar};
@@ -87,16 +91,30 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-/// It takes the environment's proxy, except to loopback.
-pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
-    let builder = Client::builder().user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
-    if is_loopback(url) { builder.no_proxy() } else { builder }
+impl Reply {
+    /// The APIs give their refusals in JSON. Any other 403 or 407 comes from a proxy or a firewall on the way, and says
+    /// nothing about the credentials.
+    pub fn is_blocked_on_the_way(&self) -> bool {
+        matches!(self.status, StatusCode::FORBIDDEN | StatusCode::PROXY_AUTHENTICATION_REQUIRED)
+            && serde_json::from_slice::<serde::de::IgnoredAny>(&self.body).is_err()
+    }
+}
+
+pub fn client_for(route: &Route) -> reqwest::ClientBuilder {
+    // After a redirect, a `Referer` would tell the next server the query of the last one.
+    let builder = Client::builder().user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION"))).referer(false);
+    match route {
+        // reqwest finds the same proxy in the environment.
+        Route::Through(_) => builder,
+        Route::Direct | Route::Around(_) => builder.no_proxy(),
+    }
 }
 
 pub struct Http {
     client: Client,
     slots: Semaphore,
     endpoint: Endpoint,
+    route: Route,
     logs_paths: bool,
     is_fenced: bool,
     /// The keys of the configuration with which a server can be trusted.
@@ -104,14 +122,16 @@ pub struct Http {
 }
 
 impl Http {
+    /// For requests that carry credentials.
     pub fn new(settings: &Settings) -> Result<Self, Problem> {
-        Self::with_identity(settings, None)
+        Self::carrying(Payload::Credentials, settings, None)
     }
 
-    /// With a client certificate.
-    pub fn with_identity(settings: &Settings, identity: Option<Identity>) -> Result<Self, Problem> {
+    /// `identity` is a client certificate.
+    pub fn carrying(payload: Payload, settings: &Settings, identity: Option<Identity>) -> Result<Self, Problem> {
+        let route = Route::to(&settings.endpoint.0, payload);
         // Redirects are not followed, since they would carry credentials elsewhere.
-        let builder = client_for(&settings.endpoint.0)
+        let builder = client_for(&route)
             .timeout(settings.timeout)
             .connect_timeout(CONNECT_TIMEOUT.min(settings.timeout))
             .pool_idle_timeout(IDLE_TIMEOUT)
@@ -141,6 +161,7 @@ impl Http {
             client,
             slots: Semaphore::new(settings.concurrency),
             endpoint: settings.endpoint.clone(),
+            route,
             logs_paths: true,
             is_fenced: true,
             trust_keys: TRUST_KEYS,
@@ -155,9 +176,18 @@ impl Http {
     pub async fn fingerprint(&self) -> Option<Pin> {
         let (url, seen) = (Some(&self.endpoint.0).filter(|url| url.scheme() == "https")?, std::sync::Arc::default());
         let refusing = tls::witnessed(Vec::new(), std::sync::Arc::clone(&seen)).ok()?;
-        let builder = client_for(url).timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(refusing);
+        let builder = client_for(&self.route).timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(refusing);
         let _ = builder.build().ok()?.head(url.clone()).send().await;
         seen.get().copied()
+    }
+
+    /// For a reply that [was blocked on the way](Reply::is_blocked_on_the_way).
+    pub fn describe_block(&self, reply: &Reply) -> String {
+        let Self { endpoint, route, .. } = self;
+        format!(
+            "a proxy or firewall answered {} to a request for {endpoint}{route}; have it let trueup's requests pass",
+            reply.status
+        )
     }
 
     pub fn with_secret_paths(self) -> Self {
@@ -181,7 +211,9 @@ impl Http {
             for pause in READ_RETRY_PAUSES {
                 let Some(copy) = request.try_clone() else { break };
                 match self.exchange(copy).await {
-                    Err(error) if error.is_timeout() || error.is_connect() => return Err(self.class(&error, is_read)),
+                    Err(error) if error.is_timeout() || error.is_connect() => {
+                        return Err(self.class(&error, is_read).await);
+                    }
                     Ok(Some(reply)) if !matches!(reply.status.as_u16(), 502..=504 | 596 | 597) => return Ok(reply),
                     _ => tokio::time::sleep(pause).await,
                 }
@@ -189,14 +221,19 @@ impl Http {
         }
         let exchange = self.exchange(request);
         let reply = if self.is_fenced && !is_read { crate::fence::guard(exchange).await? } else { exchange.await };
-        let reply = reply.map_err(|error| self.class(&error, is_read))?;
-        reply.ok_or_else(|| Error::Rejected(format!("{} sent a reply of more than 1 GiB", self.endpoint)))
+        match reply {
+            Ok(Some(reply)) => Ok(reply),
+            Ok(None) => Err(Error::Rejected(format!("{} sent a reply of more than 1 GiB", self.endpoint))),
+            Err(error) => Err(self.class(&error, is_read).await),
+        }
     }
 
     async fn exchange(&self, request: reqwest::Request) -> Result<Option<Reply>, reqwest::Error> {
         let _slot = self.slots.acquire().await;
         let (method, path) = (request.method().clone(), self.logs_paths.then(|| request.url().path().to_owned()));
-        let mut response = self.client.execute(request).await.inspect_err(|_| traffic::request(Answer::Missing))?;
+        // A URL's path or query may be a credential, so no error keeps it.
+        let response = self.client.execute(request).await.map_err(reqwest::Error::without_url);
+        let mut response = response.inspect_err(|_| traffic::request(Answer::Missing))?;
         traffic::request(if response.status().is_success() { Answer::Accepted } else { Answer::Refused });
         let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
         let reason = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned());
@@ -211,9 +248,9 @@ impl Http {
         Ok(Some(Reply { status: response.status(), reason, headers: std::mem::take(response.headers_mut()), body }))
     }
 
-    fn class(&self, error: &reqwest::Error, is_read: bool) -> Error {
+    async fn class(&self, error: &reqwest::Error, is_read: bool) -> Error {
         let cause = if error.is_timeout() { "no answer in time".to_owned() } else { cause(error) };
-        let endpoint = format!("{}{}", self.endpoint, Proxy::mention(Proxy::for_url(&self.endpoint.0).as_ref()));
+        let endpoint = format!("{}{}", self.endpoint, self.route);
         if cause.contains("alert") && cause.contains("Certificate") {
             Error::Rejected(format!("{endpoint} wants a client certificate that it trusts: {cause}"))
         } else if cause.contains("fingerprint") {
@@ -221,38 +258,11 @@ impl Http {
         } else if cause.contains("certificate") {
             Error::Rejected(format!("{endpoint} is not trusted: {cause}; set {}", self.trust_keys))
         } else if is_read || error.is_connect() {
+            let cause = self.route.tunnel_refusal(&self.endpoint.0, error).await.unwrap_or(cause);
             Error::Transient(format!("cannot reach {endpoint}: {cause}"))
         } else {
             Error::OutcomeUnknown(format!("the reply from {endpoint} was lost: {cause}"))
         }
-    }
-}
-
-/// A public file of any size, read a piece at a time. Failures are reasons that are fit to show.
-pub struct Download(reqwest::Response);
-
-impl Download {
-    /// Follows redirects. It may take any time, but may not stall for longer than `stall`.
-    pub async fn start(url: &Url, stall: Duration) -> Result<Self, String> {
-        let builder = || client_for(url).connect_timeout(CONNECT_TIMEOUT.min(stall)).read_timeout(stall);
-        // Plain HTTP must work on a machine with no CA certificates.
-        let client = builder().build().or_else(|_| builder().tls_certs_only([]).build());
-        let response = async { client?.get(url.clone()).send().await }.await.map_err(|error| cause(&error))?;
-        if response.status().is_success() {
-            Ok(Self(response))
-        } else {
-            Err(format!("the server answered {}", response.status()))
-        }
-    }
-
-    pub fn length(&self) -> Option<u64> {
-        self.0.content_length()
-    }
-
-    /// Appends the next piece. False at the end.
-    pub async fn read(&mut self, buffer: &mut Vec<u8>) -> Result<bool, String> {
-        let piece = self.0.chunk().await.map_err(|error| format!("the download broke off: {}", cause(&error)))?;
-        Ok(piece.map(|piece| buffer.extend_from_slice(&piece)).is_some())
     }
 }
 
