@@ -1,5 +1,6 @@
 //! The libvirt provider against a real daemon, with `virsh` as the witness.
 
+mod addresses;
 mod capture;
 mod cloud_init;
 mod connections;

@@ -161,9 +161,7 @@ fn a_renamed_guest_is_the_same_domain() {
     let before = identity();
 
     lab.declare(host.clone() + &stopped("new", spec));
-    let writes = lab.kvm().writes();
-    lab.apply().exits(1).says("lifecycle.renamedFrom: old");
-    assert_eq!(lab.kvm().writes(), writes);
+    lab.apply_without_writes().exits(1).says("lifecycle.renamedFrom: old");
     lab.declare(host.clone() + &stopped("new", &format!("{spec}, lifecycle: {{renamedFrom: old}}")));
     lab.converge().says("renamed from LibvirtDomain/old");
     lab.declare(host.clone() + &stopped("new", spec));

@@ -6,7 +6,7 @@ use super::observe::set_released;
 use super::spec::{Class, DomainSpec, Medium};
 use super::storage::{self, Stem};
 use super::traces::{self, Made};
-use super::{Domain, devices, links, naming, settings, update};
+use super::{Domain, addressing, devices, links, naming, settings, update};
 use crate::document::Problem;
 use crate::mark::Mark;
 use crate::plan::register::Traces;
@@ -191,6 +191,7 @@ fn define_again(
             definition.add_device(nic);
         }
     }
+    addressing::set_renewal(&mut definition, made.renewal.clone());
     set_released(&mut definition.xml, made.released.iter().cloned());
     naming::embed(&mut definition.xml, &made.name, &spec.name, &made.stem, Some(&mark));
     let summary = if attached.is_empty() { "define again" } else { "define again on its old disks" };

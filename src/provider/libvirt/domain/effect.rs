@@ -2,7 +2,7 @@
 
 use super::observe::LiveDomain;
 use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE};
-use super::{devices, seed, settings, sizes};
+use super::{addressing, devices, seed, settings, sizes};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect};
 use crate::provider::guest::refuse_shrinking;
@@ -15,9 +15,14 @@ const SAME_INSTANCE: &str = "the guest is not restarted; it gets the new seed at
 const NEW_INSTANCE: &str = "the guest is not restarted; with a new instance id, cloud-init runs again at its next start, \
                             which by default replaces its SSH host keys";
 
+const NEW_ADDRESS: &str = "the guest takes the new address at its next start: it gets a new instance id, so cloud-init runs \
+                           again, which by default replaces its SSH host keys";
+
 pub fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
     let device = DeviceKey::parse(&change.key);
+    let readdresses = addressing::readdresses(spec, live, &change.key);
     let disruption = match (change.key.as_str(), device) {
+        _ if live.is_running() && readdresses => Disruption::Restart,
         _ if !live.is_running() || seed::holds(&change.key) => Disruption::None,
         (POWER, _) => Disruption::Stop,
         (ON_BOOT | STATE | "description" | settings::BOOT_ORDER, _) => Disruption::None,
@@ -26,7 +31,9 @@ pub fn effect(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Effect {
     };
     let has_booted = live.stamp.mark().is_none_or(|mark| !mark.creating);
     let note = (has_booted && seed::holds(&change.key) && spec.seed.is_some()).then(|| {
-        if ["cloudInit.instanceId", "cloudInit.metaData"].contains(&change.key.as_str()) {
+        if readdresses {
+            NEW_ADDRESS
+        } else if ["cloudInit.instanceId", "cloudInit.metaData"].contains(&change.key.as_str()) {
             NEW_INSTANCE
         } else {
             SAME_INSTANCE
@@ -48,6 +55,9 @@ fn rehearse(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Result<Sid
         && let Some(problem) = sizes::declares_maximum(stored, spec, &change.key)
     {
         return Err(problem);
+    }
+    if addressing::readdresses(spec, live, &change.key) {
+        addressing::check_renewable(spec, live)?;
     }
     let mut effects = SideEffects::default();
     match DeviceKey::parse(&change.key) {

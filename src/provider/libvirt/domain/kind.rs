@@ -3,7 +3,7 @@
 use super::execute::{Action, Operation};
 use super::observe::{LiveDomain, set_released};
 use super::spec::{Class, DEFINED, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
-use super::{creation, definition, devices, effect, links, seed, settings, sizes, storage, traces, update};
+use super::{addressing, creation, definition, devices, effect, links, seed, settings, sizes, storage, traces, update};
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp, storing};
 use crate::plan::register::Traces;
@@ -176,6 +176,12 @@ impl Kind for Domain {
     }
 
     fn read(spec: &DomainSpec, live: &LiveDomain, key: &str, view: View) -> Option<Value> {
+        if view == View::InForce
+            && addressing::is_key(key)
+            && let Some(running) = live.definitions.with_old_addresses()
+        {
+            return running.seed_value(key);
+        }
         if seed::holds(key) {
             return live.read_seed(spec, key);
         }
@@ -334,8 +340,10 @@ impl Kind for Domain {
 
     fn holds(live: &LiveDomain) -> Vec<String> {
         let stored = &live.definitions.stored;
-        let addresses =
-            stored.slots().into_iter().filter_map(|(_, slot, _)| stored.seed_value(&format!("nics.{slot}.address")));
+        let addresses = live.definitions.both().flat_map(|definition| {
+            let slots = definition.slots().into_iter();
+            slots.filter_map(|(_, slot, _)| definition.seed_value(&format!("nics.{slot}.address")))
+        });
         let addresses = addresses.flat_map(|value| guest::holds_addresses(&value));
         addresses
             .chain(stored.xml.all("devices/interface").filter_map(definition::mac_of).map(guest::holds_mac))

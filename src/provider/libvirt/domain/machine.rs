@@ -82,8 +82,9 @@ impl<'a> BootDisk<'a> {
 impl Machine<Domain> for LibvirtMachine {
     fn vitals(&self, live: &LiveDomain) -> Vitals {
         let stored = &live.definitions.stored;
+        let in_force = live.definitions.with_old_addresses().unwrap_or(stored);
         let address = stored.first_nic().and_then(|slot| {
-            guest::own_address(stored.seed_value(&format!("nics.{slot}.address")).as_ref(), live.addresses_of(&slot))
+            guest::own_address(in_force.seed_value(&format!("nics.{slot}.address")).as_ref(), live.addresses_of(&slot))
         });
         let agent_answers = live.definitions.running.as_ref().is_some_and(|running| running.is_agent_connected());
         Vitals { is_running: live.is_running(), host: None, address, agent_answers }

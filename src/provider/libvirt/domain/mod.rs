@@ -1,5 +1,6 @@
 //! `LibvirtDomain`: a virtual machine, with the disks and the cloud-init seed that are made for it.
 
+mod addressing;
 mod creation;
 mod definition;
 mod devices;

@@ -2,8 +2,9 @@
 //!
 //! It is a FAT image on a read-only virtio disk, which every machine type takes and every cloud kernel can read.
 
+use super::addressing;
 use super::definition::Definition;
-use super::spec::{Class, DeviceKey, DomainSpec};
+use super::spec::DomainSpec;
 use crate::plan::Value;
 use crate::provider::libvirt::marks;
 use crate::provider::libvirt::xml::Element;
@@ -43,17 +44,21 @@ pub struct Link {
 
 /// Whether a key's value lives in the seed.
 pub fn holds(key: &str) -> bool {
-    let is_addressing = |key: DeviceKey| key.class == Class::Nic && ["address", "gateway"].contains(&key.setting);
-    key == "hostname" || key.starts_with("cloudInit.") || DeviceKey::parse(key).is_some_and(is_addressing)
+    key == "hostname" || key.starts_with("cloudInit.") || addressing::is_key(key)
 }
 
 impl SeedSpec {
-    /// `mac_of` gives the MAC that the NIC in a slot really has.
-    pub fn files(&self, uuid: Uuid, mac_of: impl Fn(&str) -> Option<Mac>) -> Vec<(&'static str, Secret)> {
+    /// `mac_of` gives the MAC that the NIC in a slot really has. `suffix` is added to the instance id.
+    pub fn files(
+        &self,
+        uuid: Uuid,
+        suffix: Option<&str>,
+        mac_of: impl Fn(&str) -> Option<Mac>,
+    ) -> Vec<(&'static str, Secret)> {
         let or_made =
             |given: &Option<Secret>, make: &dyn Fn() -> String| given.clone().unwrap_or_else(|| Secret::new(make()));
         let mut files = vec![
-            ("meta-data", or_made(&self.meta_data, &|| self.default_meta_data(uuid))),
+            ("meta-data", or_made(&self.meta_data, &|| self.default_meta_data(uuid, suffix))),
             ("user-data", or_made(&self.user_data, &|| self.default_user_data())),
         ];
         // An empty configuration would switch off cloud-init's own fallback to DHCP.
@@ -63,10 +68,13 @@ impl SeedSpec {
         files
     }
 
-    fn default_meta_data(&self, uuid: Uuid) -> String {
+    fn default_meta_data(&self, uuid: Uuid, suffix: Option<&str>) -> String {
         let is_plain = self.hostname.starts_with(char::is_alphabetic) && !YAML_WORDS.contains(&self.hostname.as_str());
         let hostname = if is_plain { self.hostname.clone() } else { json!(self.hostname).to_string() };
-        let instance = self.instance_id.clone().unwrap_or_else(|| uuid.to_string());
+        let mut instance = self.instance_id.clone().unwrap_or_else(|| uuid.to_string());
+        if let Some(suffix) = suffix {
+            instance = format!("{instance}-{suffix}");
+        }
         format!("instance-id: {}\nlocal-hostname: {hostname}\n", json!(instance))
     }
 

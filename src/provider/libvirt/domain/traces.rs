@@ -4,9 +4,9 @@
 
 use super::definition::mac_of;
 use super::observe::LiveDomain;
-use super::seed;
 use super::spec::{Class, DeviceKey};
 use super::storage::Stem;
+use super::{addressing, seed};
 use crate::document::Scalar;
 use crate::plan::Desired;
 use crate::plan::register::Traces;
@@ -23,6 +23,8 @@ const NAME: &str = "name";
 /// Kept only if it cannot be derived any more, because the project was renamed.
 const UUID: &str = "uuid";
 const RELEASED: &str = "released";
+/// See [`addressing`]. Without it the guest would take itself for a new instance.
+const RENEWAL: &str = "renewal";
 /// Before a slot: the path of its disk. It is empty for a disk that had gone before the domain did.
 const DISK: &str = "disks.";
 /// Before a slot: the MAC of its NIC, if that is neither declared nor derived from [`MADE_AS`].
@@ -60,6 +62,9 @@ pub fn of(live: &LiveDomain) -> Traces {
             facts.insert(RELEASED.into(), released.join(","));
         }
         let stored = &live.definitions.stored;
+        if let Some(renewal) = addressing::renewal(stored) {
+            facts.insert(RENEWAL.into(), renewal);
+        }
         for (class, slot, _) in stored.slots() {
             if class == Class::Nic
                 && !mark.keys.contains_key(&format!("nics.{slot}.mac"))
@@ -104,6 +109,7 @@ pub struct Made {
     pub name: String,
     pub stem: Stem,
     pub released: Vec<String>,
+    pub renewal: Option<String>,
     /// The project name that its MACs were derived from.
     project: String,
     macs: BTreeMap<String, Mac>,
@@ -130,6 +136,7 @@ impl Made {
                 .flat_map(|slots| slots.split(','))
                 .map(String::from)
                 .collect(),
+            renewal: traces.facts.get(RENEWAL).cloned(),
             project: project.to_owned(),
             macs: traces.facts.iter().filter_map(nic).collect(),
         })

@@ -5,7 +5,7 @@ use super::effect::can_hot_plug;
 use super::execute::{Action, LiveEdit, NewSeed, Redefinition};
 use super::observe::LiveDomain;
 use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, WAIT_FOR_LEASE};
-use super::{Domain, devices, links, seed, settings, sizes, storage};
+use super::{Domain, addressing, devices, links, seed, settings, sizes, storage};
 use crate::document::Problem;
 use crate::plan::{Next, Observation, Obstacle, Scene, Update};
 use crate::provider::libvirt::inventory::Inventory;
@@ -167,6 +167,9 @@ impl Editor<'_> {
         if keys.contains(&"description") && self.live.is_running() {
             self.work.live.push(LiveEdit::Describe(self.stored.xml.text_at("description")));
         }
+        if keys.iter().any(|key| addressing::readdresses(self.spec, self.live, key)) {
+            addressing::renew(&mut self.stored, self.spec, self.live, keys);
+        }
         // The seed names each NIC by its MAC.
         let moves_macs = by_device.iter().any(|((class, _), settings)| {
             *class == Class::Nic && settings.iter().any(|setting| ["", "mac"].contains(setting))
@@ -324,7 +327,10 @@ impl Editor<'_> {
             let name = self.live.stem.seed_names().find(is_free).ok_or_else(|| {
                 Obstacle::Conflict(Problem::new("other domains use all of its seeds").hint("detach one from a clone"))
             })?;
-            let files = seed.files(self.live.reference().uuid, |slot| mac_of(self.stored.device(Class::Nic, slot)?));
+            let suffix = addressing::instance_suffix(&self.stored, self.spec);
+            let files = seed.files(self.live.reference().uuid, suffix.as_deref(), |slot| {
+                mac_of(self.stored.device(Class::Nic, slot)?)
+            });
             path = Some(pool.path_of(&name));
             self.work.seed = Some(NewSeed { pool: pool.reference.clone(), name, files });
         }
