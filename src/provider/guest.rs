@@ -111,7 +111,18 @@ choices! {
 
 /// One line of `authorized_keys`.
 #[derive(Clone, Debug)]
-pub struct SshKey(String);
+pub struct SshKey {
+    /// With single blanks, which is the form that is compared.
+    tidied: String,
+    written: String,
+}
+
+impl SshKey {
+    /// Blanks matter inside an option such as `command="..."`.
+    pub fn as_written(&self) -> &str {
+        &self.written
+    }
+}
 
 impl Scalar for SshKey {
     const FORMAT: &'static str = "ssh-public-key";
@@ -131,13 +142,13 @@ impl Scalar for SshKey {
             return Err(Problem::new("this is not one SSH public key")
                 .hint("paste the line from a `.pub` file, as in `ssh-ed25519 AAAA... name`"));
         }
-        Ok(Self(words.join(" ")))
+        Ok(Self { tidied: words.join(" "), written: text.trim().to_owned() })
     }
 }
 
 impl fmt::Display for SshKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.tidied)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::plan::{
 };
 
 /// In a mark: what the boot disk was made from.
-const SOURCE_NOTE: &str = "from";
+pub const SOURCE_NOTE: &str = "from";
 /// The key of the change that stands for a rebuild.
 pub const GENERATION: &str = "lifecycle.generation";
 const HOST: &str = "host";

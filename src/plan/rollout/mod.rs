@@ -18,7 +18,7 @@ mod turn;
 mod window;
 
 pub(super) use course::Course;
-pub use course::GENERATION;
+pub use course::{GENERATION, SOURCE_NOTE};
 pub(super) use gates::guard;
 pub(super) use generation::{Generations, Renewal};
 pub use health::{Checkup, Health, Probe};

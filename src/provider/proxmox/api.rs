@@ -223,7 +223,8 @@ impl Door {
 
 /// Proxmox has one status for every failure in a handler or a task, so the words must tell them apart.
 pub fn classify(said: String) -> Error {
-    const PASSING: [&str; 4] = ["can't lock file", "got lock request timeout", "no quorum", "Internal Server Error"];
+    const PASSING: [&str; 5] =
+        ["can't lock file", "got no worker upid", "got lock request timeout", "no quorum", "Internal Server Error"];
     const OVERTAKEN: [&str; 10] = [
         "container is running",
         " not running",
@@ -244,4 +245,10 @@ pub fn classify(said: String) -> Error {
     } else {
         Error::Rejected(said)
     }
+}
+
+/// Whether something else held a guest's own file lock, so that nothing was done.
+pub fn met_guest_lock(error: &Error) -> bool {
+    const LOCKS: [&str; 2] = ["can't lock file '/var/lock/qemu-server/", "can't lock file '/run/lock/lxc/"];
+    matches!(error, Error::Transient(said) if LOCKS.iter().any(|lock| said.contains(lock)))
 }

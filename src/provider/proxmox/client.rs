@@ -4,15 +4,16 @@ use super::api::{Api, Loose, Params, params};
 use super::config::Timeouts;
 use super::execute::Operation;
 use super::guest::GuestType;
+use super::guest::work::may_be_rebuilt;
 use super::inventory::{Inventory, LiveGuest, Sight, Storage};
 use super::permission::Permission;
+use super::preflight::Preflight;
 use super::register::Mappings;
 use super::shell::{Shell, Ssh};
 use super::{Container, File, Vm};
 use crate::document::{Problem, Scalar};
 use crate::plan::register::{REGISTER, RegisterWrite};
 use crate::plan::{Address, Kind, Obstacle};
-use crate::provider::poll::poll;
 use crate::provider::{Error, Provider, Scope};
 use crate::report::checkup::Finding;
 use crate::secret::Secret;
@@ -131,6 +132,7 @@ impl Provider for Proxmox {
             register: None,
             is_mapping_writable: None,
             restores: BTreeMap::new(),
+            preflight: Preflight::default(),
             project_names: scope.desired.project_names().map(String::from).collect(),
             is_complete: scope.everything,
             timeouts: self.timeouts,
@@ -156,7 +158,10 @@ impl Provider for Proxmox {
             }
         }
         if scope.everything {
-            inventory.restores = self.observe_restores(scope.desired, &inventory).await;
+            let (restores, preflight) =
+                join(self.observe_restores(scope.desired, &inventory), self.preflight(scope, &inventory)).await;
+            inventory.restores = restores;
+            inventory.set_preflight(preflight);
         }
         Ok(inventory)
     }
@@ -277,16 +282,6 @@ impl Proxmox {
         Ok(row.status.0 == "running")
     }
 
-    /// The cluster's list shows HA's state for a guest until the HA manager's next round.
-    pub(super) async fn await_leaving_ha(&self, vmid: &str) -> Result<(), Error> {
-        let has_left = || async {
-            let rows: Vec<Row> = self.api.get(&["cluster", "resources"], &params([("type", "vm")])).await.ok()?;
-            rows.iter().all(|row| row.vmid.0 != vmid || row.hastate.0.is_empty()).then_some(())
-        };
-        let limit = self.timeouts.task;
-        poll(limit, has_left).await.ok_or_else(|| Error::Overdue(format!("HA did not let go within {limit}")))
-    }
-
     /// Nothing, if the guest does not answer.
     pub(super) async fn interfaces(&self, guest_type: GuestType, guest: [&str; 4]) -> Vec<(Mac, Vec<IpAddr>)> {
         let call: &[&str] = guest_type.pick(&["agent", "network-get-interfaces"], &["interfaces"]);
@@ -365,10 +360,10 @@ impl Proxmox {
         }
         let given = |value: &Loose| Some(value.0.clone()).filter(|text| !text.is_empty());
         (guest.pool, guest.ha_state) = (given(&row.pool), given(&row.hastate));
-        guest.running = match listed.and_then(|listed| listed.get(vmid)) {
+        guest.set_running(match listed.and_then(|listed| listed.get(vmid)) {
             Some(running) => *running,
             None => self.is_running(path).await?,
-        };
+        });
         let spec = guest_type.pick(
             scope.desired.spec::<Vm>(scope.provider, vmid),
             scope.desired.spec::<Container>(scope.provider, vmid),
@@ -383,6 +378,11 @@ impl Proxmox {
         let is_wanted = is_checked || spec.is_some_and(|spec| spec.publishes_lease);
         if guest.running && guest_type.pick(guest.has_agent(), true) && is_wanted {
             guest.interfaces = self.interfaces(guest_type, path).await;
+        }
+        if guest_type == GuestType::Container
+            && scope.desired.at(&address).is_some_and(|resource| may_be_rebuilt(resource, &guest))
+        {
+            guest.belongings = Some(self.belongings(path).await?);
         }
         Ok(guest)
     }

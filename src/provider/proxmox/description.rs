@@ -1,7 +1,9 @@
 //! A guest's description: people's text, and the ownership mark in an HTML comment that the web interface hides.
 
+use crate::document::Problem;
 use crate::mark::{Mark, PREFIX, Stamp};
 
+const MAX_CHARACTERS: usize = 8192;
 const OPEN: &str = "<!-- ";
 const CLOSE: &str = "-->";
 
@@ -33,6 +35,16 @@ pub fn tidy(text: &str) -> String {
 pub fn join(text: &str, mark: Option<&Mark>) -> String {
     let mark = mark.map(|mark| format!("{OPEN}{mark} {CLOSE}")).unwrap_or_default();
     format!("{text}\n\n{mark}").trim().to_owned()
+}
+
+/// `whole` is a description with its mark, which must leave `spare` characters free.
+pub fn check_room(whole: &str, spare: usize) -> Result<(), Problem> {
+    let excess = (whole.chars().count() + spare).saturating_sub(MAX_CHARACTERS);
+    if excess == 0 {
+        return Ok(());
+    }
+    let problem = Problem::new("its notes leave too little room for trueup's mark");
+    Err(problem.hint(format!("shorten them by {excess} characters; Proxmox takes {MAX_CHARACTERS} in all")))
 }
 
 #[cfg(test)]

@@ -5,12 +5,14 @@ use super::cluster::LiveCluster;
 use super::config::Timeouts;
 use super::description;
 use super::file::LiveFile;
-use super::guest::GuestType;
-use super::properties::{Properties, is_drive, is_true};
+use super::guest::{Belongings, GuestType, Unmet};
+use super::preflight::Preflight;
+use super::properties::{Properties, family, is_drive, is_true};
 use crate::document::Problem;
 use crate::document::Scalar;
 use crate::mark::Stamp;
 use crate::plan::register::{RegisterSight, WHOLE_SERVER};
+use crate::plan::rollout::has_turn;
 use crate::plan::{self, Obstacle, View};
 use crate::value::{Mac, Size};
 use serde::Deserialize;
@@ -38,6 +40,8 @@ pub struct Inventory {
     pub is_mapping_writable: Option<bool>,
     /// By vmid: when the last survey's lists of tasks say that it was restored or rolled back.
     pub restores: BTreeMap<String, i64>,
+    /// What the last survey found to be in the way of steps.
+    pub preflight: Preflight,
     /// Its name, and its former names.
     pub project_names: Vec<String>,
     pub is_complete: bool,
@@ -80,11 +84,19 @@ pub struct LiveGuest {
     config: BTreeMap<String, String>,
     /// For keys with a pending change: the value in force.
     superseded: BTreeMap<String, Option<String>>,
+    /// Slots whose volume Proxmox will destroy once it can apply their pending removal.
+    doomed: Vec<String>,
+    /// Those of them whose removal has failed. They count as attached, and the next step takes the removal back.
+    pub failed_removals: Vec<String>,
     /// Without the mark.
     pub description: String,
     pub stamp: Stamp,
     /// What the guest reports, if it was asked and answered.
     pub interfaces: Vec<(Mac, Vec<IpAddr>)>,
+    /// Read only for a container that may be about to be rebuilt.
+    pub belongings: Option<Belongings>,
+    /// Its part of [`Inventory::preflight`].
+    pub unmet: Unmet,
 }
 
 /// A row of `GET .../pending`, which gives both views of the configuration in one request.
@@ -115,6 +127,12 @@ impl Volume {
         rest.split('-').next().filter(|vmid| vmid.parse::<u32>().is_ok())
     }
 
+    /// Whether its id names the template's volume that it is an overlay of.
+    pub fn is_linked_clone(&self) -> bool {
+        let path = self.id.split_once(':').map_or("", |(_, path)| path);
+        path.split('/').rev().skip(1).any(|part| part.starts_with("base-") || part.starts_with("basevol-"))
+    }
+
     pub fn is_cloud_init(&self) -> bool {
         self.is_cdrom && self.id.contains("cloudinit") && !self.id.contains(":iso/")
     }
@@ -128,8 +146,14 @@ pub fn drive_size(text: &str) -> Option<Size> {
 impl LiveGuest {
     pub fn new(guest_type: GuestType, vmid: String, host: String, rows: Vec<ConfigRow>) -> Self {
         let (mut config, mut superseded) = (BTreeMap::new(), BTreeMap::new());
+        let mut doomed = Vec::new();
         for ConfigRow { key, value, pending, delete } in rows {
-            let is_deleted = delete.is_some_and(|flag| !["", "0"].contains(&flag.0.as_str()));
+            let delete = delete.unwrap_or_default().0;
+            let is_deleted = !["", "0"].contains(&delete.as_str());
+            // A removal is forced if it is 2. That of an unused volume always destroys it.
+            if is_deleted && is_drive(&key) && (delete == "2" || family(&key) == "unused") {
+                doomed.push(key.clone());
+            }
             if is_deleted || pending.is_some() {
                 superseded.insert(key.clone(), value.clone().map(|value| value.0));
             }
@@ -147,8 +171,36 @@ impl LiveGuest {
             superseded,
             description,
             stamp,
+            doomed,
+            failed_removals: Vec::new(),
             interfaces: Vec::new(),
+            belongings: None,
+            unmet: Unmet::new(),
         }
+    }
+
+    /// A stopped guest has nothing pending unless Proxmox failed to apply it, or a turn has only just stopped it.
+    pub fn set_running(&mut self, running: bool) {
+        self.running = running;
+        if running || self.stamp.mark().is_some_and(has_turn) {
+            return;
+        }
+        for slot in std::mem::take(&mut self.doomed) {
+            if let Some(Some(in_force)) = self.superseded.remove(&slot) {
+                self.config.insert(slot.clone(), in_force);
+                self.failed_removals.push(slot);
+            }
+        }
+    }
+
+    /// For each key with a pending change: its new value, or `None` if it is to be removed.
+    pub fn pending(&self) -> BTreeMap<String, Option<String>> {
+        self.superseded.keys().map(|key| (key.clone(), self.config.get(key).cloned())).collect()
+    }
+
+    /// Whether it is still in use, and goes at the next restart.
+    pub fn is_being_removed(&self, key: &str) -> bool {
+        self.value(key).is_none() && self.get(key, View::InForce).is_some()
     }
 
     /// A stopped guest takes up its pending values when it starts, so for it the two views are one.
@@ -233,9 +285,32 @@ impl Inventory {
         })
     }
 
+    pub fn guest(&self, vmid: &str) -> Option<&LiveGuest> {
+        if let Some(Sight::Guest(guest)) = self.guests.get(vmid) { Some(guest) } else { None }
+    }
+
+    pub fn first_online_host(&self) -> Option<&str> {
+        self.hosts.iter().find(|(_, online)| **online).map(|(host, _)| host.as_str())
+    }
+
     pub fn set_guests(&mut self, guests: BTreeMap<String, Sight>) {
         self.guests.extend(guests);
         self.index.take();
+        self.hand_out_unmet();
+    }
+
+    pub fn set_preflight(&mut self, preflight: Preflight) {
+        self.preflight = preflight;
+        self.hand_out_unmet();
+    }
+
+    /// The planner weighs a change with nothing but the guest in hand.
+    fn hand_out_unmet(&mut self) {
+        for (vmid, unmet) in &self.preflight.unmet {
+            if let Some(Sight::Guest(guest)) = self.guests.get_mut(vmid) {
+                guest.unmet.clone_from(unmet);
+            }
+        }
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &LiveGuest> {
@@ -331,6 +406,7 @@ impl plan::Inventory for Inventory {
         let offline = self.hosts.iter().filter(|(_, online)| !**online);
         let mut warnings: Vec<_> = offline.map(|(host, _)| format!("the host {host} is offline")).collect();
         warnings.extend(self.register_fault.iter().map(ToString::to_string));
+        warnings.extend(self.preflight.lacking_privileges.clone());
         let unread = self
             .guests
             .iter()

@@ -17,6 +17,7 @@ mod inventory;
 mod login;
 mod names;
 mod permission;
+mod preflight;
 mod privileges;
 mod properties;
 mod register;

@@ -1,7 +1,8 @@
 //! Names and paths in manifests. None of them can hold what would end a part of a property string.
 
-use crate::document::checked_text;
+use crate::document::{Problem, Scalar, checked_text, scalar};
 use crate::value::is_word;
+use std::fmt;
 
 pub fn is_identifier(text: &str) -> bool {
     is_word(text) && !text.starts_with('.')
@@ -15,13 +16,6 @@ checked_text! {
     /// The name of a storage, bridge or the like.
     Identifier, "identifier", "a name that Proxmox takes", "use letters, digits, `-`, `_` and dots",
     |text| is_identifier(text).then(|| text.to_owned());
-
-    Tag, "tag", "one tag", "list each on its own, in letters, digits, `_`, `+`, `.` and `-`",
-    |text| {
-        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        let is_tag = text.starts_with(is_word) && text.chars().all(|c| is_word(c) || "+.-".contains(c));
-        is_tag.then(|| text.to_ascii_lowercase())
-    };
 
     PoolName, "pool", "a pool's name", "use letters, digits, `-`, `_` and dots, with `/` between nested pools",
     |text| text.split('/').all(is_identifier).then(|| text.to_owned());
@@ -50,3 +44,35 @@ impl FileId {
         (storage, content, name)
     }
 }
+
+/// Tags are compared and shown in lower case, and sent to Proxmox as they are written.
+#[derive(Clone, Debug)]
+pub struct Tag(String);
+
+impl Tag {
+    pub fn as_written(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Scalar for Tag {
+    const FORMAT: &'static str = "tag";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let tag = text.trim();
+        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        if tag.starts_with(is_word) && tag.chars().all(|c| is_word(c) || "+.-".contains(c)) {
+            return Ok(Self(tag.to_owned()));
+        }
+        let problem = Problem::new(format!("`{text}` is not one tag"));
+        Err(problem.hint("list each on its own, in letters, digits, `_`, `+`, `.` and `-`"))
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.to_ascii_lowercase())
+    }
+}
+
+scalar!(Tag);

@@ -1,9 +1,9 @@
 //! Which privileges a project needs, and the commands that grant those that are lacking.
 
 use super::file::{self, File};
-use super::guest::{self, GuestSpec};
+use super::guest::{self, work::Work};
 use super::inventory::Inventory;
-use super::{Container, Vm, register};
+use super::register;
 use crate::provider::Scope;
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,8 +46,10 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) 
     }
     TO_PLAN.iter().for_each(|(path, privilege)| needs.add(*path, privilege));
     for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
-        let spec: Option<&GuestSpec> = resource.spec::<Vm>().or_else(|| resource.spec::<Container>());
-        spec.into_iter().for_each(|spec| guest::needs_of_declared(spec, resource, inventory, is_version_8, &mut needs));
+        if let Some(work) = Work::all(resource, inventory) {
+            guest::needs_of_work(&work, scope, inventory, &mut needs);
+            guest::needs_by_version(&work, is_version_8, &mut needs);
+        }
         resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(inventory, &mut needs));
     }
     match inventory {

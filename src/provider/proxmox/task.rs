@@ -11,6 +11,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 /// In a row. That outlasts a restart of the API, but a dead host must not be waited for as long as a copy may take.
 const MAX_FAILED_LOOKS: u32 = 20;
 
+/// A task that ends with one of these says why only in its log.
+const CAUSE_IS_IN_LOG: [&str; 6] =
+    ["check log", "aborted", "may join", "exit code", "migration problems", "job errors"];
+
 #[derive(Deserialize)]
 struct Status {
     status: String,
@@ -73,7 +77,7 @@ impl Api {
                 "the task on {host} did not finish within {timeout}; it may yet, or raise `timeouts.{key}`"
             ))),
             Some(exit) if exit == "OK" || exit.starts_with("WARNINGS") => Ok(()),
-            Some(exit) if exit.contains("check log") || exit.contains("aborted") || exit.contains("may join") => {
+            Some(exit) if CAUSE_IS_IN_LOG.iter().any(|phrase| exit.contains(phrase)) => {
                 Err(classify(exit + &self.errors_in_log(host, upid).await))
             }
             Some(exit) if exit == "unexpected status" => Err(Error::Rejected(format!(
@@ -85,7 +89,7 @@ impl Api {
 
     async fn errors_in_log(&self, host: &str, upid: &str) -> String {
         let lines: Vec<LogLine> =
-            self.get(&["nodes", host, "tasks", upid, "log"], &params([("limit", "500")])).await.unwrap_or_default();
+            self.get(&["nodes", host, "tasks", upid, "log"], &params([("limit", "5000")])).await.unwrap_or_default();
         // Without the times in front, which would make one failure look like a new one at each try.
         let texts =
             lines.iter().map(|line| line.t.0.trim_start_matches(|c: char| c.is_ascii_digit() || "-: ".contains(c)));
@@ -93,6 +97,8 @@ impl Api {
             text.contains("can't") && !text.contains("check log")
                 || text.starts_with("* ")
                 || text.starts_with("An error")
+                || text.starts_with("wget: ")
+                || text.starts_with("Connecting to ") && text.contains("failed: ")
                 || text.starts_with("ERROR") && !text.contains("duration")
         });
         causes.take(3).map(|text| format!("; {text}")).collect()

@@ -25,6 +25,17 @@ fn follow_advice(lab: &Lab, acl: &mut Acl) -> usize {
         if run.code == 0 {
             return round;
         }
+        for line in run.stdout.lines().filter(|line| line.trim_start().starts_with("pvesh ")) {
+            let words = shlex::split(line).unwrap();
+            let words: Vec<&str> = words.iter().map(String::as_str).collect();
+            let ["create", path, "--id", id, "--map", map, "--description", description] = words[1..] else {
+                panic!("no such command: {line}")
+            };
+            if lab.state()["usbMappings"][id].is_null() {
+                assert_eq!(path, "/cluster/mapping/usb");
+                lab.cause(&format!("mappings/usb/{id}"), json!({"map": [map], "description": description}));
+            }
+        }
         for line in run.stdout.lines().filter(|line| line.trim_start().starts_with("pveum ")) {
             let words = shlex::split(line).unwrap();
             match words.iter().map(String::as_str).collect::<Vec<_>>()[1..] {
@@ -93,6 +104,40 @@ fn devices_pools_seeds_moves_rebuilds_and_destruction_each_add_what_they_take() 
     assert!([204, 205, 206].iter().all(|vmid| lab.guest(*vmid).is_null()));
 }
 
+/// Each change is made with a token that has only what `doctor` asks for just then.
+#[test]
+fn what_is_left_or_removed_is_asked_for_too() {
+    let lab = Lab::new();
+    for pool in ["one", "two"] {
+        crate::support::action::proxmox(&lab, "POST", "/pools", json!({"poolid": pool}));
+    }
+    let settles = |manifests: String, policy: &str| {
+        lab.declare(manifests);
+        lab.policy(policy);
+        follow_advice(&lab, &mut Acl::new());
+        lab.converge().omits("lacks");
+    };
+    let disk = "{storage: local-lvm, size: 1G}";
+    let base =
+        manifest("ProxmoxVM", "base", &format!("vmid: 8000, host: pve2, template: true, disks: {{scsi0: {disk}}}"));
+    let db = |more: &str| {
+        base.clone()
+            + &manifest(
+                "ProxmoxVM",
+                "db",
+                &format!("vmid: 204, host: pve1, power: stopped, clone: {{from: base}}, {more}"),
+            )
+    };
+    let devices = "cpu: {cores: 2}, startup: {order: 1}, nics: {net0: {bridge: vmbr0}}, usb: {usb0: {mapping: dongle}}";
+    settles(db(&format!("{devices}, cdroms: {{ide0: empty}}, ha: true")), "");
+    for more in ["", "pool: one", "pool: two", ""] {
+        settles(db(more), "");
+    }
+    settles(db("disks: {scsi1: {storage: shared, size: 1G}}"), "");
+    settles(db(""), "destroy: [ProxmoxVM/db/disks/scsi1]");
+    assert!(lab.guest(204)["disks"]["scsi1"].is_null() && lab.guest(204)["pool"].is_null());
+}
+
 #[test]
 fn no_privilege_for_writing_is_asked_for_in_vain() {
     let spec = "memory: 1G, cpu: {cores: 2}, cloudInit: {user: ops}, disks: {scsi0: {size: 4G}}";
@@ -100,7 +145,12 @@ fn no_privilege_for_writing_is_asked_for_in_vain() {
     lab.declare(vm("db", 204, spec));
     follow_advice(&lab, &mut acl);
     let all = acl.iter().flat_map(|(path, privileges)| privileges.iter().map(move |privilege| (path, privilege)));
-    let for_writing: Vec<_> = all.filter(|(_, privilege)| !privilege.ends_with(".Audit")).collect();
+    // Without its register, trueup still creates guests.
+    assert!(
+        acl["/mapping/usb/trueup-lab"].contains("Mapping.Modify") && !acl["/mapping/usb"].contains("Mapping.Modify")
+    );
+    let for_writing: Vec<_> =
+        all.filter(|(_, privilege)| !privilege.ends_with(".Audit") && !privilege.starts_with("Mapping.")).collect();
     assert_eq!(for_writing.len(), 11, "{acl:?}");
     // Proxmox wants this one only to replace the cloud-init drive, which this template has already.
     for (vmid, (path, privilege)) in (300..).zip(for_writing.into_iter().filter(|(_, it)| *it != "VM.Config.CDROM")) {

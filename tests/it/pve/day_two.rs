@@ -103,6 +103,8 @@ fn a_value_that_cannot_be_plugged_in_fails_and_is_not_left_for_the_next_start() 
     lab.declare(vm("db", 204, "nics: {net0: {bridge: vmbr0}}"));
     lab.converge();
     lab.edit("main.yaml", "vmbr0", "vmbr9");
+    // Otherwise the plan would find that there is no such bridge.
+    lab.cause("faults", json!({"path": "/network$", "action": "status", "status": 503}));
     for _ in 0..2 {
         lab.apply().exits(2).says("vmbr9");
         assert_eq!(lab.guest(204)["pending"], json!({}));

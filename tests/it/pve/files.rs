@@ -136,15 +136,13 @@ fn a_download_that_ended_unseen_is_still_told_from_a_file_that_takes_its_place()
 }
 
 #[test]
-fn the_register_goes_with_its_last_file_even_if_that_fails_once() {
+fn a_corrected_url_leaves_no_orphan_that_never_existed() {
     let lab = Lab::new();
+    lab.cause("downloads", json!({"url": "https://images.test/boot.iso", "status": 404}));
     lab.declare(iso("storage: shared"));
-    lab.converge();
-    lab.cause("faults", json!({"method": "DELETE", "path": "^/pools", "times": 1, "action": "status", "status": 503}));
-    lab.declare("");
-    lab.policy("destroy: [ProxmoxFile/boot]");
-    lab.converge();
-    assert_eq!(api(&lab, "GET", "/pools", Value::Null), json!([]));
+    lab.apply().exits(2).says("404");
+    lab.edit("main.yaml", "images.test", "mirror.test");
+    lab.converge().omits("no longer declared");
 }
 
 #[test]
@@ -189,9 +187,9 @@ fn a_listed_file_is_not_taken_for_gone_while_the_register_cannot_be_read() {
 
     lab.control("DELETE", "faults", Value::Null);
     lab.policy("destroy: [ProxmoxFile/boot]");
-    let pools = lab.state()["pools"].take();
-    let pool = pools.as_object().unwrap().keys().find(|pool| pool.starts_with("trueup")).unwrap();
-    api(&lab, "PUT", &format!("/pools/{pool}"), json!({"comment": "trueup-files:v1 {"}));
+    let mut entries = lab.state()["usbMappings"]["trueup-lab"]["map"].take();
+    entries.as_array_mut().unwrap().push(json!("node=trueup-files,id=0000:0000,description=!"));
+    lab.cause("mappings/usb/trueup-lab", json!({"map": entries}));
     lab.apply_without_writes().exits(2).says("is damaged").says("may be among");
 }
 

@@ -4,8 +4,14 @@ mod cluster;
 mod containers;
 mod day_two;
 mod files;
+mod foresight;
 mod lessons;
+mod neighbours;
+mod pending;
 mod permissions;
+mod rebuilds;
+mod register;
+mod restores;
 pub mod ssh;
 mod table;
 mod vms;
@@ -65,6 +71,13 @@ fn await_held_task(lab: &Lab) {
     let is_held =
         || lab.control("GET", "tasks", Value::Null).as_array().unwrap().iter().any(|task| task["held"] == true);
     crate::support::until("a task to be held", is_held);
+}
+
+fn await_tasks(lab: &Lab) {
+    let has_ended = |task: &Value| !task["exitstatus"].is_null();
+    crate::support::until("the tasks to end", || {
+        lab.control("GET", "tasks", Value::Null).as_array().unwrap().iter().all(has_ended)
+    });
 }
 
 #[test]

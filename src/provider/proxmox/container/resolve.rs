@@ -117,6 +117,7 @@ impl ContainerManifest {
             resolver.error("/password", problem.hint(format!("use at least {MIN_PASSWORD} characters")));
         }
         draft.spec.password = password;
+        draft.spec.spell_keys(&self.ssh_keys);
         draft.fields.add("password", hidden);
         draft.fields.add("sshKeys", (!self.ssh_keys.is_empty()).then(|| Value::set(&self.ssh_keys)));
     }

@@ -13,7 +13,7 @@ mod register;
 pub use execute::Operation;
 pub use kind::File;
 pub use manifest::{Content, FileManifest};
-pub use privileges::needs_of_listed;
+pub use privileges::{lacks_a_copy, needs_of_listed};
 pub use reference::{FileRef, UsedFile};
 
 use super::inventory::Inventory;

@@ -4,7 +4,7 @@ use super::super::inventory::Inventory;
 use super::super::privileges::Needs;
 use super::super::register::{MODIFY, path_of};
 use super::register::Store;
-use super::{FileSpec, LiveFile, Source};
+use super::{Copy, FileSpec, LiveFile, Source};
 use crate::plan::{Desired, Listed};
 
 /// A record is changed where it is, or taken from there.
@@ -13,6 +13,15 @@ fn needs_of_record(live: &LiveFile, needs: &mut Needs) {
         Some(Store::Pool(pool)) => needs.add(format!("/pool/{pool}"), "Pool.Allocate"),
         Some(Store::Mapping(mapping)) => needs.add(path_of(mapping), MODIFY),
         None => {}
+    }
+}
+
+/// Whether a declared file is still to be put somewhere.
+pub fn lacks_a_copy(inventory: &Inventory, id: &str) -> bool {
+    match inventory.files.get(id) {
+        Some(Ok(Some(live))) => live.copies.values().any(|copy| matches!(copy, Copy::Missing)),
+        Some(Ok(None)) => true,
+        _ => false,
     }
 }
 

@@ -237,7 +237,10 @@ impl Binding {
                 let is_ipv6 = |word: &str| word.contains(':') || ["dhcp6", "auto"].contains(&word);
                 for (name, wants_ipv6) in by_family.iter().zip([false, true]) {
                     let word = spelt.iter().flat_map(|words| words.split(' ')).find(|word| is_ipv6(word) == wants_ipv6);
-                    properties.set(name, word.map(|word| word.replace("dhcp6", "dhcp")));
+                    // `manual` reads as no address, so no plan shows it going.
+                    if word.is_some() || properties.get(name) != Some("manual") {
+                        properties.set(name, word.map(|word| word.replace("dhcp6", "dhcp")));
+                    }
                 }
             }
         }
@@ -245,6 +248,9 @@ impl Binding {
             // Proxmox requires this one property whenever the key is set.
             "agent" if !properties.is_empty() && properties.get("enabled").is_none() => {
                 properties.set("enabled", Some("0".into()))
+            }
+            "cpu" if !properties.is_empty() && properties.get("cputype").is_none() => {
+                properties.set("cputype", Some("kvm64".into()))
             }
             "boot" => properties.set("legacy", None),
             _ => {}
@@ -254,6 +260,24 @@ impl Binding {
 }
 
 impl Codec {
+    /// The items of a set as they are stored, each after the form in which it is compared.
+    pub fn items(self, text: &str) -> Vec<(String, String)> {
+        let mut items = Vec::new();
+        match self {
+            Self::Tags => {
+                items.extend(text.split([',', ';', ' ']).map(|tag| (tag.to_ascii_lowercase(), tag.to_owned())));
+            }
+            Self::SshKeys => {
+                for line in percent_decode_str(text).decode_utf8_lossy().lines() {
+                    items.push((line.split_whitespace().collect::<Vec<_>>().join(" "), line.to_owned()));
+                }
+            }
+            _ => {}
+        }
+        items.retain(|(compared, _)| !compared.is_empty());
+        items
+    }
+
     /// What cannot be parsed is shown as it stands, and so differs from any declared value.
     fn decode(self, text: &str) -> Value {
         let words = || text.split([',', ';', ' ']).filter(|word| !word.is_empty());
@@ -266,16 +290,10 @@ impl Codec {
             Self::DriveSize => drive_size(text).map(|size| size.to_string()),
             Self::Storage => text.split_once(':').map(|(storage, _)| storage.to_owned()),
             Self::Mac => Mac::parse(text).ok().map(|mac| mac.to_string()),
-            Self::Tags => return Value::set(words().filter(|tag| !Hold::is_in(tag)).map(str::to_ascii_lowercase)),
-            Self::SshKeys => {
-                let lines = percent_decode_str(text).decode_utf8_lossy();
-                return Value::set(
-                    lines
-                        .lines()
-                        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-                        .filter(|key| !key.is_empty()),
-                );
+            Self::Tags => {
+                return Value::set(self.items(text).into_iter().map(|(tag, _)| tag).filter(|tag| !Hold::is_in(tag)));
             }
+            Self::SshKeys => return Value::set(self.items(text).into_iter().map(|(key, _)| key)),
             Self::List(_) | Self::ByFamily => {
                 let as_address = |word| {
                     NicAddress::parse(word)

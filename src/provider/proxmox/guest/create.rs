@@ -22,8 +22,7 @@ pub fn create(inventory: &Inventory, spec: &GuestSpec, mark: &Mark) -> Next {
             "guest {vmid} has the same name and cannot be read, so it may be this one"
         ))));
     }
-    let first_online = inventory.hosts.iter().find(|(_, online)| **online).map(|(host, _)| host);
-    create_on(inventory, spec, spec.host.as_ref().or(first_online).map_or("", String::as_str), mark)
+    create_on(inventory, spec, spec.host.as_deref().or(inventory.first_online_host()).unwrap_or_default(), mark)
 }
 
 /// A clone finds its own host.
@@ -31,6 +30,10 @@ pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mar
     if spec.guest_type == super::GuestType::Container && spec.text("osTemplate").is_none() {
         let problem = Problem::new("there is no such container to adopt");
         return Err(Obstacle::Conflict(problem.hint("restore it, or give it an `osTemplate` to have it created")));
+    }
+    if let Some(problem) = inventory.preflight.unmet.get(&spec.vmid.to_string()).and_then(|unmet| unmet.values().next())
+    {
+        return Err(Obstacle::Conflict(problem.clone()));
     }
     // These go out with the mark and can never be read back.
     let mut mark = mark.clone();
@@ -60,6 +63,7 @@ pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mar
         request.insert("ostemplate".into(), template.into());
         request.extend(spec.password.as_ref().map(|password| ("password".into(), password.expose().into())));
         if let Some(Value::Set(keys)) = spec.values.get("sshKeys") {
+            let keys: Vec<&str> = keys.iter().map(|key| spec.spellings.get(key).unwrap_or(key).as_str()).collect();
             request.insert("ssh-public-keys".into(), keys.join("\n"));
         }
     }

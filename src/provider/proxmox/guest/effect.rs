@@ -1,11 +1,12 @@
 //! What a change to a guest costs, and which changes are refused or held.
 
 use super::super::inventory::{LiveGuest, Volume};
-use super::super::properties::family;
+use super::super::properties::{Properties, family};
 use super::super::vm::Seed;
 use super::binding::{Uptake, binding};
+use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
-use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, size};
+use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, read, size};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
 use crate::provider::guest::refuse_shrinking;
@@ -33,6 +34,7 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
     let note = match change.key.as_str() {
         _ if live.is_being_created() || live.flag("template") => None,
         "host" if is_running_container => Some("a container cannot migrate live, so it is stopped, moved and started"),
+        "osType" if pins_machine(live, change) => Some("for Windows, Proxmox pins the version of the VM's `machine`"),
         key if Seed::holds(key) => Some(NEW_SEED),
         _ => {
             (changes_instance && live.volumes(View::Configured).iter().any(Volume::is_cloud_init)).then_some(NEXT_BOOT)
@@ -40,7 +42,8 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
     };
     let stays_running = is_running_container && spec.text("power") != Some("stopped");
     let will_start = spec.text("power") == Some("running") && live.is_being_created();
-    let hold = needs_rebuild(live, change).or_else(|| match change.key.as_str() {
+    let hold = needs_rebuild(live, change).or_else(|| overridden(spec, live, change));
+    let hold = hold.or_else(|| awaits_attachment(spec, live, change)).or_else(|| match change.key.as_str() {
         FIRST_BOOT if !live.running && !will_start => {
             Some("`firstBoot` runs once the container has been started".into())
         }
@@ -48,6 +51,32 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
             .then(|| "a container's volume moves only while it is stopped; set `power: stopped`".into()),
     });
     Effect { disruption, refusal: refusal(spec, live, change), hold, note: note.map(Into::into) }
+}
+
+fn pins_machine(live: &LiveGuest, change: &Change) -> bool {
+    let is_windows = |os_type: &str| os_type.starts_with('w');
+    live.guest_type == GuestType::Vm
+        && matches!(&change.to, Some(Value::Text(os_type)) if is_windows(os_type))
+        && !live.value("ostype").is_some_and(is_windows)
+        && !live.properties("machine").get("type").is_some_and(|machine| machine.starts_with("pc-"))
+}
+
+fn overridden(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<String> {
+    let overriding = Override::of(spec, live, &change.key)?;
+    (!Override::gives_way(spec, live)).then(|| overriding.explain(&change.key))
+}
+
+/// Proxmox moves and grows only the volume that is in use, not one that takes its slot at the next restart.
+fn awaits_attachment(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<String> {
+    let device = Device::parse(&change.key).filter(|device| ["size", "storage"].contains(&device.setting))?;
+    let slot = device.slot;
+    let in_use = Properties::parse(slot, live.get(slot, View::InForce).unwrap_or_default());
+    // The volume in use is where it should be, and the pending text names the place that it was moved from.
+    let has_moved = device.setting == "storage" && read(spec, live, &change.key, View::InForce) == change.to;
+    if change.reset || has_moved || Properties::parse(slot, live.value(slot)?).get("file") == in_use.get("file") {
+        return None;
+    }
+    Some(format!("the volume in {slot} is attached only at the next restart, and can be changed after that"))
 }
 
 fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
@@ -94,6 +123,9 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
     if change.reset {
         return None;
     }
+    if let Some(problem) = live.unmet.get(&change.key) {
+        return Some(problem.clone());
+    }
     if change.key == "template" && !live.flag("template") && !live.is_being_created() {
         let problem = Problem::new("turning a guest into a template cannot be undone");
         return Some(problem.hint("declare the template as a new guest, or convert this one in Proxmox first"));
@@ -103,6 +135,10 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
     }
     let device = Device::parse(&change.key)?;
     let slot = device.slot;
+    // Its removal is taken back, which brings the very same device back.
+    if live.is_being_removed(slot) {
+        return None;
+    }
     // A second mount on one path would hide the data on the first.
     if let (Some(Value::Text(path)), "path") = (&change.to, device.setting) {
         let mounts_there =

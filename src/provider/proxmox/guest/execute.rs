@@ -1,6 +1,6 @@
 //! Carries out steps on a guest that exists.
 
-use super::super::api::{Loose, Params, params};
+use super::super::api::{Loose, Params, met_guest_lock, params};
 use super::super::client::Proxmox;
 use super::super::description;
 use super::super::execute::{Operation, copies_data, without_password};
@@ -8,13 +8,18 @@ use super::super::properties::{Properties, family};
 use super::super::shell::script;
 use super::super::vm::Seed;
 use super::GuestType;
+use super::write::cd_drive;
 use crate::mark::Mark;
 use crate::provider::Error;
 use crate::provider::guest::is_reachable;
 use crate::provider::poll::poll;
-use crate::value::Interval;
+use crate::value::{Interval, Size};
 use reqwest::Method;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+use tokio::time::Instant;
+
+const PAUSE_AFTER_LOCK: Duration = Duration::from_millis(250);
 
 /// Runs the command `$2` unless the file `$1` says that it has succeeded before.
 const ONCE: &str = r#"[ ! -e "$1" ] || exit 0; sh -ec "$2" </dev/null; mkdir -p "${1%/*}"; : >"$1""#;
@@ -25,6 +30,10 @@ pub struct Target {
     pub vmid: String,
     /// That of the configuration that the step was planned from. If it has changed, nothing is done.
     pub digest: String,
+    /// The changes that were pending in it. `None` is a removal.
+    pub pending: BTreeMap<String, Option<String>>,
+    /// The value of `boot`, which a new CD drive must not change. `None` while the guest is being created.
+    pub boot_order: Option<String>,
 }
 
 pub enum Action {
@@ -40,16 +49,27 @@ pub enum Action {
     /// Uploads a seed, changes a CD drive, and deletes a seed that is no longer in it.
     ChangeMedium {
         upload: Option<Seed>,
+        /// A drive to empty first.
+        eject: Option<String>,
         request: Params,
         discard: Option<String>,
         confirm: Mark,
     },
-    Resize(Params),
-    MoveVolume(Params),
+    Resize {
+        slot: String,
+        size: Size,
+        /// Whether the volume may have that size already, under a text that says otherwise.
+        may_be_stale: bool,
+    },
+    MoveVolume {
+        slot: String,
+        request: Params,
+    },
     DestroyVolume(String),
     Migrate {
         to: String,
         request: Params,
+        is_under_ha: bool,
     },
     Pool(Params),
     JoinHa {
@@ -78,14 +98,14 @@ impl Action {
     }
 }
 
-struct Guest<'a> {
-    proxmox: &'a Proxmox,
-    target: &'a Target,
+pub(super) struct Guest<'a> {
+    pub proxmox: &'a Proxmox,
+    pub target: &'a Target,
 }
 
-type Configuration = HashMap<String, Loose>;
+pub(super) type Configuration = HashMap<String, Loose>;
 
-fn text<'a>(config: &'a Configuration, key: &str) -> &'a str {
+pub(super) fn text<'a>(config: &'a Configuration, key: &str) -> &'a str {
     config.get(key).map_or("", |value| &value.0)
 }
 
@@ -94,29 +114,44 @@ fn with(request: &Params, key: &str, value: &str) -> Params {
 }
 
 impl Proxmox {
+    /// After a stop, Proxmox 9 can hold a guest's file lock for half a minute. That is waited out, as it is no failure.
     pub(in super::super) async fn act_on_guest(&self, target: &Target, action: &Action) -> Result<(), Error> {
         let guest = Guest { proxmox: self, target };
-        // The other calls take no digest, so it is compared here. It covers the mark and every volume.
-        if !matches!(action, Action::Configure { .. } | Action::Resize(_) | Action::MoveVolume(_))
-            && text(&guest.config().await?, "digest") != target.digest
-        {
-            return Err(Error::Conflict("the guest's configuration changed meanwhile".into()));
+        let patience = self.timeouts.lock;
+        let began = Instant::now();
+        loop {
+            match guest.act_if_unchanged(action).await {
+                Err(error) if met_guest_lock(&error) && began.elapsed() >= patience.0 => {
+                    return Err(Error::Overdue(format!("{error}; it stayed locked for longer than {patience}")));
+                }
+                Err(error) if met_guest_lock(&error) => tokio::time::sleep(PAUSE_AFTER_LOCK).await,
+                result => return result,
+            }
         }
-        guest.act(action).await
     }
 }
 
 impl<'a> Guest<'a> {
-    fn on(&self, host: &'a str) -> [&'a str; 4] {
+    pub(super) fn on(&self, host: &'a str) -> [&'a str; 4] {
         ["nodes", host, self.target.guest_type.path(), &self.target.vmid]
     }
 
-    fn path(&self, below: &[&'a str]) -> Vec<&'a str> {
+    pub(super) fn path(&self, below: &[&'a str]) -> Vec<&'a str> {
         [&self.on(&self.target.host)[..], below].concat()
     }
 
+    async fn act_if_unchanged(&self, action: &'a Action) -> Result<(), Error> {
+        // The other calls take no digest, so it is compared here. It covers the mark and every volume.
+        if !matches!(action, Action::Configure { .. } | Action::Resize { .. } | Action::MoveVolume { .. })
+            && text(&self.config().await?, "digest") != self.target.digest
+        {
+            return Err(Error::Conflict("the guest's configuration changed meanwhile".into()));
+        }
+        self.act(action).await
+    }
+
     async fn act(&self, action: &'a Action) -> Result<(), Error> {
-        let (proxmox, Target { guest_type, host, vmid, digest }) = (self.proxmox, self.target);
+        let (proxmox, Target { guest_type, host, vmid, digest, .. }) = (self.proxmox, self.target);
         let (api, timeouts) = (&proxmox.api, proxmox.timeouts);
         let (task, copy) = (("task", timeouts.task), ("copy", timeouts.copy));
         let guarded = |request: &Params| with(request, "digest", digest);
@@ -125,24 +160,9 @@ impl<'a> Guest<'a> {
             Action::Configure { params, as_root, as_task, confirm, rebuild_cloud_init } => {
                 let method = if *as_task { Method::POST } else { Method::PUT };
                 let sender = if *as_root { proxmox.as_root() } else { api };
-                let sent = sender
-                    .run(
-                        method,
-                        &self.path(&["config"]),
-                        &guarded(params),
-                        if copies_data(params) { copy } else { task },
-                    )
-                    .await;
-                if let Err(error) = sent {
-                    // A value that could not be plugged in stays pending, and might keep the guest from starting.
-                    let said = error.to_string();
-                    let refused = params.keys().filter(|key| said.contains(&format!(" {key}: hotplug problem")));
-                    let revert = Params::from([("revert".into(), refused.cloned().collect::<Vec<_>>().join(","))]);
-                    if !revert["revert"].is_empty() {
-                        sender.run(Method::PUT, &self.path(&["config"]), &revert, task).await?;
-                    }
-                    return Err(without_password(error, params));
-                }
+                let limit = if copies_data(params) { copy } else { task };
+                let sent = self.write(sender, method, &guarded(params), limit).await;
+                sent.map_err(|error| without_password(error, params))?;
                 if let Some(mark) = confirm {
                     self.confirm(mark).await?;
                 }
@@ -151,37 +171,35 @@ impl<'a> Guest<'a> {
                 }
                 Ok(())
             }
-            Action::ChangeMedium { upload, request, discard, confirm } => {
+            Action::ChangeMedium { upload, eject, request, discard, confirm } => {
                 if let Some(seed) = upload {
                     proxmox.upload(host, &seed.file, &seed.image()).await?;
                 }
+                let mut digest = digest.clone();
+                if let Some(slot) = eject {
+                    self.write(api, Method::POST, &guarded(&params([(slot, &cd_drive(None))])), task).await?;
+                    digest = text(&self.config().await?, "digest").to_owned();
+                }
                 if !request.is_empty() {
-                    api.run(Method::POST, &self.path(&["config"]), &guarded(request), task).await?;
+                    self.write(api, Method::POST, &with(request, "digest", &digest), task).await?;
                 }
                 self.confirm(confirm).await?;
                 self.discard(discard.as_deref()).await
             }
-            Action::Resize(request) => api.run(Method::PUT, &self.path(&["resize"]), &guarded(request), task).await,
-            Action::MoveVolume(request) => {
-                api.run(
-                    Method::POST,
-                    &self.path(&[guest_type.pick("move_disk", "move_volume")]),
-                    &guarded(request),
-                    copy,
-                )
-                .await
+            Action::Resize { slot, size, may_be_stale } => {
+                let request = params([("disk", slot), ("size", &format!("{}M", size.mib()))]);
+                self.change_volume(slot, (Method::PUT, "resize"), &request, task).await?;
+                if *may_be_stale { self.correct_size(slot, *size).await } else { Ok(()) }
+            }
+            Action::MoveVolume { slot, request } => {
+                self.change_volume(slot, (Method::POST, guest_type.pick("move_disk", "move_volume")), request, copy)
+                    .await
             }
             Action::DestroyVolume(slot) if *guest_type == GuestType::Container => self.destroy_mount(slot).await,
             Action::DestroyVolume(slot) => {
-                api.run(
-                    Method::POST,
-                    &self.path(&["config"]),
-                    &guarded(&params([("delete", slot), ("force", "1")])),
-                    task,
-                )
-                .await
+                self.write(api, Method::POST, &guarded(&params([("delete", slot), ("force", "1")])), task).await
             }
-            Action::Migrate { to, request } => self.migrate(to, request).await,
+            Action::Migrate { to, request, is_under_ha } => self.migrate(to, request, *is_under_ha).await,
             Action::Pool(request) => api.run(Method::PUT, &["pools"], &with(request, "vms", vmid), task).await,
             Action::JoinHa { running } => {
                 let request = params([("sid", &ha_id), ("state", if *running { "started" } else { "stopped" })]);
@@ -218,7 +236,7 @@ impl<'a> Guest<'a> {
 
     async fn put(&self, seen: &Configuration, key: &str, value: &str) -> Result<(), Error> {
         let request = params([(key, value), ("digest", text(seen, "digest"))]);
-        self.proxmox.api.run(Method::PUT, &self.path(&["config"]), &request, ("task", self.proxmox.timeouts.task)).await
+        self.write(&self.proxmox.api, Method::PUT, &request, ("task", self.proxmox.timeouts.task)).await
     }
 
     async fn confirm(&self, mark: &Mark) -> Result<(), Error> {
@@ -241,21 +259,14 @@ impl<'a> Guest<'a> {
         let mount = Properties::parse(slot, text(&attached, slot));
         self.put(&attached, "delete", slot).await?;
         let detached = self.config().await?;
-        match detached.iter().find(|(key, value)| family(key) == "unused" && mount.get("file") == Some(&value.0)) {
-            Some((unused, _)) => self.put(&detached, "delete", unused).await,
-            None => Ok(()),
+        let is_it = |(key, value): &(&String, &Loose)| family(key) == "unused" && mount.get("file") == Some(&value.0);
+        let Some((unused, _)) = detached.iter().find(is_it) else { return Ok(()) };
+        let freed = self.put(&detached, "delete", unused).await;
+        // Left detached, the volume would look destroyed to the next plan.
+        if let Err(Error::Rejected(_) | Error::Transient(_)) = freed {
+            self.put(&self.config().await?, slot, text(&attached, slot)).await?;
         }
-    }
-
-    /// For a guest under HA the task only files a request, so its arrival is awaited too.
-    async fn migrate(&self, to: &'a str, request: &Params) -> Result<(), Error> {
-        let (api, limit) = (&self.proxmox.api, self.proxmox.timeouts.copy);
-        api.run(Method::POST, &self.path(&["migrate"]), request, ("copy", limit)).await?;
-        let there = [&self.on(to)[..], &["config"]].concat();
-        let arrived = || async { api.get::<Configuration>(&there, &Params::new()).await.ok().map(drop) };
-        let late =
-            || Error::Overdue(format!("the guest did not reach {to} within {limit}; HA's rules may keep it away"));
-        poll(limit, arrived).await.ok_or_else(late)
+        freed
     }
 
     async fn first_boot(&self, commands: &[String], awaits_lease: bool) -> Result<(), Error> {
@@ -318,6 +329,10 @@ impl<'a> Guest<'a> {
                 Err(error) => matches!(error, Error::Conflict(_)).then_some(()),
             }
         };
-        poll(limit, reached).await.ok_or_else(|| Error::Overdue(format!("the guest did not {verb} within {limit}")))
+        poll(limit, reached).await.ok_or_else(|| Error::Overdue(format!("the guest did not {verb} within {limit}")))?;
+        if verb != "start" {
+            self.await_clean_up().await;
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use super::super::properties::{Properties, family, is_drive};
 use super::super::vm::Seed;
 use super::super::{Container, PROVIDER, Vm};
 use super::binding::{Binding, Codec, binding, ip_config};
-use super::{Device, EMPTY_DRIVE, GuestType, PASSWORD, medium, options};
+use super::{Device, EMPTY_DRIVE, GuestType, PASSWORD, cicustom, medium, options};
 use crate::import::{self, Draft, Findings, Importer, Traits, slug};
 use crate::plan::{Address, Kind, Value, View, World};
 use serde_json::json;
@@ -289,7 +289,15 @@ impl<'a> Describer<'a> {
             self.draft.omit(PASSWORD, "a password cannot be read back");
         }
         if self.has_cloud_init {
-            return self.settings(CLOUD_INIT);
+            let snippets = self.live.properties(cicustom::KEY);
+            for (field, binding) in self.bound(CLOUD_INIT.split(' ').map(String::from)) {
+                if cicustom::part_for(&field).is_none_or(|part| snippets.get(part).is_none()) {
+                    self.settings(&field);
+                } else if self.rest.remove(binding.key.as_str()) {
+                    self.draft.omit(binding.key, "it has no effect, since `cicustom` names a snippet in its place");
+                }
+            }
+            return;
         }
         // Declaring any of these would add a drive.
         let keys = self.bound(CLOUD_INIT.split(' ').map(String::from)).into_iter().map(|(_, binding)| binding.key);

@@ -12,7 +12,7 @@ use super::{Device, Group, GuestSpec, GuestType, Next};
 use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp, storing};
 use crate::plan::register::Traces;
-use crate::plan::rollout::Machine;
+use crate::plan::rollout::{Machine, has_turn};
 use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease};
 use crate::value::Mac;
@@ -104,11 +104,19 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn write_mark(scene: &Scene<Self>, live: &LiveGuest, mark: Option<&Mark>) -> Next {
-        let request = match description::join(&live.description, mark).as_str() {
-            "" => params([("delete", "description")]),
-            whole => params([("description", whole)]),
-        };
+        let whole = description::join(&live.description, mark);
+        let begins_turn = mark.is_some_and(has_turn) && !live.stamp.mark().is_some_and(has_turn);
+        let spare =
+            if begins_turn { room_for_turn(scene.desired.spec::<Self>(scene.provider, &live.vmid), mark) } else { 0 };
+        description::check_room(&whole, spare).map_err(Obstacle::Conflict)?;
+        let request =
+            if whole.is_empty() { params([("delete", "description")]) } else { params([("description", &whole)]) };
         step(scene.inventory, live, storing(mark).into(), Action::configure(request))
+    }
+
+    fn is_mark_incomplete(live: &LiveGuest) -> bool {
+        // Any step takes those back first.
+        !live.failed_removals.is_empty()
     }
 
     fn destroy(scene: &Scene<Self>, live: &LiveGuest, part: Option<&str>) -> Next {
@@ -222,6 +230,17 @@ impl<T: Technology> Guest for GuestKind<T> {
             patience,
         }
     }
+}
+
+/// How much a mark may grow before its turn ends. One that could no longer be written would leave the guest stopped.
+fn room_for_turn(spec: Option<&GuestSpec>, mark: Option<&Mark>) -> usize {
+    // The times, the old disk and the new one's source, and the cause of a failure.
+    const NOTES: usize = 900;
+    // The fingerprint and its separators.
+    const BESIDE_A_KEY: usize = 10;
+    let keys = spec.into_iter().flat_map(|spec| spec.values.keys());
+    let unmarked = keys.filter(|key| mark.is_none_or(|mark| !mark.keys.contains_key(*key)));
+    NOTES + unmarked.map(|key| key.len() + BESIDE_A_KEY).sum::<usize>()
 }
 
 /// What no other guest has. A container has no UUID, and its root volume's name alone recurs with its id.

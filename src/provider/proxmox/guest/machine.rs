@@ -8,7 +8,7 @@ use super::kind::mac;
 use super::update::step;
 use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, rebuild};
 use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
-use crate::plan::{Change, Obstacle, Scene, Value};
+use crate::plan::{Address, Change, Obstacle, Scene, Value};
 use crate::provider::guest;
 
 pub struct ProxmoxMachine;
@@ -53,7 +53,8 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         spec: &GuestSpec,
         live: &LiveGuest,
     ) -> Result<Replacement, Obstacle> {
-        rebuild::replacement(scene.inventory, spec, live)
+        let declared = |vmid: &str| scene.desired.at(&Address::of::<GuestKind<T>>(scene.provider, vmid));
+        rebuild::replacement(scene.inventory, spec, live, &declared)
     }
 
     fn prepare(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest) -> Option<Next> {

@@ -38,7 +38,7 @@ pub fn migrate(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, host: 
         GuestType::Container => request.extend(params([("restart", "1")])),
     }
     let lanes = local.iter().map(|storage| inventory.lane(host, target_storage.unwrap_or(storage)));
-    let action = Action::Migrate { to: host.to_owned(), request };
+    let action = Action::Migrate { to: host.to_owned(), request, is_under_ha: live.is_ha_managed() };
     Ok(step(inventory, live, format!("migrate to {host}"), action)?.in_lanes(lanes))
 }
 
@@ -57,6 +57,12 @@ fn eject(inventory: &Inventory, live: &LiveGuest, image: &Volume) -> Next {
     };
     confirm.keys.iter_mut().filter(|(key, _)| is_about(key)).for_each(|(_, applied)| *applied = None);
     let request = params([(&image.slot, &cd_drive(None))]);
-    let action = Action::ChangeMedium { upload: None, request, discard: is_seed.then(|| image.id.clone()), confirm };
+    let action = Action::ChangeMedium {
+        upload: None,
+        eject: None,
+        request,
+        discard: is_seed.then(|| image.id.clone()),
+        confirm,
+    };
     step(inventory, live, format!("eject {} for the migration", image.slot), action)
 }

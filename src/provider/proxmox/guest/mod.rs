@@ -1,39 +1,47 @@
 //! What VMs and containers share: one spec, one comparison, one order of steps.
 
+mod belongings;
 mod binding;
 mod capacity;
+mod cicustom;
 mod create;
 mod device;
 mod effect;
 pub mod execute;
+mod ha;
 mod import;
 mod kind;
 mod machine;
 pub mod manifest;
 mod migrate;
 mod options;
+mod pending;
 mod privileges;
 mod read;
 mod rebuild;
+pub mod requirements;
 pub mod resolve;
 pub mod scratch;
 mod update;
+pub mod work;
 mod write;
 
 pub use crate::provider::cloud_init::PASSWORD;
+pub use belongings::Belongings;
 pub use create::Source;
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
 pub use import::Guests;
 pub use kind::{GuestKind, Technology};
-pub use privileges::{needs_of_declared, needs_of_listed};
+pub use privileges::{needs_by_version, needs_of_listed, needs_of_work};
 pub use read::{medium, read};
 
 use super::execute::Operation;
 use super::file::UsedFile;
 use super::vm::Seed;
-use crate::document::Scalar;
+use crate::document::{Problem, Scalar};
 use crate::plan::{Obstacle, Step, Value};
+use crate::provider::guest::SshKey;
 use crate::secret::Secret;
 use crate::value::{Mac, Size};
 use std::collections::BTreeMap;
@@ -45,6 +53,9 @@ pub const FIRST_BOOT: &str = "firstBoot";
 pub const EMPTY_DRIVE: &str = "empty";
 /// The fields that Proxmox takes when it creates a container, and does not show afterwards.
 const UNSEEN: [&str; 3] = ["osTemplate", "password", "sshKeys"];
+
+/// By field: why it cannot be set, such as a bridge that is not there.
+pub type Unmet = BTreeMap<String, Problem>;
 
 pub type Next = Result<Step<Operation>, Obstacle>;
 
@@ -75,6 +86,8 @@ pub struct GuestSpec {
     pub source: Source,
     /// Every declared field.
     pub values: BTreeMap<String, Value>,
+    /// By the form in which it is compared: a tag or an SSH key as the manifest writes it, where that differs.
+    pub spellings: BTreeMap<String, String>,
     pub password: Option<Secret>,
     /// By slot: the format of a new or moved disk.
     pub disk_formats: BTreeMap<String, String>,
@@ -92,6 +105,18 @@ pub struct GuestSpec {
 impl GuestSpec {
     pub fn text(&self, key: &str) -> Option<&str> {
         if let Some(Value::Text(text)) = self.values.get(key) { Some(text) } else { None }
+    }
+
+    pub fn spell_keys(&mut self, keys: &[SshKey]) {
+        for key in keys {
+            self.spell(key.to_string(), key.as_written());
+        }
+    }
+
+    fn spell(&mut self, compared: String, written: &str) {
+        if compared != written {
+            self.spellings.insert(compared, written.to_owned());
+        }
     }
 
     /// Its name in Proxmox.

@@ -1,5 +1,6 @@
 //! The privileges that it takes to bring a guest to its manifest and keep it there.
 
+use super::super::Vm;
 use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
 use super::super::permission::Permission;
 use super::super::privileges::Needs;
@@ -7,8 +8,10 @@ use super::super::properties::{Properties, family, is_drive};
 use super::super::vm::{CloneSource, Seed, find_template};
 use super::options::home;
 use super::rebuild::boot_disk;
-use super::{CLOUD_INIT_DRIVE, GuestSpec, GuestType, PASSWORD, Source};
-use crate::plan::{Desired, Listed, Resource, View};
+use super::work::{Work, may_be_rebuilt};
+use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, PASSWORD, Source, read};
+use crate::plan::{Desired, View};
+use crate::provider::Scope;
 
 const SPACE: &str = "Datastore.AllocateSpace";
 const OPTIONS: &str = "VM.Config.Options";
@@ -16,6 +19,7 @@ const DISK: &str = "VM.Config.Disk";
 const CDROM: &str = "VM.Config.CDROM";
 const CLOUD_INIT: &str = "VM.Config.Cloudinit";
 const POWER: &str = "VM.PowerMgmt";
+const MIGRATE: &str = "VM.Migrate";
 const ALLOCATE: &str = "VM.Allocate";
 
 /// What Proxmox asks for a key of the configuration.
@@ -37,42 +41,49 @@ fn for_key(guest_type: GuestType, key: &str) -> &'static str {
 }
 
 /// A guest that cannot be seen is taken to be new, unless it is to be adopted.
-pub fn needs_of_declared(
-    spec: &GuestSpec,
-    resource: &Resource,
-    inventory: Option<&Inventory>,
-    is_version_8: bool,
-    needs: &mut Needs,
-) {
+fn is_new(work: &Work, inventory: Option<&Inventory>) -> bool {
+    let is_free =
+        matches!(inventory.and_then(|inventory| inventory.guests.get(&*work.resource.address.key)), Some(Sight::Free));
+    work.live.map_or(is_free || work.resource.rules.adopt.is_none(), LiveGuest::is_being_created)
+}
+
+/// Those that Proxmox 8 and 9 differ in.
+pub fn needs_by_version(work: &Work, is_version_8: bool, needs: &mut Needs) {
+    let Work { resource, spec, live, .. } = *work;
+    let place = resource.guest.as_deref().and_then(|guest| guest.place.as_ref());
+    let is_checked = place.is_some_and(|place| place.rules.asks_guests());
+    if (spec.publishes_lease || is_checked) && spec.guest_type == GuestType::Vm {
+        needs.add(format!("/vms/{}", spec.vmid), if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
+    }
+    let is_made = live.map_or(resource.rules.adopt.is_none(), |live| may_be_rebuilt(resource, live));
+    if is_made && spec.text("unprivileged") == Some("false") && !is_version_8 {
+        needs.add("/", "Sys.Modify");
+    }
+}
+
+pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, needs: &mut Needs) {
+    let Work { resource, spec, live, .. } = *work;
     let path = format!("/vms/{}", spec.vmid);
-    let sight = inventory.and_then(|inventory| inventory.guests.get(&spec.vmid.to_string()));
-    let live = if let Some(Sight::Guest(live)) = sight { Some(&**live) } else { None };
     let mut own = vec!["VM.Audit", OPTIONS];
-    for field in spec.values.keys() {
+    for field in &work.fields {
         own.extend(for_field(spec, field));
     }
-    let rollout = resource.guest.as_deref();
-    let is_checked = rollout.and_then(|guest| guest.place.as_ref()).is_some_and(|place| place.rules.asks_guests());
-    if (spec.publishes_lease || is_checked) && spec.guest_type == GuestType::Vm {
-        own.push(if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
-    }
+    let sight = inventory.and_then(|inventory| inventory.guests.get(&*resource.address.key));
+    needs.is_whole &= matches!(sight, Some(Sight::Free | Sight::Guest(_)));
     let mut template = None;
-    let is_free = matches!(sight, Some(Sight::Free));
-    needs.is_whole &= is_free || live.is_some();
-    if live.map_or(is_free || resource.rules.adopt.is_none(), LiveGuest::is_being_created) {
+    if is_new(work, inventory) {
         own.push(ALLOCATE);
-        if spec.text("unprivileged") == Some("false") && !is_version_8 {
-            needs.add("/", "Sys.Modify");
-        }
         if let Source::Clone(source) = &spec.source {
             template = inventory.and_then(|inventory| find_template(inventory, &source.from).ok());
             of_cloning(spec, source, template, needs);
+            let declared = scope.desired.spec::<Vm>(scope.provider, &source.from);
+            if live.is_none() && is_cloned_elsewhere(spec, template, declared, inventory) {
+                own.push(MIGRATE);
+            }
         }
     }
-    let is_behind = |live: &&LiveGuest| {
-        live.stamp.mark().zip(rollout).is_some_and(|(mark, guest)| mark.generation < guest.generation)
-    };
-    if let Some((live, inventory)) = live.filter(is_behind).zip(inventory) {
+    if let Some((live, inventory)) = live.filter(|live| may_be_rebuilt(resource, live)).zip(inventory) {
+        // For a container this also shows who has permissions on it.
         own.push(spec.guest_type.pick(DISK, ALLOCATE));
         of_rebuilding(spec, live, inventory, needs);
         let is_remote =
@@ -85,26 +96,68 @@ pub fn needs_of_declared(
             spec.text("pool").into_iter().for_each(|pool| needs.in_pool(&scratch, pool));
         }
     }
-    let is_misplaced = |host: &String| !spec.hosts.is_empty() && !spec.hosts.contains(host);
-    let is_shared = |storage: &str| inventory.is_some_and(|inventory| inventory.is_shared(storage));
-    let is_cloned_elsewhere = |template: &LiveGuest| {
-        let volumes = template.volumes(View::Configured);
-        spec.host.as_ref().is_some_and(|host| *host != template.host)
-            && !volumes.iter().filter_map(Volume::storage).chain(spec.clone_storage()).all(is_shared)
-    };
-    if live.is_some_and(|live| is_misplaced(&live.host)) || template.is_some_and(is_cloned_elsewhere) {
-        own.push("VM.Migrate");
+    if let Some(live) = live
+        && work.touches("host")
+        && read(spec, live, "host", View::Configured).as_ref() != spec.values.get("host")
+    {
+        own.push(MIGRATE);
     }
     own.into_iter().for_each(|privilege| needs.add(&path, privilege));
-    spec.text("pool").into_iter().for_each(|pool| needs.in_pool(&path, pool));
-    if spec.text("ha").is_some_and(|wanted| wanted == "true" || live.is_some_and(|live| live.ha_state.is_some())) {
+    if work.touches("pool") {
+        of_pool(work, &path, needs);
+    }
+    if work.touches("ha") && (spec.text("ha") == Some("true") || live.is_some_and(|live| live.ha_state.is_some())) {
         needs.add("/", "Sys.Console");
     }
-    let starts_in_order = |key: &String| key.starts_with("startup.") || key == "options.startup";
-    if spec.guest_type == GuestType::Vm && spec.values.keys().any(starts_in_order) {
+    if spec.guest_type == GuestType::Vm && (work.touches("startup") || work.touches("options.startup")) {
         needs.add("/", "Sys.Modify");
     }
-    of_devices(spec, live.or(template), needs);
+    of_devices(work, live.or(template), needs);
+}
+
+/// Whether a clone is made beside its template and then migrated. `declared` is a template that may not exist yet.
+fn is_cloned_elsewhere(
+    spec: &GuestSpec,
+    template: Option<&LiveGuest>,
+    declared: Option<&GuestSpec>,
+    inventory: Option<&Inventory>,
+) -> bool {
+    let Some(host) = spec.host.as_deref() else { return false };
+    let is_shared =
+        |storage: Option<&str>| inventory.zip(storage).is_some_and(|(seen, storage)| seen.is_shared(storage));
+    let (template_host, is_all_shared) = match (template, declared) {
+        (Some(template), _) => {
+            let volumes = template.volumes(View::Configured);
+            (Some(template.host.as_str()), volumes.iter().all(|volume| is_shared(volume.storage())))
+        }
+        (None, Some(declared)) => {
+            let mut storages: Vec<Option<&str>> =
+                declared.volumes().map(|volume| declared.storage_of(&volume)).collect();
+            storages.extend(declared.cloud_init_storage.as_deref().map(Some));
+            if matches!(declared.source, Source::Clone(_)) {
+                storages.push(declared.clone_storage());
+            }
+            let host = declared.host.as_deref().or_else(|| inventory?.first_online_host());
+            (host, storages.into_iter().all(is_shared))
+        }
+        (None, None) => return false,
+    };
+    template_host != Some(host)
+        && !(is_all_shared && spec.clone_storage().is_none_or(|storage| is_shared(Some(storage))))
+}
+
+fn of_pool(work: &Work, path: &str, needs: &mut Needs) {
+    let wanted = work.spec.text("pool");
+    match work.live {
+        // A pool's rights reach a guest only once it is in there, so these must be held on the guest itself.
+        Some(live) if live.pool.as_deref() != wanted => {
+            needs.add(path, ALLOCATE);
+            for pool in wanted.into_iter().chain(live.pool.as_deref()) {
+                needs.add(format!("/pool/{pool}"), "Pool.Allocate");
+            }
+        }
+        _ => wanted.into_iter().for_each(|pool| needs.in_pool(path, pool)),
+    }
 }
 
 fn for_field(spec: &GuestSpec, field: &str) -> Vec<&'static str> {
@@ -159,9 +212,13 @@ fn of_rebuilding(spec: &GuestSpec, live: &LiveGuest, inventory: &Inventory, need
 }
 
 /// `present` is the guest, or the template whose devices it will have.
-fn of_devices(spec: &GuestSpec, present: Option<&LiveGuest>, needs: &mut Needs) {
+fn of_devices(work: &Work, present: Option<&LiveGuest>, needs: &mut Needs) {
+    let spec = work.spec;
     let volumes = present.map(|guest| guest.volumes(View::Configured)).unwrap_or_default();
-    for device in spec.devices() {
+    // Among them are those that are to be removed.
+    let mut devices: Vec<Device> = work.fields.iter().filter_map(|field| Device::parse(field)).collect();
+    devices.dedup_by_key(|device| device.field);
+    for device in devices {
         let stored = present.map(|guest| guest.properties(device.slot));
         let stored = |name: &str| stored.as_ref()?.get(name);
         let declared = |name: &str| spec.text(&device.key(if name == "tag" { "vlan" } else { name }));
@@ -172,14 +229,23 @@ fn of_devices(spec: &GuestSpec, present: Option<&LiveGuest>, needs: &mut Needs) 
         let storage = spec.storage_of(&device).or(own).filter(|_| device.group.holds_data());
         storage.into_iter().for_each(|storage| needs.on_storage(storage, SPACE));
     }
-    for (key, value) in spec.values.keys().filter_map(|field| field.strip_prefix("options.").zip(spec.text(field))) {
+    for (key, value) in work.fields.iter().filter_map(|field| field.strip_prefix("options.").zip(spec.text(field))) {
         let device = Properties::parse(key, value);
         of_device(key, |name| device.get(name), needs);
     }
-    if let Some(seed) = &spec.seed {
-        needs.on_storage(seed.file.parts().0, "Datastore.AllocateTemplate");
-        needs.on_storage(seed.file.parts().0, "Datastore.Allocate");
-    } else if spec.values.contains_key(CLOUD_INIT_DRIVE) && !volumes.iter().any(Volume::is_cloud_init) {
+    if work.fields.iter().any(|field| Seed::holds(field)) {
+        if let Some(seed) = &spec.seed {
+            needs.on_storage(seed.file.parts().0, "Datastore.AllocateTemplate");
+            needs.on_storage(seed.file.parts().0, "Datastore.Allocate");
+        }
+        let old = work.live.and_then(|live| Seed::attached(live, View::Configured));
+        old.iter().filter_map(Volume::storage).for_each(|storage| needs.on_storage(storage, "Datastore.Allocate"));
+        if volumes.iter().any(Volume::is_cloud_init) {
+            needs.add(format!("/vms/{}", spec.vmid), CLOUD_INIT);
+        }
+    }
+    let adds_drive = spec.values.contains_key(CLOUD_INIT_DRIVE) && !volumes.iter().any(Volume::is_cloud_init);
+    if adds_drive && work.touches(CLOUD_INIT_DRIVE) {
         let beside = volumes.iter().filter(|volume| !volume.is_cdrom).find_map(Volume::storage);
         let storage = spec.cloud_init_storage.as_deref().or(spec.clone_storage()).or(beside);
         storage.into_iter().for_each(|storage| needs.on_storage(storage, SPACE));
@@ -204,15 +270,24 @@ pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Nee
     for live in inventory.live_guests() {
         let Some(mark) = desired.own_mark(&live.stamp) else { continue };
         let path = format!("/vms/{}", live.vmid);
-        let naming = |listed: &Listed| listed.part_of(&mark.resource).map(|part| !part.is_empty());
-        if desired.policy.release.iter().any(|listed| naming(listed).is_some()) {
+        // A release removes the mark, and a destruction is first noted in it.
+        let mut listed = desired.policy.release.iter().chain(&desired.policy.destroy);
+        if listed.any(|listed| listed.part_of(&mark.resource).is_some()) {
             needs.add(&path, OPTIONS);
         }
-        for is_part in desired.policy.destroy.iter().filter_map(naming) {
-            needs.add(&path, if is_part { DISK } else { ALLOCATE });
-            if is_part {
+        for part in desired.policy.destroy.iter().filter_map(|listed| listed.part_of(&mark.resource)) {
+            if !part.is_empty() {
+                let field = part.trim_start_matches('/').replace('/', ".");
+                let slot = Device::parse(&field).map(|device| device.slot);
+                let volume =
+                    live.volumes(View::Configured).into_iter().find(|volume| Some(volume.slot.as_str()) == slot);
+                if let Some(storage) = volume.as_ref().and_then(Volume::storage) {
+                    needs.add(&path, DISK);
+                    needs.on_storage(storage, SPACE);
+                }
                 continue;
             }
+            needs.add(&path, ALLOCATE);
             live.running.then(|| needs.add(&path, POWER));
             live.ha_state.is_some().then(|| needs.add("/", "Sys.Console"));
             let seed = Seed::attached(live, View::Configured);

@@ -4,7 +4,8 @@ use super::super::inventory::{LiveGuest, Volume};
 use super::super::properties::Properties;
 use super::super::vm::Seed;
 use super::binding::{Unset, binding};
-use super::options::home;
+use super::cicustom::Override;
+use super::options::{SMBIOS, home, smbios_as_declared};
 use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, FIRST_BOOT, GuestSpec, PASSWORD, UNSEEN, size};
 use crate::plan::{Value, View};
 use crate::provider::guest::Power;
@@ -14,6 +15,9 @@ const EXTENT: u64 = 4 << 20;
 
 pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option<Value> {
     let declared = spec.values.get(key);
+    if Override::of(spec, live, key).is_some() {
+        return None;
+    }
     if let Some(device) = Device::parse(key) {
         if device.stranger(live.get(device.slot, view)?).is_some() || foreign_volume(live, &device).is_some() {
             return None;
@@ -59,7 +63,11 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
             let binding = binding(live.guest_type, key);
             let binding =
                 binding.filter(|binding| declared.is_some() || !matches!(binding.unset, Unset::Impossible))?;
-            let seen = binding.read(live.get(&binding.key, view));
+            let stored = live.get(&binding.key, view);
+            let seen = match stored {
+                Some(stored) if binding.key == SMBIOS => smbios_as_declared(stored, spec.text(key)).map(Value::Text),
+                _ => binding.read(stored),
+            };
             let is_accepted = declared.zip(seen.as_ref()).is_some_and(|(declared, seen)| accepts(key, declared, seen));
             if is_accepted { declared.cloned() } else { seen }
         }

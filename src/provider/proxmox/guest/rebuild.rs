@@ -7,15 +7,18 @@ use super::super::execute::Operation;
 use super::super::inventory::{Inventory, LiveGuest, Volume};
 use super::super::properties::family;
 use super::super::vm::find_template;
+use super::belongings::undeclared_settings;
 use super::create::create_on;
 use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
+use super::work::spec_of;
 use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, Source, UNSEEN, scratch, shrinks, size};
 use crate::document::Problem;
 use crate::mark::Mark;
-use crate::plan::rollout::{Marks, REPLACED_NOTE, Replacement};
-use crate::plan::{Obstacle, Step, Value, View};
+use crate::plan::rollout::{Marks, REPLACED_NOTE, Replacement, SOURCE_NOTE};
+use crate::plan::{Obstacle, Resource, Step, Value, View};
+use crate::provider::guest::in_words;
 
 fn hold<T>(message: impl Into<String>, hint: impl Into<String>) -> Result<T, Obstacle> {
     Err(Obstacle::Held(Problem::new(message.into()).hint(hint.into())))
@@ -26,7 +29,15 @@ fn describe(volume: &Volume) -> String {
     format!("its {size}disk {} ({})", volume.slot, volume.id)
 }
 
-pub fn replacement(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Replacement, Obstacle> {
+/// Finds the resource that declares the guest with a vmid, on the same provider.
+type Declared<'a> = dyn Fn(&str) -> Option<&'a Resource> + 'a;
+
+pub fn replacement(
+    inventory: &Inventory,
+    spec: &GuestSpec,
+    live: &LiveGuest,
+    declared: &Declared<'_>,
+) -> Result<Replacement, Obstacle> {
     if live.flag("template") {
         return hold("it is a template", "declare a new template beside it");
     } else if live.flag("protection") {
@@ -36,16 +47,70 @@ pub fn replacement(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) ->
     }
     if live.guest_type == GuestType::Vm {
         let new = NewDisk::of(inventory, spec, live)?;
-        return Ok(Replacement { fields: vec![format!("disks.{}", new.old.slot)], loss: describe(&new.old) });
+        let source = match new.source {
+            Origin::Template(template) => {
+                // Once the disk is swapped, all that is left is to clear up.
+                if !is_swapped(live) {
+                    check_current(inventory, template, declared)?;
+                }
+                format!("a copy of the template {} ({})", template.value("name").unwrap_or_default(), template.vmid)
+            }
+            Origin::File(id) => format!("a copy of {id}"),
+            Origin::Nothing => "an empty one".to_owned(),
+        };
+        let loss = format!("{}, and puts {source} in its place", describe(&new.old));
+        return Ok(Replacement { fields: vec![format!("disks.{}", new.old.slot)], loss });
     }
     let root = check_container(spec, live)?;
+    check_belongings(declared(&live.vmid), spec, live)?;
     let host = spec.host.as_ref().unwrap_or(&live.host);
     inventory.check_content(host, spec.text("rootfs.storage").unwrap_or_default(), "rootdir")?;
     creation(inventory, spec, live, &Mark::new("", String::new(), ""))?;
     scratch::find(inventory, live)?;
     let fields = UNSEEN.into_iter().chain(["rootfs", "unprivileged", FIRST_BOOT]).map(String::from).collect();
-    let loss = format!("{}, its firewall rules and permissions, and what no manifest declares", describe(&root));
-    Ok(Replacement { fields, loss })
+    let source = spec.text("osTemplate").unwrap_or_default();
+    Ok(Replacement { fields, loss: format!("{}, and makes a new container from {source}", describe(&root)) })
+}
+
+/// A template is never rebuilt, so one whose manifest has got another image still holds the old one. So does a
+/// template that was cloned from such a one.
+fn check_current(inventory: &Inventory, template: &LiveGuest, declared: &Declared<'_>) -> Result<(), Obstacle> {
+    let mut seen = Vec::new();
+    let mut next = Some(template);
+    while let Some(template) = next.filter(|template| !seen.contains(&&template.vmid)) {
+        seen.push(&template.vmid);
+        let Some(resource) = declared(&template.vmid) else { break };
+        let built_from = template.stamp.mark().and_then(|mark| mark.note(SOURCE_NOTE));
+        let wanted = resource.guest.as_deref().and_then(|rules| rules.source.as_deref());
+        if let Some((built_from, wanted)) = built_from.zip(wanted)
+            && built_from != wanted
+        {
+            return hold(
+                format!("the template {} was built from {built_from}, and its manifest now says {wanted}", resource.id),
+                "a template is never rebuilt; declare a new one, with another name and vmid, and clone that",
+            );
+        }
+        next = match spec_of(resource).map(|spec| (&spec.source, spec.image_field())) {
+            Some((Source::Clone(source), None)) => find_template(inventory, &source.from).ok(),
+            _ => None,
+        };
+    }
+    Ok(())
+}
+
+fn check_belongings(resource: Option<&Resource>, spec: &GuestSpec, live: &LiveGuest) -> Result<(), Obstacle> {
+    let (Some(resource), Some(belongings)) = (resource, &live.belongings) else {
+        return Err(Obstacle::Unknown(Problem::new("its firewall and permissions have not been read")));
+    };
+    let mut lost = belongings.clone().map_err(Obstacle::Held)?;
+    lost.extend(undeclared_settings(resource, spec, live));
+    match in_words(lost) {
+        Some(lost) => hold(
+            format!("Proxmox replaces a container's root only with the whole container, which would lose {lost}"),
+            "declare what a manifest can, and remove the rest in Proxmox until the rebuild is done",
+        ),
+        None => Ok(()),
+    }
 }
 
 fn creation(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, mark: &Mark) -> Next {
@@ -113,7 +178,15 @@ enum Image<'a> {
     Elsewhere(&'a LiveGuest),
 }
 
+/// What the manifest says that a new disk is made from.
+enum Origin<'a> {
+    Nothing,
+    File(String),
+    Template(&'a LiveGuest),
+}
+
 struct NewDisk<'a> {
+    source: Origin<'a>,
     old: Volume,
     storage: String,
     image: Image<'a>,
@@ -131,13 +204,17 @@ impl<'a> NewDisk<'a> {
         };
         check_meant(spec, live, slot)?;
         let (wanted_size, image_key) = (spec.values.get(&device.key("size")), device.key("image"));
-        let image = match (spec.text(&image_key), &spec.source) {
+        let (source, image) = match (spec.text(&image_key), &spec.source) {
             (Some(image), _) => {
                 spec.files.get(&image_key).map_or(Ok(()), |file| file.check(inventory, &live.host))?;
-                Image::Volume(image.to_owned())
+                if let Some(problem) = live.unmet.get(&image_key) {
+                    return Err(Obstacle::Held(problem.clone()));
+                }
+                (Origin::File(image.to_owned()), Image::Volume(image.to_owned()))
             }
             (None, Source::Clone(source)) => {
-                template_disk(inventory, find_template(inventory, &source.from)?, live, slot, wanted_size)?
+                let template = find_template(inventory, &source.from)?;
+                (Origin::Template(template), template_disk(inventory, template, live, slot, wanted_size)?)
             }
             (None, Source::Nothing) => {
                 let has_installer = spec
@@ -150,13 +227,13 @@ impl<'a> NewDisk<'a> {
                         format!("declare `clone`, an `image` for {slot}, or its `size` and a CD to install from");
                     return hold("nothing says what its new disk is made from", hint);
                 }
-                Image::Nothing
+                (Origin::Nothing, Image::Nothing)
             }
         };
         let storage = spec.text(&device.key("storage")).or(old.storage()).unwrap_or_default().to_owned();
         inventory.check_content(&live.host, &storage, "images")?;
         let gib = size(wanted_size).map_or(0.0, |size| size.mib() as f64 / 1024.0);
-        Ok(Self { old, storage, image, gib })
+        Ok(Self { source, old, storage, image, gib })
     }
 
     /// With the old disk's options. Proxmox detaches the old volume in the same write.

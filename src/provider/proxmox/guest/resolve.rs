@@ -44,6 +44,7 @@ impl<'m> Draft<'m> {
             hosts,
             source: Source::Nothing,
             values: BTreeMap::new(),
+            spellings: BTreeMap::new(),
             password: None,
             disk_formats: BTreeMap::new(),
             macs: BTreeMap::new(),
@@ -62,11 +63,14 @@ impl<'m> Draft<'m> {
         let seconds = |time: Interval| format!("{}s", time.0.as_secs());
         self.fields.text("host", (!hosts.is_empty()).then(|| hosts.join(" or ")));
         self.fields.text("description", common.notes(resolver));
-        if common.tags.iter().flatten().any(|tag| Hold::is_in(&tag.0)) {
+        if common.tags.iter().flatten().any(|tag| Hold::is_in(&tag.to_string())) {
             let problem = Problem::new(format!("`{HOLD}` is for emergencies, and is set by hand on the guest"));
             resolver.error("/tags", problem.hint("remove it; `lifecycle.ignore` leaves keys alone for good"));
         }
         self.fields.add("tags", common.tags.as_ref().map(Value::set));
+        for tag in common.tags.iter().flatten() {
+            self.spec.spell(tag.to_string(), tag.as_written());
+        }
         self.fields.text("pool", common.pool.as_ref());
         self.fields.text("onBoot", common.on_boot);
         self.fields.text("startup.order", common.startup.order);

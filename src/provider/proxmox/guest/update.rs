@@ -8,6 +8,7 @@ use super::super::vm::Seed;
 use super::binding::Uptake;
 use super::execute::{Action, Target};
 use super::migrate::migrate;
+use super::pending::boot_slots;
 use super::write::{Writer, cd_drive};
 use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, effect, read, size};
 use crate::plan::{Change, Obstacle, Step, Update, View};
@@ -26,7 +27,15 @@ pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Ac
         host: live.host.clone(),
         vmid: live.vmid.clone(),
         digest: live.digest().to_owned(),
+        pending: live.pending(),
+        boot_order: if live.is_being_created() { None } else { live.value("boot").map(str::to_owned) },
     };
+    // Any write would make Proxmox try those removals again, whether or not they are still wanted.
+    if !live.failed_removals.is_empty() {
+        let summary = format!("take back the failed removal of {}", live.failed_removals.join(", "));
+        let action = Action::configure(params([("revert", &live.failed_removals.join(","))]));
+        return Ok(Step::new(summary, Operation::Guest(target, action)));
+    }
     Ok(Step::new(summary, Operation::Guest(target, action)))
 }
 
@@ -48,6 +57,15 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
             "lift its protection".into(),
             Action::configure(params([("delete", "protection")])),
         );
+    }
+    let wanted = update.changes.iter().filter(|change| !change.reset).filter_map(|change| Device::parse(&change.key));
+    if let Some(slot) = wanted.map(|device| device.slot).find(|slot| live.is_being_removed(slot)) {
+        // Its removal has also taken it out of the boot order.
+        let boots_from_it =
+            boot_slots(live.get("boot", View::InForce).unwrap_or_default()).iter().any(|listed| listed == slot);
+        let keys = if boots_from_it { format!("{slot},boot") } else { slot.to_owned() };
+        let summary = format!("take back the removal of {slot}");
+        return step(inventory, live, summary, Action::configure(params([("revert", &keys)])));
     }
     if change_of("power").is_some() && live.running {
         return step(inventory, live, "shut down".into(), Action::Shutdown);
@@ -103,7 +121,7 @@ fn first_boot(spec: &GuestSpec, update: &Update) -> Action {
     Action::FirstBoot { commands: spec.first_boot.clone(), awaits_lease, confirm }
 }
 
-/// Moves or grows a volume. That comes before other changes to it, whose pending text would bring the old size back.
+/// Moves or grows a volume.
 fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes: &[&Change]) -> Option<Next> {
     let to = |wanted: &'static str| {
         changes.iter().filter_map(move |change| {
@@ -111,11 +129,13 @@ fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, chan
             live.value(device.slot).map(|_| (device.slot, *change))
         })
     };
-    if let Some((slot, storage)) = to("storage").find_map(|(slot, change)| Some((slot, spec.text(&change.key)?))) {
+    let mut misplaced = to("storage").filter(|(_, change)| read(spec, live, &change.key, View::InForce) != change.to);
+    if let Some((slot, storage)) = misplaced.find_map(|(slot, change)| Some((slot, spec.text(&change.key)?))) {
         let mut request =
             params([(live.guest_type.pick("disk", "volume"), slot), ("storage", storage), ("delete", "1")]);
         request.extend(spec.disk_formats.get(slot).map(|format| ("format".into(), format.clone())));
-        let step = step(inventory, live, format!("move {slot} to {storage}"), Action::MoveVolume(request));
+        let action = Action::MoveVolume { slot: slot.to_owned(), request };
+        let step = step(inventory, live, format!("move {slot} to {storage}"), action);
         return Some(step.map(|step| step.in_lanes([inventory.lane(&live.host, storage)])));
     }
     let is_smaller =
@@ -123,8 +143,9 @@ fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, chan
     let (slot, size) = to("size")
         .filter(|(_, change)| is_smaller(change))
         .find_map(|(slot, change)| Some((slot, size(change.to.as_ref())?)))?;
-    let request = params([("disk", slot), ("size", &format!("{}M", size.mib()))]);
-    Some(step(inventory, live, format!("grow {slot} to {size}"), Action::Resize(request)))
+    let may_be_stale = live.guest_type == GuestType::Vm && !live.is_being_created();
+    let action = Action::Resize { slot: slot.to_owned(), size, may_be_stale };
+    Some(step(inventory, live, format!("grow {slot} to {size}"), action))
 }
 
 /// The seed takes the place of Proxmox's own cloud-init drive, since the guest could not tell the two apart.
@@ -142,8 +163,12 @@ fn replace_seed(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, updat
     // Other write-only values are not sent with the seed, so they stay as they were.
     let others = live.stamp.mark().into_iter().flat_map(|mark| &mark.keys).filter(|(key, _)| !Seed::holds(key));
     confirm.keys.extend(others.map(|(key, applied)| (key.clone(), *applied)));
+    // A running VM frees Proxmox's own drive when it is ejected, but not when an image is put in its place.
+    let holds_own_drive =
+        live.volumes(View::Configured).iter().any(|volume| volume.slot == slot && volume.is_cloud_init());
     let action = Action::ChangeMedium {
         upload: spec.seed.clone(),
+        eject: (live.running && holds_own_drive && file.is_some()).then(|| slot.clone()),
         request: if is_in_place { Params::new() } else { params([(&slot, &cd_drive(file))]) },
         discard: old.filter(|_| !is_in_place),
         confirm,

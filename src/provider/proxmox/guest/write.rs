@@ -6,7 +6,11 @@
 use super::super::api::Params;
 use super::super::inventory::LiveGuest;
 use super::super::permission::Permission;
+use super::super::properties::Properties;
 use super::binding::{Codec, binding, ip_config};
+use super::cicustom::{self, Override};
+use super::options::{SMBIOS, smbios_with_uuid};
+use super::pending::with_volume_of;
 use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, Group, GuestSpec, PASSWORD, size};
 use crate::document::Problem;
 use crate::plan::{Value, View};
@@ -43,6 +47,7 @@ impl<'a> Writer<'a> {
     /// `None` returns the field to Proxmox's default.
     pub fn set(&mut self, field: &str, value: Option<&Value>) -> Result<(), Problem> {
         let spec = self.spec;
+        self.clear_inherited_snippet(field);
         match (Device::parse(field), field.strip_prefix("cdroms.")) {
             (Some(device), _) if device.setting.is_empty() && value.is_none() => self.remove_device(device.slot),
             (Some(device), _) if self.live.is_none_or(|live| live.value(device.slot).is_none()) => {
@@ -63,9 +68,21 @@ impl<'a> Writer<'a> {
     fn set_bound(&mut self, field: &str, value: Option<&Value>) {
         let Some(binding) = binding(self.spec.guest_type, field) else { return };
         let stored = self.stored(&binding.key);
-        let written = match binding.codec {
-            // Sizes and storages have calls of their own. Sending the drive again makes Proxmox read its size anew.
-            Codec::DriveSize | Codec::Storage => stored.map(str::to_owned),
+        let written = match (binding.codec, value) {
+            // Sizes and storages have calls of their own. What differs after those is a pending text that still
+            // describes the volume as it was.
+            (Codec::DriveSize | Codec::Storage, _) => {
+                let in_force = self.live.and_then(|live| live.get(&binding.key, View::InForce));
+                match (stored, in_force) {
+                    (Some(stored), Some(in_force)) => Some(with_volume_of(&binding.key, stored, in_force)),
+                    _ => stored.map(str::to_owned),
+                }
+            }
+            (codec, Some(Value::Set(items))) => {
+                let present = codec.items(stored.unwrap_or_default());
+                binding.write(stored, Some(&Value::Set(self.spell(items, &present))))
+            }
+            _ if binding.key == SMBIOS => smbios_with_uuid(binding.write(stored, value).as_deref(), stored),
             _ => binding.write(stored, value),
         };
         // Another field that shares the key has just set it.
@@ -75,6 +92,22 @@ impl<'a> Writer<'a> {
         {
             self.put(&binding.key, written);
         }
+    }
+
+    /// Items that stay keep their order and spelling, unless the manifest has a spelling of its own. New ones follow.
+    fn spell(&self, items: &[String], present: &[(String, String)]) -> Vec<String> {
+        let kept = present.iter().filter(|(item, _)| items.contains(item)).map(|(item, stored)| (item, stored));
+        let added =
+            items.iter().filter(|item| present.iter().all(|(other, _)| other != *item)).map(|item| (item, item));
+        kept.chain(added).map(|(item, text)| self.spec.spellings.get(item).unwrap_or(text).clone()).collect()
+    }
+
+    fn clear_inherited_snippet(&mut self, field: &str) {
+        let Some(live) = self.live.filter(|live| Override::gives_way(self.spec, live)) else { return };
+        let Some(overriding) = Override::of(self.spec, live, field) else { return };
+        let mut snippets = Properties::parse(cicustom::KEY, self.stored(cicustom::KEY).unwrap_or_default());
+        snippets.set(overriding.part, None);
+        self.put(cicustom::KEY, (!snippets.is_empty()).then(|| snippets.to_string()));
     }
 
     fn remove_device(&mut self, slot: &str) {

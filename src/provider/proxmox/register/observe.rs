@@ -115,7 +115,7 @@ impl Mappings {
         } else {
             format!("{login} may not write the USB mapping {}, which holds the register", self.own)
         };
-        Some(Problem::new(message).hint(format!("run this on a Proxmox host: {}", commands.join("; "))))
+        Some(Problem::new(message).hint(format!("run these on a Proxmox host:\n{}", commands.join("\n"))))
     }
 
     pub fn sight(mappings: &Result<Self, Error>, desired: &Desired, login: &str) -> RegisterSight {

@@ -209,6 +209,7 @@ impl VmManifest {
         let fields = &mut draft.fields;
         let before = fields.0.len();
         draft.spec.password = shorthand.add_fields(resolver, fields);
+        draft.spec.spell_keys(&shorthand.ssh_keys);
         draft.spec.cloud_init_storage = storage.as_ref().map(ToString::to_string);
         // A guest without cloud-init gets its address from DHCP anyway, and says so only for the sake of DNS.
         let has_static_address =

@@ -1,0 +1,2 @@
+- {"sim": ["volumes", {"volid": "shared:vztmpl/alpine-d5bb5e03.tar.xz", "size": 104857600}]}
+- {"sim": ["mappings/usb/trueup-lab", {"map": ["node=trueup-files,id=0000:0000,description=trueup-files:v2:eF4tzUsOgyAQANCrkFm3FkX8kLjtulcYZJoaoRIQYzXevWnqAV7eDvGFgYxattl5e0PrhzddjdRaEhfZjCFbN1A7OAwjKJhDouTVkjOLmj3CtLppvQ-WTsoG02EtTNFqZCN9YncGJDTvy7K4pGCVwNYIIysWk-vEU6CUfQMX6Cc_UPx1fwUq52Uj64rz4zi-QgQ5SQ"], "description": "The register of a trueup project. Do not edit or delete it."}]}
