@@ -3,8 +3,8 @@
 use super::ledger::Ledger;
 use super::{Engine, Progress, chores};
 use crate::fence;
-use crate::plan::{Address, Desired, Entry, History, Plan, Step};
-use crate::provider::{Error, Scope, Sighting, progress, traffic};
+use crate::plan::{Address, Desired, Entry, History, PartialLook, Plan, Step};
+use crate::provider::{Error, Targets, progress, traffic};
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use std::collections::HashMap;
@@ -25,13 +25,13 @@ struct Job {
 }
 
 /// A job's number, a result for each of its steps, and its objects as they are afterwards.
-type Done = (usize, Vec<Result<(), Error>>, Result<Sighting, Error>);
+type Done = (usize, Vec<Result<(), Error>>, Result<PartialLook, Error>);
 
 pub struct Ended {
     pub entries: Vec<Entry>,
     pub results: Vec<Result<(), Error>>,
     /// `None` if the objects have to be read again.
-    pub seen: Option<Result<Sighting, Error>>,
+    pub seen: Option<Result<PartialLook, Error>>,
 }
 
 pub struct Jobs {
@@ -168,9 +168,9 @@ impl Jobs {
             if let Some(pause) = pause.max() {
                 tokio::time::sleep(pause * (1 << attempts)).await;
             }
-            let scope = Scope { desired: &desired, provider: &name, objects: &objects, everything: false };
+            let targets = Targets { desired: &desired, provider: &name, objects: &objects };
             let is_done = results.iter().all(Result::is_ok);
-            let seen = if is_done { provider.look_after(&scope, &steps) } else { provider.look(&scope) };
+            let seen = if is_done { provider.look_after(&targets, &steps) } else { provider.look(&targets) };
             (number, results, seen.await)
         });
         // Copied only now, so that a large batch is on its way meanwhile.

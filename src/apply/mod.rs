@@ -26,9 +26,9 @@ pub use write_right::WriteRight;
 
 use crate::config::{Commands, HostConfig};
 use crate::kinds::OBJECTS;
-use crate::plan::{self, Address, AnyKind, Desired, History, Plan, World};
+use crate::plan::{self, Address, AnyKind, Desired, History, PartialLook, Plan, World};
 use crate::provider::kubernetes::Kubernetes;
-use crate::provider::{AnyProvider, Error, Scope, Sighting};
+use crate::provider::{AnyProvider, Error, Targets};
 use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
 use std::any::Any;
@@ -72,20 +72,12 @@ impl Engine {
             if let Some(why) = resting.get(&**name) {
                 return Err(why.clone());
             }
-            let declared = desired.resources().iter().map(|resource| &resource.address);
-            let objects: Vec<Address> = declared.filter(|address| address.provider == *name).cloned().collect();
-            provider
-                .look(&Scope { desired, provider: name, objects: &objects, everything: true })
-                .await
-                .map_err(|error| error.to_string())
+            provider.survey(desired, name).await.map_err(|error| error.to_string())
         };
         let looks: Vec<_> = self.providers.iter().map(|(name, provider)| look(name, provider)).collect();
         let mut world = World::default();
         for ((name, provider), seen) in self.providers.iter().zip(join_all(looks).await) {
-            match seen {
-                Ok(sighting) => sighting(&mut world),
-                Err(why) => world.unreachable(name.clone(), provider.provider_type(), why),
-            }
+            world.set_survey(name.clone(), provider.provider_type(), seen);
         }
         world
     }
@@ -146,7 +138,7 @@ impl Engine {
         }
         for (name, objects) in by_provider {
             let Some(provider) = self.providers.get(&name) else { continue };
-            let seen = provider.look(&Scope { desired, provider: &name, objects: &objects, everything: false }).await;
+            let seen = provider.look(&Targets { desired, provider: &name, objects: &objects }).await;
             take_in(world, objects, seen);
         }
     }
@@ -158,7 +150,14 @@ fn discard(spent: impl Send + 'static) {
 }
 
 /// What could not be read again is unknown from then on, rather than as it last was.
-fn take_in(world: &mut World, objects: Vec<Address>, seen: Result<Sighting, Error>) {
-    let doubt = seen.map(|sighting| sighting(world)).err().map(|error| format!("it could not be read again: {error}"));
+fn take_in(world: &mut World, objects: Vec<Address>, seen: Result<PartialLook, Error>) {
+    let Some(first) = objects.first() else { return };
+    let doubt = match seen {
+        Ok(look) => {
+            world.amend(&first.provider, look);
+            None
+        }
+        Err(error) => Some(format!("it could not be read again: {error}")),
+    };
     objects.into_iter().for_each(|address| world.doubt(address, doubt.clone()));
 }

@@ -92,7 +92,7 @@ pub async fn from_servers(destination: &Destination, config: &HostConfig, filter
     for (provider, importer) in &chosen {
         match importer.unread(provider, &world, filter).await {
             Ok(addresses) => engine.refresh(&project.desired, &mut world, addresses).await,
-            Err(error) => world.unreachable(provider.name.clone(), importer.provider_type(), error.to_string()),
+            Err(error) => world.set_survey(provider.name.clone(), importer.provider_type(), Err(error.to_string())),
         }
     }
     let before = plan(&engine, &mut project, &mut world).await;

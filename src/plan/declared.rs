@@ -1,12 +1,13 @@
 //! Plans the objects that the manifests declare.
 
+use super::addresses::is_readdressed;
 use super::compare::{Comparer, Comparison};
 use super::consent::Naming;
 use super::leftovers::{Leftover, Leftovers, restore_of, restored_as};
 use super::orphans::{Decision, Ruling};
 use super::planner::{INSTANCE_NOTE, Planner};
 use super::register::{Clearance, REGISTERED_NOTE, Tracker};
-use super::rollout::{Course, Renewal, way_back};
+use super::rollout::{Course, POWER, Renewal, has_turn, way_back};
 use super::vanished::Vanished;
 use super::{
     Action, Address, Cause, Change, Entry, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
@@ -179,6 +180,9 @@ impl<'a> Planner<'a> {
         if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.place.is_some()) {
             entry.member.get_or_insert_with(|| guest.member(resource).into());
         }
+        if entry.state == State::Pending && takes_addresses(resource, &entry) {
+            self.await_addresses(resource, &mut entry);
+        }
         entries.push(entry);
         entries.extend(parts.into_iter().flatten());
     }
@@ -307,6 +311,10 @@ impl<'a> Planner<'a> {
         let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, key_problem, notes } =
             comparer.compare();
         let creating = mark.is_some_and(|mark| mark.creating);
+        if mark.is_some_and(has_turn) {
+            self.hold_addresses_in_use(resource, &mut changes);
+        }
+        entry.is_addressed = !is_readdressed(&changes);
 
         let mut settled = Mark { keys, ..subject.blank_mark() };
         course.iter().for_each(|course| course.settle(&mut settled));
@@ -421,6 +429,17 @@ impl<'a> Planner<'a> {
         }
         entry
     }
+}
+
+/// Whether the entry's work makes a guest come up on an address. See [`Planner::hold_addresses_in_use`] for one in its turn.
+fn takes_addresses(resource: &Resource, entry: &Entry) -> bool {
+    let is_in_turn = entry.member.as_ref().is_some_and(|member| member.is_in_turn());
+    let is_outstanding = |change: &&Change| !change.written && change.held.is_none();
+    let mut outstanding = entry.changes.iter().filter(is_outstanding);
+    resource.guest.is_some()
+        && !is_in_turn
+        && !entry.action.changes_owner()
+        && outstanding.any(|change| change.is_of_address() || change.key == POWER)
 }
 
 /// With no mark there is no drift and nothing to undo. The object counts as being there once nothing is missing.

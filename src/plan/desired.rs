@@ -51,6 +51,10 @@ pub enum Until {
     Exists,
     /// It also has no work left that could go ahead. Correcting drift does not wait for this.
     Settled,
+    /// The other guest exists, and has the addresses that its manifest gives. Correcting drift does not wait for this.
+    Addressed,
+    /// The other guest gives up an address. The need is there only for as long as it has not.
+    Vacated,
     /// The undeclared object at that address is destroyed or released.
     Gone,
     /// As `Gone`, but its deletion may go out in the same batch.

@@ -201,6 +201,8 @@ pub struct Entry {
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
+    /// Whether it is a guest that was compared, and has no new address still to take.
+    pub(super) is_addressed: bool,
     pub(super) declared: bool,
 }
 
@@ -229,6 +231,7 @@ impl Entry {
             way_back: None,
             needs: Vec::new(),
             exists: false,
+            is_addressed: false,
             declared: false,
         }
     }

@@ -1,5 +1,6 @@
 //! What the planner needs to know about a kind of object. Everything here is pure.
 
+use super::addresses::Census;
 use super::planner::Planner;
 use super::register::{Traces, WHOLE_SERVER};
 use super::rollout::Machine;
@@ -265,6 +266,7 @@ pub trait AnyKind: Sync {
     fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp>;
     /// The project's marks on one provider, each with the scope of the register that covers its object.
     fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)>;
+    fn count_addresses(&self, planner: &Planner, census: &mut Census);
     fn plan(&self, planner: &mut Planner);
 }
 
@@ -298,6 +300,10 @@ impl<K: Kind> AnyKind for Planned<K> {
     fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)> {
         let objects = world.inventory::<K>(provider).into_iter().flat_map(K::all);
         objects.filter_map(|(key, live)| Some((K::register_scope(key), desired.own_mark(K::stamp(live))?))).collect()
+    }
+
+    fn count_addresses(&self, planner: &Planner, census: &mut Census) {
+        census.count::<K>(planner);
     }
 
     fn plan(&self, planner: &mut Planner) {

@@ -1,5 +1,6 @@
 //! The planner: from what is declared and what was seen to what should happen next. Pure and synchronous.
 
+mod addresses;
 mod adoption;
 mod compare;
 mod consent;
@@ -27,6 +28,7 @@ mod vanished;
 mod world;
 mod write_only;
 
+pub use addresses::StaticAddress;
 pub use consent::spellings;
 pub use desired::{
     Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
@@ -40,5 +42,5 @@ pub use kind::{Aftermath, AnyKind, Effect, Kind, Listing, Next, Observation, Pla
 pub use planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, plan};
 pub use precautions::MAC_HOLDING;
 pub use selection::Selection;
-pub use world::{Inventory, World};
+pub use world::{Inventory, PartialLook, Survey, World};
 pub use write_only::{Basis, WriteOnly};

@@ -35,8 +35,10 @@ fn targets(entries: &[Entry]) -> Vec<Vec<Option<usize>>> {
     for (position, entry) in entries.iter().enumerate() {
         index.entry((&entry.address, entry.declared)).or_insert(position);
     }
-    let target =
-        |need: &Need| index.get(&(&need.address, matches!(need.until, Until::Exists | Until::Settled))).copied();
+    let target = |need: &Need| {
+        let is_declared = !matches!(need.until, Until::Gone | Until::Displaced);
+        index.get(&(&need.address, is_declared)).copied()
+    };
     entries.iter().map(|entry| entry.needs.iter().map(target).collect()).collect()
 }
 
@@ -57,11 +59,15 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
             (Until::Settled, Some(other)) => {
                 corrects_drift || other.exists && matches!(other.state, State::InSync | State::Held)
             }
-            (Until::Gone, Some(_)) => false,
+            (Until::Addressed, Some(other)) => corrects_drift || other.exists && other.is_addressed,
+            (Until::Gone | Until::Vacated, Some(_)) => false,
             (Until::Displaced, Some(other)) => other.action == Action::Delete && other.step.is_some(),
         };
         if !is_met && (has_work || is_blocked_creation && need.until == Until::Exists) {
-            unmet.push((target.map(|other| (other.id.clone(), other.state)), need.until));
+            // Something else is in the way of a guest whose addresses could not even be compared.
+            let is_uncompared = need.until == Until::Addressed && target.is_some_and(|other| !other.exists);
+            let until = if is_uncompared { Until::Exists } else { need.until };
+            unmet.push((target.map(|other| (other.id.clone(), other.state)), until));
         }
     }
     if unmet.is_empty() {
@@ -75,6 +81,9 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
     match unmet.iter().find(|(other, _)| other.as_ref().is_none_or(|(_, state)| *state != State::Pending)) {
         Some((Some((id, _)), Until::Exists | Until::Settled)) => {
             entry.stop(State::Waiting, Problem::new(format!("it waits for {id}")))
+        }
+        Some((Some((id, _)), Until::Addressed | Until::Vacated)) => {
+            entry.stop(State::Waiting, Problem::new(format!("it waits for {id} to take its new address")))
         }
         Some((Some((id, _)), _)) => entry.stop(State::Waiting, Problem::new(format!("it waits for {id} to go"))),
         Some((None, _)) => {

@@ -1,5 +1,6 @@
 //! Runs each kind in turn, then the guards over the whole.
 
+use super::addresses::AddressQueue;
 use super::consent::{Consent, Consents};
 use super::register::{self, Memory};
 use super::rollout::{self, Closed, Generations, Occasion};
@@ -8,7 +9,7 @@ use crate::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// In the mark of a derived object: its owner's key, by which the owner can be looked up after its manifest has gone.
 pub const OWNER_KEY_NOTE: &str = "of";
@@ -32,6 +33,8 @@ pub struct Planner<'a> {
     pub(super) uncompared: Mutex<HashSet<String>>,
     pub(super) memory: &'a Memory<'a>,
     pub(super) generations: Generations,
+    /// Worked out when the first guest needs it, which none does in an idle pass.
+    pub(super) address_queue: OnceLock<AddressQueue>,
     pub(super) entries: Vec<Entry>,
     /// The entries of orphans, by `Kind/name` and by address.
     pub(super) orphans_by_name: HashMap<String, usize>,
@@ -67,6 +70,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         uncompared: Mutex::default(),
         memory: &memory,
         generations: Generations::new(&desired.clusters, &memory),
+        address_queue: OnceLock::new(),
         entries: Vec::new(),
         orphans_by_name: HashMap::new(),
         orphans_by_address: HashMap::new(),

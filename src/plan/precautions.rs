@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
         replacements
             .filter(|(container, _)| guest.is_some() || **container != own_container)
             .map(|(_, address)| Need { address: address.clone(), until: Until::Exists })
-            .chain(guest.map(|guest| Need { address: guest.address.clone(), until: Until::Settled }))
+            .chain(guest.map(|guest| Need { address: guest.address.clone(), until: Until::Addressed }))
             .collect()
     }
 }

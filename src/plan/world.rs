@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 /// What one provider saw on its server.
 pub trait Inventory: Any + Send + Sync {
-    /// Takes in a later look at some of the objects.
+    /// Amends a survey with a later look at some of the objects.
     fn absorb(&mut self, newer: Self)
     where
         Self: Sized;
@@ -43,16 +43,39 @@ pub struct World {
     checkups: HashMap<Address, Checkup>,
 }
 
+/// All that a provider has for the project. An object that it lacks does not exist.
+pub struct Survey(Box<dyn Inventory>);
+
+/// A look at some objects only. It can amend a survey, but never stand for one: it says nothing of the twin, the orphan
+/// or the register that nobody asked about.
+pub struct PartialLook(Box<dyn FnOnce(&mut dyn Inventory) + Send>);
+
+impl Survey {
+    pub fn new(inventory: impl Inventory) -> Self {
+        Self(Box::new(inventory))
+    }
+}
+
+impl PartialLook {
+    pub fn new<I: Inventory>(newer: I) -> Self {
+        Self(Box::new(|surveyed| {
+            if let Some(surveyed) = (surveyed as &mut dyn Any).downcast_mut::<I>() {
+                surveyed.absorb(newer);
+            }
+        }))
+    }
+}
+
 impl World {
-    pub fn unreachable(&mut self, provider: Arc<str>, provider_type: &'static str, why: String) {
-        self.servers.insert(provider, Server { provider_type, seen: Err(why) });
+    /// An error says why the provider could not be surveyed.
+    pub fn set_survey(&mut self, provider: Arc<str>, provider_type: &'static str, survey: Result<Survey, String>) {
+        self.servers.insert(provider, Server { provider_type, seen: survey.map(|survey| survey.0) });
     }
 
-    pub fn absorb<I: Inventory>(&mut self, provider: Arc<str>, provider_type: &'static str, newer: I) {
-        let known = self.servers.get_mut(&provider).and_then(|server| server.seen.as_deref_mut().ok());
-        match known.and_then(|known| (known as &mut dyn Any).downcast_mut::<I>()) {
-            Some(known) => known.absorb(newer),
-            None => drop(self.servers.insert(provider, Server { provider_type, seen: Ok(Box::new(newer)) })),
+    /// A provider that could not be surveyed stays out of reach until it is.
+    pub fn amend(&mut self, provider: &str, look: PartialLook) {
+        if let Some(Server { seen: Ok(surveyed), .. }) = self.servers.get_mut(provider) {
+            look.0(&mut **surveyed);
         }
     }
 

@@ -31,6 +31,8 @@ pub enum Basis {
     NoKey,
     /// It is a secret that was not read, as in a pull request.
     Unread,
+    /// It was not read either, but the pull request writes it otherwise than the enforced revision does.
+    Rewritten,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ impl WriteOnly {
     pub fn fingerprint(&self) -> Fingerprint {
         match self.basis {
             Basis::Public(fingerprint) | Basis::Keyed { current: fingerprint, .. } => fingerprint,
-            Basis::NoKey | Basis::Unread => Fingerprint::of(""),
+            Basis::NoKey | Basis::Unread | Basis::Rewritten => Fingerprint::of(""),
         }
     }
 
@@ -58,6 +60,7 @@ impl WriteOnly {
     fn compare(&self, applied: Fingerprint) -> Likeness {
         let is_same = match (&self.basis, applied.key()) {
             (Basis::NoKey | Basis::Unread, _) => return Likeness::NotCompared,
+            (Basis::Rewritten, _) => false,
             (Basis::Public(own), None) => *own == applied || self.has_slow_fingerprint(applied),
             (Basis::Public(_), Some(_)) => false,
             (Basis::Keyed { .. }, None) => {
@@ -167,6 +170,7 @@ mod tests {
             (&keyed, wrong, Different),
             (&value(Basis::NoKey), slow, NotCompared),
             (&value(Basis::Unread), wrong.keyed(now), NotCompared),
+            (&value(Basis::Rewritten), plain.keyed(now), Different),
         ]
         .into_iter()
         .enumerate()

@@ -4,7 +4,7 @@ use crate::document::{Problem, Scalar, choices, scalar};
 use crate::manifest::{Claim, Lifecycle, Resolver};
 use crate::mark::Stamp;
 use crate::plan::rollout::GuestRules;
-use crate::plan::{Kind, Resource, Value};
+use crate::plan::{Kind, Resource, StaticAddress, Value};
 use crate::value::{Domain, Ip, Mac, NicAddress, Size};
 use base64::Engine;
 use schemars::JsonSchema;
@@ -165,6 +165,11 @@ pub fn holds_mac(mac: Mac) -> String {
 /// What a field that lists addresses holds, as in `192.0.2.1/24, dhcp6`.
 pub fn holds_addresses(value: &Value) -> Vec<String> {
     static_addresses(value).map(holds_address).collect()
+}
+
+/// The static addresses in a NIC's field, on the network that it is attached to.
+pub fn addresses_on(network: Option<String>, value: Option<&Value>) -> Vec<StaticAddress> {
+    value.into_iter().flat_map(static_addresses).map(|ip| StaticAddress { ip, network: network.clone() }).collect()
 }
 
 fn static_addresses(value: &Value) -> impl Iterator<Item = IpAddr> {

@@ -21,7 +21,7 @@ pub use error::Error;
 pub use tls::{Pin, cryptography};
 
 use crate::plan::register::RegisterWrite;
-use crate::plan::{Address, Desired, Inventory, Step, World};
+use crate::plan::{Address, Desired, Inventory, PartialLook, Step, Survey};
 use crate::report::checkup::Finding;
 use async_trait::async_trait;
 use std::any::Any;
@@ -33,8 +33,21 @@ pub struct Scope<'a> {
     pub provider: &'a Arc<str>,
     /// Objects that must come out as present, absent or unknown.
     pub objects: &'a [Address],
-    /// Whether to look for the project's undeclared objects too.
+    /// Whether this is a survey, which looks for the project's undeclared objects too.
     pub everything: bool,
+}
+
+/// The objects of a partial look.
+pub struct Targets<'a> {
+    pub desired: &'a Desired,
+    pub provider: &'a Arc<str>,
+    pub objects: &'a [Address],
+}
+
+impl<'a> Targets<'a> {
+    fn scope(&self) -> Scope<'a> {
+        Scope { desired: self.desired, provider: self.provider, objects: self.objects, everything: false }
+    }
 }
 
 #[async_trait]
@@ -78,17 +91,6 @@ pub trait Provider: Send + Sync + 'static {
     }
 }
 
-/// An observation on its way into the [`World`].
-pub type Sighting = Box<dyn FnOnce(&mut World) + Send>;
-
-async fn sight<P: Provider>(
-    provider: &Arc<str>,
-    look: impl Future<Output = Result<P::Inventory, Error>>,
-) -> Result<Sighting, Error> {
-    let (name, inventory) = (provider.clone(), traffic::observing(provider, look).await?);
-    Ok(Box::new(move |world| world.absorb(name, P::TYPE, inventory)))
-}
-
 /// A [`Provider`] as the engine holds it.
 #[async_trait]
 pub trait AnyProvider: Any + Send + Sync {
@@ -96,9 +98,10 @@ pub trait AnyProvider: Any + Send + Sync {
     fn configured_names(&self) -> Vec<String>;
     async fn identify(&self) -> Result<Vec<String>, Error>;
     async fn anticipate(&self, project: &str);
-    async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error>;
+    async fn survey(&self, desired: &Desired, name: &Arc<str>) -> Result<Survey, Error>;
+    async fn look(&self, targets: &Targets<'_>) -> Result<PartialLook, Error>;
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
-    async fn look_after(&self, scope: &Scope<'_>, done: &[Arc<Step>]) -> Result<Sighting, Error>;
+    async fn look_after(&self, targets: &Targets<'_>, done: &[Arc<Step>]) -> Result<PartialLook, Error>;
     async fn run(&self, steps: &[Arc<Step>]) -> Vec<Result<(), Error>>;
 }
 
@@ -120,13 +123,20 @@ impl<P: Provider> AnyProvider for P {
         Provider::anticipate(self, project).await;
     }
 
-    async fn look(&self, scope: &Scope<'_>) -> Result<Sighting, Error> {
-        sight::<P>(scope.provider, self.observe(scope)).await
+    async fn survey(&self, desired: &Desired, name: &Arc<str>) -> Result<Survey, Error> {
+        let declared = desired.resources().iter().map(|resource| &resource.address);
+        let objects: Vec<Address> = declared.filter(|address| address.provider == *name).cloned().collect();
+        let scope = Scope { desired, provider: name, objects: &objects, everything: true };
+        traffic::observing(name, self.observe(&scope)).await.map(Survey::new)
     }
 
-    async fn look_after(&self, scope: &Scope<'_>, done: &[Arc<Step>]) -> Result<Sighting, Error> {
+    async fn look(&self, targets: &Targets<'_>) -> Result<PartialLook, Error> {
+        traffic::observing(targets.provider, self.observe(&targets.scope())).await.map(PartialLook::new)
+    }
+
+    async fn look_after(&self, targets: &Targets<'_>, done: &[Arc<Step>]) -> Result<PartialLook, Error> {
         let operations: Vec<_> = done.iter().filter_map(|step| step.operation.downcast_ref()).collect();
-        sight::<P>(scope.provider, self.read_back(scope, &operations)).await
+        traffic::observing(targets.provider, self.read_back(&targets.scope(), &operations)).await.map(PartialLook::new)
     }
 
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {

@@ -3,8 +3,7 @@
 use super::diff;
 use super::{Report, ResourceReport};
 use crate::manifest::{Loaded, Redacted, is_shown};
-use crate::mark::Fingerprint;
-use crate::plan::{Resource, Value, is_within};
+use crate::plan::{Basis, Resource, Value, WriteOnly, is_within};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -78,15 +77,18 @@ impl Rewritten {
         Self { fields }
     }
 
-    /// A pull request's secrets are compared with nothing, and so count as applied. This gives those that it rewrites
-    /// a fingerprint that is no secret's, so that the plan has them as changes, with all that they cost.
+    /// A pull request's secrets are compared with nothing, and so count as applied. This makes those that it rewrites
+    /// differ from every mark, so that the plan has them as changes, with all that they cost.
     pub fn mark_as_changed(&self, proposed: &mut Loaded) {
-        let unknown = Fingerprint::of("a secret that was not read");
         let Some(desired) = Arc::get_mut(&mut proposed.desired) else { return };
         for resource in desired.resources_mut() {
-            for field in resource.fields.iter_mut().filter(|field| field.value.was_applied_as(unknown)) {
-                if self.fields.contains_key(&(resource.id.text(), field.key.to_string())) {
-                    field.value = Value::Secret(vec![unknown]);
+            for field in &mut resource.fields {
+                if let Value::Secret(value) = &field.value
+                    && matches!(value.basis, Basis::Unread)
+                    && self.fields.contains_key(&(resource.id.text(), field.key.to_string()))
+                {
+                    let rewritten = WriteOnly { text: value.text.clone(), basis: Basis::Rewritten, salts: Vec::new() };
+                    field.value = Value::Secret(Arc::new(rewritten));
                 }
             }
         }

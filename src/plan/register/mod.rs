@@ -21,8 +21,8 @@ pub(super) use contents::{Amendment, Counter, Known};
 pub use contents::{Register, Traces};
 pub(super) use memory::{Memory, Place, REGISTERED_NOTE};
 pub use packing::{Packing, UnpackError};
-pub use storage::{
-    MAX_REGISTER_BYTES, REGISTER, Reading, RegisterSight, RegisterWrite, RegisterWriteError, WHOLE_SERVER,
-};
+#[cfg(test)]
+pub use storage::MAX_REGISTER_BYTES;
+pub use storage::{REGISTER, Reading, RegisterSight, RegisterWrite, RegisterWriteError, WHOLE_SERVER};
 pub(super) use tracker::{NewRestore, Purpose, Tracker};
 pub use writes::PlannedWrite;

@@ -3,9 +3,13 @@
 use super::generation::Renewal;
 use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
-use super::{Behind, Chore, GuestRules, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE, Replacement, Work};
+use super::{
+    Behind, Chore, GuestRules, INSTANCE_SUFFIX_NOTE, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE,
+    Replacement, Work,
+};
 use crate::document::Problem;
 use crate::mark::Mark;
+use crate::plan::addresses::is_readdressed;
 use crate::plan::declared::{Subject, next_change};
 use crate::plan::register::Purpose;
 use crate::plan::{
@@ -17,7 +21,8 @@ pub const SOURCE_NOTE: &str = "from";
 /// The key of the change that stands for a rebuild.
 pub const GENERATION: &str = "lifecycle.generation";
 const HOST: &str = "host";
-const POWER: &str = "power";
+pub const POWER: &str = "power";
+const ONLY_WHILE_STOPPED: &str = "this can be changed only while the guest is stopped; set `lifecycle.restart: auto`, or `power: stopped` for a moment";
 
 pub struct Course<'a, K: Kind> {
     subject: &'a Subject<'a, K>,
@@ -86,7 +91,8 @@ impl<'a, K: Kind> Course<'a, K> {
             Renewal::Rebase(_) => self.guest.generation,
             Renewal::None | Renewal::Rebuild(_) => mark.generation,
         };
-        let kept = [SOURCE_NOTE].into_iter().chain(self.asks_for_rebuild().then_some(REPLACED_NOTE));
+        let kept =
+            [SOURCE_NOTE, INSTANCE_SUFFIX_NOTE].into_iter().chain(self.asks_for_rebuild().then_some(REPLACED_NOTE));
         settled.notes.extend(kept.filter_map(|name| Some((name.to_owned(), mark.note(name)?.to_owned()))));
         Turn::carry(mark, settled);
     }
@@ -98,7 +104,12 @@ impl<'a, K: Kind> Course<'a, K> {
         member.turn = Turn::read(mark);
         let mut is_planned = false;
         if !mark.creating {
-            member.see(self.machine.vitals(self.live));
+            let vitals = self.machine.vitals(self.live);
+            if is_readdressed(changes) {
+                // Its checks must not go to the declared address yet, where another guest may be answering.
+                member.facts.address = vitals.address.or(member.facts.address);
+            }
+            member.see(vitals);
             self.show_renewal(entry, changes, mark);
             self.sort_changes(&mut member, changes);
             member.is_held_back = self.asks_for_rebuild() && member.work != Some(Work::Rebuild);
@@ -168,6 +179,11 @@ impl<'a, K: Kind> Course<'a, K> {
         }
     }
 
+    fn needs_stopped_guest(&self, change: &Change) -> bool {
+        change.disruption == Disruption::Restart
+            && self.machine.needs_stopped_guest(self.subject.spec, self.live, change)
+    }
+
     /// Defers what has to wait for the guest's turn, and holds what has to wait for a window.
     fn sort_changes(&self, member: &mut Member, changes: &mut Vec<Change>) {
         let (phase, is_running) = (member.turn.map(|turn| turn.phase), member.is_running());
@@ -188,6 +204,10 @@ impl<'a, K: Kind> Course<'a, K> {
                 change.held = Some(closed.reason());
             }
             change.deferred |= work.is_some() && takes_turn && phase != Some(Phase::Change);
+            if work.is_none() && change.goes_ahead() && self.needs_stopped_guest(change) {
+                change.held = Some(ONLY_WHILE_STOPPED.into());
+                change.deferred = true;
+            }
         }
         let waiting: Vec<Change> = changes.iter().filter(|change| change.deferred).cloned().collect();
         for change in changes {
@@ -222,6 +242,7 @@ impl<'a, K: Kind> Course<'a, K> {
                     work,
                     restarts_in_moving: turn.booted.is_none_or(|booted| booted < turn.since)
                         && going.iter().any(|change| change.key == HOST && change.disruption == Disruption::Restart),
+                    stops_first: going.iter().any(|change| self.needs_stopped_guest(change)),
                     has_new_work: work.is_some() && changes.iter().any(is_new_work),
                     is_only_power: going.iter().all(|change| change.key == POWER),
                 };
@@ -295,6 +316,7 @@ impl<'a, K: Kind> Course<'a, K> {
             (Phase::Change, _) if needs.restarts_in_moving => {
                 clerk.write(&Turn::booting(clerk.mark, self.occasion.now), "note that it will restart")
             }
+            (Phase::Change, _) if needs.stops_first => shut_down(),
             // Changes are stored before the guest stops, so one that the server refuses costs no downtime.
             (Phase::Change, Some(change)) if needs.work.is_some() => change.behind(Gate::Budget),
             (Phase::Change, Some(change)) => change,
@@ -341,6 +363,8 @@ struct Needs<K: Kind> {
     work: Option<Work>,
     /// A migration will restart it, and the mark does not say so yet.
     restarts_in_moving: bool,
+    /// See [`Machine::needs_stopped_guest`].
+    stops_first: bool,
     /// A disruptive change has come in that this turn has not made yet.
     has_new_work: bool,
     is_only_power: bool,

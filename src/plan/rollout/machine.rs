@@ -1,17 +1,20 @@
 //! What a kind of guest offers to rollouts. Everything here is pure.
 
 use crate::mark::Mark;
-use crate::plan::{Change, Kind, Next, Obstacle, Scene};
+use crate::plan::{Change, Kind, Next, Obstacle, Scene, StaticAddress};
 use std::net::IpAddr;
 
 /// A rebuild of several steps may note in the mark what it replaces. That is kept until the rebuild ends or is withdrawn.
 pub const REPLACED_NOTE: &str = "old";
 
+/// What a provider has added to the guest's cloud-init instance id, so that it takes new addresses. It is kept for good.
+pub const INSTANCE_SUFFIX_NOTE: &str = "renewal";
+
 #[derive(Clone, Debug, Default)]
 pub struct Vitals {
     pub is_running: bool,
     pub host: Option<String>,
-    /// That of its first NIC, as configured or as leased.
+    /// That of its first NIC, as in force or as leased.
     pub address: Option<IpAddr>,
     pub agent_answers: bool,
 }
@@ -37,12 +40,27 @@ pub struct Marks<'a> {
 pub trait Machine<K: Kind>: Sync {
     fn vitals(&self, live: &K::Live) -> Vitals;
 
+    fn declared_addresses(&self, _spec: &K::Spec) -> Vec<StaticAddress> {
+        Vec::new()
+    }
+
+    /// Those that a running guest has, or takes when it restarts. A stopped guest uses none.
+    fn addresses_in_use(&self, _live: &K::Live) -> Vec<StaticAddress> {
+        Vec::new()
+    }
+
     /// Whether a NIC's new address is in force at once, rather than from the next boot.
     fn takes_addresses_at_once(&self) -> bool {
         false
     }
 
-    /// Whether the server would refuse `later` once `change` has been made. If `later` waits for a turn, so does that.
+    /// Whether a change that takes a restart must be made while the guest is stopped, because the server could not say
+    /// afterwards that it is not in force yet.
+    fn needs_stopped_guest(&self, _spec: &K::Spec, _live: &K::Live, _change: &Change) -> bool {
+        false
+    }
+
+    /// Whether `change` must not be made before `later`, as when the server would then refuse that. If `later` waits for a turn, so does that.
     fn bars(&self, _change: &Change, _later: &Change) -> bool {
         false
     }

@@ -93,6 +93,8 @@ pub struct Member {
     pub(super) should_run: bool,
     /// Its generation asks for a rebuild that cannot be made.
     pub(super) is_held_back: bool,
+    /// How many guests must give up an address, one after another, before this one can have its own.
+    pub(in crate::plan) guests_ahead: usize,
     pub(super) turn: Option<Turn>,
     pub(super) gate: Gate,
     /// Its step only brings it back into service.
@@ -120,6 +122,7 @@ impl Member {
             failure: None,
             should_run,
             is_held_back: false,
+            guests_ahead: 0,
             turn: None,
             gate: Gate::Open,
             is_recovering: false,

@@ -212,7 +212,7 @@ impl Bench {
         let kinds: [&dyn AnyKind; 2] = [&Planned::<Chest>::KIND, &Planned::<Label>::KIND];
         for _ in 0..5 {
             let mut world = World::default();
-            world.absorb("host".into(), Chest::PROVIDER, self.seen.clone());
+            world.set_survey("host".into(), Chest::PROVIDER, Ok(crate::plan::Survey::new(self.seen.clone())));
             let plan = crate::plan::plan(&kinds, &self.desired, &world, &History::default(), Default::default());
             let Some(write) = plan.register_writes.first() else {
                 let warnings = plan.warnings.iter().map(|warning| format!("warning: {}", warning.problem.message));

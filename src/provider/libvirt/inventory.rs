@@ -84,8 +84,6 @@ pub struct Listing {
 
 pub struct Inventory {
     pub settings: Arc<Settings>,
-    /// Whether the whole host was looked at.
-    pub complete: bool,
     pub pools: Shelf<LivePool>,
     /// Absent to a manifest. Without one each is an orphan, so that its record gets removed.
     pub gone_pools: Shelf<LivePool>,
@@ -102,10 +100,6 @@ pub struct Inventory {
 
 impl plan::Inventory for Inventory {
     fn absorb(&mut self, newer: Self) {
-        if newer.complete {
-            *self = newer;
-            return;
-        }
         self.pools.0.extend(newer.pools.0);
         self.gone_pools.0.extend(newer.gone_pools.0);
         self.volumes.0.extend(newer.volumes.0);

@@ -109,7 +109,6 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
     let gone_pools = pool::remnants(&pools, &records);
     Ok(Inventory {
         settings: libvirt.settings.clone(),
-        complete: everything,
         pools,
         gone_pools,
         volumes,

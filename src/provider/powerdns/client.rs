@@ -70,7 +70,7 @@ impl Provider for PowerDns {
         let mut inventory = if scope.everything || !wanted.is_empty() {
             self.read_zones(scope, wanted.iter().map(|zone| zone.to_string()).collect()).await?
         } else {
-            Inventory { limited_to: Some(Vec::new()), ..Inventory::default() }
+            Inventory::default()
         };
         for zone in registers.difference(&wanted) {
             match self.api.zone_head(zone).await? {
@@ -78,8 +78,8 @@ impl Provider for PowerDns {
                     let metadata = self.api.metadata(&head.id).await;
                     inventory.registers.insert(zone.to_string(), self.register_sight(scope.desired, zone, &metadata));
                 }
-                // A zone that a look is limited to, and that it lacks, is gone.
-                None => inventory.limited_to.get_or_insert_default().push(zone.to_string()),
+                // A zone that a look asked about, and that it lacks, is gone.
+                None => inventory.asked_about.push(zone.to_string()),
             }
         }
         Ok(inventory)
@@ -225,7 +225,7 @@ impl PowerDns {
             }
             inventory.zones.insert(name, sight);
         }
-        inventory.limited_to = (!scope.everything).then(|| wanted.into_iter().collect());
+        inventory.asked_about = wanted.into_iter().collect();
         Ok(inventory)
     }
 

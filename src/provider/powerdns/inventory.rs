@@ -18,8 +18,8 @@ pub struct Inventory {
     pub zones: BTreeMap<String, Sight>,
     /// By zone, for those that were read or should have been.
     pub registers: BTreeMap<String, RegisterSight>,
-    /// For a look at some zones only: their names. It may also have seen the registers of others.
-    pub limited_to: Option<Vec<String>>,
+    /// The zones that were asked about by name. A partial look may also have seen the registers of others.
+    pub asked_about: Vec<String>,
     /// For a look at some names only, which says nothing of any zone.
     pub spot: Option<Spot>,
 }
@@ -139,11 +139,7 @@ impl plan::Inventory for Inventory {
             }
             return;
         }
-        let Some(names) = newer.limited_to else {
-            *self = newer;
-            return;
-        };
-        for name in names {
+        for name in newer.asked_about {
             self.registers.remove(&name);
             match newer.zones.remove(&name) {
                 Some(sight) => self.zones.insert(name, sight),

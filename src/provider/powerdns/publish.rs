@@ -148,7 +148,7 @@ impl Publication {
         let is_owned = desired.spec::<Zone>(provider, record.zone.as_str()).is_some();
         let mut resource = record.into_resource(provider, is_owned, Some(self.origin));
         // An address that is not known yet is no surprise while the guest is still to be created.
-        let until = if matches!(undetermined, Some(Obstacle::Waiting(..))) { Until::Exists } else { Until::Settled };
+        let until = if matches!(undetermined, Some(Obstacle::Waiting(..))) { Until::Exists } else { Until::Addressed };
         resource.needs.push(Need { address: self.guest.clone(), until });
         resource.notes.insert(OWNER_KEY_NOTE.into(), self.guest.key.to_string());
         Resource {

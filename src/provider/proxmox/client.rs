@@ -4,6 +4,7 @@ use super::api::{Api, Loose, Params, params};
 use super::config::Timeouts;
 use super::execute::Operation;
 use super::guest::GuestType;
+use super::guest::addressing;
 use super::guest::work::may_be_rebuilt;
 use super::inventory::{Inventory, LiveGuest, Sight, Storage};
 use super::permission::Permission;
@@ -134,7 +135,6 @@ impl Provider for Proxmox {
             restores: BTreeMap::new(),
             preflight: Preflight::default(),
             project_names: scope.desired.project_names().map(String::from).collect(),
-            is_complete: scope.everything,
             timeouts: self.timeouts,
             index: Default::default(),
         };
@@ -368,6 +368,10 @@ impl Proxmox {
             scope.desired.spec::<Vm>(scope.provider, vmid),
             scope.desired.spec::<Container>(scope.provider, vmid),
         );
+        if spec.is_some_and(|spec| addressing::may_be_outdated(spec, &guest)) {
+            let rows = self.api.get(&[&path[..], &["cloudinit"]].concat(), &Params::new()).await?;
+            guest.started_with = addressing::started_with(rows);
+        }
         // A node's health checks follow a look at it alone, so a survey need not ask.
         let address = Address {
             provider: scope.provider.clone(),

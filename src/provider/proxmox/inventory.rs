@@ -44,7 +44,6 @@ pub struct Inventory {
     pub preflight: Preflight,
     /// Its name, and its former names.
     pub project_names: Vec<String>,
-    pub is_complete: bool,
     pub timeouts: Timeouts,
     pub index: OnceLock<Index>,
 }
@@ -84,6 +83,8 @@ pub struct LiveGuest {
     config: BTreeMap<String, String>,
     /// For keys with a pending change: the value in force.
     superseded: BTreeMap<String, Option<String>>,
+    /// For each `ipconfigN` that has changed since the VM started: the value that it started with.
+    pub started_with: BTreeMap<String, Option<String>>,
     /// Slots whose volume Proxmox will destroy once it can apply their pending removal.
     doomed: Vec<String>,
     /// Those of them whose removal has failed. They count as attached, and the next step takes the removal back.
@@ -99,13 +100,13 @@ pub struct LiveGuest {
     pub unmet: Unmet,
 }
 
-/// A row of `GET .../pending`, which gives both views of the configuration in one request.
+/// A row of `GET .../pending`, which gives both views of the configuration in one request, or of `GET .../cloudinit`.
 #[derive(Deserialize)]
 pub struct ConfigRow {
-    key: String,
-    value: Option<Loose>,
-    pending: Option<Loose>,
-    delete: Option<Loose>,
+    pub key: String,
+    pub value: Option<Loose>,
+    pub pending: Option<Loose>,
+    pub delete: Option<Loose>,
 }
 
 pub struct Volume {
@@ -171,6 +172,7 @@ impl LiveGuest {
             superseded,
             description,
             stamp,
+            started_with: BTreeMap::new(),
             doomed,
             failed_removals: Vec::new(),
             interfaces: Vec::new(),
@@ -205,7 +207,7 @@ impl LiveGuest {
 
     /// A stopped guest takes up its pending values when it starts, so for it the two views are one.
     pub fn get(&self, key: &str, view: View) -> Option<&str> {
-        match self.superseded.get(key) {
+        match self.superseded.get(key).or_else(|| self.started_with.get(key)) {
             Some(in_force) if view == View::InForce && self.running => in_force.as_deref(),
             _ => self.config.get(key).map(String::as_str),
         }
@@ -243,6 +245,10 @@ impl LiveGuest {
         Properties::parse("agent", self.get("agent", View::InForce).unwrap_or_default())
             .get("enabled")
             .is_some_and(is_true)
+    }
+
+    pub fn has_cloud_init_drive(&self, view: View) -> bool {
+        self.volumes(view).iter().any(Volume::is_cloud_init)
     }
 
     pub fn hot_plugs(&self, feature: &str) -> bool {
@@ -376,17 +382,13 @@ impl Inventory {
 
 impl plan::Inventory for Inventory {
     fn absorb(&mut self, newer: Self) {
-        if newer.is_complete {
-            *self = newer;
-        } else {
-            (self.hosts, self.storages, self.free_memory) = (newer.hosts, newer.storages, newer.free_memory);
-            self.cluster.absorb(newer.cluster);
-            self.files.extend(newer.files);
-            self.set_guests(newer.guests);
-            self.is_mapping_writable = newer.is_mapping_writable.or(self.is_mapping_writable);
-            if newer.register.is_some() {
-                self.register = newer.register;
-            }
+        (self.hosts, self.storages, self.free_memory) = (newer.hosts, newer.storages, newer.free_memory);
+        self.cluster.absorb(newer.cluster);
+        self.files.extend(newer.files);
+        self.set_guests(newer.guests);
+        self.is_mapping_writable = newer.is_mapping_writable.or(self.is_mapping_writable);
+        if newer.register.is_some() {
+            self.register = newer.register;
         }
     }
 

@@ -13,7 +13,7 @@ const FRESH: TimeDelta = TimeDelta::seconds(2);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Standing {
     Healthy,
-    /// Stopped as declared, and so no part of its group's strength.
+    /// Stopped as declared, or new and waiting for its address, and so no part of its group's strength.
     Spare,
     Unhealthy(String),
     Unknown(String),
@@ -47,6 +47,8 @@ impl<'a> Node<'a> {
         }
         let standing = match (&member.vitals, checkup.map(|checkup| &checkup.health)) {
             (None, _) if !member.should_run => Standing::Spare,
+            // The node that has its address could never take a turn if this one counted as down.
+            (None, _) if entry.action == Action::Create && member.guests_ahead > 0 => Standing::Spare,
             (None, _) if entry.state == State::Missing => Standing::Unknown("is missing".into()),
             (None, _) if entry.action == Action::Create => Standing::Unknown("has yet to be created".into()),
             (None, _) if entry.state == State::Conflict => Standing::Unknown("is in conflict".into()),
@@ -105,7 +107,9 @@ impl<'a> Node<'a> {
     /// Whether later groups must wait for it. One that is not there, or cannot be seen, may be in the middle of a turn.
     pub fn has_work_left(&self) -> bool {
         let is_missing = self.member.vitals.is_none() && self.standing != Standing::Spare;
-        self.is_queued() || self.member.is_held_back || is_missing
+        // The guest that has its address may be in a later group.
+        let awaits_address = self.member.guests_ahead > 0;
+        self.is_queued() && !awaits_address || self.member.is_held_back || is_missing
     }
 
     pub fn has_failed(&self) -> bool {

@@ -70,8 +70,11 @@ impl Unit<'_> {
             let lasting = nodes.iter().filter(|node| node.ailment().is_some() && node.member.vitals.is_some());
             let lasting = lasting.filter(|node| !node.is_queued() && !node.is_in_turn()).count();
             let mut queued: Vec<_> = nodes.iter().filter(|node| node.is_queued()).collect();
-            queued.sort_by_key(|node| !node.costs_nothing());
-            waves.extend(queued.chunks(self.budget(group.clone()).saturating_sub(lasting).max(1)).map(wave));
+            queued.sort_by_key(|node| (node.member.guests_ahead, !node.costs_nothing()));
+            let size = self.budget(group.clone()).saturating_sub(lasting).max(1);
+            for ready_together in queued.chunk_by(|one, other| one.member.guests_ahead == other.member.guests_ahead) {
+                waves.extend(ready_together.chunks(size).map(wave));
+            }
             start = group.end;
         }
         waves

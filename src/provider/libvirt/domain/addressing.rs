@@ -8,7 +8,8 @@ use super::observe::LiveDomain;
 use super::spec::{Class, DeviceKey, DomainSpec};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
-use crate::plan::Value;
+use crate::plan::{StaticAddress, Value};
+use crate::provider::guest::addresses_on;
 use crate::provider::libvirt::marks;
 use crate::provider::libvirt::xml::Element;
 use crate::value::NicAddress;
@@ -21,6 +22,31 @@ const META_DATA: &str = "cloudInit.metaData";
 
 pub fn is_key(key: &str) -> bool {
     DeviceKey::parse(key).is_some_and(|key| key.class == Class::Nic && ["address", "gateway"].contains(&key.setting))
+}
+
+pub fn declared(spec: &DomainSpec) -> Vec<StaticAddress> {
+    let of_nic = |slot: &String| {
+        let key = |setting: &str| format!("nics.{slot}.{setting}");
+        let network = spec.text(&key("network")).or_else(|| spec.text(&key("bridge")));
+        addresses_on(network.map(str::to_owned), spec.values.get(&key("address")))
+    };
+    spec.macs.keys().flat_map(of_nic).collect()
+}
+
+/// Only a seed of trueup's tells what address a guest has.
+pub fn in_use(live: &LiveDomain) -> Vec<StaticAddress> {
+    let mut found = Vec::new();
+    if live.is_running() {
+        for definition in live.definitions.both() {
+            for (_, slot, _) in definition.slots() {
+                let Some(nic) = definition.device(Class::Nic, &slot) else { continue };
+                let network = nic.get("source", "network").or_else(|| nic.get("source", "bridge"));
+                let addresses = definition.seed_value(&format!("nics.{slot}.address"));
+                found.extend(addresses_on(network.map(str::to_owned), addresses.as_ref()));
+            }
+        }
+    }
+    found
 }
 
 pub fn renewal(definition: &Definition) -> Option<String> {

@@ -5,11 +5,11 @@ use super::kind::{check_no_snapshot, check_pools_run};
 use super::observe::LiveDomain;
 use super::spec::{Class, DomainSpec, Medium};
 use super::update::base_file;
-use super::{Domain, devices, links, settings};
+use super::{Domain, addressing, devices, links, settings};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
 use crate::plan::rollout::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
-use crate::plan::{Address, Kind, Need, Next, Observation, Obstacle, Scene};
+use crate::plan::{Address, Kind, Need, Next, Observation, Obstacle, Scene, StaticAddress};
 use crate::provider::guest;
 use crate::provider::libvirt::rpc::PoolRef;
 use crate::provider::libvirt::volume::{NewVolume, VolumeFile};
@@ -88,6 +88,14 @@ impl Machine<Domain> for LibvirtMachine {
         });
         let agent_answers = live.definitions.running.as_ref().is_some_and(|running| running.is_agent_connected());
         Vitals { is_running: live.is_running(), host: None, address, agent_answers }
+    }
+
+    fn declared_addresses(&self, spec: &DomainSpec) -> Vec<StaticAddress> {
+        addressing::declared(spec)
+    }
+
+    fn addresses_in_use(&self, live: &LiveDomain) -> Vec<StaticAddress> {
+        addressing::in_use(live)
     }
 
     /// A guest that could not be started again is not stopped.

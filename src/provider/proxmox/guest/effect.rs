@@ -1,18 +1,20 @@
 //! What a change to a guest costs, and which changes are refused or held.
 
-use super::super::inventory::{LiveGuest, Volume};
+use super::super::inventory::LiveGuest;
 use super::super::properties::{Properties, family};
 use super::super::vm::Seed;
 use super::binding::{Uptake, binding};
 use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
-use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, read, size};
+use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
 use crate::provider::guest::refuse_shrinking;
 
 const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init runs again as for a new instance, \
                          which by default replaces its SSH host keys";
+const NEW_ADDRESS: &str = "the guest takes the address when it restarts; cloud-init then runs again as for a new \
+                           instance, which by default replaces its SSH host keys";
 const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init reads the new data, and repeats its \
                         first-boot work only if the `instance-id` in `metaData` has changed";
 
@@ -26,6 +28,7 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         _ if change.key == "host" || moves_volume => Disruption::Migrate,
         _ if !live.running => Disruption::None,
         _ if change.key == "power" => Disruption::Stop,
+        _ if addressing::awaits_restart(spec, live, &change.key) => Disruption::Restart,
         Uptake::Restart => Disruption::Restart,
         Uptake::HotPlug(feature) if !live.hot_plugs(feature) => Disruption::Restart,
         _ => Disruption::None,
@@ -36,13 +39,13 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         "host" if is_running_container => Some("a container cannot migrate live, so it is stopped, moved and started"),
         "osType" if pins_machine(live, change) => Some("for Windows, Proxmox pins the version of the VM's `machine`"),
         key if Seed::holds(key) => Some(NEW_SEED),
-        _ => {
-            (changes_instance && live.volumes(View::Configured).iter().any(Volume::is_cloud_init)).then_some(NEXT_BOOT)
-        }
+        key if addressing::awaits_restart(spec, live, key) => Some(NEW_ADDRESS),
+        _ => (changes_instance && live.has_cloud_init_drive(View::Configured)).then_some(NEXT_BOOT),
     };
     let stays_running = is_running_container && spec.text("power") != Some("stopped");
     let will_start = spec.text("power") == Some("running") && live.is_being_created();
     let hold = needs_rebuild(live, change).or_else(|| overridden(spec, live, change));
+    let hold = hold.or_else(|| addressing::unrenewable(spec, live, change));
     let hold = hold.or_else(|| awaits_attachment(spec, live, change)).or_else(|| match change.key.as_str() {
         FIRST_BOOT if !live.running && !will_start => {
             Some("`firstBoot` runs once the container has been started".into())

@@ -76,7 +76,7 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn writes_along(changed: &str, write_only: &str) -> bool {
-        Seed::holds(changed) && Seed::holds(write_only)
+        (Seed::holds(changed) || super::addressing::is_key(changed)) && Seed::holds(write_only)
     }
 
     fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
@@ -198,9 +198,7 @@ impl<T: Technology> Kind for GuestKind<T> {
 
     fn holds(live: &LiveGuest) -> Vec<String> {
         let of_nic = |slot: &str| {
-            let binding = binding(T::TYPE, &format!("nics.{slot}.address"));
-            let addresses = binding.and_then(|binding| binding.read(live.value(&binding.key)));
-            addresses
+            super::addressing::addresses(live, slot, View::Configured)
                 .iter()
                 .flat_map(guest::holds_addresses)
                 .chain(mac(live, slot).map(guest::holds_mac))

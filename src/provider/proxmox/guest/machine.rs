@@ -2,13 +2,13 @@
 
 use super::super::inventory::LiveGuest;
 use super::super::properties::{family, is_drive};
-use super::binding::binding;
+use super::super::vm::Seed;
 use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
-use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, rebuild};
+use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, addressing, rebuild};
 use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
-use crate::plan::{Address, Change, Obstacle, Scene, Value};
+use crate::plan::{Address, Change, Obstacle, Scene, StaticAddress, Value, View};
 use crate::provider::guest;
 
 pub struct ProxmoxMachine;
@@ -16,13 +16,20 @@ pub struct ProxmoxMachine;
 impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
     fn vitals(&self, live: &LiveGuest) -> Vitals {
         let address = guest::first_slot(live.keys().filter(|key| family(key) == "net")).and_then(|slot| {
-            let configured = binding(T::TYPE, &format!("nics.{slot}.address"));
-            let configured = configured.and_then(|binding| binding.read(live.value(&binding.key)));
+            let in_force = addressing::addresses(live, slot, View::InForce);
             let leased = live.interfaces.iter().filter(|(seen, _)| Some(*seen) == mac(live, slot));
-            guest::own_address(configured.as_ref(), leased.flat_map(|(_, addresses)| addresses).copied())
+            guest::own_address(in_force.as_ref(), leased.flat_map(|(_, addresses)| addresses).copied())
         });
         let agent_answers = T::TYPE == GuestType::Vm && !live.interfaces.is_empty();
         Vitals { is_running: live.running, host: Some(live.host.clone()), address, agent_answers }
+    }
+
+    fn declared_addresses(&self, spec: &GuestSpec) -> Vec<StaticAddress> {
+        addressing::declared(spec)
+    }
+
+    fn addresses_in_use(&self, live: &LiveGuest) -> Vec<StaticAddress> {
+        addressing::in_use(live)
     }
 
     fn takes_addresses_at_once(&self) -> bool {
@@ -33,10 +40,16 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         T::TYPE == GuestType::Container
     }
 
+    fn needs_stopped_guest(&self, spec: &GuestSpec, live: &LiveGuest, change: &Change) -> bool {
+        addressing::is_key(&change.key) && !addressing::is_tracked(spec, live)
+    }
+
     fn bars(&self, change: &Change, later: &Change) -> bool {
-        change.key == "protection"
-            && change.to == Some(Value::text(true))
-            && Device::parse(&later.key).is_some_and(|device| is_drive(device.slot))
+        let protects = change.key == "protection" && change.to == Some(Value::text(true));
+        let touches_drive = Device::parse(&later.key).is_some_and(|device| is_drive(device.slot));
+        // The seed has the address too, and a reboot from inside would take it up before the guest's turn.
+        let carries_address = Seed::holds(&change.key) && addressing::is_key(&later.key);
+        protects && touches_drive || carries_address
     }
 
     fn shut_down(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {

@@ -1,5 +1,6 @@
 //! What VMs and containers share: one spec, one comparison, one order of steps.
 
+pub mod addressing;
 mod belongings;
 mod binding;
 mod capacity;

@@ -48,7 +48,7 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         "ha" => Some(Value::text(live.ha_state.is_some())),
         "template" => declared.map(|_| Value::text(live.flag("template"))),
         PASSWORD => live.value("cipassword").map(|_| Value::Present),
-        CLOUD_INIT_DRIVE => declared.filter(|_| live.volumes(view).iter().any(Volume::is_cloud_init)).cloned(),
+        CLOUD_INIT_DRIVE => declared.filter(|_| live.has_cloud_init_drive(view)).cloned(),
         FIRST_BOOT if live.stamp.mark().is_some_and(|mark| mark.awaits(key)) => None,
         // Another one is for new guests, and leaves this one behind.
         "osTemplate" => declared.cloned(),

@@ -3,14 +3,15 @@
 use super::super::api::{Params, params};
 use super::super::description;
 use super::super::execute::Operation;
-use super::super::inventory::{Inventory, LiveGuest, Volume};
+use super::super::inventory::{Inventory, LiveGuest};
 use super::super::vm::Seed;
 use super::binding::Uptake;
 use super::execute::{Action, Target};
 use super::migrate::migrate;
 use super::pending::boot_slots;
 use super::write::{Writer, cd_drive};
-use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, effect, read, size};
+use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, addressing, effect, read, size};
+use crate::plan::rollout::INSTANCE_SUFFIX_NOTE;
 use crate::plan::{Change, Obstacle, Step, Update, View};
 
 /// Fields that have steps of their own, after the configuration. Adding a CD drive rewrites `boot`, even when that
@@ -77,8 +78,9 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
     if let Some(next) = change_volume(inventory, spec, live, update.changes) {
         return next;
     }
-    if update.changes.iter().any(|change| Seed::holds(&change.key)) {
-        return replace_seed(inventory, spec, live, update);
+    let renews_instance = update.changes.iter().any(|change| addressing::needs_new_instance(spec, live, change));
+    if renews_instance || update.changes.iter().any(|change| Seed::holds(&change.key)) {
+        return replace_seed(inventory, spec, live, update, renews_instance);
     }
     let mut settings: Vec<&Change> =
         update.changes.iter().copied().filter(|change| !LAST.contains(&change.key.as_str())).collect();
@@ -149,7 +151,13 @@ fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, chan
 }
 
 /// The seed takes the place of Proxmox's own cloud-init drive, since the guest could not tell the two apart.
-fn replace_seed(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
+fn replace_seed(
+    inventory: &Inventory,
+    spec: &GuestSpec,
+    live: &LiveGuest,
+    update: &Update,
+    renews_instance: bool,
+) -> Next {
     let slot = match Seed::drive(live).filter(|slot| !spec.declares_slot(slot)) {
         Some(slot) => slot,
         None => Writer::new(spec, Some(live)).free_cd_slot().map_err(Obstacle::Conflict)?.to_owned(),
@@ -163,11 +171,14 @@ fn replace_seed(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, updat
     // Other write-only values are not sent with the seed, so they stay as they were.
     let others = live.stamp.mark().into_iter().flat_map(|mark| &mark.keys).filter(|(key, _)| !Seed::holds(key));
     confirm.keys.extend(others.map(|(key, applied)| (key.clone(), *applied)));
+    if renews_instance {
+        confirm.notes.insert(INSTANCE_SUFFIX_NOTE.into(), addressing::instance_suffix(spec));
+    }
     // A running VM frees Proxmox's own drive when it is ejected, but not when an image is put in its place.
     let holds_own_drive =
         live.volumes(View::Configured).iter().any(|volume| volume.slot == slot && volume.is_cloud_init());
     let action = Action::ChangeMedium {
-        upload: spec.seed.clone(),
+        upload: spec.seed.as_ref().map(|seed| seed.with_instance_suffix(confirm.note(INSTANCE_SUFFIX_NOTE))),
         eject: (live.running && holds_own_drive && file.is_some()).then(|| slot.clone()),
         request: if is_in_place { Params::new() } else { params([(&slot, &cd_drive(file))]) },
         discard: old.filter(|_| !is_in_place),
@@ -192,16 +203,20 @@ fn configure(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes:
     let lanes: Vec<_> = writer.storages.iter().map(|storage| inventory.lane(&live.host, storage)).collect();
     let (for_root, request) = (writer.take_roots().into_params(), writer.into_params());
     let as_root = request.is_empty();
-    let has_drive = live.volumes(View::InForce).iter().any(Volume::is_cloud_init);
+    let mut confirm = update.mark.clone();
+    let is_readdressed = addressing::note_outstanding(spec, live, changes, &mut confirm);
+    let changes_cloud_init = changes.iter().any(|change| effect::uptake(live, change) == Uptake::NextBoot);
     let action = Action::Configure {
         params: if as_root { for_root } else { request },
         as_root,
         as_task: !lanes.is_empty() && live.guest_type == GuestType::Vm,
-        confirm: Some(update.mark.clone()).filter(|mark| Some(mark) != live.stamp.mark()),
-        // Otherwise a reboot from inside the guest would read the old data.
+        confirm: Some(confirm).filter(|mark| Some(mark) != live.stamp.mark()),
+        // Otherwise a reboot from inside the guest would read the old data. But rebuilding the drive makes Proxmox
+        // forget the addresses that the guest started with, so a new address leaves that to the next start.
         rebuild_cloud_init: live.running
-            && has_drive
-            && changes.iter().any(|change| effect::uptake(live, change) == Uptake::NextBoot),
+            && live.has_cloud_init_drive(View::InForce)
+            && changes_cloud_init
+            && !is_readdressed,
     };
     Ok(step(inventory, live, format!("set {}", keys.join(", ")), action)?.in_lanes(lanes))
 }

@@ -5,7 +5,7 @@ use super::super::guest::resolve::Draft;
 use super::super::guest::{CLOUD_INIT_DRIVE, EMPTY_DRIVE, Source, Technology};
 use super::super::properties::family;
 use super::manifest::{CloudInit, Disk, Medium, VmManifest};
-use super::seed::{FILES, Seed};
+use super::seed::{FILES, Instance, Seed};
 use super::{Qemu, Vm};
 use crate::document::Problem;
 use crate::manifest::{self, Manifest, Resolver};
@@ -241,14 +241,13 @@ impl VmManifest {
 
     fn seed_fields(&self, resolver: &mut Resolver, hostname: &Name, draft: &mut Draft) {
         let vmid = self.common.vmid;
+        let instance = Instance { id: format!("trueup-{vmid}"), hostname: hostname.to_string() };
         let mut files = Vec::new();
         for ((key, file), text) in FILES.into_iter().zip(self.cloud_init.files()) {
             // cloud-init ignores a seed that lacks either of these.
             let content = match (text, key) {
                 (Some(text), _) => resolver.content(&format!("/cloudInit/{key}"), text),
-                (None, "metaData") => Some(manifest::Content::public(format!(
-                    "instance-id: trueup-{vmid}\nlocal-hostname: \"{hostname}\"\n"
-                ))),
+                (None, "metaData") => Some(manifest::Content::public(instance.meta_data())),
                 (None, "userData") => Some(manifest::Content::public("#cloud-config\n{}\n".to_owned())),
                 (None, _) => None,
             };
@@ -258,6 +257,7 @@ impl VmManifest {
             files.push((file, content.text));
         }
         let storage = draft.spec.cloud_init_storage.as_deref().unwrap_or("local");
-        draft.spec.seed = Some(Seed::new(storage, resolver.project(), vmid, files));
+        let instance = self.cloud_init.meta_data.is_none().then_some(instance);
+        draft.spec.seed = Some(Seed::new(storage, resolver.project(), vmid, files, instance));
     }
 }

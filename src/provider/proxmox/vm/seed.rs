@@ -26,12 +26,50 @@ pub const FILES: [(&str, &str); 4] = [
 pub struct Seed {
     pub file: FileId,
     files: Vec<(&'static str, Secret)>,
+    /// `None` if the manifest has a `metaData` of its own.
+    instance: Option<Instance>,
+}
+
+/// What a generated `meta-data` says.
+#[derive(Clone)]
+pub struct Instance {
+    pub id: String,
+    pub hostname: String,
+}
+
+impl Instance {
+    pub fn meta_data(&self) -> String {
+        format!("instance-id: {}\nlocal-hostname: \"{}\"\n", self.id, self.hostname)
+    }
 }
 
 impl Seed {
-    pub fn new(storage: &str, project: &str, vmid: u32, files: Vec<(&'static str, Secret)>) -> Self {
+    pub fn new(
+        storage: &str,
+        project: &str,
+        vmid: u32,
+        files: Vec<(&'static str, Secret)>,
+        instance: Option<Instance>,
+    ) -> Self {
         // Two clusters may share a storage, and have a vmid in common.
-        Self { file: FileId(format!("{storage}:iso/{PREFIX}{vmid}-{}.iso", Fingerprint::of(project))), files }
+        let file = FileId(format!("{storage}:iso/{PREFIX}{vmid}-{}.iso", Fingerprint::of(project)));
+        Self { file, files, instance }
+    }
+
+    pub fn has_own_meta_data(&self) -> bool {
+        self.instance.is_none()
+    }
+
+    /// The same seed for another instance, so that cloud-init configures the network again.
+    pub fn with_instance_suffix(&self, suffix: Option<&str>) -> Self {
+        let mut seed = self.clone();
+        if let Some((instance, suffix)) = self.instance.as_ref().zip(suffix) {
+            let renewed = Instance { id: format!("{}-{suffix}", instance.id), hostname: instance.hostname.clone() };
+            for (_, text) in seed.files.iter_mut().filter(|(name, _)| *name == "meta-data") {
+                *text = Secret::new(renewed.meta_data());
+            }
+        }
+        seed
     }
 
     /// Whether a field's value lives in the seed.
