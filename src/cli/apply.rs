@@ -87,12 +87,17 @@ impl Session {
         texts.show(&plan.entries, &mut before.resources);
 
         let is_retried = |entry: &Entry| entry.state == State::Failed && entry.member.is_some();
-        let has_work =
-            plan.entries.iter().any(|entry| entry.state == State::Pending || entry.poll.is_some() || is_retried(entry));
+        let has_step = |entry: &Entry| entry.state == State::Pending || entry.poll.is_some() || entry.finishes_turn;
+        let has_changes = plan.entries.iter().any(|entry| has_step(entry) || is_retried(entry));
+        // A script that has always passed without `--yes` while all was in sync must go on passing.
+        let has_work = has_changes || !plan.register_writes.is_empty() && std::io::stdin().is_terminal();
         if self.format == Format::Text && self.last_shown.as_ref() != Some(&before) {
             self.format.plan(&before);
         }
         if !self.is_confirmed {
+            if has_work && !has_changes {
+                remark("\nOnly trueup's register is out of date. It is what tells a deleted guest from a new one.\n");
+            }
             if !has_work || !self.ask(&before).await? {
                 return Ok(self.conclude(before, &[], &texts, loaded, false));
             }

@@ -222,12 +222,30 @@ impl Walk {
         manifests
     }
 
+    /// A probe runs after every step, but a name destroys only once. The plan prints the one that counts next.
+    fn use_printed_names(&self, names: &mut Value) {
+        let plan = self.bench.lab.run(&["plan", "-o", "json"]).json();
+        let printed: Vec<_> = plan["resources"].as_array().into_iter().flatten().map(|found| &found["id"]).collect();
+        for name in names.as_array_mut().unwrap() {
+            let exact = format!("{}@", name.as_str().unwrap());
+            if let Some(id) = printed.iter().find(|id| id.as_str().unwrap().starts_with(&exact)) {
+                *name = (*id).clone();
+            }
+        }
+    }
+
     fn run(&self, stage: Option<&Stage>) -> Run {
         let (lab, mut manifests) = (&self.bench.lab, self.manifests(stage));
         let yaml = |manifest: &Value| format!("---\n{}", serde_yaml::to_string(manifest).unwrap());
-        lab.write("trueup.yaml", yaml(&manifests.shift_remove(PROJECT).unwrap()));
+        let mut project = manifests.shift_remove(PROJECT).unwrap();
+        lab.write("trueup.yaml", yaml(&project));
         lab.declare(manifests.values().map(yaml).collect::<String>());
         stage.iter().flat_map(|stage| &stage.actions).for_each(|action| action.perform(lab));
+        let stage_policy = stage.and_then(|stage| stage.set.get(PROJECT)?.as_ref());
+        if stage_policy.is_some_and(|policy| policy.get("destroy").is_some_and(Value::is_array)) {
+            self.use_printed_names(&mut project["spec"]["destroy"]);
+            lab.write("trueup.yaml", yaml(&project));
+        }
         let Some(arguments) = stage.and_then(|stage| stage.run.as_ref()) else { return lab.apply() };
         let input = std::fs::File::open(lab.dir().join("trueup.yaml")).unwrap();
         Run::of(lab.command(&[]).args(arguments).stdin(input))

@@ -1,5 +1,6 @@
 //! Rollouts, with the simulator's request log as the witness and health checks on loopback addresses.
 
+mod addresses;
 mod daemon;
 mod gates;
 mod kubernetes;

@@ -13,6 +13,7 @@ pub mod lab;
 pub mod libvirt;
 pub mod process;
 pub mod proxy;
+pub mod register;
 pub mod schema;
 pub mod sshd;
 pub mod table;

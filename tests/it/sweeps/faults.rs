@@ -4,6 +4,7 @@ use super::snapshot::Snapshot;
 use super::stage::Stage;
 use super::tap::libvirt::END_OF_UPLOAD;
 use super::tap::{Caught, Server, Write};
+use crate::support::action::{put, read};
 use crate::support::http;
 use crate::support::process::Background;
 use serde_json::{Value, json};
@@ -283,12 +284,23 @@ fn reuse_vmid(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     scene.traces.upset = [subject.as_str(), scratch.as_str(), "qmclone", "most VMs down", "kube-worker-0", "_trueup"]
         .map(String::from)
         .into();
+    scene.traces.upset.push("counters".into());
+    recreate_what_is_missing(stage);
     // Leases go out in the order of starting. A guest that was stopped for a rebuild is started again if that is held.
     scene.traces.upset_facts = vec!["interfaces "];
     if vmid.starts_with(SCRATCH) {
         scene.traces.upset_facts.extend(["vzstart ", "vzshutdown "]);
     }
     Ok(())
+}
+
+/// As a user would who has no backup.
+fn recreate_what_is_missing(stage: &Stage) {
+    let plan = stage.lab.run(&["plan", "-o", "json"]).json();
+    let missing = plan["resources"].as_array().unwrap().iter().filter(|resource| resource["state"] == "missing");
+    let mut project: Value = read(stage.lab.dir().join("trueup.yaml"));
+    put(&mut project, "spec.recreate", missing.map(|resource| resource["id"].clone()).collect());
+    stage.lab.write("trueup.yaml", serde_yaml::to_string(&project).unwrap());
 }
 
 /// Someone changes what trueup does not manage, in the object that it has read and is about to write.

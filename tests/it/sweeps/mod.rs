@@ -100,6 +100,13 @@ fn a_rebuild_that_is_done_with_its_scratch_guest_does_not_mind_who_takes_the_id(
 }
 
 #[test]
+#[ignore = "needs PowerDNS"]
+fn a_rebuild_is_made_once_however_a_write_to_the_register_ends() {
+    sweep_some("rebuild-container", "kill", "/mapping/usb");
+    sweep_some("rebuild-vm", "error-after-acting", "/mapping/usb");
+}
+
+#[test]
 #[ignore = "needs PowerDNS and libvirt, and takes an hour or more"]
 fn every_fault_at_every_write_on_request() {
     let wanted = Regex::new(&std::env::var("TRUEUP_SWEEP").unwrap_or_default()).unwrap();

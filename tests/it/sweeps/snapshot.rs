@@ -3,6 +3,7 @@
 use super::stage::{POOLS, Stage, names, virsh_each};
 use super::tap::dns::record_sets;
 use crate::support::libvirt::Libvirtd;
+use crate::support::register;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -23,10 +24,14 @@ static ARBITRARY: LazyLock<Regex> = LazyLock::new(|| {
         r"\b([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}\b",
         r"\$5\$\w+\$\w+",
         r"\b(serial|born|ctime)=\d+",
-        r"\b(sum|instance)=[0-9a-f]{8}",
+        r"\b(sum|instance|identity)=[0-9a-f]{8}",
     ];
     Regex::new(&patterns.join("|")).unwrap()
 });
+
+fn entries(value: &Value) -> serde_json::Map<String, Value> {
+    value.as_object().cloned().unwrap_or_default()
+}
 
 /// Each line is a subject, such as `guest 201`, and a fact about it.
 #[derive(Clone, Default, PartialEq)]
@@ -48,8 +53,28 @@ impl Snapshot {
         self.0.insert((subject.to_owned(), fact));
     }
 
+    /// Its id is drawn at random, and how many writes it took depends on timing.
+    fn add_register(&mut self, place: &str, register: Option<Value>) {
+        let Some(register) = register else { return };
+        for (kind, objects) in entries(&register["objects"]) {
+            for (key, known) in entries(&objects) {
+                let is_guest = ["ProxmoxVM", "ProxmoxContainer"].contains(&kind.as_str());
+                let subject = format!("register {place}, {} {key}", if is_guest { "guest" } else { &kind });
+                for (name, value) in entries(&known) {
+                    self.add(&subject, format!("{name}={}", value.as_str().map_or(value.to_string(), str::to_owned)));
+                }
+            }
+        }
+        for (counter, numbers) in entries(&register["spent"]) {
+            for (name, number) in entries(&numbers) {
+                self.add(&format!("register {place}, counters"), format!("{counter} {name} {number}"));
+            }
+        }
+        self.add(&format!("register {place}, records"), register["records"].to_string());
+    }
+
     fn add_proxmox(&mut self, state: &Value) {
-        let entries = |value: &Value| value.as_object().cloned().unwrap_or_default();
+        self.add_register("on Proxmox", register::on_proxmox(state));
         for key in ["cluster", "quorate", "pools", "ha"] {
             self.add(key, state[key].to_string());
         }
@@ -101,7 +126,9 @@ impl Snapshot {
             let (subject, head) = (format!("zone {zone}"), api.zone(zone));
             ["kind", "account", "dnssec"].iter().for_each(|key| self.add(&subject, format!("{key} {}", head[key])));
             let metadata = api.call("GET", &format!("/zones/{zone}./metadata"), &Value::Null);
-            for entry in metadata.as_array().unwrap() {
+            self.add_register(&format!("in {zone}"), register::in_zone(api, zone));
+            let is_register = |entry: &&Value| entry["kind"].as_str().unwrap().starts_with(register::METADATA_PREFIX);
+            for entry in metadata.as_array().unwrap().iter().filter(|entry| !is_register(entry)) {
                 self.add(&subject, format!("{} {}", entry["kind"], entry["metadata"]));
             }
             for (subject, set) in record_sets(api, zone) {
@@ -135,6 +162,10 @@ impl Snapshot {
             }
         }
         for (subject, text) in subjects.iter().zip(virsh_each(kvm, &reads)) {
+            if let Some(register) = register::within(&text) {
+                self.add_register("on libvirt", Some(register));
+                continue;
+            }
             let facts = text.lines().map(str::trim).filter(|line| !GAUGES.iter().any(|start| line.starts_with(start)));
             facts.for_each(|line| self.add(subject, line.to_owned()));
         }

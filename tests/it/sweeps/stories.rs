@@ -76,7 +76,7 @@ pub const STORIES: &[Story] = &[
         name: "rebuild-container",
         prepare: |stage| rebuild_container(&stage.lab),
         destroys_guests: true,
-        outcome: &[r"guest 400: volume .*\(new\)", "guest 400: running true"],
+        outcome: &[r"guest 400: volume .*\(new\)", "guest 400: running true", "register .* guest 400: generation=2"],
         ..PLAIN
     },
     Story {
@@ -87,6 +87,9 @@ pub const STORIES: &[Story] = &[
         outcome: &[
             "!guest (202|400): volume",
             "!file .*alpine",
+            "!register .* guest (202|400)",
+            "register on Proxmox, counters: destroy ProxmoxVM/web 1",
+            "register .*: destroy DnsZone/old.test 1",
             "zone old.test old.test. SOA: deleted",
             "web.lab.test. A: deleted",
             "!guest 301: scsi1",
@@ -116,7 +119,11 @@ pub const STORIES: &[Story] = &[
         prepare: |stage| libvirt_teardown(&stage.lab),
         destroys_guests: true,
         exit_code: 1,
-        outcome: &["!^(domain vm|network lan|pool k8s|volume k8s)", "^domain unlisted"],
+        outcome: &[
+            "!^(domain vm|network lan|pool k8s|volume k8s)",
+            "^domain unlisted",
+            "register .*: destroy LibvirtDomain/vm 1",
+        ],
         ..PLAIN
     },
     Story {
