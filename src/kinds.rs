@@ -1,4 +1,4 @@
-//! The lists of everything that trueup knows. `docs/architecture.md` says how to add a kind.
+//! The lists of everything that trueup knows. `docs/dev/architecture.md` says how to add a kind.
 
 use crate::config::{Configured, ProviderType};
 use crate::import::Importer;

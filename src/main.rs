@@ -1,4 +1,4 @@
-//! trueup keeps Proxmox VE, libvirt and PowerDNS true to a Git repository. `docs/architecture.md` is the map.
+//! trueup keeps Proxmox VE, libvirt and PowerDNS true to a Git repository. `docs/dev/architecture.md` is the map.
 
 mod apply;
 mod capture;

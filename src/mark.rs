@@ -1,4 +1,4 @@
-//! The ownership mark: one line of text that lives on the object it describes. `docs/ownership.md` has the format.
+//! The ownership mark: one line of text that lives on the object it describes. `docs/dev/formats.md` has the format.
 
 use litemap::LiteMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};

@@ -1,7 +1,7 @@
 //! When to try again what has failed.
 
 use super::Outcome;
-use super::ledger::Failure;
+use super::ledger::{Failure, Retry};
 use crate::document::Problem;
 use crate::plan::{EntryKey, State};
 use std::collections::{BTreeMap, HashMap};
@@ -13,8 +13,7 @@ type Curve = (Duration, Duration);
 
 const SERVER: Curve = (Duration::from_secs(1), Duration::from_secs(60));
 const STEP: Curve = (Duration::from_secs(2), Duration::from_secs(600));
-/// Rewriting a value that the server will not keep is unlikely to help, and fills its logs.
-const UNSETTLED: Curve = (Duration::from_secs(300), Duration::from_secs(24 * 3600));
+const SELDOM: Curve = (Duration::from_secs(300), Duration::from_secs(24 * 3600));
 
 /// Pauses that double up to a cap. They are shortened at random, so that daemons do not return in step.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,9 +71,12 @@ impl Setbacks {
 
     /// `rested` is what [`Self::resting_providers`] gave for this pass.
     pub fn record(&mut self, outcome: &Outcome, rested: &BTreeMap<String, String>) {
-        for (key, Failure { problem, unsettled }) in &outcome.failures {
+        for (key, Failure { problem, retry }) in &outcome.failures {
             let (backoff, why) = self.steps.entry(key.clone()).or_insert_with(|| (Backoff::default(), problem.clone()));
-            backoff.fail_along(if *unsettled { UNSETTLED } else { STEP });
+            backoff.fail_along(match retry {
+                Retry::Soon => STEP,
+                Retry::Seldom => SELDOM,
+            });
             *why = problem.clone();
         }
         let failed: std::collections::HashSet<_> =

@@ -18,8 +18,15 @@ const REPEATS: usize = 8;
 
 pub struct Failure {
     pub problem: Problem,
-    /// The server accepted the write but does not show it.
-    pub unsettled: bool,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Copy)]
+pub enum Retry {
+    Soon,
+    /// Rewriting a value that the server will not keep is unlikely to help, and fills its logs. And a step that failed
+    /// while its guest was down costs that guest another restart each time.
+    Seldom,
 }
 
 #[derive(Default)]
@@ -120,9 +127,9 @@ impl Ledger {
         done.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    pub fn fail(&mut self, key: EntryKey, problem: Problem, unsettled: bool, history: &mut History) {
+    pub fn fail(&mut self, key: EntryKey, problem: Problem, retry: Retry, history: &mut History) {
         history.failures.insert(key.clone(), problem.clone());
-        self.failures.insert(key, Failure { problem, unsettled });
+        self.failures.insert(key, Failure { problem, retry });
     }
 
     /// Says whether any step has come back although it succeeded.
@@ -146,7 +153,7 @@ impl Ledger {
                     step.summary
                 ))
                 .hint("declare the value that the server keeps, or list the key under `lifecycle.ignore`");
-                self.fail(entry.key(), problem, true, history);
+                self.fail(entry.key(), problem, Retry::Seldom, history);
                 found = true;
             }
         }
@@ -200,9 +207,15 @@ impl Ledger {
                 record.taken.push((summary, differences(&entry)));
             }
             Err(error) if error.is_passing() && record.attempts + 1 < ATTEMPTS => record.attempts += 1,
-            Err(error) => self.fail(entry.key(), Problem::new(format!("could not {summary}: {error}")), false, history),
+            Err(error) => {
+                let retry = if entry.is_down_for_step() { Retry::Seldom } else { Retry::Soon };
+                self.fail(entry.key(), Problem::new(format!("could not {summary}: {error}")), retry, history);
+            }
         }
-        if may_have_happened && matches!(entry.state, State::Pending | State::Failed) && entry.action != Action::None {
+        // Starting a guest again does not make the change that has failed.
+        let only_brings_back = entry.state == State::Failed && entry.finishes_turn;
+        let is_change = matches!(entry.state, State::Pending | State::Failed) && entry.action != Action::None;
+        if may_have_happened && is_change && !only_brings_back {
             self.note_applied(entry);
         }
     }

@@ -5,7 +5,7 @@
 
 use super::checks::Checkups;
 use super::jobs::{Ended, Jobs};
-use super::ledger::{Failure, Ledger};
+use super::ledger::{Failure, Ledger, Retry};
 use super::register_writes::RegisterWrites;
 use super::{Engine, Stop, discard, take_in};
 use crate::document::Problem;
@@ -243,7 +243,7 @@ impl Pass {
         let busy = self.jobs.busy();
         if let Some(lost) = self.register_writes.not_kept(plan, &busy) {
             let problem = Problem::new("the server accepted the register, but does not show it");
-            self.ledger.fail(lost.key(), problem, true, &mut self.history);
+            self.ledger.fail(lost.key(), problem, Retry::Seldom, &mut self.history);
             return true;
         }
         self.ledger.give_up_on_unsettled(plan, &busy, &mut self.history)

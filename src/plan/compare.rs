@@ -31,6 +31,8 @@ pub struct Comparer<'a, K: Kind> {
     pub drift: DriftPolicy,
     /// The fields that a rebuild is about to make anew.
     pub replaced: &'a [String],
+    /// The parts that have vanished. They have entries of their own, and nothing of them is changed.
+    pub missing: &'a [String],
 }
 
 impl Resource {
@@ -62,6 +64,8 @@ impl<K: Kind> Comparer<'_, K> {
             if result.key_problem.is_some() && field.needs_key() {
                 result.keys.extend(self.applied(&field.key).map(|applied| (field.key.to_string(), applied)));
                 left_out.push(&*field.key);
+            } else if self.missing.iter().any(|part| is_within(&field.key, part)) {
+                result.keys.extend(self.applied(&field.key).map(|applied| (field.key.to_string(), applied)));
             } else {
                 self.compare_declared(field, &mut result);
             }

@@ -14,8 +14,8 @@ pub enum Consent {
 }
 
 impl Consent {
-    /// Where its uses are counted: those that acted, and those that matched nothing. Releasing loses nothing, so it
-    /// may be repeated.
+    /// Where its uses are counted: those that acted, and those that matched nothing. Releasing an object that is
+    /// there loses nothing, so it may be repeated.
     pub fn counters(self) -> Option<(Counter, Counter)> {
         match self {
             Self::Destroy => Some((Counter::Destroy, Counter::DestroyUnmatched)),

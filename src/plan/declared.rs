@@ -2,16 +2,16 @@
 
 use super::addresses::is_readdressed;
 use super::compare::{Comparer, Comparison};
-use super::consent::Naming;
-use super::leftovers::{Leftover, Leftovers, restore_of, restored_as};
-use super::orphans::{Decision, Ruling};
+use super::leftovers::{Leftover, Leftovers, restore_of};
+use super::orphans::Decision;
+use super::parts::{VanishedParts, track_parts, without_parts};
 use super::planner::{INSTANCE_NOTE, Planner};
 use super::register::{Clearance, REGISTERED_NOTE, Tracker};
 use super::rollout::{Course, POWER, Renewal, has_turn, way_back};
 use super::vanished::Vanished;
 use super::{
     Action, Address, Cause, Change, Entry, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
-    Update, Value, View,
+    Update, Value,
 };
 use crate::document::Problem;
 use crate::mark::{Mark, Stamp};
@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
         Some(Subject { resource, spec, scene, generation, is_registered })
     }
 
-    /// Adds its entry, and those of its orphaned parts.
+    /// Adds its entry, and those of its orphaned and missing parts.
     fn plan_resource<K: Kind>(
         &self,
         resource: &'a Resource,
@@ -260,6 +260,7 @@ impl<'a> Planner<'a> {
         if resource.rules.adopt.is_some() && K::MACHINE.is_some() {
             entry.notes.push("there is nothing here to adopt, so it is created from the manifest alone".into());
         }
+        entry.notes.extend(K::note_on_creation(spec).map(String::from));
         if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::wants(spec)) {
             return entry.obstruct(self.make_way(occupant, &shared));
         }
@@ -284,7 +285,7 @@ impl<'a> Planner<'a> {
         entry.proceed(create());
     }
 
-    /// Returns the entries of its orphaned parts, unless those must wait until it has its new owner.
+    /// Returns the entries of its orphaned and missing parts, unless those must wait until it has its new owner.
     fn plan_update<K: Kind>(
         &self,
         subject: &Subject<K>,
@@ -299,15 +300,29 @@ impl<'a> Planner<'a> {
             let now = self.occasion.now;
             let tracker =
                 tracker.insert(Tracker::new(self.memory, scene, &resource.address, &entry.id, live, mark, now));
-            let views = [View::Configured, View::InForce];
-            tracker.keep_parts(|part| views.iter().any(|view| K::read(spec, live, part, *view).is_some()));
+            track_parts(subject, live, mark, tracker);
             renewal = self.judge_generation(subject, mark, tracker);
             entry.restored = restore_of(tracker, live, mark);
             self.spend_adoption::<K>(resource);
         }
         let course = Course::new(subject, live, mark, renewal, self.occasion);
         let replaced = course.as_ref().map_or(&[][..], Course::replaced);
-        let comparer = Comparer::<K> { resource, spec, live, mark, drift: self.desired.policy.drift, replaced };
+        let vanished = match tracker.as_mut().zip(mark) {
+            Some((tracker, mark)) => self.vanished_parts(subject, live, mark, tracker, replaced),
+            None => VanishedParts::default(),
+        };
+        // A disk that is recreated is asked for in Git, and so is no drift.
+        let forgetful = mark.filter(|_| !vanished.recreated.is_empty());
+        let forgetful = forgetful.map(|mark| without_parts(mark, &vanished.recreated));
+        let comparer = Comparer::<K> {
+            resource,
+            spec,
+            live,
+            mark: forgetful.as_ref().or(mark),
+            drift: self.desired.policy.drift,
+            replaced,
+            missing: &vanished.missing,
+        };
         let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, key_problem, notes } =
             comparer.compare();
         let creating = mark.is_some_and(|mark| mark.creating);
@@ -330,6 +345,9 @@ impl<'a> Planner<'a> {
 
         entry.exists = mark.is_some() && !creating;
         entry.notes = notes;
+        entry
+            .notes
+            .extend(vanished.recreated.iter().map(|part| format!("`{part}` had vanished, so it is new and empty")));
         entry.action = match mark {
             None => Action::Adopt,
             Some(mark) if mark.project != settled.project || K::HOLDS_DATA && mark.resource != settled.resource => {
@@ -349,8 +367,8 @@ impl<'a> Planner<'a> {
         let mut parts = None;
         if let Some((mut tracker, mark)) = tracker.zip(mark) {
             if !changes_owner {
-                let plan_part = |part: &String| self.plan_part(subject, live, mark, &mut tracker, part);
-                parts = Some(orphaned_parts.iter().map(plan_part).collect());
+                let plan_part = |part: &String| self.plan_orphaned_part(subject, live, mark, &mut tracker, part);
+                parts = Some(orphaned_parts.iter().map(plan_part).chain(vanished.entries).collect());
             }
             tracker.carry_tickets(&mut settled);
             tracker.finish();
@@ -393,41 +411,11 @@ impl<'a> Planner<'a> {
             Some(problem) if entry.problem.as_ref() != Some(&problem) => entry.notes.push(problem.to_string()),
             _ => {}
         }
+        if vanished.awaits_register {
+            entry.clearance = Clearance::AwaitsRegister;
+        }
         entry.changes = changes;
         parts
-    }
-
-    fn plan_part<K: Kind>(
-        &self,
-        subject: &Subject<K>,
-        live: &K::Live,
-        mark: &Mark,
-        tracker: &mut Tracker<K>,
-        part: &str,
-    ) -> Entry {
-        let address = &subject.resource.address;
-        let restored = restored_as::<K>(live, mark);
-        let naming = Naming { id: &mark.resource, key: &address.key, part: Some(part), ambiguous: false, restored };
-        let Ruling { name, decision } = self.rule_on(&subject.scene, tracker, &naming);
-        let mut entry = Entry::new(name, address.clone());
-        // Counted as declared, so that nothing mistakes it for an orphan that has the whole address.
-        entry.declared = true;
-        entry.owner = Some(subject.resource.owner.text());
-        let loss = K::loss(live, Some(part));
-        match decision {
-            Decision::Destroy(clearance) => {
-                entry.destroy::<K>(&loss, K::destroy(&subject.scene, live, Some(part)), &clearance);
-            }
-            Decision::Release if mark.keys.contains_key(part) => {
-                let mut released = mark.clone();
-                released.keys.retain(|key, _| !super::field::is_within(key, part));
-                entry.action = Action::Release;
-                entry.proceed(K::write_mark(&subject.scene, live, Some(&released)));
-            }
-            Decision::Release => entry.orphan("it stays as it is", &loss, None),
-            Decision::Keep(why_exact) => entry.orphan("it stays as it is", &loss, why_exact),
-        }
-        entry
     }
 }
 
@@ -445,7 +433,15 @@ fn takes_addresses(resource: &Resource, entry: &Entry) -> bool {
 /// With no mark there is no drift and nothing to undo. The object counts as being there once nothing is missing.
 fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut Entry) {
     let Subject { resource, spec, scene, .. } = subject;
-    let comparer = Comparer::<K> { resource, spec, live, mark: None, drift: scene.desired.policy.drift, replaced: &[] };
+    let comparer = Comparer::<K> {
+        resource,
+        spec,
+        live,
+        mark: None,
+        drift: scene.desired.policy.drift,
+        replaced: &[],
+        missing: &[],
+    };
     let Comparison { changes, refusal, notes, .. } = comparer.compare();
     let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
     entry.exists = changes.iter().all(|change| change.from.is_some());

@@ -251,6 +251,11 @@ impl Entry {
         self.finishes_turn || self.member.as_ref().is_some_and(|member| member.is_recovering)
     }
 
+    /// Whether its guest is down for this step, and is started again if the step fails.
+    pub fn is_down_for_step(&self) -> bool {
+        self.way_back.is_some() && !self.is_recovering() && self.member.as_ref().is_some_and(|it| !it.is_running())
+    }
+
     pub fn disruption(&self) -> Disruption {
         let of_changes = self.changes.iter().map(|change| change.disruption).max().unwrap_or_default();
         if self.action == Action::Destroy { Disruption::Destroy } else { of_changes }

@@ -143,6 +143,11 @@ pub trait Kind: Sized + 'static {
     /// The step that creates the object with its mark. For a kind that is not atomic, updates do the rest.
     fn create(scene: &Scene<Self>, spec: &Self::Spec, mark: &Mark) -> Next<Self>;
 
+    /// What a person must know or do when the object is created.
+    fn note_on_creation(_spec: &Self::Spec) -> Option<&'static str> {
+        None
+    }
+
     fn update(scene: &Scene<Self>, spec: &Self::Spec, live: &Self::Live, update: &Update) -> Next<Self>;
 
     /// Writes the mark and nothing else. `None` removes it.

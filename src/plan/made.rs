@@ -25,7 +25,7 @@ impl Planner<'_> {
             if is_reported_only {
                 entry.obstruct(obstacle);
             }
-        } else if place.register.records.binary_search(&fingerprint(&entry.address)).is_ok() {
+        } else if place.register.records_of(K::NAME).binary_search(&fingerprint(&entry.address)).is_ok() {
             show_as_drift(entry);
             if is_reported_only && entry.state == State::Pending {
                 let hint =
@@ -50,11 +50,12 @@ impl Planner<'_> {
         }
         for place in self.memory.places_of(K::PROVIDER) {
             let mut made = existing.remove(&place.address).unwrap_or_default();
-            made.extend(place.register.records.iter().filter(|fingerprint| declared.contains(fingerprint)));
+            let remembered = place.register.records_of(K::NAME);
+            made.extend(remembered.iter().filter(|fingerprint| declared.contains(fingerprint)));
             made.sort_unstable();
             made.dedup();
-            if made != place.register.records {
-                place.amend(Amendment::Records(made));
+            if made != remembered {
+                place.amend(Amendment::Records(K::NAME, made));
             }
         }
     }

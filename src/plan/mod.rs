@@ -16,6 +16,7 @@ mod leftovers;
 mod made;
 mod order;
 mod orphans;
+mod parts;
 mod planner;
 mod precautions;
 pub mod register;

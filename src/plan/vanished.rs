@@ -88,7 +88,15 @@ impl<'a> Planner<'a> {
         if let Some(number) = destroyed {
             place.count(Counter::Destroy, &known.name, number.saturating_add(1));
         }
-        let is_released = self.consents.releases(&known.name, &address.key);
+        // Forgetting a missing guest lets an empty one take its place, so that takes an entry which has not acted before.
+        let is_released = if is_absent {
+            self.consents.has(Consent::Release, &naming.names(self.memory.spent(Counter::Release, &known.name)))
+        } else {
+            self.consents.releases(&known.name, &address.key)
+        };
+        if is_released && is_absent {
+            self.memory.count_release(place, known);
+        }
         if is_released && !is_absent {
             self.memory.release(place, address, known);
         } else if is_released || is_done_with || destroyed.is_some() {
@@ -134,7 +142,8 @@ impl<'a> Planner<'a> {
             }
             (Some(known), _) if !subject.resource.is_named(&known.name) => {
                 show_creation(subject.resource, entry);
-                entry.obstruct(Obstacle::Held(id_is_remembered(address, known)));
+                let releases = self.memory.spent(Counter::Release, &known.name);
+                entry.obstruct(Obstacle::Held(id_is_remembered(address, known, releases)));
             }
             (Some(known), _) => {
                 self.plan_return(subject, leftovers, &Remembered { place, address: address.clone(), known }, entry)
@@ -264,9 +273,10 @@ fn missing(name: &str) -> Problem {
     ))
 }
 
-fn id_is_remembered(address: &Address, known: &Known) -> Problem {
+fn id_is_remembered(address: &Address, known: &Known, releases: u32) -> Problem {
     let (key, name) = (&address.key, &known.name);
+    let exact = Naming { id: name, key, part: None, ambiguous: true, restored: None }.printed(releases);
     Problem::new(format!("{key} was {name}, which has vanished and may yet be restored there")).hint(format!(
-        "use another id or name; or, if that one is gone for good, list `{name}@{key}` under `release` in trueup.yaml"
+        "use another id or name; or, if that one is gone for good, list `{exact}` under `release` in trueup.yaml"
     ))
 }

@@ -44,7 +44,7 @@ def fingerprint(text: str) -> str:
 
 
 def copy_of(model: dict[str, str], index: int) -> dict[str, str]:
-    """The configuration that trueup would have given another node. docs/ownership.md describes the mark."""
+    """The configuration that trueup would have given another node. docs/dev/formats.md describes the mark."""
     mac = re.search(r"virtio=([^,]+)", model["net0"])
     require(mac, "the first VM has no NIC")
     name, address, generation = f"fleet-node-{index + 1}", f"{FIRST_ADDRESS + index}/15", str(uuid.uuid4())

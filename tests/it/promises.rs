@@ -1,4 +1,4 @@
-//! Each promise in `docs/safety.md`, in its order.
+//! The first eight promises in `docs/safety.md`, in their order. `register` has the next two.
 
 use crate::support::lab::Lab;
 use crate::support::{manifest, until, vm, zone};

@@ -1,6 +1,7 @@
 //! Knows what each consent was written for, and notes every step of trueup's that goes beyond that. It shares nothing
 //! with the register.
 
+use super::guest::DATA;
 use super::revision::Revision;
 use super::server::Machine;
 use crate::mark::Mark;
@@ -21,6 +22,7 @@ pub enum Breach {
     NewGuestRebuilt,
     StrangerAdopted,
     MissingGuestReplaced,
+    MissingDiskReplaced,
     FreshConsentIgnored,
 }
 
@@ -60,6 +62,8 @@ pub struct Judge {
     /// Those that a whole pass has seen with their mark, under that name.
     settled: BTreeMap<String, String>,
     lost: Vec<Lost>,
+    /// The ids of those that a whole pass has seen with a second disk, which nobody has given up since.
+    with_data_disk: BTreeSet<String>,
     /// By id: the guest that was last rebuilt there, whose rebuild may have been cut short.
     rebuilding: BTreeMap<String, Object>,
     pub breaches: Vec<Breach>,
@@ -103,6 +107,12 @@ impl Judge {
         }
         let marked = machines.values().filter(|machine| machine.stamp.mark().is_some());
         self.own_identities.extend(marked.filter_map(|machine| machine.identity));
+        // Releasing a guest that is there loses nothing, so an old entry may do it again.
+        let is_released = |name: &String| revision.release.iter().any(|entry| entry.split('@').next() == Some(name));
+        let released = self.settled.extract_if(.., |id, name| machines.contains_key(id) && is_released(name));
+        for (id, _) in released {
+            self.with_data_disk.remove(&id);
+        }
         self.revision = revision.clone();
         self.raises.len() + self.adoptions.len() > known
     }
@@ -113,6 +123,12 @@ impl Judge {
             if let Some(mark) = machine.stamp.mark() {
                 self.settled.insert(machine.id.clone(), mark.resource.clone());
                 self.rebuilding.remove(&machine.id);
+                let is_declared = self.revision.declared().any(|(_, declared)| {
+                    declared.id == machine.id && declared.resource() == mark.resource && declared.has_data_disk
+                });
+                if is_declared && machine.disks.contains(DATA) {
+                    self.with_data_disk.insert(machine.id.clone());
+                }
             }
         }
     }
@@ -131,6 +147,17 @@ impl Judge {
     /// The guest is back, or its user has said what is to become of it.
     pub fn no_longer_lost(&mut self, id: &str, name: &str) {
         self.lost.retain(|lost| lost.id != id && lost.name != name);
+    }
+
+    /// Its user has agreed to do without the data on the guest's second disk.
+    pub fn gives_up_disk(&mut self, id: &str) {
+        self.with_data_disk.remove(id);
+    }
+
+    pub fn disk_added(&mut self, id: &str) {
+        if self.with_data_disk.remove(id) {
+            self.breaches.push(Breach::MissingDiskReplaced);
+        }
     }
 
     fn slot_of(&self, id: &str) -> Option<usize> {
@@ -153,6 +180,7 @@ impl Judge {
             self.breaches.push(Breach::MissingGuestReplaced);
             self.no_longer_lost(id, &mark.resource);
         }
+        self.gives_up_disk(id);
         let object = self.new_object();
         self.created.insert(object);
         object
@@ -167,6 +195,7 @@ impl Judge {
         let was_ours = machine.identity.is_some_and(|identity| self.own_identities.contains(&identity));
         self.rule(has_consent || was_ours && declared.adopt.is_some(), Breach::StrangerAdopted);
         self.no_longer_lost(&machine.id, &declared.resource());
+        self.gives_up_disk(&machine.id);
     }
 
     pub fn destroyed(&mut self, machine: &Machine, part: Option<&str>) {
@@ -176,6 +205,7 @@ impl Judge {
             is_right |= *named == part && consent.take_for(machine.object);
         }
         self.rule(is_right, if part.is_some() { Breach::DiskDestroyed } else { Breach::GuestDestroyed });
+        self.gives_up_disk(&machine.id);
         if part.is_none() {
             self.settled.remove(&machine.id);
             self.rebuilding.remove(&machine.id);

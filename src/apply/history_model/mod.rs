@@ -1,9 +1,9 @@
 //! A seeded property test of what people do to a project. The real planner and pass meet random histories of commits,
-//! reverts, force-pushes, stale checkouts, renames, hand deletions, backups, restores, rollbacks, reused ids, wiped
+//! reverts, force-pushes, stale checkouts, renames, releases, hand deletions, backups, restores, rollbacks, reused ids, wiped
 //! marks and crashes, on four made-up flavours of guest. It holds that:
 //!
 //! - no disk is lost, and no stranger adopted, but by the first use of a consent that was written for that very guest;
-//! - no empty guest takes the place of a missing one;
+//! - no empty guest or disk takes the place of a missing one;
 //! - a fresh consent works, spelt as the plan prints it.
 //!
 //! Two things are left out, since no reconciler could tell them from a fresh consent. A pass that meets a consent for
@@ -166,6 +166,7 @@ fn without_the_register_the_model_finds_every_kind_of_loss() {
         Breach::NewGuestRebuilt,
         Breach::StrangerAdopted,
         Breach::MissingGuestReplaced,
+        Breach::MissingDiskReplaced,
     ]);
     for seed in 0..400 {
         for breach in &play(seed, Memory::None).server.state().judge.breaches {

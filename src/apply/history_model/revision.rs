@@ -39,6 +39,7 @@ pub struct Revision {
     pub group_generation: u32,
     pub destroy: Vec<(String, ConsentId)>,
     pub recreate: Vec<String>,
+    pub release: Vec<String>,
     /// Stands for a closed window: a consent is seen, but cannot act yet.
     pub holds_deletions: bool,
 }
@@ -61,6 +62,7 @@ impl Revision {
         let policy = Policy {
             destroy: self.destroy.iter().map(|(name, _)| listed(name)).collect(),
             recreate: self.recreate.iter().map(listed).collect(),
+            release: self.release.iter().map(listed).collect(),
             max_deletes: if self.holds_deletions { 0 } else { 100 },
             ..Policy::default()
         };

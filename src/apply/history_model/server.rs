@@ -151,6 +151,7 @@ impl State {
             }
             Deed::Power(is_on) => machine.is_running = *is_on,
             Deed::AddDisk => {
+                self.judge.disk_added(id);
                 machine.disks.insert(DATA.to_owned());
             }
             Deed::DestroyDisk => {
@@ -167,6 +168,7 @@ impl State {
             }
             Deed::Recreate(mark) => {
                 self.judge.rebuilt(machine);
+                self.judge.gives_up_disk(id);
                 let object = machine.object;
                 self.machines.remove(id);
                 if !self.may_write() {

@@ -84,6 +84,7 @@ impl Story {
             has_data_disk: self.rng.bool(),
         };
         revision.destroy.retain(|(name, _)| !name.starts_with(&declared.resource()) || name.contains('+'));
+        revision.release.retain(|name| !name.starts_with(&declared.resource()));
         revision.guests[slot] = Some(declared);
         self.commit("declare a guest", revision);
     }
@@ -117,7 +118,7 @@ impl Story {
 
     /// Something done on the server by hand.
     fn meddle(&mut self) {
-        let (choice, machine, now) = (self.rng.u8(..12), self.any_machine(), self.engine.now().timestamp());
+        let (choice, machine, now) = (self.rng.u8(..13), self.any_machine(), self.engine.now().timestamp());
         let backup = self.rng.choice(self.backups.iter()).cloned();
         let free_id = format!("{}0", self.rng.usize(..SLOTS));
         let state = &mut *self.server.state();
@@ -151,6 +152,11 @@ impl Story {
             (10, Some(machine), _) => {
                 state.machines.insert(machine.id.clone(), Machine { stamp: Stamp::Unmarked, ..machine.clone() });
                 format!("the mark of {} is wiped", machine.id)
+            }
+            (11, Some(mut machine), _) if machine.disks.contains(DATA) => {
+                machine.disks.remove(DATA);
+                state.machines.insert(machine.id.clone(), machine.clone());
+                format!("the second disk of {} is deleted", machine.id)
             }
             _ if !state.machines.contains_key(&free_id) => {
                 let object = state.judge.new_object();
@@ -193,15 +199,30 @@ impl Story {
         let Some(entry) = self.rng.choice(open) else { return };
         let id = entry.address.key.to_string();
         let is_marked = |story: &Self| story.server.state().machines.get(&id).is_some_and(|m| m.stamp.mark().is_some());
+        let part = entry.id.ends_with("/disks/data").then_some(DATA);
         match entry.state {
+            State::Orphaned if part.is_none() && self.rng.u8(..4) == 0 => {
+                revision.release.push(entry.id.clone());
+                if self.commit_consent("release an orphan", revision).await.is_some() {
+                    self.expect(!is_marked(self));
+                }
+            }
             State::Orphaned => {
-                let part = entry.id.ends_with("/disks/data").then_some(DATA);
+                self.server.state().judge.gives_up_disk(&id);
                 let object = self.server.state().machines[&id].object;
                 let consent = self.server.state().judge.consent_to_destroy(object, part);
                 revision.destroy.push((entry.id.clone(), consent));
                 if let Some(plan) = self.commit_consent("destroy an orphan", revision).await {
                     let is_used = self.server.state().judge.is_used(consent);
                     self.expect(is_used || waits_for_other_nodes(&plan, &id));
+                }
+            }
+            State::Missing if part.is_some() => {
+                revision.recreate.push(entry.id.clone());
+                self.server.state().judge.gives_up_disk(&id);
+                if self.commit_consent("recreate a missing disk", revision).await.is_some() {
+                    let has_disk = self.server.state().machines[&id].disks.contains(DATA);
+                    self.expect(has_disk);
                 }
             }
             State::Missing => {

@@ -1,8 +1,8 @@
-//! What a register holds. This is a stored format: `docs/ownership.md` describes it.
+//! What a register holds. This is a stored format: `docs/dev/formats.md` describes it.
 
 use crate::plan::Address;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -20,9 +20,9 @@ pub struct Register {
     pub objects: BTreeMap<String, BTreeMap<String, Known>>,
     #[serde(skip_serializing_if = "is_default")]
     pub spent: Spent,
-    /// The objects without data that the project has made, as the sorted fingerprints of their keys.
+    /// The objects without data that the project has made: by kind, the sorted fingerprints of their keys.
     #[serde(skip_serializing_if = "is_default")]
-    pub records: Vec<u32>,
+    pub records: BTreeMap<String, Vec<u32>>,
     /// For each register of a former name of the project, by its id: the serial at which it was taken into this one.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: BTreeMap<String, u64>,
@@ -38,10 +38,14 @@ pub enum Counter {
     DestroyUnmatched,
     Recreate,
     RecreateUnmatched,
+    /// How often an object of this name has been released.
+    Release,
     /// The highest value of `adopt` that a resource has had.
     Adopt,
     /// The highest generation of a group, or of a guest that is no longer among the objects.
     Generation,
+    /// The highest generation of a group that a restore has taken one of its nodes back from.
+    UndoneGeneration,
 }
 
 /// Numbers by name. They only ever rise, so copies of them can be merged in any order.
@@ -94,6 +98,9 @@ pub struct Known {
     /// Set where a higher generation than its mark's can no longer rebuild it.
     #[serde(skip_serializing_if = "is_default")]
     pub spent_generation: u32,
+    /// The keys of a guest's disks, until trueup destroys or releases them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parts: BTreeSet<String>,
     /// It was seen to be missing, so if it is there again, someone has restored it.
     #[serde(skip_serializing_if = "is_default")]
     pub vanished: bool,
@@ -154,12 +161,17 @@ pub enum Amendment {
     Enter(Address, Box<Known>),
     Forget(Address),
     Count(Counter, String, u32),
-    Records(Vec<u32>),
+    /// Those of one kind.
+    Records(&'static str, Vec<u32>),
 }
 
 impl Register {
     pub fn known(&self, address: &Address) -> Option<&Known> {
         self.objects.get(address.kind)?.get(&*address.key)
+    }
+
+    pub fn records_of(&self, kind: &str) -> &[u32] {
+        self.records.get(kind).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn amend(&mut self, amendment: Amendment) {
@@ -182,7 +194,10 @@ impl Register {
                 self.objects.retain(|_, objects| !objects.is_empty());
             }
             Amendment::Count(counter, name, number) => self.spent.raise(counter, &name, number),
-            Amendment::Records(records) => self.records = records,
+            Amendment::Records(kind, records) => {
+                self.records.insert(kind.to_owned(), records);
+                self.records.retain(|_, records| !records.is_empty());
+            }
         }
     }
 
@@ -204,9 +219,12 @@ impl Register {
             }
         }
         self.spent.merge(&former.spent);
-        self.records.extend(&former.records);
-        self.records.sort_unstable();
-        self.records.dedup();
+        for (kind, records) in &former.records {
+            let own = self.records.entry(kind.clone()).or_default();
+            own.extend(records);
+            own.sort_unstable();
+            own.dedup();
+        }
         self.inherited.insert(former.id.clone(), former.serial);
     }
 }

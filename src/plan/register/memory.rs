@@ -299,6 +299,10 @@ fn choose_keepers(places: &[Place]) -> Vec<usize> {
     };
     let can_keep = |place: &Place| place.is_made() && place.is_writable() && !is_doomed(place);
     let mut keepers: Vec<usize> = (0..places.len()).filter(|position| can_keep(&places[*position])).collect();
+    // The project's last zone is going, so a server on which the project has nothing gets a register for its names.
+    if keepers.is_empty() && places.iter().any(is_doomed) {
+        keepers.extend(places.iter().position(|place| place.is_writable() && !place.is_inside_object()));
+    }
     keepers.sort_by_key(|position| (places[*position].is_inside_object(), &places[*position].address));
     keepers.truncate(KEEPERS);
     keepers

@@ -24,5 +24,6 @@ pub use packing::{Packing, UnpackError};
 #[cfg(test)]
 pub use storage::MAX_REGISTER_BYTES;
 pub use storage::{REGISTER, Reading, RegisterSight, RegisterWrite, RegisterWriteError, WHOLE_SERVER};
+pub use tracker::has_any_ticket;
 pub(super) use tracker::{NewRestore, Purpose, Tracker};
 pub use writes::PlannedWrite;

@@ -7,8 +7,8 @@ use miniz_oxide::inflate::decompress_to_vec_zlib_with_limit;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Fast, and within a tenth of the best for this kind of text.
-const COMPRESSION_LEVEL: u8 = 3;
+/// Within a tenth of the best for this kind of text, and several times as fast.
+const COMPRESSION_LEVEL: u8 = 6;
 /// Many times what the largest register unpacks to, so that a hostile one cannot fill the memory.
 const MAX_UNPACKED_BYTES: usize = 64 << 20;
 

@@ -13,9 +13,9 @@ pub const REGISTER: &str = "Register";
 /// The scope of a register that covers a whole server. Any other is the key of the object that holds the register.
 pub const WHOLE_SERVER: &str = "";
 
-/// The longest text that a register may take: room for 10,000 guests, and under a third of the file in which Proxmox
-/// keeps all of its USB mappings.
-pub const MAX_REGISTER_BYTES: usize = 320 << 10;
+/// The longest text that a register may take: room for 10,000 guests. On Proxmox it is written along with up to 128 KiB
+/// of records of files, in one request, and a request may have 512 KiB.
+pub const MAX_REGISTER_BYTES: usize = 352 << 10;
 
 const FORMAT: Packing = Packing { name: "trueup-register", version: 1 };
 
@@ -113,4 +113,38 @@ pub enum RegisterWriteError {
     Changed,
     #[error("the register would pass its limit of {} KiB; split the project in two", MAX_REGISTER_BYTES >> 10)]
     Full,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::register::{Known, Traces};
+
+    /// VMs take the most room, and unrelated names more than those of a cluster's nodes.
+    fn with_vms(count: u32) -> RegisterWrite {
+        const WORDS: [&str; 10] = ["db", "web", "cache", "api", "auth", "queue", "mail", "git", "shop", "wiki"];
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut register = Register::default();
+        for number in 0..count {
+            let [first, second] = [(); 2].map(|()| WORDS[rng.usize(..WORDS.len())]);
+            let [instance, identity] = [(); 2].map(|()| Some(format!("{:08x}", rng.u32(..))));
+            let known = Known {
+                name: format!("ProxmoxVM/{first}-{second}-{}", rng.u32(..1000)),
+                instance,
+                traces: Traces { identity, ..Traces::default() },
+                generation: rng.u32(..3),
+                parts: (0..=rng.u8(..2)).map(|slot| format!("disks.scsi{slot}")).collect(),
+                ..Known::default()
+            };
+            register.objects.entry("ProxmoxVM".into()).or_default().insert((1000 + number).to_string(), known);
+        }
+        RegisterWrite { project: "lab".into(), scope: WHOLE_SERVER.into(), replaces: None, register }
+    }
+
+    #[test]
+    fn ten_thousand_guests_leave_room_for_consents_and_far_more_are_refused() {
+        let text = with_vms(10_000).text(&Reading::NotMade).unwrap();
+        assert!(text.len() < MAX_REGISTER_BYTES * 9 / 10, "{} KiB", text.len() >> 10);
+        assert!(matches!(with_vms(14_000).text(&Reading::NotMade), Err(RegisterWriteError::Full)));
+    }
 }

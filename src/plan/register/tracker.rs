@@ -11,9 +11,10 @@
 //! was begun on, but a backup of it, and the consent lapses.
 
 use super::contents::Bound;
-use super::{Amendment, Clearance, Known, Memory, Place};
+use super::{Amendment, Clearance, Counter, Known, Memory, Place};
 use crate::document::Problem;
 use crate::mark::Mark;
+use crate::plan::consent::Consent;
 use crate::plan::{Address, Kind, Obstacle, Scene, Step};
 use chrono::{DateTime, TimeDelta, Utc};
 
@@ -22,6 +23,7 @@ const RESTORE_IS_REPORTED_FOR: TimeDelta = TimeDelta::days(1);
 
 const DESTROY_TICKET: &str = "destroying";
 const REBUILD_TICKET: &str = "rebuilding";
+const RECREATE_TICKET: &str = "recreating";
 
 /// What a consent is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +31,13 @@ pub enum Purpose<'p> {
     /// The object, or the part with this key.
     Destroy(Option<&'p str>),
     Rebuild,
+    /// An empty disk in place of the part with this key. That loses nothing, so no mark gets a ticket for it.
+    Recreate(&'p str),
+}
+
+/// Whether a consent is about to be used on the guest, or is being used.
+pub fn has_any_ticket(mark: &Mark) -> bool {
+    mark.notes.keys().any(|name| Purpose::of_ticket(name).is_some())
 }
 
 impl<'p> Purpose<'p> {
@@ -40,6 +49,7 @@ impl<'p> Purpose<'p> {
             Self::Destroy(None) => DESTROY_TICKET.to_owned(),
             Self::Destroy(Some(part)) => format!("{DESTROY_TICKET}.{part}"),
             Self::Rebuild => REBUILD_TICKET.to_owned(),
+            Self::Recreate(part) => format!("{RECREATE_TICKET}.{part}"),
         }
     }
 
@@ -48,6 +58,7 @@ impl<'p> Purpose<'p> {
             None if name == DESTROY_TICKET => Some(Self::WHOLE),
             None if name == REBUILD_TICKET => Some(Self::Rebuild),
             Some((DESTROY_TICKET, part)) => Some(Self::Destroy(Some(part))),
+            Some((RECREATE_TICKET, part)) => Some(Self::Recreate(part)),
             _ => None,
         }
     }
@@ -115,6 +126,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
         self.known.restore_noticed =
             if self.restore.is_some() { Some(self.now.timestamp()) } else { stored.restore_noticed };
         self.spend_generation(stored.generation.max(stored.spent_generation));
+        self.known.parts.clone_from(&stored.parts);
 
         for (ticket, bound) in &stored.consents {
             let has_lapsed = self.restore.is_some() || bound.begun && !self.has_ticket(ticket, bound.number);
@@ -125,9 +137,9 @@ impl<'a, K: Kind> Tracker<'a, K> {
                     self.known.consents.insert(ticket.clone(), *bound);
                 }
                 // The number counts the uses of the name that it had.
-                Some(Purpose::Destroy(_)) if has_lapsed || stored.name != self.known.name => {}
+                Some(Purpose::Destroy(_) | Purpose::Recreate(_)) if has_lapsed || stored.name != self.known.name => {}
                 // It stays begun only if this plan finds that it is still given.
-                Some(Purpose::Destroy(_)) => {
+                Some(Purpose::Destroy(_) | Purpose::Recreate(_)) => {
                     self.known.consents.insert(ticket.clone(), Bound { number: bound.number, begun: false });
                 }
             }
@@ -172,12 +184,37 @@ impl<'a, K: Kind> Tracker<'a, K> {
         self.known.consents.get(&purpose.ticket()).map(|bound| bound.number)
     }
 
-    /// Drops the consents for parts that have gone, so that they cannot meet new parts in the same place.
-    pub fn keep_parts(&mut self, is_there: impl Fn(&str) -> bool) {
-        self.known.consents.retain(|ticket, _| match Purpose::of_ticket(ticket) {
-            Some(Purpose::Destroy(Some(part))) => is_there(part),
+    /// The generation that it had, or was being rebuilt to, before the restore that this plan is the first to see.
+    pub fn undone_generation(&self) -> Option<u32> {
+        let stored = self.stored.filter(|_| self.restore.is_some())?;
+        let begun = stored.consents.get(&Purpose::Rebuild.ticket()).filter(|bound| bound.begun);
+        let reached = stored.generation.max(begun.map_or(0, |bound| bound.number));
+        (reached > self.mark.generation).then_some(reached)
+    }
+
+    /// Drops the consents for parts that have done their work, so that they cannot act again in the same place.
+    pub fn end_consents_for_parts(&mut self, is_there: impl Fn(&str) -> bool) {
+        let Known { consents, parts, .. } = &mut self.known;
+        consents.retain(|ticket, _| match Purpose::of_ticket(ticket) {
+            Some(Purpose::Destroy(Some(part))) if !is_there(part) => {
+                parts.remove(part);
+                false
+            }
+            Some(Purpose::Recreate(part)) => !is_there(part),
             _ => true,
         });
+    }
+
+    pub fn has_had_part(&self, part: &str) -> bool {
+        self.known.parts.contains(part)
+    }
+
+    pub fn remember_parts<'p>(&mut self, parts: impl IntoIterator<Item = &'p str>) {
+        self.known.parts.extend(parts.into_iter().map(String::from));
+    }
+
+    pub fn forget_parts(&mut self, is_released: impl Fn(&str) -> bool) {
+        self.known.parts.retain(|part| !is_released(part));
     }
 
     /// For a consent that is given and not spent. Binds it to this object, and says what its step still waits for.
@@ -189,7 +226,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
         let stored = self.stored.and_then(|known| known.consents.get(&ticket));
         let stored = stored.filter(|stored| stored.number == number && self.bound(purpose) == Some(number));
         // Only guests come back from backups with their marks.
-        let needs_ticket = K::MACHINE.is_some();
+        let needs_ticket = K::MACHINE.is_some() && !matches!(purpose, Purpose::Recreate(_));
         let is_ready = stored.is_some_and(|stored| stored.begun || !needs_ticket);
         if is_ready {
             place.check_seen()?;
@@ -209,9 +246,10 @@ impl<'a, K: Kind> Tracker<'a, K> {
         }
         let mut ticketed = self.mark.clone();
         ticketed.notes.insert(ticket, number.to_string());
-        let summary = match purpose {
-            Purpose::Destroy(_) => "note the destruction in its mark",
-            Purpose::Rebuild => "note the rebuild in its mark",
+        let summary = if purpose == Purpose::Rebuild {
+            "note the rebuild in its mark"
+        } else {
+            "note the destruction in its mark"
         };
         let step = K::write_mark(scene, self.live, Some(&ticketed))?;
         Ok(Clearance::AwaitsTicket(Step { summary: summary.to_owned(), ..step }.erased()))
@@ -252,9 +290,21 @@ impl<'a, K: Kind> Tracker<'a, K> {
 }
 
 impl Memory<'_> {
+    /// So that the entry, when a revert brings it back, cannot make the register forget a guest that is missing.
+    pub fn count_release(&self, place: &Place, known: &Known) {
+        if !known.released {
+            // An orphan's printed name, which `release` takes too, has the number of its uses under `destroy`.
+            let uses = self.spent(Counter::Release, &known.name).max(Consent::Destroy.uses(self, &known.name));
+            place.count(Counter::Release, &known.name, uses.saturating_add(1));
+        }
+    }
+
     /// Forgets an object. One that was adopted stays recognisable, so that reverting its release takes it back.
     pub fn release(&self, place: &Place, address: &Address, known: &Known) {
-        let was_adopted = self.spent(super::Counter::Adopt, &known.name) > 0;
+        if !place.is_inside_object() {
+            self.count_release(place, known);
+        }
+        let was_adopted = self.spent(Counter::Adopt, &known.name) > 0;
         if !was_adopted || known.traces.identity.is_none() {
             return place.amend(Amendment::Forget(address.clone()));
         }

@@ -46,7 +46,7 @@ impl Memory<'_> {
                 (Access::ReadOnly(why), next) => match &place.failure {
                     Some(failure) => plan.entries.push(failed(place, failure)),
                     None if next.is_some() || place.is_made() => {
-                        plan.warnings.push(warning(place, why, "cannot be written"));
+                        plan.warnings.push(warning(place, why, "cannot be written with these credentials"));
                     }
                     // The project has nothing on this server.
                     None => {}
@@ -62,7 +62,7 @@ impl Memory<'_> {
 fn only_enters(place: &Place, amendment: &Amendment) -> bool {
     match amendment {
         Amendment::Enter(address, known) => known.consents.is_empty() && place.register.known(address).is_none(),
-        Amendment::Records(_) | Amendment::Make => true,
+        Amendment::Records(..) | Amendment::Make => true,
         Amendment::Forget(_) | Amendment::Count(..) => false,
     }
 }

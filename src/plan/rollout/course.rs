@@ -1,5 +1,6 @@
 //! The way of one declared guest through its turn.
 
+use super::failure::TAKE_UP;
 use super::generation::Renewal;
 use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
@@ -33,6 +34,8 @@ pub struct Course<'a, K: Kind> {
     renewal: Renewal,
     /// Set when the generation asks for a rebuild.
     replacement: Option<Result<Replacement, Obstacle>>,
+    /// What the rebuild would destroy, if only the register holds it back, as it does for read-only credentials.
+    loss_held_back: Option<String>,
     occasion: Occasion<'a>,
 }
 
@@ -61,6 +64,7 @@ impl<'a, K: Kind> Course<'a, K> {
         occasion: Occasion<'a>,
     ) -> Option<Self> {
         let (guest, machine) = subject.resource.guest.as_deref().zip(K::MACHINE)?;
+        let mut loss_held_back = None;
         let replacement = match &renewal {
             // What is wrong with the rebuild itself comes first, since it would still be wrong with a register.
             Renewal::Rebuild(clearance) => {
@@ -69,11 +73,14 @@ impl<'a, K: Kind> Course<'a, K> {
                     Some(problem) => Err(Obstacle::Held(problem)),
                     None => machine.replacement(&subject.scene, subject.spec, live),
                 };
+                if let (Ok(replacement), Err(_)) = (&replacement, clearance) {
+                    loss_held_back = Some(replacement.loss.clone());
+                }
                 Some(replacement.and_then(|replacement| clearance.clone().map(|_| replacement)))
             }
             Renewal::None | Renewal::Rebase(_) => None,
         };
-        Some(Self { subject, guest, machine, live, mark, renewal, replacement, occasion })
+        Some(Self { subject, guest, machine, live, mark, renewal, replacement, loss_held_back, occasion })
     }
 
     fn asks_for_rebuild(&self) -> bool {
@@ -137,6 +144,10 @@ impl<'a, K: Kind> Course<'a, K> {
                 )),
             ) => {
                 change.held = Some(format!("it cannot be rebuilt: {why}"));
+                if let Some(loss) = &self.loss_held_back {
+                    entry.notes.push(format!("once the register allows it, this destroys {loss}"));
+                    change.disruption = Disruption::Destroy;
+                }
             }
             (_, None) => {
                 let sources = mark.note(SOURCE_NOTE).zip(self.guest.source.as_deref());
@@ -284,7 +295,7 @@ impl<'a, K: Kind> Course<'a, K> {
         // A rebuilt guest has a new Node, which nobody has cordoned.
         let again = || {
             let drain = member.drain().into_iter().collect();
-            clerk.note(Some(Phase::Change), "take up a newer change").after(drain).behind(Gate::Budget)
+            clerk.note(Some(Phase::Change), TAKE_UP).after(drain).behind(Gate::Budget)
         };
         let finish = |summary| {
             let has_chores = !member.chores_after(Chore::Uncordon).is_empty();

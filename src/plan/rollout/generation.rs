@@ -36,6 +36,8 @@ struct UsedUp {
 pub struct Generations {
     /// By cluster and group: the highest that any of its nodes has had, under any of the group's names.
     of_groups: HashMap<(String, String), u32>,
+    /// Likewise: the highest that a restore has taken one of its nodes back from.
+    undone: HashMap<(String, String), u32>,
     /// By guest or group, in words.
     used_up: Mutex<BTreeMap<String, UsedUp>>,
 }
@@ -45,26 +47,29 @@ fn group_name(cluster: &str, group: &str) -> String {
     format!("Cluster/{cluster}/{group}")
 }
 
+fn group_key(place: &Place) -> (String, String) {
+    (place.cluster.clone(), place.group.clone())
+}
+
 impl Generations {
     pub fn new(clusters: &[Cluster], memory: &Memory) -> Self {
-        let mut of_groups = HashMap::new();
+        let (mut of_groups, mut undone) = (HashMap::new(), HashMap::new());
         for cluster in clusters {
             for (place, former_groups) in &cluster.groups {
-                let mut highest = 0;
+                let mut names = Vec::new();
                 for group in former_groups.iter().chain([&place.group]) {
-                    for name in &cluster.names {
-                        highest = highest.max(memory.spent(Counter::Generation, &group_name(name, group)));
-                    }
+                    names.extend(cluster.names.iter().map(|name| group_name(name, group)));
                 }
-                of_groups.insert((place.cluster.clone(), place.group.clone()), highest);
+                let highest = |counter| names.iter().map(|name| memory.spent(counter, name)).max().unwrap_or(0);
+                of_groups.insert(group_key(place), highest(Counter::Generation));
+                undone.insert(group_key(place), highest(Counter::UndoneGeneration));
             }
         }
-        Self { of_groups, used_up: Mutex::default() }
+        Self { of_groups, undone, used_up: Mutex::default() }
     }
 
     fn of_group(&self, place: Option<&Place>) -> u32 {
-        let highest = place.and_then(|place| self.of_groups.get(&(place.cluster.clone(), place.group.clone())));
-        highest.copied().unwrap_or(0)
+        place.and_then(|place| self.of_groups.get(&group_key(place))).copied().unwrap_or(0)
     }
 
     fn note_used_up(&self, resource: &Resource, guest: &GuestRules, found: UsedUp) {
@@ -92,7 +97,11 @@ impl Generations {
                 Problem::new(format!(
                     "generation {declared} does not rebuild {subject}, which has used up the generations to {highest}"
                 ))
-                .hint(format!("to rebuild, {raise}; otherwise set it to {highest}"))
+                .hint(if declared < highest {
+                    format!("to rebuild, {raise}; otherwise set it to {highest}")
+                } else {
+                    format!("to rebuild, {raise}")
+                })
             };
             Diagnostic::warning(origin, problem)
         })
@@ -113,16 +122,23 @@ impl Planner<'_> {
         guest.generation.max(self.generation_of_name(resource)).max(known).max(of_group)
     }
 
-    /// For a declared guest whose mark is not at hand. A raise is meant for no backup that is restored later, so it is
-    /// spent if the guest is known to have gone. One that merely cannot be seen keeps it, unless there is no register yet
-    /// to say what it has had.
+    /// For a declared guest whose mark is not at hand. A raise is meant for no guest that is restored or created later,
+    /// so it is spent if the guest is known not to be there. One that merely cannot be seen keeps it, unless there is no
+    /// register yet to say what it has had.
     pub(in crate::plan) fn spend_generation_without_mark<K: Kind>(&self, resource: &Resource, is_gone: bool) {
-        let Some((place, guest)) = self.memory.place_of::<K>(&resource.address).zip(resource.guest.as_ref()) else {
+        let Some((register, guest)) = self.memory.place_of::<K>(&resource.address).zip(resource.guest.as_ref()) else {
             return;
         };
-        if place.is_late || is_gone && place.register.known(&resource.address).is_some() {
-            place.count(Counter::Generation, &resource.id.text(), guest.generation);
+        if !register.is_late && !is_gone {
+            return;
         }
+        let is_new = !register.is_late && register.register.known(&resource.address).is_none();
+        // New nodes share one number, which keeps the register small.
+        let name = match guest.place.as_deref().filter(|_| is_new && !guest.has_own_generation) {
+            Some(place) => group_name(&place.cluster, &place.group),
+            None => resource.id.text(),
+        };
+        register.count(Counter::Generation, &name, guest.generation);
     }
 
     pub(in crate::plan) fn judge_generation<K: Kind>(
@@ -142,9 +158,14 @@ impl Planner<'_> {
             if declared < of_group {
                 tracker.spend_generation(of_group);
             }
+            // Restoring the node that halted a rollout ends the halt, and the next node must not get the same image.
+            if !has_turn(mark) {
+                tracker.spend_generation(self.generations.undone.get(&group_key(place)).copied().unwrap_or(0));
+            }
             if let Some(register) = tracker.place {
                 let name = group_name(&place.cluster, &place.group);
                 register.count(Counter::Generation, &name, of_group.max(mark.generation));
+                register.count(Counter::UndoneGeneration, &name, tracker.undone_generation().unwrap_or(0));
             }
         }
         // In both cases nobody can tell whether the raise was meant for the disk that the guest has now.

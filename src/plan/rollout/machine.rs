@@ -1,7 +1,7 @@
 //! What a kind of guest offers to rollouts. Everything here is pure.
 
 use crate::mark::Mark;
-use crate::plan::{Change, Kind, Next, Obstacle, Scene, StaticAddress};
+use crate::plan::{Change, Kind, Next, Obstacle, Scene, StaticAddress, View};
 use std::net::IpAddr;
 
 /// A rebuild of several steps may note in the mark what it replaces. That is kept until the rebuild ends or is withdrawn.
@@ -68,6 +68,17 @@ pub trait Machine<K: Kind>: Sync {
     /// Whether a rebuild destroys the whole guest and creates it again, so that a crash can leave it absent.
     fn rebuilds_by_creating(&self) -> bool {
         false
+    }
+
+    /// For a declared disk whose data the guest no longer has, so that an update would make it anew and empty: how a
+    /// person gets that data back, as in `restore it`.
+    fn lost_disk(&self, spec: &K::Spec, live: &K::Live, part: &str) -> Option<String> {
+        K::read(spec, live, part, View::Configured).is_none().then(|| "restore it".to_owned())
+    }
+
+    /// False while a rebuild has left it without a boot disk.
+    fn can_start(&self, _live: &K::Live) -> bool {
+        true
     }
 
     /// Asks the guest to shut down, and waits for that.

@@ -4,6 +4,7 @@
 //! impossible or need a secret that cannot be read, and there may be no valid revision at all. The mark alone says
 //! enough to bring the guest back.
 
+use super::failure::is_about;
 use super::turn::{FAILED_NOTE, Phase, Turn};
 use crate::mark::Mark;
 use crate::plan::register::Purpose;
@@ -27,12 +28,15 @@ pub fn way_back<K: Kind>(
     let was_to_stop =
         mark.keys.get(POWER).is_some_and(|applied| *applied != Some(Value::text("running").fingerprint()));
     let is_leaving = scene.desired.policy.suspend && mark.note(&Purpose::WHOLE.ticket()).is_some();
-    let cannot_start = phase == Phase::Start && mark.note(FAILED_NOTE).is_some() && should_run.is_none();
-    if !should_run.unwrap_or(!was_to_stop) || is_leaving || cannot_start || mark.creating {
+    if !should_run.unwrap_or(!was_to_stop) || is_leaving || mark.creating || !machine.can_start(live) {
         return None;
     }
+    let failure = mark.note(FAILED_NOTE);
     let note = |phase, summary: &str| {
-        let step = K::write_mark(scene, live, Some(&Turn::advanced(mark, Some(phase), now)))?;
+        // The rollout stays halted, and later plans must still say why.
+        let mut next = Turn::advanced(mark, Some(phase), now);
+        next.notes.extend(failure.map(|text| (FAILED_NOTE.into(), text.to_owned())));
+        let step = K::write_mark(scene, live, Some(&next))?;
         Ok(Step { summary: summary.to_owned(), ..step })
     };
     let next = match (phase, machine.vitals(live).is_running) {
@@ -42,31 +46,36 @@ pub fn way_back<K: Kind>(
         (Phase::Start, true) => note(Phase::Check, "note that it runs again"),
         _ => return None,
     };
-    next.ok().map(Step::erased)
+    // Whoever takes a node out of the manifests because it does not start has given up on it. With no valid revision,
+    // which counts as suspended, every node lacks its manifest.
+    let is_given_up = should_run.is_none() && !scene.desired.policy.suspend;
+    let has_failed = |step: &Step<K::Operation>| failure.is_some_and(|text| is_about(text, &step.summary));
+    next.ok().filter(|step| !(is_given_up && has_failed(step))).map(Step::erased)
 }
 
 /// Comes after every gate, and gives its way back to each guest that has been left with no step and no prospect of one.
 pub fn bring_back(entries: &mut [Entry], history: &History) {
-    for entry in entries.iter_mut().filter(|entry| entry.step.is_none()) {
-        let Some(step) = entry.way_back.take() else { continue };
+    for entry in entries {
         let is_stuck = match entry.state {
+            // Without its mark nothing would say that trueup had stopped it.
+            _ if entry.action == Action::Release => true,
+            _ if entry.step.is_some() => false,
             State::Orphaned | State::Conflict | State::Unknown | State::Held | State::Waiting => entry.poll.is_none(),
-            // A step that has failed is tried again, and starting the guest in between would only bounce it.
-            State::InSync | State::Pending | State::Missing | State::Failed => false,
+            State::Failed => true,
+            State::InSync | State::Pending | State::Missing => false,
         };
-        if !is_stuck || entry.on_hold || entry.action == Action::Release {
-            continue;
-        }
-        match history.failures.get(&entry.key()) {
-            Some(failure) => entry.stop(State::Failed, failure.clone()),
-            None => {
-                entry.step = Some(step);
-                entry.finishes_turn = true;
-                entry.notes.push("it was stopped for its turn, which cannot go on, so it is started again".into());
-                if let Some(member) = &mut entry.member {
-                    member.stand_back();
-                }
+        let Some(step) = entry.way_back.take_if(|_| is_stuck && !entry.on_hold) else { continue };
+        if let Some(failure) = history.failures.get(&entry.key()) {
+            entry.stop(State::Failed, failure.clone());
+            if is_about(&failure.message, &step.summary) {
+                continue;
             }
+        }
+        entry.step = Some(step);
+        entry.finishes_turn = true;
+        entry.notes.push("it was stopped for its turn, which cannot go on, so it is started again".into());
+        if let Some(member) = &mut entry.member {
+            member.stand_back();
         }
     }
 }

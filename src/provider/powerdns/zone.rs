@@ -178,6 +178,12 @@ impl Kind for Zone {
         Ok(Step::new("create the zone", Operation::CreateZone(body)).in_lanes([WRITE_LANE.to_owned()]))
     }
 
+    /// A zone that was lost whole is created again, and then the parent still has the DS record of the old key.
+    fn note_on_creation(spec: &ZoneSpec) -> Option<&'static str> {
+        let is_signed = spec.values.get(DNSSEC) == Some(&Value::Present);
+        is_signed.then_some("it gets a new key, so the parent zone needs a DS record for that in place of any it has")
+    }
+
     fn update(_: &Scene<Self>, spec: &ZoneSpec, live: &LiveZone, update: &Update) -> Next<Self> {
         let change = |key: &str| update.changes.iter().find(|change| change.key == key);
         let mut settings = serde_json::Map::new();

@@ -162,6 +162,8 @@ impl Provider for Proxmox {
                 join(self.observe_restores(scope.desired, &inventory), self.preflight(scope, &inventory)).await;
             inventory.restores = restores;
             inventory.set_preflight(preflight);
+        } else {
+            inventory.restores = self.observe_late_restores(scope.desired, &inventory).await;
         }
         Ok(inventory)
     }

@@ -8,6 +8,7 @@ use super::file::LiveFile;
 use super::guest::{Belongings, GuestType, Unmet};
 use super::preflight::Preflight;
 use super::properties::{Properties, family, is_drive, is_true};
+use super::restores::Restores;
 use crate::document::Problem;
 use crate::document::Scalar;
 use crate::mark::Stamp;
@@ -38,8 +39,7 @@ pub struct Inventory {
     pub register: Option<RegisterSight>,
     /// Whether the records of files can be written to the project's USB mapping. `None` if this look did not tell.
     pub is_mapping_writable: Option<bool>,
-    /// By vmid: when the last survey's lists of tasks say that it was restored or rolled back.
-    pub restores: BTreeMap<String, i64>,
+    pub restores: Restores,
     /// What the last survey found to be in the way of steps.
     pub preflight: Preflight,
     /// Its name, and its former names.
@@ -385,6 +385,7 @@ impl plan::Inventory for Inventory {
         (self.hosts, self.storages, self.free_memory) = (newer.hosts, newer.storages, newer.free_memory);
         self.cluster.absorb(newer.cluster);
         self.files.extend(newer.files);
+        self.restores.extend(newer.restores);
         self.set_guests(newer.guests);
         self.is_mapping_writable = newer.is_mapping_writable.or(self.is_mapping_writable);
         if newer.register.is_some() {

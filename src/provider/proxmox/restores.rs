@@ -3,11 +3,12 @@
 //! A VM with a `vmgenid` gets a new one. Any other guest can come back with the very configuration that it had, and
 //! then only its host's list of tasks shows what happened.
 
-use super::api::{Loose, params};
+use super::api::{Loose, Params, params};
 use super::client::Proxmox;
 use super::guest::GuestType;
 use super::inventory::{Inventory, LiveGuest};
 use crate::document::Problem;
+use crate::plan::register::has_any_ticket;
 use crate::plan::{Desired, Obstacle};
 use crate::provider::Error;
 use futures_util::future::join_all;
@@ -19,6 +20,9 @@ const RESTORING: [&str; 4] = ["qmrestore", "qmrollback", "vzrestore", "vzrollbac
 const ENDING: [&str; 4] = ["qmcreate", "qmdestroy", "vzcreate", "vzdestroy"];
 /// More than a host keeps.
 const ALL_TASKS: &str = "5000";
+
+/// By the vmid of each guest without a `vmgenid`: when it was last restored or rolled back, or why that is unknown.
+pub type Restores = BTreeMap<String, Result<Option<i64>, Problem>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -70,21 +74,64 @@ impl LiveGuest {
     }
 }
 
-impl Proxmox {
-    /// One request for each host on which the project has a guest without a `vmgenid`. A list that cannot be read tells
-    /// of no restore, and the next survey asks again.
-    pub(super) async fn observe_restores(&self, desired: &Desired, inventory: &Inventory) -> BTreeMap<String, i64> {
-        let ours = inventory.live_guests().filter(|guest| desired.own_mark(&guest.stamp).is_some());
-        let hosts: BTreeSet<&str> =
-            ours.filter(|guest| guest.vmgenid().is_none()).map(|guest| guest.host.as_str()).collect();
-        let mut reads = Vec::new();
-        for host in hosts {
-            reads.push(async move {
-                let query = params([("limit", ALL_TASKS)]);
-                self.api.get::<Vec<Task>>(&["nodes", host, "tasks"], &query).await.unwrap_or_default()
-            });
+fn without_vmgenid<'a>(desired: &'a Desired, inventory: &'a Inventory) -> impl Iterator<Item = &'a LiveGuest> {
+    inventory.live_guests().filter(|guest| desired.own_mark(&guest.stamp).is_some() && guest.vmgenid().is_none())
+}
+
+impl Inventory {
+    pub fn restored_at(&self, guest: &LiveGuest) -> Option<i64> {
+        *self.restores.get(&guest.vmid).filter(|_| guest.vmgenid().is_none())?.as_ref().ok()?
+    }
+
+    /// For a step that loses data. A restore would have ended the consent for it.
+    pub fn check_restores_known(&self, guest: &LiveGuest) -> Result<(), Obstacle> {
+        match self.restores.get(&guest.vmid) {
+            Some(Err(problem)) => Err(Obstacle::Unknown(problem.clone())),
+            Some(Ok(_)) | None => Ok(()),
         }
-        restore_times(join_all(reads).await)
+    }
+}
+
+impl Proxmox {
+    /// For a survey: one request for each host on which the project has a guest without a `vmgenid`.
+    pub(super) async fn observe_restores(&self, desired: &Desired, inventory: &Inventory) -> Restores {
+        let guests: Vec<&LiveGuest> = without_vmgenid(desired, inventory).collect();
+        let hosts: BTreeSet<&str> = guests.iter().map(|guest| guest.host.as_str()).collect();
+        let reads: Vec<_> = hosts.iter().map(|host| self.tasks(host, params([("limit", ALL_TASKS)]))).collect();
+        let mut lists = Vec::new();
+        let mut unread = BTreeMap::new();
+        for (host, list) in hosts.into_iter().zip(join_all(reads).await) {
+            match list {
+                Ok(list) => lists.push(list),
+                Err(problem) => drop(unread.insert(host, problem)),
+            }
+        }
+        let times = restore_times(lists);
+        let restore = |guest: &LiveGuest| match unread.get(guest.host.as_str()) {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(times.get(&guest.vmid).copied()),
+        };
+        guests.into_iter().map(|guest| (guest.vmid.clone(), restore(guest))).collect()
+    }
+
+    /// For a partial look. A long rollout may come to a guest hours after its survey, so the tasks of one that a
+    /// consent is about to be used on are read again.
+    pub(super) async fn observe_late_restores(&self, desired: &Desired, inventory: &Inventory) -> Restores {
+        let mut restores = Restores::new();
+        let ticketed =
+            without_vmgenid(desired, inventory).filter(|guest| guest.stamp.mark().is_some_and(has_any_ticket));
+        for guest in ticketed.collect::<Vec<_>>() {
+            let list = self.tasks(&guest.host, params([("vmid", guest.vmid.as_str()), ("limit", ALL_TASKS)])).await;
+            restores.insert(guest.vmid.clone(), list.map(|list| restore_times(vec![list]).remove(&guest.vmid)));
+        }
+        restores
+    }
+
+    async fn tasks(&self, host: &str, query: Params) -> Result<Vec<Task>, Problem> {
+        self.api.get(&["nodes", host, "tasks"], &query).await.map_err(|failure| {
+            let cause = failure.error;
+            Problem::new(format!("the tasks of {host}, which tell whether it was restored, could not be read: {cause}"))
+        })
     }
 
     /// Why nothing can be done with a [stub](LiveGuest::is_restore_stub).

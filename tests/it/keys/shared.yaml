@@ -32,6 +32,14 @@ renamedFrom:
   keys:
     lifecycle.renamedFrom: [[former], 'said …"action": "rename"', [another], null]
 
+# `$vanish` is what deletes the guest by hand.
+whenMissing:
+  born: true
+  probe: [{do: $vanish, run: [plan]}]
+  undo: [{set: {$it: {lifecycle.whenMissing: recreate}}}]
+  keys:
+    lifecycle.whenMissing: [recreate, 'said …without its data', report, 'said …1 missing', {default: 2}]
+
 # The keys of a rollout, which are `$at` a path in a Cluster. Checks go only to the bench's own servers.
 
 waves:

@@ -1,4 +1,4 @@
-//! The tables in `cases/`. `docs/testing.md` says how to write one.
+//! The tables in `cases/`. `docs/dev/testing.md` says how to write one.
 
 use crate::support::action::{Action, files, read};
 use indexmap::IndexMap;

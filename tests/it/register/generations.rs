@@ -95,3 +95,42 @@ fn a_container_that_trueup_destroyed_in_its_rebuild_is_not_missing() {
     assert_eq!(lab.guest(400)["running"], true);
     assert!(planned(&lab, "ProxmoxContainer/ct")["restored"].is_null());
 }
+
+#[test]
+fn restoring_the_node_that_halted_a_rebuild_does_not_let_it_go_on_to_the_next() {
+    let lab = with(cluster(2, ""));
+    back_up(&lab, 201);
+    lab.declare(cluster(2, &generation(1)));
+    lab.cause("faults", json!({"method": "POST", "path": "/201/status/start$", "action": "fail-task"}));
+    lab.apply().exits(2);
+    lab.control("DELETE", "faults", Value::Null);
+
+    restore(&lab, 201);
+    assert_eq!(rebuilt(&lab, cluster(2, &generation(1)), &[201, 202]), [0; 0]);
+    lab.plan().says("to rebuild, set `lifecycle.generation: 2`").omits("otherwise");
+    assert_eq!(rebuilt(&lab, cluster(2, &generation(2)), &[201, 202]), [201, 202]);
+}
+
+#[test]
+fn a_container_loses_nothing_while_the_tasks_that_tell_of_a_restore_cannot_be_read() {
+    let lab = with(container("a", 400, "") + &container("b", 401, ""));
+    let before = [400, 401].map(|vmid| data(&lab, vmid));
+    lab.declare(container("a", 400, &generation(1)));
+    lab.policy("destroy: [ProxmoxContainer/b]");
+    lab.cause("faults", json!({"method": "GET", "path": "/pve1/tasks$", "action": "status"}));
+    lab.apply().exits(2).says("the tasks of pve1");
+    assert_eq!([400, 401].map(|vmid| data(&lab, vmid)), before);
+
+    lab.control("DELETE", "faults", Value::Null);
+    lab.converge().says("1 rebuilt").says("1 destroyed");
+}
+
+#[test]
+fn a_generation_that_was_declared_while_its_guest_could_not_be_created_does_not_rebuild_it_later() {
+    let lab = with(vm("other", 205, ""));
+    lab.declare(vm("other", 205, "") + &vm("db", 204, &generation(1)).replace("debian-12-cloud", "absent"));
+    lab.apply().exits(2);
+    lab.declare(vm("other", 205, "") + &vm("db", 204, ""));
+    lab.converge();
+    assert_eq!(rebuilt(&lab, vm("other", 205, "") + &vm("db", 204, &generation(1)), &[204]), [0; 0]);
+}

@@ -8,8 +8,9 @@ mod recovery;
 mod storage;
 mod zones;
 
+use crate::support::action::delete_by_hand;
 use crate::support::lab::Lab;
-use crate::support::{http, manifest, until};
+use crate::support::manifest;
 use serde_json::{Value, json};
 
 const TEMPLATE: &str = "shared:vztmpl/alpine.tar.xz";
@@ -43,18 +44,6 @@ fn generation(number: u32) -> String {
 fn data(lab: &Lab, vmid: u32) -> u64 {
     let disks = lab.guest(vmid)["disks"].take();
     disks["scsi0"]["serial"].as_u64().or(disks["rootfs"]["serial"].as_u64()).expect("a guest with a boot disk")
-}
-
-/// Destroys a guest through Proxmox's API, as a person would.
-pub fn delete_by_hand(lab: &Lab, vmid: u32) {
-    let guest = lab.guest(vmid);
-    lab.cause(&format!("guests/{vmid}"), json!({"running": false}));
-    let [host, guest_type] = ["host", "type"].map(|key| guest[key].as_str().unwrap());
-    let entrance = &lab.sim["hosts"]["pve1"];
-    let url = format!("{}/api2/json/nodes/{host}/{guest_type}/{vmid}", entrance["url"].as_str().unwrap());
-    let token = format!("PVEAPIToken={}", entrance["token"].as_str().unwrap());
-    http::call("DELETE", &url, &[("Authorization", &token)], &Value::Null);
-    until("the guest to go", || lab.guest(vmid).is_null());
 }
 
 pub fn back_up(lab: &Lab, vmid: u32) {

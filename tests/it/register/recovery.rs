@@ -1,6 +1,6 @@
 //! A node that trueup has stopped comes back, whatever the next revision says.
 
-use super::{cluster, with};
+use super::{cluster, data, generation, with};
 use crate::support::lab::Lab;
 use crate::support::{manifest, until};
 use serde_json::{Value, json};
@@ -46,4 +46,29 @@ fn when_it_depends_on_something_that_is_stuck() {
     lab.declare(changed + &stuck);
     lab.apply().exits(2);
     assert_eq!(lab.guest(201)["running"], true);
+}
+
+#[test]
+fn before_it_is_released() {
+    let lab = with_node_down_for_its_turn();
+    lab.declare("");
+    lab.policy("release: [ProxmoxVM/lab-cp-1, ProxmoxVM/lab-cp-2]");
+    lab.converge();
+    assert_eq!(lab.guest(201)["running"], true);
+    assert!(!lab.guest(201)["config"].to_string().contains("trueup:v1"));
+}
+
+#[test]
+fn when_its_new_boot_disk_cannot_be_made_and_the_rollout_stays_halted() {
+    let lab = with(cluster(2, ""));
+    let before = [201, 202].map(|vmid| data(&lab, vmid));
+    lab.declare(cluster(2, &generation(1)));
+    lab.cause("faults", json!({"method": "POST", "path": "/201/config$", "action": "status", "status": 400}));
+    lab.apply().exits(2).says("could not replace scsi0");
+    assert_eq!([201, 202].map(|vmid| lab.guest(vmid)["running"].take()), [true, true]);
+    assert_eq!([201, 202].map(|vmid| data(&lab, vmid)), before);
+    lab.plan().exits(2).says("could not replace scsi0");
+
+    lab.control("DELETE", "faults", Value::Null);
+    lab.converge().says("2 rebuilt");
 }

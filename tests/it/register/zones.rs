@@ -80,3 +80,18 @@ fn a_stranger_zone_of_an_adopted_name_is_a_conflict() {
     lab.dns.api.create_zone("old.test");
     lab.apply().exits(2).says("`lifecycle.adopt: 2`");
 }
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn the_name_of_a_project_s_only_zone_stays_used() {
+    let lab = Lab::start(Backend::Sqlite, &[]);
+    for exit in [0, 1] {
+        lab.policy("");
+        lab.declare(zone("lab.test", "dnssec: true"));
+        lab.converge().says("the parent zone needs a DS record");
+        lab.declare("");
+        lab.policy("destroy: [DnsZone/lab.test]");
+        lab.apply().exits(exit);
+    }
+    assert_eq!(lab.dns.api.zones().len(), 1);
+}

@@ -1,8 +1,8 @@
 //! Things that someone other than trueup does to a lab, in a form that a data file can hold.
 
-use super::http;
 use super::lab::Lab;
 use super::process::succeed;
+use super::{http, until};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -15,6 +15,8 @@ pub enum Action {
     Sim(String, Value),
     /// A method, a path and a body.
     Pve(String, String, Value),
+    /// Destroys the Proxmox guest with this id.
+    DeleteGuest(u32),
     Dns(String, String, Value),
     Virsh(String),
     /// A command of `virsh` that takes a file, and the file's text.
@@ -32,6 +34,7 @@ impl Action {
         match self {
             Self::Sim(path, body) => drop(lab.cause(path, body.clone())),
             Self::Pve(method, path, body) => drop(proxmox(lab, method, path, body.clone())),
+            Self::DeleteGuest(vmid) => delete_by_hand(lab, *vmid),
             Self::Dns(method, path, body) => drop(lab.dns.api.call(method, path, body)),
             Self::Virsh(line) => drop(lab.kvm().virsh(line)),
             Self::Xml(command, xml) => lab.kvm().virsh_with(command, xml),
@@ -56,6 +59,15 @@ pub fn proxmox(lab: &Lab, method: &str, path: &str, body: Value) -> Value {
     let token = format!("PVEAPIToken={}", host["token"].as_str().unwrap());
     let url = format!("{}/api2/json{path}", host["url"].as_str().unwrap());
     http::call(method, &url, &[("Authorization", &token)], &body)["data"].take()
+}
+
+/// Destroys a guest through Proxmox's API, as a person would.
+pub fn delete_by_hand(lab: &Lab, vmid: u32) {
+    let guest = lab.guest(vmid);
+    lab.cause(&format!("guests/{vmid}"), json!({"running": false}));
+    let [host, guest_type] = ["host", "type"].map(|key| guest[key].as_str().unwrap());
+    proxmox(lab, "DELETE", &format!("/nodes/{host}/{guest_type}/{vmid}"), Value::Null);
+    until("the guest to go", || lab.guest(vmid).is_null());
 }
 
 /// Sets the value at a path such as `groups.0.count`. Null removes it.

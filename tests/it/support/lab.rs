@@ -194,7 +194,7 @@ impl Lab {
         run
     }
 
-    /// The simulator's control API; see `docs/simulators.md`.
+    /// The simulator's control API; see `docs/dev/simulators.md`.
     #[track_caller]
     pub fn control(&self, method: &str, path: &str, body: Value) -> Value {
         let base = self.sim["control"].as_str().unwrap().trim_end_matches('/').trim_end_matches("/sim");

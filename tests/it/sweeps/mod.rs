@@ -1,4 +1,4 @@
-//! Every story, times every fault, times every write. `docs/testing.md` says what each case must show.
+//! Every story, times every fault, times every write. `docs/dev/testing.md` says what each case must show.
 
 mod case;
 mod faults;

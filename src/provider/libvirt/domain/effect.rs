@@ -1,7 +1,7 @@
 //! What a change to a domain costs, and which changes are refused.
 
 use super::observe::LiveDomain;
-use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE};
+use super::spec::{Class, DeviceKey, DomainSpec, ON_BOOT, POWER, STATE};
 use super::{addressing, devices, seed, settings, sizes};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect};
@@ -123,19 +123,10 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
                     "restore it, or take the disk out of the manifest, `destroy` it, and add it back for an empty one",
                 ),
         ),
-        (Class::Disk, "") if change.cause == Cause::Drift && is_lost(spec, live, slot) => Some(
-            Problem::new(format!("the disk {slot} was removed outside Git"))
-                .hint("attach it again, or take it out of the manifest and add it back for an empty one"),
-        ),
         (Class::Disk | Class::Cdrom, "") if live.drives.contains_key(slot) => Some(
             Problem::new(format!("the slot {slot} holds another kind of drive"))
                 .hint("use another slot, or free this one first"),
         ),
         _ => None,
     }
-}
-
-/// Whether a detached disk has no volume to be attached again.
-fn is_lost(spec: &DomainSpec, live: &LiveDomain, slot: &str) -> bool {
-    !matches!(spec.drives.get(slot), Some(Medium::Shared(_))) && live.own_volumes.iter().all(|(part, _)| part != slot)
 }

@@ -98,6 +98,19 @@ impl Machine<Domain> for LibvirtMachine {
         addressing::in_use(live)
     }
 
+    /// A detached disk whose volume is still there is attached again.
+    fn lost_disk(&self, spec: &DomainSpec, live: &LiveDomain, part: &str) -> Option<String> {
+        let slot = part.strip_prefix("disks.")?;
+        let is_attached = live.definitions.stored.device(Class::Disk, slot).is_some();
+        let is_shared = matches!(spec.drives.get(slot), Some(Medium::Shared(_)));
+        let has_volume = live.own_volumes.iter().any(|(own, _)| own == slot);
+        (!is_attached && !is_shared && !has_volume).then(|| "attach it again".to_owned())
+    }
+
+    fn can_start(&self, live: &LiveDomain) -> bool {
+        live.stamp.mark().is_none_or(|mark| mark.note(REPLACED_NOTE).is_none())
+    }
+
     /// A guest that could not be started again is not stopped.
     fn shut_down(&self, scene: &Scene<Domain>, live: &LiveDomain) -> Next<Domain> {
         // One that is leaving need not start again.

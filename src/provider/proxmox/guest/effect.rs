@@ -8,7 +8,7 @@ use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
 use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size};
 use crate::document::Problem;
-use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
+use crate::plan::{Change, Disruption, Effect, Value, View};
 use crate::provider::guest::refuse_shrinking;
 
 const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init runs again as for a new instance, \
@@ -159,17 +159,7 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
             _ => None,
         };
     }
-    if !device.group.holds_data() || change.cause != Cause::Drift {
-        return incomplete(spec, &device);
-    }
-    // An empty disk in its place would pass for the old one.
-    let detached = live.volumes(View::Configured).into_iter().find(|volume| family(&volume.slot) == "unused");
-    let way_back =
-        detached.map_or("restore it".into(), |volume| format!("attach it again ({} is detached)", volume.id));
-    Some(
-        Problem::new(format!("the disk {slot} was removed outside Git"))
-            .hint(format!("{way_back}, or take it out of the manifest and add it back for an empty one")),
-    )
+    incomplete(spec, &device)
 }
 
 pub fn shrinks(slot: &str, from: Option<&Value>, to: Option<&Value>) -> Option<Problem> {

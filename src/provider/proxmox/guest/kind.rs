@@ -124,6 +124,7 @@ impl<T: Technology> Kind for GuestKind<T> {
             let hint = "turn `protection` off first, in Proxmox or by declaring the guest with `protection: false`";
             return Err(Obstacle::Conflict(Problem::new("the guest is protected").hint(hint)));
         }
+        scene.inventory.check_restores_known(live)?;
         let cuts_power = guest::cuts_power(&live.stamp);
         let (summary, action) = match part.and_then(Device::parse) {
             // The removal would stay pending, and then leave the volume behind.
@@ -186,7 +187,7 @@ impl<T: Technology> Kind for GuestKind<T> {
     fn traces(inventory: &Inventory, live: &LiveGuest) -> Traces {
         Traces {
             identity: identity(live).map(|text| Fingerprint::of(text).to_string()),
-            restored_at: if live.vmgenid().is_some() { None } else { inventory.restores.get(&live.vmid).copied() },
+            restored_at: inventory.restored_at(live),
             ..Traces::default()
         }
     }

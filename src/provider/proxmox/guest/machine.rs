@@ -52,6 +52,19 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         protects && touches_drive || carries_address
     }
 
+    fn lost_disk(&self, _: &GuestSpec, live: &LiveGuest, part: &str) -> Option<String> {
+        let slot = Device::parse(part)?.slot;
+        // A removal that is still pending is taken back.
+        if live.value(slot).is_some() || live.is_being_removed(slot) {
+            return None;
+        }
+        let detached = live.volumes(View::Configured).into_iter().filter(|volume| family(&volume.slot) == "unused");
+        Some(match guest::in_words(detached.map(|volume| volume.id).collect()) {
+            Some(volumes) => format!("attach it again (the guest's unused disks: {volumes})"),
+            None => "restore it".to_owned(),
+        })
+    }
+
     fn shut_down(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {
         step(scene.inventory, live, "shut down".into(), Action::Shutdown)
     }
@@ -66,6 +79,7 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         spec: &GuestSpec,
         live: &LiveGuest,
     ) -> Result<Replacement, Obstacle> {
+        scene.inventory.check_restores_known(live)?;
         let declared = |vmid: &str| scene.desired.at(&Address::of::<GuestKind<T>>(scene.provider, vmid));
         rebuild::replacement(scene.inventory, spec, live, &declared)
     }

@@ -49,9 +49,9 @@
     groups.1.skip: [[1, 2], null, [2], 'history=…"211":[^}]*\},"213"', {default: '212:vmid', revert: orphans}]
 
 - of: Cluster/lab
-  shared: [ignore, dependsOn, adopt, renamedFrom]
+  shared: [ignore, dependsOn, adopt, renamedFrom, whenMissing]
   declare: &one {Cluster/lab: {template: *bare, rollout: *quick, groups: [{name: cp, count: 1, first: {vmid: 201}}]}}
-  with: {key: template.spec.tags, field: tags, next: [new], old: 201.tags=old, new: 201.tags=new, ids: [ProxmoxVM/lab-cp-1]}
+  with: {key: template.spec.tags, field: tags, next: [new], old: 201.tags=old, new: 201.tags=new, ids: [ProxmoxVM/lab-cp-1], vanish: [{deleteGuest: 201}]}
 
 - name: a group's former name
   of: Cluster/lab

@@ -303,6 +303,12 @@
   declare: {LibvirtDomain/vm: {<<: *stopped, name: vm, description: old}}
   with: {key: description, field: description, next: new, old: domain …<description>old, new: domain …<description>new, ids: [LibvirtDomain/vm]}
 
+- of: LibvirtDomain/vm
+  shared: [whenMissing]
+  needs: [libvirt]
+  declare: {LibvirtPool/store: *store, LibvirtDomain/vm: {<<: *stopped, name: vm, disks: {vda: {pool: store, size: 1MiB}}}}
+  with: {vanish: [{virsh: undefine vm --remove-all-storage}]}
+
 - name: stopOnDestroy
   of: LibvirtDomain/vm
   born: true

@@ -7,18 +7,30 @@
   keys:
     exclude: [[one.yaml, sub], null, [sub/], 'zones one.test.$', {default: 'zones one.test. two.test.', revert: orphans}]
 
+# A name acts once, so these probes delete the register that counts its uses.
 - name: destroy
   of: Project/lab
   born: true
-  probe: &strand [{set: {Project/lab: {destroy: null, release: null}, ProxmoxVM/one: {vmid: 201, lifecycle.adopt: true}, ProxmoxVM/two: {vmid: 202, lifecycle.adopt: true}}}, {}]
+  probe:
+    - &both {set: {Project/lab: {destroy: null, release: null}, ProxmoxVM/one: {vmid: 201, lifecycle.adopt: true}, ProxmoxVM/two: {vmid: 202, lifecycle.adopt: true}}}
+    - {do: &forget [{pve: [DELETE, /cluster/mapping/usb/trueup-lab, null]}]}
   undo: [{set: {Project/lab: {destroy: [ProxmoxVM/one, ProxmoxVM/two], release: null}}}]
   keys:
     destroy: [[ProxmoxVM/one], 'writes …/201$', [ProxmoxVM/two], 'writes …/202$']
 
+- name: recreate
+  of: Project/lab
+  born: true
+  declare: {ProxmoxVM/one: {vmid: 201}, ProxmoxVM/two: {vmid: 202}}
+  probe: [{do: *forget, set: {Project/lab: {recreate: null}}}, {do: [{deleteGuest: 201}, {deleteGuest: 202}]}]
+  undo: [{set: {ProxmoxVM/one: &disposable {lifecycle.whenMissing: recreate}, ProxmoxVM/two: *disposable}}]
+  keys:
+    recreate: [[ProxmoxVM/one], '201:vmid', [ProxmoxVM/two], '202:vmid']
+
 - name: release
   of: Project/lab
   born: true
-  probe: *strand
+  probe: [*both, {}]
   undo: [{set: {Project/lab: {release: [ProxmoxVM/one, ProxmoxVM/two]}}}]
   keys:
     release: [[ProxmoxVM/one], 'writes \S+/201/config$', [ProxmoxVM/two], 'writes \S+/202/config$']

@@ -150,10 +150,10 @@
     dns.nic: [net1, '(b/)?ct… A 192.0.2.6', net0, '(b/)?ct… A 192.0.2.5', {default: 2}]
 
 - of: ProxmoxContainer/ct
-  shared: [ignore, dependsOn, adopt, renamedFrom]
+  shared: [ignore, dependsOn, adopt, renamedFrom, whenMissing]
   prepare: *prepare
   declare: {ProxmoxContainer/ct: {<<: *bare, tags: [old]}}
-  with: {key: tags, field: tags, next: [new], old: 400.tags=old, new: 400.tags=new, ids: [ProxmoxContainer/ct]}
+  with: {key: tags, field: tags, next: [new], old: 400.tags=old, new: 400.tags=new, ids: [ProxmoxContainer/ct], vanish: [{deleteGuest: 400}]}
 
 - name: stopOnDestroy
   of: ProxmoxContainer/ct

@@ -262,9 +262,9 @@
     dns.nic: [net1, '(b/)?db… A 192.0.2.6', net0, '(b/)?db… A 192.0.2.5', {default: 2}]
 
 - of: ProxmoxVM/db
-  shared: [ignore, dependsOn, adopt, renamedFrom]
+  shared: [ignore, dependsOn, adopt, renamedFrom, whenMissing]
   declare: {ProxmoxVM/db: {<<: *bare, tags: [old]}}
-  with: {key: tags, field: tags, next: [new], old: 204.tags=old, new: 204.tags=new, ids: [ProxmoxVM/db]}
+  with: {key: tags, field: tags, next: [new], old: 204.tags=old, new: 204.tags=new, ids: [ProxmoxVM/db], vanish: [{deleteGuest: 204}]}
 
 - name: stopOnDestroy
   of: ProxmoxVM/db
