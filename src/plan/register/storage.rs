@@ -142,6 +142,13 @@ mod tests {
     }
 
     #[test]
+    fn every_key_of_the_first_format_is_read_and_written_again() {
+        let frozen = include_str!("../../../tests/formats/registers/v1/every-key.txt");
+        let register: Register = FORMAT.unpack(frozen).unwrap();
+        assert_eq!(serde_json::to_value(register).unwrap(), FORMAT.unpack::<serde_json::Value>(frozen).unwrap());
+    }
+
+    #[test]
     fn ten_thousand_guests_leave_room_for_consents_and_far_more_are_refused() {
         let text = with_vms(10_000).text(&Reading::NotMade).unwrap();
         assert!(text.len() < MAX_REGISTER_BYTES * 9 / 10, "{} KiB", text.len() >> 10);

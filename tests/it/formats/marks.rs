@@ -1,10 +1,10 @@
 //! Objects as an earlier release left them: marks in each of their places, and the names that it derived.
 
 use super::{lab, restore};
-use crate::support::action::{files, read};
+use crate::support::action::{Action, files, read};
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
-use crate::support::manifest;
+use crate::support::{manifest, vm};
 use serde_json::{Value, json};
 
 /// Each resource's `id` and the value of one key, for those that are not in sync.
@@ -128,4 +128,33 @@ fn work_that_was_under_way_is_finished() {
                 && ["turn=", "old=", "failed=", "creating"].iter().all(|word| !mark.contains(word))
         );
     }
+}
+
+#[test]
+fn a_register_still_holds_back_what_it_did_and_its_begun_work_is_finished() {
+    let lab = Lab::new();
+    read::<Vec<Action>>("tests/formats/registers/v1/proxmox.yaml").iter().for_each(|action| action.perform(&lab));
+    lab.apply().exits(1).says("1 created").says("1 destroyed").omits("restored");
+    let left = ["ProxmoxVM/db/disks/scsi1 missing", "ProxmoxVM/gone missing", "ProxmoxVM/old@201+1 orphaned"];
+    assert_eq!(findings(&lab, "state"), left);
+    assert!(lab.guest(204).is_null());
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn a_destroy_entry_from_before_the_register_is_used_up_by_the_upgrade() {
+    let lab = lab(Backend::Sqlite);
+    restore(&lab, "proxmox");
+    restore(&lab, "powerdns-comments");
+    lab.policy("destroy: [ProxmoxVM/earlier]");
+    take_up(&lab);
+    lab.plan().omits("matches no orphan");
+
+    lab.policy("");
+    lab.declare(vm("earlier", 305, ""));
+    lab.converge();
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxVM/earlier]");
+    lab.apply().exits(1).says("ProxmoxVM/earlier@305+1");
+    assert!(!lab.guest(305).is_null());
 }
