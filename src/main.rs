@@ -1,35 +1,21 @@
 //! trueup keeps Proxmox VE, libvirt and PowerDNS true to a Git repository. `docs/dev/architecture.md` is the map.
 
-mod apply;
-mod capture;
-mod checkup;
+mod base;
 mod cli;
 mod config;
 mod daemon;
-mod document;
 mod election;
-mod encryption;
-mod fence;
-mod forge;
-#[cfg(test)]
-mod fuzz;
-mod import;
-mod kinds;
+mod engine;
+mod git;
 mod manifest;
-mod mark;
+mod net;
 mod parallel;
 mod plan;
-mod private_keys;
 mod provider;
+mod providers;
 mod report;
-mod schedule;
-mod secret;
-mod secret_key;
 mod sim;
-mod source;
-mod starter;
 mod text_cache;
-mod value;
 
 use std::io::Write;
 
@@ -42,7 +28,7 @@ fn main() -> std::process::ExitCode {
         return manifest::serve_templates();
     }
     // Fails only if one is installed already.
-    let _ = provider::cryptography().install_default();
+    let _ = net::tls::cryptography().install_default();
     let code = cli::main();
     let _ = std::io::stdout().flush();
     // An ordinary exit has the allocator go over all its pages first.

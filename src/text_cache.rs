@@ -3,9 +3,9 @@
 //! The servers do not give that text back. Each file here is named by the fingerprint that a mark has of it, so a text
 //! is shown as the earlier one only if it truly is. Nothing is planned from these files, and they may be deleted.
 
+use crate::base::mark::Fingerprint;
 use crate::config::HostConfig;
 use crate::manifest::Loaded;
-use crate::mark::Fingerprint;
 use crate::plan::{Action, Change, Entry, Plan, State, Value};
 use crate::report::ResourceReport;
 use crate::report::redacted::TextChange;

@@ -2,14 +2,16 @@ use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
 use super::{Global, Outcome, block_on, leave_to_exit, watch};
-use crate::apply::{Engine, Options, Setbacks, Stop, WriteRight, WriterLock};
+use crate::base::document::Problem;
 use crate::config::HostConfig;
-use crate::document::Problem;
-use crate::manifest::{self, Loaded};
+use crate::engine::{Engine, Options, Setbacks, WriteRight, WriterLock};
+use crate::manifest::Loaded;
+use crate::manifest::tree::Folder;
+use crate::net::Stop;
 use crate::parallel;
+use crate::plan::Trust;
 use crate::plan::{Entry, History, State};
 use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, markdown, text};
-use crate::source::Folder;
 use crate::text_cache::TextCache;
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -60,7 +62,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         if args.watch {
             return watch::follow(&folder, &mut session).await;
         }
-        let loaded = manifest::load(&folder, Some(&session.config))?;
+        let loaded = session.config.load_project(Trust::Trusted, &folder)?;
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded, &right.lock).await;
         right.end().await?;

@@ -1,12 +1,13 @@
 use super::output::{Format, print, print_json, print_verbatim, remark};
 use super::{Global, Outcome, block_on};
-use crate::apply::Engine;
-use crate::capture::{self, ChangedFile};
-use crate::document::Problem;
-use crate::manifest;
+use crate::base::document::Problem;
+use crate::base::words::count;
+use crate::engine::Engine;
+use crate::engine::capture::{self, ChangedFile};
+use crate::manifest::tree::Folder;
+use crate::plan::Trust;
 use crate::plan::{Action, Cause, Entry, State};
-use crate::report::{FORMAT_VERSION, Verdict, count, markdown, patch};
-use crate::source::Folder;
+use crate::report::{FORMAT_VERSION, Verdict, markdown, patch};
 use serde_json::json;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -30,13 +31,13 @@ pub struct Args {
 pub fn run(args: &Args, global: &Global) -> Outcome {
     let folder = Folder::around(&args.dir)?;
     let config = global.load_config()?;
-    let loaded = manifest::load(&folder, Some(&config))?;
+    let loaded = config.load_project(Trust::Trusted, &folder)?;
     block_on(async {
         let mut plan = Engine::new(&config).preview(&loaded.desired).await;
         let ids = || plan.entries.iter().map(|entry| entry.id.as_str());
         if let Some(name) = args.only.iter().find(|name| ids().all(|id| id != *name)) {
-            let hint =
-                crate::document::did_you_mean(name, ids()).unwrap_or("write it as `trueup drift` prints it".into());
+            let hint = crate::base::document::did_you_mean(name, ids())
+                .unwrap_or("write it as `trueup drift` prints it".into());
             return Err(Problem::new(format!("there is no resource `{name}`")).hint(hint).into());
         }
         plan.entries.retain(|entry| args.only.is_empty() || args.only.contains(&entry.id));

@@ -1,8 +1,10 @@
 use super::output::{Format, print, print_json, remark};
 use super::{Global, Outcome, block_on};
-use crate::checkup;
-use crate::report::faults;
-use crate::source::{Folder, git};
+use crate::base::faults;
+use crate::engine::doctor;
+use crate::git;
+use crate::manifest::tree::Folder;
+use crate::report::checkup::Checkup;
 use std::path::PathBuf;
 
 /// Check the host configuration, Git, and each provider's reach, certificate, version and privileges
@@ -21,7 +23,8 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     // SAFETY: the first threads start in `block_on`.
     unsafe { git::configure_process(config.source.as_ref(), &config.folder)? };
     block_on(async {
-        let (checkup, in_manifests) = checkup::examine(&config, folder.as_ref()).await;
+        let (sections, in_manifests) = doctor::examine(&config, folder.as_ref()).await;
+        let checkup = Checkup::new(sections);
         remark(&faults::styled(&in_manifests));
         match global.output {
             Format::Text => print(&checkup.text()),

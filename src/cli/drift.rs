@@ -1,12 +1,12 @@
 use super::output::{Format, print, print_json};
 use super::{Global, Outcome, block_on};
-use crate::apply::Engine;
 use crate::daemon::enquire::fetch_status;
-use crate::manifest;
+use crate::engine::Engine;
+use crate::git;
+use crate::manifest::tree::Folder;
+use crate::plan::Trust;
 use crate::report::drift::DriftReport;
 use crate::report::{Report, text};
-use crate::source::Folder;
-use crate::source::git;
 use std::path::PathBuf;
 
 /// Show what was changed outside Git, and what is orphaned, held or could not be observed
@@ -20,7 +20,7 @@ pub struct Args {
 pub fn run(args: &Args, global: &Global) -> Outcome {
     let folder = Folder::around(&args.dir)?;
     let config = global.load_config()?;
-    let loaded = manifest::load(&folder, Some(&config))?;
+    let loaded = config.load_project(Trust::Trusted, &folder)?;
     // SAFETY: the first threads start in `block_on`.
     unsafe { git::configure_process(config.source.as_ref(), &config.folder)? };
     let status = fetch_status(&config, &loaded.desired.project).unwrap_or_else(|error| {

@@ -1,11 +1,11 @@
 use super::output::{Format, print_json, print_verbatim, remark};
 use super::{Global, Outcome};
-use crate::document::{Problem, Scalar, decode_text};
-use crate::encryption::{Ciphertext, Recipient};
+use crate::base::document::{Problem, Scalar, decode_text};
+use crate::base::encryption::{Ciphertext, Recipient};
+use crate::base::secret::Secret;
 use crate::manifest;
+use crate::manifest::tree::Folder;
 use crate::report::{FORMAT_VERSION, Verdict, markdown};
-use crate::secret::Secret;
-use crate::source::Folder;
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
 
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub fn run(args: &Args, global: &Global) -> Outcome {
     let recipients = match &args.recipient[..] {
-        [] => manifest::recipients(&Folder::around(&args.dir)?)?,
+        [] => manifest::recipients(&super::registry::BUILTINS.registry, &Folder::around(&args.dir)?)?,
         given => given.iter().map(|key| Recipient::parse(key)).collect::<Result<_, _>>()?,
     };
     if recipients.is_empty() {

@@ -1,6 +1,6 @@
 use super::output::{Format, print, print_json};
 use super::{Global, Outcome, schema};
-use crate::document::{Outline, outline};
+use crate::base::document::{Outline, outline};
 use crate::report::{FORMAT_VERSION, Verdict};
 use anstyle::Style;
 

@@ -1,10 +1,12 @@
 use super::output::{Format, print, print_json, remark};
+use super::registry::BUILTINS;
 use super::{Global, Outcome, block_on};
-use crate::document::{Faults, Problem};
-use crate::import::{self, Destination, Filter, Import};
-use crate::provider::powerdns::ZoneFile;
+use crate::base::document::{Faults, Problem};
+use crate::engine::import::{self, Destination, Import};
+use crate::manifest::tree::PROJECT_FILE;
+use crate::provider::import::Filter;
+use crate::providers::powerdns::ZoneFile;
 use crate::report::{self, FORMAT_VERSION, Verdict, markdown};
-use crate::source::PROJECT_FILE;
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -37,16 +39,21 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
             let problem = Problem::new("the host configuration has no provider to import from");
             return Err(problem.hint("add your servers under `providers`, and check them with `trueup doctor`").into());
         }
-        let destination = Destination::open(&args.dir, config.project.as_ref())?;
+        let destination = Destination::open(&BUILTINS.registry, &args.dir, config.project.as_ref())?;
         return block_on(async {
             conclude(args, global, &destination, &import::from_servers(&destination, &config, &args.filter).await?)
         });
     }
     // Not under the configuration's `project`: no server is asked what that owns, and a plan would delete it.
-    let destination = Destination::open(&args.dir, None)?;
+    let destination = Destination::open(&BUILTINS.registry, &args.dir, None)?;
     let provider = args.filter.providers.first().map(String::as_str);
-    let verdict =
-        conclude(args, global, &destination, &import::from_zone_files(&destination, read_zones(args)?, provider)?);
+    let zones = read_zones(args)?;
+    let import = import::from_files(&destination, |findings| {
+        for zone in zones {
+            zone.describe(provider, findings);
+        }
+    })?;
+    let verdict = conclude(args, global, &destination, &import);
     if let Some(other) = global.load_config().ok().and_then(|config| config.project).filter(|_| destination.is_new()) {
         remark(&format!(
             "This is a new project, and the host configuration is for {other}. To add to that one, import into its folder.\n"

@@ -1,10 +1,12 @@
 use super::output::{Format, print, print_json};
+use super::registry::BUILTINS;
 use super::{Global, Outcome};
-use crate::document::{Faults, Problem, Scalar};
+use crate::base::document::{Faults, Problem, Scalar};
+use crate::base::value::Name;
+use crate::config;
+use crate::engine::starter;
+use crate::manifest::tree::{Folder, PROJECT_FILE};
 use crate::report::{FORMAT_VERSION, Verdict, markdown};
-use crate::source::{Folder, PROJECT_FILE};
-use crate::value::Name;
-use crate::{config, manifest, starter};
 use std::path::{Path, PathBuf};
 
 /// Write a starter project, and a host configuration if there is none
@@ -33,13 +35,15 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let shown = path.strip_prefix(".").unwrap_or(&path).display().to_string();
         if is_new { &mut written } else { &mut kept }.push(shown);
     };
-    for (path, text) in starter::project(&project).into_iter().chain(existing.is_none().then(starter::examples)) {
+    for (path, text) in
+        starter::project(&BUILTINS.registry, &project).into_iter().chain(existing.is_none().then(starter::examples))
+    {
         note(args.dir.join(&path), starter::write_below(&args.dir, &path, &text)?);
     }
     let has_new_config = starter::write_new(&config_path, &starter::host_config(&project)?, 0o600)?;
     note(config_path.clone(), has_new_config);
     if has_new_config {
-        let (name, schema) = starter::host_config_schema();
+        let (name, schema) = starter::host_config_schema(&BUILTINS);
         let path = config_path.with_file_name(name);
         note(path.clone(), starter::write_new(&path, &schema, 0o666)?);
     }
@@ -73,7 +77,7 @@ fn existing_project(dir: &Path) -> Result<Option<String>, Faults> {
         let problem = Problem::new(format!("{} lies inside the project in {}", dir.display(), folder.root().display()));
         return Err(problem.hint("projects do not nest; name a folder outside it").into());
     }
-    Ok(Some(manifest::load(&folder, None)?.desired.project.clone()))
+    Ok(Some(super::load_offline(&folder)?.desired.project.clone()))
 }
 
 /// With one line for all the schemas of a folder.

@@ -1,5 +1,5 @@
 use super::{Cli, Outcome};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use crate::report::Verdict;
 use clap::CommandFactory;
 use std::path::PathBuf;

@@ -15,6 +15,7 @@ mod manpages;
 mod output;
 mod plan;
 mod progress;
+pub mod registry;
 mod render;
 mod run;
 mod schema;
@@ -25,11 +26,15 @@ mod status;
 mod validate;
 mod watch;
 
+use crate::base::document::{Faults, Problem};
 use crate::config::HostConfig;
-use crate::document::{Faults, Problem};
+use crate::manifest::tree::Tree;
+use crate::manifest::{self, Loaded};
+use crate::plan::Trust;
 use crate::report::Verdict;
 use clap::{Parser, Subcommand};
 use output::Format;
+use registry::BUILTINS;
 use std::path::PathBuf;
 
 /// Keeps Proxmox VE, libvirt and PowerDNS true to a Git repository
@@ -82,8 +87,13 @@ type Outcome = Result<Verdict, Faults>;
 
 impl Global {
     fn load_config(&self) -> Result<HostConfig, Faults> {
-        HostConfig::load(self.config.as_deref())
+        HostConfig::load(&BUILTINS, self.config.as_deref())
     }
+}
+
+/// Without a host configuration, so that providers and secrets are not looked up.
+fn load_offline(tree: &dyn Tree) -> Result<Loaded, Faults> {
+    manifest::load(&BUILTINS.registry, Trust::Trusted, tree, None)
 }
 
 impl From<std::io::Error> for Faults {

@@ -1,6 +1,7 @@
 //! Results go to standard output, and everything else to standard error.
 
-use crate::document::Faults;
+use crate::base::document::Faults;
+use crate::base::faults;
 use crate::report::{self, FORMAT_VERSION, Report, Verdict, markdown, text};
 use serde::Serialize;
 use serde_json::json;
@@ -41,7 +42,7 @@ impl Format {
     pub fn plan(self, report: &Report) {
         match self {
             Self::Text => {
-                remark(&report::faults::styled(&report.warnings));
+                remark(&faults::styled(&report.warnings));
                 print(&text::plan(report));
             }
             Self::Json => print_json(report),
@@ -51,9 +52,9 @@ impl Format {
 
     /// Says why a verb could not do its work.
     pub fn refuse(self, faults: &Faults) {
-        remark(&report::faults::styled(faults));
+        remark(&faults::styled(faults));
         if faults.0.len() > 1 {
-            remark(&format!("Found {}. Nothing was changed.\n", report::faults::tally(faults)));
+            remark(&format!("Found {}. Nothing was changed.\n", faults::tally(faults)));
         }
         match self {
             Self::Text => {}

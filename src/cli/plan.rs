@@ -1,10 +1,9 @@
 use super::selector::Selector;
 use super::{Global, Outcome, block_on, leave_to_exit};
-use crate::apply::Engine;
-use crate::manifest;
+use crate::engine::Engine;
+use crate::manifest::tree::Folder;
 use crate::plan::{History, Trust};
 use crate::report::Report;
-use crate::source::Folder;
 use crate::text_cache::TextCache;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,7 +23,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     let config = global.load_config()?;
     block_on(async {
         let engine = Engine::new(&config);
-        let loaded = manifest::load_telling(Trust::Trusted, &folder, Some(&config), &|name| engine.anticipate(name))?;
+        let loaded = config.load_project(Trust::Trusted, &folder)?;
         let history = History { selection: args.selector.select(&loaded)?, ..History::default() };
         let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
         let plan = engine.plan_with_health(&loaded.desired, &mut world, &history).await;

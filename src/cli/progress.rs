@@ -1,9 +1,9 @@
 //! Steps as they run: a spinner for each on a terminal, and a line for each when it ends.
 
 use super::output::remark;
-use crate::apply::Progress;
+use crate::engine::Progress;
+use crate::net::Error;
 use crate::plan::rollout::{Rollout, RolloutState};
-use crate::provider::Error;
 use crate::report::text::{Line, Tone, styled};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use std::collections::HashMap;

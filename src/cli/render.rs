@@ -1,9 +1,9 @@
 use super::output::{Format, print, print_json, remark};
 use super::{Global, Outcome};
-use crate::document::Problem;
-use crate::manifest;
-use crate::report::{FORMAT_VERSION, Verdict, faults, markdown};
-use crate::source::Folder;
+use crate::base::document::Problem;
+use crate::base::faults;
+use crate::manifest::tree::Folder;
+use crate::report::{FORMAT_VERSION, Verdict, markdown};
 use std::path::PathBuf;
 
 /// Print the resources in their normal form, with clusters expanded
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, global: &Global) -> Outcome {
-    let loaded = manifest::load(&Folder::around(&args.dir)?, None)?;
+    let loaded = super::load_offline(&Folder::around(&args.dir)?)?;
     remark(&faults::styled(&loaded.warnings));
     let yaml = || {
         let documents =

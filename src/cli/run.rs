@@ -1,10 +1,13 @@
 use super::output::{Format, print, print_json, remark};
 use super::{Global, Outcome, block_on};
-use crate::apply::{Stop, WriteRight};
+use crate::base::faults;
+use crate::base::words::short;
 use crate::daemon::{Daemon, Supervisor};
-use crate::report::status::{Status, short};
-use crate::report::{Verdict, applied_summary, faults};
-use crate::source::git;
+use crate::engine::WriteRight;
+use crate::git;
+use crate::net::Stop;
+use crate::report::status::Status;
+use crate::report::{Verdict, applied_summary};
 
 /// Follow the Git repository: apply each revision, correct drift, and commit status back
 ///

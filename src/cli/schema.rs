@@ -1,7 +1,9 @@
 use super::Outcome;
 use super::output::{print, print_json};
-use crate::document::{Problem, did_you_mean};
-use crate::manifest::schemas;
+use super::registry::BUILTINS;
+use crate::base::document::{Problem, did_you_mean};
+use crate::config::HostConfig;
+use crate::manifest;
 use crate::report::Verdict;
 use std::path::PathBuf;
 
@@ -28,6 +30,12 @@ pub fn run(args: &Args) -> Outcome {
         schemas().iter().for_each(|(name, _)| print(&format!("{name}\n")));
     }
     Ok(Verdict::InSync)
+}
+
+fn schemas() -> Vec<(&'static str, serde_json::Value)> {
+    let mut schemas = manifest::schemas(&BUILTINS.registry);
+    schemas.push(("config", HostConfig::schema(&BUILTINS)));
+    schemas
 }
 
 pub fn find(kind: &str) -> Result<(&'static str, serde_json::Value), Problem> {

@@ -1,7 +1,7 @@
 use super::output::{Format, print_json, print_verbatim};
 use super::{Global, Outcome};
+use crate::base::secret_key::SecretKey;
 use crate::report::{FORMAT_VERSION, Verdict, markdown};
-use crate::secret_key::SecretKey;
 
 /// Print a new `secretKey` for the host configuration
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! `--only` and `--label`, for `plan` and `apply`.
 
-use crate::document::{Problem, did_you_mean};
-use crate::kinds::{MANIFESTS, OBJECTS};
+use crate::base::document::{Problem, did_you_mean};
+use crate::cli::registry::{MANIFESTS, OBJECTS};
 use crate::manifest::{CLUSTER_LABEL, Loaded};
 use crate::plan::{Plan, ResourceId, Selection};
 use globset::{Glob, GlobBuilder, GlobMatcher, GlobSet};

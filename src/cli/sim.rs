@@ -1,7 +1,7 @@
 //! `trueup sim`: the simulators alone.
 
-use crate::document::Scalar;
-use crate::value::Pause;
+use crate::base::document::Scalar;
+use crate::base::value::Pause;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;

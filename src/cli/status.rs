@@ -1,13 +1,13 @@
 use super::output::{Format, print, print_json};
 use super::{Global, Outcome, block_on};
+use crate::base::document::{Problem, Scalar};
+use crate::base::secret::Secret;
 use crate::config::HostConfig;
 use crate::daemon::enquire::{self, Unanswered};
-use crate::document::{Problem, Scalar};
-use crate::provider::http::Endpoint;
+use crate::git;
+use crate::net::http::Endpoint;
 use crate::report::markdown;
 use crate::report::overview::Overview;
-use crate::secret::Secret;
-use crate::source::git;
 
 /// Show what the daemon last found: ask it, or read the status branch if it is not on this machine
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
             }
         });
     }
-    let config = HostConfig::load_without_providers(global.config.as_deref())?;
+    let config = HostConfig::load_without_providers(&super::registry::BUILTINS, global.config.as_deref())?;
     let Some(project) = config.project.as_ref().map(ToString::to_string) else {
         let problem = Problem::new("the host configuration has no `project`, so it has no daemon");
         return Err(problem.hint("use the daemon's configuration, or pass --url").into());

@@ -1,8 +1,9 @@
 use super::output::{Format, print, print_json, remark};
 use super::{Global, Outcome};
-use crate::manifest;
-use crate::report::{FORMAT_VERSION, Verdict, count, faults, markdown};
-use crate::source::Folder;
+use crate::base::faults;
+use crate::base::words::count;
+use crate::manifest::tree::Folder;
+use crate::report::{FORMAT_VERSION, Verdict, markdown};
 use std::path::PathBuf;
 
 /// Check the manifests, offline and with no host configuration
@@ -14,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, global: &Global) -> Outcome {
-    let loaded = manifest::load(&Folder::around(&args.dir)?, None)?;
+    let loaded = super::load_offline(&Folder::around(&args.dir)?)?;
     let (project, resources) = (&loaded.desired.project, loaded.rendered().len());
     match global.output {
         Format::Text => {

@@ -3,11 +3,11 @@
 use super::Outcome;
 use super::apply::Session;
 use super::output::remark;
-use crate::apply::WriteRight;
-use crate::document::Problem;
-use crate::manifest;
+use crate::base::document::Problem;
+use crate::engine::WriteRight;
+use crate::manifest::tree::Folder;
+use crate::plan::Trust;
 use crate::report::Verdict;
-use crate::source::Folder;
 use notify::{Event, RecursiveMode, Watcher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +55,7 @@ async fn end(right: &mut HeldRight) -> Result<(), Problem> {
 async fn apply_on_change(folder: &Folder, session: &mut Session, changed: &Notify, right: &mut HeldRight) -> Outcome {
     let (stop, mut last_faults) = (session.stop.clone(), None);
     while !stop.is_set() {
-        match manifest::load(folder, Some(&session.config)) {
+        match session.config.load_project(Trust::Trusted, folder) {
             Ok(loaded) => {
                 let project = loaded.desired.project.to_string();
                 let lock = match &*right {

@@ -1,9 +1,9 @@
 //! The commands that manifests may name as health checks and hooks.
 
-use super::Credential;
-use crate::document::{Diagnostic, Node, Problem, did_you_mean};
+use crate::base::document::{Diagnostic, Node, Problem, did_you_mean};
+use crate::base::value::Interval;
+use crate::net::Credential;
 use crate::plan::rollout::{Health, NodeFacts};
-use crate::value::Interval;
 use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,9 +1,9 @@
 //! The keys under `election`.
 
-use super::Credential;
-use crate::document::OneOrMany;
-use crate::provider::http::Endpoint;
-use crate::value::Interval;
+use crate::base::document::OneOrMany;
+use crate::base::value::Interval;
+use crate::net::Credential;
+use crate::net::http::Endpoint;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::path::PathBuf;

@@ -1,10 +1,11 @@
 //! The keys of the host configuration.
 
-use super::{Credential, DigestConfig, ForgeConfig, ListenAddress, NotificationConfig};
-use crate::document::{Diagnostic, Node, OneOrMany, Problem};
-use crate::mark::KeyId;
-use crate::schedule::{Crontab, TimeZone};
-use crate::value::{Interval, Name};
+use super::{DigestConfig, ForgeConfig, ListenAddress, NotificationConfig};
+use crate::base::document::{Diagnostic, Node, OneOrMany, Problem};
+use crate::base::mark::KeyId;
+use crate::base::schedule::{Crontab, TimeZone};
+use crate::base::value::{Interval, Name};
+use crate::net::Credential;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -144,7 +145,8 @@ impl GitConfig {
 
     /// `path` in its plain form.
     pub fn folder(&self) -> String {
-        crate::source::inside_tree(self.path.as_deref().unwrap_or_default().trim_start_matches('/')).unwrap_or_default()
+        crate::manifest::tree::inside_tree(self.path.as_deref().unwrap_or_default().trim_start_matches('/'))
+            .unwrap_or_default()
     }
 
     /// One token serves both Git and the API, but it goes to no other server.
@@ -165,7 +167,7 @@ impl ConfigFile {
         let Some(source) = &self.source else { return Vec::new() };
         let is_bad_branch = |branch: &str| !git2::Branch::name_is_valid(branch).unwrap_or(false);
         let leaves_repository =
-            source.path.iter().any(|path| crate::source::inside_tree(path.trim_start_matches('/')).is_err());
+            source.path.iter().any(|path| crate::manifest::tree::inside_tree(path.trim_start_matches('/')).is_err());
         let rules = [
             (
                 source.interval.is_some() && source.schedule.is_some(),

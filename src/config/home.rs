@@ -1,6 +1,6 @@
 //! `~/` in the paths of the host configuration, which no shell has seen.
 
-use crate::document::{Data, Node};
+use crate::base::document::{Data, Node};
 
 /// How the keys that take a path end.
 const PATH_KEYS: [&str; 7] = ["file", "dir", "url", "signingkey", "ssh", "openpgp", "kubeconfig"];

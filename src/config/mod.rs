@@ -1,31 +1,36 @@
 //! The host configuration: endpoints, credentials and permissions. It never comes from a fetched repository.
 
 mod commands;
-mod credential;
 mod election;
 mod file;
 mod home;
 mod outreach;
-mod providers;
 
 pub use commands::Commands;
-pub use credential::Credential;
 pub use election::{ElectionConfig, EtcdConfig};
 pub use file::{GitConfig, SignersConfig, StatusConfig};
-pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style};
-pub use providers::{Configured, NamedProvider, ProviderConfig, ProviderType};
+pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style, Topic};
 
-use crate::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
-use crate::encryption::Keys;
-use crate::mark::KeyId;
-use crate::secret::Secret;
-use crate::secret_key::{Keyring, SecretKey};
-use crate::value::Name;
+use crate::base::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
+use crate::base::encryption::Keys;
+use crate::base::mark::KeyId;
+use crate::base::secret::Secret;
+use crate::base::secret_key::{Keyring, SecretKey};
+use crate::base::value::Name;
+use crate::manifest::tree::Tree;
+use crate::manifest::{self, Host, Loaded};
+use crate::net::Credential;
+use crate::plan::Trust;
+use crate::provider::Builtins;
+use crate::provider::config::{self as providers, NamedProvider};
 use file::ConfigFile;
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub struct HostConfig {
+    pub builtins: &'static Builtins,
     /// Relative paths in the file start here.
     pub folder: PathBuf,
     pub project: Option<Name>,
@@ -70,19 +75,19 @@ pub fn place_for(named: Option<&Path>) -> Result<PathBuf, Problem> {
 }
 
 impl HostConfig {
-    pub fn load(named: Option<&Path>) -> Result<Self, Faults> {
-        Self::read(named, true)
+    pub fn load(builtins: &'static Builtins, named: Option<&Path>) -> Result<Self, Faults> {
+        Self::read(builtins, named, true)
     }
 
     /// For a verb that talks to none of them, and whose user may not be allowed their credentials.
-    pub fn load_without_providers(named: Option<&Path>) -> Result<Self, Faults> {
-        Self::read(named, false)
+    pub fn load_without_providers(builtins: &'static Builtins, named: Option<&Path>) -> Result<Self, Faults> {
+        Self::read(builtins, named, false)
     }
 
-    fn read(named: Option<&Path>, with_providers: bool) -> Result<Self, Faults> {
+    fn read(builtins: &'static Builtins, named: Option<&Path>, with_providers: bool) -> Result<Self, Faults> {
         let path = locate(named)?;
         let shown = path.display().to_string();
-        let text = crate::source::read_file(&path).and_then(document::decode_text).map_err(|problem| Problem {
+        let text = crate::net::read_file(&path).and_then(document::decode_text).map_err(|problem| Problem {
             message: format!("the host configuration {shown} {}", problem.message),
             ..problem
         })?;
@@ -105,7 +110,7 @@ impl HostConfig {
             let file = Checker::<ConfigFile>::new().check(&mut document.root, &sources, &mut diagnostics)?.value;
             diagnostics.extend(file.cross_check(&document.root));
             let providers = if with_providers {
-                providers::connect_all(&as_written, &folder, &sources, &mut diagnostics)
+                providers::connect_all(builtins.provider_types, &as_written, &folder, &sources, &mut diagnostics)
             } else {
                 Vec::new()
             };
@@ -119,6 +124,7 @@ impl HostConfig {
                 source.borrow_token(forge, &folder);
             }
             Some(Self {
+                builtins,
                 folder,
                 project,
                 source,
@@ -148,52 +154,50 @@ impl HostConfig {
         }
     }
 
-    pub fn schema() -> serde_json::Value {
+    pub fn schema(builtins: &Builtins) -> serde_json::Value {
         let mut schema = document::schema_for::<ConfigFile>();
         schema["title"] = "trueup host configuration".into();
-        schema["properties"]["providers"]["additionalProperties"] = providers::schema();
+        schema["properties"]["providers"]["additionalProperties"] = providers::schema(builtins.provider_types);
         schema
     }
 
-    /// The provider that a manifest names, or else the only one of its type, or else the default one.
-    pub fn provider(&self, provider_type: &str, named: Option<&str>) -> Result<&NamedProvider, Problem> {
-        let fitting: Vec<_> =
-            self.providers.iter().filter(|entry| entry.client.provider_type() == provider_type).collect();
-        let names = || fitting.iter().map(|entry| &*entry.name);
-        let found = match named {
-            Some(name) => fitting.iter().find(|entry| *entry.name == *name),
-            None => fitting.iter().find(|entry| entry.is_default || fitting.len() == 1),
-        };
-        found.copied().ok_or_else(|| match named {
-            _ if fitting.is_empty() => {
-                Problem::new(format!("the host configuration has no provider of type `{provider_type}`"))
-                    .hint("add one under `providers`")
-            }
-            Some(name) => {
-                Problem::new(format!("the host configuration has no {provider_type} provider named `{name}`")).hint(
-                    did_you_mean(name, names())
-                        .unwrap_or_else(|| format!("it has {}", names().collect::<Vec<_>>().join(", "))),
-                )
-            }
-            None => Problem::new(format!(
-                "there are several {provider_type} providers: {}",
-                names().collect::<Vec<_>>().join(", ")
-            ))
-            .hint("name one with `provider`, or give one `default: true` in the host configuration"),
-        })
+    /// Loads a project with this host's providers and secrets.
+    pub fn load_project(&self, trust: Trust, tree: &dyn Tree) -> Result<Loaded, Faults> {
+        manifest::load(&self.builtins.registry, trust, tree, Some(self))
     }
 
-    /// Checks that there is such a secret, without reading it.
-    pub fn secret_source(&self, name: &str) -> Result<&Credential, Problem> {
+    fn secret_source(&self, name: &str) -> Result<&Credential, Problem> {
         self.secrets.get(name).ok_or_else(|| {
             let guess = did_you_mean(name, self.secrets.keys().map(String::as_str));
             Problem::new(format!("the host configuration has no secret named `{name}`"))
                 .hint(guess.unwrap_or_else(|| "add it under `secrets`".into()))
         })
     }
+}
 
-    /// `None` if there is no `secretKey`.
-    pub fn read_keyring(&self) -> Result<Option<Keyring>, Problem> {
+impl Host for HostConfig {
+    fn allowed_project(&self) -> Option<&str> {
+        self.project.as_ref().map(Name::as_str)
+    }
+
+    fn provider_name(&self, provider_type: &str, named: Option<&str>) -> Result<Arc<str>, Problem> {
+        Ok(providers::find(&self.providers, provider_type, named)?.name.clone())
+    }
+
+    fn client(&self, provider: &str) -> Option<&dyn Any> {
+        let entry = self.providers.iter().find(|entry| *entry.name == *provider)?;
+        Some(&*entry.client)
+    }
+
+    fn check_command(&self, name: &str) -> Result<(), Problem> {
+        self.commands.find(name).map(drop)
+    }
+
+    fn check_secret(&self, name: &str) -> Result<(), Problem> {
+        self.secret_source(name).map(drop)
+    }
+
+    fn read_keyring(&self) -> Result<Option<Keyring>, Problem> {
         let read = |name: &str, key: &Credential| {
             key.read(&self.folder).and_then(|text| SecretKey::parse(&text)).map_err(|problem| problem.under(name))
         };
@@ -209,7 +213,7 @@ impl HostConfig {
         }))
     }
 
-    pub fn read_age_keys(&self) -> Result<Keys, Problem> {
+    fn read_age_keys(&self) -> Result<Keys, Problem> {
         if self.age_keys.is_empty() {
             return Err(Problem::new("the host configuration has no key to decrypt this with")
                 .hint("add `ageKeys: {file: PATH}` to it"));
@@ -218,7 +222,7 @@ impl HostConfig {
         files.and_then(|files| Keys::parse(&files)).map_err(|problem| problem.under("ageKeys"))
     }
 
-    pub fn secret(&self, name: &str) -> Result<Secret, Problem> {
+    fn secret(&self, name: &str) -> Result<Secret, Problem> {
         self.secret_source(name)?
             .read(&self.folder)
             .map_err(|problem| Problem { message: format!("secret `{name}`: {}", problem.message), ..problem })

@@ -1,14 +1,13 @@
 //! The keys that say whom the daemon keeps informed: the forge, and those who get notifications.
 
-use super::Credential;
-use crate::document::{OneOrMany, Problem, Scalar, scalar};
-use crate::provider::Pin;
-use crate::provider::http::Endpoint;
-use crate::report::news::Topic;
-use crate::schedule::{Crontab, TimeZone};
-use crate::value::Interval;
+use crate::base::document::{OneOrMany, Problem, Scalar, scalar};
+use crate::base::schedule::{Crontab, TimeZone};
+use crate::base::value::Interval;
+use crate::net::Credential;
+use crate::net::http::Endpoint;
+use crate::net::tls::Pin;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -158,3 +157,20 @@ impl fmt::Display for ListenAddress {
 }
 
 scalar!(RepositoryPath, ListenAddress);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Topic {
+    Applied,
+    Drift,
+    Corrected,
+    Refused,
+    Failed,
+    Outage,
+    Held,
+    Orphaned,
+    Missing,
+    Restored,
+    Resolved,
+    Digest,
+}

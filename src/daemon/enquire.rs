@@ -2,14 +2,14 @@
 
 use super::published;
 use super::server::read_token;
+use crate::base::document::{Problem, Scalar};
+use crate::base::secret::Secret;
 use crate::config::{HostConfig, ListenAddress};
-use crate::document::{Problem, Scalar};
-use crate::provider::http::{Endpoint, Http, Settings, secret_header};
-use crate::provider::proxy::Payload;
+use crate::git::{Mirror, Remote};
+use crate::net::http::{Endpoint, Http, Settings, secret_header};
+use crate::net::proxy::Payload;
 use crate::report::overview::Overview;
 use crate::report::status::Status;
-use crate::secret::Secret;
-use crate::source::git::{Mirror, Remote};
 use reqwest::header::AUTHORIZATION;
 use reqwest::{Method, StatusCode};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -1,11 +1,11 @@
 //! What the daemon logs: each step, and each finding once, when it appears.
 
 use super::board::Board;
-use crate::apply::Progress;
-use crate::document::Faults;
+use crate::base::document::Faults;
+use crate::engine::Progress;
+use crate::net::Error;
 use crate::plan::State;
 use crate::plan::rollout::Rollout;
-use crate::provider::Error;
 use crate::report::applied_summary;
 use crate::report::status::Status;
 use std::collections::HashMap;

@@ -15,13 +15,14 @@ mod systemd;
 
 pub use supervisor::Supervisor;
 
-use crate::apply::{Backoff, Engine, Pass, Setbacks, Stop, WriterLock};
+use crate::base::document::Problem;
+use crate::base::mark::Fingerprint;
 use crate::config::{GitConfig, HostConfig};
-use crate::document::Problem;
-use crate::mark::Fingerprint;
+use crate::engine::{Backoff, Engine, Pass, Setbacks, WriterLock};
+use crate::git::{Author, Mirror, Remote};
+use crate::net::Stop;
 use crate::plan::{Desired, World};
 use crate::report::status::Status;
-use crate::source::git::{Author, Mirror, Remote};
 use board::Board;
 use chrono::{DateTime, Utc};
 use notify::Notifier;

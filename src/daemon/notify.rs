@@ -1,11 +1,11 @@
 //! Sends news and digests. What cannot be delivered waits, and holds nothing else up.
 
 use super::note_failure;
-use crate::apply::Backoff;
-use crate::config::{DigestConfig, HostConfig, NotificationConfig, Style};
-use crate::document::{Problem, Scalar};
-use crate::provider::http::{Endpoint, Http, Settings, secret_header};
-use crate::report::news::{self, Event, Message, Topic};
+use crate::base::document::{Problem, Scalar};
+use crate::config::{DigestConfig, HostConfig, NotificationConfig, Style, Topic};
+use crate::engine::Backoff;
+use crate::net::http::{Endpoint, Http, Settings, secret_header};
+use crate::report::news::{self, Event, Message};
 use crate::report::status::Status;
 use chrono::{DateTime, Utc};
 use futures_util::future::join_all;

@@ -1,11 +1,11 @@
 //! Commits status to its branch. Status is only a report: nothing waits for it, and nothing is planned from it.
 
 use super::{blocking, note_failure};
-use crate::apply::Backoff;
 use crate::config::StatusConfig;
+use crate::engine::Backoff;
+use crate::git::{Author, Error, Mirror, NewCommit, note_to_publish};
+use crate::manifest::tree::Tree;
 use crate::report::status::{Applied, Status};
-use crate::source::Tree;
-use crate::source::git::{Author, Error, Mirror, NewCommit, note_to_publish};
 use std::sync::Arc;
 use tokio::time::Instant;
 

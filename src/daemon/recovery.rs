@@ -2,7 +2,7 @@
 
 use super::Daemon;
 use super::round::STINT;
-use crate::apply::{Outcome, Pass};
+use crate::engine::{Outcome, Pass};
 use crate::plan::{Desired, History};
 use std::collections::BTreeMap;
 use std::sync::Arc;

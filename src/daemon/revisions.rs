@@ -1,12 +1,13 @@
 //! Which revision is enforced: the head of the branch if it is valid, and otherwise the last one that was.
 
 use super::{blocking, note_failure};
-use crate::apply::Backoff;
+use crate::base::document::{Faults, Problem};
 use crate::config::{GitConfig, HostConfig};
-use crate::document::{Faults, Problem};
-use crate::manifest::{self, Loaded};
+use crate::engine::Backoff;
+use crate::git::{self, Mirror, RollbackGuard, Signers};
+use crate::manifest::Loaded;
+use crate::plan::Trust;
 use crate::report::status::Refused;
-use crate::source::git::{self, Mirror, RollbackGuard, Signers};
 use git2::Oid;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -157,7 +158,7 @@ impl Revisions {
             {
                 return Ok(Err(problem.into()));
             }
-            mirror.read(commit, &folder, |tree| manifest::load(tree, Some(&config)))
+            mirror.read(commit, &folder, |tree| config.load_project(Trust::Trusted, tree))
         })
         .await
     }

@@ -5,7 +5,7 @@
 
 use super::pulls::Findings;
 use super::{Daemon, log, systemd};
-use crate::apply::{Outcome, Pass};
+use crate::engine::{Outcome, Pass};
 use crate::plan::rollout::Rollout;
 use crate::plan::{Desired, Entry, History, Plan};
 use crate::report::activity::Commit;

@@ -3,12 +3,13 @@
 use super::board::Board;
 use super::server::{Access, Listener};
 use super::{Daemon, blocking, systemd};
-use crate::apply::{Stop, WriterLock};
+use crate::base::document::{Faults, Problem};
 use crate::config::HostConfig;
-use crate::document::{Faults, Problem};
 use crate::election::{Attempt, Election, Lease, POLL_PAUSE};
+use crate::engine::WriterLock;
+use crate::git;
+use crate::net::Stop;
 use crate::report::activity::Role;
-use crate::source::git;
 use std::path::PathBuf;
 use std::sync::Arc;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -177,7 +178,7 @@ impl Supervisor {
 
     /// Whatever can fail comes before anything is changed.
     async fn try_reload(&mut self) -> Result<(), Faults> {
-        let config = Arc::new(HostConfig::load(self.config_path.as_deref())?);
+        let config = Arc::new(HostConfig::load(self.config.builtins, self.config_path.as_deref())?);
         let election = Election::of(&config, &self.project)?;
         let key = |election: &Option<Election>| election.as_ref().map(|election| election.key.clone());
         let fixed = [

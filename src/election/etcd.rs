@@ -1,10 +1,10 @@
 //! The few calls of etcd's JSON gateway that a lease needs.
 
+use crate::base::document::Problem;
+use crate::base::secret::Secret;
 use crate::config::EtcdConfig;
-use crate::document::Problem;
-use crate::provider::http::{Endpoint, Http, Settings, read_identity, secret_header};
-use crate::provider::proxy::Payload;
-use crate::secret::Secret;
+use crate::net::http::{Endpoint, Http, Settings, read_identity, secret_header};
+use crate::net::proxy::Payload;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::header::AUTHORIZATION;

@@ -2,8 +2,7 @@
 
 use super::Election;
 use super::etcd::{Etcd, LeaseId};
-use crate::apply::Stop;
-use crate::fence;
+use crate::net::{Stop, fence};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;

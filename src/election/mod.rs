@@ -5,10 +5,10 @@ mod lease;
 
 pub use lease::Lease;
 
+use crate::base::document::Problem;
+use crate::base::value::Interval;
 use crate::config::HostConfig;
-use crate::document::Problem;
-use crate::fence;
-use crate::value::Interval;
+use crate::net::fence;
 use etcd::Etcd;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -1,6 +1,6 @@
 //! What one load may take in all. Limits for each file and group are not enough, since a stranger can add more of both.
 
-use crate::document::{Node, Problem};
+use crate::base::document::{Node, Problem};
 use std::cell::{Cell, OnceCell};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -72,7 +72,7 @@ impl Budget {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::document::{Sources, parse};
+    use crate::base::document::{Sources, parse};
 
     #[test]
     fn what_aliases_add_is_counted_and_the_first_overrun_stays() {

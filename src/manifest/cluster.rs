@@ -1,9 +1,9 @@
 //! `kind: Cluster`: groups of guests made from one template.
 
 use super::rollout::RolloutSpec;
-use crate::document::OneOrMany;
-use crate::provider::guest::GuestLifecycle;
-use crate::value::{Mac, Name, NicAddress};
+use crate::base::document::OneOrMany;
+use crate::base::value::{Mac, Name, NicAddress};
+use crate::manifest::GuestLifecycle;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;

@@ -2,9 +2,9 @@
 
 use super::normal_form::{drop_unset, withhold_private_keys};
 use super::{API_VERSION, Lifecycle, Resolver};
-use crate::document::{Checker, Diagnostic, Node, Sources, schema_for};
+use crate::base::document::{Checker, Diagnostic, Node, Sources, schema_for};
+use crate::base::value::Name;
 use crate::plan::ResourceId;
-use crate::value::Name;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -73,7 +73,10 @@ pub struct Parsed {
 impl Parsed {
     /// The manifest in its normal form.
     pub fn to_json(&self) -> Value {
-        let spec = self.spec.to_json(self.node.get("spec"));
+        let mut spec = self.spec.to_json(self.node.get("spec"));
+        if !self.lifecycle.depends_on.is_empty() {
+            spec["lifecycle"]["dependsOn"] = json!(self.lifecycle.depends_on);
+        }
         let mut json =
             json!({"apiVersion": API_VERSION, "kind": self.id.kind, "metadata": self.metadata, "spec": spec});
         withhold_private_keys(&mut json);

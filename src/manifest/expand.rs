@@ -1,12 +1,11 @@
 //! Expands a cluster to the manifests of its nodes. Every value keeps the place where it was written.
 
-use super::API_VERSION;
 use super::budget::Budget;
 use super::cluster::{ClusterSpec, First, Group};
 use super::envelope::Envelope;
-use crate::document::{Data, Diagnostic, Entry, Node, Problem, Scalar, Span, did_you_mean};
-use crate::kinds::MANIFESTS;
-use crate::value::{Mac, Name, NicAddress};
+use super::{API_VERSION, Registry};
+use crate::base::document::{Data, Diagnostic, Entry, Node, Problem, Scalar, Span, did_you_mean};
+use crate::base::value::{Mac, Name, NicAddress};
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
 
@@ -35,15 +34,15 @@ struct Member<'a> {
 }
 
 pub fn expand(
+    registry: &Registry,
     cluster: &Envelope<ClusterSpec>,
     root: &Node,
     budget: &Budget,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Vec<(&'static str, Node)>, Problem> {
-    let guests = || MANIFESTS.iter().filter(|kind| kind.is_guest());
     let written = &cluster.spec.template.kind;
-    let Some(kind) = guests().find(|kind| kind.name() == written) else {
-        let names = || guests().map(|kind| kind.name());
+    let Some(kind) = registry.guests().find(|kind| kind.name() == written) else {
+        let names = || registry.guests().map(|kind| kind.name());
         let hint = did_you_mean(written, names())
             .unwrap_or_else(|| format!("use one of {}", names().collect::<Vec<_>>().join(", ")));
         let problem = Problem::new(format!("`{written}` is not a kind of guest")).hint(hint);

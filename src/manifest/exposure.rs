@@ -1,6 +1,6 @@
 //! Finds passwords that were written in the clear.
 
-use crate::document::{Data, Diagnostic, Node, Problem};
+use crate::base::document::{Data, Diagnostic, Node, Problem};
 use regex::Regex;
 use std::sync::LazyLock;
 

@@ -1,10 +1,10 @@
 //! Gives passwords and cloud-init data the values by which the planner compares them.
 
 use super::{Content, Resolver, exposure};
-use crate::mark::Fingerprint;
+use crate::base::mark::Fingerprint;
+use crate::base::secret::Secret;
+use crate::base::secret_key::Keyring;
 use crate::plan::{Basis, Value, WriteOnly};
-use crate::secret::Secret;
-use crate::secret_key::Keyring;
 use std::sync::Arc;
 
 impl Resolver<'_, '_> {
@@ -25,8 +25,8 @@ impl Resolver<'_, '_> {
     }
 
     fn basis_of_secret(&self, field: &str, secret: &Secret) -> Basis {
-        let Some(config) = self.keeper_of_secrets() else { return Basis::Unread };
-        match self.catalogue.keyring.get_or_init(|| config.read_keyring()) {
+        let Some(host) = self.keeper_of_secrets() else { return Basis::Unread };
+        match self.catalogue.keyring.get_or_init(|| host.read_keyring()) {
             Ok(_) if self.unreadable_secret.get().is_some() => Basis::Unread,
             Ok(Some(keyring)) => self.keyed(keyring, field, secret),
             Ok(None) => Basis::NoKey,

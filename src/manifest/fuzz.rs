@@ -1,9 +1,12 @@
 //! The loader, on damaged manifests of every kind.
 
-use super::load;
-use crate::document::Problem;
-use crate::fuzz;
-use crate::source::{PROJECT_FILE, Tree};
+use super::{Loaded, Registry};
+use crate::base::document::Faults;
+use crate::base::document::Problem;
+use crate::base::fuzz;
+use crate::cli::registry::BUILTINS;
+use crate::manifest::tree::{PROJECT_FILE, Tree};
+use crate::plan::Trust;
 use serde_json::Value;
 
 const PROJECT: &str = "{apiVersion: trueup/v1, kind: Project, metadata: {name: lab}, spec: {}}";
@@ -15,7 +18,7 @@ struct Files<'a> {
 }
 
 impl Tree for Files<'_> {
-    fn list(&self, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem> {
+    fn list(&self, _: &Registry, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem> {
         Ok([MAIN, PROJECT_FILE].into_iter().filter(|path| !is_excluded(path)).map(String::from).collect())
     }
 
@@ -28,19 +31,23 @@ impl Tree for Files<'_> {
     }
 }
 
+fn load(files: &Files) -> Result<Loaded, Faults> {
+    super::load(&BUILTINS.registry, Trust::Trusted, files, None)
+}
+
 /// What is refused gets an error that can be printed. What is accepted renders to a normal form that loads as itself.
 fn check(files: &Files) -> bool {
-    let loaded = match load(files, None) {
+    let loaded = match load(files) {
         Ok(loaded) => loaded,
         Err(faults) => {
-            assert!(faults.errors() > 0 && crate::report::faults::plain(&faults).contains("error"));
+            assert!(faults.errors() > 0 && crate::base::faults::plain(&faults).contains("error"));
             return false;
         }
     };
     let rendered: Vec<Value> = loaded.rendered().collect();
     let text: String = rendered.iter().map(|item| format!("---\n{}", serde_yaml::to_string(item).unwrap())).collect();
-    let again = load(&Files { project: files.project, main: text.as_bytes() }, None)
-        .unwrap_or_else(|faults| panic!("{text}\n{}", crate::report::faults::plain(&faults)));
+    let again = load(&Files { project: files.project, main: text.as_bytes() })
+        .unwrap_or_else(|faults| panic!("{text}\n{}", crate::base::faults::plain(&faults)));
     assert_eq!(again.rendered().collect::<Vec<_>>(), rendered);
     true
 }

@@ -1,8 +1,8 @@
 //! The `lifecycle` key that every resource takes.
 
-use crate::document::{OneOrMany, Problem, Scalar, closest, scalar};
+use crate::base::document::{OneOrMany, Problem, Scalar, scalar};
+use crate::base::value::Name;
 use crate::plan::ResourceId;
-use crate::value::Name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -66,9 +66,12 @@ impl JsonSchema for Adopt {
     }
 }
 
-/// `Kind/name`.
+/// `Kind/name`. Its kind is checked once the whole manifest has been read.
 #[derive(Clone, Debug)]
-pub struct Reference(pub ResourceId);
+pub struct Reference {
+    pub kind: String,
+    pub name: Name,
+}
 
 impl Scalar for Reference {
     const FORMAT: &'static str = "reference";
@@ -79,19 +82,13 @@ impl Scalar for Reference {
             .trim()
             .split_once('/')
             .ok_or_else(|| invalid(format!("write the kind too, as in `ProxmoxVM/{text}`")))?;
-        match closest(written, super::kind_names()) {
-            Some(kind) if kind.eq_ignore_ascii_case(written) => {
-                Ok(Self(ResourceId { kind, name: Name::parse(name)?.to_string() }))
-            }
-            Some(kind) => Err(invalid(format!("did you mean `{kind}/{name}`?"))),
-            None => Err(invalid(format!("the kinds are {}", super::kind_names().collect::<Vec<_>>().join(", ")))),
-        }
+        Ok(Self { kind: written.to_owned(), name: Name::parse(name)? })
     }
 }
 
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        write!(f, "{}/{}", self.kind, self.name)
     }
 }
 

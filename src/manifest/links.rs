@@ -1,15 +1,38 @@
 //! Checks what manifests say about each other and about their own keys, and turns `dependsOn` into needs.
 
+use super::Registry;
 use super::envelope::Parsed;
 use super::resolver::Link;
-use crate::document::{Diagnostic, Problem, Span, did_you_mean};
-use crate::kinds::MANIFESTS;
+use crate::base::document::{Diagnostic, Node, Problem, Span, closest, did_you_mean};
 use crate::plan::{Address, Desired, Need, ResourceId, Until};
 use petgraph::graphmap::DiGraphMap;
 use serde_json::Value;
 use std::collections::HashMap;
 
+/// Gives each entry of `dependsOn` its kind's own spelling, and reports those whose kind is unknown.
+pub fn spell_kinds(registry: &Registry, manifests: &mut [Parsed], diagnostics: &mut Vec<Diagnostic>) {
+    for manifest in manifests {
+        for (index, reference) in manifest.lifecycle.depends_on.iter_mut().enumerate() {
+            let hint = match closest(&reference.kind, registry.kind_names()) {
+                Some(kind) if kind.eq_ignore_ascii_case(&reference.kind) => {
+                    reference.kind = kind.to_owned();
+                    continue;
+                }
+                Some(kind) => format!("did you mean `{kind}/{}`?", reference.name),
+                None => format!("the kinds are {}", registry.kind_names().collect::<Vec<_>>().join(", ")),
+            };
+            let problem = Problem::new(format!("`{reference}` is not a reference")).hint(hint);
+            diagnostics.push(Diagnostic::error(place_of_dependency(&manifest.node, index), problem));
+        }
+    }
+}
+
+fn place_of_dependency(manifest: &Node, index: usize) -> Span {
+    manifest.locate(&format!("/spec/lifecycle/dependsOn/{index}"))
+}
+
 pub fn link(
+    registry: &Registry,
     manifests: &[Parsed],
     cluster_members: &HashMap<ResourceId, Vec<ResourceId>>,
     declared: &HashMap<ResourceId, Span>,
@@ -19,9 +42,12 @@ pub fn link(
 ) {
     let mut dependencies = Vec::new();
     for manifest in manifests {
-        for (index, target) in manifest.lifecycle.depends_on.iter().enumerate() {
-            let span = manifest.node.locate(&format!("/spec/lifecycle/dependsOn/{index}"));
-            let targets = cluster_members.get(&target.0).map_or(std::slice::from_ref(&target.0), Vec::as_slice);
+        for (index, reference) in manifest.lifecycle.depends_on.iter().enumerate() {
+            // An unknown kind has been reported already.
+            let Some(kind) = registry.kind_names().find(|kind| *kind == reference.kind) else { continue };
+            let target = ResourceId { kind, name: reference.name.to_string() };
+            let span = place_of_dependency(&manifest.node, index);
+            let targets = cluster_members.get(&target).map_or(std::slice::from_ref(&target), Vec::as_slice);
             dependencies.extend(targets.iter().map(|target| (manifest.id.clone(), target.clone(), span)));
         }
     }
@@ -34,7 +60,7 @@ pub fn link(
     }
     diagnostics.extend(cycles(&links));
     diagnostics.extend(check_renames(manifests, declared));
-    diagnostics.extend(check_ignored(manifests));
+    diagnostics.extend(check_ignored(registry, manifests));
 }
 
 /// A dependency means the object of that name or, for a list of records, all of them.
@@ -103,9 +129,9 @@ fn check_renames(manifests: &[Parsed], declared: &HashMap<ResourceId, Span>) -> 
 }
 
 /// A misspelt key under `ignore` would protect nothing.
-fn check_ignored(manifests: &[Parsed]) -> Vec<Diagnostic> {
+fn check_ignored(registry: &Registry, manifests: &[Parsed]) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
-    for kind in MANIFESTS {
+    for kind in registry.manifests {
         let ignoring = || {
             manifests.iter().filter(|manifest| manifest.id.kind == kind.name() && !manifest.lifecycle.ignore.is_empty())
         };

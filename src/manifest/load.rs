@@ -4,15 +4,14 @@ use super::budget::Budget;
 use super::cluster::{self, ClusterSpec};
 use super::envelope::{Envelope, Parsed};
 use super::project::{self, ProjectSpec};
+use super::recognise::is_manifest_path;
 use super::resolver::Catalogue;
-use super::{expand, links, normal_form, read, rollout};
-use crate::config::HostConfig;
-use crate::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
-use crate::encryption::Recipient;
-use crate::kinds::MANIFESTS;
+use super::{Host, Registry, expand, links, normal_form, read, rollout};
+use crate::base::document::{Checker, Diagnostic, Faults, Node, Problem, Scalar, Sources, Span};
+use crate::base::encryption::Recipient;
+use crate::base::value::Name;
+use crate::manifest::tree::{PROJECT_FILE, Tree};
 use crate::plan::{Desired, ResourceId, Trust};
-use crate::source::{PROJECT_FILE, Tree};
-use crate::value::Name;
 use globset::GlobSet;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -37,26 +36,12 @@ impl Loaded {
     }
 }
 
-/// Without a host configuration, providers and secrets are not looked up.
-pub fn load(tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
-    load_as(Trust::Trusted, tree, config)
-}
-
-pub fn load_as(trust: Trust, tree: &dyn Tree, config: Option<&HostConfig>) -> Result<Loaded, Faults> {
-    load_telling(trust, tree, config, &|_| {})
-}
-
-/// `tell` gets the project's name as soon as `trueup.yaml` has been found in order.
-pub fn load_telling(
-    trust: Trust,
-    tree: &dyn Tree,
-    config: Option<&HostConfig>,
-    tell: &dyn Fn(&str),
-) -> Result<Loaded, Faults> {
+/// Without a host, providers and secrets are not looked up.
+pub fn load(registry: &Registry, trust: Trust, tree: &dyn Tree, host: Option<&dyn Host>) -> Result<Loaded, Faults> {
     let mut sources = Sources::default();
     let mut diagnostics = Vec::new();
     let budget = Budget::default();
-    let (mut desired, mut documents) = read_tree(tree, config, tell, &budget, &mut sources, &mut diagnostics)?;
+    let (mut desired, mut documents) = read_tree(registry, tree, host, &budget, &mut sources, &mut diagnostics)?;
     desired.trust = trust;
     let mut declared = HashMap::new();
     documents.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
@@ -69,11 +54,11 @@ pub fn load_telling(
         else {
             continue;
         };
-        let mut nodes = expand::expand(&cluster.value, &node, &budget, &mut diagnostics)?;
+        let mut nodes = expand::expand(registry, &cluster.value, &node, &budget, &mut diagnostics)?;
         nodes.retain(|(kind, node)| is_first_of_its_name(kind, node, &mut declared, &mut diagnostics));
         let id = ResourceId { kind: cluster::KIND, name: cluster.value.metadata.name.to_string() };
         let ids: Vec<_> = nodes.iter().filter_map(|(kind, node)| id_of(kind, node)).collect();
-        let rolled = rollout::resolve(&cluster.value, &node, config, &mut diagnostics);
+        let rolled = rollout::resolve(&cluster.value, &node, host, &mut diagnostics);
         let groups: HashMap<_, _> = rolled.groups.iter().map(|(place, _)| (place.group.as_str(), place)).collect();
         let own_generations = expand::own_generations(&node);
         places.extend(nodes.iter().filter_map(|(kind, node)| {
@@ -88,16 +73,17 @@ pub fn load_telling(
     }
 
     let mut manifests = Vec::new();
-    for kind in MANIFESTS {
+    for kind in registry.manifests {
         let own = documents.extract_if(.., |(name, _)| *name == kind.name()).map(|(_, node)| node).collect();
         manifests.extend(kind.parse(own, &sources, &mut diagnostics));
     }
+    links::spell_kinds(registry, &mut manifests, &mut diagnostics);
     let damaged: std::collections::HashSet<_> =
         members.values().filter(|(_, whole)| !whole).flat_map(|(ids, _)| ids).collect();
     manifests.iter_mut().filter(|manifest| damaged.contains(&manifest.id)).for_each(|manifest| manifest.whole = false);
     let members = members.into_iter().map(|(id, (ids, _))| (id, ids)).collect();
 
-    let catalogue = Catalogue::new(tree, config, &budget, &manifests, &declared);
+    let catalogue = Catalogue::new(registry, tree, host, &budget, &manifests, &declared);
     let references = catalogue.resolve_all(&mut desired, &mut diagnostics);
     let redactions = catalogue.redactor.take().redactions;
     budget.check()?;
@@ -107,8 +93,8 @@ pub fn load_telling(
             guest.has_own_generation = has_own_generation;
         }
     }
-    links::link(&manifests, &members, &declared, references, &mut desired, &mut diagnostics);
-    diagnostics.extend(project::check_listed(&desired));
+    links::link(registry, &manifests, &members, &declared, references, &mut desired, &mut diagnostics);
+    diagnostics.extend(project::check_listed(registry, &desired));
 
     let faults = Faults::collect(diagnostics, &sources);
     if faults.errors() > 0 {
@@ -122,9 +108,9 @@ pub fn load_telling(
 type Documents = Vec<(&'static str, Node)>;
 
 /// Those to whom secrets are encrypted. Only `trueup.yaml` must be valid, since the secret may be what the rest lacks.
-pub fn recipients(tree: &dyn Tree) -> Result<Vec<Recipient>, Faults> {
+pub fn recipients(registry: &Registry, tree: &dyn Tree) -> Result<Vec<Recipient>, Faults> {
     let (mut sources, mut diagnostics) = (Sources::default(), Vec::new());
-    let Root { spec, .. } = read_root(tree, &Budget::default(), &mut sources, &mut diagnostics)?;
+    let Root { spec, .. } = read_root(registry, tree, &Budget::default(), &mut sources, &mut diagnostics)?;
     let faults = Faults::collect(diagnostics, &sources);
     if faults.errors() > 0 { Err(faults) } else { Ok(spec.recipients) }
 }
@@ -138,12 +124,13 @@ struct Root {
 }
 
 fn read_root(
+    registry: &Registry,
     tree: &dyn Tree,
     budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<Root, Faults> {
-    let mut others = read::read(tree, PROJECT_FILE, budget, sources, diagnostics);
+    let mut others = read::read(registry, tree, PROJECT_FILE, budget, sources, diagnostics);
     budget.check()?;
     let Some(position) = others.iter().position(|(kind, _)| *kind == project::KIND) else {
         if diagnostics.is_empty() {
@@ -161,32 +148,30 @@ fn read_root(
 }
 
 fn read_tree(
+    registry: &Registry,
     tree: &dyn Tree,
-    config: Option<&HostConfig>,
-    tell: &dyn Fn(&str),
+    host: Option<&dyn Host>,
     budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Result<(Desired, Documents), Faults> {
-    let Root { name, spec, node, others: mut documents } = read_root(tree, budget, sources, diagnostics)?;
-    if let Some(allowed) =
-        config.and_then(|config| config.project.as_ref()).filter(|allowed| allowed.as_str() != name && !name.is_empty())
+    let Root { name, spec, node, others: mut documents } = read_root(registry, tree, budget, sources, diagnostics)?;
+    if let Some(allowed) = host.and_then(Host::allowed_project)
+        && allowed != name
+        && !name.is_empty()
     {
         let problem = Problem::new(format!("this is project `{name}`, but the host configuration is for `{allowed}`"))
             .hint("use that project's own configuration; after a rename, change `project` in the configuration too");
         diagnostics.push(Diagnostic::error(node.locate("/metadata/name"), problem));
     }
-    if diagnostics.is_empty() {
-        tell(&name);
-    }
 
     let excluded = GlobSet::new(spec.exclude.iter().map(|pattern| &pattern.0)).map_err(|error| {
         Problem::new(format!("`exclude` cannot be used: {error}")).hint("use fewer or simpler patterns")
     })?;
-    let mut paths = tree.list(&|path| excluded.is_match(path))?;
+    let mut paths = tree.list(registry, &|path| excluded.is_match(path))?;
     paths.sort();
-    for path in paths.iter().filter(|path| *path != PROJECT_FILE && super::is_manifest_path(path)) {
-        documents.extend(read::read(tree, path, budget, sources, diagnostics));
+    for path in paths.iter().filter(|path| *path != PROJECT_FILE && is_manifest_path(path)) {
+        documents.extend(read::read(registry, tree, path, budget, sources, diagnostics));
         budget.check()?;
     }
     for (_, second) in documents.extract_if(.., |(kind, _)| *kind == project::KIND) {
@@ -194,7 +179,7 @@ fn read_tree(
             .hint("list that project's folder under `exclude`, or remove this");
         diagnostics.push(Diagnostic::error(second.locate("/kind"), problem).first_at(node.locate("/kind")));
     }
-    Ok((spec.desired(name, &node), documents))
+    Ok((spec.desired(registry, name, &node, diagnostics), documents))
 }
 
 fn id_of(kind: &'static str, node: &Node) -> Option<ResourceId> {

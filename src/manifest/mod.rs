@@ -8,6 +8,8 @@ mod exposure;
 mod fingerprints;
 #[cfg(test)]
 mod fuzz;
+mod guest;
+mod host;
 mod lifecycle;
 mod links;
 mod load;
@@ -16,26 +18,27 @@ mod project;
 mod read;
 mod recognise;
 mod redaction;
+mod registry;
 mod renderer;
 mod resolver;
 mod rollout;
 mod schemas;
 mod stand_in;
 mod text;
+pub mod tree;
 
 pub use envelope::{AnyManifest, Manifest, Written};
 pub use expand::{CLUSTER_LABEL, GROUP_LABEL};
+pub use guest::{GuestDns, GuestLifecycle, Lease, PublishedGuest, Restart, WhenMissing};
+pub use host::Host;
 pub use lifecycle::Lifecycle;
-pub use load::{Loaded, load, load_as, load_telling, recipients};
-pub use recognise::{is_manifest_path, may_hold_manifest};
+pub use load::{Loaded, load, recipients};
 pub use redaction::{Redacted, is_shown};
+pub use registry::Registry;
 pub use renderer::{RENDERER_FLAG, serve_templates};
 pub use resolver::{Claim, Resolver};
+pub use rollout::KUBERNETES;
 pub use schemas::schemas;
 pub use text::{Content, Password, Text};
 
 pub const API_VERSION: &str = "trueup/v1";
-
-fn kind_names() -> impl Iterator<Item = &'static str> + Clone {
-    [project::KIND, cluster::KIND].into_iter().chain(crate::kinds::MANIFESTS.iter().map(|kind| kind.name()))
-}

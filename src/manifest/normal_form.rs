@@ -1,7 +1,7 @@
 //! A spec as `render` prints it: without what is unset, and without private keys.
 
-use crate::document::{Data, Entry, Node};
-use crate::private_keys;
+use crate::base::document::{Data, Entry, Node};
+use crate::base::private_keys;
 use serde_json::{Value, json};
 
 /// Spares every spec type a `skip_serializing_if` on each of its keys.

@@ -1,11 +1,11 @@
 //! `kind: Project`, the root of a tree of manifests.
 
-use crate::document::{Diagnostic, Node, OneOrMany, Problem, Scalar, closest, scalar};
-use crate::encryption::Recipient;
-use crate::kinds::OBJECTS;
+use super::Registry;
+use crate::base::document::{Diagnostic, Node, OneOrMany, Problem, Scalar, closest, scalar};
+use crate::base::encryption::Recipient;
+use crate::base::value::Name;
 use crate::plan::rollout::Window;
 use crate::plan::{Desired, DriftPolicy, Listed, Policy, Value, spellings};
-use crate::value::Name;
 use globset::{Glob, GlobBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,13 +57,23 @@ struct ProjectLifecycle {
 }
 
 impl ProjectSpec {
-    pub fn desired(&self, name: String, node: &Node) -> Desired {
-        let listed = |key: &str, names: &[OrphanName]| {
-            let listed = |(index, name): (usize, &OrphanName)| Listed {
-                name: name.0.clone(),
-                span: node.locate(&format!("/spec/{key}/{index}")),
-            };
-            names.iter().enumerate().map(listed).collect()
+    pub fn desired(
+        &self,
+        registry: &Registry,
+        name: String,
+        node: &Node,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Desired {
+        let mut listed = |key: &str, names: &[OrphanName]| {
+            let mut listed = Vec::new();
+            for (index, name) in names.iter().enumerate() {
+                let span = node.locate(&format!("/spec/{key}/{index}"));
+                match name.normal_form(registry) {
+                    Ok(name) => listed.push(Listed { name, span }),
+                    Err(problem) => diagnostics.push(Diagnostic::error(span, problem)),
+                }
+            }
+            listed
         };
         let policy = Policy {
             destroy: listed("destroy", &self.destroy),
@@ -79,7 +89,7 @@ impl ProjectSpec {
 }
 
 /// Refuses entries under `destroy` and `release` that name something still declared, or stand in both lists.
-pub fn check_listed(desired: &Desired) -> Vec<Diagnostic> {
+pub fn check_listed(registry: &Registry, desired: &Desired) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
     let mut listed: HashMap<&str, &Listed> =
         desired.policy.destroy.iter().map(|entry| (entry.name.as_str(), entry)).collect();
@@ -94,7 +104,7 @@ pub fn check_listed(desired: &Desired) -> Vec<Diagnostic> {
         return diagnostics;
     }
     for resource in desired.resources() {
-        let is_part = |key: &str| OBJECTS.iter().any(|kind| kind.name() == resource.id.kind && kind.is_part(key));
+        let is_part = |key: &str| registry.object(resource.id.kind).is_some_and(|kind| kind.is_part(key));
         let parts = resource.fields.iter().filter(|field| field.value != Value::Absent && is_part(&field.key));
         let id = resource.id.to_string();
         let names = parts
@@ -120,22 +130,30 @@ impl Scalar for OrphanName {
     const FORMAT: &'static str = "orphan";
 
     fn parse(text: &str) -> Result<Self, Problem> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl OrphanName {
+    /// As a plan prints it.
+    fn normal_form(&self, registry: &Registry) -> Result<String, Problem> {
+        let text = &self.0;
         let invalid = |hint: String| Problem::new(format!("`{text}` is not the name of an object")).hint(hint);
         let usage = || invalid("write it as the plan prints it, such as `ProxmoxVM/db`".into());
         let (written, rest) = text.trim().split_once('/').filter(|(_, rest)| !rest.is_empty()).ok_or_else(usage)?;
-        let kinds =
-            OBJECTS.iter().map(|kind| kind.name()).chain(crate::kinds::MANIFESTS.iter().map(|kind| kind.name()));
+        let objects = registry.objects.iter().map(|kind| kind.name());
+        let kinds = objects.chain(registry.manifests.iter().map(|kind| kind.name()));
         let kind = closest(written, kinds).ok_or_else(usage)?;
         if !kind.eq_ignore_ascii_case(written) {
             return Err(invalid(format!("did you mean `{kind}/{rest}`?")));
         }
         // A record's name may hold a wildcard, and ends in its type.
-        let holds_data = OBJECTS.iter().all(|known| known.name() != kind || known.holds_data());
+        let holds_data = registry.object(kind).is_none_or(|known| known.holds_data());
         if holds_data && rest.contains(['*', '?', '[', '{']) {
             return Err(invalid("patterns are not accepted; list each one by name".into()));
         }
         let (name, tail) = rest.split_at(rest.find(['@', '/']).unwrap_or(rest.len()));
-        Ok(Self(format!("{kind}/{}{tail}", Name::parse(name).map_or(name.to_owned(), |name| name.to_string()))))
+        Ok(format!("{kind}/{}{tail}", Name::parse(name).map_or(name.to_owned(), |name| name.to_string())))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Reads the manifests in one file.
 
 use super::budget::Budget;
-use super::{API_VERSION, kind_names, recognise, stand_in};
-use crate::document::{self, Data, Diagnostic, Node, Problem, Sources, closest, did_you_mean};
-use crate::source::{PROJECT_FILE, Tree};
+use super::{API_VERSION, Registry, recognise, stand_in};
+use crate::base::document::{self, Data, Diagnostic, Node, Problem, Sources, closest, did_you_mean};
+use crate::manifest::tree::{PROJECT_FILE, Tree};
 
 /// Our documents in a file, each with its kind. It stops where the budget ends.
 pub fn read(
+    registry: &Registry,
     tree: &dyn Tree,
     path: &str,
     budget: &Budget,
@@ -30,8 +31,8 @@ pub fn read(
     if let Some(mut error) = syntax_error {
         // A file that cannot be read may be ours, and skipping it would read as removing all that it declares.
         let may_be_ours = path == PROJECT_FILE
-            || recognise::mentions_manifest(text)
-            || documents.iter().any(|document| recognise::is_manifest(&document.root, false));
+            || recognise::mentions_manifest(registry, text)
+            || documents.iter().any(|document| recognise::is_manifest(registry, &document.root, false));
         if !may_be_ours && recognise::is_template(text) {
             return Vec::new();
         }
@@ -48,17 +49,17 @@ pub fn read(
             break;
         }
         let root = &document.root;
-        if recognise::is_manifest(root, path == PROJECT_FILE) {
+        if recognise::is_manifest(registry, root, path == PROJECT_FILE) {
             if let Some(section) = root.entry("sops") {
                 diagnostics
                     .push(Diagnostic::error(section.key_span, about_file(path, stand_in::encrypted_with_sops())));
                 continue;
             }
             diagnostics.append(&mut document.diagnostics);
-            if let Some(kind) = identify(&mut document.root, diagnostics) {
+            if let Some(kind) = identify(registry, &mut document.root, diagnostics) {
                 ours.push((kind, document.root));
             }
-        } else if let Some(found) = recognise::misplaced_manifest(root) {
+        } else if let Some(found) = recognise::misplaced_manifest(registry, root) {
             diagnostics.push(Diagnostic::error(found.at.span, or_exclude(found.problem, path)));
         } else if !ours.is_empty() {
             let first = root.items().first().unwrap_or(root);
@@ -87,7 +88,7 @@ fn or_exclude(problem: Problem, path: &str) -> Problem {
 }
 
 /// Finds the kind. Faults in the head are reported and mended, so that the rest is checked in the same run.
-fn identify(root: &mut Node, diagnostics: &mut Vec<Diagnostic>) -> Option<&'static str> {
+fn identify(registry: &Registry, root: &mut Node, diagnostics: &mut Vec<Diagnostic>) -> Option<&'static str> {
     if root.get("apiVersion").and_then(Node::as_str) != Some(API_VERSION) {
         let what = if root.get("apiVersion").is_some() { "is not one that this trueup knows" } else { "is missing" };
         let problem = Problem::new(format!("`apiVersion` {what}")).hint(format!("write `apiVersion: {API_VERSION}`"));
@@ -98,13 +99,13 @@ fn identify(root: &mut Node, diagnostics: &mut Vec<Diagnostic>) -> Option<&'stat
         root.set(&["spec"], Node::empty_map(root.locate("/spec")));
     }
     let written = root.get("kind").and_then(Node::as_str).unwrap_or_default();
-    let kind = kind_names().find(|kind| *kind == written);
+    let kind = registry.kind_names().find(|kind| *kind == written);
     if kind.is_none() {
-        let hint = did_you_mean(written, kind_names())
-            .unwrap_or_else(|| format!("the kinds are {}", kind_names().collect::<Vec<_>>().join(", ")));
+        let hint = did_you_mean(written, registry.kind_names())
+            .unwrap_or_else(|| format!("the kinds are {}", registry.kind_names().collect::<Vec<_>>().join(", ")));
         let message =
             if written.is_empty() { "`kind` is missing".to_owned() } else { format!("unknown kind `{written}`") };
         diagnostics.push(Diagnostic::error(root.locate("/kind"), Problem::new(message).hint(hint)));
     }
-    kind.or_else(|| closest(written, kind_names()))
+    kind.or_else(|| closest(written, registry.kind_names()))
 }

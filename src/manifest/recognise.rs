@@ -2,8 +2,8 @@
 //!
 //! Skipping one of ours reads as removing all that it declares, so whatever may be ours is read or refused.
 
-use super::{API_VERSION, cluster, kind_names, project, stand_in};
-use crate::document::{Data, Node, Problem, closest};
+use super::{API_VERSION, Registry, cluster, project, stand_in};
+use crate::base::document::{Data, Node, Problem, closest};
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -15,23 +15,23 @@ pub fn is_manifest_path(path: &str) -> bool {
 }
 
 /// For a file that will not be parsed.
-pub fn may_hold_manifest(bytes: Vec<u8>) -> bool {
-    stand_in::visible_text(bytes).map_or(true, |text| mentions_manifest(&text))
+pub fn may_hold_manifest(registry: &Registry, bytes: Vec<u8>) -> bool {
+    stand_in::visible_text(bytes).map_or(true, |text| mentions_manifest(registry, &text))
 }
 
 /// The kinds whose names other tools do not use for their own documents.
-fn distinctive_kinds() -> impl Iterator<Item = &'static str> {
-    kind_names().filter(|kind| ![cluster::KIND, project::KIND].contains(kind))
+fn distinctive_kinds(registry: &Registry) -> impl Iterator<Item = &'static str> {
+    registry.manifests.iter().map(|kind| kind.name())
 }
 
 /// Whether text that cannot be parsed has the head of a manifest in it.
-pub fn mentions_manifest(text: &str) -> bool {
-    static HEAD: LazyLock<Regex> = LazyLock::new(|| {
-        let kinds = distinctive_kinds().collect::<Vec<_>>().join("|");
-        let pattern = format!(r#"(?i:trueup/v\d|api_?version.{{0,8}}trueup)|kind["']?\s*:\s*["']?({kinds})\b"#);
-        Regex::new(&pattern).expect("a fixed pattern")
-    });
-    HEAD.is_match(text)
+pub fn mentions_manifest(registry: &Registry, text: &str) -> bool {
+    static VERSION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)trueup/v\d|api_?version.{0,8}trueup").expect("a fixed pattern"));
+    static KIND: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"kind["']?\s*:\s*["']?([A-Z]\w*)"#).expect("a fixed pattern"));
+    let is_ours = |written: &str| distinctive_kinds(registry).any(|kind| kind == written);
+    VERSION.is_match(text) || KIND.captures_iter(text).any(|found| is_ours(&found[1]))
 }
 
 /// Whether text has the placeholders of Helm, Jinja, Terraform, envsubst or ERB.
@@ -53,7 +53,7 @@ fn names_us(version: &str) -> bool {
 }
 
 /// Whether a document is meant as a manifest, even if its head has mistakes.
-pub fn is_manifest(root: &Node, is_in_project_file: bool) -> bool {
+pub fn is_manifest(registry: &Registry, root: &Node, is_in_project_file: bool) -> bool {
     let version = near(root, "apiVersion").and_then(Node::as_str);
     if version.is_some_and(names_us) || root.entries().iter().any(|entry| entry.node.as_str() == Some(API_VERSION)) {
         return true;
@@ -70,8 +70,8 @@ pub fn is_manifest(root: &Node, is_in_project_file: bool) -> bool {
     if closest(kind, [cluster::KIND]).is_some() {
         return spec.is_some_and(|spec| near(spec, "template").is_some() || near(spec, "groups").is_some());
     }
-    distinctive_kinds().any(|ours| ours.eq_ignore_ascii_case(kind))
-        || spec.is_some() && closest(kind, distinctive_kinds()).is_some()
+    distinctive_kinds(registry).any(|ours| ours.eq_ignore_ascii_case(kind))
+        || spec.is_some() && closest(kind, distinctive_kinds(registry)).is_some()
 }
 
 /// A document that is no manifest as it stands, but holds one or is what is left of one.
@@ -80,8 +80,8 @@ pub struct Misplaced<'a> {
     pub problem: Problem,
 }
 
-pub fn misplaced_manifest(root: &Node) -> Option<Misplaced<'_>> {
-    if let Some(found) = nested_manifest(root) {
+pub fn misplaced_manifest<'a>(registry: &Registry, root: &'a Node) -> Option<Misplaced<'a>> {
+    if let Some(found) = nested_manifest(registry, root) {
         return Some(found);
     }
     let has_kind = root.get("kind").is_some();
@@ -89,7 +89,7 @@ pub fn misplaced_manifest(root: &Node) -> Option<Misplaced<'_>> {
         // Where Git cannot make a symbolic link, it writes a file with the link's target.
         if is_manifest_path(text) && !text.contains(char::is_whitespace) {
             Problem::new("this file holds only a path, as a symbolic link does").hint("move that file here")
-        } else if mentions_manifest(text) {
+        } else if mentions_manifest(registry, text) {
             Problem::new("YAML reads this manifest as one piece of text")
                 .hint("write each key as in `kind: DnsZone`, with a blank after the colon and no quotes around it all")
         } else {
@@ -100,7 +100,7 @@ pub fn misplaced_manifest(root: &Node) -> Option<Misplaced<'_>> {
         Problem { message: format!("this document may be a manifest, but {}", sops.message), ..sops }
     } else if has_only_keys(root, &["metadata", "spec"]) {
         Problem::new("`apiVersion` and `kind` are missing").hint("add them, or remove the `---` before this")
-    } else if !has_kind && root.entries().iter().any(|entry| entry.node.as_str().is_some_and(begins_as_manifest)) {
+    } else if !has_kind && root.entries().iter().any(|entry| begins_as_manifest(registry, &entry.node)) {
         Problem::new("a manifest cannot stand under a key").hint("remove the key, and the indentation below it")
     } else {
         return None;
@@ -119,17 +119,19 @@ fn hides_its_kind(root: &Node) -> bool {
     is_wholly_encrypted || is_encrypted("kind") && root.get("spec").is_some()
 }
 
-fn begins_as_manifest(text: &str) -> bool {
+fn begins_as_manifest(registry: &Registry, value: &Node) -> bool {
+    let Some(text) = value.as_str() else { return false };
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && *line != "---" && !line.starts_with('#'));
-    first.is_some_and(|line| line.starts_with("apiVersion") || line.starts_with("kind")) && mentions_manifest(text)
+    first.is_some_and(|line| line.starts_with("apiVersion") || line.starts_with("kind"))
+        && mentions_manifest(registry, text)
 }
 
-fn nested_manifest(parent: &Node) -> Option<Misplaced<'_>> {
+fn nested_manifest<'a>(registry: &Registry, parent: &'a Node) -> Option<Misplaced<'a>> {
     let children = parent.items().iter().chain(parent.entries().iter().map(|entry| &entry.node));
     for child in children {
         // A mere reference to one of ours has a kind and a name, but neither of these.
         let has_body = child.get("metadata").is_some() || child.get("spec").is_some();
-        if has_body && is_manifest(child, false) {
+        if has_body && is_manifest(registry, child, false) {
             let problem = match parent.data {
                 Data::List(_) => {
                     Problem::new("manifests cannot stand in a list").hint("put `---` between them instead")
@@ -139,7 +141,7 @@ fn nested_manifest(parent: &Node) -> Option<Misplaced<'_>> {
             };
             return Some(Misplaced { at: child, problem });
         }
-        if let Some(found) = nested_manifest(child) {
+        if let Some(found) = nested_manifest(registry, child) {
             return Some(found);
         }
     }

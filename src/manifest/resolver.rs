@@ -2,14 +2,13 @@
 
 use super::budget::Budget;
 use super::envelope::Parsed;
-use super::{Lifecycle, Manifest};
-use crate::config::HostConfig;
-use crate::document::{Diagnostic, Problem, Span, did_you_mean};
+use super::{GuestDns, Host, Lifecycle, Manifest, PublishedGuest, Registry};
+use crate::base::document::{Diagnostic, Problem, Span, did_you_mean};
+use crate::base::secret::Secret;
+use crate::base::secret_key::Keyring;
+use crate::base::value::Name;
+use crate::manifest::tree::Tree;
 use crate::plan::{Address, Derivation, Desired, Field, Kind, Obstacle, Resource, ResourceId, Rules};
-use crate::secret::Secret;
-use crate::secret_key::Keyring;
-use crate::source::Tree;
-use crate::value::Name;
 use std::any::Any;
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,7 +17,8 @@ use std::sync::Arc;
 /// Everything in the project.
 pub struct Catalogue<'a> {
     pub(super) tree: &'a dyn Tree,
-    pub(super) config: Option<&'a HostConfig>,
+    registry: &'a Registry,
+    pub(super) host: Option<&'a dyn Host>,
     pub(super) budget: &'a Budget,
     /// By ciphertext, since all the nodes of a cluster share theirs.
     pub(super) decrypted: RefCell<HashMap<String, Result<Secret, Problem>>>,
@@ -75,8 +75,9 @@ pub struct Resolver<'a, 'r> {
 
 impl<'a> Catalogue<'a> {
     pub fn new(
+        registry: &'a Registry,
         tree: &'a dyn Tree,
-        config: Option<&'a HostConfig>,
+        host: Option<&'a dyn Host>,
         budget: &'a Budget,
         manifests: &'a [Parsed],
         declared: &'a HashMap<ResourceId, Span>,
@@ -87,7 +88,8 @@ impl<'a> Catalogue<'a> {
         }
         Self {
             tree,
-            config,
+            registry,
+            host,
             budget,
             decrypted: RefCell::default(),
             keyring: OnceCell::new(),
@@ -201,8 +203,8 @@ impl<'a> Resolver<'a, '_> {
 
     /// Offline, a provider is known only by the name that the manifest gives it, if any.
     pub fn find_provider<K: Kind>(&self, named: Option<&str>) -> Result<Arc<str>, Problem> {
-        match self.catalogue.config {
-            Some(config) => config.provider(K::PROVIDER, named).map(|provider| provider.name.clone()),
+        match self.catalogue.host {
+            Some(host) => host.provider_name(K::PROVIDER, named),
             None => Ok(named.unwrap_or_default().into()),
         }
     }
@@ -213,8 +215,7 @@ impl<'a> Resolver<'a, '_> {
 
     /// The provider of that name, for what its host configuration allows and offers. Offline there is none.
     pub fn client<P: Any>(&self, provider: &str) -> Option<&'a P> {
-        let entry = self.catalogue.config?.providers.iter().find(|entry| *entry.name == *provider)?;
-        (&*entry.client as &dyn Any).downcast_ref()
+        self.catalogue.host?.client(provider)?.downcast_ref()
     }
 
     /// Every manifest of one kind.
@@ -265,6 +266,10 @@ impl<'a> Resolver<'a, '_> {
             resource.undetermined = Some(Box::new(Obstacle::Unknown(problem.clone())));
         }
         self.desired.add(Resource { owner: self.id().clone(), ..resource });
+    }
+
+    pub fn publish(&mut self, dns: &GuestDns, guest: &PublishedGuest) {
+        (self.catalogue.registry.publisher)(self, dns, guest);
     }
 
     pub fn derive(&mut self, derivation: impl Derivation + 'static) {

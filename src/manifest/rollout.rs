@@ -1,15 +1,17 @@
 //! The `rollout` key of a cluster and its groups.
 
+use super::Host;
 use super::cluster::ClusterSpec;
 use super::envelope::Envelope;
-use crate::config::HostConfig;
-use crate::document::{Diagnostic, Node, OneOrMany, Problem};
+use crate::base::document::{Diagnostic, Node, OneOrMany, Problem};
+use crate::base::value::{Interval, Name, Pause};
 use crate::plan::rollout::{Allowance, Check, Cluster, HttpCheck, Place, RolloutRules};
-use crate::provider::kubernetes;
-use crate::value::{Interval, Name, Pause};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::sync::Arc;
+
+/// The `type` of the providers that the `kubernetes` keys of a rollout name.
+pub const KUBERNETES: &str = "kubernetes";
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -121,9 +123,9 @@ impl RolloutSpec {
     }
 
     /// Each with a pointer below `rollout`.
-    fn faults(&self, guest_kind: &str, config: Option<&HostConfig>) -> Vec<(String, Problem)> {
-        let provider = |name: &String| config?.provider(kubernetes::PROVIDER, Some(name)).err();
-        let command = |name: &String| config?.commands.find(name).err();
+    fn faults(&self, guest_kind: &str, host: Option<&dyn Host>) -> Vec<(String, Problem)> {
+        let provider = |name: &String| host?.provider_name(KUBERNETES, Some(name)).err();
+        let command = |name: &String| host?.check_command(name).err();
         let mut faults = vec![("/kubernetes".to_owned(), self.kubernetes.as_ref().and_then(provider))];
         for (index, spec) in self.health.iter().flatten().enumerate() {
             let fault = match spec.check() {
@@ -149,14 +151,14 @@ impl RolloutSpec {
 pub fn resolve(
     cluster: &Envelope<ClusterSpec>,
     root: &Node,
-    config: Option<&HostConfig>,
+    host: Option<&dyn Host>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Cluster {
     let (name, spec) = (&cluster.metadata.name, &cluster.spec);
     let of_groups =
         spec.groups.iter().enumerate().map(|(index, group)| (format!("/spec/groups/{index}"), &group.rollout));
     for (parent, rollout) in of_groups.chain([("/spec".to_owned(), &spec.rollout)]) {
-        for (pointer, problem) in rollout.faults(&spec.template.kind, config) {
+        for (pointer, problem) in rollout.faults(&spec.template.kind, host) {
             diagnostics.push(Diagnostic::error(root.locate(&format!("{parent}/rollout{pointer}")), problem));
         }
     }

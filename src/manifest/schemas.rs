@@ -1,18 +1,19 @@
 //! The schemas that are published for editors.
 
+use super::Registry;
 use super::cluster::{self, ClusterSpec};
 use super::envelope::published_schema;
 use super::project::{self, ProjectSpec};
-use crate::config::HostConfig;
-use crate::document::partial_schema;
-use crate::kinds::MANIFESTS;
+use crate::base::document::partial_schema;
 use serde_json::{Value, json};
 
-/// Each schema with its name: one for each kind, `manifest` for a file of any kinds, and `config`.
-pub fn schemas() -> Vec<(&'static str, Value)> {
-    let mut schemas =
-        vec![(project::KIND, published_schema::<ProjectSpec>(project::KIND)), (cluster::KIND, cluster_schema())];
-    schemas.extend(MANIFESTS.iter().map(|kind| (kind.name(), kind.schema())));
+/// Each schema with its name: one for each kind, and `manifest` for a file of any kinds.
+pub fn schemas(registry: &Registry) -> Vec<(&'static str, Value)> {
+    let mut schemas = vec![
+        (project::KIND, published_schema::<ProjectSpec>(project::KIND)),
+        (cluster::KIND, cluster_schema(registry)),
+    ];
+    schemas.extend(registry.manifests.iter().map(|kind| (kind.name(), kind.schema())));
     let by_kind = schemas.iter().map(|(kind, _)| {
         json!({"if": {"required": ["kind"], "properties": {"kind": {"const": kind}}}, "then": {"$ref": format!("{kind}.json")}})
     });
@@ -22,19 +23,18 @@ pub fn schemas() -> Vec<(&'static str, Value)> {
         "description": "A trueup manifest of any kind.",
         "type": "object",
         "required": ["kind"],
-        "properties": {"kind": {"description": "What the manifest declares.", "enum": super::kind_names().collect::<Vec<_>>()}},
+        "properties": {"kind": {"description": "What the manifest declares.", "enum": registry.kind_names().collect::<Vec<_>>()}},
         "allOf": by_kind.collect::<Vec<_>>()
     });
-    schemas.extend([("manifest", any), ("config", HostConfig::schema())]);
+    schemas.push(("manifest", any));
     schemas
 }
 
 /// Adds what the three layers of spec may hold, which depends on the template's kind.
-fn cluster_schema() -> Value {
+fn cluster_schema(registry: &Registry) -> Value {
     let mut schema = published_schema::<ClusterSpec>(cluster::KIND);
-    let guests = || MANIFESTS.iter().filter(|kind| kind.is_guest());
     let with = |key: &str, inner: Value| json!({"properties": {key: inner}});
-    let by_kind = guests().map(|kind| {
+    let by_kind = registry.guests().map(|kind| {
         let layer = with("spec", json!({"$ref": format!("#/definitions/{}", kind.name())}));
         let mut group = layer.clone();
         group["properties"]["nodes"] = json!({"additionalProperties": layer});
@@ -45,10 +45,12 @@ fn cluster_schema() -> Value {
     });
     let spec = &mut schema["properties"]["spec"];
     spec["allOf"] = by_kind.collect();
-    spec["properties"]["template"]["properties"]["kind"]["enum"] = guests().map(|kind| kind.name()).collect();
+    spec["properties"]["template"]["properties"]["kind"]["enum"] = registry.guests().map(|kind| kind.name()).collect();
     spec["properties"]["groups"]["items"]["properties"]["nodes"]["additionalProperties"]["type"] =
         json!(["object", "null"]);
-    schema["definitions"] =
-        guests().map(|kind| (kind.name(), partial_schema(kind.schema()["properties"]["spec"].take()))).collect();
+    schema["definitions"] = registry
+        .guests()
+        .map(|kind| (kind.name(), partial_schema(kind.schema()["properties"]["spec"].take())))
+        .collect();
     schema
 }

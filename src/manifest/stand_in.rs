@@ -2,7 +2,7 @@
 //!
 //! Read as they are, they would declare nothing or be handed to a guest, and both would look like a deliberate change.
 
-use crate::document::{Problem, decode_text};
+use crate::base::document::{Problem, decode_text};
 use regex::Regex;
 use std::sync::LazyLock;
 

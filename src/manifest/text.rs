@@ -1,15 +1,15 @@
 //! Text that is given in place, read from a file, rendered from a template, or taken from a secret.
 
+use super::Host;
 use super::expand::{CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL};
 use super::renderer::{Failure, MAX_STEPS, Rendered};
 use super::{Resolver, exposure, stand_in};
-use crate::config::HostConfig;
-use crate::document::{Problem, Scalar};
-use crate::encryption::Ciphertext;
+use crate::base::document::{Problem, Scalar};
+use crate::base::encryption::Ciphertext;
+use crate::base::secret::Secret;
+use crate::base::value::Mac;
+use crate::manifest::tree::inside_tree;
 use crate::plan::{self, Trust};
-use crate::secret::Secret;
-use crate::source::inside_tree;
-use crate::value::Mac;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
@@ -149,21 +149,23 @@ impl Resolver<'_, '_> {
     }
 
     /// The only way to a secret or a key. There is none offline, and none for a pull request.
-    pub(super) fn keeper_of_secrets(&self) -> Option<&HostConfig> {
-        self.catalogue.config.filter(|_| self.desired.trust == Trust::Trusted)
+    pub(super) fn keeper_of_secrets(&self) -> Option<&dyn Host> {
+        self.catalogue.host.filter(|_| self.desired.trust == Trust::Trusted)
     }
 
     /// A name that the host configuration lacks is a fault of the manifest.
     fn secret(&self, name: &str) -> Result<Secret, Problem> {
-        self.catalogue.config.map(|config| config.secret_source(name)).transpose()?;
-        let Some(config) = self.keeper_of_secrets() else { return Ok(Secret::new(PLACEHOLDER)) };
-        Ok(self.or_placeholder(config.secret(name)))
+        if let Some(host) = self.catalogue.host {
+            host.check_secret(name)?;
+        }
+        let Some(host) = self.keeper_of_secrets() else { return Ok(Secret::new(PLACEHOLDER)) };
+        Ok(self.or_placeholder(host.secret(name)))
     }
 
     fn decrypt(&self, ciphertext: &Ciphertext) -> Secret {
-        let Some(config) = self.keeper_of_secrets() else { return Secret::new(PLACEHOLDER) };
+        let Some(host) = self.keeper_of_secrets() else { return Secret::new(PLACEHOLDER) };
         let mut known = self.catalogue.decrypted.borrow_mut();
-        let read = known.entry(ciphertext.to_string()).or_insert_with(|| ciphertext.decrypt(&config.read_age_keys()?));
+        let read = known.entry(ciphertext.to_string()).or_insert_with(|| ciphertext.decrypt(&host.read_age_keys()?));
         self.or_placeholder(read.clone())
     }
 

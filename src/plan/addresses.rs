@@ -5,7 +5,7 @@
 
 use super::planner::Planner;
 use super::{Address, Cause, Change, Entry, Kind, Need, Obstacle, Resource, Until};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 

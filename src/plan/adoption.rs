@@ -4,7 +4,7 @@ use super::declared::Subject;
 use super::planner::Planner;
 use super::register::{Amendment, Clearance, Counter, Known};
 use super::{Kind, Obstacle, Resource};
-use crate::document::Problem;
+use crate::base::document::Problem;
 
 impl Planner<'_> {
     /// The highest value of `adopt` that has been used for a resource, under any of its names.

@@ -2,8 +2,8 @@
 
 use super::field::is_within;
 use super::{Cause, Change, Disruption, DriftPolicy, Field, Kind, Resource, Value, View};
-use crate::document::Problem;
-use crate::mark::{Fingerprint, Keys, Mark};
+use crate::base::document::Problem;
+use crate::base::mark::{Fingerprint, Keys, Mark};
 
 const GROWS: &str = "a disk cannot shrink again, so a revert will not undo its growth";
 

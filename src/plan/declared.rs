@@ -13,8 +13,8 @@ use super::{
     Action, Address, Cause, Change, Entry, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
     Update, Value,
 };
-use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::base::document::Problem;
+use crate::base::mark::{Mark, Stamp};
 use crate::parallel;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;

@@ -2,8 +2,8 @@
 
 use super::rollout::{Cluster, GuestRules, Window};
 use super::{Field, Kind, Obstacle, World};
-use crate::document::Span;
-use crate::mark::{Mark, Stamp};
+use crate::base::document::Span;
+use crate::base::mark::{Mark, Stamp};
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use super::register::{Clearance, PlannedWrite};
 use super::rollout::{Behind, Member, Probe, Rollout};
 use super::{Address, Need, Value};
-use crate::document::{Diagnostic, Problem, Span};
+use crate::base::document::{Diagnostic, Problem, Span};
 use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::sync::Arc;
@@ -77,7 +77,7 @@ pub struct Change {
     pub from: Option<Value>,
     pub to: Option<Value>,
     /// What the mark says was last applied to the key.
-    pub applied: Option<crate::mark::Fingerprint>,
+    pub applied: Option<crate::base::mark::Fingerprint>,
     /// The key left the manifest, and `to` is the provider's default.
     pub reset: bool,
     pub cause: Cause,

@@ -1,8 +1,10 @@
 //! Declared and observed values in one normal form, so that comparing them is all the same.
 
 use super::WriteOnly;
-use crate::document::Span;
-use crate::mark::{Fingerprint, Mark};
+use crate::base::document::Span;
+use crate::base::mark::{Fingerprint, Mark};
+use crate::base::private_keys;
+use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -53,6 +55,29 @@ impl Value {
         match self {
             Self::Secret(value) => !value.differs_from(applied),
             _ => self.fingerprint() == applied,
+        }
+    }
+}
+
+/// A value as reports have it, with nothing secret in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Shown {
+    Text(String),
+    Set(Vec<String>),
+    /// A device that is there, or a secret that is set.
+    Present(bool),
+}
+
+impl Shown {
+    pub fn of(value: &Value) -> Option<Self> {
+        match value {
+            Value::Text(text) => Some(Self::Text(private_keys::starred_out(text).into_owned())),
+            Value::Set(items) => {
+                Some(Self::Set(items.iter().map(|item| private_keys::starred_out(item).into_owned()).collect()))
+            }
+            Value::Present | Value::Secret(_) => Some(Self::Present(true)),
+            Value::Absent => None,
         }
     }
 }

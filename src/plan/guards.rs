@@ -2,7 +2,7 @@
 
 use super::rollout::Closed;
 use super::{Action, Address, Entry, EntryKey, Policy, Selection, State};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use std::collections::{HashMap, HashSet};
 
 /// What the pass so far adds to the manifests and the observations.

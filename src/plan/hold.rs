@@ -2,7 +2,7 @@
 
 use super::planner::Planner;
 use super::{Kind, State};
-use crate::document::Problem;
+use crate::base::document::Problem;
 
 /// The word that holds an object, in whatever its provider lets people edit by hand.
 pub const HOLD: &str = "trueup-hold";

@@ -9,8 +9,8 @@ use super::rollout::way_back;
 use super::{
     Action, Address, Cause, Change, DriftPolicy, Entry, Kind, Need, Observation, Resource, Restore, Scene, State, Until,
 };
-use crate::document::{Diagnostic, Problem};
-use crate::mark::{Mark, Stamp};
+use crate::base::document::{Diagnostic, Problem};
+use crate::base::mark::{Mark, Stamp};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

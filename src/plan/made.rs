@@ -5,7 +5,7 @@ use super::planner::Planner;
 use super::register::Amendment;
 use super::vanished::{deleted_by_hand, show_as_drift};
 use super::{Action, Address, DriftPolicy, Entry, Kind, Obstacle, State};
-use crate::mark::Fingerprint;
+use crate::base::mark::Fingerprint;
 use foldhash::{HashMap, HashSet};
 
 fn fingerprint(address: &Address) -> u32 {

@@ -35,7 +35,7 @@ pub use desired::{
     Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
 };
 pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, Restore, State, Step};
-pub use field::{Field, Fields, Value, is_within};
+pub use field::{Field, Fields, Shown, Value, is_within};
 pub use guards::History;
 pub use head_start::HeadStart;
 pub use hold::{HOLD, Hold};

@@ -1,7 +1,7 @@
 //! Puts entries in dependency order, and takes the step from those that must wait.
 
 use super::{Action, Address, Cause, Entry, Need, State, Until};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use foldhash::{HashMap, HashMapExt};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::DfsPostOrder;

@@ -4,7 +4,7 @@ use super::consent::{Consent, Naming};
 use super::planner::Planner;
 use super::register::{Clearance, Counter, Purpose, Tracker};
 use super::{Action, Entry, Kind, Next, Obstacle, Scene, State};
-use crate::document::Problem;
+use crate::base::document::Problem;
 
 /// What the lists in `trueup.yaml` say of one orphan.
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use super::orphans::{Decision, Ruling};
 use super::planner::Planner;
 use super::register::{Clearance, Counter, Purpose, Tracker};
 use super::{Action, Entry, Kind, Obstacle, State, Value, View};
-use crate::document::Problem;
-use crate::mark::Mark;
+use crate::base::document::Problem;
+use crate::base::mark::Mark;
 
 /// The declared disks that a guest has had and no longer has.
 #[derive(Default)]

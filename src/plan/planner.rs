@@ -5,7 +5,7 @@ use super::consent::{Consent, Consents};
 use super::register::{self, Memory};
 use super::rollout::{self, Closed, Generations, Occasion};
 use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
-use crate::document::{Diagnostic, Problem};
+use crate::base::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use std::collections::{BTreeSet, HashMap, HashSet};

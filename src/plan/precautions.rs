@@ -2,8 +2,8 @@
 
 use super::planner::Planner;
 use super::{Address, Kind, Need, Obstacle, Resource, Scene, State, Until};
-use crate::document::Problem;
-use crate::mark::{Mark, Stamp};
+use crate::base::document::Problem;
+use crate::base::mark::{Mark, Stamp};
 use std::collections::HashMap;
 
 /// What objects that are not the project's hold, such as a MAC address, and the key of the one that holds it.

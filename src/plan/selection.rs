@@ -1,7 +1,7 @@
 //! Part of a project. The whole is observed and planned, so that nothing outside the part reads as gone.
 
 use super::{Action, Entry, Plan, State};
-use crate::document::{Diagnostic, Problem};
+use crate::base::document::{Diagnostic, Problem};
 use globset::GlobSet;
 use std::collections::{HashMap, HashSet};
 

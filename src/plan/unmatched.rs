@@ -3,7 +3,7 @@
 use super::consent::{Consent, Named};
 use super::planner::Planner;
 use super::{Address, AnyKind, Entry, Listed, State};
-use crate::document::{Diagnostic, Problem};
+use crate::base::document::{Diagnostic, Problem};
 use std::sync::PoisonError;
 
 impl Planner<'_> {

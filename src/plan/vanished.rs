@@ -7,8 +7,8 @@ use super::planner::Planner;
 use super::register::{Amendment, Clearance, Counter, Known, Place, Purpose};
 use super::rollout::started_anew;
 use super::{Address, Aftermath, Cause, DriftPolicy, Entry, Kind, Observation, Obstacle, Resource, State};
-use crate::document::Problem;
-use crate::mark::Stamp;
+use crate::base::document::Problem;
+use crate::base::mark::Stamp;
 use std::collections::{HashMap, HashSet};
 
 /// An object in a register.

@@ -1,10 +1,10 @@
 //! Values that no server gives back, such as passwords and cloud-init data. Only the mark tells what was applied.
 
 use super::{Field, Resource, Value};
-use crate::document::Problem;
-use crate::mark::{Fingerprint, KeyId, Mark};
-use crate::secret::Secret;
-use crate::secret_key::HOW_TO_GET_ONE;
+use crate::base::document::Problem;
+use crate::base::mark::{Fingerprint, KeyId, Mark};
+use crate::base::secret::Secret;
+use crate::base::secret_key::HOW_TO_GET_ONE;
 use std::hash::{Hash, Hasher};
 
 #[derive(Debug)]

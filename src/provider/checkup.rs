@@ -1,9 +1,48 @@
-//! What `doctor` asks of every server that speaks HTTP.
+//! The findings of `doctor`, and the checks that suit every server that speaks HTTP.
 
-use super::Error;
-use super::http::Http;
-use crate::document::Problem;
-use crate::report::checkup::Finding;
+use crate::base::document::Problem;
+use crate::net::Error;
+use crate::net::http::Http;
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub grade: Grade,
+    #[serde(flatten)]
+    pub problem: Problem,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+    /// Shell commands that mend it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
+}
+
+impl Finding {
+    pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
+        Self { grade: Grade::Ok, ..Self::failed(check, Problem::new(message)) }
+    }
+
+    pub fn warning(check: &'static str, problem: Problem) -> Self {
+        Self { grade: Grade::Warning, ..Self::failed(check, problem) }
+    }
+
+    pub fn failed(check: &'static str, problem: Problem) -> Self {
+        Self { check, grade: Grade::Failed, problem, details: Vec::new(), commands: Vec::new() }
+    }
+
+    pub fn of(check: &'static str, result: Result<String, impl ToString>) -> Self {
+        result.map_or_else(|why| Self::failed(check, Problem::new(why.to_string())), |seen| Self::ok(check, seen))
+    }
+}
 
 /// `answer` is the outcome of a first request: the server's product and version.
 pub async fn reach(http: &Http, answer: Result<String, Error>) -> Vec<Finding> {

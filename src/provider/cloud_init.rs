@@ -1,10 +1,10 @@
 //! The keys under `cloudInit` that every kind of VM has, and that stand in for whole files.
 
 use super::guest::SshKey;
+use crate::base::secret::Secret;
+use crate::base::value::{Domain, Ip, Word};
 use crate::manifest::{Password, Resolver};
 use crate::plan::{Fields, Value};
-use crate::secret::Secret;
-use crate::value::{Domain, Ip, Word};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

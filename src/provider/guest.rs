@@ -1,17 +1,16 @@
 //! What guests have in common, whichever provider runs them.
 
-use crate::document::{Problem, Scalar, choices, scalar};
-use crate::manifest::{Claim, Lifecycle, Resolver};
-use crate::mark::Stamp;
+use crate::base::document::{Problem, Scalar, choices, scalar};
+use crate::base::mark::Stamp;
+use crate::base::value::{Domain, Ip, Mac, NicAddress, Size};
+use crate::manifest::{Claim, GuestDns, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, WhenMissing};
 use crate::plan::rollout::GuestRules;
-use crate::plan::{Kind, Resource, StaticAddress, Value};
-use crate::value::{Domain, Ip, Mac, NicAddress, Size};
+use crate::plan::{Address, Kind, Observation, Resource, StaticAddress, Value, World};
 use base64::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
 /// In a guest's mark, since the manifest is gone by the time that it matters.
 const STOP_ON_DESTROY_NOTE: &str = "stop";
@@ -26,30 +25,22 @@ pub trait Guest: Kind {
     fn lease(inventory: &Self::Inventory, live: &Self::Live, slot: &str) -> Lease;
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Lease {
-    pub addresses: Vec<IpAddr>,
-    /// Why an address may be missing.
-    pub why_not: String,
-    /// How long a missing address is worth waiting for.
-    pub patience: Option<Duration>,
+/// Declares the records for a guest's `dns` key. `addresses` are those declared for [`GuestDns::nic`].
+pub fn publish<G: Guest>(
+    resolver: &mut Resolver,
+    dns: &GuestDns,
+    address: &Address,
+    hostname: &Domain,
+    addresses: &[NicAddress],
+) {
+    resolver.publish(dns, &PublishedGuest { address, hostname, addresses, lease: lease_of::<G> });
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(deny_unknown_fields)]
-pub struct GuestLifecycle {
-    #[serde(flatten)]
-    pub common: Lifecycle,
-    /// When the guest is destroyed, cut its power rather than shut it down.
-    pub stop_on_destroy: Option<bool>,
-    /// Raising this destroys the guest's boot disk and builds it again from its image or template. Default: 0.
-    #[schemars(range(max = 4_000_000_000u32))]
-    pub generation: Option<u32>,
-    /// Whether trueup restarts the guest for a change that needs it. Default: `auto` for a node, `manual` for a lone guest.
-    pub restart: Option<Restart>,
-    /// When the guest has vanished: `report` it as missing (the default), or `recreate` it, for one that holds nothing worth keeping.
-    pub when_missing: Option<WhenMissing>,
+fn lease_of<G: Guest>(world: &World, guest: &Address, slot: &str) -> Lease {
+    match (world.find::<G>(guest), world.inventory::<G>(&guest.provider)) {
+        (Observation::Present(live), Ok(inventory)) => G::lease(inventory, live, slot),
+        _ => Lease { why_not: "the guest has not been seen".into(), ..Lease::default() },
+    }
 }
 
 /// What a provider knows of a guest that rollouts need.
@@ -76,20 +67,6 @@ impl GuestLifecycle {
             place: None,
         }));
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Restart {
-    Auto,
-    Manual,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum WhenMissing {
-    Report,
-    Recreate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -128,7 +105,7 @@ impl Scalar for SshKey {
     const FORMAT: &'static str = "ssh-public-key";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        if crate::private_keys::is_in(text) {
+        if crate::base::private_keys::is_in(text) {
             return Err(Problem::new("this is a private key; if it was committed, replace it")
                 .hint("paste the line from the `.pub` file beside it, as in `ssh-ed25519 AAAA... name`"));
         }

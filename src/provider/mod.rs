@@ -1,31 +1,42 @@
-//! The thin layer that talks to servers. What to do is decided by the kinds beside each client.
+//! What a provider implements, and what providers share. The providers themselves are in `providers`.
 
-mod checkup;
-mod cloud_init;
-mod error;
+pub mod checkup;
+pub mod cloud_init;
+pub mod config;
 pub mod guest;
-pub mod http;
-pub mod kubernetes;
-pub mod libvirt;
-mod poll;
-pub mod powerdns;
+pub mod import;
+pub mod orchestrator;
+pub mod poll;
 pub mod progress;
-pub mod proxmox;
-pub mod proxy;
-mod server_names;
-mod ssh;
-mod tls;
-pub mod traffic;
+pub mod server_names;
 
-pub use error::Error;
-pub use tls::{Pin, cryptography};
-
-use crate::plan::register::RegisterWrite;
+use crate::manifest::Registry;
+use crate::net::{Error, traffic};
+use crate::plan::register::{RegisterWrite, RegisterWriteError};
 use crate::plan::{Address, Desired, Inventory, PartialLook, Step, Survey};
-use crate::report::checkup::Finding;
+use crate::provider::checkup::Finding;
 use async_trait::async_trait;
+use config::ProviderType;
+use import::Importer;
+use orchestrator::Orchestrator;
 use std::any::Any;
 use std::sync::Arc;
+
+/// Everything that this build of trueup knows. The command line has the list, and hands it to the layers below.
+pub struct Builtins {
+    pub registry: Registry,
+    pub provider_types: &'static [&'static dyn ProviderType],
+    pub importers: &'static [&'static dyn Importer],
+}
+
+impl From<RegisterWriteError> for Error {
+    fn from(error: RegisterWriteError) -> Self {
+        match error {
+            RegisterWriteError::Changed => Self::Conflict(error.to_string()),
+            RegisterWriteError::Full => Self::Rejected(error.to_string()),
+        }
+    }
+}
 
 /// What to observe.
 pub struct Scope<'a> {
@@ -74,6 +85,11 @@ pub trait Provider: Send + Sync + 'static {
     /// Begins those reads of the next survey that need only the project's name, while the manifests still load.
     async fn anticipate(&self, _project: &str) {}
 
+    /// For a provider that runs workloads on guests, and that rollouts therefore ask.
+    fn as_orchestrator(&self) -> Option<&dyn Orchestrator> {
+        None
+    }
+
     /// What `doctor` says of the server. It writes nothing.
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
 
@@ -95,6 +111,7 @@ pub trait Provider: Send + Sync + 'static {
 #[async_trait]
 pub trait AnyProvider: Any + Send + Sync {
     fn provider_type(&self) -> &'static str;
+    fn as_orchestrator(&self) -> Option<&dyn Orchestrator>;
     fn configured_names(&self) -> Vec<String>;
     async fn identify(&self) -> Result<Vec<String>, Error>;
     async fn anticipate(&self, project: &str);
@@ -109,6 +126,10 @@ pub trait AnyProvider: Any + Send + Sync {
 impl<P: Provider> AnyProvider for P {
     fn provider_type(&self) -> &'static str {
         P::TYPE
+    }
+
+    fn as_orchestrator(&self) -> Option<&dyn Orchestrator> {
+        Provider::as_orchestrator(self)
     }
 
     fn configured_names(&self) -> Vec<String> {
@@ -147,12 +168,12 @@ impl<P: Provider> AnyProvider for P {
         if let [step] = steps
             && let Some(write) = step.operation.downcast_ref::<RegisterWrite>()
         {
-            let stored = crate::fence::guard(self.store_register(write)).await;
+            let stored = crate::net::fence::guard(self.store_register(write)).await;
             return vec![stored.unwrap_or_else(|closed| Err(closed.into()))];
         }
         match steps.iter().map(|step| step.operation.downcast_ref()).collect::<Option<Vec<_>>>() {
             Some(operations) => {
-                let results = crate::fence::guard(self.execute(&operations)).await;
+                let results = crate::net::fence::guard(self.execute(&operations)).await;
                 results.unwrap_or_else(|closed| vec![Err(closed.into()); steps.len()])
             }
             None => vec![Err(Error::Rejected(format!("a {} provider cannot execute this step", P::TYPE))); steps.len()],

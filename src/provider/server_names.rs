@@ -1,6 +1,6 @@
 //! Names for a server that come out the same however its address is spelt. The writer lock rests on them.
 
-use super::http::Endpoint;
+use crate::net::http::Endpoint;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub async fn of_endpoint(endpoint: &Endpoint, root: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::document::Scalar;
+    use crate::base::document::Scalar;
 
     async fn share_a_name(first: &str, second: &str) -> bool {
         let first = of_endpoint(&Endpoint::parse(first).unwrap(), "/api/v1").await;

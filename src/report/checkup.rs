@@ -1,48 +1,13 @@
 //! What `doctor` found.
 
 use super::text::{Line, Tone, with_summary};
-use super::{FORMAT_VERSION, Verdict, count, markdown};
-use crate::document::Problem;
+use super::{FORMAT_VERSION, Verdict, markdown};
+use crate::base::words::count;
+use crate::engine::doctor::Section;
+use crate::provider::checkup::{Finding, Grade};
 use serde::Serialize;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Grade {
-    Ok,
-    Warning,
-    Failed,
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub grade: Grade,
-    #[serde(flatten)]
-    pub problem: Problem,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub details: Vec<String>,
-    /// Shell commands that mend it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub commands: Vec<String>,
-}
-
 impl Finding {
-    pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { grade: Grade::Ok, ..Self::failed(check, Problem::new(message)) }
-    }
-
-    pub fn warning(check: &'static str, problem: Problem) -> Self {
-        Self { grade: Grade::Warning, ..Self::failed(check, problem) }
-    }
-
-    pub fn failed(check: &'static str, problem: Problem) -> Self {
-        Self { check, grade: Grade::Failed, problem, details: Vec::new(), commands: Vec::new() }
-    }
-
-    pub fn of(check: &'static str, result: Result<String, impl ToString>) -> Self {
-        result.map_or_else(|why| Self::failed(check, Problem::new(why.to_string())), |seen| Self::ok(check, seen))
-    }
-
     fn lines(&self) -> impl Iterator<Item = Line> {
         let (tone, word) = match self.grade {
             Grade::Ok => (Tone::Plain, "ok"),
@@ -57,13 +22,6 @@ impl Finding {
         let commands = self.commands.iter().map(|command| Line::new(Tone::Added, format!("    {command}")));
         [head].into_iter().chain(remarks).chain(gap.clone()).chain(commands).chain(gap)
     }
-}
-
-#[derive(Serialize)]
-pub struct Section {
-    /// As in `provider pve`.
-    pub subject: String,
-    pub findings: Vec<Finding>,
 }
 
 #[derive(Serialize)]

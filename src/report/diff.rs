@@ -1,8 +1,9 @@
 //! One field's change, as lines.
 
-use super::model::{ChangeReport, Shown};
+use super::model::ChangeReport;
 use super::redacted::TextChange;
 use super::text::{Line, Tone};
+use crate::plan::Shown;
 use similar::{ChangeTag, TextDiff};
 use std::time::Duration;
 

@@ -1,9 +1,11 @@
 //! What changed outside Git: field by field, since when, and what became of it.
 
-use super::model::{ChangeReport, Outage, Shown};
+use super::model::{ChangeReport, Outage};
 use super::status::Status;
 use super::text::{self, Line, Tone};
-use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, clip, count, markdown};
+use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, clip, markdown};
+use crate::base::words::count;
+use crate::plan::Shown;
 use crate::plan::{Action, Cause, Disruption, State};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};

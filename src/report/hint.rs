@@ -1,7 +1,7 @@
 //! A problem's hint: a line of advice, and below it any commands to paste.
 
 use super::text::{Line, Tone};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use std::collections::HashMap;
 
 #[derive(Clone, Copy)]

@@ -2,8 +2,9 @@
 
 use super::model::ChangeReport;
 use super::redacted::Rewritten;
-use super::{Report, ResourceReport, count};
-use crate::document::Faults;
+use super::{Report, ResourceReport};
+use crate::base::document::Faults;
+use crate::base::words::count;
 use crate::plan::{Action, Desired, Disruption, Resource, State};
 use std::collections::{BTreeMap, HashMap, HashSet};
 

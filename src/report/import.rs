@@ -1,7 +1,8 @@
 //! What an import wrote, and what it left out.
 
-use super::{count, printable};
-use crate::import::{Import, Omission};
+use crate::base::words::{count, printable};
+use crate::engine::import::Import;
+use crate::provider::import::Omission;
 
 const MAX_RESOURCES_SHOWN: usize = 4;
 

@@ -1,8 +1,10 @@
 //! Reports in Markdown. Whatever users and servers wrote stands in a fence or a code span that it cannot close.
 
 use super::text::{self, Line, Tone};
-use super::{Report, ResourceReport, applied_summary, clip, faults, printable, within};
-use crate::document::Faults;
+use super::{Report, ResourceReport, applied_summary, clip, within};
+use crate::base::document::Faults;
+use crate::base::faults;
+use crate::base::words::printable;
 
 fn backticks(at_least: usize, around: &str) -> String {
     let longest = around.split(|c| c != '`').map(str::len).max().unwrap_or(0);

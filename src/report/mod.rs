@@ -4,7 +4,6 @@ pub mod activity;
 pub mod checkup;
 mod diff;
 pub mod drift;
-pub mod faults;
 mod hint;
 pub mod impact;
 pub mod import;
@@ -22,22 +21,12 @@ pub mod status;
 mod tests;
 pub mod text;
 
-pub use model::{Report, ResourceReport, Shown, Verdict, applied_entries_summary, applied_summary};
-pub use review::CheckState;
+pub use model::{Report, ResourceReport, Verdict, applied_entries_summary, applied_summary};
+
+use crate::base::words::count;
 
 /// Of every JSON output. Keys are only ever added.
 pub const FORMAT_VERSION: u32 = 1;
-
-/// Keeps what users and servers wrote from steering a terminal.
-pub fn printable(text: &str) -> String {
-    let is_steering = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
-        return text.to_owned();
-    }
-    let mut shown = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_steering(c) { shown.extend(c.escape_default()) } else { shown.push(c) });
-    shown
-}
 
 fn clip(text: &str, most: usize) -> String {
     text.char_indices().nth(most).map_or_else(|| text.to_owned(), |(end, _)| format!("{}...", &text[..end]))
@@ -54,8 +43,4 @@ fn within(mut lines: Vec<String>, budget: usize) -> String {
     let rest = lines.split_off(fitting).len();
     lines.extend((rest > 0).then(|| format!("... and {}", count(rest, "more line"))));
     lines.join("\n")
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -3,12 +3,12 @@
 use super::FORMAT_VERSION;
 use super::redacted::TextChange;
 use super::rollout::NodeReport;
-use crate::document::{Faults, Place, Problem, Sources};
+use crate::base::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::parallel;
+use crate::plan::Shown;
 use crate::plan::rollout::{Behind, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value, is_within};
-use crate::private_keys;
 use serde::{Deserialize, Serialize};
 
 /// In the order of the exit codes.
@@ -70,15 +70,6 @@ pub struct ResourceReport {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Shown {
-    Text(String),
-    Set(Vec<String>),
-    /// A device that is there, or a secret that is set.
-    Present(bool),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChangeReport {
     pub key: String,
@@ -102,19 +93,6 @@ pub struct ChangeReport {
     pub held: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
-}
-
-impl Shown {
-    pub fn of(value: &Value) -> Option<Self> {
-        match value {
-            Value::Text(text) => Some(Self::Text(private_keys::starred_out(text).into_owned())),
-            Value::Set(items) => {
-                Some(Self::Set(items.iter().map(|item| private_keys::starred_out(item).into_owned()).collect()))
-            }
-            Value::Present | Value::Secret(_) => Some(Self::Present(true)),
-            Value::Absent => None,
-        }
-    }
 }
 
 impl ChangeReport {
@@ -229,7 +207,7 @@ fn tally<'a>(words: &str, resources: impl Iterator<Item = &'a ResourceReport> + 
             .clone()
             .filter(|resource| resource.changes.iter().any(|change| change.disruption == kind))
             .count();
-        (number > 0).then(|| super::count(number, noun))
+        (number > 0).then(|| crate::base::words::count(number, noun))
     };
     let costs: Vec<_> = costs.into_iter().filter_map(cost).collect();
     Some(if costs.is_empty() {
@@ -259,7 +237,7 @@ pub(super) fn tallies(resources: &[ResourceReport]) -> Vec<String> {
 
 fn summary(resources: &[ResourceReport], outages: usize) -> String {
     let mut parts = tallies(resources);
-    parts.extend((outages > 0).then(|| format!("{} out of reach", super::count(outages, "provider"))));
+    parts.extend((outages > 0).then(|| format!("{} out of reach", crate::base::words::count(outages, "provider"))));
     let unchanged = resources.iter().filter(|resource| resource.state == State::InSync).count();
     let behind = resources.iter().filter(|resource| resource.behind.is_some()).count();
     let behind = if behind > 0 { format!("; {behind} behind") } else { String::new() };

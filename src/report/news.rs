@@ -2,36 +2,20 @@
 
 use super::drift::{self, Drift, DriftReport};
 use super::hint::Hint;
-use super::status::{Status, short};
-use super::{FORMAT_VERSION, ResourceReport, Verdict, applied_summary, clip, printable};
+use super::status::Status;
+use super::{FORMAT_VERSION, ResourceReport, Verdict, applied_summary, clip};
+use crate::base::words::{printable, short};
+use crate::config::Topic;
 use crate::plan::{Restore, State};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
 
 /// ntfy turns more than 4096 bytes into an attachment, and Slack folds about as much.
 const MAX_BODY_BYTES: usize = 3500;
 const MAX_TEXT: usize = 500;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Topic {
-    Applied,
-    Drift,
-    Corrected,
-    Refused,
-    Failed,
-    Outage,
-    Held,
-    Orphaned,
-    Missing,
-    Restored,
-    Resolved,
-    Digest,
-}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
@@ -56,7 +40,7 @@ fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
     };
     if let Some(refused) = &status.refused {
         let revision = short(&refused.revision);
-        let text = format!("Refused {revision}: {}", super::faults::first(&refused.faults));
+        let text = format!("Refused {revision}: {}", crate::base::faults::first(&refused.faults));
         add(Topic::Refused, revision.into(), None, text, format!("The refused {revision} is no longer in the way"));
     }
     if let Some(error) = &status.source_error {

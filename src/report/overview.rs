@@ -1,10 +1,12 @@
 //! The daemon's findings with its activity: the answer of `/api/v1/status`, and what `trueup status` prints.
 
 use super::activity::{Activity, Role};
+use super::applied_summary;
 use super::drift::time;
-use super::status::{Status, short};
+use super::status::Status;
 use super::text::{self, Line, Tone};
-use super::{applied_summary, faults};
+use crate::base::faults;
+use crate::base::words::short;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]

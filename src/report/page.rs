@@ -3,8 +3,10 @@
 use super::activity::Activity;
 use super::status::Status;
 use super::text::{self, Line, Tone};
-use super::{ResourceReport, applied_summary, count, faults};
-use crate::document::Faults;
+use super::{ResourceReport, applied_summary};
+use crate::base::document::Faults;
+use crate::base::faults;
+use crate::base::words::count;
 use crate::plan::{Action, State};
 use chrono::{DateTime, Utc};
 use serde::Serialize;

@@ -2,10 +2,13 @@
 
 use super::impact::Impact;
 use super::markdown::{code, diff_within, fenced};
-use super::status::{Status, short};
-use super::{Report, ResourceReport, applied_summary, clip, count, faults, model, printable, text, within};
-use crate::capture::Patch;
-use crate::document::Faults;
+use super::status::Status;
+use super::{Report, ResourceReport, applied_summary, clip, model, text, within};
+use crate::base::document::Faults;
+use crate::base::faults;
+use crate::base::words::{count, printable, short};
+use crate::engine::capture::Patch;
+use crate::git::forge::CheckState;
 use crate::plan::{Action, State};
 use std::fmt::Write;
 
@@ -14,13 +17,6 @@ const MAIN_BYTES: usize = 36_000;
 const SIDE_BYTES: usize = 6_000;
 const LONGEST_LINE: usize = 400;
 const LONGEST_COMMAND: usize = 1_200;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CheckState {
-    Pending,
-    Success,
-    Failure,
-}
 
 #[derive(Clone, PartialEq)]
 pub struct Comment {

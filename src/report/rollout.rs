@@ -1,7 +1,8 @@
 //! Rollouts and nodes in reports.
 
+use super::Report;
 use super::text::{Line, Tone};
-use super::{Report, count};
+use crate::base::words::count;
 use crate::plan::rollout::{Behind, Member, NodePhase, Rollout, RolloutState, Wave, Work};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};

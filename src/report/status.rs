@@ -1,10 +1,10 @@
 //! What the daemon commits to the status branch.
 
 use super::drift::{self, Drift, time};
-use super::{
-    FORMAT_VERSION, Report, ResourceReport, Verdict, applied_summary, clip, markdown, news, printable, text, within,
-};
-use crate::document::Faults;
+use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, applied_summary, clip, markdown, news, text, within};
+use crate::base::document::Faults;
+use crate::base::words::printable;
+use crate::base::words::short;
 use crate::plan::State;
 use crate::plan::rollout::{Rollout, RolloutState};
 use chrono::{DateTime, SubsecRound, Utc};
@@ -54,10 +54,6 @@ pub struct Applied {
     pub time: DateTime<Utc>,
     pub revision: String,
     pub resources: Vec<ResourceReport>,
-}
-
-pub fn short(revision: &str) -> &str {
-    revision.get(..8).unwrap_or(revision)
 }
 
 /// A commit message has no fences, and forges act on `@name` and `#1` in it.
@@ -172,7 +168,7 @@ impl Status {
             }
             (Some(applied), ..) => format!("Apply {revision}: {}", applied_summary(&applied.resources)),
             (None, Some(refused), _) => {
-                format!("Refuse {}: {}", short(&refused.revision), super::faults::tally(&refused.faults))
+                format!("Refuse {}: {}", short(&refused.revision), crate::base::faults::tally(&refused.faults))
             }
             (None, None, Verdict::InSync) => format!("Confirm {revision}: in sync"),
             (None, None, Verdict::Differs) => format!("Report {revision}: differences remain"),

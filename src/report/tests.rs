@@ -1,8 +1,8 @@
 //! What takes several passes, or many resources, to show.
 
-use super::news::{self, Topic};
 use super::status::Status;
-use super::{Report, markdown, review, text};
+use super::{Report, markdown, news, review, text};
+use crate::config::Topic;
 use serde_json::{Value, json};
 
 fn resource(name: &str, state: &str, more: Value) -> Value {

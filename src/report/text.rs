@@ -2,8 +2,9 @@
 
 use super::hint::{Hint, Hints};
 use super::model::ChangeReport;
-use super::{Report, ResourceReport, diff, printable};
-use crate::document::Problem;
+use super::{Report, ResourceReport, diff};
+use crate::base::document::Problem;
+use crate::base::words::printable;
 use crate::parallel;
 use crate::plan::rollout::NodePhase;
 use crate::plan::{Action, Cause, Disruption, State};

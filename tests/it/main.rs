@@ -19,6 +19,7 @@ mod head_start;
 mod import;
 mod keys;
 mod large_zones;
+mod layers;
 mod libvirt;
 mod manifest_files;
 mod manifests;

@@ -4,14 +4,15 @@ mod origin;
 
 use super::output::print;
 use super::{Outcome, block_on};
-use crate::apply::Stop;
+use crate::base::document::{Faults, Problem};
+use crate::base::faults;
+use crate::base::words::short;
 use crate::config::HostConfig;
 use crate::daemon::Daemon;
-use crate::document::{Faults, Problem};
-use crate::report::status::{Status, short};
-use crate::report::{Report, ResourceReport, Verdict, applied_summary, faults, text};
-use crate::sim;
-use crate::source::git;
+use crate::net::Stop;
+use crate::report::status::Status;
+use crate::report::{Report, ResourceReport, Verdict, applied_summary, text};
+use crate::{git, sim};
 use origin::Origin;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
@@ -43,7 +44,7 @@ pub fn run(args: &Args) -> Outcome {
         let keys = std::fs::read_to_string(&simulators.config)? + &daemon_keys;
         let configure = |listen: &str| std::fs::write(&simulators.config, format!("{keys}listen: {listen}\n"));
         configure(if args.keep { "127.0.0.1:0" } else { "off" })?;
-        let mut daemon = Daemon::new(HostConfig::load(Some(&simulators.config))?)?;
+        let mut daemon = Daemon::new(HostConfig::load(&super::registry::BUILTINS, Some(&simulators.config))?)?;
         let address = daemon.listen()?;
         if let Some(address) = address {
             // So that `trueup status` finds the port that was free.

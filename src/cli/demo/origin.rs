@@ -1,7 +1,8 @@
 //! The demo's Git server: a bare repository, and what people do to it.
 
-use crate::document::Problem;
-use crate::report::status::{Status, short};
+use crate::base::document::Problem;
+use crate::base::words::short;
+use crate::report::status::Status;
 use crate::report::text::{Line, Tone, styled};
 use git2::build::TreeUpdateBuilder;
 use git2::{DiffFormat, DiffOptions, FileMode, Repository, Signature};

@@ -2,9 +2,9 @@
 
 use super::{Site, tolerate_refusal};
 use crate::daemon::revisions::Revisions;
-use crate::forge::{Check, CheckPlace, Error};
+use crate::git::forge::{Check, CheckPlace, CheckState, Error};
 use crate::report::status::Status;
-use crate::report::{CheckState, ResourceReport, review};
+use crate::report::{ResourceReport, review};
 use git2::Oid;
 use std::collections::VecDeque;
 

@@ -6,13 +6,13 @@ mod reviews;
 
 use super::note_failure;
 use super::revisions::Revisions;
-use crate::apply::{Backoff, Engine};
+use crate::base::document::Problem;
 use crate::config::{ForgeConfig, HostConfig};
-use crate::document::Problem;
-use crate::forge::{Error, Forge};
+use crate::engine::{Backoff, Engine};
+use crate::git::forge::{Error, Forge};
+use crate::git::{self, Mirror};
 use crate::plan::Plan;
 use crate::report::status::Status;
-use crate::source::git::{self, Mirror};
 use merges::Merges;
 use proposals::Proposals;
 use reviews::Reviews;

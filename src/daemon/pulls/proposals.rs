@@ -1,13 +1,13 @@
 //! Opens a pull request that keeps the hand edits which a pass has left standing.
 
 use super::{Findings, Site, tolerate_refusal};
-use crate::capture::{self, Patch};
+use crate::base::mark::Fingerprint;
 use crate::daemon::blocking;
-use crate::forge::{Error, Proposal, PullRequest};
-use crate::mark::Fingerprint;
+use crate::engine::capture::{self, Patch};
+use crate::git::forge::{Error, Proposal, PullRequest};
+use crate::git::{Author, NewCommit};
 use crate::plan::State;
 use crate::report::{Report, review};
-use crate::source::git::{Author, NewCommit};
 use chrono::{DateTime, Utc};
 use git2::Oid;
 

@@ -1,17 +1,19 @@
 //! Plans each open pull request as it would be once merged. It is only ever observed and planned, never applied.
 
 use super::{Findings, Site, tolerate_refusal};
-use crate::apply::Backoff;
 use crate::config::Forks;
 use crate::daemon::blocking;
-use crate::forge::{Check, CheckPlace, Error, PullRequest};
+use crate::engine::Backoff;
+use crate::git::forge::{Check, CheckPlace, Error, PullRequest};
+use crate::git::{Merge, Mirror};
+use crate::manifest::Host;
+use crate::manifest::tree::Tree;
 use crate::manifest::{self, Loaded};
 use crate::plan::{Desired, History, Trust};
 use crate::report::Report;
 use crate::report::impact::Impact;
 use crate::report::redacted::Rewritten;
 use crate::report::review::{self, Comment};
-use crate::source::git::{Merge, Mirror};
 use git2::Oid;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -145,13 +147,15 @@ impl Reviews {
         let Findings { engine, revisions, status, resting_providers, .. } = findings;
         let may_plan = !pull.is_fork || self.forks == Forks::Plan;
         // Without the configuration, not even the names of providers and secrets can be tried out.
-        let config = may_plan.then(|| revisions.config.clone());
+        let config = revisions.config.clone();
+        let load = move |tree: &dyn Tree| {
+            let host = may_plan.then_some(&*config as &dyn Host);
+            manifest::load(&config.builtins.registry, Trust::Untrusted, tree, host)
+        };
         let (heads, folder, head) = (self.heads.clone(), revisions.folder.clone(), pull.head);
         let merged = blocking(move || match heads.merge(base, head)? {
             Merge::Conflicts(paths) => Ok(Err(paths)),
-            Merge::Clean(commit) => {
-                heads.read(commit, &folder, |tree| Ok(manifest::load_as(Trust::Untrusted, tree, config.as_deref())))
-            }
+            Merge::Clean(commit) => heads.read(commit, &folder, |tree| Ok(load(tree))),
         });
         let revision = pull.head.to_string();
         let mut proposed = match merged.await? {
@@ -183,6 +187,6 @@ async fn load_baseline(findings: &Findings<'_>) -> Result<Option<Loaded>, Error>
     let revisions = findings.revisions;
     let Some((commit, _)) = revisions.accepted else { return Ok(None) };
     let (mirror, config, folder) = (revisions.mirror.clone(), revisions.config.clone(), revisions.folder.clone());
-    let load = move || mirror.read(commit, &folder, |tree| manifest::load_as(Trust::Untrusted, tree, Some(&config)));
+    let load = move || mirror.read(commit, &folder, |tree| config.load_project(Trust::Untrusted, tree));
     Ok(blocking(load).await?.ok())
 }

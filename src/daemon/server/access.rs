@@ -1,8 +1,8 @@
 //! Who may read the status. Health checks need no leave, and webhooks carry their own proof.
 
+use crate::base::document::Problem;
+use crate::base::secret::Secret;
 use crate::config::HostConfig;
-use crate::document::Problem;
-use crate::secret::Secret;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::HeaderMap;

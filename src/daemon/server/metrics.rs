@@ -1,9 +1,9 @@
 //! The board in Prometheus's text format. Labels are fixed words and the names of providers and clusters.
 
 use crate::daemon::board::Posted;
+use crate::net::traffic;
 use crate::plan::State;
 use crate::plan::rollout::RolloutState;
-use crate::provider::traffic;
 use crate::report::Report;
 use crate::report::activity::Role;
 use crate::report::status::Status;

@@ -8,8 +8,8 @@ mod routes;
 pub use access::{Access, read_token};
 
 use super::board::Board;
+use crate::base::document::Problem;
 use crate::config::{HostConfig, ListenAddress};
-use crate::document::Problem;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};

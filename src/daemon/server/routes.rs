@@ -4,7 +4,7 @@ use super::access::{Access, Denial};
 use super::{assets, metrics};
 use crate::daemon::blocking;
 use crate::daemon::board::{Board, Posted};
-use crate::forge::webhook::Delivery;
+use crate::git::forge::webhook::Delivery;
 use crate::report::overview::Overview;
 use crate::report::page;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};

@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn fuzzed_text_is_masked_without_a_panic() {
-        crate::fuzz::text(2000, &["chpasswd:\n  list: |\n    ü:é\ntoken: |\n  ☕\n"], |text| {
+        crate::base::fuzz::text(2000, &["chpasswd:\n  list: |\n    ü:é\ntoken: |\n  ☕\n"], |text| {
             Masks::default().in_text(text).contains(MASK)
         });
     }

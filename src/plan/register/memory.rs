@@ -2,8 +2,8 @@
 
 use super::contents::Spent;
 use super::{Amendment, Counter, Known, REGISTER, Reading, Register, RegisterSight, WHOLE_SERVER};
-use crate::document::Problem;
-use crate::mark::{Fingerprint, Mark};
+use crate::base::document::Problem;
+use crate::base::mark::{Fingerprint, Mark};
 use crate::plan::{Address, AnyKind, Desired, EntryKey, History, Kind, Obstacle, World};
 use chrono::{DateTime, Utc};
 use std::collections::HashMap;

@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn fuzzed_damage_never_reads_as_other_contents() {
         let contents = vec!["ProxmoxVM/db".to_owned(), "ProxmoxVM/cache".to_owned()];
-        crate::fuzz::text(5000, &[FORMAT.pack(&contents)], |text| {
+        crate::base::fuzz::text(5000, &[FORMAT.pack(&contents)], |text| {
             FORMAT.unpack::<Vec<String>>(text).inspect(|read| assert_eq!(*read, contents)).is_ok()
         });
     }

@@ -2,7 +2,7 @@
 
 use super::Register;
 use super::packing::{Packing, UnpackError};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use std::sync::Arc;
 
 /// The kind in a register's [`crate::plan::Address`]. Its key is the register's scope.

@@ -12,8 +12,8 @@
 
 use super::contents::Bound;
 use super::{Amendment, Clearance, Counter, Known, Memory, Place};
-use crate::document::Problem;
-use crate::mark::Mark;
+use crate::base::document::Problem;
+use crate::base::mark::Mark;
 use crate::plan::consent::Consent;
 use crate::plan::{Address, Kind, Obstacle, Scene, Step};
 use chrono::{DateTime, TimeDelta, Utc};

@@ -3,7 +3,7 @@
 use super::contents::Spent;
 use super::memory::Access;
 use super::{Amendment, Memory, Place, Register, RegisterWrite};
-use crate::document::{Diagnostic, Problem};
+use crate::base::document::{Diagnostic, Problem};
 use crate::plan::{Action, Desired, Entry, Plan, State, Step};
 
 #[derive(Clone, Debug)]

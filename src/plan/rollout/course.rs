@@ -8,8 +8,8 @@ use super::{
     Behind, Chore, GuestRules, INSTANCE_SUFFIX_NOTE, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE,
     Replacement, Work,
 };
-use crate::document::Problem;
-use crate::mark::Mark;
+use crate::base::document::Problem;
+use crate::base::mark::Mark;
 use crate::plan::addresses::is_readdressed;
 use crate::plan::declared::{Subject, next_change};
 use crate::plan::register::Purpose;

@@ -4,7 +4,7 @@ use super::member::{Clerk, Gate, Move};
 use super::rules::{CLUSTER_NOTE, GROUP_NOTE, HOSTNAME_NOTE};
 use super::turn::{Phase, Turn};
 use super::{Chore, Member, NodeFacts, Work};
-use crate::mark::Mark;
+use crate::base::mark::Mark;
 use crate::plan::planner::Planner;
 use crate::plan::{Entry, Kind, Scene, State};
 

@@ -3,7 +3,7 @@
 use super::Member;
 use super::member::Clerk;
 use super::turn::FAILED_NOTE;
-use crate::document::Problem;
+use crate::base::document::Problem;
 use crate::plan::{Entry, History, Kind};
 
 /// A Proxmox guest's whole description may hold 8192 characters, and each of these can take several.

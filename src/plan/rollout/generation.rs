@@ -2,8 +2,8 @@
 
 use super::rules::{CLUSTER_NOTE, GROUP_NOTE};
 use super::{Cluster, GuestRules, Place, has_turn};
-use crate::document::{Diagnostic, Problem, Span};
-use crate::mark::Mark;
+use crate::base::document::{Diagnostic, Problem, Span};
+use crate::base::mark::Mark;
 use crate::plan::declared::Subject;
 use crate::plan::planner::Planner;
 use crate::plan::register::{Clearance, Counter, Memory, NewRestore, Purpose, Tracker};

@@ -1,6 +1,6 @@
 //! What a kind of guest offers to rollouts. Everything here is pure.
 
-use crate::mark::Mark;
+use crate::base::mark::Mark;
 use crate::plan::{Change, Kind, Next, Obstacle, Scene, StaticAddress, View};
 use std::net::IpAddr;
 

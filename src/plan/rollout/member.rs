@@ -2,8 +2,8 @@
 
 use super::turn::{Phase, Turn};
 use super::{NodePhase, Place, RolloutRules, Vitals};
-use crate::document::Problem;
-use crate::mark::Mark;
+use crate::base::document::Problem;
+use crate::base::mark::Mark;
 use crate::plan::{Entry, Kind, Next, Scene, Step};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@
 
 use super::failure::is_about;
 use super::turn::{FAILED_NOTE, Phase, Turn};
-use crate::mark::Mark;
+use crate::base::mark::Mark;
 use crate::plan::register::Purpose;
 use crate::plan::{Action, Entry, History, Kind, Scene, State, Step, Value};
 use chrono::{DateTime, Utc};

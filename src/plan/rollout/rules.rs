@@ -1,6 +1,6 @@
 //! What the manifests say about rolling changes out.
 
-use crate::document::{Problem, Scalar, scalar};
+use crate::base::document::{Problem, Scalar, scalar};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;

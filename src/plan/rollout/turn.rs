@@ -1,6 +1,6 @@
 //! How far a guest's turn has come, as its mark keeps it.
 
-use crate::mark::Mark;
+use crate::base::mark::Mark;
 use chrono::{DateTime, Utc};
 
 const TURN_NOTE: &str = "turn";

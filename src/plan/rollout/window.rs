@@ -1,8 +1,8 @@
 //! The times at which disruptive steps may start.
 
-use crate::document::Problem;
-use crate::schedule::{Crontab, TimeZone};
-use crate::value::Interval;
+use crate::base::document::Problem;
+use crate::base::schedule::{Crontab, TimeZone};
+use crate::base::value::Interval;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,7 +1,7 @@
 //! A made-up server, and a short way to write what is declared and what is there. Fields are written `a=1 b=2`.
 
-use crate::document::{Problem, Span};
-use crate::mark::{Mark, Stamp};
+use crate::base::document::{Problem, Span};
+use crate::base::mark::{Mark, Stamp};
 use crate::plan::register::{Reading, RegisterSight, RegisterWrite, WHOLE_SERVER};
 use crate::plan::{
     Address, AnyKind, Change, Desired, Disruption, Effect, Entry, Field, History, Hold, Inventory, Kind, Listed, Next,

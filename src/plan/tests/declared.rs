@@ -1,5 +1,5 @@
 use super::bench::{Bench, Chest, Live, listed, resource};
-use crate::mark::Stamp;
+use crate::base::mark::Stamp;
 use crate::plan::{Resource, Rules};
 
 fn db(declared: &'static str) -> Resource {

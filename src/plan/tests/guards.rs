@@ -1,5 +1,5 @@
 use super::bench::{Chest, address};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use crate::plan::rollout::Closed;
 use crate::plan::{Action, Entry, EntryKey, History, Policy, State, Step, guards};
 

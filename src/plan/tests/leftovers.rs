@@ -1,5 +1,5 @@
 use super::bench::{Bench, Chest, Label, Live, listed};
-use crate::mark::Stamp;
+use crate::base::mark::Stamp;
 use crate::plan::OWNER_KEY_NOTE;
 
 fn with_lists(destroy: &str, release: &str) -> Bench {

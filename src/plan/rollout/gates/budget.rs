@@ -3,7 +3,7 @@
 use super::super::member::Gate;
 use super::Unit;
 use super::standing::{Node, Standing};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use crate::plan::{Poll, State};
 use std::ops::Range;
 

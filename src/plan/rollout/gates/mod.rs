@@ -7,7 +7,7 @@ mod verdict;
 use super::member::Gate;
 use super::turn::Phase;
 use super::{Closed, NodePhase, Occasion, Probe, RolloutState};
-use crate::document::Problem;
+use crate::base::document::Problem;
 use crate::plan::{Entry, Plan, Poll, State, World};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;

@@ -6,7 +6,7 @@ use super::super::{NodePhase, Rollout, RolloutRules, RolloutState, Wave};
 use super::Unit;
 use super::budget::Blocker;
 use super::standing::Node;
-use crate::document::Problem;
+use crate::base::document::Problem;
 use crate::plan::{Poll, State};
 use humantime::format_duration;
 

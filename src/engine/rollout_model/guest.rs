@@ -1,0 +1,337 @@
+//! The made-up guests, and the host that keeps the truth about them and notes every breach of the budget.
+
+use crate::base::mark::{Mark, Stamp};
+use crate::net::Error;
+use crate::plan::register::{Reading, RegisterSight, RegisterWrite, WHOLE_SERVER};
+use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
+use crate::plan::{
+    Change, Disruption, Effect, Hold, Inventory, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+};
+use crate::provider::{Provider, Scope};
+use async_trait::async_trait;
+use fastrand::Rng;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// A guest that runs with this much memory is never healthy.
+pub const POISON: u32 = 0;
+/// Nobody can know of an illness at once: a verdict is trusted for two seconds, and a look and a step take time too.
+const NOTICE: Duration = Duration::from_secs(4);
+
+#[derive(Clone)]
+pub struct Live {
+    name: String,
+    stamp: Stamp,
+    stored: u32,
+    /// Its memory, while it runs.
+    running: Option<u32>,
+    serves: bool,
+    /// Like a digest, it makes a step that was planned from an older look fail.
+    version: u32,
+}
+
+struct Truth {
+    live: Live,
+    serves_from: Instant,
+    ill_since: Option<Instant>,
+    /// Set when trueup stops it: until then it counts as out of service, whatever its health.
+    soaked_at: Option<Instant>,
+    disks: u32,
+}
+
+impl Truth {
+    fn serves(&self) -> bool {
+        self.live.running.is_some_and(|memory| memory != POISON)
+            && self.ill_since.is_none()
+            && Instant::now() >= self.serves_from
+    }
+
+    fn is_known_to_be_out(&self) -> bool {
+        let by_trueup = self.live.running.is_none_or(|memory| memory == POISON)
+            || self.soaked_at.is_some_and(|at| Instant::now() < at);
+        by_trueup || self.ill_since.is_some_and(|since| since.elapsed() > NOTICE)
+    }
+}
+
+pub struct Machines {
+    all: BTreeMap<String, Truth>,
+    register: String,
+    rng: Rng,
+    budgets: Vec<usize>,
+    soak: Duration,
+    pub is_stormy: bool,
+    pub breaches: Vec<String>,
+    pub healthy_stops: usize,
+}
+
+pub enum Deed {
+    Create(u32, Mark),
+    Store(u32),
+    Mark(Option<Mark>),
+    Stop,
+    Start,
+    Rebuild(Mark),
+}
+
+pub struct Operation {
+    name: String,
+    version: u32,
+    deed: Deed,
+}
+
+impl Machines {
+    pub fn new(rng: Rng, budgets: Vec<usize>, soak: Duration) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            register: String::new(),
+            rng,
+            budgets,
+            soak,
+            is_stormy: false,
+            breaches: Vec::new(),
+            healthy_stops: 0,
+        }
+    }
+
+    pub fn mischief(&mut self) {
+        for truth in self.all.values_mut() {
+            match self.rng.u8(..40) {
+                0 => drop(truth.ill_since.get_or_insert_with(Instant::now)),
+                1..=10 => truth.ill_since = None,
+                _ => {}
+            }
+        }
+    }
+
+    pub fn calm_down(&mut self) {
+        self.is_stormy = false;
+        self.all.values_mut().for_each(|truth| truth.ill_since = None);
+    }
+
+    pub fn all_run_with(&self, memory: u32, generation: u32) -> bool {
+        self.all.values().all(|Truth { live, disks, .. }| {
+            let is_at_rest = |mark: &Mark| mark.generation == generation && mark.note("turn").is_none();
+            live.running == Some(memory) && live.stamp.mark().is_some_and(is_at_rest) && *disks <= generation + 1
+        })
+    }
+
+    /// Stopping a guest that serves is what the budget is about.
+    fn judge_stop(&mut self, name: &str) {
+        let truth = &self.all[name];
+        if !truth.serves()
+            || truth.serves_from.elapsed() <= NOTICE
+            || truth.soaked_at.is_some_and(|at| Instant::now() < at)
+        {
+            return;
+        }
+        self.healthy_stops += 1;
+        let group = name.split('-').next().unwrap();
+        let others = self.all.iter().filter(|(other, _)| other.starts_with(group) && *other != name);
+        let out: Vec<_> = others.filter(|(_, truth)| truth.is_known_to_be_out()).map(|(other, _)| other).collect();
+        let budget = self.budgets[group.parse::<usize>().unwrap()];
+        if out.len() >= budget {
+            self.breaches.push(format!("{name} was stopped while {out:?} were out, with a budget of {budget}"));
+        }
+    }
+
+    fn act(&mut self, Operation { name, version, deed }: &Operation) -> Result<(), Error> {
+        let (boot, now) = (Duration::from_millis(self.rng.u64(..8000)), Instant::now());
+        if let Deed::Create(memory, mark) = deed {
+            let (stamp, stored) = (Stamp::Marked(mark.clone()), *memory);
+            let live = Live { name: name.clone(), stamp, stored, running: Some(stored), serves: false, version: 0 };
+            self.all.insert(name.clone(), Truth { live, serves_from: now, ill_since: None, soaked_at: None, disks: 1 });
+            return Ok(());
+        } else if self.all[name].live.version != *version {
+            return Err(Error::Conflict("changed meanwhile".into()));
+        } else if matches!(deed, Deed::Stop) {
+            self.judge_stop(name);
+        }
+        let truth = self.all.get_mut(name).unwrap();
+        truth.live.version += 1;
+        match deed {
+            Deed::Store(memory) => truth.live.stored = *memory,
+            Deed::Mark(mark) => truth.live.stamp = mark.clone().map_or(Stamp::Unmarked, Stamp::Marked),
+            Deed::Stop => truth.live.running = None,
+            Deed::Start => {
+                (truth.live.running, truth.serves_from) = (Some(truth.live.stored), now + boot);
+                truth.soaked_at = Some(now + boot + self.soak);
+            }
+            Deed::Rebuild(_) if truth.live.running.is_some() => {
+                self.breaches.push(format!("{name} was rebuilt running"))
+            }
+            Deed::Rebuild(mark) => (truth.live.stamp, truth.disks) = (Stamp::Marked(mark.clone()), truth.disks + 1),
+            Deed::Create(..) => {}
+        }
+        Ok(())
+    }
+}
+
+pub struct Host(pub Arc<Mutex<Machines>>);
+
+pub struct Seen(BTreeMap<String, Option<Live>>, Option<RegisterSight>);
+
+impl Inventory for Seen {
+    fn absorb(&mut self, newer: Self) {
+        self.0.extend(newer.0);
+        self.1 = newer.1.or(self.1.take());
+    }
+
+    fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        self.1.iter().map(|sight| (WHOLE_SERVER, sight)).collect()
+    }
+}
+
+#[async_trait]
+impl Provider for Host {
+    const TYPE: &'static str = "model";
+    type Inventory = Seen;
+    type Operation = Operation;
+
+    async fn examine(&self, _: &Scope<'_>) -> Vec<crate::provider::checkup::Finding> {
+        Vec::new()
+    }
+
+    fn endpoint(&self) -> String {
+        String::new()
+    }
+
+    async fn observe(&self, scope: &Scope<'_>) -> Result<Seen, Error> {
+        let seen = {
+            let machines = &mut *self.0.lock().unwrap();
+            if machines.is_stormy && machines.rng.u8(..30) == 0 {
+                return Err(Error::Transient("no answer".into()));
+            }
+            let look =
+                |name: &str| machines.all.get(name).map(|truth| Live { serves: truth.serves(), ..truth.live.clone() });
+            let (guests, registers): (Vec<_>, Vec<_>) =
+                scope.objects.iter().partition(|found| found.kind == Guest::NAME);
+            let register = || RegisterSight::new(Reading::of(&machines.register, "the model"));
+            Seen(
+                guests.iter().map(|address| (address.key.to_string(), look(&address.key))).collect(),
+                (scope.everything || !registers.is_empty()).then(register),
+            )
+        };
+        sleep(Duration::from_millis(50)).await;
+        Ok(seen)
+    }
+
+    async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
+        let machines = &mut *self.0.lock().unwrap();
+        if machines.is_stormy && machines.rng.u8(..30) == 0 {
+            return Err(Error::Rejected("refused".into()));
+        }
+        machines.register = write.text(&Reading::of(&machines.register, "the model"))?;
+        Ok(())
+    }
+
+    async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
+        let (pause, fate) = {
+            let machines = &mut *self.0.lock().unwrap();
+            (
+                Duration::from_millis(machines.rng.u64(..500)),
+                machines.rng.u8(..30) + if machines.is_stormy { 0 } else { 30 },
+            )
+        };
+        sleep(pause).await;
+        let result = match fate {
+            0 => Err(Error::Rejected("refused".into())),
+            1 => Err(Error::Transient("busy".into())),
+            2 | 3 => self.0.lock().unwrap().act(operations[0]).and(Err(Error::OutcomeUnknown("lost".into()))),
+            _ => self.0.lock().unwrap().act(operations[0]),
+        };
+        sleep(pause * 3).await;
+        vec![result]
+    }
+}
+
+pub struct Guest;
+
+fn step(live: &Live, summary: &str, deed: Deed) -> Next<Guest> {
+    Ok(Step::new(summary, Operation { name: live.name.clone(), version: live.version, deed }))
+}
+
+impl Kind for Guest {
+    const NAME: &'static str = "Guest";
+    const PROVIDER: &'static str = Host::TYPE;
+    const MACHINE: Option<&'static dyn Machine<Self>> = Some(&Self);
+    type Spec = u32;
+    type Live = Live;
+    type Inventory = Seen;
+    type Operation = Operation;
+
+    fn find<'a>(seen: &'a Seen, name: &str) -> Observation<&'a Live> {
+        seen.0
+            .get(name)
+            .map_or(Observation::NotLooked, |live| live.as_ref().map_or(Observation::Absent, Observation::Present))
+    }
+
+    fn all(seen: &Seen) -> impl Iterator<Item = (&str, &Live)> {
+        seen.0.values().flatten().map(|live| (live.name.as_str(), live))
+    }
+
+    fn stamp(live: &Live) -> &Stamp {
+        &live.stamp
+    }
+
+    fn hold(_: &Seen, _: &str) -> Option<Hold> {
+        None
+    }
+
+    fn read(_: &u32, live: &Live, _: &str, view: View) -> Option<Value> {
+        Some(Value::text(live.running.filter(|_| view == View::InForce).unwrap_or(live.stored)))
+    }
+
+    fn effect(_: &u32, live: &Live, _: &Change) -> Effect {
+        Effect {
+            disruption: if live.running.is_some() { Disruption::Restart } else { Disruption::None },
+            ..Effect::default()
+        }
+    }
+
+    fn create(_: &Scene<Self>, memory: &u32, mark: &Mark) -> Next<Self> {
+        Ok(Step::new(
+            "create",
+            Operation { name: mark.object.clone(), version: 0, deed: Deed::Create(*memory, mark.clone()) },
+        ))
+    }
+
+    fn update(_: &Scene<Self>, memory: &u32, live: &Live, _: &Update) -> Next<Self> {
+        step(live, "store", Deed::Store(*memory))
+    }
+
+    fn write_mark(_: &Scene<Self>, live: &Live, mark: Option<&Mark>) -> Next<Self> {
+        step(live, "mark", Deed::Mark(mark.cloned()))
+    }
+
+    fn destroy(_: &Scene<Self>, _: &Live, _: Option<&str>) -> Next<Self> {
+        panic!("nothing leaves these manifests")
+    }
+
+    fn loss(_: &Live, _: Option<&str>) -> String {
+        String::new()
+    }
+}
+
+impl Machine<Guest> for Guest {
+    fn vitals(&self, live: &Live) -> Vitals {
+        Vitals { is_running: live.running.is_some(), agent_answers: live.serves, ..Vitals::default() }
+    }
+
+    fn shut_down(&self, _: &Scene<Self>, live: &Live) -> Next<Self> {
+        step(live, "stop", Deed::Stop)
+    }
+
+    fn start(&self, _: &Scene<Self>, live: &Live) -> Next<Self> {
+        step(live, "start", Deed::Start)
+    }
+
+    fn replacement(&self, _: &Scene<Self>, _: &u32, _: &Live) -> Result<Replacement, Obstacle> {
+        Ok(Replacement { fields: Vec::new(), loss: "its disk".into() })
+    }
+
+    fn rebuild(&self, _: &Scene<Self>, _: &u32, live: &Live, marks: &Marks) -> Next<Self> {
+        step(live, "rebuild", Deed::Rebuild(marks.done.clone()))
+    }
+}

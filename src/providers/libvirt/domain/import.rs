@@ -1,0 +1,132 @@
+//! Describes a domain as a manifest.
+
+use super::definition::mac_of;
+use super::manifest::CpuMode;
+use super::spec::{Class, DomainSpec, ON_BOOT};
+use super::{Domain, LiveDomain, seed, settings};
+use crate::base::document::Problem;
+use crate::base::value::Size;
+use crate::plan::Value;
+use crate::provider::import;
+use crate::provider::import::Draft;
+use crate::providers::libvirt::import::Site;
+use crate::providers::libvirt::volume::VolumeFile;
+use crate::providers::libvirt::xml::Element;
+use crate::providers::libvirt::{Network, Pool};
+use serde_json::json;
+
+const UNMANAGED: [&str; 8] = [
+    "cputune",
+    "numatune",
+    "memoryBacking",
+    "devices/hostdev",
+    "devices/filesystem",
+    "devices/tpm",
+    "devices/shmem",
+    "devices/vsock",
+];
+
+/// Whether a file is one of the guest's disks or seeds, and so no resource of its own.
+pub fn is_part_of(live: &LiveDomain, file: &VolumeFile) -> bool {
+    let is_disk = live.definitions.both().any(|definition| {
+        let mut disks = definition.xml.all("devices/disk").filter(|disk| disk.attribute("device") != Some("cdrom"));
+        disks.any(|disk| definition.file_of(disk) == Some(&file.path))
+    });
+    is_disk || live.stem.part_of(&file.reference.name).is_some()
+}
+
+pub fn describe(site: &mut Site, live: &LiveDomain) -> Result<Draft, Problem> {
+    if live.is_transient {
+        return Err(Problem::new("it is transient, and a mark would make it last").hint("run `virsh define` first"));
+    }
+    let stored = &live.definitions.stored;
+    let mut draft = site.draft::<Domain>(&live.reference().name);
+    if live.autostarts {
+        draft.set(ON_BOOT, true);
+    }
+    general(&mut draft, live);
+    for (class, slot, position) in stored.slots() {
+        let Some(device) = stored.devices().nth(position) else { continue };
+        match class {
+            Class::Disk if slot == seed::SLOT => {
+                draft.omit(slot, "this slot is for cloud-init data, which cannot be read back")
+            }
+            _ if slot.starts_with("hd") => draft.omit(slot, "a manifest has no word for an IDE drive"),
+            Class::Disk => disk(site, &mut draft, live, &slot, device),
+            Class::Cdrom => cdrom(site, &mut draft, &slot, stored.file_of(device), device),
+            Class::Nic => nic(site, &mut draft, &slot, device),
+        }
+    }
+    for path in UNMANAGED.into_iter().filter(|path| stored.xml.find(path).is_some()) {
+        draft.omit(format!("<{}>", path.trim_start_matches("devices/")), "a manifest has no word for it");
+    }
+    Ok(draft)
+}
+
+fn general(draft: &mut Draft, live: &LiveDomain) {
+    let stored = &live.definitions.stored;
+    // The default processor depends on the type.
+    let values = stored.xml.attribute("type").map(|text| ("type".to_owned(), Value::text(text))).into_iter().collect();
+    let spec = DomainSpec { values, ..DomainSpec::default() };
+    for key in settings::KEYS.into_iter().chain([settings::BOOT_ORDER]) {
+        match settings::read(stored, &spec, key).filter(|value| Some(value) != settings::default(&spec, key).as_ref()) {
+            Some(Value::Set(items)) => draft.set(key, items),
+            Some(Value::Text(text)) => match key {
+                "cpu.cores" => draft.set(key, text.parse::<u32>().unwrap_or_default()),
+                "cpu.mode" if serde_json::from_value::<CpuMode>(json!(text)).is_err() => draft.set("cpu.type", text),
+                "memory" => draft.set(key, import::size(text)),
+                "agent.enabled" => draft.set(key, true),
+                settings::BOOT_ORDER => draft.set(key, text.split(", ").collect::<Vec<_>>()),
+                _ => draft.set(key, text),
+            },
+            _ => {}
+        }
+    }
+}
+
+fn disk(site: &mut Site, draft: &mut Draft, live: &LiveDomain, slot: &str, device: &Element) {
+    let key = |setting: &str| format!("disks.{slot}.{setting}");
+    let drive = live.drives.get(slot);
+    let Some((pool, capacity)) = drive.and_then(|drive| drive.pool.as_ref().zip(drive.capacity)) else {
+        return draft.omit(format!("disks.{slot}"), "it is no file that a pool lists");
+    };
+    draft.set(&key("pool"), site.refer::<Pool>(pool));
+    draft.set(&key("size"), import::size(Size(capacity)));
+    if device.get("driver", "type") == Some("raw") {
+        draft.set(&key("format"), "raw");
+    }
+    if device.get("driver", "discard") == Some("unmap") {
+        draft.set(&key("discard"), true);
+    }
+}
+
+fn cdrom(site: &mut Site, draft: &mut Draft, slot: &str, path: Option<&str>, device: &Element) {
+    let key = format!("cdroms.{slot}");
+    match path.map(|path| site.refer_to_volume(path)) {
+        None => {}
+        Some(Err(problem)) => draft.omit(key, problem),
+        Some(Ok(volume)) => {
+            draft.set(&format!("{key}.ref"), volume);
+            let bus = device.get("target", "bus").filter(|bus| *bus != "scsi");
+            bus.into_iter().for_each(|bus| draft.set(&format!("{key}.bus"), bus));
+        }
+    }
+}
+
+fn nic(site: &mut Site, draft: &mut Draft, slot: &str, device: &Element) {
+    let key = |setting: &str| format!("nics.{slot}.{setting}");
+    match (device.get("source", "network"), device.get("source", "bridge")) {
+        (Some(network), _) => draft.set(&key("network"), site.refer::<Network>(network)),
+        (None, Some(bridge)) => draft.set(&key("bridge"), bridge),
+        (None, None) => {
+            let kind = device.attribute("type").unwrap_or_default();
+            return draft.omit(format!("nics.{slot}"), format!("a manifest has no word for a NIC of type `{kind}`"));
+        }
+    }
+    device
+        .get("model", "type")
+        .filter(|model| *model != "virtio")
+        .into_iter()
+        .for_each(|model| draft.set(&key("model"), model));
+    mac_of(device).into_iter().for_each(|mac| draft.set(&key("mac"), mac.to_string()));
+}

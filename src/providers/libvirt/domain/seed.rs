@@ -1,0 +1,186 @@
+//! The NoCloud seed: its three files, and what a domain's definition remembers of them.
+//!
+//! It is a FAT image on a read-only virtio disk, which every machine type takes and every cloud kernel can read.
+
+use super::addressing;
+use super::definition::Definition;
+use super::spec::DomainSpec;
+use crate::base::secret::Secret;
+use crate::base::value::{Domain, Ip, Mac, NicAddress};
+use crate::plan::Value;
+use crate::providers::libvirt::marks;
+use crate::providers::libvirt::xml::Element;
+use serde_json::{Map, json};
+use std::collections::BTreeMap;
+use uuid::Uuid;
+
+pub const LABEL: [u8; 11] = *b"CIDATA     ";
+pub const SLOT: &str = "vdz";
+const SERIAL: &str = "trueup-seed";
+const ENTRY: &str = "seed";
+/// Words that cloud-init's YAML 1.1 reads as something other than text.
+const YAML_WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+
+pub struct SeedSpec {
+    pub pool: String,
+    pub hostname: String,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub ssh_keys: Vec<String>,
+    pub upgrade: Option<bool>,
+    pub nameservers: Vec<Ip>,
+    pub search_domains: Vec<Domain>,
+    pub instance_id: Option<String>,
+    pub links: BTreeMap<String, Link>,
+    pub user_data: Option<Secret>,
+    pub meta_data: Option<Secret>,
+    pub network_config: Option<Secret>,
+}
+
+pub struct Link {
+    pub addresses: Vec<NicAddress>,
+    pub gateways: Vec<Ip>,
+}
+
+/// Whether a key's value lives in the seed.
+pub fn holds(key: &str) -> bool {
+    key == "hostname" || key.starts_with("cloudInit.") || addressing::is_key(key)
+}
+
+impl SeedSpec {
+    /// `mac_of` gives the MAC that the NIC in a slot really has. `suffix` is added to the instance id.
+    pub fn files(
+        &self,
+        uuid: Uuid,
+        suffix: Option<&str>,
+        mac_of: impl Fn(&str) -> Option<Mac>,
+    ) -> Vec<(&'static str, Secret)> {
+        let or_made =
+            |given: &Option<Secret>, make: &dyn Fn() -> String| given.clone().unwrap_or_else(|| Secret::new(make()));
+        let mut files = vec![
+            ("meta-data", or_made(&self.meta_data, &|| self.default_meta_data(uuid, suffix))),
+            ("user-data", or_made(&self.user_data, &|| self.default_user_data())),
+        ];
+        // An empty configuration would switch off cloud-init's own fallback to DHCP.
+        if self.network_config.is_some() || !self.links.is_empty() {
+            files.push(("network-config", or_made(&self.network_config, &|| self.default_network_config(&mac_of))));
+        }
+        files
+    }
+
+    fn default_meta_data(&self, uuid: Uuid, suffix: Option<&str>) -> String {
+        let is_plain = self.hostname.starts_with(char::is_alphabetic) && !YAML_WORDS.contains(&self.hostname.as_str());
+        let hostname = if is_plain { self.hostname.clone() } else { json!(self.hostname).to_string() };
+        let mut instance = self.instance_id.clone().unwrap_or_else(|| uuid.to_string());
+        if let Some(suffix) = suffix {
+            instance = format!("{instance}-{suffix}");
+        }
+        format!("instance-id: {}\nlocal-hostname: {hostname}\n", json!(instance))
+    }
+
+    /// As JSON, which is YAML in which no text can turn into anything else.
+    fn default_user_data(&self) -> String {
+        let keys = [
+            ("manage_etc_hosts", Some(json!(true))),
+            ("user", self.user.as_ref().map(|name| json!({"name": name}))),
+            ("password", self.password.as_ref().map(|password| json!(password.expose()))),
+            ("chpasswd", self.password.as_ref().map(|_| json!({"expire": false}))),
+            ("ssh_authorized_keys", (!self.ssh_keys.is_empty()).then(|| json!(self.ssh_keys))),
+            ("package_upgrade", self.upgrade.map(|upgrade| json!(upgrade))),
+        ];
+        format!("#cloud-config\n{:#}\n", object(keys))
+    }
+
+    fn default_network_config(&self, mac_of: &dyn Fn(&str) -> Option<Mac>) -> String {
+        let has_resolver = !self.nameservers.is_empty() || !self.search_domains.is_empty();
+        let ethernet = |(slot, link): (&String, &Link)| {
+            let fixed: Vec<String> =
+                link.addresses.iter().filter_map(|address| Some(address.fixed()?.to_string())).collect();
+            let flag = |address| link.addresses.contains(&address).then_some(json!(true));
+            let route = |Ip(via): &Ip| {
+                let is_in_subnet =
+                    link.addresses.iter().filter_map(|address| address.fixed()).any(|net| net.contains(via));
+                let to = if via.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
+                object([
+                    ("to", Some(json!(to))),
+                    ("via", Some(json!(via))),
+                    ("on-link", (!is_in_subnet).then_some(json!(true))),
+                ])
+            };
+            let name = slot.replace("net", "eth");
+            let keys = [
+                ("match", Some(json!({"macaddress": mac_of(slot)?.to_string().to_lowercase()}))),
+                ("set-name", Some(json!(name))),
+                ("dhcp4", flag(NicAddress::Dhcp)),
+                ("dhcp6", flag(NicAddress::Dhcp6)),
+                ("accept-ra", flag(NicAddress::Auto)),
+                ("addresses", (!fixed.is_empty()).then(|| json!(fixed))),
+                ("routes", (!link.gateways.is_empty()).then(|| link.gateways.iter().map(route).collect())),
+                (
+                    "nameservers",
+                    has_resolver.then(|| json!({"addresses": self.nameservers, "search": self.search_domains})),
+                ),
+            ];
+            Some((name, object(keys)))
+        };
+        format!(
+            "{:#}\n",
+            json!({"version": 2, "ethernets": self.links.iter().filter_map(ethernet).collect::<Map<_, _>>()})
+        )
+    }
+}
+
+fn object<const N: usize>(keys: [(&str, Option<serde_json::Value>); N]) -> serde_json::Value {
+    keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
+fn is_seed(disk: &Element) -> bool {
+    disk.name == "disk" && disk.text_at("serial").is_some_and(|serial| serial == SERIAL)
+}
+
+impl Definition {
+    pub fn seed_file(&self) -> Option<&str> {
+        self.file_of(self.devices().find(|disk| is_seed(disk))?)
+    }
+
+    pub fn remembers_seed(&self) -> bool {
+        marks::entries(&self.xml, ENTRY).next().is_some()
+    }
+
+    /// A write-only value is remembered only as being there.
+    pub fn seed_value(&self, key: &str) -> Option<Value> {
+        let entry = marks::entries(&self.xml, ENTRY).find(|entry| entry.attribute("key") == Some(key))?;
+        Some(match entry.attribute("value") {
+            Some(text) => Value::text(text),
+            None if entry.elements().next().is_some() => Value::set(entry.elements().map(Element::text)),
+            None => Value::Present,
+        })
+    }
+
+    /// Swaps the disk and what is remembered of it in one edit. With no file, the domain has no seed afterwards.
+    pub fn set_seed(&mut self, spec: &DomainSpec, file: Option<&str>) {
+        let entry = |(key, value): (&String, &Value)| {
+            let entry = Element::new(ENTRY).with("key", key);
+            match value {
+                Value::Text(text) => entry.with("value", text),
+                Value::Set(items) => {
+                    items.iter().map(|item| Element::new("item").with_text(item)).fold(entry, Element::with_child)
+                }
+                _ => entry,
+            }
+        };
+        marks::set_entries(&mut self.xml, ENTRY, spec.values.iter().filter(|(key, _)| holds(key)).map(entry));
+        let devices = self.xml.ensure("devices");
+        let Some(file) = file else {
+            devices.remove_where(is_seed);
+            return;
+        };
+        let make = || {
+            let mut disk = Element::new("disk").with("type", "file").with("device", "disk");
+            disk.ensure("driver").set("name", "qemu").set("type", "raw");
+            disk.ensure("target").set("dev", SLOT).set("bus", "virtio");
+            disk.with_child(Element::new("readonly")).with_child(Element::new("serial").with_text(SERIAL))
+        };
+        devices.ensure_where(is_seed, make).ensure("source").set("file", file);
+    }
+}

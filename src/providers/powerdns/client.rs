@@ -1,0 +1,267 @@
+//! Observes a PowerDNS server and carries out steps on it.
+
+use super::api::{Api, Metadata, ZoneBody, ZoneHead};
+use super::inventory::{Inventory, LiveZone, Sight, ZoneRef, zone_of};
+use super::marks::{self, MarkStore};
+use super::patch::RecordWrite;
+use super::rectify;
+use super::register::Refusals;
+use super::zone_change::ZoneChange;
+use crate::base::mark::{Mark, Stamp};
+use crate::base::value::Domain;
+use crate::net::Error;
+use crate::plan::register::{REGISTER, RegisterWrite};
+use crate::plan::{Desired, Kind};
+use crate::provider::checkup::{Finding, reach, too_old};
+use crate::provider::{Provider, Scope};
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use tokio::sync::Mutex;
+
+pub struct PowerDns {
+    pub(super) api: Api,
+    pub(super) marks: Option<MarkStore>,
+    pub(super) max_body: usize,
+    /// By zone id: what [`Provider::anticipate`] has read. It holds the lock meanwhile, and each is used once.
+    pub(super) read_early: Mutex<HashMap<String, Result<Vec<u8>, Error>>>,
+    pub(super) refused_registers: Refusals,
+}
+
+pub enum Operation {
+    CreateZone(Value),
+    Zone {
+        zone: Arc<ZoneRef>,
+        /// The mark that the zone had in its metadata when it was seen.
+        expected: Option<Mark>,
+        change: ZoneChange,
+    },
+    Record(RecordWrite),
+}
+
+#[async_trait]
+impl Provider for PowerDns {
+    const TYPE: &'static str = super::PROVIDER;
+    type Inventory = Inventory;
+    type Operation = Operation;
+
+    fn endpoint(&self) -> String {
+        self.api.http.endpoint().to_string()
+    }
+
+    async fn identify(&self) -> Result<Vec<String>, Error> {
+        Ok(crate::provider::server_names::of_endpoint(self.api.http.endpoint(), "/api/v1").await)
+    }
+
+    async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
+        let mut wanted = BTreeSet::new();
+        let mut registers = BTreeSet::new();
+        for address in scope.objects {
+            if address.kind == REGISTER && !scope.everything {
+                registers.insert(&*address.key);
+            } else {
+                wanted.insert(zone_of(&address.key));
+            }
+        }
+        let mut inventory = if scope.everything || !wanted.is_empty() {
+            self.read_zones(scope, wanted.iter().map(|zone| zone.to_string()).collect()).await?
+        } else {
+            Inventory::default()
+        };
+        for zone in registers.difference(&wanted) {
+            match self.api.zone_head(zone).await? {
+                Some(head) => {
+                    let metadata = self.api.metadata(&head.id).await;
+                    inventory.registers.insert(zone.to_string(), self.register_sight(scope.desired, zone, &metadata));
+                }
+                // A zone that a look asked about, and that it lacks, is gone.
+                None => inventory.asked_about.push(zone.to_string()),
+            }
+        }
+        Ok(inventory)
+    }
+
+    async fn anticipate(&self, project: &str) {
+        let mut read_early = self.read_early.lock().await;
+        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await.unwrap_or_default();
+        let is_ours = |head: &ZoneHead| head.account == Some(marks::account(project, &Domain::from_server(&head.name)));
+        let read = async |head: ZoneHead| (head.id.clone(), self.api.zone_text(&head.id).await);
+        read_early.extend(join_all(heads.into_iter().filter(is_ours).map(read).collect::<Vec<_>>()).await);
+    }
+
+    async fn read_back(&self, scope: &Scope<'_>, done: &[&Operation]) -> Result<Inventory, Error> {
+        let writes = record_writes(done);
+        if writes.len() == done.len()
+            && let Some(spot) = self.read_spot(&writes).await
+        {
+            return Ok(Inventory { spot: Some(spot), ..Inventory::default() });
+        }
+        self.observe(scope).await
+    }
+
+    async fn examine(&self, _: &Scope<'_>) -> Vec<Finding> {
+        let seen = async {
+            let zones: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+            let server: Value = self.api.get(&[], &[]).await?;
+            Ok((
+                server["version"].as_str().unwrap_or_default().to_owned(),
+                crate::base::words::count(zones.len(), "zone"),
+            ))
+        };
+        let seen = seen.await;
+        let age = seen.as_ref().ok().and_then(|(version, _)| too_old(version, [4, 7]));
+        let answer = seen.map(|(version, zones)| format!("PowerDNS {version}, with {zones}"));
+        reach(&self.api.http, answer).await.into_iter().chain(age).collect()
+    }
+
+    async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
+        let mut written = self.write_records(&record_writes(operations)).await.into_iter();
+        let mut results = Vec::new();
+        for operation in operations {
+            results.extend(match operation {
+                Operation::Record(_) => written.next(),
+                Operation::CreateZone(body) => {
+                    Some(self.api.write(Method::POST, &["zones"], Some(body.to_string())).await)
+                }
+                Operation::Zone { zone, expected, change } => {
+                    Some(self.change_zone(zone, expected.as_ref(), change).await)
+                }
+            });
+        }
+        results
+    }
+
+    async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
+        self.write_register(write).await
+    }
+}
+
+fn record_writes<'o>(operations: &[&'o Operation]) -> Vec<&'o RecordWrite> {
+    let write = |operation: &&'o Operation| if let Operation::Record(write) = operation { Some(write) } else { None };
+    operations.iter().filter_map(write).collect()
+}
+
+pub(super) fn zone_stamp(metadata: &[Metadata], zone: &Domain) -> Stamp {
+    let texts = metadata.iter().filter(|entry| entry.kind == marks::ZONE_MARK).flat_map(|entry| &entry.metadata);
+    Stamp::read(texts.map(String::as_str), zone.as_str())
+}
+
+/// The mark that a zone's `account` stands for, between its creation and its first real mark.
+fn stamp_by_account(scope: &Scope, head: &ZoneHead, zone: &Domain) -> Stamp {
+    let account = head.account.as_deref().unwrap_or_default();
+    match scope.desired.project_names().find(|project| marks::account(project, zone) == account) {
+        Some(project) => {
+            let declared = scope.desired.at(&crate::plan::Address::of::<super::Zone>(scope.provider, zone.as_str()));
+            let resource =
+                declared.map_or_else(|| format!("{}/{zone}", super::Zone::NAME), |resource| resource.id.to_string());
+            Stamp::Marked(Mark { creating: true, ..Mark::new(project, resource, zone.as_str()) })
+        }
+        None if account.starts_with(marks::ACCOUNT_PREFIX) => {
+            Stamp::Unreadable("its `account` says that another project is creating it".into())
+        }
+        None => Stamp::Unmarked,
+    }
+}
+
+impl PowerDns {
+    pub(super) async fn mark_store(&self) -> Result<MarkStore, Error> {
+        if let Some(chosen) = self.marks {
+            return Ok(chosen);
+        }
+        let is_lmdb = self.api.setting("launch").await?.is_some_and(|backends| backends.contains("lmdb"));
+        Ok(if is_lmdb { MarkStore::Records } else { MarkStore::Comments })
+    }
+
+    /// The zones that are not the project's own but hold records of it.
+    async fn shared_zones(&self, desired: &Desired) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Hit {
+            zone: Option<String>,
+        }
+        let search = async |project: &str| {
+            let pattern = marks::shared_zone_search(project);
+            self.api
+                .get::<Vec<Hit>>(&["search-data"], &[("q", &pattern), ("object_type", "comment"), ("max", "10000000")])
+                .await
+        };
+        let searches: Vec<_> = desired.project_names().map(search).collect();
+        let hits = try_join_all(searches).await?;
+        Ok(hits.iter().flatten().filter_map(|hit| Some(Domain::from_server(hit.zone.as_ref()?).to_string())).collect())
+    }
+
+    /// The wanted zones and, in a survey, all others that concern the project.
+    async fn read_zones(&self, scope: &Scope<'_>, mut wanted: BTreeSet<String>) -> Result<Inventory, Error> {
+        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+        let uses_mark_records = scope.everything && self.mark_store().await? == MarkStore::Records;
+        if scope.everything && !uses_mark_records {
+            wanted.extend(self.shared_zones(scope.desired).await?);
+        }
+        let zones_on_server = heads.len();
+        let look = async |head: ZoneHead| {
+            let name = Domain::from_server(&head.name).to_string();
+            let may_be_ours = scope.everything
+                && (uses_mark_records || head.account.as_deref().is_some_and(|account| !account.is_empty()));
+            let is_wanted = wanted.contains(&name);
+            if !is_wanted && !may_be_ours {
+                return (name, Sight::Listed, None);
+            }
+            let metadata = self.api.metadata(&head.id).await;
+            let sight = match &metadata {
+                Ok(metadata) => self.read_zone(scope, head, metadata, is_wanted, zones_on_server).await,
+                Err(failure) => Err(failure.error.clone()),
+            };
+            let sight = sight.unwrap_or_else(|error| Sight::Failed(error.to_string()));
+            let register = match sight {
+                Sight::Listed => None,
+                _ => Some(self.register_sight(scope.desired, &name, &metadata)),
+            };
+            (name, sight, register)
+        };
+        let mut inventory = Inventory::default();
+        for (name, sight, register) in join_all(heads.into_iter().map(look)).await {
+            if let Some(register) = register {
+                inventory.registers.insert(name.clone(), register);
+            }
+            inventory.zones.insert(name, sight);
+        }
+        inventory.asked_about = wanted.into_iter().collect();
+        Ok(inventory)
+    }
+
+    /// Reads the records only if the zone is wanted or its metadata says that it concerns us.
+    async fn read_zone(
+        &self,
+        scope: &Scope<'_>,
+        head: ZoneHead,
+        metadata: &[Metadata],
+        is_wanted: bool,
+        zones_on_server: usize,
+    ) -> Result<Sight, Error> {
+        let name = Domain::from_server(&head.name);
+        let stamp = match zone_stamp(metadata, &name) {
+            Stamp::Unmarked => stamp_by_account(scope, &head, &name),
+            stamp => stamp,
+        };
+        let is_ours = scope.desired.owns(&stamp);
+        if !(is_wanted || is_ours || metadata.iter().any(|entry| entry.kind == marks::HOLDS_MARK_RECORDS)) {
+            return Ok(Sight::Listed);
+        }
+        let early = if scope.everything { self.read_early.lock().await.remove(&head.id) } else { None };
+        let body: ZoneBody = match early {
+            Some(text) => self.api.parse(&text?)?,
+            None => self.api.get(&["zones", &head.id], &[]).await?,
+        };
+        let is_managed = is_ours || scope.desired.spec::<super::Zone>(scope.provider, name.as_str()).is_some();
+        let signing = self.api.signing(&head.id, metadata, body.dnssec, is_managed).await?;
+        let is_being_filled = rectify::is_paused(metadata);
+        Ok(Sight::Read(Box::new(LiveZone::new(head, stamp, signing, is_being_filled, body, zones_on_server))))
+    }
+
+    pub(super) async fn set_metadata(&self, zone: &ZoneRef, kind: &str, text: Option<String>) -> Result<(), Error> {
+        Ok(self.api.set_metadata(&zone.id, kind, text.as_slice()).await?)
+    }
+}

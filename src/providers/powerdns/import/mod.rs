@@ -1,0 +1,184 @@
+//! Describes zones as manifests, whether they come from a server or from a file.
+
+mod bind;
+mod file;
+#[cfg(test)]
+mod fuzz;
+mod octodns;
+mod server;
+
+pub use file::ZoneFile;
+pub use server::Zones;
+
+use super::inventory::record_key;
+use super::rdata::{self, RecordType};
+use super::zone::{SOA_KEYS, ZoneSpec};
+use super::{DEFAULT_TTL, Record, RecordsManifest, Zone};
+use crate::base::value::Domain;
+use crate::manifest::Manifest;
+use crate::plan::{Address, Kind, Value};
+use crate::provider::import::{Draft, Findings};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const NAMESERVERS: &str = "nameservers";
+const SEPARATE_STRINGS: &str = "it has several strings, which a manifest would join into one";
+
+struct RecordSet {
+    name: Domain,
+    rtype: String,
+    ttl: u32,
+    /// In normal form.
+    values: Vec<String>,
+}
+
+/// What a zone holds that nobody owns.
+struct Contents {
+    zone: Domain,
+    /// Keys of the spec that do not come from records.
+    settings: Vec<(&'static str, serde_json::Value)>,
+    sets: Vec<RecordSet>,
+    /// Each with the reason.
+    omitted: Vec<(String, String)>,
+}
+
+impl Contents {
+    fn new(zone: Domain) -> Self {
+        Self { zone, settings: Vec::new(), sets: Vec::new(), omitted: Vec::new() }
+    }
+
+    /// In full only where the short form would be misread.
+    fn short(&self, name: &Domain) -> String {
+        match name.relative_to(&self.zone) {
+            Some("") => "@".into(),
+            Some(relative) if rdata::owner(relative, &self.zone).as_ref() == Ok(name) => relative.into(),
+            _ => name.absolute(),
+        }
+    }
+
+    fn omit(&mut self, name: &Domain, rtype: &str, reason: impl Into<String>) {
+        self.omitted.push((format!("{}/{rtype}", self.short(name)), reason.into()));
+    }
+
+    fn take_apex(&mut self, rtype: &str) -> Option<RecordSet> {
+        let position = self.sets.iter().position(|set| set.name == self.zone && set.rtype == rtype)?;
+        Some(self.sets.remove(position))
+    }
+
+    /// A DnsZone or, if the project has that already, a DnsRecords with the records that it lacks.
+    fn describe(mut self, provider: &Arc<str>, findings: &mut Findings) {
+        let (soa, nameservers) = (self.take_apex("SOA"), self.take_apex("NS"));
+        let (zone, address) = (self.zone.clone(), Address::of::<Zone>(provider, self.zone.as_str()));
+        let is_declared = |set: &RecordSet| {
+            findings.is_declared(&Address::of::<Record>(provider, &record_key(&zone, &set.name, &set.rtype)))
+        };
+        let declared: Vec<RecordSet> = self.sets.extract_if(.., |set| is_declared(set)).collect();
+        for set in declared {
+            let address = Address::of::<Record>(provider, &record_key(&zone, &set.name, &set.rtype));
+            let mut fields = findings.desired().at(&address).into_iter().flat_map(|resource| &resource.fields);
+            if fields.any(|field| field.key == "values" && field.value != Value::set(&set.values)) {
+                let subject = format!("{}/{}/{}", Record::NAME, set.name, set.rtype);
+                findings.leave_out(&subject, "the manifests declare it already, with other values");
+            }
+        }
+
+        let desired = findings.desired();
+        let mut draft;
+        // Other manifests' records follow a zone's `ttl`, so a zone that has any keeps the default.
+        let mut may_set_ttl = true;
+        if let Some(name) = findings.name_of(&address) {
+            findings.count_as_declared();
+            if self.sets.is_empty() {
+                return;
+            }
+            draft = findings.draft(RecordsManifest::KIND, provider, &name, "imported");
+            self.omitted.retain(|(key, _)| key != NAMESERVERS);
+            draft.essential = &["records"];
+            draft.set("zone", name);
+        } else {
+            draft = findings.draft(Zone::NAME, provider, zone.as_str(), provider);
+            if draft.name != zone.as_str() {
+                draft.set("name", zone.as_str());
+            }
+            self.settings.drain(..).for_each(|(key, value)| draft.set(key, value));
+            let nameservers = nameservers.map(|set| set.values).unwrap_or_default();
+            if !nameservers.is_empty() {
+                draft.set(NAMESERVERS, nameservers.clone());
+            }
+            soa.into_iter().for_each(|soa| describe_soa(&mut draft, &soa, nameservers.first()));
+            may_set_ttl = desired.derivations.is_empty()
+                && desired
+                    .resources()
+                    .iter()
+                    .filter_map(|resource| resource.spec::<Record>())
+                    .all(|record| record.zone != zone);
+        }
+        self.describe_records(&mut draft, may_set_ttl);
+        findings.add(address, draft);
+    }
+
+    fn describe_records(mut self, draft: &mut Draft, may_set_ttl: bool) {
+        let mut uses: BTreeMap<u32, usize> = BTreeMap::new();
+        self.sets.iter().for_each(|set| *uses.entry(set.ttl).or_default() += 1);
+        let commonest = uses.into_iter().max_by_key(|(ttl, uses)| (*uses, *ttl == DEFAULT_TTL.0));
+        let usual = commonest.filter(|_| may_set_ttl).map_or(DEFAULT_TTL.0, |(ttl, _)| ttl);
+        if usual != DEFAULT_TTL.0 || draft.kind == RecordsManifest::KIND {
+            draft.set("ttl", usual);
+        }
+        self.sets.sort_by_cached_key(|set| {
+            (set.name.as_str().rsplit('.').map(String::from).collect::<Vec<_>>(), set.rtype.clone())
+        });
+        let record = |set: &RecordSet| {
+            let mut record = json!({"name": self.short(&set.name), "type": set.rtype});
+            if set.ttl != usual {
+                record["ttl"] = json!(set.ttl);
+            }
+            match &set.values[..] {
+                [value] => record["value"] = json!(value),
+                values => record["values"] = json!(values),
+            }
+            record
+        };
+        if !self.sets.is_empty() {
+            draft.set("records", self.sets.iter().map(record).collect::<Vec<_>>());
+        }
+        self.omitted.into_iter().for_each(|(key, reason)| draft.omit(key, reason));
+    }
+}
+
+fn describe_soa(draft: &mut Draft, soa: &RecordSet, first_nameserver: Option<&String>) {
+    let spec = ZoneSpec {
+        name: soa.name.clone(),
+        values: BTreeMap::new(),
+        first_nameserver: first_nameserver.cloned(),
+        spared: None,
+    };
+    let words = soa.values.iter().take(1).flat_map(|value| value.split(' ')).map(str::to_ascii_lowercase);
+    let without_serial = words.enumerate().filter(|(position, _)| *position != 2).map(|(_, word)| word);
+    for (key, word) in SOA_KEYS.into_iter().zip(without_serial.take(6).chain([soa.ttl.to_string()])) {
+        match word.parse::<u32>() {
+            _ if Zone::default(&spec, key) == Some(Value::text(&word)) => {}
+            Ok(seconds) => draft.set(key, seconds),
+            Err(_) if key == "soa.contact" => draft.set(key, email(&word)),
+            Err(_) => draft.set(key, word),
+        }
+    }
+}
+
+/// The first dot that is not escaped stands for the `@`.
+fn email(mailbox: &str) -> String {
+    let dot = mailbox.match_indices('.').map(|(at, _)| at).find(|at| !mailbox[..*at].ends_with('\\'));
+    match dot.map(|at| (&mailbox[..at], mailbox[at + 1..].trim_end_matches('.'))) {
+        Some((user, domain)) if !domain.is_empty() => format!("{}@{domain}", user.replace("\\.", ".")),
+        _ => mailbox.to_owned(),
+    }
+}
+
+/// Why a manifest cannot hold these values.
+fn inexpressible(rtype: &str, values: &[String]) -> Option<String> {
+    if rtype != "SOA" && RecordType::from_server(rtype).is_none() {
+        return Some(format!("trueup does not manage {rtype} records"));
+    }
+    values.iter().any(|value| value.contains(char::REPLACEMENT_CHARACTER)).then(|| "its text is not UTF-8".into())
+}

@@ -1,0 +1,251 @@
+//! `kind: DnsRecords`, and the records of any manifest.
+
+use super::manifest::{ZoneKind, ZoneManifest};
+use super::rdata::{self, RecordType};
+use super::record::RecordSpec;
+use super::{DEFAULT_TTL, Zone, marks};
+use crate::base::document::Problem;
+use crate::base::value::{Domain, Name, Ttl};
+use crate::manifest::{Claim, Lifecycle, Manifest, Resolver};
+use crate::plan::{Resource, Rules};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// Records in any zone, whether the project owns it or not.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RecordsManifest {
+    /// The name of a DnsZone, or of a zone that is already on the server.
+    zone: Name,
+    /// The PowerDNS provider, for a zone that is no DnsZone of this project. Default: the only one, or the default one.
+    provider: Option<String>,
+    /// The time to live of records that give none. Default: the DnsZone's, or else 3600.
+    ttl: Option<Ttl>,
+    /// The records.
+    #[serde(default)]
+    records: Vec<RecordEntry>,
+    /// Adoption, ignored keys and dependencies.
+    #[serde(default)]
+    lifecycle: Lifecycle,
+}
+
+/// All the records of one name and type.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RecordEntry {
+    /// Relative to the zone, unless it ends in the zone's name or a dot. `"@"` is the zone itself.
+    name: String,
+    /// The record type.
+    #[serde(rename = "type")]
+    rtype: RecordType,
+    /// The time to live, in seconds or with a unit.
+    ttl: Option<Ttl>,
+    /// The one value, as in a zone file. TXT is plain text, without quotes.
+    value: Option<String>,
+    /// Several values.
+    values: Option<Vec<String>>,
+}
+
+impl Manifest for RecordsManifest {
+    const KIND: &'static str = "DnsRecords";
+
+    fn resolve(&self, resolver: &mut Resolver) {
+        if resolver.get::<ZoneManifest>(&self.zone).is_some() {
+            resolver.refer::<ZoneManifest>("/zone", &self.zone);
+        }
+        Target::named(resolver, "", &self.zone, self.provider.as_deref()).declare(resolver, &self.records, self.ttl);
+    }
+}
+
+/// The zone that a manifest's records go to.
+pub struct Target {
+    pub provider: Arc<str>,
+    pub zone: Domain,
+    pub default_ttl: Ttl,
+    /// Of the claims to its names.
+    scope: Arc<str>,
+    is_secondary: bool,
+    is_owned: bool,
+    /// Declared zones below it on the same server, which answer for their own names.
+    children: Vec<Domain>,
+}
+
+impl Target {
+    /// `pointer` leads to the map that has the keys `zone` and `provider`.
+    pub fn named(resolver: &mut Resolver, pointer: &str, name: &Name, provider: Option<&str>) -> Self {
+        let provider_pointer = format!("{pointer}/provider");
+        let Some(declared) = resolver.get::<ZoneManifest>(name) else {
+            if let Some(guess) = resolver
+                .near_miss::<ZoneManifest>(name)
+                .filter(|_| resolver.all::<ZoneManifest>().all(|(_, other)| other.provider.is_none()))
+            {
+                resolver.warn(
+                    &format!("{pointer}/zone"),
+                    Problem::new(format!(
+                        "`{name}` is no DnsZone of this project, so it must already be on the server"
+                    ))
+                    .hint(guess),
+                );
+            }
+            let provider = resolver.provider::<Zone>(&provider_pointer, provider);
+            return Self::new(resolver, provider, name.0.clone());
+        };
+        let own = resolver.find_provider::<Zone>(declared.provider.as_deref()).unwrap_or_default();
+        if provider.is_some_and(|named| !own.is_empty() && *named != *own) {
+            resolver.error(
+                &provider_pointer,
+                Problem::new(format!("DnsZone/{name} is on provider `{own}`")).hint("leave `provider` out here"),
+            );
+        }
+        Self::new(resolver, own, declared.zone_name(name).clone())
+    }
+
+    pub fn new(resolver: &Resolver, provider: Arc<str>, zone: Domain) -> Self {
+        let mut target = Self {
+            scope: format!("{provider} {zone}").into(),
+            provider,
+            zone,
+            default_ttl: DEFAULT_TTL,
+            is_secondary: false,
+            is_owned: false,
+            children: Vec::new(),
+        };
+        for (name, other) in resolver.all::<ZoneManifest>() {
+            let name = other.zone_name(name);
+            if !name.is_in(&target.zone)
+                || resolver.find_provider::<Zone>(other.provider.as_deref()).unwrap_or_default() != target.provider
+            {
+                continue;
+            }
+            if *name == target.zone {
+                (target.is_owned, target.is_secondary) = (true, other.kind == Some(ZoneKind::Secondary));
+                target.default_ttl = other.ttl.unwrap_or(DEFAULT_TTL);
+            } else {
+                target.children.push(name.clone());
+            }
+        }
+        target
+    }
+
+    /// Checks that a record set may stand where it is, and that nothing else does.
+    pub fn claim(&self, resolver: &mut Resolver, pointer: &str, record: &RecordSpec) -> bool {
+        let RecordSpec { name, rtype, .. } = record;
+        let problem = match rtype {
+            _ if self.is_secondary => {
+                Problem::new(format!("{} is a secondary zone, which takes no records", self.zone))
+                    .hint("add them on its primary")
+            }
+            _ if marks::is_mark_record(&self.zone, name) => {
+                Problem::new("names below `_trueup` hold ownership marks").hint("use another name")
+            }
+            RecordType::Cname if *name == self.zone => {
+                Problem::new("a CNAME cannot stand at the apex, beside the SOA").hint("use A and AAAA, or ALIAS")
+            }
+            RecordType::Ns if *name == self.zone => Problem::new("the NS records at the apex belong to the zone")
+                .hint("list them under `nameservers` in its DnsZone"),
+            _ => match self.children.iter().find(|child| record.is_shadowed_by(child)) {
+                Some(child) => {
+                    Problem::new(format!("{name} lies in the zone {child}, so it would never be served from here"))
+                        .hint("move it to that zone")
+                }
+                None => return self.claim_name(resolver, pointer, record),
+            },
+        };
+        resolver.error(pointer, problem);
+        false
+    }
+
+    fn claim_name(&self, resolver: &mut Resolver, pointer: &str, RecordSpec { name, rtype, .. }: &RecordSpec) -> bool {
+        let claim = |what, shared| Claim { scope: self.scope.clone(), what, shared };
+        let hint = "keep one, with all the values under `values`";
+        let beside = |name: &str| {
+            Problem::new(format!("{name} has a CNAME beside other records"))
+                .hint("a CNAME must be the only record of its name")
+        };
+        resolver.claim(pointer, claim(["the ", &rtype.to_string(), " record of ", name.as_str()].concat(), false), hint)
+            && resolver.claim_or(pointer, claim(name.as_str().to_owned(), *rtype != RecordType::Cname), beside)
+    }
+
+    /// Declares the list under `records`.
+    pub fn declare(&self, resolver: &mut Resolver, entries: &[RecordEntry], ttl: Option<Ttl>) {
+        let lifecycle = resolver.lifecycle();
+        let ignored = lifecycle.ignore.iter().flat_map(|key| match key.as_str() {
+            "records" => &["values", "ttl"][..],
+            "values" => &["values"],
+            "ttl" => &["ttl"],
+            _ => &[],
+        });
+        let rules = Arc::new(Rules {
+            ignore: ignored.map(|key| (*key).to_owned()).collect(),
+            adopt: lifecycle.adoption(),
+            renamed_from: Vec::new(),
+        });
+        let delegations = entries.iter().filter(|entry| entry.rtype == RecordType::Ns);
+        let servers = delegations.flat_map(|entry| entry.value.iter().chain(entry.values.iter().flatten()));
+        let glue: HashSet<String> =
+            servers.filter_map(|server| RecordType::Ns.normalise(server, &self.zone).ok()).collect();
+        resolver.expect(entries.len(), 2);
+        for (index, entry) in entries.iter().enumerate() {
+            let pointer = format!("/records/{index}");
+            let values = self.values(resolver, &pointer, entry);
+            let name = rdata::owner(&entry.name, &self.zone)
+                .map_err(|problem| resolver.error(&format!("{pointer}/name"), problem));
+            let Ok(name) = name else { continue };
+            let is_glue = !glue.is_empty() && glue.contains(&name.absolute());
+            let ttl = entry.ttl.or(ttl).unwrap_or(self.default_ttl);
+            let record = RecordSpec { zone: self.zone.clone(), name, rtype: entry.rtype, ttl, values, is_glue };
+            if self.claim(resolver, &pointer, &record) {
+                let origin = Some(resolver.span(&pointer));
+                resolver.declare(Resource {
+                    rules: rules.clone(),
+                    ..record.into_resource(&self.provider, self.is_owned, origin)
+                });
+            }
+        }
+    }
+
+    fn values(&self, resolver: &mut Resolver, pointer: &str, entry: &RecordEntry) -> Vec<String> {
+        let written = match (&entry.value, &entry.values) {
+            (Some(value), None) => std::slice::from_ref(value),
+            (None, Some(values)) if !values.is_empty() => values.as_slice(),
+            (Some(_), Some(_)) => {
+                resolver.error(
+                    &format!("{pointer}/values"),
+                    Problem::new("the record has both `value` and `values`").hint("put them all under `values`"),
+                );
+                &[]
+            }
+            _ => {
+                resolver.missing(pointer, Problem::new("the record has no value").hint("give it `value` or `values`"));
+                &[]
+            }
+        };
+        let pointer_to = |index| {
+            if entry.value.is_some() { format!("{pointer}/value") } else { format!("{pointer}/values/{index}") }
+        };
+        let mut values = std::collections::BTreeSet::new();
+        for (index, value) in written.iter().enumerate() {
+            if entry.rtype == RecordType::Txt && value.len() > 1 && value.starts_with('"') && value.ends_with('"') {
+                resolver.warn(
+                    &pointer_to(index),
+                    Problem::new("these quotes become part of the text")
+                        .hint("write TXT values plainly; trueup quotes and splits them"),
+                );
+            }
+            let problem = match entry.rtype.normalise(value, &self.zone).map(|normal| values.insert(normal)) {
+                Err(problem) => problem,
+                Ok(false) => Problem::new("this value is listed twice").hint("remove one"),
+                Ok(true) if index > 0 && entry.rtype.takes_one_value() => {
+                    Problem::new(format!("a {} has only one value", entry.rtype)).hint("keep one")
+                }
+                Ok(true) => continue,
+            };
+            resolver.error(&pointer_to(index), problem);
+        }
+        let mut sorted = Vec::with_capacity(values.len());
+        sorted.extend(values);
+        sorted
+    }
+}

@@ -1,0 +1,210 @@
+//! The keys of `kind: ProxmoxFile`, and the fields that they give.
+
+use super::super::client::Proxmox;
+use super::super::cluster::await_cluster;
+use super::super::names::{FileId, HostName, Identifier};
+use super::super::permission::Permission;
+use super::super::{ContainerManifest, VmManifest};
+use super::{File, FileRef, FileSpec, SHARED, Source, content_value};
+use crate::base::document::{Problem, choices};
+use crate::base::mark::Fingerprint;
+use crate::base::value::{Checksum, DownloadUrl, Name};
+use crate::manifest::{Claim, Lifecycle, Manifest, Resolver, Text};
+use crate::plan::{Address, Fields, Kind, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+const MAX_NAME: usize = 200;
+/// Commands that install packages in a guest's distribution. Proxmox itself is Debian, where `apt` may well be meant.
+const GUEST_COMMANDS: [&str; 8] =
+    ["apk add", "apk update", "rc-update", "rc-service", "dnf install", "yum install", "pacman -S", "zypper in"];
+
+/// A file on a Proxmox storage: an ISO, a container template or a disk image that the hosts download, or a snippet.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FileManifest {
+    /// The Proxmox provider in the host configuration. Default: the only one, or the default one.
+    pub provider: Option<String>,
+    /// What it is: `iso`, `vztmpl` for containers, `import` for disk images, or `snippets`, which the provider must allow.
+    pub content: Content,
+    /// The storage that holds it.
+    pub storage: Identifier,
+    /// The hosts that get a copy each. On shared storage there is one copy, and this may be left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostName>,
+    /// Its name on the storage. Default: `metadata.name`, for a download with a hash of its source and an extension.
+    pub file_name: Option<Identifier>,
+    /// Where the hosts download it from.
+    pub url: Option<DownloadUrl>,
+    /// The SHA-256 that the download must have.
+    pub sha256: Option<Checksum<32>>,
+    /// The SHA-512 that the download must have, instead of `sha256`.
+    pub sha512: Option<Checksum<64>>,
+    /// A snippet's text.
+    pub data: Option<Text>,
+    /// A snippet's permissions, in octal and in quotes. A hook script needs "0755". Default: "0644".
+    #[schemars(extend("pattern" = "^0?[0-7]{3}$", "patternErrorMessage" = "write it as in \"0755\""))]
+    pub mode: Option<String>,
+    /// Adoption, renaming, ignored keys and dependencies.
+    #[serde(default)]
+    pub lifecycle: Lifecycle,
+}
+
+choices! {
+    Content { Iso = "iso", Template = "vztmpl", Import = "import", Snippets = "snippets" }
+}
+
+impl Content {
+    /// Those that Proxmox takes. A URL that ends in none of them gets the first.
+    fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Self::Iso => &[".iso", ".img"],
+            Self::Template => &[".tar.zst", ".tar.xz", ".tar.gz", ".tar.bz2"],
+            Self::Import => &[".qcow2", ".raw", ".vmdk"],
+            Self::Snippets => &[""],
+        }
+    }
+}
+
+impl FileManifest {
+    fn checksum(&self) -> Option<(&'static str, String)> {
+        let short = self.sha256.as_ref().map(|sum| ("sha256", sum.to_string()));
+        short.or_else(|| self.sha512.as_ref().map(|sum| ("sha512", sum.to_string())))
+    }
+
+    /// A download is immutable, so by default another source gives another name.
+    pub fn id(&self, project: &str, name: &Name) -> FileId {
+        let stem = name.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+        let file_name = match (&self.file_name, &self.url) {
+            (Some(given), _) => given.to_string(),
+            (None, None) => stem,
+            (None, Some(url)) => {
+                let (path, known) = (url.0.path(), self.content.extensions());
+                let extension = known.iter().find(|extension| path.ends_with(**extension)).unwrap_or(&known[0]);
+                let (_, sum) = self.checksum().unwrap_or_default();
+                format!("{stem}-{}{extension}", Fingerprint::of(format!("{project} {name} {url} {sum}")))
+            }
+        };
+        FileId(format!("{}:{}/{file_name}", self.storage, self.content))
+    }
+
+    /// Reports the keys that are set although they belong to the other sort of file.
+    fn refuse(&self, resolver: &mut Resolver, keys: &[(&str, bool)], hint: &str) {
+        for (key, _) in keys.iter().filter(|(_, is_set)| *is_set) {
+            resolver.error(
+                &format!("/{key}"),
+                Problem::new(format!("`content: {}` takes no `{key}`", self.content)).hint(hint),
+            );
+        }
+    }
+
+    fn download(&self, resolver: &mut Resolver, fields: &mut Fields) -> Option<Source> {
+        self.refuse(
+            resolver,
+            &[("data", self.data.is_some()), ("mode", self.mode.is_some())],
+            "that is for snippets; remove it",
+        );
+        let known = self.content.extensions();
+        if self.file_name.as_ref().is_some_and(|name| !known.iter().any(|extension| name.0.ends_with(extension))) {
+            let problem = Problem::new(format!("Proxmox does not take this name for `content: {}`", self.content));
+            resolver.error("/fileName", problem.hint(format!("end it in {}", known.join(" or "))));
+        }
+        if self.sha256.is_some() && self.sha512.is_some() {
+            resolver.error("/sha512", Problem::new("Proxmox checks only one checksum").hint("keep one"));
+        }
+        let Some(DownloadUrl(url)) = &self.url else {
+            resolver.missing("", Problem::new("the file has no `url`").hint("say where the hosts download it from"));
+            return None;
+        };
+        let is_packed = [".xz", ".gz", ".zst", ".bz2"].iter().any(|extension| url.path().ends_with(extension));
+        if is_packed && self.content != Content::Template {
+            resolver.error(
+                "/url",
+                Problem::new("a packed image would be stored as it is").hint("name one that is not compressed"),
+            );
+        }
+        fields.text("url", Some(&url));
+        let checksum = self.checksum();
+        checksum.iter().for_each(|(algorithm, sum)| fields.text(*algorithm, Some(sum)));
+        Some(Source::Download { url: url.to_string(), checksum })
+    }
+
+    fn snippet(&self, resolver: &mut Resolver, provider: &str, fields: &mut Fields) -> Option<Source> {
+        let of_downloads =
+            [("url", self.url.is_some()), ("sha256", self.sha256.is_some()), ("sha512", self.sha512.is_some())];
+        self.refuse(resolver, &of_downloads, "Proxmox downloads no snippets; give the text in `data`");
+        Permission::Snippets.require(resolver, provider, "/content");
+        if let Some(proxmox) = resolver.client::<Proxmox>(provider) {
+            for (index, host) in self.hosts.iter().enumerate() {
+                resolver.check(&format!("/hosts/{index}"), proxmox.snippet_shell(&host.0, &self.storage.0));
+            }
+        }
+        let Some(data) = &self.data else {
+            resolver
+                .missing("", Problem::new("the snippet has no `data`").hint("write it as in `data: {file: hook.sh}`"));
+            return None;
+        };
+        let text = resolver.plain_text("/data", data)?;
+        let mode = format!("{:0>4}", self.mode.as_deref().unwrap_or("644"));
+        if is_hook_script(resolver) {
+            check_hook(resolver, &text, &mode);
+        }
+        fields.add("data", Some(content_value(&hex::encode(Sha256::digest(&text)))));
+        fields.text("mode", Some(&mode));
+        Some(Source::Snippet { text, mode })
+    }
+}
+
+fn is_hook_script(resolver: &Resolver) -> bool {
+    let of_vms = resolver.all::<VmManifest>().map(|(_, vm)| &vm.common);
+    let mut guests = of_vms.chain(resolver.all::<ContainerManifest>().map(|(_, container)| &container.common));
+    guests.any(|guest| matches!(&guest.hook_script, Some(FileRef::Declared { name }) if name == resolver.name()))
+}
+
+fn check_hook(resolver: &mut Resolver, text: &str, mode: &str) {
+    if !u32::from_str_radix(mode, 8).is_ok_and(|mode| mode & 0o100 != 0) {
+        resolver.missing("/mode", Problem::new("a hook script must be executable").hint("set `mode: \"0755\"`"));
+    }
+    let mut on_host = text.lines().filter(|line| !line.trim_start().starts_with('#') && !line.contains(" exec "));
+    if let Some(command) = on_host.find_map(|line| GUEST_COMMANDS.iter().find(|command| line.contains(**command))) {
+        let problem =
+            Problem::new(format!("`{command}` looks meant for the guest, but a hook script runs on the host, as root"));
+        resolver.warn("/data", problem.hint("to run commands inside a container, list them under its `firstBoot`"));
+    }
+}
+
+impl Manifest for FileManifest {
+    const KIND: &'static str = File::NAME;
+
+    fn resolve(&self, resolver: &mut Resolver) {
+        let provider = resolver.provider::<File>("/provider", self.provider.as_deref());
+        let id = self.id(resolver.project(), resolver.name());
+        if id.parts().2.len() > MAX_NAME {
+            resolver.error(
+                "/fileName",
+                Problem::new("the file's name is too long").hint(format!("keep it to {MAX_NAME} characters")),
+            );
+        }
+        resolver.claim(
+            "/fileName",
+            Claim::new(&*provider, format!("the file {id}")),
+            "list all its hosts in one manifest",
+        );
+        let mut fields = Fields::default();
+        let source = match self.content {
+            Content::Snippets => self.snippet(resolver, &provider, &mut fields),
+            _ => self.download(resolver, &mut fields),
+        };
+        let Some(source) = source else { return };
+        fields.add(SHARED, self.hosts.is_empty().then_some(Value::Present));
+        for host in self.hosts.iter().collect::<std::collections::BTreeSet<_>>() {
+            fields.add(format!("hosts.{host}"), Some(Value::Present));
+        }
+        let address = Address::of::<File>(&provider, &id.0);
+        let values = fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect();
+        let mut resource = resolver.resource::<File>(address, FileSpec { id, source, values }, fields.0);
+        resource.needs = await_cluster(resolver, &provider);
+        resolver.declare(resource);
+    }
+}

@@ -1,0 +1,186 @@
+//! What a change to a guest costs, and which changes are refused or held.
+
+use super::super::inventory::LiveGuest;
+use super::super::properties::{Properties, family};
+use super::super::vm::Seed;
+use super::binding::{Uptake, binding};
+use super::cicustom::Override;
+use super::read::{foreign_volume, is_fixed, medium};
+use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size};
+use crate::base::document::Problem;
+use crate::plan::{Change, Disruption, Effect, Value, View};
+use crate::provider::guest::refuse_shrinking;
+
+const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init runs again as for a new instance, \
+                         which by default replaces its SSH host keys";
+const NEW_ADDRESS: &str = "the guest takes the address when it restarts; cloud-init then runs again as for a new \
+                           instance, which by default replaces its SSH host keys";
+const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init reads the new data, and repeats its \
+                        first-boot work only if the `instance-id` in `metaData` has changed";
+
+pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
+    let uptake = uptake(live, change);
+    let moves_volume =
+        change.from.is_some() && Device::parse(&change.key).is_some_and(|device| device.setting == "storage");
+    let is_running_container = live.running && live.guest_type == GuestType::Container;
+    let disruption = match uptake {
+        _ if change.key == "host" && is_running_container => Disruption::Restart,
+        _ if change.key == "host" || moves_volume => Disruption::Migrate,
+        _ if !live.running => Disruption::None,
+        _ if change.key == "power" => Disruption::Stop,
+        _ if addressing::awaits_restart(spec, live, &change.key) => Disruption::Restart,
+        Uptake::Restart => Disruption::Restart,
+        Uptake::HotPlug(feature) if !live.hot_plugs(feature) => Disruption::Restart,
+        _ => Disruption::None,
+    };
+    let changes_instance = uptake == Uptake::NextBoot || change.key.ends_with(".mac") && change.from.is_some();
+    let note = match change.key.as_str() {
+        _ if live.is_being_created() || live.flag("template") => None,
+        "host" if is_running_container => Some("a container cannot migrate live, so it is stopped, moved and started"),
+        "osType" if pins_machine(live, change) => Some("for Windows, Proxmox pins the version of the VM's `machine`"),
+        key if Seed::holds(key) => Some(NEW_SEED),
+        key if addressing::awaits_restart(spec, live, key) => Some(NEW_ADDRESS),
+        _ => (changes_instance && live.has_cloud_init_drive(View::Configured)).then_some(NEXT_BOOT),
+    };
+    let stays_running = is_running_container && spec.text("power") != Some("stopped");
+    let will_start = spec.text("power") == Some("running") && live.is_being_created();
+    let hold = needs_rebuild(live, change).or_else(|| overridden(spec, live, change));
+    let hold = hold.or_else(|| addressing::unrenewable(spec, live, change));
+    let hold = hold.or_else(|| awaits_attachment(spec, live, change)).or_else(|| match change.key.as_str() {
+        FIRST_BOOT if !live.running && !will_start => {
+            Some("`firstBoot` runs once the container has been started".into())
+        }
+        _ => (moves_volume && stays_running)
+            .then(|| "a container's volume moves only while it is stopped; set `power: stopped`".into()),
+    });
+    Effect { disruption, refusal: refusal(spec, live, change), hold, note: note.map(Into::into) }
+}
+
+fn pins_machine(live: &LiveGuest, change: &Change) -> bool {
+    let is_windows = |os_type: &str| os_type.starts_with('w');
+    live.guest_type == GuestType::Vm
+        && matches!(&change.to, Some(Value::Text(os_type)) if is_windows(os_type))
+        && !live.value("ostype").is_some_and(is_windows)
+        && !live.properties("machine").get("type").is_some_and(|machine| machine.starts_with("pc-"))
+}
+
+fn overridden(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<String> {
+    let overriding = Override::of(spec, live, &change.key)?;
+    (!Override::gives_way(spec, live)).then(|| overriding.explain(&change.key))
+}
+
+/// Proxmox moves and grows only the volume that is in use, not one that takes its slot at the next restart.
+fn awaits_attachment(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<String> {
+    let device = Device::parse(&change.key).filter(|device| ["size", "storage"].contains(&device.setting))?;
+    let slot = device.slot;
+    let in_use = Properties::parse(slot, live.get(slot, View::InForce).unwrap_or_default());
+    // The volume in use is where it should be, and the pending text names the place that it was moved from.
+    let has_moved = device.setting == "storage" && read(spec, live, &change.key, View::InForce) == change.to;
+    if change.reset || has_moved || Properties::parse(slot, live.value(slot)?).get("file") == in_use.get("file") {
+        return None;
+    }
+    Some(format!("the volume in {slot} is attached only at the next restart, and can be changed after that"))
+}
+
+fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
+    let key = &change.key;
+    let is_first_time = match Device::parse(key) {
+        Some(device) => live.value(device.slot).is_none(),
+        None => key == FIRST_BOOT && live.stamp.mark().is_some_and(|mark| mark.awaits(key)),
+    };
+    let undoes_template = key == "template" && live.flag("template");
+    // A VM's rebuild keeps every volume but its boot disk.
+    let way = live
+        .guest_type
+        .pick("put it back, or use a new disk or guest", "to rebuild the guest, raise `lifecycle.generation`");
+    (is_fixed(key) && !is_first_time || undoes_template).then(|| format!("`{key}` is set only at creation; {way}"))
+}
+
+pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {
+    let bound = binding(live.guest_type, &change.key).map(|binding| binding.uptake);
+    match Device::parse(&change.key) {
+        // The settings of a new device come and go with it.
+        Some(device)
+            if (device.setting.is_empty() || live.value(device.slot).is_none()) && bound != Some(Uptake::NextBoot) =>
+        {
+            match family(device.slot) {
+                "net" => live.guest_type.pick(Uptake::HotPlug("network"), Uptake::AtOnce),
+                "scsi" | "virtio" => Uptake::HotPlug("disk"),
+                "usb" => Uptake::HotPlug("usb"),
+                "mp" if !change.reset => Uptake::AtOnce,
+                _ => Uptake::Restart,
+            }
+        }
+        _ if change.key == PASSWORD => Uptake::NextBoot,
+        _ if change.key == CLOUD_INIT_DRIVE => Uptake::Restart,
+        // Only the medium of a drive that stays can be changed.
+        _ if change.key.starts_with("cdroms.") && (change.reset || change.from.is_none()) => Uptake::Restart,
+        _ if Seed::holds(&change.key) && Seed::drive(live).is_none() => Uptake::Restart,
+        _ => bound.unwrap_or(Uptake::AtOnce),
+    }
+}
+
+fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Problem> {
+    let taken =
+        |slot: &str, by: &str| Some(Problem::new(format!("the slot {slot} holds {by}")).hint("use another slot"));
+    if change.reset {
+        return None;
+    }
+    if let Some(problem) = live.unmet.get(&change.key) {
+        return Some(problem.clone());
+    }
+    if change.key == "template" && !live.flag("template") && !live.is_being_created() {
+        let problem = Problem::new("turning a guest into a template cannot be undone");
+        return Some(problem.hint("declare the template as a new guest, or convert this one in Proxmox first"));
+    }
+    if let Some(slot) = change.key.strip_prefix("cdroms.") {
+        return medium(slot, live.value(slot)?).is_none().then(|| taken(slot, "a disk or the cloud-init drive"))?;
+    }
+    let device = Device::parse(&change.key)?;
+    let slot = device.slot;
+    // Its removal is taken back, which brings the very same device back.
+    if live.is_being_removed(slot) {
+        return None;
+    }
+    // A second mount on one path would hide the data on the first.
+    if let (Some(Value::Text(path)), "path") = (&change.to, device.setting) {
+        let mounts_there =
+            |other: &&str| *other != slot && family(other) == "mp" && live.properties(other).get("mp") == Some(path);
+        if let Some(other) = live.keys().find(mounts_there) {
+            let problem = Problem::new(format!("{other} is already mounted at {path}"));
+            return Some(problem.hint(format!("keep the slot {other}, or move or destroy that mount first")));
+        }
+    }
+    if let Some(stored) = live.value(slot) {
+        return match (device.stranger(stored), foreign_volume(live, &device)) {
+            (Some(stranger), _) => taken(slot, stranger),
+            (_, Some(volume)) => taken(slot, &format!("{volume}, which someone else attached")),
+            _ if device.setting == "size" => shrinks(slot, change.from.as_ref(), change.to.as_ref()),
+            _ => None,
+        };
+    }
+    incomplete(spec, &device)
+}
+
+pub fn shrinks(slot: &str, from: Option<&Value>, to: Option<&Value>) -> Option<Problem> {
+    refuse_shrinking(&format!("the disk {slot}"), size(from)?, size(to)?)
+}
+
+/// What a device lacks to be created from nothing.
+pub fn incomplete(spec: &GuestSpec, device: &Device) -> Option<Problem> {
+    let needed: &[&str] = match device.group {
+        Group::Disks if spec.text(&device.key("image")).is_some() => &["storage"],
+        Group::Disks | Group::Rootfs | Group::Mounts => &["size", "storage"],
+        Group::EfiDisk | Group::Tpm => &["storage"],
+        Group::Nics => &["bridge"],
+        Group::BindMounts | Group::Pci | Group::Usb => &[],
+    };
+    let lacking = needed.iter().find(|setting| match **setting {
+        "storage" => spec.storage_of(device).is_none(),
+        setting => spec.text(&device.key(setting)).is_none(),
+    })?;
+    Some(
+        Problem::new(format!("{} does not exist yet and has no `{lacking}`", device.slot))
+            .hint(format!("set `{}`", device.key(lacking))),
+    )
+}

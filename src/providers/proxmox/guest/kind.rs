@@ -1,0 +1,261 @@
+//! Guests, as the planner sees them.
+
+use super::super::execute::Operation;
+use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
+use super::super::properties::family;
+use super::super::vm::Seed;
+use super::super::{api::params, description};
+use super::binding::binding;
+use super::execute::Action;
+use super::update::step;
+use super::{Device, Group, GuestSpec, GuestType, Next};
+use crate::base::document::{Problem, Scalar};
+use crate::base::mark::{Fingerprint, Mark, Stamp, storing};
+use crate::base::value::Mac;
+use crate::manifest::Lease;
+use crate::plan::register::Traces;
+use crate::plan::rollout::{Machine, has_turn};
+use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
+use crate::provider::guest::{self, Guest};
+use std::marker::PhantomData;
+
+pub trait Technology: 'static {
+    const KIND: &'static str;
+    const TYPE: GuestType;
+}
+
+pub struct GuestKind<T>(PhantomData<T>);
+
+impl<T: Technology> Kind for GuestKind<T> {
+    const NAME: &'static str = T::KIND;
+    const PROVIDER: &'static str = super::super::PROVIDER;
+    const MACHINE: Option<&'static dyn Machine<Self>> = Some(&super::machine::ProxmoxMachine);
+    type Spec = GuestSpec;
+    type Live = LiveGuest;
+    type Inventory = Inventory;
+    type Operation = Operation;
+
+    fn find<'a>(inventory: &'a Inventory, vmid: &str) -> Observation<&'a LiveGuest> {
+        match inventory.guests.get(vmid) {
+            None => Observation::NotLooked,
+            Some(Sight::Free) => Observation::Absent,
+            Some(Sight::Guest(guest)) if guest.guest_type == T::TYPE => Observation::Present(guest),
+            Some(Sight::Unreadable { obstacle, .. }) => Observation::Unknown(obstacle.clone()),
+            Some(Sight::Guest(_)) => Observation::Unknown(Obstacle::Conflict(
+                Problem::new(format!("the id {vmid} is taken by a {}", T::TYPE.pick("container", "VM")))
+                    .hint("use another vmid"),
+            )),
+        }
+    }
+
+    fn all(inventory: &Inventory) -> impl Iterator<Item = (&str, &LiveGuest)> {
+        inventory
+            .live_guests()
+            .filter(|guest| guest.guest_type == T::TYPE && !super::scratch::is_in_use(inventory, guest))
+            .map(|guest| (guest.vmid.as_str(), guest))
+    }
+
+    fn stamp(live: &LiveGuest) -> &Stamp {
+        &live.stamp
+    }
+
+    fn hold(inventory: &Inventory, vmid: &str) -> Option<Hold> {
+        let Observation::Present(live) = Self::find(inventory, vmid) else { return None };
+        live.value("tags").is_some_and(Hold::is_in).then(|| Hold::by(format!("its tag `{HOLD}`")))
+    }
+
+    fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option<Value> {
+        super::read(spec, live, key, view)
+    }
+
+    fn default(_: &GuestSpec, key: &str) -> Option<Value> {
+        match key {
+            "description" => Some(Value::text("")),
+            "ha" => Some(Value::text(false)),
+            _ => binding(T::TYPE, key)?.default(),
+        }
+    }
+
+    fn writes_along(changed: &str, write_only: &str) -> bool {
+        (Seed::holds(changed) || super::addressing::is_key(changed)) && Seed::holds(write_only)
+    }
+
+    fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
+        super::effect::effect(spec, live, change)
+    }
+
+    fn create(scene: &Scene<Self>, spec: &GuestSpec, mark: &Mark) -> Next {
+        let creation = super::create::create(scene.inventory, spec, mark)?;
+        match super::scratch::left_by(scene.inventory, &spec.vmid.to_string()) {
+            Some(left) => super::scratch::remove(scene.inventory, left),
+            None => Ok(creation),
+        }
+    }
+
+    fn is_by_product(scene: &Scene<Self>, live: &LiveGuest) -> bool {
+        super::scratch::served(live).is_some_and(|vmid| {
+            let left = super::scratch::left_by(scene.inventory, vmid);
+            scene.desired.spec::<Self>(scene.provider, vmid).is_some()
+                && left.is_some_and(|left| left.vmid == live.vmid)
+        })
+    }
+
+    fn update(scene: &Scene<Self>, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
+        super::update::update(scene.inventory, spec, live, update)
+    }
+
+    fn write_mark(scene: &Scene<Self>, live: &LiveGuest, mark: Option<&Mark>) -> Next {
+        let whole = description::join(&live.description, mark);
+        let begins_turn = mark.is_some_and(has_turn) && !live.stamp.mark().is_some_and(has_turn);
+        let spare =
+            if begins_turn { room_for_turn(scene.desired.spec::<Self>(scene.provider, &live.vmid), mark) } else { 0 };
+        description::check_room(&whole, spare).map_err(Obstacle::Conflict)?;
+        let request =
+            if whole.is_empty() { params([("delete", "description")]) } else { params([("description", &whole)]) };
+        step(scene.inventory, live, storing(mark).into(), Action::configure(request))
+    }
+
+    fn is_mark_incomplete(live: &LiveGuest) -> bool {
+        // Any step takes those back first.
+        !live.failed_removals.is_empty()
+    }
+
+    fn destroy(scene: &Scene<Self>, live: &LiveGuest, part: Option<&str>) -> Next {
+        if live.flag("protection") {
+            let hint = "turn `protection` off first, in Proxmox or by declaring the guest with `protection: false`";
+            return Err(Obstacle::Conflict(Problem::new("the guest is protected").hint(hint)));
+        }
+        scene.inventory.check_restores_known(live)?;
+        let cuts_power = guest::cuts_power(&live.stamp);
+        let (summary, action) = match part.and_then(Device::parse) {
+            // The removal would stay pending, and then leave the volume behind.
+            Some(volume) if live.running && volume.group == Group::Mounts => {
+                let problem = Problem::new("a running container cannot give up a mount point");
+                return Err(Obstacle::Held(problem.hint("stop it first, as with `power: stopped`")));
+            }
+            Some(Device { slot, .. }) => (format!("destroy the disk {slot}"), Action::DestroyVolume(slot.to_owned())),
+            None if live.running && cuts_power => ("cut the power".into(), Action::Stop),
+            None if live.running => ("shut down".into(), Action::Shutdown),
+            None => {
+                let seed = Seed::attached(live, View::Configured).map(|volume| volume.id);
+                ("destroy the guest".into(), Action::Destroy { seed })
+            }
+        };
+        step(scene.inventory, live, summary, action)
+    }
+
+    fn loss(live: &LiveGuest, part: Option<&str>) -> String {
+        let slot = part.and_then(Device::parse).map(|device| device.slot);
+        let seed = Seed::attached(live, View::Configured).map(|volume| volume.id);
+        let mut volumes = live.volumes(View::Configured);
+        let detaching = live.volumes(View::InForce).into_iter().filter(|volume| live.value(&volume.slot).is_none());
+        volumes.extend(detaching);
+        volumes.sort_by_key(|volume| volume.is_cdrom);
+        let goes = |volume: &&Volume| match slot {
+            Some(slot) => volume.slot == slot,
+            None if volume.is_cdrom => volume.is_cloud_init() || seed.as_ref() == Some(&volume.id),
+            None => volume.storage().is_some() && volume.owner().is_none_or(|owner| owner == live.vmid),
+        };
+        let describe = |volume: &Volume| match volume.size {
+            _ if volume.is_cdrom => format!("its cloud-init drive ({})", volume.id),
+            Some(size) => format!("its {size} disk {} ({})", volume.slot, volume.id),
+            None => format!("its disk {} ({})", volume.slot, volume.id),
+        };
+        let things = slot.is_none().then(|| "it".into()).into_iter().chain(volumes.iter().filter(goes).map(describe));
+        guest::in_words(things.collect()).unwrap_or_else(|| "it".into())
+    }
+
+    fn is_part(key: &str) -> bool {
+        Device::parse(key).is_some_and(|device| device.setting.is_empty() && device.group.holds_data())
+    }
+
+    fn as_orphan(live: &LiveGuest) -> &'static str {
+        if live.running { "it keeps running" } else { "it stays, stopped" }
+    }
+
+    fn whereabouts(spec: Option<&GuestSpec>, live: Option<&LiveGuest>) -> Option<String> {
+        match (live, spec) {
+            (Some(live), _) => Some(format!("{} on {}", live.vmid, live.host)),
+            (None, Some(GuestSpec { vmid, host: Some(host), .. })) => Some(format!("{vmid} on {host}")),
+            (None, spec) => spec.map(|spec| spec.vmid.to_string()),
+        }
+    }
+
+    fn instance(live: &LiveGuest) -> Option<String> {
+        live.vmgenid().map(|id| Fingerprint::of(id).to_string())
+    }
+
+    fn traces(inventory: &Inventory, live: &LiveGuest) -> Traces {
+        Traces {
+            identity: identity(live).map(|text| Fingerprint::of(text).to_string()),
+            restored_at: inventory.restored_at(live),
+            ..Traces::default()
+        }
+    }
+
+    fn wants(spec: &GuestSpec) -> Vec<String> {
+        let addresses = spec.devices().filter_map(|device| spec.values.get(&device.key("address")));
+        addresses.flat_map(guest::holds_addresses).chain(spec.macs.values().copied().map(guest::holds_mac)).collect()
+    }
+
+    fn holds(live: &LiveGuest) -> Vec<String> {
+        let of_nic = |slot: &str| {
+            super::addressing::addresses(live, slot, View::Configured)
+                .iter()
+                .flat_map(guest::holds_addresses)
+                .chain(mac(live, slot).map(guest::holds_mac))
+                .collect::<Vec<_>>()
+        };
+        live.keys().filter(|key| family(key) == "net").flat_map(of_nic).collect()
+    }
+
+    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        super::capacity::shortages(scene.desired, scene.provider, scene.inventory, T::TYPE)
+    }
+}
+
+impl<T: Technology> Guest for GuestKind<T> {
+    fn lease(inventory: &Inventory, live: &LiveGuest, slot: &str) -> Lease {
+        let own = live.interfaces.iter().filter(|(seen, _)| Some(*seen) == mac(live, slot));
+        let patience = Some(inventory.timeouts.address.0);
+        let (why_not, patience) = match T::TYPE {
+            _ if !live.running => ("it is stopped", None),
+            GuestType::Container => ("it has none yet", patience),
+            GuestType::Vm if live.has_agent() => ("its guest agent has reported none", patience),
+            GuestType::Vm => ("it has no guest agent; set `agent.enabled`, or give it a static address", None),
+        };
+        Lease {
+            addresses: own.flat_map(|(_, addresses)| addresses).copied().collect(),
+            why_not: why_not.into(),
+            patience,
+        }
+    }
+}
+
+/// How much a mark may grow before its turn ends. One that could no longer be written would leave the guest stopped.
+fn room_for_turn(spec: Option<&GuestSpec>, mark: Option<&Mark>) -> usize {
+    // The times, the old disk and the new one's source, and the cause of a failure.
+    const NOTES: usize = 900;
+    // The fingerprint and its separators.
+    const BESIDE_A_KEY: usize = 10;
+    let keys = spec.into_iter().flat_map(|spec| spec.values.keys());
+    let unmarked = keys.filter(|key| mark.is_none_or(|mark| !mark.keys.contains_key(*key)));
+    NOTES + unmarked.map(|key| key.len() + BESIDE_A_KEY).sum::<usize>()
+}
+
+/// What no other guest has. A container has no UUID, and its root volume's name alone recurs with its id.
+fn identity(live: &LiveGuest) -> Option<String> {
+    if live.guest_type == GuestType::Vm {
+        return live.properties("smbios1").get("uuid").map(str::to_ascii_lowercase);
+    }
+    let nics = live.keys().filter(|key| family(key) == "net");
+    let macs: Vec<String> = nics.filter_map(|slot| mac(live, slot)).map(|mac| mac.to_string()).collect();
+    if macs.is_empty() {
+        return None;
+    }
+    Some(format!("{} {}", macs.join(" "), live.properties("rootfs").get("file")?))
+}
+
+pub(super) fn mac(live: &LiveGuest, slot: &str) -> Option<Mac> {
+    Mac::parse(live.properties(slot).get(live.guest_type.pick("macaddr", "hwaddr"))?).ok()
+}

@@ -1,0 +1,171 @@
+//! What VMs and containers share: one spec, one comparison, one order of steps.
+
+pub mod addressing;
+mod belongings;
+mod binding;
+mod capacity;
+mod cicustom;
+mod create;
+mod device;
+mod effect;
+pub mod execute;
+mod ha;
+mod import;
+mod kind;
+mod machine;
+pub mod manifest;
+mod migrate;
+mod options;
+mod pending;
+mod privileges;
+mod read;
+mod rebuild;
+pub mod requirements;
+pub mod resolve;
+pub mod scratch;
+mod update;
+pub mod work;
+mod write;
+
+pub use crate::provider::cloud_init::PASSWORD;
+pub use belongings::Belongings;
+pub use create::Source;
+pub use device::{Device, Group};
+pub use effect::{incomplete, shrinks};
+pub use import::Guests;
+pub use kind::{GuestKind, Technology};
+pub use privileges::{needs_by_version, needs_of_listed, needs_of_work};
+pub use read::{medium, read};
+
+use super::execute::Operation;
+use super::file::UsedFile;
+use super::vm::Seed;
+use crate::base::document::{Problem, Scalar};
+use crate::base::secret::Secret;
+use crate::base::value::{Mac, Size};
+use crate::plan::{Obstacle, Step, Value};
+use crate::provider::guest::SshKey;
+use std::collections::BTreeMap;
+
+/// The field for the drive that carries cloud-init data, which is added where a template has none.
+pub const CLOUD_INIT_DRIVE: &str = "cloudInit.drive";
+pub const FIRST_BOOT: &str = "firstBoot";
+/// The value of a field under `cdroms` for a drive with nothing in it.
+pub const EMPTY_DRIVE: &str = "empty";
+/// The fields that Proxmox takes when it creates a container, and does not show afterwards.
+const UNSEEN: [&str; 3] = ["osTemplate", "password", "sshKeys"];
+
+/// By field: why it cannot be set, such as a bridge that is not there.
+pub type Unmet = BTreeMap<String, Problem>;
+
+pub type Next = Result<Step<Operation>, Obstacle>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum GuestType {
+    Vm,
+    Container,
+}
+
+impl GuestType {
+    pub fn pick<T>(self, for_vm: T, for_container: T) -> T {
+        if self == Self::Vm { for_vm } else { for_container }
+    }
+
+    /// Its part in the API's paths.
+    pub fn path(self) -> &'static str {
+        self.pick("qemu", "lxc")
+    }
+}
+
+pub struct GuestSpec {
+    pub guest_type: GuestType,
+    pub vmid: u32,
+    /// Where it is created.
+    pub host: Option<String>,
+    /// Where it may be.
+    pub hosts: Vec<String>,
+    pub source: Source,
+    /// Every declared field.
+    pub values: BTreeMap<String, Value>,
+    /// By the form in which it is compared: a tag or an SSH key as the manifest writes it, where that differs.
+    pub spellings: BTreeMap<String, String>,
+    pub password: Option<Secret>,
+    /// By slot: the format of a new or moved disk.
+    pub disk_formats: BTreeMap<String, String>,
+    /// By slot: what a new NIC gets.
+    pub macs: BTreeMap<String, Mac>,
+    /// By field: the declared files that it names.
+    pub files: BTreeMap<String, UsedFile>,
+    pub cloud_init_storage: Option<String>,
+    pub seed: Option<Seed>,
+    pub first_boot: Vec<String>,
+    /// Whether DNS wants an address that only the running guest knows.
+    pub publishes_lease: bool,
+}
+
+impl GuestSpec {
+    pub fn text(&self, key: &str) -> Option<&str> {
+        if let Some(Value::Text(text)) = self.values.get(key) { Some(text) } else { None }
+    }
+
+    pub fn spell_keys(&mut self, keys: &[SshKey]) {
+        for key in keys {
+            self.spell(key.to_string(), key.as_written());
+        }
+    }
+
+    fn spell(&mut self, compared: String, written: &str) {
+        if compared != written {
+            self.spellings.insert(compared, written.to_owned());
+        }
+    }
+
+    /// Its name in Proxmox.
+    pub fn name(&self) -> &str {
+        self.text(self.guest_type.pick("name", "hostname")).unwrap_or_default()
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = Device<'_>> {
+        self.values.keys().filter_map(|key| Device::parse(key)).filter(|device| device.setting.is_empty())
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = Device<'_>> {
+        self.devices().filter(|device| device.group.holds_data())
+    }
+
+    pub fn declares_slot(&self, slot: &str) -> bool {
+        self.devices().any(|device| device.slot == slot) || self.values.contains_key(&format!("cdroms.{slot}"))
+    }
+
+    /// Where a volume is put when it is made.
+    pub fn storage_of(&self, volume: &Device) -> Option<&str> {
+        self.text(&volume.key("storage")).or_else(|| self.clone_storage())
+    }
+
+    /// The field that names what its boot disk is made from, if that is a file.
+    pub fn image_field(&self) -> Option<&str> {
+        let keys = || self.values.keys().map(String::as_str);
+        let ordered = self.text("bootOrder").into_iter().flat_map(|order| order.split(", "));
+        let mut images = ordered.filter_map(|slot| keys().find(|key| *key == format!("disks.{slot}.image")));
+        let any =
+            || keys().find(|key| *key == "osTemplate" || Device::parse(key).is_some_and(|key| key.setting == "image"));
+        images.next().or_else(|| any().filter(|_| matches!(self.source, Source::Nothing)))
+    }
+
+    /// What its boot disk is made from.
+    pub fn origin(&self) -> Option<String> {
+        match (self.image_field(), &self.source) {
+            (Some(field), _) => self.text(field).map(String::from),
+            (None, Source::Clone(source)) => Some(source.from.to_ascii_lowercase()),
+            (None, Source::Nothing) => None,
+        }
+    }
+
+    pub fn clone_storage(&self) -> Option<&str> {
+        if let Source::Clone(clone) = &self.source { Some(&clone.storage.as_ref()?.0) } else { None }
+    }
+}
+
+pub fn size(value: Option<&Value>) -> Option<Size> {
+    if let Some(Value::Text(text)) = value { Size::parse(text).ok() } else { None }
+}

@@ -1,0 +1,233 @@
+//! Finds, during a survey, what would make a step fail: things that are not there, and privileges that are lacking.
+//!
+//! Nothing is asked while every guest is in sync. What cannot be read is taken to be in order, and left to the step.
+
+use super::access::Rights;
+use super::api::{Loose, Params, params};
+use super::client::Proxmox;
+use super::file::{self, File};
+use super::guest::requirements::{Bus, Requirement, cannot_move_live, requirements};
+use super::guest::work::Work;
+use super::guest::{self, Unmet};
+use super::inventory::Inventory;
+use super::privileges::Needs;
+use super::properties::{Properties, family};
+use crate::base::document::{Problem, did_you_mean};
+use crate::plan::{Address, View};
+use crate::provider::Scope;
+use futures_util::future::join_all;
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub struct Preflight {
+    /// By vmid.
+    pub unmet: BTreeMap<String, Unmet>,
+    /// It does not stop the plan, which may well be made with credentials that can only read.
+    pub lacking_privileges: Option<String>,
+}
+
+/// A list that the API gives.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum List {
+    Pools,
+    Bridges { host: String },
+    Mappings(Bus),
+    Files { host: String, storage: String, content: String },
+}
+
+/// A row of any of those.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Row {
+    poolid: Loose,
+    iface: Loose,
+    id: Loose,
+    volid: Loose,
+    map: Vec<Loose>,
+    #[serde(rename = "live-migration-capable")]
+    can_migrate_live: Loose,
+}
+
+impl List {
+    fn for_requirement(requirement: &Requirement) -> Option<Self> {
+        match requirement {
+            Requirement::Pool(_) => Some(Self::Pools),
+            Requirement::Bridge { host, .. } => Some(Self::Bridges { host: host.clone() }),
+            Requirement::Mapping { bus, .. } => Some(Self::Mappings(*bus)),
+            Requirement::LiveMigration { .. } => Some(Self::Mappings(Bus::Pci)),
+            Requirement::File { host, id } => {
+                let (storage, content, _) = id.parts();
+                Some(Self::Files { host: host.clone(), storage: storage.into(), content: content.into() })
+            }
+            Requirement::Storage { .. } | Requirement::Impossible(_) => None,
+        }
+    }
+}
+
+/// Each list leaves out what the credentials may not see, so something is absent only if they would have seen it.
+struct Evidence<'a> {
+    inventory: &'a Inventory,
+    rights: &'a Rights,
+    lists: BTreeMap<List, Vec<Row>>,
+}
+
+impl Evidence<'_> {
+    fn objection(&self, requirement: &Requirement) -> Option<Problem> {
+        let rows: &[Row] = match List::for_requirement(requirement) {
+            Some(list) => self.lists.get(&list)?,
+            None => &[],
+        };
+        match requirement {
+            Requirement::Impossible(problem) => Some(problem.clone()),
+            Requirement::Pool(name) => self.missing_pool(rows, name),
+            Requirement::Storage { host, name } => self.missing_storage(host, name),
+            Requirement::Bridge { host, name } => self.missing_bridge(rows, host, name),
+            Requirement::Mapping { host, bus, id } => self.missing_mapping(rows, host, *bus, id),
+            Requirement::LiveMigration { slot, id } => {
+                let mapping = rows.iter().find(|row| row.id.0 == *id)?;
+                (!mapping.can_migrate_live.is_true()).then(|| cannot_move_live(slot))
+            }
+            Requirement::File { host, id } => {
+                let (storage, content, _) = id.parts();
+                // Listing any other content takes a privilege that the call itself checks.
+                let is_hidden = content == "snippets"
+                    && !self.rights.has_any(&format!("/storage/{storage}"), &["Datastore.Allocate"]);
+                if is_hidden || rows.iter().any(|row| row.volid.0 == id.0) {
+                    return None;
+                }
+                let guess = did_you_mean(&id.0, rows.iter().map(|row| row.volid.0.as_str()));
+                let hint = guess.unwrap_or_else(|| "put it there, or declare it as a `ProxmoxFile`".into());
+                Some(Problem::new(format!("there is no file {id} on {host}")).hint(hint))
+            }
+        }
+    }
+
+    fn missing_pool(&self, rows: &[Row], name: &str) -> Option<Problem> {
+        if rows.iter().any(|row| row.poolid.0 == name)
+            || !self.rights.has_any(&format!("/pool/{name}"), &["Pool.Audit"])
+        {
+            return None;
+        }
+        Some(Problem::new(format!("there is no pool {name}")).hint("create it in Proxmox first"))
+    }
+
+    fn missing_storage(&self, host: &str, name: &str) -> Option<Problem> {
+        let is_listed = self.inventory.storages.contains_key(&(host.to_owned(), name.to_owned()));
+        if is_listed || !self.rights.has_any(&format!("/storage/{name}"), &["Datastore.Audit"]) {
+            return None;
+        }
+        Some(Problem::new(format!("the storage {name} is not on {host}")).hint("use another storage or host"))
+    }
+
+    fn missing_bridge(&self, rows: &[Row], host: &str, name: &str) -> Option<Problem> {
+        let path = format!("/sdn/zones/localnetwork/{name}");
+        if rows.iter().any(|row| row.iface.0 == name) || !self.rights.has_any(&path, &["SDN.Audit", "SDN.Use"]) {
+            return None;
+        }
+        // Proxmox does not list a bridge that was made behind its back, but a guest that runs on one proves it.
+        for guest in self.inventory.live_guests().filter(|guest| guest.running && guest.host == host) {
+            let mut nics =
+                guest.keys().filter(|key| family(key) == "net").filter_map(|key| guest.get(key, View::InForce));
+            if nics.any(|nic| Properties::parse("net0", nic).get("bridge") == Some(name)) {
+                return None;
+            }
+        }
+        let guess = did_you_mean(name, rows.iter().map(|row| row.iface.0.as_str()));
+        let hint = guess.unwrap_or_else(|| "add it to that host's network in Proxmox first".into());
+        Some(Problem::new(format!("there is no bridge {name} on {host}")).hint(hint))
+    }
+
+    fn missing_mapping(&self, rows: &[Row], host: &str, bus: Bus, id: &str) -> Option<Problem> {
+        let kind = bus.path().to_ascii_uppercase();
+        let is_for_host = |entry: &Loose| {
+            Properties::parse("map", &entry.0).get("node").is_some_and(|node| node.eq_ignore_ascii_case(host))
+        };
+        let path = format!("/mapping/{}/{id}", bus.path());
+        match rows.iter().find(|row| row.id.0 == id) {
+            Some(mapping) if mapping.map.iter().any(is_for_host) => None,
+            Some(_) => {
+                let problem = Problem::new(format!("the {kind} mapping {id} has no device on {host}"));
+                Some(problem.hint("add one in Proxmox, or use another host"))
+            }
+            None if self.rights.has_any(&path, &["Mapping.Audit", "Mapping.Use", "Mapping.Modify"]) => {
+                Some(Problem::new(format!("there is no {kind} mapping {id}")).hint("create it in Proxmox first"))
+            }
+            None => None,
+        }
+    }
+}
+
+impl Proxmox {
+    pub(super) async fn preflight(&self, scope: &Scope<'_>, inventory: &Inventory) -> Preflight {
+        let mut needs = Needs::default();
+        let mut required: Vec<(u32, String, Requirement)> = Vec::new();
+        for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
+            if let Some(work) = Work::outstanding(scope.desired, resource, inventory) {
+                guest::needs_of_work(&work, scope, Some(inventory), &mut needs);
+                let found = requirements(&work, inventory);
+                required.extend(found.into_iter().map(|(field, requirement)| (work.spec.vmid, field, requirement)));
+            }
+            if let Some(spec) = resource.spec::<File>()
+                && file::lacks_a_copy(inventory, &resource.address.key)
+            {
+                spec.add_needs(Some(inventory), &mut needs);
+            }
+        }
+        guest::needs_of_listed(scope.desired, inventory, &mut needs);
+        if needs.paths().is_empty() {
+            return Preflight::default();
+        }
+        // A file that is declared, although the guest names it by its volume, may be made in this very pass.
+        required.retain(|(_, _, requirement)| match requirement {
+            Requirement::File { id, .. } => scope.desired.at(&Address::of::<File>(scope.provider, &id.0)).is_none(),
+            _ => true,
+        });
+        let rights = self.all_rights().await;
+        let lacking_privileges = rights.as_ref().ok().and_then(|rights| self.shortfall_in_words(&needs, rights));
+        let rights = rights.unwrap_or_default();
+        let wanted: BTreeSet<List> =
+            required.iter().filter_map(|(.., requirement)| List::for_requirement(requirement)).collect();
+        let reads: Vec<_> = wanted.into_iter().map(|list| self.read_list(list)).collect();
+        let evidence =
+            Evidence { inventory, rights: &rights, lists: join_all(reads).await.into_iter().flatten().collect() };
+        let mut unmet: BTreeMap<String, Unmet> = BTreeMap::new();
+        for (vmid, field, requirement) in required {
+            if let Some(problem) = evidence.objection(&requirement) {
+                unmet.entry(vmid.to_string()).or_default().entry(field).or_insert(problem);
+            }
+        }
+        Preflight { unmet, lacking_privileges }
+    }
+
+    async fn read_list(&self, list: List) -> Option<(List, Vec<Row>)> {
+        let (path, query): (Vec<&str>, Params) = match &list {
+            List::Pools => (vec!["pools"], Params::new()),
+            List::Bridges { host } => (vec!["nodes", host, "network"], params([("type", "any_bridge")])),
+            List::Mappings(bus) => (vec!["cluster", "mapping", bus.path()], Params::new()),
+            List::Files { host, storage, content } => {
+                (vec!["nodes", host, "storage", storage, "content"], params([("content", content)]))
+            }
+        };
+        let rows = self.api.get(&path, &query).await.ok()?;
+        Some((list, rows))
+    }
+
+    fn shortfall_in_words(&self, needs: &Needs, rights: &Rights) -> Option<String> {
+        const MOST_PATHS: usize = 6;
+        let held = needs.paths().into_iter().map(|path| (path.clone(), rights.on(&path))).collect();
+        let lacking = needs.lacking(&held);
+        let mut parts = Vec::new();
+        for (path, privileges) in lacking.iter().take(MOST_PATHS) {
+            parts.push(format!("{} on {path}", privileges.iter().map(String::as_str).collect::<Vec<_>>().join(", ")));
+        }
+        if lacking.len() > MOST_PATHS {
+            parts.push("others".to_owned());
+        }
+        let list = crate::provider::guest::in_words(parts)?;
+        Some(format!(
+            "to make these changes, {} lacks {list}; `trueup doctor` prints the lines that grant them",
+            self.api.login.id()
+        ))
+    }
+}
