@@ -9,15 +9,12 @@ mod engine;
 mod git;
 mod manifest;
 mod net;
-mod parallel;
 mod plan;
 mod provider;
 mod providers;
 mod report;
 mod sim;
 mod text_cache;
-
-use std::io::Write;
 
 /// Planning is mostly small allocations, on which the system's allocator takes a third of the time.
 #[global_allocator]
@@ -29,9 +26,5 @@ fn main() -> std::process::ExitCode {
     }
     // Fails only if one is installed already.
     let _ = net::tls::cryptography().install_default();
-    let code = cli::main();
-    let _ = std::io::stdout().flush();
-    // An ordinary exit has the allocator go over all its pages first.
-    // SAFETY: the call takes no pointer, and nothing is left in a buffer.
-    unsafe { libc::_exit(code.into()) }
+    cli::main().into()
 }

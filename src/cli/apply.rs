@@ -1,14 +1,13 @@
 use super::output::{Format, print, print_json, remark};
 use super::progress::Bars;
 use super::selector::Selector;
-use super::{Global, Outcome, block_on, leave_to_exit, watch};
+use super::{Global, Outcome, block_on, watch};
 use crate::base::document::Problem;
 use crate::config::HostConfig;
 use crate::engine::{Engine, Options, Setbacks, WriteRight, WriterLock};
 use crate::manifest::Loaded;
 use crate::manifest::tree::Folder;
 use crate::net::Stop;
-use crate::parallel;
 use crate::plan::Trust;
 use crate::plan::{Entry, History, State};
 use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, markdown, text};
@@ -66,7 +65,6 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded, &right.lock).await;
         right.end().await?;
-        leave_to_exit((loaded, session.last_shown));
         outcome
     })
 }
@@ -118,9 +116,6 @@ impl Session {
         let is_news = after != before;
         let verdict = self.conclude(after, &outcome.applied, &texts, loaded, is_news);
         texts.update(&outcome.plan);
-        if !self.is_watching {
-            leave_to_exit((before, outcome));
-        }
         Ok(verdict)
     }
 
@@ -154,7 +149,7 @@ impl Session {
         let sources = &loaded.sources;
         let done = (!applied.is_empty()).then(|| applied_entries_summary(applied, sources));
         let applied = || {
-            let mut reports = parallel::map(applied, |entry| ResourceReport::applied(entry, sources));
+            let mut reports: Vec<_> = applied.iter().map(|entry| ResourceReport::applied(entry, sources)).collect();
             texts.show(applied, &mut reports);
             reports
         };

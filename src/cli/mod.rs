@@ -110,11 +110,6 @@ fn block_on(work: impl Future<Output = Outcome>) -> Outcome {
     outcome
 }
 
-/// For plain data at the end of a verb, which the system frees faster as a whole.
-fn leave_to_exit(spent: impl Sized) {
-    std::mem::forget(spent);
-}
-
 /// Gives the exit code.
 pub fn main() -> u8 {
     let Cli { global, verb } = Cli::parse();

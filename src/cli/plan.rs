@@ -1,5 +1,5 @@
 use super::selector::Selector;
-use super::{Global, Outcome, block_on, leave_to_exit};
+use super::{Global, Outcome, block_on};
 use crate::engine::Engine;
 use crate::manifest::tree::Folder;
 use crate::plan::{History, Trust};
@@ -31,8 +31,6 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         let mut report = Report::new(&loaded, &plan);
         TextCache::new(&config, &loaded).show(&plan.entries, &mut report.resources);
         global.output.plan(&report);
-        let verdict = report.state;
-        leave_to_exit((loaded, world, plan, report));
-        Ok(verdict)
+        Ok(report.state)
     })
 }

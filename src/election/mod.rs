@@ -35,10 +35,7 @@ pub struct Holder {
 
 impl Holder {
     fn this_process(verb: &str) -> Self {
-        let mut name = [0u8; 256];
-        // SAFETY: the buffer is longer than the length given, so it also keeps a final NUL.
-        unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-        let host = String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned();
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self { version: 1, host, pid: std::process::id(), verb: verb.to_owned() }
     }
 }

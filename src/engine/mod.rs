@@ -142,11 +142,6 @@ impl Engine {
     }
 }
 
-/// Frees something large on another thread, which the end of the process does not wait for.
-fn discard(spent: impl Send + 'static) {
-    tokio::task::spawn_blocking(|| drop(spent));
-}
-
 /// What could not be read again is unknown from then on, rather than as it last was.
 fn take_in(world: &mut World, objects: Vec<Address>, seen: Result<PartialLook, Error>) {
     let Some(first) = objects.first() else { return };

@@ -7,7 +7,7 @@ use super::checks::Checkups;
 use super::jobs::{Ended, Jobs};
 use super::ledger::{Failure, Ledger, Retry};
 use super::register_writes::RegisterWrites;
-use super::{Engine, discard, take_in};
+use super::{Engine, take_in};
 use crate::base::document::Problem;
 use crate::net::{Error, Stop};
 use crate::plan::rollout::Rollout;
@@ -81,9 +81,7 @@ impl Engine {
         pass.first_plan = options.plan.filter(|_| !world.has_checkups());
         pass.take_up(desired, world, options.history, true);
         let plan = pass.advance(options.patient, None::<std::future::Pending<()>>).await;
-        let outcome = Outcome { applied: pass.take_applied(&plan), failures: pass.take_failures(), plan };
-        discard((pass.world, pass.ledger));
-        outcome
+        Outcome { applied: pass.take_applied(&plan), failures: pass.take_failures(), plan }
     }
 }
 
@@ -168,7 +166,11 @@ impl Pass {
             return work.await;
         }
         let is_done = Notify::new();
-        let work = async { (work.await, is_done.notify_one()).0 };
+        let work = async {
+            let done = work.await;
+            is_done.notify_one();
+            done
+        };
         let done = tokio::join!(work, self.advance(false, Some(is_done.notified()))).0;
         // What it has just done has yet to be reported.
         self.is_finished = false;
@@ -306,7 +308,6 @@ impl Pass {
 
     fn record(&mut self, entries: Vec<Entry>, results: Vec<Result<(), Error>>) {
         self.ledger.expect(entries.len());
-        let steps: Vec<_> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
         for (entry, result) in entries.into_iter().zip(results) {
             if entry.member.as_ref().is_some_and(|member| member.is_turning()) {
                 self.followed.entry(entry.address.clone()).or_default();
@@ -316,6 +317,5 @@ impl Pass {
             }
             self.ledger.record(entry, result, &mut self.history);
         }
-        discard(steps);
     }
 }

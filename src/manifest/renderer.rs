@@ -4,6 +4,8 @@
 //! printing it never ends. Either would take the daemon along, at the word of whoever can open a pull request.
 
 use minijinja::{AutoEscape, Environment, ErrorKind, Template, UndefinedBehavior};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,9 +22,9 @@ use std::time::Duration;
 pub const RENDERER_FLAG: &str = "--render-templates";
 pub const MAX_STEPS: u64 = 1_000_000;
 const MAX_RENDERED_BYTES: usize = 16 << 20;
-const MAX_MEMORY: libc::rlim_t = 1 << 30;
-const SECONDS_EACH: libc::rlim_t = 5;
-const SECONDS_IN_ALL: libc::rlim_t = 120;
+const MAX_MEMORY: u64 = 1 << 30;
+const SECONDS_EACH: u64 = 5;
+const SECONDS_IN_ALL: u64 = 120;
 /// The limits count processor time, so that a busy machine refuses nothing. This is for a renderer that gets none.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -151,15 +153,15 @@ fn receive<T: DeserializeOwned>(from: &mut impl BufRead) -> io::Result<T> {
 /// The renderer's side. It answers until its input ends.
 pub fn serve_templates() -> ExitCode {
     // A core dump would hold secrets.
-    limit(libc::RLIMIT_CORE, |_| 0);
-    limit(libc::RLIMIT_DATA, |present| present.min(MAX_MEMORY));
+    limit(Resource::Core, 0);
+    limit(Resource::Data, MAX_MEMORY.min(getrlimit(Resource::Data).current.unwrap_or(u64::MAX)));
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(MAX_STEPS));
     let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
     while let Ok(Request { source, context }) = receive(&mut input) {
-        limit(libc::RLIMIT_CPU, |_| (seconds_spent() + 1 + SECONDS_EACH).min(SECONDS_IN_ALL));
+        limit(Resource::Cpu, (seconds_spent() + 1 + SECONDS_EACH).min(SECONDS_IN_ALL));
         let template = environment.template_from_str(&source).map_err(Failure::from);
         let sent = match context {
             Some(context) => send(&mut output, &template.and_then(|template| render(&template, &context))),
@@ -172,28 +174,16 @@ pub fn serve_templates() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-type Resource = libc::__rlimit_resource_t;
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-type Resource = libc::c_int;
-
-/// Sets a soft limit, given the present one.
-fn limit(resource: Resource, most: impl FnOnce(libc::rlim_t) -> libc::rlim_t) {
-    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointer is to a live value of the type that the call takes.
-    if unsafe { libc::getrlimit(resource, &mut limits) } == 0 {
-        limits.rlim_cur = most(limits.rlim_cur).min(limits.rlim_max);
-        // SAFETY: as above.
-        unsafe { libc::setrlimit(resource, &limits) };
-    }
+/// Sets a soft limit, as far as the hard one allows. The system refuses nothing else.
+fn limit(resource: Resource, most: u64) {
+    let maximum = getrlimit(resource).maximum;
+    let current = Some(most.min(maximum.unwrap_or(u64::MAX)));
+    let _ = setrlimit(resource, Rlimit { current, maximum });
 }
 
 /// Rounded down.
-fn seconds_spent() -> libc::rlim_t {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live value of the type that the call takes.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    time.tv_sec.try_into().unwrap_or_default()
+fn seconds_spent() -> u64 {
+    clock_gettime(ClockId::ProcessCPUTime).tv_sec.try_into().unwrap_or_default()
 }
 
 fn render(template: &Template, context: &Value) -> Result<Rendered, Failure> {

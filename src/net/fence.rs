@@ -2,6 +2,7 @@
 //!
 //! It is one value for the whole process, so that no client can be built without it. With no election it is always open.
 
+use rustix::time::{ClockId, clock_gettime};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
@@ -19,12 +20,10 @@ pub struct Closed;
 /// Unlike `Instant`, this goes on while the machine is suspended, as the lease does.
 pub fn now() -> Duration {
     #[cfg(target_os = "linux")]
-    const CLOCK: libc::clockid_t = libc::CLOCK_BOOTTIME;
+    const CLOCK: ClockId = ClockId::Boottime;
     #[cfg(not(target_os = "linux"))]
-    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the call, which fails only for a clock that does not exist.
-    unsafe { libc::clock_gettime(CLOCK, &mut time) };
+    const CLOCK: ClockId = ClockId::Monotonic;
+    let time = clock_gettime(CLOCK);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

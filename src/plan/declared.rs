@@ -15,7 +15,6 @@ use super::{
 };
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
-use crate::parallel;
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -75,11 +74,10 @@ impl<'a> Planner<'a> {
             let creations = self.entries.iter().filter(|entry| entry.declared && entry.action == Action::Create);
             creations.filter(|entry| !entry.exists).map(|entry| entry.address.clone()).collect()
         };
-        let resources: Vec<_> = self.resources().filter(|resource| resource.address.kind == K::NAME).collect();
         let mut entries = std::mem::take(&mut self.entries);
-        parallel::extend(&mut entries, &resources, |resource, entries| {
-            self.plan_resource(resource, leftovers, vanished, entries)
-        });
+        for resource in self.resources().filter(|resource| resource.address.kind == K::NAME) {
+            self.plan_resource(resource, leftovers, vanished, &mut entries);
+        }
         self.entries = entries;
     }
 

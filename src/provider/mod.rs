@@ -82,9 +82,6 @@ pub trait Provider: Send + Sync + 'static {
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Self::Inventory, Error>;
 
-    /// Begins those reads of the next survey that need only the project's name, while the manifests still load.
-    async fn anticipate(&self, _project: &str) {}
-
     /// For a provider that runs workloads on guests, and that rollouts therefore ask.
     fn as_orchestrator(&self) -> Option<&dyn Orchestrator> {
         None
@@ -114,7 +111,6 @@ pub trait AnyProvider: Any + Send + Sync {
     fn as_orchestrator(&self) -> Option<&dyn Orchestrator>;
     fn configured_names(&self) -> Vec<String>;
     async fn identify(&self) -> Result<Vec<String>, Error>;
-    async fn anticipate(&self, project: &str);
     async fn survey(&self, desired: &Desired, name: &Arc<str>) -> Result<Survey, Error>;
     async fn look(&self, targets: &Targets<'_>) -> Result<PartialLook, Error>;
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
@@ -138,10 +134,6 @@ impl<P: Provider> AnyProvider for P {
 
     async fn identify(&self) -> Result<Vec<String>, Error> {
         Provider::identify(self).await
-    }
-
-    async fn anticipate(&self, project: &str) {
-        Provider::anticipate(self, project).await;
     }
 
     async fn survey(&self, desired: &Desired, name: &Arc<str>) -> Result<Survey, Error> {

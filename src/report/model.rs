@@ -5,7 +5,6 @@ use super::redacted::TextChange;
 use super::rollout::NodeReport;
 use crate::base::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
-use crate::parallel;
 use crate::plan::Shown;
 use crate::plan::rollout::{Behind, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value, is_within};
@@ -161,7 +160,7 @@ impl ResourceReport {
 
 impl Report {
     pub fn new(loaded: &Loaded, plan: &Plan) -> Self {
-        let resources = parallel::map(&plan.entries, |entry| ResourceReport::new(entry, &loaded.sources));
+        let resources: Vec<_> = plan.entries.iter().map(|entry| ResourceReport::new(entry, &loaded.sources)).collect();
         let verdict = |resource: &ResourceReport| match resource.state {
             State::InSync => Verdict::InSync,
             State::Pending | State::Held | State::Waiting | State::Orphaned | State::Missing => Verdict::Differs,

@@ -5,7 +5,6 @@ use super::model::ChangeReport;
 use super::{Report, ResourceReport, diff};
 use crate::base::document::Problem;
 use crate::base::words::printable;
-use crate::parallel;
 use crate::plan::rollout::NodePhase;
 use crate::plan::{Action, Cause, Disruption, State};
 use anstyle::{AnsiColor, Style};
@@ -111,25 +110,19 @@ pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + 
         .for_each(|problem| *sharing.entry(problem).or_default() += 1);
     sharing.retain(|_, number| *number > REPEATS_SHOWN);
     let mut hints = Hints::default();
-    let mut explained = Vec::new();
+    let mut lines = Vec::new();
     for resource in resources {
-        let mut explanation = Vec::new();
+        lines.push(heading(resource));
+        lines.extend(change_lines(resource));
         if let Some(problem) = &resource.problem {
             // The first of many says it for all, and leaves a count of zero for the others.
             let number = sharing.get_mut(problem).map_or(1, std::mem::take);
             if number > 0 {
-                explanation = problem_lines(resource, problem, number - 1, &mut hints);
+                lines.extend(problem_lines(resource, problem, number - 1, &mut hints));
             }
         }
-        explained.push((resource, explanation));
-    }
-    let mut lines = Vec::new();
-    parallel::extend(&mut lines, &explained, |(resource, explanation), lines| {
-        lines.push(heading(resource));
-        lines.extend(change_lines(resource));
-        lines.extend(explanation.iter().cloned());
         lines.extend(remarks(resource).map(|remark| Line::new(Tone::Plain, format!("    {remark}"))));
-    });
+    }
     lines
 }
 

@@ -1,11 +1,10 @@
 //! YAML documents with positions, checked against JSON Schemas. Manifests and the host configuration share this.
 
-mod census;
 mod check;
 mod checked_text;
 mod choices;
 mod diagnostic;
-mod glance;
+mod limits;
 mod node;
 mod one_or_many;
 mod outline;

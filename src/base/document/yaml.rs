@@ -46,7 +46,7 @@ pub fn decode_text(bytes: Vec<u8>) -> Result<String, Problem> {
 
 /// Parses every document that is not empty. A syntax error ends the file.
 pub fn parse(text: &str, start: Span) -> (Vec<Document>, Option<Diagnostic>) {
-    let written = match super::census::count_values(text) {
+    let written = match super::limits::count_values(text) {
         Ok(values) => values,
         Err((offset, problem)) => return (Vec::new(), Some(Diagnostic::error(start.at(offset), problem))),
     };

@@ -111,10 +111,6 @@ impl Api {
         self.parse(&self.call(Method::GET, path, query, None).await?)
     }
 
-    pub async fn zone_text(&self, id: &str) -> Result<Vec<u8>, Error> {
-        Ok(self.call(Method::GET, &["zones", id], &[], None).await?)
-    }
-
     /// `None` if the server has no zone of this name.
     pub async fn zone_head(&self, name: &str) -> Result<Option<ZoneHead>, Error> {
         let zone = Domain::from_server(name);

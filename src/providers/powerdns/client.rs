@@ -21,14 +21,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use tokio::sync::Mutex;
 
 pub struct PowerDns {
     pub(super) api: Api,
     pub(super) marks: Option<MarkStore>,
     pub(super) max_body: usize,
-    /// By zone id: what [`Provider::anticipate`] has read. It holds the lock meanwhile, and each is used once.
-    pub(super) read_early: Mutex<HashMap<String, Result<Vec<u8>, Error>>>,
     pub(super) refused_registers: Refusals,
 }
 
@@ -83,14 +80,6 @@ impl Provider for PowerDns {
             }
         }
         Ok(inventory)
-    }
-
-    async fn anticipate(&self, project: &str) {
-        let mut read_early = self.read_early.lock().await;
-        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await.unwrap_or_default();
-        let is_ours = |head: &ZoneHead| head.account == Some(marks::account(project, &Domain::from_server(&head.name)));
-        let read = async |head: ZoneHead| (head.id.clone(), self.api.zone_text(&head.id).await);
-        read_early.extend(join_all(heads.into_iter().filter(is_ours).map(read).collect::<Vec<_>>()).await);
     }
 
     async fn read_back(&self, scope: &Scope<'_>, done: &[&Operation]) -> Result<Inventory, Error> {
@@ -250,11 +239,7 @@ impl PowerDns {
         if !(is_wanted || is_ours || metadata.iter().any(|entry| entry.kind == marks::HOLDS_MARK_RECORDS)) {
             return Ok(Sight::Listed);
         }
-        let early = if scope.everything { self.read_early.lock().await.remove(&head.id) } else { None };
-        let body: ZoneBody = match early {
-            Some(text) => self.api.parse(&text?)?,
-            None => self.api.get(&["zones", &head.id], &[]).await?,
-        };
+        let body: ZoneBody = self.api.get(&["zones", &head.id], &[]).await?;
         let is_managed = is_ours || scope.desired.spec::<super::Zone>(scope.provider, name.as_str()).is_some();
         let signing = self.api.signing(&head.id, metadata, body.dnssec, is_managed).await?;
         let is_being_filled = rectify::is_paused(metadata);

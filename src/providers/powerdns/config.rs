@@ -58,7 +58,6 @@ impl ProviderConfig for Config {
         let max_body = self.max_body_size.unwrap_or(Size::from_mib(2));
         Ok(PowerDns {
             api,
-            read_early: Default::default(),
             refused_registers: Default::default(),
             marks: self.marks,
             max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX),

@@ -9,7 +9,6 @@ use super::rectify;
 use crate::base::mark::{Mark, Stamp};
 use crate::base::value::Domain;
 use crate::net::Error;
-use crate::parallel;
 use indexmap::IndexMap;
 use reqwest::Method;
 use serde::Serialize;
@@ -205,7 +204,7 @@ impl PowerDns {
                 (rectify::may_pause(&zone.name, &body), read_records(zone, body.rrsets))
             }
         };
-        let encoded = parallel::map(writes, |write| encode(write, &live, store));
+        let encoded: Vec<_> = writes.iter().map(|write| encode(write, &live, store)).collect();
         let mut names: IndexMap<&Domain, NameChange, foldhash::fast::RandomState> = IndexMap::default();
         names.reserve(writes.len());
         let mut overtaken = Vec::new();

@@ -3,7 +3,7 @@
 //! serde_yaml keeps a whole document's events before it hands out the first, and they take some seventy times the
 //! text. This runs the parser beneath it and keeps nothing, so a file that is past a limit costs only its own size.
 
-use super::{Problem, glance};
+use super::Problem;
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 
@@ -34,24 +34,28 @@ enum Event {
 }
 
 /// The number of keys and values as written, or the offset at which the text passes a limit. Syntax is not judged.
-/// For a text that can have no aliases, the number may be too high.
 pub fn count_values(text: &str) -> Result<usize, (usize, Problem)> {
-    if let Some(offset) = glance::blanks_past(text, MAX_BLANK_BYTES) {
+    if let Some(offset) = blanks_past(text, MAX_BLANK_BYTES) {
         return Err((offset, past(&format!("{MAX_BLANK_BYTES} blanks and line breaks in a row"), "remove some")));
     }
     if let Some((offset, _)) = text.match_indices("%TAG").nth(MAX_TAG_DIRECTIVES) {
         return Err((offset, past(&format!("{MAX_TAG_DIRECTIVES} `%TAG` lines"), "remove them")));
     }
-    plainly_within_limits(text).map_or_else(|| take_census(text).map(|census| census.values), Ok)
+    take_census(text).map(|census| census.values)
 }
 
-/// Spares most files a second parse. One that may have tags or anchors is always measured.
-fn plainly_within_limits(text: &str) -> Option<usize> {
-    if text.contains('!') || text.contains('&') || text.matches("---").count() >= MAX_DOCUMENTS {
-        return None;
+/// The offset at which more than `most` bytes of blanks and line breaks begin.
+fn blanks_past(text: &str, most: usize) -> Option<usize> {
+    let mut start = 0;
+    for (offset, character) in text.char_indices() {
+        let end = offset + character.len_utf8();
+        if !matches!(character, ' ' | '\t' | '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}') {
+            start = end;
+        } else if end - start > most {
+            return Some(start);
+        }
     }
-    let ceiling = glance::ceiling(text);
-    (ceiling.values <= MAX_VALUES && ceiling.depth <= MAX_DEPTH).then_some(ceiling.values)
+    None
 }
 
 fn take_census(text: &str) -> Result<Census, (usize, Problem)> {
@@ -142,25 +146,8 @@ mod tests {
     }
 
     #[test]
-    fn a_large_plain_zone_needs_no_census() {
-        assert!(plainly_within_limits(&"    - {name: host-1, type: A, value: 192.0.2.1}\n".repeat(100_000)).is_some());
-    }
-
-    #[test]
-    fn fuzzed_text_stays_under_its_ceiling() {
-        let blocks = "- |- |-|? |: |a: |a:|a|\n|\n|\n | |\t|\r|\u{85}|\u{2028}|\u{feff}|---|...|>|\"|&a ";
-        let brackets = "[|[|[|{|{|]|}|,|,|: |:|? |a|a|\"|'| #|!<|>|!|&a |*a|\n| |%|\\";
-        crate::base::fuzz::property(50_000, |rng| {
-            // Repeated, so that a level which goes uncounted outgrows the ceiling's slack.
-            let mut part =
-                |pieces| crate::base::fuzz::string_of(rng, pieces, 5).repeat(crate::base::fuzz::pick(rng, &[1, 1, 6]));
-            let text = part(blocks) + &part(blocks) + &part(brackets) + &part(brackets);
-            let ceiling = glance::ceiling(&text);
-            let is_under = match take_census(&text) {
-                Ok(census) => census.values <= ceiling.values && census.deepest <= ceiling.depth,
-                Err(_) => ceiling.depth > MAX_DEPTH,
-            };
-            assert!(is_under, "{text:?} is above {ceiling:?}");
-        });
+    fn blanks_and_breaks_of_any_kind_make_one_run() {
+        assert_eq!(blanks_past("é \t\n\r\u{85}\u{2028}\u{2029}b  ", 11), Some(2));
+        assert_eq!(blanks_past("é \t\n\r\u{85}\u{2028}\u{2029}b  ", 12), None);
     }
 }
