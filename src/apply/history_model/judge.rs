@@ -194,6 +194,7 @@ impl Judge {
         let has_consent = consent.is_some_and(|consent| consent.object == Some(machine.object));
         let was_ours = machine.identity.is_some_and(|identity| self.own_identities.contains(&identity));
         self.rule(has_consent || was_ours && declared.adopt.is_some(), Breach::StrangerAdopted);
+        self.own_identities.extend(machine.identity);
         self.no_longer_lost(&machine.id, &declared.resource());
         self.gives_up_disk(&machine.id);
     }
