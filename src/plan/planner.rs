@@ -94,10 +94,10 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         plan.partly_seen.extend(world.all_partly_unseen(*kind).map(|provider| (provider.to_string(), kind.name())));
     }
     rollout::guard(&mut plan, world, occasion);
-    let is_register_awaited = register::hold_back(&mut plan.entries);
+    let awaiting_register = register::hold_back(&mut plan.entries);
     rollout::bring_back(&mut plan.entries, history);
     history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
-    memory.plan_writes(desired, is_register_awaited, &mut plan);
+    memory.plan_writes(desired, &awaiting_register, &mut plan);
     plan
 }
 

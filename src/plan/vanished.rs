@@ -157,8 +157,11 @@ impl<'a> Planner<'a> {
                 create(entry);
                 // A register that is made after the first mark has to take every standing consent for spent.
                 if !place.is_made() {
-                    place.amend(Amendment::Make);
                     await_register(place, entry);
+                }
+                // So that the plan says what it takes to write one.
+                if !place.is_writable() {
+                    place.amend(Amendment::Make);
                 }
             }
         }

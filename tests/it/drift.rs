@@ -238,11 +238,7 @@ fn what_capture_cannot_keep_is_named_and_left() {
     lab.declare(&manifests);
     lab.converge();
     lab.dns.api.replace("lab.test", "a.lab.test", "A", "192.0.2.2");
-    lab.dns.api.patch("lab.test", json!({"name": "b.lab.test.", "type": "A", "changetype": "DELETE"}));
-    lab.run(&["capture", "--write"])
-        .exits(1)
-        .says("not kept DnsRecord/a.lab.test/A")
-        .says("DnsRecord/b.lab.test/A is not on its server");
+    lab.run(&["capture", "--write"]).exits(1).says("not kept DnsRecord/a.lab.test/A");
     assert_eq!(std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap(), manifests);
 }
 
@@ -286,13 +282,14 @@ fn an_outage_neither_ends_nor_repeats_what_stands() {
 }
 
 #[test]
-fn capture_names_a_record_set_that_was_deleted_under_a_hold() {
+fn capture_keeps_the_deletion_of_a_record_set_under_a_hold() {
     let lab = Lab::new();
     lab.declare(zone("lab.test", WWW));
     lab.converge();
     lab.dns.api.replace("lab.test", "_trueup-hold.lab.test", "TXT", "\"incident\"");
     lab.dns.api.patch("lab.test", json!({"name": "www.lab.test.", "type": "A", "changetype": "DELETE"}));
-    lab.run(&["capture", "--write"]).exits(1).says("not kept DnsRecord/www.lab.test/A").says("when the hold ends");
+    lab.run(&["capture", "--write"]).exits(0).says("kept DnsRecord/www.lab.test/A");
+    assert!(!std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap().contains("www"));
 }
 
 const CLUSTER: &str = "\

@@ -1,6 +1,7 @@
 //! Keeps a step back until the register is ready for it.
 
 use crate::plan::{Entry, Step};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -14,15 +15,15 @@ pub enum Clearance {
 }
 
 /// Comes after every other gate, so that the plan shows each step as it would go, and so that a consent is begun only
-/// when nothing else stands in its way. Says whether any step waits for a register to be written.
-pub fn hold_back(entries: &mut [Entry]) -> bool {
-    let mut is_register_awaited = false;
+/// when nothing else stands in its way. Gives the providers on which a step waits for a register.
+pub fn hold_back(entries: &mut [Entry]) -> HashSet<Arc<str>> {
+    let mut awaited = HashSet::new();
     for entry in entries.iter_mut().filter(|entry| entry.step.is_some()) {
         match std::mem::take(&mut entry.clearance) {
             Clearance::Granted => {}
             Clearance::AwaitsRegister => {
                 entry.step = None;
-                is_register_awaited = true;
+                awaited.insert(entry.address.provider.clone());
             }
             Clearance::AwaitsTicket(step) => {
                 entry.step = Some(step);
@@ -32,5 +33,5 @@ pub fn hold_back(entries: &mut [Entry]) -> bool {
             }
         }
     }
-    is_register_awaited
+    awaited
 }

@@ -76,6 +76,17 @@ impl Spent {
         }
     }
 
+    /// The numbers for objects of these kinds.
+    pub fn of_kinds(&self, kinds: &[&str]) -> Self {
+        let mut chosen = Self::default();
+        for (counter, name, number) in self.all() {
+            if name.split_once('/').is_some_and(|(kind, _)| kinds.contains(&kind)) {
+                chosen.raise(counter, name, number);
+            }
+        }
+        chosen
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         other.all().all(|(counter, name, number)| self.get(counter, name) >= number)
     }

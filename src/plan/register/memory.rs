@@ -119,7 +119,8 @@ pub struct Memory<'a> {
     index: HashMap<Arc<str>, HashMap<Arc<str>, usize>>,
     /// Of all the registers together.
     spent: Spent,
-    /// The places that keep what registers inside objects have spent.
+    /// The part of that which is about objects with a register inside them, and the places that keep a copy of it.
+    pub(super) kept: Spent,
     keepers: Vec<usize>,
     /// The places that could not be read.
     unseen: Vec<usize>,
@@ -168,6 +169,7 @@ impl<'a> Memory<'a> {
             world,
             index: HashMap::new(),
             spent: Spent::default(),
+            kept: Spent::default(),
             keepers: choose_keepers(&places),
             unseen: Vec::new(),
             places: Vec::new(),
@@ -180,6 +182,11 @@ impl<'a> Memory<'a> {
                 memory.unseen.push(position);
             }
         }
+        let has_inner_registers = |kind: &&&dyn AnyKind| {
+            places.iter().any(|place| place.is_inside_object() && place.provider_type == kind.provider_type())
+        };
+        let kept_kinds: Vec<&str> = kinds.iter().filter(has_inner_registers).map(|kind| kind.name()).collect();
+        memory.kept = memory.spent.of_kinds(&kept_kinds);
         memory.places = places;
         memory
     }
@@ -204,7 +211,9 @@ impl<'a> Memory<'a> {
 
     /// Fails unless every register that could have a spent name for an object in this place has been read.
     pub fn check_all_seen(&self, place: &Place) -> Result<(), Obstacle> {
-        let matters = |provider_type: &str| place.is_inside_object() || provider_type == place.provider_type;
+        // Zones keep each other's names, so a hypervisor that is down holds a zone back only if there is none yet.
+        let has_no_keeper = place.is_inside_object() && !self.places_of(place.provider_type).any(Place::is_made);
+        let matters = |provider_type: &str| has_no_keeper || provider_type == place.provider_type;
         if let Some((provider, _)) = self.world.unreachable_providers().find(|(_, of_type)| matters(of_type)) {
             let message = format!("its name may be used up in the register on `{provider}`, which is out of reach");
             let hint = "if that server is gone for good, take it out of the host configuration";
@@ -220,7 +229,7 @@ impl<'a> Memory<'a> {
 
     /// Whether what this register has spent would still be known if the register went with its object.
     pub fn is_kept_elsewhere(&self, place: &Place) -> bool {
-        !place.is_inside_object() || self.keepers().all(|keeper| keeper.register.spent.covers(&place.register.spent))
+        !place.is_inside_object() || self.keepers().all(|keeper| keeper.register.spent.covers(&self.kept))
     }
 }
 
@@ -291,7 +300,7 @@ fn share_newest_copies(places: &mut [Place]) {
     }
 }
 
-/// A server's own register is the best keeper. A zone that is about to be destroyed is none.
+/// Zones come first, so that DNS does not depend on a hypervisor. One that is about to be destroyed keeps nothing.
 fn choose_keepers(places: &[Place]) -> Vec<usize> {
     let is_doomed = |place: &Place| {
         let mut objects = place.register.objects.values().flat_map(|objects| objects.values());
@@ -303,7 +312,7 @@ fn choose_keepers(places: &[Place]) -> Vec<usize> {
     if keepers.is_empty() && places.iter().any(is_doomed) {
         keepers.extend(places.iter().position(|place| place.is_writable() && !place.is_inside_object()));
     }
-    keepers.sort_by_key(|position| (places[*position].is_inside_object(), &places[*position].address));
+    keepers.sort_by_key(|position| (!places[*position].is_inside_object(), &places[*position].address));
     keepers.truncate(KEEPERS);
     keepers
 }

@@ -1,10 +1,11 @@
 //! Turns a plan's amendments into one write for each register that they change.
 
-use super::contents::Spent;
 use super::memory::Access;
 use super::{Amendment, Memory, Place, Register, RegisterWrite};
 use crate::document::{Diagnostic, Problem};
 use crate::plan::{Action, Desired, Entry, Plan, State, Step};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct PlannedWrite {
@@ -17,28 +18,26 @@ pub struct PlannedWrite {
 
 impl Memory<'_> {
     /// Adds the writes to a finished plan, and says why any cannot be made.
-    pub fn plan_writes(&self, desired: &Desired, is_awaited: bool, plan: &mut Plan) {
-        let mut spent_inside_objects = Spent::default();
-        let mut amended = Vec::new();
+    /// `awaited` are the providers on which a step waits for a register.
+    pub fn plan_writes(&self, desired: &Desired, awaited: &HashSet<Arc<str>>, plan: &mut Plan) {
         for place in &self.places {
-            let amendments = place.take_amendments();
-            let is_urgent = is_awaited || amendments.iter().any(|amendment| !only_enters(place, amendment));
+            let mut amendments = place.take_amendments();
+            // Only what is stored is copied. A copy that got ahead would use a name up before it is bound.
+            if self.keepers().any(|keeper| keeper.address == place.address) && !place.register.spent.covers(&self.kept)
+            {
+                let counts =
+                    self.kept.all().map(|(counter, name, number)| Amendment::Count(counter, name.into(), number));
+                amendments.extend(counts);
+            }
+            if !place.is_made() && !place.is_inside_object() && awaited.contains(&place.address.provider) {
+                amendments.push(Amendment::Make);
+            }
+            let is_urgent = !awaited.is_empty() || amendments.iter().any(|amendment| !only_enters(place, amendment));
             let mut register = None;
             if !amendments.is_empty() || place.has_inherited || place.is_late {
                 let mut next = Register::clone(&place.register);
                 amendments.into_iter().for_each(|amendment| next.amend(amendment));
                 register = Some(next);
-            }
-            if place.is_inside_object() && place.is_writable() {
-                spent_inside_objects.merge(&register.as_ref().unwrap_or(&place.register).spent);
-            }
-            amended.push((register, is_urgent));
-        }
-
-        for (place, (mut register, is_urgent)) in self.places.iter().zip(amended) {
-            let is_keeper = self.keepers().any(|keeper| keeper.address == place.address);
-            if is_keeper && !place.register.spent.covers(&spent_inside_objects) {
-                register.get_or_insert_with(|| Register::clone(&place.register)).spent.merge(&spent_inside_objects);
             }
             let is_new = |next: &Register| !place.is_made() || place.has_inherited || *next != *place.register;
             match (&place.access, register.filter(is_new)) {

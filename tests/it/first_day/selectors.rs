@@ -16,7 +16,7 @@ fn records(names: &[&str]) -> String {
 #[test]
 fn what_is_not_selected_is_neither_changed_nor_orphaned_nor_deleted() {
     let lab = Lab::new();
-    let published = "nics: {net0: {address: 192.0.2.5/24}}, dns: {zone: lab.test}";
+    let published = "nics: {net0: {address: 192.0.2.5/24}}, dns: {zone: lab.test}, lifecycle: {restart: auto}";
     lab.declare(
         vm("db", 204, published) + &vm("app", 205, "onBoot: true") + &vm("old", 206, "") + &records(&["a", "b"]),
     );

@@ -66,8 +66,3 @@ fn planned(lab: &Lab, id: &str) -> Value {
         plan["resources"].as_array().unwrap().iter().find(|found| found["id"].as_str().unwrap().starts_with(id));
     found.unwrap_or_else(|| panic!("no {id} in {plan:#}")).clone()
 }
-
-/// The writes to Proxmox so far that were about a guest.
-fn writes_to_guests(lab: &Lab) -> Vec<Value> {
-    lab.proxmox_writes().into_iter().filter(|write| write["path"].as_str().unwrap().starts_with("/nodes/")).collect()
-}

@@ -1,6 +1,5 @@
 //! A register that is not there yet, cannot be read or cannot be written, and one that follows a renamed project.
 
-use super::writes_to_guests;
 use super::{back_up, cluster, container, data, delete_by_hand, delete_register, generation, planned, restore, with};
 use crate::support::lab::Lab;
 use crate::support::{manifest, vm};
@@ -26,10 +25,10 @@ fn one_that_is_made_among_marks_takes_standing_consents_for_spent_and_touches_no
     lab.edit_guest(205, json!({"description": null}));
     delete_register(&lab);
 
-    let (writes, restored) = (writes_to_guests(&lab), data(&lab, 400));
+    let (writes, restored) = (lab.proxmox_writes(), data(&lab, 400));
     lab.plan().exits(2).says("apply once").omits("matches no orphan");
     lab.apply().exits(2).says("`lifecycle.generation: 2`").says("`lifecycle.adopt: 2`");
-    assert_eq!(writes_to_guests(&lab), writes);
+    assert_eq!(lab.proxmox_writes(), writes);
     restore(&lab, 204);
     lab.apply().exits(2);
     assert_eq!(planned(&lab, "ProxmoxVM/db")["id"], "ProxmoxVM/db@204+1");
@@ -109,9 +108,11 @@ fn it_follows_a_renamed_project() {
 #[test]
 fn new_guests_are_entered_together_and_a_suspended_project_writes_nothing() {
     let lab = with(cluster(12, ""));
-    let writes = lab.proxmox_writes().into_iter().filter(|write| write["path"].as_str().unwrap().contains(REGISTER));
+    let writes = lab.writes().into_iter().filter(|write| write.contains(REGISTER));
     assert!((2..8).contains(&writes.count()));
     delete_register(&lab);
     lab.policy("suspend: true");
-    lab.apply_without_writes().exits(0);
+    let before = lab.writes();
+    lab.apply().exits(0);
+    assert_eq!(lab.writes(), before);
 }

@@ -95,3 +95,16 @@ fn the_name_of_a_project_s_only_zone_stays_used() {
     }
     assert_eq!(lab.dns.api.zones().len(), 1);
 }
+
+#[test]
+fn many_zones_are_adopted_at_once_and_while_a_hypervisor_is_down() {
+    let lab = Lab::new();
+    lab.declare(zone("lab.test", ""));
+    lab.converge();
+    let names = ["a.test", "b.test", "m.test", "z.test"];
+    names.iter().for_each(|name| lab.dns.api.create_zone(name));
+    let adopted = names.map(|name| manifest("DnsZone", name, "lifecycle: {adopt: true}")).concat();
+    lab.declare(zone("lab.test", "") + &adopted);
+    lab.cause("faults", json!({"path": ".", "action": "status", "status": 403}));
+    lab.apply().says("4 adopted");
+}

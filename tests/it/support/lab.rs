@@ -3,6 +3,7 @@
 use super::dns::{Backend, Dns};
 use super::libvirt::Libvirtd;
 use super::process::Background;
+use super::register;
 use super::{http, manifest, until};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -185,12 +186,20 @@ impl Lab {
         run
     }
 
-    /// Applies, and checks that no server was written to.
+    /// Applies, and checks that nothing was written but registers, and those only to catch up once.
     #[track_caller]
     pub fn apply_without_writes(&self) -> Run {
+        let to_objects =
+            |writes: &[String]| writes.iter().filter(|write| !register::is_write(write)).cloned().collect();
         let before = self.writes();
         let run = self.apply();
-        assert_eq!(self.writes(), before, "\n{}", run.all());
+        let after = self.writes();
+        let [expected, found]: [Vec<String>; 2] = [to_objects(&before), to_objects(&after)];
+        assert_eq!(found, expected, "\n{}", run.all());
+        if after != before {
+            self.apply();
+            assert_eq!(self.writes(), after, "the register does not settle\n{}", run.all());
+        }
         run
     }
 
@@ -230,7 +239,14 @@ impl Lab {
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    /// Without those to the register.
     pub fn proxmox_writes(&self) -> Vec<Value> {
+        let mut writes = self.all_proxmox_writes();
+        writes.retain(|write| !register::is_write(&write.to_string()));
+        writes
+    }
+
+    fn all_proxmox_writes(&self) -> Vec<Value> {
         self.proxmox_requests()
             .into_iter()
             .filter(|request| request["method"] != "GET" && request["path"] != "/access/ticket")
@@ -240,7 +256,7 @@ impl Lab {
     /// Every write to any server so far.
     pub fn writes(&self) -> Vec<String> {
         let to_dns = self.dns.requests().into_iter().filter(|request| !request.starts_with("GET"));
-        self.proxmox_writes()
+        self.all_proxmox_writes()
             .iter()
             .map(Value::to_string)
             .chain(to_dns)

@@ -8,6 +8,11 @@ use serde_json::Value;
 const PREFIX: &str = "trueup-register:v1:";
 pub const METADATA_PREFIX: &str = "X-TRUEUP-REGISTER-";
 
+/// For a line of [`super::lab::Lab::writes`].
+pub fn is_write(write: &str) -> bool {
+    write.contains(PREFIX) || write.contains(METADATA_PREFIX)
+}
+
 /// The register that stands somewhere in a text.
 pub fn within(text: &str) -> Option<Value> {
     let (_, rest) = text.split_once(PREFIX)?;
