@@ -3,6 +3,7 @@
 mod apply;
 mod capture;
 mod checkup;
+mod clear_secrets;
 mod cli;
 mod config;
 mod daemon;

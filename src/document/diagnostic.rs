@@ -169,10 +169,11 @@ fn continues_a_private_key(before: &str) -> bool {
     private_keys::reaches_end_of(near)
 }
 
-/// Stars out the rest of a line after a key that looks like a password, however it is misspelt.
+/// Stars out the rest of a line after a key that looks like a password, however it is misspelt, and from the query
+/// of a URL on.
 fn shown_line(line: &str) -> Option<String> {
     static SENSITIVE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)(pa?s+a?w?[ord]*|pwd|token|api_?key)["']?(\s*[:=]\s*|\s+)"#).expect("a fixed pattern")
+        Regex::new(r#"(?i)(pa?s+a?w?[ord]*|pwd|token|api_?key)["']?(\s*[:=]\s*|\s+)|https?://[^\s?]*\?"#).expect("a fixed pattern")
     });
     if line.len() > LONGEST_SHOWN_LINE {
         return None;

@@ -11,7 +11,7 @@ pub struct Span {
 }
 
 impl Span {
-    pub(super) fn offset(self) -> usize {
+    pub fn offset(self) -> usize {
         self.offset as usize
     }
 

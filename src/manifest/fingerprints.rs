@@ -1,6 +1,7 @@
 //! Gives passwords and cloud-init data the values by which the planner compares them.
 
-use super::{Content, Resolver, exposure};
+use super::{Content, Resolver};
+use crate::clear_secrets;
 use crate::mark::Fingerprint;
 use crate::plan::{Basis, Value, WriteOnly};
 use crate::secret::Secret;
@@ -12,7 +13,7 @@ impl Resolver<'_, '_> {
     pub fn write_only(&self, field: &str, content: &Content) -> Value {
         let text = content.text.clone();
         // Who can read a mark need not be able to read Git, so a password that is in Git in the clear counts too.
-        let basis = if content.sensitive || exposure::in_cloud_config(text.expose()).is_some() {
+        let basis = if content.sensitive || !clear_secrets::in_cloud_init(text.expose()).is_empty() {
             self.basis_of_secret(field, &text)
         } else {
             Basis::Public(Fingerprint::of(text.expose()))

@@ -3,6 +3,7 @@
 use super::model::{ChangeReport, Shown};
 use super::redacted::TextChange;
 use super::text::{Line, Tone};
+use crate::clear_secrets::MASK;
 use similar::{ChangeTag, TextDiff};
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ pub fn describe(change: &ChangeReport, is_new: bool) -> (String, Vec<Line>) {
     match (&change.from, &change.to) {
         (None, _) if change.secret => inline("set (secret)"),
         _ if change.secret => inline("changed (secret)"),
+        (Some(Shown::Text(old)), Some(Shown::Text(new))) if old == new && new.contains(MASK) => {
+            inline("changed (secret)")
+        }
         (Some(Shown::Text(found)), Some(Shown::Present(_))) => inline(found),
         (_, Some(Shown::Present(_))) => inline(if is_new { "yes" } else { "added" }),
         (Some(Shown::Present(_)), _) => inline("removed"),

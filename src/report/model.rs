@@ -3,6 +3,7 @@
 use super::FORMAT_VERSION;
 use super::redacted::TextChange;
 use super::rollout::NodeReport;
+use crate::clear_secrets;
 use crate::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::parallel;
@@ -115,11 +116,25 @@ impl Shown {
             Value::Absent => None,
         }
     }
+
+    /// Some fields take free text, into which people type credentials.
+    fn of_field(key: &str, value: &Value) -> Option<Self> {
+        let Value::Text(text) = value else { return Self::of(value) };
+        let masked = |text: &str| clear_secrets::masked(text, &clear_secrets::in_text(text));
+        let shown = match key.split('.').next() {
+            Some("url") => clear_secrets::with_query_masked(text),
+            // Stars would go on to the end of a key that is never closed, and so hide the commands after it.
+            Some("firstBoot") => masked(text),
+            Some("description" | "options") => masked(&private_keys::starred_out(text)),
+            _ => return Self::of(value),
+        };
+        Some(Self::Text(shown))
+    }
 }
 
 impl ChangeReport {
     fn new(change: &Change, sources: &Sources) -> Self {
-        let shown = |value: &Option<Value>| value.as_ref().and_then(Shown::of);
+        let shown = |value: &Option<Value>| value.as_ref().and_then(|value| Shown::of_field(&change.key, value));
         Self {
             key: change.key.clone(),
             from: shown(&change.from),

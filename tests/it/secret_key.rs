@@ -213,3 +213,22 @@ fn the_first_releases_fingerprints_are_replaced_and_only_what_has_changed_is_set
     lab.converge().says("changed (secret)");
     assert_eq!((fingerprints(&lab), secrets_sent(&lab)), (before, sent + 1));
 }
+
+#[test]
+fn a_secret_in_the_clear_is_keyed_too_and_its_older_fingerprint_is_replaced_in_the_mark_alone() {
+    let lab = Lab::new();
+    let text = "#!/bin/sh\necho root:hunter2 | chpasswd\n";
+    lab.write("user.sh", text);
+    lab.declare(vm("a", 204, "cloudInit: {userData: {file: user.sh}}"));
+    lab.converge();
+    let keyed = Regex::new(r"userData:[0-9a-f]{8}\.k[0-9a-f]{8}").unwrap();
+    assert!(keyed.is_match(&lab.setting(204, "description")));
+
+    give_slow_fingerprint(&lab, 204, "userData", text);
+    let earlier_writes = lab.proxmox_writes().len();
+    lab.plan().exits(0);
+    lab.converge();
+    assert!(keyed.is_match(&lab.setting(204, "description")));
+    let writes = lab.proxmox_writes().split_off(earlier_writes);
+    assert!(matches!(&writes[..], [mark] if mark["path"] == "/nodes/pve1/qemu/204/config"), "{writes:?}");
+}
