@@ -11,6 +11,8 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
     if text.lines().any(|line| line.starts_with("#!") || line.starts_with("#cloud-boothook")) {
         return Vec::new();
     }
+    // Aliases can make a small text stand for a million values, once for every guest. This keeps every position.
+    let text = &text.replace('*', "_");
     let start = Sources::default().add("", String::new());
     let mut places = Vec::new();
     for document in document::parse(text, start).0 {
