@@ -17,7 +17,6 @@ BARE = "first apply, bare requests"
 CHANGED = "192.0.2.255"
 # The server's limit on a request, less room for the rounding of an even split.
 MAX_BODY = (2 << 20) - 4096
-MIN_REQUESTS_TO_PAUSE = 3
 
 
 def addresses(count: int, is_changed: bool) -> dict[str, str]:
@@ -81,9 +80,7 @@ def bare_first_apply(server: PowerDns) -> Cost:
 
     def send() -> None:
         server.call("POST", "zones", head)
-        for position, body in enumerate(bodies, 1):
-            if requests >= MIN_REQUESTS_TO_PAUSE and position in (1, requests):
-                server.call("PUT", f"zones/{BARE_ZONE}.", json.dumps({"api_rectify": position > 1}).encode())
+        for body in bodies:
             # An iterator has no length, and so is sent chunked.
             server.call("PATCH", f"zones/{BARE_ZONE}.", iter([body]))
         server.call("GET", f"zones/{BARE_ZONE}.")

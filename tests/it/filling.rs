@@ -29,10 +29,6 @@ fn metadata(lab: &Lab, kind: &str) -> Value {
         .map_or(Value::Null, |it| it["metadata"][0].clone())
 }
 
-fn has_paused(lab: &Lab) -> bool {
-    lab.dns.requests().iter().any(|request| request.ends_with("X-TRUEUP-FILLING"))
-}
-
 #[track_caller]
 fn assert_rectified(lab: &Lab) {
     assert_eq!(lab.dns.dig("other.lab.test", "A"), ["3600 A 192.0.2.3"]);
@@ -47,13 +43,15 @@ fn writes(lab: &Lab) -> usize {
 
 #[test]
 #[ignore = "needs pdns_server"]
-fn a_new_zone_is_rectified_once_it_is_full() {
+fn a_new_zone_is_filled_with_no_change_to_its_settings() {
     for backend in [Backend::Sqlite, Backend::Lmdb] {
         let lab = lab_with_small_requests(backend);
         lab.declare(zone("lab.test", &records()));
         lab.converge();
-        assert!(has_paused(&lab));
-        assert!(!lab.dns.requests().iter().any(|request| request.ends_with("/rectify")));
+        let requests = lab.dns.requests();
+        assert!(requests.iter().filter(|request| request.starts_with("PATCH")).count() >= 3);
+        assert!(!requests.iter().any(|request| request.ends_with("/rectify") || request.ends_with("FILLING")));
+        assert_eq!(metadata(&lab, "API-RECTIFY"), Value::Null);
         assert_rectified(&lab);
     }
 }
@@ -75,22 +73,9 @@ fn a_fill_that_is_broken_off_at_any_write_is_finished_by_the_next_run() {
         lab.converge();
         assert_rectified(&lab);
         if !was_broken_off {
-            return assert!(allowed >= 9, "only {allowed} writes");
+            return assert!(allowed >= 5, "only {allowed} writes");
         }
     }
-}
-
-#[test]
-#[ignore = "needs pdns_server"]
-fn a_zone_whose_settings_a_proxy_guards_is_filled_without_the_pause() {
-    let lab = lab_with_small_requests(Backend::Sqlite);
-    lab.declare(zone("lab.test", &records()));
-    lab.dns.meddle(|request, pass_on| {
-        let is_setting = request.method() == "PUT" && request.uri().path().ends_with("/zones/lab.test.");
-        Some(if is_setting { respond(403, "") } else { pass_on(request) })
-    });
-    lab.converge();
-    assert_rectified(&lab);
 }
 
 #[test]
@@ -102,46 +87,28 @@ fn a_failure_that_names_no_record_ends_the_fill() {
         .meddle(|request, pass_on| Some(if request.method() == "PATCH" { respond(422, "") } else { pass_on(request) }));
     lab.apply().exits(2).says("14 failed");
     assert_eq!(lab.dns.requests().iter().filter(|request| request.starts_with("PATCH")).count(), 1);
-    assert_eq!(metadata(&lab, "API-RECTIFY"), "1");
 }
 
 #[test]
 #[ignore = "needs pdns_server"]
-fn a_zone_that_is_released_half_filled_is_rectified_first() {
-    let lab = lab_with_small_requests(Backend::Sqlite);
-    lab.declare(zone("lab.test", &records()));
-    lab.converge();
-    // As the first release leaves it.
-    lab.dns.api.call("PUT", "/zones/lab.test./metadata/X-TRUEUP-FILLING", &json!({"metadata": ["1"]}));
-    lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
-    lab.dns.api.replace("lab.test", "a.late.lab.test", "A", "192.0.2.4");
-    lab.plan().says("the filling of lab.test has not ended");
-    lab.declare("");
-    lab.plan().says("the filling of lab.test has not ended");
-    lab.policy("release: [DnsZone/lab.test]");
-    lab.apply().exits(0);
-    assert_rectified(&lab);
-    assert_eq!(lab.dns.dig("late.lab.test", "A"), [""; 0]);
-}
-
-#[test]
-#[ignore = "needs pdns_server"]
-fn rectifying_is_left_alone_in_a_zone_that_is_in_use_signed_foreign_or_set_otherwise() {
-    let lab = lab_with_small_requests(Backend::Sqlite);
-    lab.dns.api.create_zone("foreign.test");
-    lab.declare(zone("used.test", "records: [{name: www, type: A, value: 192.0.2.1}]") + &zone("lab.test", ""));
-    lab.converge();
-    lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
-    let all = records();
-    lab.declare(
-        zone("used.test", &all)
-            + &zone("lab.test", &all)
-            + &zone("signed.test", &format!("dnssec: true, {all}"))
-            + &manifest("DnsRecords", "visitors", &format!("zone: foreign.test, {all}")),
-    );
-    lab.converge();
-    assert!(!has_paused(&lab));
-    assert_eq!(metadata(&lab, "API-RECTIFY"), "0");
+fn a_fill_that_the_first_release_broke_off_is_finished_even_if_the_zone_is_released() {
+    for is_released in [false, true] {
+        let lab = lab_with_small_requests(Backend::Sqlite);
+        lab.declare(zone("lab.test", &records()));
+        lab.converge();
+        lab.dns.api.call("PUT", "/zones/lab.test./metadata/X-TRUEUP-FILLING", &json!({"metadata": ["1"]}));
+        lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
+        lab.dns.api.replace("lab.test", "a.late.lab.test", "A", "192.0.2.4");
+        lab.plan().says("the filling of lab.test has not ended");
+        if is_released {
+            lab.declare("");
+            lab.plan().says("the filling of lab.test has not ended");
+            lab.policy("release: [DnsZone/lab.test]");
+        }
+        lab.apply().exits(0);
+        assert_rectified(&lab);
+        assert_eq!(lab.dns.dig("late.lab.test", "A"), [""; 0]);
+    }
 }
 
 #[test]

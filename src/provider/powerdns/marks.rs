@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 pub const ZONE_MARK: &str = "X-TRUEUP-MARK";
 /// Set on a zone that holds marks as records, since those cannot be searched for.
 pub const HOLDS_MARK_RECORDS: &str = "X-TRUEUP-RECORDS";
-/// Set on a zone while the server may have been told not to rectify it.
+/// Version 0.1.0 set this on a zone while the server may have been told not to rectify it.
 pub const BEING_FILLED: &str = "X-TRUEUP-FILLING";
 /// The DS records of the keys that a zone with `dnssec` was last seen to be signed with.
 pub const KNOWN_KEYS: &str = "X-TRUEUP-KEYS";

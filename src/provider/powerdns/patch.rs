@@ -5,7 +5,6 @@ use super::client::PowerDns;
 use super::inventory::{LiveRecord, Records, ZoneRef, read_records, record_key};
 use super::marks::{self, MarkStore};
 use super::rdata::RecordType;
-use super::rectify;
 use crate::mark::{Mark, Stamp};
 use crate::parallel;
 use crate::provider::Error;
@@ -198,11 +197,11 @@ impl PowerDns {
     ) -> Result<(), Error> {
         // PowerDNS has no conditional write, so the marks are read again at the last moment.
         let store = self.mark_store().await?;
-        let (may_pause, live) = match self.read_spot(writes).await {
-            Some(spot) => (false, spot.records),
+        let live = match self.read_spot(writes).await {
+            Some(spot) => spot.records,
             None => {
                 let body: ZoneBody = self.api.get(&["zones", &zone.id], &[]).await?;
-                (rectify::may_pause(&zone.name, &body), read_records(zone, body.rrsets))
+                read_records(zone, body.rrsets)
             }
         };
         let encoded = parallel::map(writes, |write| encode(write, &live, store));
@@ -230,14 +229,7 @@ impl PowerDns {
             self.set_metadata(zone, marks::HOLDS_MARK_RECORDS, Some("1".into())).await?;
         }
         let requests = split(names.into_values().collect(), self.max_body);
-        let first_mark = writes.iter().find_map(|write| write.mark.as_ref());
-        if let Some(mark) = first_mark.filter(|_| may_pause && requests.len() >= rectify::MIN_REQUESTS)
-            && self.pause_rectifying(zone, &mark.project).await?
-        {
-            self.fill(zone, requests, results).await;
-        } else {
-            self.send(zone, requests, results).await;
-        }
+        self.send(zone, requests, results).await;
         let none_left = !adds_mark_records
             && results.iter().all(Result::is_ok)
             && live.values().filter(|record| record.has_mark_record).count() == mark_records_met;
@@ -247,27 +239,14 @@ impl PowerDns {
         Ok(())
     }
 
-    /// Rectifying is paused, and the last request does it for all. After any failure, the zone's own next step does.
-    async fn fill(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
-        let last = requests.split_off(requests.len().saturating_sub(1));
-        if let Some(error) = self.send(zone, requests, results).await {
-            return fail(last.iter().flatten(), &error, results);
-        }
-        let is_on = self.set_rectifying(zone, true).await.is_ok();
-        self.send(zone, last, results).await;
-        if is_on && results.iter().all(Result::is_ok) {
-            let _ = self.set_metadata(zone, marks::BEING_FILLED, None).await;
-        }
-    }
-
     /// A name that the server refuses fails alone; the others are sent again without it. Any other error fails all
-    /// that is left, and is returned.
+    /// that is left.
     async fn send(
         &self,
         zone: &ZoneRef,
         mut requests: Vec<Vec<NameChange>>,
         results: &mut [Result<(), Error>],
-    ) -> Option<Error> {
+    ) {
         let mut refusals = 0;
         requests.reverse();
         while let Some(mut request) = requests.pop() {
@@ -286,12 +265,11 @@ impl PowerDns {
             };
             let Some(position) = culprit else {
                 fail(request.iter().chain(requests.iter().flatten()), &error, results);
-                return Some(error);
+                return;
             };
             fail([&request.remove(position)], &error, results);
             requests.extend(Some(request).filter(|request| !request.is_empty()));
         }
-        None
     }
 }
 
