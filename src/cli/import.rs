@@ -23,6 +23,9 @@ pub struct Args {
     /// Read this octoDNS zone, a YAML file or a split zone's folder, instead of the servers; may be repeated
     #[arg(long, value_name = "PATH", conflicts_with_all = OF_SERVERS)]
     octodns: Vec<PathBuf>,
+    /// Take a signed zone file without its keys. Its parent must have no DS record for it
+    #[arg(long, requires = "zone_file")]
+    without_dnssec: bool,
     /// Say what would be written, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -62,7 +65,12 @@ fn read_zones(args: &Args) -> Result<Vec<ZoneFile>, Faults> {
         return Err(problem.hint("import them one at a time").into());
     }
     let bind = args.zone_file.iter().map(|path| ZoneFile::bind(path, zones.first()));
-    bind.chain(args.octodns.iter().map(|path| ZoneFile::octodns(path, zones.first()))).collect()
+    let octodns = args.octodns.iter().map(|path| ZoneFile::octodns(path, zones.first()));
+    let files = bind.chain(octodns).collect::<Result<Vec<_>, _>>()?;
+    if !args.without_dnssec {
+        files.iter().try_for_each(ZoneFile::check_unsigned)?;
+    }
+    Ok(files)
 }
 
 fn conclude(args: &Args, global: &Global, destination: &Destination, import: &Import) -> Outcome {

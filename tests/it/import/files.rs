@@ -60,7 +60,7 @@ fn served(lab: &Lab, zone: &str) -> Vec<String> {
 fn a_zone_file_is_served_as_bind_reads_it() {
     let lab = Lab::start(Backend::Sqlite, &["--standalone"]);
     with_zone_file(&lab);
-    lab.run(&["import", "--zone-file", "../bind/db.shop"])
+    lab.run(&["import", "--zone-file", "../bind/db.shop", "--without-dnssec"])
         .exits(0)
         .says("office/LOC: trueup does not manage LOC records (../bind/db.shop:21)")
         .says("it lies outside the zone shop.test (../bind/db.shop:24)")
@@ -92,8 +92,8 @@ fn a_zone_file_is_served_as_bind_reads_it() {
 fn a_file_needs_no_configuration_and_a_second_import_adds_only_what_is_new() {
     let project = Project::new();
     with_zone_file(&project);
-    let import =
-        || project.run(&["import", "../fresh", "--zone-file", "../bind/db.shop", "--provider", "inner"]).exits(0);
+    let arguments = ["import", "../fresh", "--zone-file", "../bind/db.shop", "--provider", "inner", "--without-dnssec"];
+    let import = || project.run(&arguments).exits(0);
     import();
     import().says("Found nothing to import");
     project.write("../bind/parts/eu.inc", "new 60 A 192.0.2.26\n");
@@ -104,6 +104,15 @@ fn a_file_needs_no_configuration_and_a_second_import_adds_only_what_is_new() {
         specs["DnsRecords/shop.test"]["records"],
         json!([{"name": "new.eu", "type": "A", "value": "192.0.2.26"}])
     );
+}
+
+#[test]
+fn a_signed_zone_file_is_refused_since_its_keys_would_be_left_behind() {
+    let project = Project::new();
+    with_zone_file(&project);
+    let refused = project.run(&["import", "../fresh", "--zone-file", "../bind/db.shop"]).exits(2);
+    refused.says("the zone shop.test is signed").says("pdnsutil import-zone-key").says("--without-dnssec");
+    assert!(!project.root.path().join("fresh").exists());
 }
 
 #[test]

@@ -142,7 +142,9 @@ impl ZoneFile {
                 Problem::new(format!("this is the zone {name}, not {zone}")).hint("correct `--zone`, or leave it out");
             parser.reading.fault(Diagnostic::error(soa.span, problem));
         }
-        parser.reading.finish(name)
+        let mut file = parser.reading.finish(name)?;
+        file.0.lacks_keys = parser.is_signed;
+        Ok(file)
     }
 }
 
@@ -291,7 +293,7 @@ impl Parser {
                     self.reading.omit(
                         span,
                         "dnssec".into(),
-                        "keys and signatures do not carry over; `dnssec: true` makes new ones",
+                        "keys and signatures do not carry over, so the parent must have no DS record for the zone",
                     );
                 }
                 return Ok(None);

@@ -17,6 +17,21 @@ pub(super) const MAX_RECORDS: usize = 1_000_000;
 pub struct ZoneFile(pub(super) Contents);
 
 impl ZoneFile {
+    /// A zone file has no private keys. Served without them, the zone would not match the DS record in its parent.
+    pub fn check_unsigned(&self) -> Result<(), Problem> {
+        let zone = &self.0.zone;
+        if !self.0.lacks_keys {
+            return Ok(());
+        }
+        let problem = Problem::new(format!(
+            "the zone {zone} is signed, and resolvers would reject it if it were served without its keys"
+        ));
+        Err(problem.hint(format!(
+            "load it with `pdnsutil load-zone`, add its keys with `pdnsutil import-zone-key`, and run `trueup import \
+             --zone {zone}`; or remove its DS record from the parent, and pass `--without-dnssec`"
+        )))
+    }
+
     pub fn describe(self, provider: Option<&str>, findings: &mut Findings) {
         let is_it =
             |resource: &&crate::plan::Resource| resource.spec::<Zone>().is_some_and(|spec| spec.name == self.0.zone);

@@ -41,11 +41,13 @@ struct Contents {
     sets: Vec<RecordSet>,
     /// Each with the reason.
     omitted: Vec<(String, String)>,
+    /// Whether it comes from a file with signatures, for which the keys are elsewhere.
+    lacks_keys: bool,
 }
 
 impl Contents {
     fn new(zone: Domain) -> Self {
-        Self { zone, settings: Vec::new(), sets: Vec::new(), omitted: Vec::new() }
+        Self { zone, settings: Vec::new(), sets: Vec::new(), omitted: Vec::new(), lacks_keys: false }
     }
 
     /// In full only where the short form would be misread.
