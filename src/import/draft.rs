@@ -1,9 +1,12 @@
 //! A manifest in the making.
 
+use crate::clear_secrets;
 use crate::manifest::API_VERSION;
 use crate::plan::is_within;
+use regex::Regex;
 use serde::Serialize;
 use serde_json::{Value, json};
+use std::sync::LazyLock;
 
 /// Leaves room for what tells two objects of one name apart.
 const LONGEST_SLUG: usize = 48;
@@ -67,6 +70,15 @@ fn take(value: &mut Value, path: &[String]) -> Option<Value> {
     Some(taken)
 }
 
+/// Notes are prose, in which a password may follow its name in any way. Leaving one out costs little, so a mention is
+/// enough.
+fn may_hold_secret(text: &str) -> bool {
+    static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)passw|passphrase|\b(?:pass|pwd?|token|secret|credentials?|login)\b").expect("a fixed pattern")
+    });
+    MENTION.is_match(text) || !clear_secrets::in_text(text).is_empty()
+}
+
 impl Draft {
     pub(super) fn new(kind: &'static str, name: String, folder: &str) -> Self {
         let (file, spec) = ((slug(folder), slug(&name)), json!({}));
@@ -92,6 +104,22 @@ impl Draft {
     /// Notes a part of the object that the manifest is silent on.
     pub fn omit(&mut self, key: impl Into<String>, reason: impl ToString) {
         self.unmanaged.push((key.into(), reason.to_string()));
+    }
+
+    /// Keeps free text that may hold a password out of Git.
+    pub(super) fn withhold_secrets(&mut self) {
+        let mut paths = Vec::new();
+        if self.spec["description"].as_str().is_some_and(may_hold_secret) {
+            paths.push(vec!["description".to_owned()]);
+        }
+        for (key, value) in self.spec["options"].as_object().into_iter().flatten() {
+            if value.as_str().is_some_and(may_hold_secret) {
+                paths.push(vec!["options".to_owned(), key.clone()]);
+            }
+        }
+        for path in paths {
+            self.retract(&path, "it may hold a password");
+        }
     }
 
     /// Takes out what stands at a path in the spec. Says whether anything worth keeping is left.

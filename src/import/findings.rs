@@ -169,7 +169,8 @@ impl<'a> Findings<'a> {
         draft
     }
 
-    pub fn add(&mut self, address: Address, draft: Draft) {
+    pub fn add(&mut self, address: Address, mut draft: Draft) {
+        draft.withhold_secrets();
         self.names.entry(address).or_insert_with(|| draft.name.clone());
         self.drafts.push(draft);
     }

@@ -178,3 +178,24 @@ fn no_link_leads_a_file_out_of_the_folder() {
     }
     assert_eq!(std::fs::read_dir(outside).unwrap().count(), 0);
 }
+
+#[test]
+fn notes_and_options_that_may_hold_a_password_stay_out_of_the_manifests() {
+    let lab = Lab::new();
+    let guest = |vmid: u32, name: &str, description: &str| {
+        let config = json!({"name": name, "description": description});
+        json!({"vmid": vmid, "host": "pve1", "config": config})
+    };
+    let mut with_option = guest(102, "c", "Ask ops");
+    with_option["config"]["args"] = json!("-spice port=5900,password=canary");
+    lab.cause(
+        "guests",
+        json!([guest(100, "a", "root pw is canary"), guest(101, "b", "https://ops:canary@b.test"), with_option]),
+    );
+    let run = lab.run(&["import", "--provider", "pve"]).exits(0).omits("canary");
+    run.says("description: it may hold a password").says("options.args: it may hold a password");
+    let specs = specs(&lab, ".");
+    assert!(!specs.to_string().contains("canary"), "{specs}");
+    assert_eq!(specs["ProxmoxVM/c"]["description"], "Ask ops");
+    assert!(adoptions(&lab, ".").contains(&"ProxmoxVM/a".to_owned()));
+}
