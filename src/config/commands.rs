@@ -1,6 +1,7 @@
 //! The commands that manifests may name as health checks and hooks.
 
 use super::Credential;
+use super::process_group::ProcessGroup;
 use crate::document::{Diagnostic, Node, Problem, did_you_mean};
 use crate::plan::rollout::{Health, NodeFacts};
 use crate::value::Interval;
@@ -95,7 +96,11 @@ impl Commands {
             Ok(prepared) => prepared,
             Err(problem) => return Health::Unknown(problem.message),
         };
-        let mut child = match command.spawn() {
+        let group = match ProcessGroup::start() {
+            Ok(group) => group,
+            Err(error) => return Health::Unknown(format!("it cannot be run without /bin/sh: {}", error.kind())),
+        };
+        let mut child = match group.spawn(&mut command) {
             Ok(child) => child,
             Err(error) => return Health::Unknown(format!("it cannot be run: {}", error.kind())),
         };

@@ -6,6 +6,7 @@ mod election;
 mod file;
 mod home;
 mod outreach;
+mod process_group;
 mod providers;
 
 pub use commands::Commands;

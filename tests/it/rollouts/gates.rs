@@ -176,6 +176,30 @@ fn commands_get_the_nodes_values_as_arguments_and_environment_and_nothing_of_the
 }
 
 #[test]
+fn what_a_command_has_started_ends_at_its_timeout_and_when_trueup_is_killed() {
+    for (timeout, is_killed) in [("1s", false), ("10m", true)] {
+        let lab = Lab::new();
+        let script = "sleep 600 & echo $! >starting; mv starting child; wait";
+        lab.configure(|config| config["commands"] = json!({"pre": {"run": ["sh", "-c", script], "timeout": timeout}}));
+        lab.declare(cluster(1, "memory: 1GiB", &format!("{QUICK}, before: pre"), ""));
+        lab.converge();
+        lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
+        let apply = lab.spawn(&["apply", "--yes"]);
+        let file = lab.root.path().join("child");
+        until("the command's child", || file.exists());
+        let status = format!("/proc/{}/status", std::fs::read_to_string(file).unwrap().trim());
+        let is_running = || std::fs::read_to_string(&status).is_ok_and(|status| !status.contains("zombie"));
+        if is_killed {
+            assert!(is_running());
+            drop(apply);
+        } else {
+            apply.wait_for("it did not finish within 1s");
+        }
+        until("the child to end", || !is_running());
+    }
+}
+
+#[test]
 fn the_agent_and_https_are_checks() {
     let lab = Lab::new();
     let server =
