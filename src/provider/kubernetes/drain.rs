@@ -82,6 +82,11 @@ fn would_be_lost(pod: &Pod) -> bool {
     !has_controller && pod.metadata.deletion_timestamp.is_none()
 }
 
+fn has_empty_dir(pod: &Pod) -> bool {
+    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.any(|volume| volume.empty_dir.is_some())
+}
+
 fn full_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
@@ -138,6 +143,9 @@ impl Kubernetes {
             match self.call(api.evict(&pod.name_any(), &EvictParams { delete_options, ..Default::default() })).await? {
                 Err(status) if status.code == 429 => drop(protected.get_or_insert(pod)),
                 Err(status) if ![404, 409].contains(&status.code) => return Err(refusal(status).into()),
+                Ok(_) if has_empty_dir(pod) => {
+                    tracing::warn!(node = drain.node, pod = full_name(pod), "evicted, and its emptyDir data goes with it");
+                }
                 _ => {}
             }
         }

@@ -114,7 +114,7 @@ fn a_pod_with_no_controller_halts_the_rollout_unless_the_drain_is_forced() {
     crate::support::until("its rights", || lab.run(&["doctor"]).stdout.contains("it may drain"));
     kubernetes.add_node("lab-cp-1");
     let mere_owner = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "uid": "3"}]);
-    kubernetes.add_pod("lab-cp-1", controlled("app"));
+    kubernetes.add_pod_with_volumes("lab-cp-1", controlled("app"), json!([{"name": "scratch", "emptyDir": {}}]));
     kubernetes.add_pod("lab-cp-1", json!({"name": "bare"}));
     kubernetes.add_pod("lab-cp-1", json!({"name": "done"}));
     kubernetes.add_pod("lab-cp-1", json!({"name": "owned", "ownerReferences": mere_owner}));
@@ -127,11 +127,14 @@ fn a_pod_with_no_controller_halts_the_rollout_unless_the_drain_is_forced() {
         assert_eq!((power.events(), kubernetes.is_cordoned("lab-cp-1")), (String::new(), Some(false)));
         assert_eq!(kubernetes.pods(), ["app", "bare", "done", "owned"]);
     }
-    lab.plan().exits(2).says("default/bare");
+    lab.plan().exits(2).says("default/bare").says("its drain deletes emptyDir data");
 
     declare("memory: 2GiB", "drain: {force: true}");
     let mut apply = lab.spawn(&["apply", "--yes"]);
     come_back(&kubernetes, &apply, "lab-cp-1");
     assert_eq!((apply.exit_code(), power.events()), (Some(0), "-201 +201".into()));
     assert_eq!(kubernetes.pods(), ["done"]);
+    let log = apply.log();
+    let warnings: Vec<&str> = log.lines().filter(|line| line.contains("emptyDir data goes with it")).collect();
+    assert!(matches!(warnings[..], [only] if only.contains("default/app")), "{log}");
 }

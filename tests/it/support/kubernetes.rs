@@ -115,8 +115,13 @@ impl Kubernetes {
 
     /// A running pod.
     pub fn add_pod(&self, node: &str, metadata: Value) {
+        self.add_pod_with_volumes(node, metadata, json!([]));
+    }
+
+    pub fn add_pod_with_volumes(&self, node: &str, metadata: Value, volumes: Value) {
+        let containers = json!([{"name": "c", "image": "c"}]);
         let spec =
-            json!({"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [{"name": "c", "image": "c"}]});
+            json!({"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": containers, "volumes": volumes});
         self.call("POST", "/api/v1/namespaces/default/pods", json!({"metadata": metadata, "spec": spec}));
         let path = format!("/api/v1/namespaces/default/pods/{}/status", metadata["name"].as_str().unwrap());
         self.call(

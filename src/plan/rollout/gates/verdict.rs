@@ -125,10 +125,11 @@ fn left(waves: &[Wave]) -> String {
 fn gate(rules: &RolloutRules) -> String {
     let checks: Vec<_> = rules.checks.iter().map(ToString::to_string).collect();
     let soak = format_duration(rules.soak);
-    match (checks.is_empty(), rules.soak.is_zero()) {
+    let gate = match (checks.is_empty(), rules.soak.is_zero()) {
         (true, true) => "no health checks are declared, so each node only has to be running".to_owned(),
         (true, false) => format!("no health checks are declared, so each node only has to keep running for {soak}"),
         (false, true) => format!("each node must pass {}", checks.join(", ")),
         (false, false) => format!("each node must pass {} and soak for {soak}", checks.join(", ")),
-    }
+    };
+    if rules.kubernetes.is_some() { format!("{gate}; its drain deletes emptyDir data") } else { gate }
 }
