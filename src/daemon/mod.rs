@@ -4,6 +4,7 @@ mod board;
 pub mod enquire;
 mod log;
 mod notify;
+mod outbox;
 mod publish;
 mod pulls;
 mod recovery;
@@ -116,7 +117,7 @@ impl Daemon {
             lock: None,
             publisher: Publisher::new(mirror, config.status.clone(), Author::new(&config.status, &config.folder)?),
             pulls: pulls.transpose()?,
-            notifier: Notifier::new(&config)?,
+            notifier: Notifier::new(&config, &project)?,
             board: Board::new(&project),
             listener: None,
             revisions,

@@ -1,6 +1,7 @@
 //! Sends news and digests. What cannot be delivered waits, and holds nothing else up.
 
 use super::note_failure;
+use super::outbox::{Outbox, OutboxFile, Queue};
 use crate::apply::Backoff;
 use crate::config::{DigestConfig, HostConfig, NotificationConfig, Style};
 use crate::document::{Problem, Scalar};
@@ -11,6 +12,7 @@ use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
+use sha2::{Digest, Sha256};
 use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
@@ -35,12 +37,15 @@ struct Receiver {
 pub struct Notifier {
     receivers: Vec<Receiver>,
     digest: Option<DigestConfig>,
-    /// When the last digest was made, or the daemon started.
+    /// When the last digest was made, or digests began.
     digested_at: DateTime<Utc>,
+    file: OutboxFile,
+    /// The file is read at the first report. Before that, another process may have the right to write.
+    has_resumed: bool,
 }
 
 impl Notifier {
-    pub fn new(config: &HostConfig) -> Result<Self, Problem> {
+    pub fn new(config: &HostConfig, project: &str) -> Result<Self, Problem> {
         let receivers = config.notifications.iter().enumerate().map(|(index, entry)| {
             Receiver::new(entry, &config.folder).map_err(|problem| problem.under(&format!("notifications[{index}]")))
         });
@@ -48,19 +53,37 @@ impl Notifier {
             receivers: receivers.collect::<Result<_, _>>()?,
             digest: config.digest.clone(),
             digested_at: Utc::now(),
+            file: OutboxFile::new(&config.cache_dir, project),
+            has_resumed: false,
         })
     }
 
-    /// Messages that wait go to the receiver with the same address, or else to a new one in the same place in the list.
     pub fn inherit(&mut self, earlier: Self) {
-        self.digested_at = earlier.digested_at;
-        let known: Vec<Url> = earlier.receivers.iter().map(|receiver| receiver.url.clone()).collect();
-        for (position, old) in earlier.receivers.into_iter().enumerate() {
-            let same = self.receivers.iter().position(|new| new.url == old.url && new.queue.is_empty());
+        if earlier.has_resumed {
+            self.file.read();
+            self.resume(earlier.outbox());
+        }
+    }
+
+    /// Messages that wait go to the receiver with the same address, or else to a new one in the same place in the list.
+    fn resume(&mut self, outbox: Outbox) {
+        self.has_resumed = true;
+        self.digested_at = outbox.digested_at.unwrap_or(self.digested_at);
+        let known: Vec<String> = outbox.queues.iter().map(|queue| queue.receiver.clone()).collect();
+        for (position, old) in outbox.queues.into_iter().enumerate() {
+            let same = self.receivers.iter().position(|new| new.id() == old.receiver && new.queue.is_empty());
             let heir = self.receivers.get_mut(same.unwrap_or(position));
-            if let Some(heir) = heir.filter(|heir| same.is_some() || !known.contains(&heir.url)) {
-                heir.queue = old.queue;
+            if let Some(heir) = heir.filter(|heir| same.is_some() || !known.contains(&heir.id())) {
+                heir.queue = old.messages;
             }
+        }
+    }
+
+    fn outbox(&self) -> Outbox {
+        let queue = |receiver: &Receiver| Queue { receiver: receiver.id(), messages: receiver.queue.clone() };
+        Outbox {
+            digested_at: self.digest.is_some().then_some(self.digested_at),
+            queues: self.receivers.iter().map(queue).collect(),
         }
     }
 
@@ -78,7 +101,11 @@ impl Notifier {
         self.receivers.iter().any(|receiver| receiver.last_error.is_some())
     }
 
-    pub async fn tell(&mut self, status: &Status, events: Vec<Event>) {
+    pub fn queue(&mut self, status: &Status, events: Vec<Event>) {
+        if !self.has_resumed {
+            let left = self.file.read();
+            self.resume(left);
+        }
         let mut batches = vec![events];
         if self.digest_due().is_some_and(|due| due <= Utc::now()) {
             batches.push(vec![news::digest(status, self.digested_at)]);
@@ -90,7 +117,13 @@ impl Notifier {
             receiver.queue.extend(wanted.filter_map(|events| Message::new(status, events)));
             receiver.queue.drain(..receiver.queue.len().saturating_sub(MAX_QUEUED));
         }
+        self.file.write(self.outbox());
+    }
+
+    /// Sends what [`Self::queue`] has left.
+    pub async fn send(&mut self) {
         join_all(self.receivers.iter_mut().map(Receiver::flush)).await;
+        self.file.write(self.outbox());
     }
 }
 
@@ -117,6 +150,10 @@ impl Receiver {
             backoff: Backoff::default(),
             last_error: None,
         })
+    }
+
+    fn id(&self) -> String {
+        hex::encode(Sha256::digest(self.url.as_str()))
     }
 
     async fn flush(&mut self) {

@@ -170,9 +170,11 @@ impl Daemon {
 
     async fn spread(&mut self, status: &Status, plan: Option<&Plan>) {
         let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
-        self.publisher.publish(status, former_names.unwrap_or_default(), self.revisions.is_reachable).await;
+        // What is on the status branch is no news to the next process, so it is queued before it is published.
         let previous = self.previous.replace(status.clone());
-        self.notifier.tell(status, news::events(previous.as_ref(), status)).await;
+        self.notifier.queue(status, news::events(previous.as_ref(), status));
+        self.publisher.publish(status, former_names.unwrap_or_default(), self.revisions.is_reachable).await;
+        self.notifier.send().await;
         if let Some(pulls) = &mut self.pulls {
             let resting_providers = &self.setbacks.resting_providers();
             let (engine, revisions) = (&self.engine, &self.revisions);

@@ -33,7 +33,7 @@ pub enum Topic {
     Digest,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(rename = "type")]
     pub topic: Topic,
@@ -186,7 +186,7 @@ pub fn digest(status: &Status, since: DateTime<Utc>) -> Event {
 }
 
 /// One notification. As JSON, this is what a receiver of the type `json` gets.
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     version: u32,
     project: String,

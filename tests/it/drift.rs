@@ -151,6 +151,40 @@ fn a_notification_waits_for_its_receiver_and_the_digest_comes_on_schedule() {
 
 #[test]
 #[ignore = "needs git"]
+fn a_notification_that_waits_outlasts_the_process_and_is_sent_once() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    lab.declare(zone("lab.test", WWW));
+    Origin::of(&lab);
+    lab.configure(|config| config["notifications"] = json!([inbox.receiver("json")]));
+    inbox.is_down.store(true, Ordering::SeqCst);
+    lab.run(&["run", "--once"]).exits(2).says("a notification has to wait");
+    let kept = std::fs::read_to_string(lab.root.path().join("cache/lab.outbox.json")).unwrap();
+    assert!(!kept.contains("secret-path"), "{kept}");
+    inbox.is_down.store(false, Ordering::SeqCst);
+    for _ in 0..2 {
+        lab.run(&["run", "--once"]).exits(0);
+        assert_eq!(inbox.titles(), ["applied"]);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn the_frozen_outbox_is_sent_and_a_digest_that_was_missed_is_made_up_for() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    Origin::of(&lab);
+    lab.configure(|config| {
+        config["notifications"] = json!([inbox.receiver("json")]);
+        config["digest"] = json!({"schedule": "0 8 1 4 *"});
+    });
+    lab.write("../cache/lab.outbox.json", include_str!("../formats/outbox/v1.json"));
+    for _ in 0..2 {
+        lab.run(&["run", "--once"]).exits(0);
+        assert_eq!(inbox.titles(), ["drift", "digest"]);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
 fn a_hold_works_while_git_is_down_and_ends_with_its_tag() {
     let lab = Lab::new();
     lab.declare(vm("db", 204, "onBoot: true, tags: [db]") + &zone("lab.test", WWW));
