@@ -299,3 +299,16 @@ fn a_released_disk_is_not_destroyed_with_a_later_guest_of_the_same_name() {
     lab.plan().exits(1).says("vm-vda").omits("vm-vdb");
     assert!(released.exists());
 }
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_disk_in_another_format_is_a_conflict_but_a_snapshots_overlay_is_not() {
+    let lab = lab();
+    lab.declare(pool() + &stopped("vm", "disks: {vda: {pool: store, size: 1MiB, format: raw}}"));
+    lab.converge();
+    lab.edit("main.yaml", "raw", "qcow2");
+    lab.apply_without_writes().exits(2).says("the format of the disk vda cannot change");
+    lab.edit("main.yaml", "qcow2", "raw");
+    lab.kvm().virsh("snapshot-create-as vm before --disk-only; pool-refresh store");
+    lab.apply_without_writes().exits(0);
+}

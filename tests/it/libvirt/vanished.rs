@@ -74,10 +74,9 @@ fn a_domain_whose_disks_survive_is_defined_again_as_it_was() {
     vm("old", &format!("{kept}, vdb: {{pool: store, size: 1MiB}}, sda: {{pool: store, size: 1MiB, format: raw}}"), "");
     lab.converge();
     let data = fill(&kvm.disk("old", "vda"));
-    // The released and the orphaned disk stay attached, and a format counts only for a new disk.
-    let kept = kept.replace("1MiB", "1MiB, format: raw");
+    // The released and the orphaned disk stay attached.
     lab.policy("release: [LibvirtDomain/old/disks/vdb]");
-    vm("old", &kept, "");
+    vm("old", kept, "");
     lab.apply().exits(1);
     lab.policy("");
     let identity = || {
@@ -97,7 +96,7 @@ fn a_domain_whose_disks_survive_is_defined_again_as_it_was() {
     ] {
         kvm.virsh("undefine old");
         lab.write("trueup.yaml", manifest("Project", project, policy));
-        vm("new", &kept, more);
+        vm("new", kept, more);
         lab.apply().exits(1).says("define again on its old disks");
         lab.plan().exits(1).says("LibvirtDomain/new/disks/sda").omits("disks/vdb");
         assert_eq!(identity(), before);

@@ -92,6 +92,10 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
     let another_slot = "put the new disk in another slot; the old one then becomes an orphan";
     match (key.class, key.setting) {
         (Class::Disk, "size") => refuse_shrinking(&format!("the disk {slot}"), Size(capacity?), spec.size(slot)?),
+        (Class::Disk, "format") if attached.is_some() => Some(
+            Problem::new(format!("the format of the disk {slot} cannot change"))
+                .hint(format!("put `format` back, or {another_slot}")),
+        ),
         (Class::Disk, "pool") if live.drives.get(slot).is_some_and(|drive| drive.pool.is_none()) => Some(
             Problem::new(format!("the disk {slot}, {}, is in no pool", file.unwrap_or("which is not local")))
                 .hint("define a pool for its folder, or take `pool` out of the disk's manifest"),

@@ -51,6 +51,8 @@ impl LiveDomain {
             ("", Some(Medium::Own { .. })) if view == View::Configured => drive?.capacity.map(|_| Value::Present),
             ("", _) => Some(Value::Present),
             ("base", _) => declared.cloned(),
+            // The file of a running guest is the stored one, or an overlay of it.
+            ("format", _) => declared.and_then(|declared| self.read_format(key.slot, declared)),
             ("pool", _) => declared.and(drive).map(|drive| Value::text(drive.pool.as_deref().unwrap_or("none"))),
             // A file that is gone is reported once, for the disk itself.
             ("size", _) => match drive?.capacity {
@@ -80,6 +82,21 @@ impl LiveDomain {
             }
             _ => devices::read(device, spec, key),
         }
+    }
+
+    /// The overlay of an external snapshot is qcow2 whatever the disk below it is, and counts as that disk.
+    fn read_format(&self, slot: &str, declared: &Value) -> Option<Value> {
+        let stored = &self.definitions.stored;
+        let disk = stored.device(Class::Disk, slot)?;
+        let mut files = stored.file_of(disk).into_iter().chain(self.backing_files(stored, disk));
+        if let Some((_, format)) = files.find_map(|file| self.stem.recognise(file)) {
+            return Some(Value::text(format.driver()));
+        }
+        // Of an adopted disk with a backing file, nothing says whether it is a snapshot.
+        if self.backing_files(stored, disk).next().is_some() {
+            return Some(declared.clone());
+        }
+        Some(Value::text(disk.get("driver", "type").unwrap_or("raw")))
     }
 
     /// `pool/name` for a file in the same pool as the drive's stored one, and otherwise its path.

@@ -105,7 +105,7 @@ pub struct Disk {
     pub base: Option<Name>,
     /// The size, with a unit. A disk grows in place and never shrinks. Default: that of `base`.
     pub size: Option<Size>,
-    /// The format that a new disk gets. An overlay is always `qcow2`. Default: `qcow2`.
+    /// The format, which only a rebuild can change. An overlay is always `qcow2`. Default: `qcow2`.
     pub format: Option<DiskFormat>,
     /// Instead of all the above: a LibvirtVolume to attach, which outlives the guest.
     #[serde(rename = "ref")]

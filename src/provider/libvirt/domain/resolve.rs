@@ -182,6 +182,7 @@ impl Draft<'_, '_, '_> {
             self.fields.text(key("pool"), pool.as_ref());
             self.fields.0.extend(disk.base.as_ref().map(|name| Field::new(key("base"), Value::text(name)).initial()));
             self.fields.text(key("size"), disk.size);
+            self.fields.text(key("format"), disk.format);
             let format = if is_raw { Format::Raw } else { Format::Qcow2 };
             self.drives.extend(pool.map(|pool| (slot.to_owned(), Medium::Own { pool, format, size: disk.size, base })));
         }

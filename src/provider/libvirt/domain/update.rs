@@ -240,7 +240,7 @@ impl Editor<'_> {
             Some(Medium::Shared(volume)) => self.attach(&mut device, class, volume)?,
             Some(Medium::Own { pool, format, size, base }) if size.is_some() || base.is_some() => {
                 let pool = pool::usable(self.inventory, pool)?;
-                // `format` counts only for a new volume.
+                // A volume that is there keeps its format. If another is declared, the next plan says so.
                 let mut old =
                     self.live.own_volumes.iter().filter(|(part, file)| part == slot && pool.holds(&file.path));
                 let old_format =

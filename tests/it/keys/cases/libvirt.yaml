@@ -259,7 +259,7 @@
     disks.vda.base: [one, 'file store/vm-vda…store/one<', two, 'file store/vm-vda…store/two<', {always: kept}]
     disks.vdb.pool: [other, 'file other/vm-vdb', store, 'file store/vm-vdb', {always: {refused: pool}}]
     disks.vdc.size: [1MiB, 'file store/vm-vdc…>1048576</capacity', 2MiB, 'file store/vm-vdc…>2097152</capacity', {unset: {refused: size}, revert: {refused: shrink}}]
-    disks.vdd.format: [raw, "file store/vm-vdd…format type='raw'", qcow2, "file store/vm-vdd…format type='qcow2'", {always: kept}]
+    disks.vdd.format: [raw, "file store/vm-vdd…format type='raw'", qcow2, "file store/vm-vdd…format type='qcow2'", {change: {refused: format}, unset: kept, revert: kept}]
     disks.vde.ref: [left, "domain …store/left'", right, "domain …store/right'", {unset: orphans}]
 
 - name: waitForLease
