@@ -238,3 +238,30 @@ fn a_mark_that_has_outlived_its_pool_is_an_orphan_until_it_is_listed() {
     lab.declare(manifest("LibvirtPool", "store", "name: other, path: /var/lib/libvirt/other"));
     lab.apply().exits(1).says("1 created").says("LibvirtPool/store@store");
 }
+
+#[test]
+#[ignore = "needs libvirt"]
+fn an_adopted_guest_gets_no_seed_beside_the_one_that_it_came_with() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    lab.declare(pool());
+    lab.converge();
+    kvm.virsh("vol-create-as store init.iso 366K; vol-create-as store installer.iso 64M");
+    let cdrom = |file: &str, slot: &str| {
+        format!("<disk device='cdrom'><source file='/var/lib/libvirt/store/{file}'/><target dev='{slot}' bus='sata'/></disk>")
+    };
+    let devices = cdrom("init.iso", "sda") + &cdrom("installer.iso", "sdb");
+    let os = "<os><type machine='q35'>hvm</type></os>";
+    kvm.virsh_with(
+        "define",
+        &format!("<domain type='qemu'><name>vm</name><memory>65536</memory>{os}<devices>{devices}</devices></domain>"),
+    );
+    lab.declare(pool() + &stopped("vm", "cloudInit: {pool: store, user: first}, lifecycle: {adopt: true}"));
+    lab.converge();
+
+    lab.edit("main.yaml", "first", "second");
+    lab.apply_without_writes().exits(1).says("init.iso in sda may be its earlier cloud-init seed");
+    kvm.virsh("detach-disk vm sda --config");
+    lab.converge();
+    assert!(kvm.seed("vm", "user-data").contains("second"));
+}

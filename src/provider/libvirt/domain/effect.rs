@@ -59,6 +59,9 @@ fn rehearse(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Result<Sid
     if addressing::readdresses(spec, live, &change.key) {
         addressing::check_renewable(spec, live)?;
     }
+    if seed::holds(&change.key) && spec.seed.is_some() {
+        seed::check_none_other(live)?;
+    }
     let mut effects = SideEffects::default();
     match DeviceKey::parse(&change.key) {
         Some(key) => {

@@ -4,9 +4,12 @@
 
 use super::addressing;
 use super::definition::Definition;
+use super::observe::LiveDomain;
 use super::spec::DomainSpec;
+use crate::document::Problem;
 use crate::plan::Value;
 use crate::provider::libvirt::marks;
+use crate::provider::libvirt::names::is_derived;
 use crate::provider::libvirt::xml::Element;
 use crate::secret::Secret;
 use crate::value::{Domain, Ip, Mac, NicAddress};
@@ -18,6 +21,9 @@ pub const LABEL: [u8; 11] = *b"CIDATA     ";
 pub const SLOT: &str = "vdz";
 const SERIAL: &str = "trueup-seed";
 const ENTRY: &str = "seed";
+/// cloud-localds, virt-install and Terraform make seeds of well under a MiB, and FAT images have a few. Installers and
+/// data disks are nearly always larger.
+const LARGEST_FOREIGN_SEED: u64 = 16 << 20;
 /// Words that cloud-init's YAML 1.1 reads as something other than text.
 const YAML_WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
 
@@ -136,6 +142,31 @@ fn object<const N: usize>(keys: [(&str, Option<serde_json::Value>); N]) -> serde
 
 fn is_seed(disk: &Element) -> bool {
     disk.name == "disk" && disk.text_at("serial").is_some_and(|serial| serial == SERIAL)
+}
+
+/// Whether an adopted guest may be given its first seed. Of two, cloud-init reads whichever its devices' names put
+/// first. libvirt does not tell a volume's label, so a small CD or raw disk is taken for a seed.
+pub fn check_none_other(live: &LiveDomain) -> Result<(), Problem> {
+    let stored = &live.definitions.stored;
+    if is_derived(live.reference().uuid) || stored.seed_file().is_some() {
+        return Ok(());
+    }
+    for disk in stored.xml.all("devices/disk") {
+        let (Some(slot), Some(file)) = (disk.get("target", "dev"), stored.file_of(disk)) else { continue };
+        let is_raw = disk.attribute("device") == Some("cdrom") || disk.get("driver", "type") == Some("raw");
+        let capacity = live.drives.get(slot).and_then(|drive| drive.capacity);
+        if is_raw && capacity.is_some_and(|bytes| bytes <= LARGEST_FOREIGN_SEED) && live.own_volume(file).is_none() {
+            let problem = Problem::new(format!(
+                "{file} in {slot} may be its earlier cloud-init seed, which the guest could read in place of the new one"
+            ));
+            return Err(problem.hint(format!(
+                "take it out of the manifest, or run `virsh detach-disk {} {slot} --config`; if it is no seed, put it \
+                 back afterwards",
+                live.reference().name
+            )));
+        }
+    }
+    Ok(())
 }
 
 impl Definition {
