@@ -148,3 +148,26 @@ fn a_volume_whose_mark_is_removed_during_its_upload_is_not_claimed_again() {
     applying.wait_for("trueup did not create it");
     assert_eq!((lab.kvm().records(), volumes(&lab)), (of_pool, vec!["base".to_owned()]));
 }
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_renamed_image_keeps_its_file_and_is_not_fetched_again() {
+    for (name, lifecycle, project, policy) in
+        [("next", "lifecycle: {renamedFrom: base}", "lab", ""), ("base", "", "next", "lifecycle: {renamedFrom: lab}")]
+    {
+        let lab = lab();
+        let file = blank_image(&lab, "image", &["8M"]);
+        let vm = |volume: &str| stopped("vm", &format!("disks: {{vda: {{ref: {volume}}}}}"));
+        lab.declare(pool() + &image("base", &file, "") + &vm("base"));
+        lab.converge();
+        let before = (volumes(&lab), lab.kvm().disk("vm", "vda"));
+        let keeping = format!("name: {}", before.0[0]);
+
+        lab.write("trueup.yaml", manifest("Project", project, policy));
+        lab.declare(pool() + &image(name, &file, lifecycle) + &vm(name));
+        lab.apply().exits(2).says(&keeping);
+        lab.declare(pool() + &image(name, &file, &format!("{keeping}, {lifecycle}")) + &vm(name));
+        lab.converge();
+        assert_eq!((volumes(&lab), lab.kvm().disk("vm", "vda")), before);
+    }
+}

@@ -104,6 +104,24 @@ fn check_vacant(scene: &Scene<Volume>, spec: &VolumeSpec, id: &str) -> Result<()
     }
 }
 
+/// An image's file is named after its project and its resource. A rename must not fetch it again, and so give a guest
+/// that has it as a disk a fresh one.
+fn check_not_renamed(scene: &Scene<Volume>, spec: &VolumeSpec, new: &Mark) -> Result<(), Obstacle> {
+    let resource = scene.desired.at(&Address::of::<Volume>(scene.provider, &spec.id.key()));
+    let (Some(resource), Some(source)) = (resource, &spec.source) else { return Ok(()) };
+    for (_, live) in scene.inventory.volumes.present() {
+        let Some(old) = scene.desired.own_mark(&live.stamp) else { continue };
+        let is_renamed = resource.rules.renamed_from.contains(&old.resource)
+            || old.resource == new.resource && old.project != new.project;
+        let is_same_image = live.pool.name == spec.id.pool && Value::text(source).is_applied_in(old, SOURCE);
+        if is_renamed && is_same_image && live.file.is_some() {
+            let problem = Problem::new(format!("it was renamed, and its image is there already as {}", live.name));
+            return Err(Obstacle::Conflict(problem.hint(format!("set `name: {}` to keep that file", live.name))));
+        }
+    }
+    Ok(())
+}
+
 /// `replaces` is the unfinished volume that is there already.
 fn fill(scene: &Scene<Volume>, spec: &VolumeSpec, mark: &Mark, replaces: Option<&LiveVolume>) -> Next<Volume> {
     let pool = pool::usable(scene.inventory, &spec.id.pool)?;
@@ -185,6 +203,7 @@ impl Kind for Volume {
 
     fn create(scene: &Scene<Self>, spec: &VolumeSpec, mark: &Mark) -> Next<Self> {
         check_vacant(scene, spec, &mark.resource)?;
+        check_not_renamed(scene, spec, mark)?;
         // Even under `lifecycle.ignore`, since this is what tells a cut-off upload from a whole one.
         let mut mark = mark.clone();
         mark.keys.extend(spec.source.as_ref().map(|_| (SOURCE.to_owned(), None)));
