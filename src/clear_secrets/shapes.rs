@@ -39,5 +39,6 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
 
 fn is_encoded_certificate(found: &str) -> bool {
     let heading = found.get(..ENCODED_HEADING_LENGTH).and_then(|start| BASE64_STANDARD.decode(start).ok());
-    found.starts_with(ENCODED_PEM) && !heading.is_some_and(|heading| String::from_utf8_lossy(&heading).contains("PRIVATE"))
+    found.starts_with(ENCODED_PEM)
+        && !heading.is_some_and(|heading| String::from_utf8_lossy(&heading).contains("PRIVATE"))
 }

@@ -46,7 +46,8 @@ impl OutboxFile {
     /// The cache may be wiped, so a file that is missing or cannot be understood counts as empty.
     pub fn read(&mut self) -> Outbox {
         let stored = std::fs::read(&self.path).ok().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
-        self.contents = stored.filter(|stored| stored.version == VERSION).map(|stored| stored.outbox).unwrap_or_default();
+        self.contents =
+            stored.filter(|stored| stored.version == VERSION).map(|stored| stored.outbox).unwrap_or_default();
         self.contents.clone()
     }
 

@@ -173,7 +173,8 @@ fn continues_a_private_key(before: &str) -> bool {
 /// of a URL on.
 fn shown_line(line: &str) -> Option<String> {
     static SENSITIVE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)(pa?s+a?w?[ord]*|pwd|token|api_?key)["']?(\s*[:=]\s*|\s+)|https?://[^\s?]*\?"#).expect("a fixed pattern")
+        Regex::new(r#"(?i)(pa?s+a?w?[ord]*|pwd|token|api_?key)["']?(\s*[:=]\s*|\s+)|https?://[^\s?]*\?"#)
+            .expect("a fixed pattern")
     });
     if line.len() > LONGEST_SHOWN_LINE {
         return None;

@@ -3,7 +3,7 @@
 use crate::support::dns::Backend;
 use crate::support::http::respond;
 use crate::support::lab::Lab;
-use crate::support::{manifest, zone};
+use crate::support::zone;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -144,7 +144,11 @@ impl Kubernetes {
                 Err(status) if status.code == 429 => drop(protected.get_or_insert(pod)),
                 Err(status) if ![404, 409].contains(&status.code) => return Err(refusal(status).into()),
                 Ok(_) if has_empty_dir(pod) => {
-                    tracing::warn!(node = drain.node, pod = full_name(pod), "evicted, and its emptyDir data goes with it");
+                    tracing::warn!(
+                        node = drain.node,
+                        pod = full_name(pod),
+                        "evicted, and its emptyDir data goes with it"
+                    );
                 }
                 _ => {}
             }

@@ -241,12 +241,7 @@ impl PowerDns {
 
     /// A name that the server refuses fails alone; the others are sent again without it. Any other error fails all
     /// that is left.
-    async fn send(
-        &self,
-        zone: &ZoneRef,
-        mut requests: Vec<Vec<NameChange>>,
-        results: &mut [Result<(), Error>],
-    ) {
+    async fn send(&self, zone: &ZoneRef, mut requests: Vec<Vec<NameChange>>, results: &mut [Result<(), Error>]) {
         let mut refusals = 0;
         requests.reverse();
         while let Some(mut request) = requests.pop() {

@@ -248,7 +248,9 @@ fn an_adopted_guest_gets_no_seed_beside_the_one_that_it_came_with() {
     lab.converge();
     kvm.virsh("vol-create-as store init.iso 366K; vol-create-as store installer.iso 64M");
     let cdrom = |file: &str, slot: &str| {
-        format!("<disk device='cdrom'><source file='/var/lib/libvirt/store/{file}'/><target dev='{slot}' bus='sata'/></disk>")
+        format!(
+            "<disk device='cdrom'><source file='/var/lib/libvirt/store/{file}'/><target dev='{slot}' bus='sata'/></disk>"
+        )
     };
     let devices = cdrom("init.iso", "sda") + &cdrom("installer.iso", "sdb");
     let os = "<os><type machine='q35'>hvm</type></os>";
