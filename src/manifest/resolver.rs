@@ -143,6 +143,10 @@ impl<'a> Resolver<'a, '_> {
         &self.desired.project
     }
 
+    pub fn former_projects(&self) -> impl Iterator<Item = &str> {
+        self.desired.project_names().filter(|name| *name != self.project())
+    }
+
     pub fn lifecycle(&self) -> &'a Lifecycle {
         &self.manifest.lifecycle
     }

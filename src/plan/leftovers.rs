@@ -355,6 +355,12 @@ fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entr
             entry.action = Action::Release;
             entry.proceed(K::write_mark(scene, orphan.live, None));
         }
-        Decision::Keep(why_exact) => entry.orphan(K::as_orphan(orphan.live), &loss, *why_exact),
+        Decision::Keep(why_exact) => {
+            entry.orphan(K::as_orphan(orphan.live), &loss, *why_exact);
+            // Proxmox may have the destruction of a disk pending. Writing the mark takes that back first.
+            if K::MACHINE.is_some() && orphan.mark.is_some() && K::is_mark_incomplete(orphan.live) {
+                entry.step = K::write_mark(scene, orphan.live, orphan.mark).ok().map(super::Step::erased);
+            }
+        }
     }
 }

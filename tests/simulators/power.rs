@@ -119,3 +119,14 @@ async fn calls_on_an_ha_guest_only_file_requests() {
     }
     assert_eq!(sim.api.get("/cluster/ha/resources/vm:100").await["state"], "stopped");
 }
+
+#[tokio::test]
+async fn numa_nodes_and_vcpus_that_do_not_fit_are_stored_and_fail_the_start() {
+    let sim = Sim::with_vm("memory=1024 numa=1 numa0=cpus=0,memory=512").await;
+    let start = power("start");
+    assert_contains(&sim.api.task("POST", &start, "").await, "total memory for NUMA nodes");
+    sim.api.set(VM, "memory=512 vcpus=2").await;
+    assert_contains(&sim.api.task("POST", &start, "").await, "QEMU exited");
+    sim.api.set(VM, "cores=2").await;
+    assert_eq!(sim.api.task("POST", &start, "").await, "OK");
+}

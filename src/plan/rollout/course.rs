@@ -225,6 +225,7 @@ impl<'a, K: Kind> Course<'a, K> {
         let is_due = member.work.is_some() && (self.occasion.closed.is_none() || member.is_in_turn());
         let obstacle = self.replacement.as_ref().and_then(|found| found.as_ref().err());
         let delay = obstacle.filter(|_| work == Some(Work::Rebuild)).cloned();
+        let delay = delay.or_else(|| self.obstacle_to_restart(member, work));
         let next = match (member.turn, delay) {
             (None, _) if !is_due && !matches!(self.renewal, Renewal::Rebase(_)) => return false,
             (None, _) if !going.is_empty() => change(),
@@ -267,6 +268,15 @@ impl<'a, K: Kind> Course<'a, K> {
             entry.clearance = clearance.clone();
         }
         true
+    }
+
+    /// A guest that could not start again is neither drained nor stopped.
+    fn obstacle_to_restart(&self, member: &Member, work: Option<Work>) -> Option<Obstacle> {
+        let is_yet_to_stop = member.is_running() && member.turn.is_none_or(|turn| turn.phase <= Phase::Change);
+        if !is_yet_to_stop || !member.should_run || !matches!(work, Some(Work::Restart | Work::Rebuild)) {
+            return None;
+        }
+        self.machine.check_start(&self.subject.scene, self.subject.spec, self.live).err()
     }
 
     /// `None` if the guest has been restarted and still does not run as declared.

@@ -70,6 +70,11 @@ pub trait Machine<K: Kind>: Sync {
         false
     }
 
+    /// Finds, while the guest still runs, whatever would keep it from starting again.
+    fn check_start(&self, _scene: &Scene<K>, _spec: &K::Spec, _live: &K::Live) -> Result<(), Obstacle> {
+        Ok(())
+    }
+
     /// Asks the guest to shut down, and waits for that.
     fn shut_down(&self, scene: &Scene<K>, live: &K::Live) -> Next<K>;
 

@@ -182,7 +182,7 @@ pub struct GuestRules {
 }
 
 impl GuestRules {
-    pub(super) fn restarts_by_itself(&self) -> bool {
+    pub fn restarts_by_itself(&self) -> bool {
         self.restarts.unwrap_or(self.place.is_some())
     }
 

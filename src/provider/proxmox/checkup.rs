@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 const PRIVILEGES: &str = "privileges";
 
-async fn version(api: &Api, door: &Door) -> Result<String, Error> {
+pub(super) async fn version(api: &Api, door: &Door) -> Result<String, Error> {
     let mut reply: BTreeMap<String, Loose> = api.send_through(door, Method::GET, &["version"], |asked| asked).await?;
     Ok(reply.remove("version").unwrap_or_default().0)
 }
@@ -48,7 +48,7 @@ impl Proxmox {
             }
         }
         let inventory = self.observe(scope).await;
-        let needs = privileges::needed(scope, inventory.as_ref().ok(), found.starts_with("8."));
+        let needs = privileges::needed(scope, inventory.as_ref().ok(), &found);
         match self.held(needs.paths()).await.map(|held| (needs.lacking(&held), held)) {
             Ok((lacking, held)) if !lacking.is_empty() => findings.push(self.shortfall(&needs, &lacking, &held)),
             Ok(_) => findings.extend([

@@ -5,7 +5,7 @@ use super::config::Timeouts;
 use super::execute::Operation;
 use super::guest::GuestType;
 use super::guest::addressing;
-use super::guest::work::may_be_rebuilt;
+use super::guest::work::{departed_slots, may_be_rebuilt};
 use super::inventory::{Inventory, LiveGuest, Sight, Storage};
 use super::permission::Permission;
 use super::preflight::Preflight;
@@ -68,6 +68,7 @@ pub struct Row {
     storage: Loose,
     shared: Loose,
     content: Loose,
+    plugintype: Loose,
     pool: Loose,
     hastate: Loose,
     status: Loose,
@@ -115,6 +116,7 @@ impl Provider for Proxmox {
         let storage = |row: &Row| Storage {
             is_shared: row.shared.is_true(),
             content: row.content.0.clone(),
+            plugin: row.plugintype.0.clone(),
             free: free(&row.maxdisk, &row.disk),
         };
         let hosts = status.iter().filter(|row| row.r#type.0 == "node");
@@ -368,6 +370,11 @@ impl Proxmox {
             scope.desired.spec::<Vm>(scope.provider, vmid),
             scope.desired.spec::<Container>(scope.provider, vmid),
         );
+        if guest.running {
+            // trueup never leaves one of its disks to be destroyed at the next stop, unless it was cut off in between.
+            let departed = departed_slots(spec, scope.desired.own_mark(&guest.stamp));
+            guest.keep_doomed(|slot| departed.iter().any(|other| other == slot));
+        }
         if spec.is_some_and(|spec| addressing::may_be_outdated(spec, &guest)) {
             let rows = self.api.get(&[&path[..], &["cloudinit"]].concat(), &Params::new()).await?;
             guest.started_with = addressing::started_with(rows);

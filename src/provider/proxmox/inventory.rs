@@ -58,7 +58,16 @@ pub struct Storage {
     pub is_shared: bool,
     /// What it may hold, as in `images,rootdir`.
     pub content: String,
+    /// Its type, such as `lvmthin`.
+    pub plugin: String,
     pub free: Option<u64>,
+}
+
+impl Storage {
+    /// True also if Proxmox did not say.
+    fn may_hold(&self, content: &str) -> bool {
+        self.content.is_empty() || self.content.split(',').any(|held| held == content)
+    }
 }
 
 pub enum Sight {
@@ -87,7 +96,7 @@ pub struct LiveGuest {
     pub started_with: BTreeMap<String, Option<String>>,
     /// Slots whose volume Proxmox will destroy once it can apply their pending removal.
     doomed: Vec<String>,
-    /// Those of them whose removal has failed. They count as attached, and the next step takes the removal back.
+    /// Those of them whose removal has failed or was put off. They count as attached, and the next step takes the removal back.
     pub failed_removals: Vec<String>,
     /// Without the mark.
     pub description: String,
@@ -118,7 +127,8 @@ pub struct Volume {
 
 impl Volume {
     pub fn storage(&self) -> Option<&str> {
-        self.id.split_once(':').map(|(storage, _)| storage)
+        // A path on the host may have a colon too.
+        self.id.split_once(':').map(|(storage, _)| storage).filter(|storage| !storage.starts_with('/'))
     }
 
     /// The guest whose id is in the volume's name. Proxmox frees a volume only with that guest.
@@ -187,7 +197,14 @@ impl LiveGuest {
         if running || self.stamp.mark().is_some_and(has_turn) {
             return;
         }
-        for slot in std::mem::take(&mut self.doomed) {
+        self.keep_doomed(|_| true);
+    }
+
+    /// Makes these of the volumes that await their destruction count as attached. See [`Self::failed_removals`].
+    pub fn keep_doomed(&mut self, is_kept: impl Fn(&str) -> bool) {
+        let (kept, others): (Vec<_>, _) = std::mem::take(&mut self.doomed).into_iter().partition(|slot| is_kept(slot));
+        self.doomed = others;
+        for slot in kept {
             if let Some(Some(in_force)) = self.superseded.remove(&slot) {
                 self.config.insert(slot.clone(), in_force);
                 self.failed_removals.push(slot);
@@ -255,6 +272,14 @@ impl LiveGuest {
         let features =
             self.get("hotplug", View::InForce).filter(|features| *features != "1").unwrap_or("network,disk,usb");
         features.split([',', ';', ' ']).any(|enabled| enabled == feature)
+    }
+
+    pub fn can_unplug_disk(&self, slot: &str) -> bool {
+        ["scsi", "virtio"].contains(&family(slot)) && self.hot_plugs("disk")
+    }
+
+    pub fn boots_from(&self, slot: &str) -> bool {
+        self.properties("boot").get("order").is_some_and(|order| order.split(';').any(|listed| listed == slot))
     }
 
     /// Every volume that the configuration names in either view, detached ones included.
@@ -349,11 +374,21 @@ impl Inventory {
     /// For what must not fail halfway.
     pub fn check_content(&self, host: &str, storage: &str, content: &str) -> Result<(), Obstacle> {
         let seen = self.storages.get(&(host.to_owned(), storage.to_owned()));
-        if seen.is_some_and(|seen| seen.content.is_empty() || seen.content.split(',').any(|held| held == content)) {
+        if seen.is_some_and(|seen| seen.may_hold(content)) {
             return Ok(());
         }
         let problem = Problem::new(format!("{host} shows no storage {storage} with the content `{content}`"));
         Err(Obstacle::Conflict(problem.hint("use another storage, or grant Datastore.Audit on it")))
+    }
+
+    /// Only if the storage is known not to have this type of content enabled, which is the same on every host.
+    pub fn content_problem(&self, storage: &str, content: &str) -> Option<Problem> {
+        let (_, seen) = self.storages.iter().find(|((_, name), _)| name == storage)?;
+        if seen.may_hold(content) {
+            return None;
+        }
+        let problem = Problem::new(format!("the storage {storage} does not take the content `{content}`"));
+        Some(problem.hint("use another storage, or enable that content on it in Proxmox"))
     }
 
     /// The vmid and last known name of each guest that is listed but could not be read.

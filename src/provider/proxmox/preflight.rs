@@ -4,14 +4,16 @@
 
 use super::access::Rights;
 use super::api::{Loose, Params, params};
+use super::checkup::version;
 use super::client::Proxmox;
 use super::file::{self, File};
-use super::guest::requirements::{Bus, Requirement, cannot_move_live, requirements};
+use super::guest::requirements::{Bus, GuestPlace, Requirement, cannot_move_live, for_restart, requirements};
 use super::guest::work::Work;
 use super::guest::{self, Unmet};
 use super::inventory::Inventory;
 use super::privileges::Needs;
-use super::properties::{Properties, family};
+use super::properties::{Properties, family, is_drive};
+use super::vm::Seed;
 use crate::document::{Problem, did_you_mean};
 use crate::plan::{Address, View};
 use crate::provider::Scope;
@@ -19,10 +21,15 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// That of an interface which states none.
+const ETHERNET_MTU: u64 = 1500;
+
 #[derive(Default)]
 pub struct Preflight {
     /// By vmid.
     pub unmet: BTreeMap<String, Unmet>,
+    /// By vmid: why a running guest that is due for a restart would stay down.
+    pub cannot_start: BTreeMap<String, Problem>,
     /// It does not stop the plan, which may well be made with credentials that can only read.
     pub lacking_privileges: Option<String>,
 }
@@ -32,7 +39,10 @@ pub struct Preflight {
 enum List {
     Pools,
     Bridges { host: String },
+    Interfaces { host: String },
     Mappings(Bus),
+    /// The volumes that a guest's snapshots hold.
+    SnapshotVolumes(GuestPlace),
     Files { host: String, storage: String, content: String },
 }
 
@@ -42,6 +52,8 @@ enum List {
 struct Row {
     poolid: Loose,
     iface: Loose,
+    mtu: Loose,
+    name: Loose,
     id: Loose,
     volid: Loose,
     map: Vec<Loose>,
@@ -54,6 +66,8 @@ impl List {
         match requirement {
             Requirement::Pool(_) => Some(Self::Pools),
             Requirement::Bridge { host, .. } => Some(Self::Bridges { host: host.clone() }),
+            Requirement::Mtu { host, .. } => Some(Self::Interfaces { host: host.clone() }),
+            Requirement::NoSnapshot { guest, .. } => Some(Self::SnapshotVolumes(guest.clone())),
             Requirement::Mapping { bus, .. } => Some(Self::Mappings(*bus)),
             Requirement::LiveMigration { .. } => Some(Self::Mappings(Bus::Pci)),
             Requirement::File { host, id } => {
@@ -81,7 +95,18 @@ impl Evidence<'_> {
         match requirement {
             Requirement::Impossible(problem) => Some(problem.clone()),
             Requirement::Pool(name) => self.missing_pool(rows, name),
-            Requirement::Storage { host, name } => self.missing_storage(host, name),
+            Requirement::Storage { host, name, content } => {
+                self.missing_storage(host, name).or_else(|| self.inventory.content_problem(name, content))
+            }
+            Requirement::Mtu { host, bridge, slot, mtu } => {
+                let most = bridge_mtu(rows, bridge).filter(|most| most < mtu)?;
+                let problem =
+                    Problem::new(format!("{slot} has an MTU of {mtu}, and the bridge {bridge} on {host} carries {most}"));
+                Some(problem.hint("lower it, or raise the bridge's in Proxmox first"))
+            }
+            Requirement::NoSnapshot { volume, problem, .. } => {
+                rows.iter().any(|row| row.volid.0 == *volume).then(|| problem.clone())
+            }
             Requirement::Bridge { host, name } => self.missing_bridge(rows, host, name),
             Requirement::Mapping { host, bus, id } => self.missing_mapping(rows, host, *bus, id),
             Requirement::LiveMigration { slot, id } => {
@@ -96,8 +121,12 @@ impl Evidence<'_> {
                 if is_hidden || rows.iter().any(|row| row.volid.0 == id.0) {
                     return None;
                 }
-                let guess = did_you_mean(&id.0, rows.iter().map(|row| row.volid.0.as_str()));
-                let hint = guess.unwrap_or_else(|| "put it there, or declare it as a `ProxmoxFile`".into());
+                let hint = if Seed::is_file(&id.0) {
+                    "eject it in Proxmox, and trueup uploads the cloud-init data again".into()
+                } else {
+                    let guess = did_you_mean(&id.0, rows.iter().map(|row| row.volid.0.as_str()));
+                    guess.unwrap_or_else(|| "put it there, or declare it as a `ProxmoxFile`".into())
+                };
                 Some(Problem::new(format!("there is no file {id} on {host}")).hint(hint))
             }
         }
@@ -126,16 +155,22 @@ impl Evidence<'_> {
             return None;
         }
         // Proxmox does not list a bridge that was made behind its back, but a guest that runs on one proves it.
-        for guest in self.inventory.live_guests().filter(|guest| guest.running && guest.host == host) {
-            let mut nics =
-                guest.keys().filter(|key| family(key) == "net").filter_map(|key| guest.get(key, View::InForce));
-            if nics.any(|nic| Properties::parse("net0", nic).get("bridge") == Some(name)) {
-                return None;
-            }
+        if !self.nics_on(host, name).is_empty() {
+            return None;
         }
         let guess = did_you_mean(name, rows.iter().map(|row| row.iface.0.as_str()));
         let hint = guess.unwrap_or_else(|| "add it to that host's network in Proxmox first".into());
         Some(Problem::new(format!("there is no bridge {name} on {host}")).hint(hint))
+    }
+
+    /// The NICs of running guests that are plugged into a bridge.
+    fn nics_on(&self, host: &str, bridge: &str) -> Vec<Properties> {
+        let mut nics = Vec::new();
+        for guest in self.inventory.live_guests().filter(|guest| guest.running && guest.host == host) {
+            let own = guest.keys().filter(|key| family(key) == "net").filter_map(|key| guest.get(key, View::InForce));
+            nics.extend(own.map(|nic| Properties::parse("net0", nic)).filter(|nic| nic.get("bridge") == Some(bridge)));
+        }
+        nics
     }
 
     fn missing_mapping(&self, rows: &[Row], host: &str, bus: Bus, id: &str) -> Option<Problem> {
@@ -158,15 +193,33 @@ impl Evidence<'_> {
     }
 }
 
+/// The most that a bridge can carry. `None` for one that is not among the host's interfaces, such as an SDN VNet.
+fn bridge_mtu(interfaces: &[Row], bridge: &str) -> Option<u64> {
+    let stated = interfaces.iter().find(|row| row.iface.0 == bridge)?.mtu.number();
+    // A bridge that states none takes that of its ports, which are among the others.
+    let of_any_port = || interfaces.iter().filter_map(|row| row.mtu.number()).fold(ETHERNET_MTU, u64::max);
+    Some(stated.unwrap_or_else(of_any_port))
+}
+
+/// What a requirement is for.
+enum Purpose {
+    Field(String),
+    Restart,
+}
+
 impl Proxmox {
     pub(super) async fn preflight(&self, scope: &Scope<'_>, inventory: &Inventory) -> Preflight {
         let mut needs = Needs::default();
-        let mut required: Vec<(u32, String, Requirement)> = Vec::new();
+        let mut required: Vec<(u32, Purpose, Requirement)> = Vec::new();
         for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
             if let Some(work) = Work::outstanding(scope.desired, resource, inventory) {
                 guest::needs_of_work(&work, scope, Some(inventory), &mut needs);
-                let found = requirements(&work, inventory);
-                required.extend(found.into_iter().map(|(field, requirement)| (work.spec.vmid, field, requirement)));
+                for (field, requirement) in requirements(&work, inventory) {
+                    required.push((work.spec.vmid, Purpose::Field(field), requirement));
+                }
+                for requirement in for_restart(&work, inventory) {
+                    required.push((work.spec.vmid, Purpose::Restart, requirement));
+                }
             }
             if let Some(spec) = resource.spec::<File>()
                 && file::lacks_a_copy(inventory, &resource.address.key)
@@ -183,6 +236,11 @@ impl Proxmox {
             Requirement::File { id, .. } => scope.desired.at(&Address::of::<File>(scope.provider, &id.0)).is_none(),
             _ => true,
         });
+        if !needs.cpu_models.is_empty()
+            && let Ok(version) = version(&self.api, self.api.doors.current()).await
+        {
+            needs.add_cpu_models(&version);
+        }
         let rights = self.all_rights().await;
         let lacking_privileges = rights.as_ref().ok().and_then(|rights| self.shortfall_in_words(&needs, rights));
         let rights = rights.unwrap_or_default();
@@ -191,19 +249,26 @@ impl Proxmox {
         let reads: Vec<_> = wanted.into_iter().map(|list| self.read_list(list)).collect();
         let evidence =
             Evidence { inventory, rights: &rights, lists: join_all(reads).await.into_iter().flatten().collect() };
-        let mut unmet: BTreeMap<String, Unmet> = BTreeMap::new();
-        for (vmid, field, requirement) in required {
-            if let Some(problem) = evidence.objection(&requirement) {
-                unmet.entry(vmid.to_string()).or_default().entry(field).or_insert(problem);
-            }
+        let mut found = Preflight { lacking_privileges, ..Preflight::default() };
+        for (vmid, purpose, requirement) in required {
+            let Some(problem) = evidence.objection(&requirement) else { continue };
+            match purpose {
+                Purpose::Field(field) => found.unmet.entry(vmid.to_string()).or_default().entry(field).or_insert(problem),
+                Purpose::Restart => found.cannot_start.entry(vmid.to_string()).or_insert(problem),
+            };
         }
-        Preflight { unmet, lacking_privileges }
+        found
     }
 
     async fn read_list(&self, list: List) -> Option<(List, Vec<Row>)> {
         let (path, query): (Vec<&str>, Params) = match &list {
             List::Pools => (vec!["pools"], Params::new()),
             List::Bridges { host } => (vec!["nodes", host, "network"], params([("type", "any_bridge")])),
+            List::Interfaces { host } => (vec!["nodes", host, "network"], Params::new()),
+            List::SnapshotVolumes(guest) => {
+                let rows = self.snapshot_volumes(guest).await?;
+                return Some((list, rows));
+            }
             List::Mappings(bus) => (vec!["cluster", "mapping", bus.path()], Params::new()),
             List::Files { host, storage, content } => {
                 (vec!["nodes", host, "storage", storage, "content"], params([("content", content)]))
@@ -211,6 +276,22 @@ impl Proxmox {
         };
         let rows = self.api.get(&path, &query).await.ok()?;
         Some((list, rows))
+    }
+
+    async fn snapshot_volumes(&self, guest: &GuestPlace) -> Option<Vec<Row>> {
+        let path = ["nodes", &guest.host, guest.guest_type.path(), &guest.vmid, "snapshot"];
+        let snapshots: Vec<Row> = self.api.get(&path, &Params::new()).await.ok()?;
+        let mut volumes = Vec::new();
+        // The list has a row for the present state too.
+        for snapshot in snapshots.iter().filter(|snapshot| snapshot.name.0 != "current") {
+            let path = [&path[..], &[&snapshot.name.0, "config"]].concat();
+            let config: BTreeMap<String, Loose> = self.api.get(&path, &Params::new()).await.ok()?;
+            for (slot, drive) in config.iter().filter(|(key, _)| is_drive(key)) {
+                let volid = Loose(Properties::parse(slot, &drive.0).get("file").unwrap_or_default().to_owned());
+                volumes.push(Row { volid, ..Row::default() });
+            }
+        }
+        Some(volumes)
     }
 
     fn shortfall_in_words(&self, needs: &Needs, rights: &Rights) -> Option<String> {

@@ -19,13 +19,15 @@ pub struct Needs {
     by_path: Grants,
     /// By guest's path: the pool through which it has rights once it is created.
     pools: BTreeMap<String, String>,
+    /// The custom CPU models that are to be used. What they take depends on the version; see [`Self::add_cpu_models`].
+    pub cpu_models: BTreeSet<String>,
     /// False if something that decides what is needed, such as a template, could not be seen.
     pub is_whole: bool,
 }
 
 impl Default for Needs {
     fn default() -> Self {
-        Self { by_path: Grants::new(), pools: BTreeMap::new(), is_whole: true }
+        Self { by_path: Grants::new(), pools: BTreeMap::new(), cpu_models: BTreeSet::new(), is_whole: true }
     }
 }
 
@@ -39,7 +41,7 @@ pub fn needs_register(scope: &Scope) -> bool {
     !scope.objects.is_empty() || !policy.destroy.is_empty() || !policy.release.is_empty()
 }
 
-pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) -> Needs {
+pub fn needed(scope: &Scope, inventory: Option<&Inventory>, version: &str) -> Needs {
     let mut needs = Needs::default();
     if needs_register(scope) {
         register::add_needs(&scope.desired.project, &mut needs);
@@ -48,7 +50,7 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) 
     for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
         if let Some(work) = Work::all(resource, inventory) {
             guest::needs_of_work(&work, scope, inventory, &mut needs);
-            guest::needs_by_version(&work, is_version_8, &mut needs);
+            guest::needs_by_version(&work, version.starts_with("8."), &mut needs);
         }
         resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(inventory, &mut needs));
     }
@@ -59,6 +61,7 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, is_version_8: bool) 
         }
         None => needs.is_whole &= scope.desired.policy.destroy.is_empty() && scope.desired.policy.release.is_empty(),
     }
+    needs.add_cpu_models(version);
     needs
 }
 
@@ -87,6 +90,16 @@ impl Needs {
 
     pub fn on_storage(&mut self, storage: &str, privilege: &str) {
         self.add(format!("/storage/{storage}"), privilege);
+    }
+
+    /// Before 9.2 a custom CPU model has no path of its own, so nothing could be granted there.
+    pub fn add_cpu_models(&mut self, version: &str) {
+        let numbers: Vec<u32> = version.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
+        if numbers[..] >= [9, 2][..] {
+            for name in std::mem::take(&mut self.cpu_models) {
+                self.add(format!("/mapping/cpu/{name}"), "Mapping.Use");
+            }
+        }
     }
 
     pub fn in_pool(&mut self, guest: &str, pool: &str) {

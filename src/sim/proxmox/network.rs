@@ -7,7 +7,7 @@ use super::error::{Outcome, ensure};
 use super::properties::Properties;
 use super::site::{HostName, Site};
 
-pub const BRIDGE_MTU: u32 = 1500;
+const DEFAULT_MTU: u32 = 1500;
 
 impl Site {
     pub fn check_bridge(&self, host: HostName, nic: &str) -> Outcome {
@@ -17,19 +17,21 @@ impl Site {
         }
         Ok(())
     }
-}
 
-/// The MTU of the NIC, if its bridge cannot carry it.
-pub fn excessive_mtu(nic: &str) -> Option<u32> {
-    Properties::read(nic, "model").number("mtu").filter(|mtu| *mtu > BRIDGE_MTU)
+    /// The MTU of the NIC and that of its bridge, if the bridge cannot carry it.
+    pub fn excessive_mtu(&self, host: HostName, nic: &str) -> Option<(u32, u32)> {
+        let nic = Properties::read(nic, "model");
+        let most = self.hosts.get(host)?.mtus.get(nic.text("bridge")).copied().unwrap_or(DEFAULT_MTU);
+        nic.number("mtu").filter(|mtu| *mtu > most).map(|mtu| (mtu, most))
+    }
 }
 
 /// Checked when the device is made: at a start, and when it is hot-plugged.
-pub fn check_vm_mtu(slot: &str, nic: &str) -> Outcome {
-    if let Some(mtu) = excessive_mtu(nic) {
+pub fn check_vm_mtu(site: &Site, host: HostName, slot: &str, nic: &str) -> Outcome {
+    if let Some((mtu, most)) = site.excessive_mtu(host, nic) {
         ensure!(
             !nic.starts_with("virtio="),
-            "netdev {slot}: MTU '{mtu}' is bigger than the bridge MTU '{BRIDGE_MTU}' - adjust the MTU for the network \
+            "netdev {slot}: MTU '{mtu}' is bigger than the bridge MTU '{most}' - adjust the MTU for the network \
              device in the VM configuration, while ensuring that the bridge is configured as desired."
         );
     }
@@ -48,6 +50,9 @@ pub fn interfaces(site: &mut Site, call: &Call) -> Outcome<Reply> {
     };
     let row = |bridge: &String| {
         let mut row = json!({"iface": bridge, "type": "bridge", "active": 1, "autostart": 1});
+        if let Some(mtu) = host.mtus.get(bridge) {
+            row["mtu"] = json!(mtu.to_string());
+        }
         if bridge == "vmbr0" {
             row["address"] = json!(host.address);
             row["cidr"] = json!(format!("{}/24", host.address));

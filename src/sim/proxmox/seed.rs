@@ -68,6 +68,7 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
             down_since: None,
             memory: 64 * GIB,
             bridges: BTreeSet::from(["vmbr0".to_owned()]),
+            mtus: BTreeMap::new(),
             volumes: Volumes::new(),
         };
         site.hosts.insert(name, host);

@@ -40,6 +40,8 @@ pub struct Host {
     pub down_since: Option<Instant>,
     pub memory: u64,
     pub bridges: BTreeSet<String>,
+    /// By bridge, for those whose configuration states one.
+    pub mtus: BTreeMap<String, u32>,
     /// The volumes on this host's own storages.
     pub volumes: Volumes,
 }

@@ -201,3 +201,18 @@ fn spellings_of_a_url_give_one_file() {
     lab.edit("main.yaml", "https://images.test/", "HTTPS://Images.test:443/old/../");
     lab.apply_without_writes().exits(0);
 }
+
+#[test]
+fn a_renamed_download_is_told_the_file_name_that_keeps_it() {
+    let lab = Lab::new();
+    let spec = "content: iso, storage: shared, url: 'https://images.test/a.iso'";
+    lab.declare(file("old", spec));
+    lab.converge();
+    let downloaded = writes_to(&lab, "/download-url");
+    let keeping = format!("fileName: {}", downloaded[0]["params"]["filename"].as_str().unwrap());
+    lab.declare(file("new", &format!("{spec}, lifecycle: {{renamedFrom: old}}")));
+    lab.plan().says(&keeping);
+    lab.declare(file("new", &format!("{spec}, lifecycle: {{renamedFrom: old}}, {keeping}")));
+    lab.converge().omits("warning");
+    assert_eq!(writes_to(&lab, "/download-url"), downloaded);
+}

@@ -1,6 +1,7 @@
 //! What can be known beforehand is in the plan.
 
-use super::{api, bare_vm, container, set};
+use super::{api, await_tasks, bare_vm, container, file, set};
+use crate::support::dns::Backend;
 use crate::support::lab::Lab;
 use crate::support::{manifest, vm};
 use serde_json::{Value, json};
@@ -15,6 +16,11 @@ fn what_is_not_there_is_found_by_the_plan_of_a_new_guest_and_of_an_old_one() {
         ("options: {hostpci1: 'mapping=tpu'}", "there is no PCI mapping tpu"),
         ("cdroms: {ide2: {volume: 'local:iso/typo.iso'}}", "there is no file local:iso/typo.iso on pve1"),
         ("disks: {scsi0: {storage: fast, size: 1GiB}}", "the storage fast is not on pve1"),
+        ("disks: {scsi0: {storage: local, size: 1GiB}}", "the storage local does not take the content `images`"),
+        ("cloudInit: {user: ops, storage: fast}", "the storage fast is not on pve1"),
+        ("cloudInit: {user: ops, storage: local}", "the storage local does not take the content `images`"),
+        ("cloudInit: {userData: x, storage: local-lvm}", "the storage local-lvm does not take the content `iso`"),
+        ("nics: {net0: {bridge: vmbr0, mtu: 9000}}", "net0 has an MTU of 9000, and the bridge vmbr0 on pve1 carries 1500"),
         (
             "disks: {scsi0: {storage: shared, image: {volume: 'shared:import/typo.qcow2'}}}",
             "there is no file shared:import/typo.qcow2",
@@ -36,6 +42,74 @@ fn what_is_not_there_is_found_by_the_plan_of_a_new_guest_and_of_an_old_one() {
     lab.plan().exits(2).says("`bootOrder` names virtio3");
     lab.declare(bare_vm("") + &container("nics: {net0: {bridge: vmbr7}}"));
     lab.plan().exits(2).says("there is no bridge vmbr7 on pve1");
+}
+
+#[test]
+fn a_storage_without_the_content_is_named_for_containers_files_and_a_seed_that_moves() {
+    let lab = Lab::new();
+    lab.declare(container("").replace("local-lvm", "local"));
+    lab.plan().exits(2).says("the storage local does not take the content `rootdir`");
+    lab.declare(file("boot", "content: iso, storage: local-lvm, hosts: [pve1], url: 'https://images.test/a.iso'"));
+    lab.plan().exits(2).says("the storage local-lvm does not take the content `iso`");
+    lab.declare(vm("db", 204, "cloudInit: {userData: x}"));
+    lab.converge();
+    lab.declare(vm("db", 204, "cloudInit: {userData: x, storage: local-lvm}"));
+    lab.apply_without_writes().says("the storage local-lvm does not take the content `iso`");
+}
+
+#[test]
+fn an_mtu_is_compared_with_the_bridge_that_the_nic_will_be_on() {
+    let lab = Lab::new();
+    lab.cause("hosts/pve1", json!({"bridges": ["vmbr0", "vmbr1"], "mtus": {"vmbr0": 1500, "vmbr1": 9000}}));
+    lab.declare(bare_vm("nics: {net0: {bridge: vmbr1, mtu: 9000}}"));
+    lab.converge();
+    lab.edit("main.yaml", "vmbr1", "vmbr0");
+    lab.apply_without_writes().exits(2).says("vmbr0 on pve1 carries 1500");
+    lab.declare(bare_vm("nics: {net0: {bridge: vmbr0}}"));
+    lab.converge();
+}
+
+#[test]
+fn a_disk_in_a_snapshot_is_not_moved_and_one_beside_it_is() {
+    let lab = Lab::new();
+    let disks = |first: &str, second: &str| {
+        bare_vm(&format!("disks: {{scsi0: {{storage: {first}, size: 1GiB}}, scsi1: {{storage: {second}, size: 1GiB}}}}"))
+    };
+    lab.declare(bare_vm("disks: {scsi0: {storage: local-lvm, size: 1GiB}}"));
+    lab.converge();
+    api(&lab, "POST", "/nodes/pve1/qemu/204/snapshot", json!({"snapname": "before"}));
+    await_tasks(&lab);
+    lab.declare(disks("local-lvm", "local-lvm"));
+    lab.converge();
+    lab.declare(disks("shared", "local-lvm"));
+    lab.apply_without_writes().exits(2).says("scsi0 cannot be moved or converted, since a snapshot holds it");
+    lab.declare(disks("local-lvm", "local-lvm").replace("pve1", "pve2"));
+    lab.apply_without_writes().exits(2).says("a snapshot holds its local disk scsi0");
+    lab.declare(disks("local-lvm", "shared"));
+    lab.converge();
+}
+
+#[test]
+fn a_tpm_is_moved_only_while_its_vm_is_stopped() {
+    let lab = Lab::new();
+    lab.declare(bare_vm("tpm: {storage: local-lvm}"));
+    lab.converge();
+    lab.declare(bare_vm("tpm: {storage: shared}"));
+    lab.apply().exits(1).says("moves only while the VM is stopped");
+    lab.declare(bare_vm("tpm: {storage: shared}, power: stopped"));
+    lab.converge();
+}
+
+#[test]
+fn a_custom_cpu_model_is_asked_for_where_it_has_a_path_of_its_own() {
+    for (version, is_asked) in [("8", false), ("9", true)] {
+        let lab = Lab::start(Backend::Simulated, &["--pve", version]);
+        let acl = json!({"/": ["Sys.Audit", "VM.*", "Datastore.*", "Pool.*", "Mapping.Audit", "Mapping.Modify"]});
+        set(&lab, "token", lab.cause("tokens", json!({"id": "ops@pve!few", "acl": acl}))["token"].take());
+        lab.declare(bare_vm("cpu: {type: custom-fast}"));
+        assert_eq!(lab.plan().all().contains("Mapping.Use on /mapping/cpu/fast"), is_asked);
+        assert_eq!(lab.run(&["doctor"]).all().contains("/mapping/cpu/fast: Mapping.Use"), is_asked);
+    }
 }
 
 #[test]

@@ -245,3 +245,69 @@ fn a_snippet_that_would_win_is_removed_from_a_new_clone_and_named_on_an_old_one(
     lab.converge();
     assert_eq!(lab.setting(205, "ciuser"), "ops");
 }
+
+#[test]
+fn a_cd_drive_keeps_its_properties_when_its_medium_changes() {
+    let lab = Lab::new();
+    lab.cause("volumes", json!({"volid": "shared:iso/tools.iso", "size": 1024}));
+    lab.declare(bare_vm("cdroms: {ide2: empty}"));
+    lab.converge();
+    lab.edit_guest(204, json!({"ide2": "none,media=cdrom,serial=ABC"}));
+    lab.declare(bare_vm("cdroms: {ide2: {volume: 'shared:iso/tools.iso'}}"));
+    lab.converge();
+    assert_eq!(lab.setting(204, "ide2"), "shared:iso/tools.iso,media=cdrom,serial=ABC,size=1K");
+    lab.declare(bare_vm("cdroms: {ide2: empty}"));
+    lab.converge();
+    assert_eq!(lab.setting(204, "ide2"), "none,media=cdrom,serial=ABC");
+}
+
+#[test]
+fn the_plan_shows_what_goes_with_a_removed_device() {
+    let lab = Lab::new();
+    let rest = "power: stopped, disks: {scsi0: {storage: local-lvm, size: 1GiB}}";
+    lab.declare(bare_vm(&format!("{rest}, nics: {{net0: {{bridge: vmbr0}}}}, bootOrder: [scsi0, net0]")));
+    lab.converge();
+    lab.edit_guest(204, json!({"ipconfig0": "ip=dhcp"}));
+    lab.declare(bare_vm(&format!("{rest}, lifecycle: {{adopt: true}}, bootOrder: [scsi0, net0]")));
+    lab.apply_without_writes().exits(2).says("`bootOrder` names net0, which is to be removed");
+    lab.declare(bare_vm(&format!("{rest}, bootOrder: [scsi0]")));
+    lab.plan().says("removing net0 also takes it out of the boot order and deletes its `ipconfig0` (ip=dhcp)");
+    lab.converge();
+}
+
+#[test]
+fn a_new_format_converts_the_disk_where_the_storage_offers_a_choice() {
+    let lab = Lab::new();
+    let disks = |format: &str| {
+        let of_both = format!("size: 1GiB, discard: true, format: {format}");
+        bare_vm(&format!("disks: {{scsi0: {{storage: shared, {of_both}}}, scsi1: {{storage: local-lvm, {of_both}}}}}"))
+    };
+    lab.declare(disks("raw"));
+    lab.converge();
+    let before = lab.guest(204);
+    lab.declare(disks("qcow2"));
+    lab.plan().exits(1).says("disks.scsi0.format").omits("disks.scsi1.format");
+    lab.converge();
+    assert!(lab.setting(204, "scsi0").ends_with(".qcow2,discard=on,size=1G"));
+    assert_eq!(lab.guest(204)["disks"]["scsi0"]["data"], before["disks"]["scsi0"]["data"]);
+    assert_eq!(lab.setting(204, "unused0"), "");
+}
+
+#[test]
+fn memory_and_cores_change_only_together_with_what_divides_them_up() {
+    let lab = Lab::new();
+    let sized = |memory: u32, cores: u32, more: &str| {
+        bare_vm(&format!("power: stopped, memory: {memory}MiB, cpu: {{cores: {cores}, numa: true}}, {more}"))
+    };
+    lab.declare(sized(2048, 4, ""));
+    lab.converge();
+    lab.edit_guest(204, json!({"numa0": "cpus=0-3,memory=2048", "vcpus": "3"}));
+    let cases = [(4096, 4, "add up to 2048 MiB"), (2048, 3, "`numa0` names CPU 3"), (2048, 2, "`vcpus` is 3")];
+    for (memory, cores, cause) in cases {
+        lab.declare(sized(memory, cores, ""));
+        lab.apply().exits(1).says(cause);
+        assert_eq!([lab.setting(204, "memory"), lab.setting(204, "cores")], ["2048", "4"]);
+    }
+    lab.declare(sized(4096, 8, "options: {numa0: 'cpus=0-7,memory=4096'}").replace("stopped", "running"));
+    lab.converge().says("use only 3 of these 8 CPUs");
+}

@@ -1,6 +1,6 @@
 //! Proxmox's pending changes: they are observed, they survive a change of their volume, and a failure leaves none.
 
-use super::{api, await_tasks, bare_vm, places};
+use super::{api, await_held_task, await_tasks, bare_vm, places};
 use crate::support::lab::Lab;
 use crate::support::vm;
 use serde_json::{Value, json};
@@ -103,22 +103,65 @@ fn a_failed_removal_that_was_left_pending_is_taken_back() {
     the_disk_outlives_its_snapshot_and_a_later_change(&lab);
 }
 
-#[test]
-fn a_disk_that_is_declared_again_before_its_restart_is_kept() {
+/// A running VM that boots from `sata0`, which has left the manifest.
+fn with_orphaned_sata_disk() -> Lab {
     let lab = Lab::new();
-    let with_disk = bare_vm("disks: {sata0: {storage: local-lvm, size: 1GiB}}");
-    lab.declare(&with_disk);
+    lab.declare(bare_vm("disks: {sata0: {storage: local-lvm, size: 1GiB}}"));
     lab.converge();
-    let before = lab.guest(204);
     lab.declare(bare_vm(""));
+    lab
+}
+
+#[test]
+fn a_disk_that_cannot_be_unplugged_is_destroyed_only_once_the_vm_is_stopped() {
+    let lab = with_orphaned_sata_disk();
     lab.policy("destroy: [ProxmoxVM/db/disks/sata0]");
-    lab.apply().exits(1).says("next restart");
-    lab.declare(&with_disk);
-    lab.policy("");
-    lab.converge();
+    lab.apply().exits(1).says("a running VM cannot give up sata0");
     assert_nothing_pending(&lab);
     restart(&lab);
-    assert_eq!(lab.guest(204)["disks"], before["disks"]);
+    assert_eq!(places(&lab, "vm-204-disk"), ["pve1"]);
+    lab.declare(bare_vm("power: stopped"));
+    lab.apply().exits(0).says("its place in the boot order");
+    assert_eq!(places(&lab, "vm-204-disk"), [""; 0]);
+}
+
+#[test]
+fn a_destruction_that_proxmox_puts_off_is_taken_back() {
+    let lab = with_orphaned_sata_disk();
+    lab.cause("guests/204", json!({"running": false}));
+    lab.policy("destroy: [ProxmoxVM/db/disks/sata0]");
+    lab.cause("hold", json!({"type": "qmconfig"}));
+    let mut run = lab.spawn(&["apply", "--yes"]);
+    await_held_task(&lab);
+    lab.cause("guests/204", json!({"running": true}));
+    lab.cause("release", json!({"type": "qmconfig"}));
+    assert_ne!(run.exit_code(), Some(0));
+    assert_nothing_pending(&lab);
+    restart(&lab);
+    assert_eq!(places(&lab, "vm-204-disk"), ["pve1"]);
+}
+
+#[test]
+fn a_destruction_that_was_left_pending_does_not_outlast_its_consent() {
+    let with_disk = bare_vm("disks: {sata0: {storage: local-lvm, size: 1GiB}}");
+    let ways_back = [
+        (bare_vm(""), ""),
+        (bare_vm(""), "release: [ProxmoxVM/db/disks/sata0]"),
+        (String::new(), "release: [ProxmoxVM/db]"),
+        (String::new(), ""),
+        (with_disk, ""),
+    ];
+    for (manifests, policy) in ways_back {
+        let lab = with_orphaned_sata_disk();
+        let before = lab.guest(204);
+        api(&lab, "PUT", "/nodes/pve1/qemu/204/config", json!({"delete": "sata0", "force": 1}));
+        lab.declare(&manifests);
+        lab.policy(policy);
+        lab.apply().omits("failed");
+        restart(&lab);
+        assert_eq!(lab.guest(204)["disks"], before["disks"], "{manifests} {policy}");
+        assert_eq!(lab.setting(204, "boot"), "order=sata0");
+    }
 }
 
 #[test]
@@ -126,11 +169,11 @@ fn a_write_that_fails_halfway_leaves_nothing_pending_and_no_new_volume() {
     let lab = Lab::new();
     lab.declare(bare_vm(""));
     lab.converge();
-    // `local` takes no disks.
-    let disks = "scsi0: {storage: local-lvm, size: 1GiB}, scsi1: {storage: local, size: 1GiB}";
+    // The plan only warns of a disk that is too large for its storage.
+    let disks = "scsi0: {storage: local-lvm, size: 1GiB}, scsi1: {storage: shared, size: 2000TiB}";
     lab.declare(bare_vm(&format!("cpu: {{cores: 2}}, disks: {{{disks}}}")));
     for _ in 0..2 {
-        lab.apply().exits(2).says("local");
+        lab.apply().exits(2).says("invalid size");
         assert_nothing_pending(&lab);
         assert_eq!(places(&lab, "vm-204-"), [""; 0]);
     }

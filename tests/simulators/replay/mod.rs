@@ -36,7 +36,8 @@ fn cases(version: &str) -> BTreeMap<String, Vec<Value>> {
     cases
 }
 
-/// One empty host, which can download what the recorded one could.
+/// One empty host, which can download what the recorded one could. The cases named `-two-hosts` need a second only for
+/// replication and HA rules, where they end anyway since those are not simulated.
 async fn empty_server(version: &str) -> Sim {
     let sim = Sim::with(&["--standalone", "--pve", version]).await;
     sim.control("settings", json!({"stepMillis": 0, "mappings": []})).await;
@@ -130,7 +131,7 @@ async fn the_simulator_answers_as_the_recorded_servers_did() {
     let (mut differences, mut problems) = (Vec::new(), Vec::new());
     for version in ["8", "9"] {
         let (mut whole_cases, mut total) = (0, 0);
-        for (case, exchanges) in cases(version).into_iter().filter(|(case, _)| !case.ends_with("-two-hosts")) {
+        for (case, exchanges) in cases(version) {
             let replayed = replay(version, &case, &exchanges, &mut differences).await;
             println!("{version} {case}: {replayed} of {} exchanges", exchanges.len());
             whole_cases += usize::from(replayed == exchanges.len());

@@ -57,6 +57,11 @@ fn needs_hosts(spec: &FileSpec) -> Problem {
         .hint("list the hosts that need the file under `hosts`")
 }
 
+fn check_content(inventory: &Inventory, file: &FileId) -> Result<(), Obstacle> {
+    let (storage, content, _) = file.parts();
+    inventory.content_problem(storage, content).map_or(Ok(()), |problem| Err(Obstacle::Conflict(problem)))
+}
+
 impl Kind for File {
     const NAME: &'static str = "ProxmoxFile";
     const PROVIDER: &'static str = super::super::PROVIDER;
@@ -148,12 +153,14 @@ impl Kind for File {
         if spec.values.contains_key(SHARED) && !scene.inventory.is_shared(storage) {
             return Err(Obstacle::Conflict(needs_hosts(spec)));
         }
+        check_content(scene.inventory, &spec.id)?;
         let action = Action::Mark { mark: Some(mark.clone()), sizes: BTreeMap::new() };
         Ok(step(scene, &spec.id, None, "enter it in the register".into(), action))
     }
 
     fn update(scene: &Scene<Self>, spec: &FileSpec, live: &LiveFile, update: &Update) -> Next<Self> {
         let put = |place: &str, host: Option<&str>, replaces| {
+            check_content(scene.inventory, &live.id)?;
             let verb = if spec.values.contains_key("url") { "download" } else { "write" };
             let action =
                 Action::Put { place: place.into(), host: host.map(Into::into), source: spec.source.clone(), replaces };

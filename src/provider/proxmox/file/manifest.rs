@@ -6,7 +6,7 @@ use super::super::names::{FileId, HostName, Identifier};
 use super::super::permission::Permission;
 use super::super::{ContainerManifest, VmManifest};
 use super::{File, FileRef, FileSpec, SHARED, Source, content_value};
-use crate::document::{Problem, choices};
+use crate::document::{Problem, Scalar, choices};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver, Text};
 use crate::mark::Fingerprint;
 use crate::plan::{Address, Fields, Kind, Value};
@@ -89,6 +89,18 @@ impl FileManifest {
         FileId(format!("{}:{}/{file_name}", self.storage, self.content))
     }
 
+    /// The default name is made from the resource's and the project's, so a renamed download would be fetched again.
+    fn warn_of_renaming(&self, resolver: &mut Resolver) {
+        let former_name = self.lifecycle.former_ids(File::NAME).next().and_then(|id| Name::parse(&id.name).ok());
+        let former_project = resolver.former_projects().next();
+        if self.file_name.is_some() || (former_name.is_none() && former_project.is_none()) {
+            return;
+        }
+        let old = self.id(former_project.unwrap_or(resolver.project()), former_name.as_ref().unwrap_or(resolver.name()));
+        let problem = Problem::new("after the renaming this download has another file name, and so is fetched again");
+        resolver.warn("/url", problem.hint(format!("to keep the present file, set `fileName: {}`", old.parts().2)));
+    }
+
     /// Reports the keys that are set although they belong to the other sort of file.
     fn refuse(&self, resolver: &mut Resolver, keys: &[(&str, bool)], hint: &str) {
         for (key, _) in keys.iter().filter(|(_, is_set)| *is_set) {
@@ -124,6 +136,7 @@ impl FileManifest {
                 Problem::new("a packed image would be stored as it is").hint("name one that is not compressed"),
             );
         }
+        self.warn_of_renaming(resolver);
         fields.text("url", Some(&url));
         let checksum = self.checksum();
         checksum.iter().for_each(|(algorithm, sum)| fields.text(*algorithm, Some(sum)));

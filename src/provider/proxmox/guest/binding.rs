@@ -23,6 +23,8 @@ pub enum Codec {
     DriveSize,
     /// The storage in a volume id.
     Storage,
+    /// The format that a volume id ends in.
+    Format,
     Mac,
     Tags,
     SshKeys,
@@ -97,6 +99,7 @@ fn device_row(guest_type: GuestType, device: &Device) -> Option<Row> {
     let (properties, codec, unset, uptake): (&[&str], _, _, _) = match (device.group, device.setting) {
         (_, "size") => (&["size"], DriveSize, Impossible, AtOnce),
         (_, "storage") => (&["file"], Storage, Impossible, AtOnce),
+        (Group::Disks | Group::EfiDisk, "format") => (&["file"], Format, Impossible, AtOnce),
         (Group::Disks, "discard") => (&["discard"], Discard, Means("ignore"), Restart),
         (Group::Disks, "ssd") => (&["ssd"], Flag, Means("0"), Restart),
         (Group::Disks, "ioThread") => (&["iothread"], Flag, Means("0"), Restart),
@@ -194,6 +197,11 @@ fn container_row(field: &str) -> Option<Row> {
     })
 }
 
+/// `None` for a volume on a storage that offers no choice, such as LVM-thin or ZFS.
+pub fn format_in(volume: &str) -> Option<&str> {
+    volume.rsplit_once('.').map(|(_, ending)| ending).filter(|ending| ["raw", "qcow2", "vmdk"].contains(ending))
+}
+
 pub fn ip_config(nic_slot: &str) -> String {
     nic_slot.replace("net", "ipconfig")
 }
@@ -289,6 +297,7 @@ impl Codec {
             Self::Mebibytes => text.parse().ok().map(|mib| Size::from_mib(mib).to_string()),
             Self::DriveSize => drive_size(text).map(|size| size.to_string()),
             Self::Storage => text.split_once(':').map(|(storage, _)| storage.to_owned()),
+            Self::Format => format_in(text).map(str::to_owned),
             Self::Mac => Mac::parse(text).ok().map(|mac| mac.to_string()),
             Self::Tags => {
                 return Value::set(self.items(text).into_iter().map(|(tag, _)| tag).filter(|tag| !Hold::is_in(tag)));

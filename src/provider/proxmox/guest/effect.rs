@@ -3,13 +3,13 @@
 use super::super::inventory::LiveGuest;
 use super::super::properties::{Properties, family};
 use super::super::vm::Seed;
-use super::binding::{Uptake, binding};
+use super::binding::{Uptake, binding, ip_config};
 use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
-use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size};
+use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size, sizing};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
-use crate::provider::guest::refuse_shrinking;
+use crate::provider::guest::{in_words, refuse_shrinking};
 
 const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init runs again as for a new instance, \
                          which by default replaces its SSH host keys";
@@ -20,8 +20,8 @@ const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init 
 
 pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
     let uptake = uptake(live, change);
-    let moves_volume =
-        change.from.is_some() && Device::parse(&change.key).is_some_and(|device| device.setting == "storage");
+    let device = Device::parse(&change.key);
+    let moves_volume = change.from.is_some() && device.is_some_and(|device| ["storage", "format"].contains(&device.setting));
     let is_running_container = live.running && live.guest_type == GuestType::Container;
     let disruption = match uptake {
         _ if change.key == "host" && is_running_container => Disruption::Restart,
@@ -42,18 +42,63 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         key if addressing::awaits_restart(spec, live, key) => Some(NEW_ADDRESS),
         _ => (changes_instance && live.has_cloud_init_drive(View::Configured)).then_some(NEXT_BOOT),
     };
-    let stays_running = is_running_container && spec.text("power") != Some("stopped");
+    let note = side_effect(spec, live, change).or(note.map(Into::into));
+    let stays_running = live.running && spec.text("power") != Some("stopped");
     let will_start = spec.text("power") == Some("running") && live.is_being_created();
     let hold = needs_rebuild(live, change).or_else(|| overridden(spec, live, change));
     let hold = hold.or_else(|| addressing::unrenewable(spec, live, change));
+    let hold = hold.or_else(|| sizing::hold(spec, live, &change.key));
     let hold = hold.or_else(|| awaits_attachment(spec, live, change)).or_else(|| match change.key.as_str() {
         FIRST_BOOT if !live.running && !will_start => {
             Some("`firstBoot` runs once the container has been started".into())
         }
-        _ => (moves_volume && stays_running)
-            .then(|| "a container's volume moves only while it is stopped; set `power: stopped`".into()),
+        _ if !moves_volume || !stays_running => None,
+        _ if is_running_container => {
+            Some("a container's volume moves only while it is stopped; set `power: stopped`".into())
+        }
+        "tpm.storage" => Some("a TPM's state moves only while the VM is stopped; set `power: stopped`".into()),
+        _ => None,
     });
-    Effect { disruption, refusal: refusal(spec, live, change), hold, note: note.map(Into::into) }
+    Effect { disruption, refusal: refusal(spec, live, change), hold, note }
+}
+
+/// What a change does to settings that have no line of their own in the plan, or what those do to it.
+fn side_effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<String> {
+    if live.guest_type != GuestType::Vm {
+        return None;
+    }
+    if ["cpu.cores", "cpu.sockets"].contains(&change.key.as_str()) {
+        return sizing::unused_cpus(spec, live);
+    }
+    if !change.reset {
+        return None;
+    }
+    let device = Device::parse(&change.key).filter(|device| device.setting.is_empty());
+    let slot = match (device, change.key.split_once('.')) {
+        (Some(device), _) => device.slot,
+        (None, Some(("cdroms" | "options", slot))) => slot,
+        _ => return None,
+    };
+    let mut effects = Vec::new();
+    if live.boots_from(slot) {
+        effects.push("takes it out of the boot order".to_owned());
+    }
+    if let Some(addresses) = live.value(&ip_config(slot)).filter(|_| family(slot) == "net") {
+        effects.push(format!("deletes its `{}` ({addresses})", ip_config(slot)));
+    }
+    in_words(effects).map(|effects| format!("removing {slot} also {effects}"))
+}
+
+/// Whether a running guest takes up the work on a field only when it restarts. This is for a survey, which has no
+/// changes yet.
+pub fn takes_restart(spec: &GuestSpec, live: &LiveGuest, key: &str) -> bool {
+    let in_force = read(spec, live, key, View::InForce);
+    let waits = match uptake_of(live, key, !spec.values.contains_key(key), in_force.is_none()) {
+        Uptake::Restart => true,
+        Uptake::HotPlug(feature) => !live.hot_plugs(feature),
+        Uptake::AtOnce | Uptake::NextBoot => false,
+    };
+    waits || addressing::awaits_restart(spec, live, key) || in_force != read(spec, live, key, View::Configured)
 }
 
 fn pins_machine(live: &LiveGuest, change: &Change) -> bool {
@@ -71,11 +116,11 @@ fn overridden(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Str
 
 /// Proxmox moves and grows only the volume that is in use, not one that takes its slot at the next restart.
 fn awaits_attachment(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<String> {
-    let device = Device::parse(&change.key).filter(|device| ["size", "storage"].contains(&device.setting))?;
+    let device = Device::parse(&change.key).filter(|device| ["size", "storage", "format"].contains(&device.setting))?;
     let slot = device.slot;
     let in_use = Properties::parse(slot, live.get(slot, View::InForce).unwrap_or_default());
     // The volume in use is where it should be, and the pending text names the place that it was moved from.
-    let has_moved = device.setting == "storage" && read(spec, live, &change.key, View::InForce) == change.to;
+    let has_moved = device.setting != "size" && read(spec, live, &change.key, View::InForce) == change.to;
     if change.reset || has_moved || Properties::parse(slot, live.value(slot)?).get("file") == in_use.get("file") {
         return None;
     }
@@ -97,8 +142,12 @@ fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
 }
 
 pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {
-    let bound = binding(live.guest_type, &change.key).map(|binding| binding.uptake);
-    match Device::parse(&change.key) {
+    uptake_of(live, &change.key, change.reset, change.from.is_none())
+}
+
+fn uptake_of(live: &LiveGuest, key: &str, is_reset: bool, is_new: bool) -> Uptake {
+    let bound = binding(live.guest_type, key).map(|binding| binding.uptake);
+    match Device::parse(key) {
         // The settings of a new device come and go with it.
         Some(device)
             if (device.setting.is_empty() || live.value(device.slot).is_none()) && bound != Some(Uptake::NextBoot) =>
@@ -107,15 +156,15 @@ pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {
                 "net" => live.guest_type.pick(Uptake::HotPlug("network"), Uptake::AtOnce),
                 "scsi" | "virtio" => Uptake::HotPlug("disk"),
                 "usb" => Uptake::HotPlug("usb"),
-                "mp" if !change.reset => Uptake::AtOnce,
+                "mp" if !is_reset => Uptake::AtOnce,
                 _ => Uptake::Restart,
             }
         }
-        _ if change.key == PASSWORD => Uptake::NextBoot,
-        _ if change.key == CLOUD_INIT_DRIVE => Uptake::Restart,
+        _ if key == PASSWORD => Uptake::NextBoot,
+        _ if key == CLOUD_INIT_DRIVE => Uptake::Restart,
         // Only the medium of a drive that stays can be changed.
-        _ if change.key.starts_with("cdroms.") && (change.reset || change.from.is_none()) => Uptake::Restart,
-        _ if Seed::holds(&change.key) && Seed::drive(live).is_none() => Uptake::Restart,
+        _ if key.starts_with("cdroms.") && (is_reset || is_new) => Uptake::Restart,
+        _ if Seed::holds(key) && Seed::drive(live).is_none() => Uptake::Restart,
         _ => bound.unwrap_or(Uptake::AtOnce),
     }
 }
@@ -123,11 +172,11 @@ pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {
 fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Problem> {
     let taken =
         |slot: &str, by: &str| Some(Problem::new(format!("the slot {slot} holds {by}")).hint("use another slot"));
-    if change.reset {
-        return None;
-    }
     if let Some(problem) = live.unmet.get(&change.key) {
         return Some(problem.clone());
+    }
+    if change.reset {
+        return None;
     }
     if change.key == "template" && !live.flag("template") && !live.is_being_created() {
         let problem = Problem::new("turning a guest into a template cannot be undone");

@@ -8,7 +8,7 @@ use super::super::properties::{Properties, family};
 use super::super::shell::script;
 use super::super::vm::Seed;
 use super::GuestType;
-use super::write::cd_drive;
+use super::ejection::Ejection;
 use crate::mark::Mark;
 use crate::provider::Error;
 use crate::provider::guest::is_reachable;
@@ -49,8 +49,8 @@ pub enum Action {
     /// Uploads a seed, changes a CD drive, and deletes a seed that is no longer in it.
     ChangeMedium {
         upload: Option<Seed>,
-        /// A drive to empty first.
-        eject: Option<String>,
+        /// A request that empties the drive first.
+        eject: Option<Params>,
         request: Params,
         discard: Option<String>,
         confirm: Mark,
@@ -70,6 +70,7 @@ pub enum Action {
         to: String,
         request: Params,
         is_under_ha: bool,
+        ejection: Option<Box<Ejection>>,
     },
     Pool(Params),
     JoinHa {
@@ -176,8 +177,8 @@ impl<'a> Guest<'a> {
                     proxmox.upload(host, &seed.file, &seed.image()).await?;
                 }
                 let mut digest = digest.clone();
-                if let Some(slot) = eject {
-                    self.write(api, Method::POST, &guarded(&params([(slot, &cd_drive(None))])), task).await?;
+                if let Some(request) = eject {
+                    self.write(api, Method::POST, &guarded(request), task).await?;
                     digest = text(&self.config().await?, "digest").to_owned();
                 }
                 if !request.is_empty() {
@@ -197,9 +198,14 @@ impl<'a> Guest<'a> {
             }
             Action::DestroyVolume(slot) if *guest_type == GuestType::Container => self.destroy_mount(slot).await,
             Action::DestroyVolume(slot) => {
-                self.write(api, Method::POST, &guarded(&params([("delete", slot), ("force", "1")])), task).await
+                let request = guarded(&params([("delete", slot), ("force", "1")]));
+                self.write(api, Method::POST, &request, task).await?;
+                self.refuse_postponement(slot, &request).await
             }
-            Action::Migrate { to, request, is_under_ha } => self.migrate(to, request, *is_under_ha).await,
+            Action::Migrate { to, request, is_under_ha, ejection: None } => self.migrate(to, request, *is_under_ha).await,
+            Action::Migrate { to, request, is_under_ha, ejection: Some(ejection) } => {
+                self.migrate_without(ejection, to, request, *is_under_ha).await
+            }
             Action::Pool(request) => api.run(Method::PUT, &["pools"], &with(request, "vms", vmid), task).await,
             Action::JoinHa { running } => {
                 let request = params([("sid", &ha_id), ("state", if *running { "started" } else { "stopped" })]);
@@ -230,16 +236,16 @@ impl<'a> Guest<'a> {
         }
     }
 
-    async fn config(&self) -> Result<Configuration, Error> {
+    pub(super) async fn config(&self) -> Result<Configuration, Error> {
         Ok(self.proxmox.api.get(&self.path(&["config"]), &Params::new()).await?)
     }
 
-    async fn put(&self, seen: &Configuration, key: &str, value: &str) -> Result<(), Error> {
+    pub(super) async fn put(&self, seen: &Configuration, key: &str, value: &str) -> Result<(), Error> {
         let request = params([(key, value), ("digest", text(seen, "digest"))]);
         self.write(&self.proxmox.api, Method::PUT, &request, ("task", self.proxmox.timeouts.task)).await
     }
 
-    async fn confirm(&self, mark: &Mark) -> Result<(), Error> {
+    pub(super) async fn confirm(&self, mark: &Mark) -> Result<(), Error> {
         let config = self.config().await?;
         let (notes, stamp) = description::split(text(&config, "description"), &self.target.vmid);
         if stamp.mark().is_none_or(|found| (&found.project, &found.resource) != (&mark.project, &mark.resource)) {
@@ -248,7 +254,7 @@ impl<'a> Guest<'a> {
         self.put(&config, "description", &description::join(&notes, Some(mark))).await
     }
 
-    async fn discard(&self, seed: Option<&str>) -> Result<(), Error> {
+    pub(super) async fn discard(&self, seed: Option<&str>) -> Result<(), Error> {
         let Some(seed) = seed else { return Ok(()) };
         self.proxmox.delete_file(&self.target.host, seed).await
     }
@@ -258,6 +264,7 @@ impl<'a> Guest<'a> {
         let attached = self.config().await?;
         let mount = Properties::parse(slot, text(&attached, slot));
         self.put(&attached, "delete", slot).await?;
+        self.refuse_postponement(slot, &params([("delete", slot)])).await?;
         let detached = self.config().await?;
         let is_it = |(key, value): &(&String, &Loose)| family(key) == "unused" && mount.get("file") == Some(&value.0);
         let Some((unused, _)) = detached.iter().find(is_it) else { return Ok(()) };

@@ -13,7 +13,7 @@ use crate::document::{Problem, Scalar};
 use crate::mark::{Fingerprint, Mark, Stamp, storing};
 use crate::plan::register::Traces;
 use crate::plan::rollout::{Machine, has_turn};
-use crate::plan::{Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
+use crate::plan::{Address, Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
 use crate::provider::guest::{self, Guest, Lease};
 use crate::value::Mac;
 use std::marker::PhantomData;
@@ -76,7 +76,8 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn writes_along(changed: &str, write_only: &str) -> bool {
-        (Seed::holds(changed) || super::addressing::is_key(changed)) && Seed::holds(write_only)
+        // A seed on local storage is made anew on the guest's next host.
+        (Seed::holds(changed) || super::addressing::is_key(changed) || changed == "host") && Seed::holds(write_only)
     }
 
     fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
@@ -100,7 +101,9 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn update(scene: &Scene<Self>, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
-        super::update::update(scene.inventory, spec, live, update)
+        let resource = scene.desired.at(&Address::of::<Self>(scene.provider, &live.vmid));
+        let resource = resource.ok_or_else(|| Obstacle::Unknown(Problem::new("it is no longer declared")))?;
+        super::update::update(scene.inventory, resource, spec, live, update)
     }
 
     fn write_mark(scene: &Scene<Self>, live: &LiveGuest, mark: Option<&Mark>) -> Next {
@@ -129,6 +132,11 @@ impl<T: Technology> Kind for GuestKind<T> {
             // The removal would stay pending, and then leave the volume behind.
             Some(volume) if live.running && volume.group == Group::Mounts => {
                 let problem = Problem::new("a running container cannot give up a mount point");
+                return Err(Obstacle::Held(problem.hint("stop it first, as with `power: stopped`")));
+            }
+            // The removal would stay pending, and the next stop would destroy the disk whatever Git says by then.
+            Some(Device { slot, .. }) if live.running && !live.can_unplug_disk(slot) => {
+                let problem = Problem::new(format!("a running VM cannot give up {slot}"));
                 return Err(Obstacle::Held(problem.hint("stop it first, as with `power: stopped`")));
             }
             Some(Device { slot, .. }) => (format!("destroy the disk {slot}"), Action::DestroyVolume(slot.to_owned())),
@@ -160,7 +168,8 @@ impl<T: Technology> Kind for GuestKind<T> {
             None => format!("its disk {} ({})", volume.slot, volume.id),
         };
         let things = slot.is_none().then(|| "it".into()).into_iter().chain(volumes.iter().filter(goes).map(describe));
-        guest::in_words(things.collect()).unwrap_or_else(|| "it".into())
+        let boot_entry = slot.filter(|slot| live.boots_from(slot)).map(|_| "its place in the boot order".to_owned());
+        guest::in_words(things.chain(boot_entry).collect()).unwrap_or_else(|| "it".into())
     }
 
     fn is_part(key: &str) -> bool {

@@ -6,7 +6,7 @@ use super::super::vm::Seed;
 use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
-use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, addressing, rebuild};
+use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, addressing, rebuild, requirements};
 use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
 use crate::plan::{Address, Change, Obstacle, Scene, StaticAddress, Value, View};
 use crate::provider::guest;
@@ -50,6 +50,10 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         // The seed has the address too, and a reboot from inside would take it up before the guest's turn.
         let carries_address = Seed::holds(&change.key) && addressing::is_key(&later.key);
         protects && touches_drive || carries_address
+    }
+
+    fn check_start(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest) -> Result<(), Obstacle> {
+        requirements::check_start(scene.inventory, spec, live)
     }
 
     fn shut_down(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> Next {

@@ -1,68 +1,103 @@
-//! The next step in taking a guest to another host.
+//! The step that takes a guest to another host.
 
 use super::super::api::params;
 use super::super::inventory::{Inventory, LiveGuest, Volume};
 use super::super::vm::Seed;
+use super::ejection::{Ejection, Medium};
 use super::execute::Action;
 use super::update::step;
-use super::write::cd_drive;
-use super::{GuestSpec, GuestType, Next};
+use super::work::manages;
+use super::{GuestSpec, GuestType, Next, target_storage};
 use crate::document::Problem;
-use crate::plan::{Obstacle, View};
+use crate::plan::rollout::INSTANCE_SUFFIX_NOTE;
+use crate::plan::{Obstacle, Resource, View};
 
-pub fn migrate(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, host: &str) -> Next {
+pub fn migrate(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live: &LiveGuest, host: &str) -> Next {
     inventory.check_host(host)?;
-    let mounted = spec.files.iter().filter(|(key, _)| *key == "hookScript" || key.starts_with("cdroms."));
-    mounted.into_iter().try_for_each(|(_, file)| file.check(inventory, host))?;
-    let mut volumes = live.volumes(View::Configured);
-    volumes.retain(|volume| volume.storage().is_some_and(|storage| !inventory.is_shared(storage)));
-    if let Some(image) = volumes.iter().find(|volume| volume.is_cdrom && !volume.is_cloud_init()) {
-        return eject(inventory, live, image);
-    }
-    let local: Vec<&str> = volumes.iter().filter_map(Volume::storage).collect();
-    let fallback = spec.volumes().find_map(|volume| spec.storage_of(&volume)).or_else(|| spec.clone_storage());
-    // A new clone could not be put on its storage if the template's host lacks that.
-    let of_clone = spec.clone_storage().filter(|_| live.is_being_created());
-    let is_misplaced = |storage: &&str| {
-        !inventory.may_have_storage(host, storage) || of_clone.is_some_and(|wanted| wanted != *storage)
-    };
-    let target_storage = of_clone.or(fallback).filter(|_| local.iter().any(is_misplaced));
+    spec.mounted_files().try_for_each(|(_, file)| file.check(inventory, host))?;
+    let ejection = ejection(inventory, resource, spec, live).map_err(Obstacle::Conflict)?;
+    let storages = target_storage::for_migration(inventory, spec, live, host).map_err(Obstacle::Conflict)?;
 
     let mut request = params([("target", host)]);
-    request.extend(
-        target_storage.map(|storage| (live.guest_type.pick("targetstorage", "target-storage").into(), storage.into())),
-    );
+    if !storages.is_empty() {
+        let pairs: Vec<String> = storages.iter().map(|(from, to)| format!("{from}:{to}")).collect();
+        request.insert(live.guest_type.pick("targetstorage", "target-storage").into(), pairs.join(","));
+    }
     match live.guest_type {
         _ if !live.running => {}
         GuestType::Vm => request.extend(params([("online", "1"), ("with-local-disks", "1")])),
         GuestType::Container => request.extend(params([("restart", "1")])),
     }
-    let lanes = local.iter().map(|storage| inventory.lane(host, target_storage.unwrap_or(storage)));
-    let action = Action::Migrate { to: host.to_owned(), request, is_under_ha: live.is_ha_managed() };
+    let volumes = live.volumes(View::Configured);
+    let copied = volumes.iter().filter(|volume| !volume.is_cdrom || volume.is_cloud_init());
+    let local = copied.filter_map(Volume::storage).filter(|storage| !inventory.is_shared(storage));
+    let lanes = local.map(|storage| inventory.lane(host, storages.get(storage).map_or(storage, String::as_str)));
+    let action = Action::Migrate { to: host.to_owned(), request, is_under_ha: live.is_ha_managed(), ejection };
     Ok(step(inventory, live, format!("migrate to {host}"), action)?.in_lanes(lanes))
 }
 
-/// An image on local storage blocks migration. One that the manifest put there is taken out, and the mark says that
-/// it is still to be put in, which then happens on the new host.
-fn eject(inventory: &Inventory, live: &LiveGuest, image: &Volume) -> Next {
-    let is_seed = Seed::attached(live, View::Configured).is_some_and(|seed| seed.slot == image.slot);
-    let field = format!("cdroms.{}", image.slot);
-    let is_about = |key: &str| if is_seed { Seed::holds(key) } else { key == field };
-    let Some(mut confirm) = live.stamp.mark().filter(|mark| mark.keys.keys().any(|key| is_about(key))).cloned() else {
-        let problem = Problem::new(format!(
-            "it cannot migrate while {} holds {}, which is on local storage",
-            image.slot, image.id
-        ));
-        return Err(Obstacle::Conflict(problem.hint(format!("eject it, or declare `{field}` so that trueup can"))));
-    };
-    confirm.keys.iter_mut().filter(|(key, _)| is_about(key)).for_each(|(_, applied)| *applied = None);
-    let request = params([(&image.slot, &cd_drive(None))]);
-    let action = Action::ChangeMedium {
-        upload: None,
-        eject: None,
-        request,
-        discard: is_seed.then(|| image.id.clone()),
-        confirm,
-    };
-    step(inventory, live, format!("eject {} for the migration", image.slot), action)
+/// The images in its CD drives that are on local storage. Any of them blocks a migration.
+pub fn local_images(inventory: &Inventory, live: &LiveGuest) -> Vec<Volume> {
+    let mut images = live.volumes(View::Configured);
+    images.retain(|volume| {
+        volume.is_cdrom && !volume.is_cloud_init() && volume.storage().is_some_and(|name| !inventory.is_shared(name))
+    });
+    images
+}
+
+fn is_seed(live: &LiveGuest, image: &Volume) -> bool {
+    Seed::attached(live, View::Configured).is_some_and(|seed| seed.slot == image.slot)
+}
+
+/// The fields that say what is in an image's drive, and are looked after or still to be undone.
+fn fields_of(resource: &Resource, live: &LiveGuest, image: &Volume) -> Vec<String> {
+    let (is_seed, drive) = (is_seed(live, image), format!("cdroms.{}", image.slot));
+    let declared = resource.fields.iter().map(|field| &*field.key).filter(|key| manages(resource, key));
+    let own_mark = live.stamp.mark().filter(|_| *live.vmid == *resource.address.key);
+    let marked = own_mark.into_iter().flat_map(|mark| mark.keys.keys()).map(String::as_str);
+    let is_about = |key: &&str| if is_seed { Seed::holds(key) } else { *key == drive };
+    declared.chain(marked).filter(is_about).map(str::to_owned).collect()
+}
+
+/// Only an image that the manifest looks after is taken out, since nothing else would be put in again.
+pub fn may_eject(resource: &Resource, live: &LiveGuest, image: &Volume) -> bool {
+    !fields_of(resource, live, image).is_empty()
+}
+
+pub fn holds_undeclared_image(image: &Volume) -> Problem {
+    Problem::new(format!("it cannot migrate while {} holds {}, which is on local storage", image.slot, image.id))
+        .hint(format!("eject it, or declare `cdroms.{}` so that trueup can", image.slot))
+}
+
+fn ejection(
+    inventory: &Inventory,
+    resource: &Resource,
+    spec: &GuestSpec,
+    live: &LiveGuest,
+) -> Result<Option<Box<Ejection>>, Problem> {
+    let images = local_images(inventory, live);
+    let Some(mark) = live.stamp.mark().filter(|_| !images.is_empty()) else { return Ok(None) };
+    let mut ejection = Ejection { media: Vec::new(), while_out: mark.clone(), when_back: mark.clone() };
+    for image in &images {
+        let fields = fields_of(resource, live, image);
+        if fields.is_empty() {
+            return Err(holds_undeclared_image(image));
+        }
+        ejection.while_out.keys.extend(fields.iter().map(|field| (field.clone(), None)));
+        let stored = live.value(&image.slot).unwrap_or_default().to_owned();
+        if !is_seed(live, image) {
+            ejection.media.push(Medium::Image { slot: image.slot.clone(), stored });
+            continue;
+        }
+        // A seed cannot be read back, so what returns after a failure is the declared one. Where that is newer than
+        // the mark, the mark must not vouch for the old one.
+        for field in fields {
+            if !spec.values.get(&field).is_some_and(|value| value.is_applied_in(mark, &field)) {
+                ejection.when_back.keys.insert(field, None);
+            }
+        }
+        let declared = spec.seed.as_ref().map(|seed| seed.with_instance_suffix(mark.note(INSTANCE_SUFFIX_NOTE)));
+        ejection.media.push(Medium::Seed { slot: image.slot.clone(), stored, file: image.id.clone(), declared });
+    }
+    Ok(Some(Box::new(ejection)))
 }

@@ -8,6 +8,7 @@ mod cicustom;
 mod create;
 mod device;
 mod effect;
+mod ejection;
 pub mod execute;
 mod ha;
 mod import;
@@ -23,6 +24,8 @@ mod rebuild;
 pub mod requirements;
 pub mod resolve;
 pub mod scratch;
+mod sizing;
+mod target_storage;
 mod update;
 pub mod work;
 mod write;
@@ -90,8 +93,6 @@ pub struct GuestSpec {
     /// By the form in which it is compared: a tag or an SSH key as the manifest writes it, where that differs.
     pub spellings: BTreeMap<String, String>,
     pub password: Option<Secret>,
-    /// By slot: the format of a new or moved disk.
-    pub disk_formats: BTreeMap<String, String>,
     /// By slot: what a new NIC gets.
     pub macs: BTreeMap<String, Mac>,
     /// By field: the declared files that it names.
@@ -137,9 +138,19 @@ impl GuestSpec {
         self.devices().any(|device| device.slot == slot) || self.values.contains_key(&format!("cdroms.{slot}"))
     }
 
+    /// By field: the declared files that the guest needs whenever it starts.
+    pub fn mounted_files(&self) -> impl Iterator<Item = (&String, &UsedFile)> {
+        self.files.iter().filter(|(field, _)| *field == "hookScript" || field.starts_with("cdroms."))
+    }
+
     /// Where a volume is put when it is made.
     pub fn storage_of(&self, volume: &Device) -> Option<&str> {
         self.text(&volume.key("storage")).or_else(|| self.clone_storage())
+    }
+
+    /// The declared format of the volume in a slot.
+    pub fn format_of(&self, slot: &str) -> Option<&str> {
+        self.text(&self.volumes().find(|volume| volume.slot == slot)?.key("format"))
     }
 
     /// The field that names what its boot disk is made from, if that is a file.

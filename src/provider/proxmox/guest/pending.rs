@@ -76,6 +76,16 @@ impl Guest<'_> {
         }
     }
 
+    /// After a request that removes a volume. If the guest cannot give it up, as when it was started a moment ago,
+    /// Proxmox reports success and removes it at the next stop, by when the consent may have been withdrawn.
+    pub(super) async fn refuse_postponement(&self, slot: &str, request: &Params) -> Result<(), Error> {
+        if !self.read().await?.is_being_removed(slot) {
+            return Ok(());
+        }
+        self.take_back(&self.proxmox.api, request).await?;
+        Err(Error::Rejected(format!("the running guest cannot give up {slot}; stop it first")))
+    }
+
     /// Proxmox appends each new CD drive to the boot order.
     async fn keep_boot_order(&self, request: &Params) -> Result<(), Error> {
         let Some(before) = &self.target.boot_order else { return Ok(()) };

@@ -68,6 +68,9 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
     for field in &work.fields {
         own.extend(for_field(spec, field));
     }
+    if work.restarts_guest() {
+        own.push(POWER);
+    }
     let sight = inventory.and_then(|inventory| inventory.guests.get(&*resource.address.key));
     needs.is_whole &= matches!(sight, Some(Sight::Free | Sight::Guest(_)));
     let mut template = None;
@@ -79,6 +82,12 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
             let declared = scope.desired.spec::<Vm>(scope.provider, &source.from);
             if live.is_none() && is_cloned_elsewhere(spec, template, declared, inventory) {
                 own.push(MIGRATE);
+                // The migration puts it on its storage if the template's host lacks that.
+                if let (Some(template), Some(storage), Some(inventory)) = (template, spec.clone_storage(), inventory)
+                    && !inventory.may_have_storage(&template.host, storage)
+                {
+                    own.push(DISK);
+                }
             }
         }
     }
@@ -113,6 +122,20 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
         needs.add("/", "Sys.Modify");
     }
     of_devices(work, live.or(template), needs);
+    for field in ["cpu.type", "options.cpu"].into_iter().filter(|field| work.touches(field)) {
+        let declared = Properties::parse("cpu", spec.text(field).unwrap_or_default());
+        let present = live.map(|live| live.properties("cpu"));
+        if present.is_none_or(|present| present.get("cputype") != declared.get("cputype")) {
+            of_cpu(&declared, needs);
+        }
+    }
+}
+
+/// Choosing a custom model takes a right to it, and so does cloning a VM that has one.
+fn of_cpu(cpu: &Properties, needs: &mut Needs) {
+    if let Some(name) = cpu.get("cputype").and_then(|model| model.strip_prefix("custom-")) {
+        needs.cpu_models.insert(name.to_owned());
+    }
 }
 
 /// Whether a clone is made beside its template and then migrated. `declared` is a template that may not exist yet.
@@ -195,6 +218,7 @@ fn of_cloning(spec: &GuestSpec, source: &CloneSource, template: Option<&LiveGues
     for storage in copied.filter_map(Volume::storage).filter(|_| source.storage.is_none()) {
         needs.on_storage(storage, SPACE);
     }
+    of_cpu(&template.properties("cpu"), needs);
     for key in template.keys() {
         let device = template.properties(key);
         of_device(key, |name| device.get(name), needs);
@@ -208,6 +232,9 @@ fn of_rebuilding(spec: &GuestSpec, live: &LiveGuest, inventory: &Inventory, need
         && let Ok(template) = find_template(inventory, &source.from)
     {
         ["VM.Clone", DISK].into_iter().for_each(|privilege| needs.add(format!("/vms/{}", template.vmid), privilege));
+        if template.host != live.host {
+            of_cpu(&template.properties("cpu"), needs);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::super::inventory::{LiveGuest, Volume};
 use super::super::properties::Properties;
 use super::super::vm::Seed;
-use super::binding::{Unset, binding};
+use super::binding::{Unset, binding, format_in};
 use super::cicustom::Override;
 use super::options::{SMBIOS, home, smbios_as_declared};
 use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, FIRST_BOOT, GuestSpec, PASSWORD, UNSEEN, size};
@@ -26,6 +26,7 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
             "" => return Some(Value::Present),
             "image" if spec.image_field() == Some(key) => return declared.cloned(),
             "image" => return remembered(live, key, declared?),
+            "format" if !offers_formats(live, device.slot, view) => return declared.cloned(),
             // What a volume was made with cannot be undone.
             _ if declared.is_none() && is_fixed(key) => return None,
             _ => {}
@@ -72,6 +73,10 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
             if is_accepted { declared.cloned() } else { seen }
         }
     }
+}
+
+fn offers_formats(live: &LiveGuest, slot: &str, view: View) -> bool {
+    Properties::parse(slot, live.get(slot, view).unwrap_or_default()).get("file").and_then(format_in).is_some()
 }
 
 /// Whether a key has gone from `options` to the rest of the spec or the other way, and so is not to be undone.

@@ -46,7 +46,6 @@ impl<'m> Draft<'m> {
             values: BTreeMap::new(),
             spellings: BTreeMap::new(),
             password: None,
-            disk_formats: BTreeMap::new(),
             macs: BTreeMap::new(),
             files: BTreeMap::new(),
             cloud_init_storage: None,

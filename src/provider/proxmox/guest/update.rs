@@ -4,6 +4,7 @@ use super::super::api::{Params, params};
 use super::super::description;
 use super::super::execute::Operation;
 use super::super::inventory::{Inventory, LiveGuest};
+use super::super::properties::Properties;
 use super::super::vm::Seed;
 use super::binding::Uptake;
 use super::execute::{Action, Target};
@@ -11,8 +12,9 @@ use super::migrate::migrate;
 use super::pending::boot_slots;
 use super::write::{Writer, cd_drive};
 use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, addressing, effect, read, size};
+use crate::document::Problem;
 use crate::plan::rollout::INSTANCE_SUFFIX_NOTE;
-use crate::plan::{Change, Obstacle, Step, Update, View};
+use crate::plan::{Change, Obstacle, Resource, Step, Update, View};
 
 /// Fields that have steps of their own, after the configuration. Adding a CD drive rewrites `boot`, even when that
 /// is sent along.
@@ -34,20 +36,28 @@ pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Ac
     // Any write would make Proxmox try those removals again, whether or not they are still wanted.
     if !live.failed_removals.is_empty() {
         let summary = format!("take back the failed removal of {}", live.failed_removals.join(", "));
-        let action = Action::configure(params([("revert", &live.failed_removals.join(","))]));
-        return Ok(Step::new(summary, Operation::Guest(target, action)));
+        return Ok(Step::new(summary, Operation::Guest(target, take_back_removal(live, &live.failed_removals))));
     }
     Ok(Step::new(summary, Operation::Guest(target, action)))
 }
 
-pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
+fn take_back_removal(live: &LiveGuest, slots: &[String]) -> Action {
+    let mut keys = slots.to_vec();
+    // A removal has also taken its device out of the boot order.
+    if boot_slots(live.get("boot", View::InForce).unwrap_or_default()).iter().any(|listed| slots.contains(listed)) {
+        keys.push("boot".to_owned());
+    }
+    Action::configure(params([("revert", &keys.join(","))]))
+}
+
+pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
     let change_of = |key: &str| update.changes.iter().copied().find(|change| change.key == key);
     // Declaring it privileged is what asks the host configuration for permission.
     if live.guest_type == GuestType::Container
         && !live.flag("unprivileged")
         && spec.text("unprivileged") != Some("false")
     {
-        let problem = crate::document::Problem::new("the container is privileged, so changing it can reach its host");
+        let problem = Problem::new("the container is privileged, so changing it can reach its host");
         return Err(Obstacle::Conflict(problem.hint("declare `unprivileged: false`")));
     }
     // It is lifted first and by itself, since Proxmox judges a change to a volume by the protection that it finds.
@@ -61,19 +71,15 @@ pub fn update(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, update:
     }
     let wanted = update.changes.iter().filter(|change| !change.reset).filter_map(|change| Device::parse(&change.key));
     if let Some(slot) = wanted.map(|device| device.slot).find(|slot| live.is_being_removed(slot)) {
-        // Its removal has also taken it out of the boot order.
-        let boots_from_it =
-            boot_slots(live.get("boot", View::InForce).unwrap_or_default()).iter().any(|listed| listed == slot);
-        let keys = if boots_from_it { format!("{slot},boot") } else { slot.to_owned() };
         let summary = format!("take back the removal of {slot}");
-        return step(inventory, live, summary, Action::configure(params([("revert", &keys)])));
+        return step(inventory, live, summary, take_back_removal(live, &[slot.to_owned()]));
     }
     if change_of("power").is_some() && live.running {
         return step(inventory, live, "shut down".into(), Action::Shutdown);
     }
     if let Some(host) = spec.host.as_ref().filter(|_| change_of("host").is_some()) {
         let online = std::iter::once(host).chain(&spec.hosts).find(|host| inventory.check_host(host).is_ok());
-        return migrate(inventory, spec, live, online.filter(|_| !live.is_being_created()).unwrap_or(host));
+        return migrate(inventory, resource, spec, live, online.filter(|_| !live.is_being_created()).unwrap_or(host));
     }
     if let Some(next) = change_volume(inventory, spec, live, update.changes) {
         return next;
@@ -123,7 +129,7 @@ fn first_boot(spec: &GuestSpec, update: &Update) -> Action {
     Action::FirstBoot { commands: spec.first_boot.clone(), awaits_lease, confirm }
 }
 
-/// Moves or grows a volume.
+/// Moves, converts or grows a volume.
 fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes: &[&Change]) -> Option<Next> {
     let to = |wanted: &'static str| {
         changes.iter().filter_map(move |change| {
@@ -135,10 +141,14 @@ fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, chan
     if let Some((slot, storage)) = misplaced.find_map(|(slot, change)| Some((slot, spec.text(&change.key)?))) {
         let mut request =
             params([(live.guest_type.pick("disk", "volume"), slot), ("storage", storage), ("delete", "1")]);
-        request.extend(spec.disk_formats.get(slot).map(|format| ("format".into(), format.clone())));
+        request.extend(spec.format_of(slot).map(|format| ("format".into(), format.into())));
         let action = Action::MoveVolume { slot: slot.to_owned(), request };
         let step = step(inventory, live, format!("move {slot} to {storage}"), action);
         return Some(step.map(|step| step.in_lanes([inventory.lane(&live.host, storage)])));
+    }
+    let mut unconverted = to("format").filter(|(_, change)| read(spec, live, &change.key, View::InForce) != change.to);
+    if let Some((slot, format)) = unconverted.find_map(|(slot, change)| Some((slot, spec.text(&change.key)?))) {
+        return Some(convert(inventory, live, slot, format));
     }
     let is_smaller =
         |change: &Change| size(read(spec, live, &change.key, View::InForce).as_ref()) < size(change.to.as_ref());
@@ -148,6 +158,21 @@ fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, chan
     let may_be_stale = live.guest_type == GuestType::Vm && !live.is_being_created();
     let action = Action::Resize { slot: slot.to_owned(), size, may_be_stale };
     Some(step(inventory, live, format!("grow {slot} to {size}"), action))
+}
+
+/// Proxmox converts a disk by moving it to the storage that it is on.
+fn convert(inventory: &Inventory, live: &LiveGuest, slot: &str, format: &str) -> Next {
+    let drive = Properties::parse(slot, live.get(slot, View::InForce).unwrap_or_default());
+    let (storage, _) = drive.get("file").and_then(|file| file.split_once(':')).unwrap_or_default();
+    // Its volumes end in `.raw`, and Proxmox would answer each try with another raw copy.
+    if inventory.storages.get(&(live.host.clone(), storage.to_owned())).is_some_and(|seen| seen.plugin == "btrfs") {
+        let problem = Problem::new(format!("the storage {storage} holds only raw disks"));
+        return Err(Obstacle::Conflict(problem.hint(format!("remove the `format` of {slot}"))));
+    }
+    let request = params([("disk", slot), ("storage", storage), ("format", format), ("delete", "1")]);
+    let action = Action::MoveVolume { slot: slot.to_owned(), request };
+    let step = step(inventory, live, format!("convert {slot} to {format}"), action)?;
+    Ok(step.in_lanes([inventory.lane(&live.host, storage)]))
 }
 
 /// The seed takes the place of Proxmox's own cloud-init drive, since the guest could not tell the two apart.
@@ -177,10 +202,11 @@ fn replace_seed(
     // A running VM frees Proxmox's own drive when it is ejected, but not when an image is put in its place.
     let holds_own_drive =
         live.volumes(View::Configured).iter().any(|volume| volume.slot == slot && volume.is_cloud_init());
+    let with_medium = |file| params([(&slot, &cd_drive(&slot, live.value(&slot), file))]);
     let action = Action::ChangeMedium {
         upload: spec.seed.as_ref().map(|seed| seed.with_instance_suffix(confirm.note(INSTANCE_SUFFIX_NOTE))),
-        eject: (live.running && holds_own_drive && file.is_some()).then(|| slot.clone()),
-        request: if is_in_place { Params::new() } else { params([(&slot, &cd_drive(file))]) },
+        eject: (live.running && holds_own_drive && file.is_some()).then(|| with_medium(None)),
+        request: if is_in_place { Params::new() } else { with_medium(file) },
         discard: old.filter(|_| !is_in_place),
         confirm,
     };

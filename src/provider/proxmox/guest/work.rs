@@ -3,8 +3,10 @@
 
 use super::super::inventory::{Inventory, LiveGuest, Sight};
 use super::super::{Container, Vm};
-use super::{Device, GuestSpec, read};
-use crate::plan::{Desired, Field, Resource, View, is_within};
+use super::super::vm::Seed;
+use super::{Device, GuestSpec, effect, read};
+use crate::mark::Mark;
+use crate::plan::{Desired, DriftPolicy, Field, Resource, Value, View, is_within};
 
 pub struct Work<'a> {
     pub resource: &'a Resource,
@@ -22,6 +24,23 @@ pub fn spec_of(resource: &Resource) -> Option<&GuestSpec> {
 /// Whether a field is looked after once the guest has been created.
 pub fn is_managed(resource: &Resource, field: &Field) -> bool {
     !field.initial && !is_ignored(resource, &field.key)
+}
+
+/// The same, by its key. False for one that is not declared.
+pub fn manages(resource: &Resource, key: &str) -> bool {
+    resource.fields.iter().any(|field| field.key == key && is_managed(resource, field))
+}
+
+/// The slots of the volumes that the project's mark has, and that have left the manifest.
+pub fn departed_slots(spec: Option<&GuestSpec>, mark: Option<&Mark>) -> Vec<String> {
+    let marked = mark.into_iter().flat_map(|mark| mark.keys.keys());
+    let departed = marked.filter(|key| spec.is_none_or(|spec| !spec.values.contains_key(*key)));
+    let volumes = departed.filter_map(|key| Device::parse(key)).filter(|it| it.setting.is_empty() && it.group.holds_data());
+    volumes.map(|volume| volume.slot.to_owned()).collect()
+}
+
+fn restarts_by_itself(resource: &Resource) -> bool {
+    resource.guest.as_deref().is_some_and(|rules| rules.restarts_by_itself())
 }
 
 fn is_ignored(resource: &Resource, key: &str) -> bool {
@@ -70,15 +89,35 @@ impl<'a> Work<'a> {
             return Self::all(resource, Some(inventory));
         }
         let differs = |field: &Field| read(spec, live, &field.key, View::Configured).as_ref() != Some(&field.value);
-        // The mark is much quicker to ask than the configuration. It misses drift, of which only a move needs much.
+        let drift_restarts = desired.policy.drift == DriftPolicy::Enforce && restarts_by_itself(resource);
+        // The mark is much quicker to ask than the configuration. It misses drift, which needs much only if it
+        // moves or restarts the guest, and it does not say which storage a seed is on.
         let is_outstanding = |field: &&Field| match mark {
-            Some(mark) if field.key != "host" => !field.value.is_applied_in(mark, &field.key),
+            Some(mark) if !field.value.is_applied_in(mark, &field.key) && field.key != "host" => true,
+            Some(_) if Seed::holds(&field.key) => read(spec, live, &field.key, View::Configured).is_none(),
+            Some(_) if drift_restarts && !matches!(field.value, Value::Secret(_)) => {
+                differs(field) || read(spec, live, &field.key, View::InForce).as_ref() != Some(&field.value)
+            }
+            Some(_) if field.key != "host" => false,
             _ => differs(field),
         };
         let managed = resource.fields.iter().filter(|field| is_managed(resource, field));
         let mut fields: Vec<&str> = managed.filter(is_outstanding).map(|field| &*field.key).collect();
         fields.extend(removed_fields(resource, spec, Some(live)));
         (!fields.is_empty()).then_some(Self { resource, spec, live: Some(live), fields })
+    }
+
+    pub fn manages(&self, field: &str) -> bool {
+        manages(self.resource, field)
+    }
+
+    /// Whether trueup itself will stop the guest and start it again.
+    pub fn restarts_guest(&self) -> bool {
+        let Some(live) = self.live.filter(|live| live.running) else { return false };
+        let takes_restart = |field: &&str| effect::takes_restart(self.spec, live, field);
+        self.spec.text("power") != Some("stopped")
+            && (may_be_rebuilt(self.resource, live)
+                || restarts_by_itself(self.resource) && self.fields.iter().any(takes_restart))
     }
 
     /// Whether this field, or one below it, is among those to be done.

@@ -26,9 +26,14 @@ pub struct Writer<'a> {
     pub storages: BTreeSet<String>,
 }
 
-/// The value for a CD drive with this file in it, or none.
-pub fn cd_drive(file: Option<&str>) -> String {
-    format!("{},media=cdrom", file.unwrap_or("none"))
+/// The value for a CD drive with this file in it, or none. Of `stored`, it keeps all that is not about the old medium.
+pub fn cd_drive(slot: &str, stored: Option<&str>, file: Option<&str>) -> String {
+    let mut drive = Properties::parse(slot, stored.unwrap_or_default());
+    drive.set("file", Some(file.unwrap_or("none").to_owned()));
+    drive.set("media", Some("cdrom".to_owned()));
+    drive.set("size", None);
+    drive.set("format", None);
+    drive.to_string()
 }
 
 impl<'a> Writer<'a> {
@@ -54,7 +59,8 @@ impl<'a> Writer<'a> {
                 self.add_device(&device)?
             }
             (_, Some(slot)) => {
-                self.put(slot, value.map(|_| cd_drive(spec.text(field).filter(|file| *file != EMPTY_DRIVE))))
+                let file = spec.text(field).filter(|file| *file != EMPTY_DRIVE);
+                self.put(slot, value.map(|_| cd_drive(slot, self.stored(slot), file)));
             }
             _ if field == PASSWORD => {
                 self.put("cipassword", value.and(spec.password.as_ref()).map(|password| password.expose().to_owned()));
@@ -69,9 +75,9 @@ impl<'a> Writer<'a> {
         let Some(binding) = binding(self.spec.guest_type, field) else { return };
         let stored = self.stored(&binding.key);
         let written = match (binding.codec, value) {
-            // Sizes and storages have calls of their own. What differs after those is a pending text that still
+            // Sizes, storages and formats have calls of their own. What differs after those is a pending text that still
             // describes the volume as it was.
-            (Codec::DriveSize | Codec::Storage, _) => {
+            (Codec::DriveSize | Codec::Storage | Codec::Format, _) => {
                 let in_force = self.live.and_then(|live| live.get(&binding.key, View::InForce));
                 match (stored, in_force) {
                     (Some(stored), Some(in_force)) => Some(with_volume_of(&binding.key, stored, in_force)),
@@ -133,7 +139,7 @@ impl<'a> Writer<'a> {
                     // Proxmox sizes EFI and TPM disks itself.
                     (None, None) => "1".to_owned(),
                 };
-                let format = spec.disk_formats.get(device.slot).map(|format| format!(",format={format}"));
+                let format = spec.format_of(device.slot).map(|format| format!(",format={format}"));
                 format!("{storage}:{amount}{}", format.unwrap_or_default())
             }
             (Group::Nics, _) => spec.guest_type.pick("virtio", "").to_owned(),

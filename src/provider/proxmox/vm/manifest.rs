@@ -135,7 +135,7 @@ pub struct Balloon {
 pub struct EfiDisk {
     /// The storage that holds it. Changing it moves the disk.
     pub storage: Identifier,
-    /// Its format, where the storage offers a choice.
+    /// Its format, where the storage offers a choice. Changing it converts the disk.
     pub format: Option<DiskFormat>,
     /// The size of the variable store. Set only at creation. Default: `4m`, which Secure Boot needs.
     #[serde(rename = "type")]
@@ -219,7 +219,7 @@ pub struct Disk {
     pub storage: Option<Identifier>,
     /// A disk image to fill it from, such as a cloud image. Set only when the disk is created.
     pub image: Option<FileRef>,
-    /// The format that a new or moved disk gets, where the storage offers a choice.
+    /// Its format, where the storage offers a choice. Changing it converts the disk.
     pub format: Option<DiskFormat>,
     /// Pass the guest's TRIM requests to the storage.
     pub discard: Option<bool>,

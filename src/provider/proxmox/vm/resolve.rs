@@ -119,7 +119,7 @@ impl VmManifest {
             draft.volume("efiDisk", Some(&efi.storage), None);
             draft.with_default("efiDisk.type".into(), efi.size, "4m");
             draft.fields.text("efiDisk.preEnrolledKeys", efi.pre_enrolled_keys);
-            draft.spec.disk_formats.extend(efi.format.map(|format| ("efidisk0".into(), format.to_string())));
+            draft.fields.text("efiDisk.format", efi.format);
         } else if self.bios == Some(super::manifest::Bios::Ovmf) && self.is_new() {
             let problem = Problem::new("without an EFI disk, the firmware forgets its boot entries at each stop");
             resolver.warn("/bios", problem.hint("add `efiDisk: {storage: ...}`"));
@@ -152,7 +152,7 @@ impl VmManifest {
             resolver.missing(&format!("/disks/{slot}"), problem);
         }
         draft.volume(&format!("disks.{slot}"), disk.storage.as_ref(), disk.size);
-        draft.spec.disk_formats.extend(disk.format.map(|format| (slot.to_owned(), format.to_string())));
+        draft.fields.text(key("format"), disk.format);
         if let Some(image) = &disk.image {
             draft.file(resolver, &key("image"), image, Content::Import);
         }

@@ -77,6 +77,11 @@ impl Seed {
         key.strip_prefix("cloudInit.").is_some_and(|key| FILES.iter().any(|(known, _)| *known == key))
     }
 
+    /// Whether a volume id names a seed, of whichever guest.
+    pub fn is_file(id: &str) -> bool {
+        id.contains(&format!(":iso/{PREFIX}"))
+    }
+
     pub fn attached(live: &LiveGuest, view: View) -> Option<Volume> {
         let name = format!(":iso/{PREFIX}{}-", live.vmid);
         live.volumes(view).into_iter().find(|volume| volume.id.contains(&name))
@@ -84,7 +89,7 @@ impl Seed {
 
     /// A drive that can take the seed: the one with cloud-init data of any kind, or else an empty one.
     pub fn drive(live: &LiveGuest) -> Option<String> {
-        let has_data = |volume: &Volume| volume.is_cloud_init() || volume.id.contains(&format!(":iso/{PREFIX}"));
+        let has_data = |volume: &Volume| volume.is_cloud_init() || Self::is_file(&volume.id);
         let is_empty =
             |slot: &&str| live.value(slot).and_then(|stored| medium(slot, stored)).as_deref() == Some(EMPTY_DRIVE);
         let with_data = live.volumes(View::Configured).into_iter().find(has_data);

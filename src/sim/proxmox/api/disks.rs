@@ -88,6 +88,7 @@ fn movable<'a>(site: &'a Site, call: &Call) -> Outcome<(&'a Guest, &'a str)> {
 fn check_move(site: &Site, call: &Call, storage: &Storage) -> Outcome<String> {
     let (guest, value) = movable(site, call)?;
     ensure!(guest.kind == Kind::Vm || !guest.running, "cannot move volumes of a running container");
+    ensure!(moved_slot(call) != "tpmstate0" || !guest.running, "cannot move TPM state while VM is running");
     let volume = site.volume(call.host, volume_of(value))?;
     ensure!(
         !call.params.flag("delete") || !guest.is_in_snapshot(volume_of(value)),

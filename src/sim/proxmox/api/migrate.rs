@@ -24,6 +24,9 @@ pub fn migrate(site: &mut Site, call: &Call) -> Outcome<Reply> {
         );
         ensure!(call.params.flag("online") || call.params.flag("restart"), "{refusal}");
     }
+    if call.params.get("targetstorage").is_some_and(|map| map != "1") {
+        site.require_on_guest(&call.caller, guest.vmid, None, "VM.Config.Disk")?;
+    }
     for (_, storage) in local_volumes(guest) {
         let destination = destination(call, storage)?;
         if destination.id != storage.id {

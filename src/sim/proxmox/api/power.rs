@@ -62,7 +62,8 @@ pub fn boot(site: &mut Site, guest: &mut Guest) -> Outcome {
     }
     guest.config.slots("net").try_for_each(|(_, nic)| site.check_bridge(guest.host, nic))?;
     if guest.kind == Kind::Vm {
-        guest.config.slots("net").try_for_each(|(slot, nic)| network::check_vm_mtu(slot, nic))?;
+        guest.config.slots("net").try_for_each(|(slot, nic)| network::check_vm_mtu(site, guest.host, slot, nic))?;
+        vm::check_topology(&guest.config)?;
         vm::check_mappings(site, guest, guest.host)?;
         vm::cloud_init::boot(site, guest)?;
     }

@@ -46,7 +46,7 @@ pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 fn build(site: &mut Site, call: &Call, guest: &mut Guest, mut options: Properties) -> Outcome {
-    check_mtu(&options)?;
+    check_mtu(site, call, &options)?;
     let template = call.params.text("ostemplate");
     ensure!(site.volume(call.host, template).is_ok(), "volume '{template}' does not exist");
     // In reverse, so that the root file system gets disk 0.

@@ -8,7 +8,6 @@ pub mod volumes;
 use super::call::Call;
 use super::error::{Outcome, failure};
 use super::guest::{Kind, capped_cpu_units, is_volume};
-use super::network::{BRIDGE_MTU, excessive_mtu};
 use super::properties::{Properties, family, normalise_tags, random_mac, split_list};
 use super::schema::container::OPTIONS;
 use super::site::Site;
@@ -34,9 +33,9 @@ fn requested_options(call: &Call) -> Properties {
     options
 }
 
-fn check_mtu(options: &Properties) -> Outcome {
-    match options.slots("net").find_map(|(slot, nic)| Some((slot, excessive_mtu(nic)?))) {
-        Some((slot, mtu)) => Err(failure!("{slot}: MTU size '{mtu}' is bigger than bridge MTU '{BRIDGE_MTU}'")),
+fn check_mtu(site: &Site, call: &Call, options: &Properties) -> Outcome {
+    match options.slots("net").find_map(|(slot, nic)| Some((slot, site.excessive_mtu(call.host, nic)?))) {
+        Some((slot, (mtu, most))) => Err(failure!("{slot}: MTU size '{mtu}' is bigger than bridge MTU '{most}'")),
         None => Ok(()),
     }
 }

@@ -46,7 +46,7 @@ fn check(site: &Site, call: &Call, change: &Change) -> Outcome {
     guest.check_lock()?;
     guest.check_digest(call.params.get("digest"), MODIFIED)?;
     check_hook_script(site, call)?;
-    check_mtu(&change.set)?;
+    check_mtu(site, call, &change.set)?;
     for (key, value) in named {
         let verb = if value.is_some() { "modify" } else { "delete" };
         ensure!(key != "unprivileged", "unable to {verb} read-only option: 'unprivileged'");

@@ -172,6 +172,7 @@ struct HostChange {
     up: Option<bool>,
     memory: Option<u64>,
     bridges: Option<BTreeSet<String>>,
+    mtus: Option<BTreeMap<String, u32>>,
 }
 
 fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
@@ -180,6 +181,9 @@ fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
         host.memory = change.memory.unwrap_or(host.memory);
         if let Some(bridges) = change.bridges {
             host.bridges = bridges;
+        }
+        if let Some(mtus) = change.mtus {
+            host.mtus = mtus;
         }
         if let Some(up) = change.up {
             host.down_since = (!up).then(Instant::now);

@@ -2,7 +2,8 @@
 
 use crate::sim::proxmox::call::Call;
 use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter};
-use crate::sim::proxmox::properties::{Properties, among};
+use crate::sim::proxmox::guest::memory_mib;
+use crate::sim::proxmox::properties::{Properties, among, family};
 use crate::sim::proxmox::schema::Pattern;
 use crate::sim::proxmox::site::Site;
 
@@ -43,6 +44,29 @@ pub fn check_machine(value: &str) -> Outcome {
     ensure!(
         machine.text("viommu") != "intel" || machine.text("type").contains("q35"),
         "to use Intel vIOMMU please set the machine type to q35"
+    );
+    Ok(())
+}
+
+/// Nothing compares `vcpus` and the NUMA nodes with the VM's size until it starts.
+pub fn check_topology(config: &Properties) -> Outcome {
+    const QEMU_REFUSES: &str = "start failed: QEMU exited with code 1";
+    let count = |key| config.number::<u64>(key).unwrap_or(1);
+    let cpus = count("sockets").saturating_mul(count("cores"));
+    ensure!(count("vcpus") <= cpus, "{QEMU_REFUSES}");
+    if !config.flag("numa") {
+        return Ok(());
+    }
+    let mut total = 0_u64;
+    for (_, node) in config.iter().filter(|(key, _)| *key != "numa" && family(key) == "numa") {
+        let node = Properties::read(node, "cpus");
+        let mut listed = node.text("cpus").split([';', '-']).filter_map(|cpu| cpu.parse::<u64>().ok());
+        ensure!(listed.all(|cpu| cpu < cpus), "{QEMU_REFUSES}");
+        total = total.saturating_add(node.number("memory").unwrap_or(0));
+    }
+    ensure!(
+        total == 0 || total == memory_mib(config.get("memory")),
+        "total memory for NUMA nodes must be equal to vm static memory"
     );
     Ok(())
 }

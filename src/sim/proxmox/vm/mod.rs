@@ -10,6 +10,8 @@ mod permissions;
 pub mod template;
 pub mod update;
 
+pub use hardware::check_topology;
+
 use super::call::Call;
 use super::error::{ApiError, Outcome, ensure};
 use super::guest::{Guest, capped_cpu_units, is_volume, memory_mib};

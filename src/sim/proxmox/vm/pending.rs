@@ -119,7 +119,7 @@ fn plugs(site: &Site, guest: &Guest, key: &str) -> Outcome<bool> {
             if !in_place && !hot_plugs(guest, "network") {
                 return Ok(false);
             }
-            check_vm_mtu(key, new.unwrap_or_default())?;
+            check_vm_mtu(site, guest.host, key, new.unwrap_or_default())?;
             let plugged = site.check_bridge(guest.host, new.unwrap_or_default());
             ensure!(
                 in_place || plugged.is_ok(),
