@@ -77,8 +77,13 @@ pub trait Machine<K: Kind>: Sync {
     }
 
     /// False while a rebuild has left it without a boot disk.
-    fn can_start(&self, _live: &K::Live) -> bool {
+    fn has_boot_disk(&self, _live: &K::Live) -> bool {
         true
+    }
+
+    /// Finds, while the guest still runs, whatever would keep it from starting again.
+    fn check_start(&self, _scene: &Scene<K>, _spec: &K::Spec, _live: &K::Live) -> Result<(), Obstacle> {
+        Ok(())
     }
 
     /// Asks the guest to shut down, and waits for that.

@@ -28,7 +28,7 @@ pub fn way_back<K: Kind>(
     let was_to_stop =
         mark.keys.get(POWER).is_some_and(|applied| *applied != Some(Value::text("running").fingerprint()));
     let is_leaving = scene.desired.policy.suspend && mark.note(&Purpose::WHOLE.ticket()).is_some();
-    if !should_run.unwrap_or(!was_to_stop) || is_leaving || mark.creating || !machine.can_start(live) {
+    if !should_run.unwrap_or(!was_to_stop) || is_leaving || mark.creating || !machine.has_boot_disk(live) {
         return None;
     }
     let failure = mark.note(FAILED_NOTE);
