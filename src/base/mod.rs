@@ -1,5 +1,6 @@
 //! What every other layer uses: values, documents, marks and secrets. Nothing here does any I/O.
 
+pub mod clear_secrets;
 pub mod document;
 pub mod encryption;
 pub mod faults;

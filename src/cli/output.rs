@@ -2,7 +2,7 @@
 
 use crate::base::document::Faults;
 use crate::base::faults;
-use crate::report::{self, FORMAT_VERSION, Report, Verdict, markdown, text};
+use crate::report::{FORMAT_VERSION, Report, Verdict, markdown, text};
 use serde::Serialize;
 use serde_json::json;
 use std::io::Write;

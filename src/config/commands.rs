@@ -1,5 +1,6 @@
 //! The commands that manifests may name as health checks and hooks.
 
+use super::process_group::ProcessGroup;
 use crate::base::document::{Diagnostic, Node, Problem, did_you_mean};
 use crate::base::value::Interval;
 use crate::net::Credential;
@@ -95,7 +96,11 @@ impl Commands {
             Ok(prepared) => prepared,
             Err(problem) => return Health::Unknown(problem.message),
         };
-        let mut child = match command.spawn() {
+        let group = match ProcessGroup::start() {
+            Ok(group) => group,
+            Err(error) => return Health::Unknown(format!("it cannot be run without /bin/sh: {}", error.kind())),
+        };
+        let mut child = match group.spawn(&mut command) {
             Ok(child) => child,
             Err(error) => return Health::Unknown(format!("it cannot be run: {}", error.kind())),
         };

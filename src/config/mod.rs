@@ -5,6 +5,7 @@ mod election;
 mod file;
 mod home;
 mod outreach;
+mod process_group;
 
 pub use commands::Commands;
 pub use election::{ElectionConfig, EtcdConfig};

@@ -3,7 +3,7 @@
 use super::WriteOnly;
 use crate::base::document::Span;
 use crate::base::mark::{Fingerprint, Mark};
-use crate::base::private_keys;
+use crate::base::{clear_secrets, private_keys};
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -79,6 +79,20 @@ impl Shown {
             Value::Present | Value::Secret(_) => Some(Self::Present(true)),
             Value::Absent => None,
         }
+    }
+
+    /// Some fields take free text, into which people type credentials.
+    pub fn of_field(key: &str, value: &Value) -> Option<Self> {
+        let Value::Text(text) = value else { return Self::of(value) };
+        let masked = |text: &str| clear_secrets::masked(text, &clear_secrets::in_text(text));
+        let shown = match key.split('.').next() {
+            Some("url") => clear_secrets::with_query_masked(text),
+            // Stars would go on to the end of a key that is never closed, and so hide the commands after it.
+            Some("firstBoot") => masked(text),
+            Some("description" | "options") => masked(&private_keys::starred_out(text)),
+            _ => return Self::of(value),
+        };
+        Some(Self::Text(shown))
     }
 }
 

@@ -96,7 +96,7 @@ pub struct ChangeReport {
 
 impl ChangeReport {
     fn new(change: &Change, sources: &Sources) -> Self {
-        let shown = |value: &Option<Value>| value.as_ref().and_then(Shown::of);
+        let shown = |value: &Option<Value>| value.as_ref().and_then(|value| Shown::of_field(&change.key, value));
         Self {
             key: change.key.clone(),
             from: shown(&change.from),

@@ -9,7 +9,7 @@ use crate::config::Topic;
 use crate::plan::{Restore, State};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +17,7 @@ use std::collections::{HashMap, HashSet};
 const MAX_BODY_BYTES: usize = 3500;
 const MAX_TEXT: usize = 500;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(rename = "type")]
     pub topic: Topic,
@@ -170,7 +170,7 @@ pub fn digest(status: &Status, since: DateTime<Utc>) -> Event {
 }
 
 /// One notification. As JSON, this is what a receiver of the type `json` gets.
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     version: u32,
     project: String,

@@ -151,6 +151,40 @@ fn a_notification_waits_for_its_receiver_and_the_digest_comes_on_schedule() {
 
 #[test]
 #[ignore = "needs git"]
+fn a_notification_that_waits_outlasts_the_process_and_is_sent_once() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    lab.declare(zone("lab.test", WWW));
+    Origin::of(&lab);
+    lab.configure(|config| config["notifications"] = json!([inbox.receiver("json")]));
+    inbox.is_down.store(true, Ordering::SeqCst);
+    lab.run(&["run", "--once"]).exits(2).says("a notification has to wait");
+    let kept = std::fs::read_to_string(lab.root.path().join("cache/lab.outbox.json")).unwrap();
+    assert!(!kept.contains("secret-path"), "{kept}");
+    inbox.is_down.store(false, Ordering::SeqCst);
+    for _ in 0..2 {
+        lab.run(&["run", "--once"]).exits(0);
+        assert_eq!(inbox.titles(), ["applied"]);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn the_frozen_outbox_is_sent_and_a_digest_that_was_missed_is_made_up_for() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    Origin::of(&lab);
+    lab.configure(|config| {
+        config["notifications"] = json!([inbox.receiver("json")]);
+        config["digest"] = json!({"schedule": "0 8 1 4 *"});
+    });
+    lab.write("../cache/lab.outbox.json", include_str!("../formats/outbox/v1.json"));
+    for _ in 0..2 {
+        lab.run(&["run", "--once"]).exits(0);
+        assert_eq!(inbox.titles(), ["drift", "digest"]);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
 fn a_hold_works_while_git_is_down_and_ends_with_its_tag() {
     let lab = Lab::new();
     lab.declare(vm("db", 204, "onBoot: true, tags: [db]") + &zone("lab.test", WWW));
@@ -238,11 +272,7 @@ fn what_capture_cannot_keep_is_named_and_left() {
     lab.declare(&manifests);
     lab.converge();
     lab.dns.api.replace("lab.test", "a.lab.test", "A", "192.0.2.2");
-    lab.dns.api.patch("lab.test", json!({"name": "b.lab.test.", "type": "A", "changetype": "DELETE"}));
-    lab.run(&["capture", "--write"])
-        .exits(1)
-        .says("not kept DnsRecord/a.lab.test/A")
-        .says("DnsRecord/b.lab.test/A is not on its server");
+    lab.run(&["capture", "--write"]).exits(1).says("not kept DnsRecord/a.lab.test/A");
     assert_eq!(std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap(), manifests);
 }
 
@@ -286,13 +316,14 @@ fn an_outage_neither_ends_nor_repeats_what_stands() {
 }
 
 #[test]
-fn capture_names_a_record_set_that_was_deleted_under_a_hold() {
+fn capture_keeps_the_deletion_of_a_record_set_under_a_hold() {
     let lab = Lab::new();
     lab.declare(zone("lab.test", WWW));
     lab.converge();
     lab.dns.api.replace("lab.test", "_trueup-hold.lab.test", "TXT", "\"incident\"");
     lab.dns.api.patch("lab.test", json!({"name": "www.lab.test.", "type": "A", "changetype": "DELETE"}));
-    lab.run(&["capture", "--write"]).exits(1).says("not kept DnsRecord/www.lab.test/A").says("when the hold ends");
+    lab.run(&["capture", "--write"]).exits(0).says("kept DnsRecord/www.lab.test/A");
+    assert!(!std::fs::read_to_string(lab.dir().join("main.yaml")).unwrap().contains("www"));
 }
 
 const CLUSTER: &str = "\

@@ -19,7 +19,7 @@ use futures_util::future::{join_all, try_join_all};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub struct PowerDns {

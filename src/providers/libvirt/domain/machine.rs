@@ -107,7 +107,7 @@ impl Machine<Domain> for LibvirtMachine {
         (!is_attached && !is_shared && !has_volume).then(|| "attach it again".to_owned())
     }
 
-    fn can_start(&self, live: &LiveDomain) -> bool {
+    fn has_boot_disk(&self, live: &LiveDomain) -> bool {
         live.stamp.mark().is_none_or(|mark| mark.note(REPLACED_NOTE).is_none())
     }
 
