@@ -1,10 +1,10 @@
 //! Gives passwords and cloud-init data the values by which the planner compares them.
 
 use super::{Content, Resolver};
+use crate::base::clear_secrets;
 use crate::base::mark::Fingerprint;
 use crate::base::secret::Secret;
 use crate::base::secret_key::Keyring;
-use crate::base::clear_secrets;
 use crate::plan::{Basis, Value, WriteOnly};
 use std::sync::Arc;
 

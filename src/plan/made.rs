@@ -7,6 +7,7 @@ use super::vanished::{deleted_by_hand, show_as_drift};
 use super::{Action, Address, DriftPolicy, Entry, Kind, Obstacle, State};
 use crate::base::mark::Fingerprint;
 use foldhash::{HashMap, HashSet};
+use std::cell::LazyCell;
 
 fn fingerprint(address: &Address) -> u32 {
     Fingerprint::of(&*address.key).into()
@@ -48,15 +49,25 @@ impl Planner<'_> {
                 existing.entry(&place.address).or_default().push(fingerprint);
             }
         }
+        let marked = LazyCell::new(|| self.marked::<K>());
         for place in self.memory.places_of(K::PROVIDER) {
             let mut made = existing.remove(&place.address).unwrap_or_default();
             let remembered = place.register.records_of(K::NAME);
-            made.extend(remembered.iter().filter(|fingerprint| declared.contains(fingerprint)));
+            // One that stays with an orphan, or whose guest cannot be read, is still the project's.
+            let is_kept = |fingerprint: &&u32| declared.contains(*fingerprint) || marked.contains(*fingerprint);
+            made.extend(remembered.iter().filter(is_kept));
             made.sort_unstable();
             made.dedup();
             if made != remembered {
                 place.amend(Amendment::Records(K::NAME, made));
             }
         }
+    }
+
+    /// The fingerprints of the objects that have the project's mark.
+    fn marked<K: Kind>(&self) -> HashSet<u32> {
+        let inventories = self.world.providers_of(K::PROVIDER).flat_map(|name| self.world.inventory::<K>(name));
+        let own = inventories.flat_map(K::all).filter(|(_, live)| self.desired.owns(K::stamp(live)));
+        own.map(|(key, _)| Fingerprint::of(key).into()).collect()
     }
 }

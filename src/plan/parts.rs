@@ -92,7 +92,7 @@ impl Planner<'_> {
             let mut entry = part_entry(subject, name);
             entry.stop(State::Missing, missing(&entry.id, &way_back));
             if let Some(Err(Obstacle::Held(why) | Obstacle::Unknown(why))) = clearance {
-                entry.notes.push(format!("it is listed under `recreate`, but {why}"));
+                entry.notes.push(format!("it is listed under `recreate`, but {}", why.message));
             }
             vanished.missing.push(part.to_owned());
             vanished.entries.push(entry);

@@ -4,6 +4,7 @@ use super::consent::{Consent, Named};
 use super::planner::Planner;
 use super::{Address, AnyKind, Entry, Listed, State};
 use crate::base::document::{Diagnostic, Problem};
+use std::collections::HashSet;
 use std::sync::PoisonError;
 
 impl Planner<'_> {
@@ -20,12 +21,19 @@ impl Planner<'_> {
     pub(super) fn review_unmatched(&mut self) {
         let unmatched: Vec<_> = self.consents.unmatched().collect();
         let has_orphans = self.entries.iter().any(|entry| entry.state == State::Orphaned);
+        let missing = self.entries.iter().filter(|entry| entry.state == State::Missing);
+        let missing: HashSet<String> = missing.map(|entry| entry.id.clone()).collect();
         for (consent, listed) in unmatched {
             let kind = self.kinds.iter().copied().find(|kind| listed.name.split('/').next() == Some(kind.name()));
             let named = Named::parse(&listed.name, |key| kind.is_some_and(|kind| kind.is_part(key)));
             let has_acted =
                 consent.counters().is_some_and(|(acted, _)| named.uses < self.memory.spent(acted, &named.short));
             if has_acted || kind.is_some_and(|kind| self.spend_if_late(kind, consent, &named)) {
+                continue;
+            }
+            // The guest's own entry says what to do, or the register's warning does.
+            let is_missing = consent == Consent::Recreate && missing.contains(&listed.name);
+            if is_missing || kind.is_some_and(|kind| self.is_register_unseen(kind)) {
                 continue;
             }
             if let Some(entry) = kind.and_then(|kind| self.perhaps_unseen(kind, listed)) {
@@ -37,6 +45,12 @@ impl Planner<'_> {
             }
             self.warnings.push(warning(consent, listed, has_orphans));
         }
+    }
+
+    /// Then nobody can tell which names have been used, and so which of them would match.
+    fn is_register_unseen(&self, kind: &dyn AnyKind) -> bool {
+        self.world.partly_unseen(kind).is_none()
+            && self.memory.places_of(kind.provider_type()).any(|place| place.check_seen().is_err())
     }
 
     /// An entry that is older than the register has most likely done its work.

@@ -3,8 +3,8 @@
 use super::model::ChangeReport;
 use super::redacted::TextChange;
 use super::text::{Line, Tone};
-use crate::plan::Shown;
 use crate::base::clear_secrets::MASK;
+use crate::plan::Shown;
 use similar::{ChangeTag, TextDiff};
 use std::time::Duration;
 

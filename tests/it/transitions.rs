@@ -138,7 +138,10 @@ fn guest_record_rows() -> Vec<Row<'static>> {
             + &vm(
                 "db",
                 204,
-                &format!("nics: {{net0: {{address: {address}}}}}, dns: {{zone: lab.test, ttl: 60, ptr: true}}"),
+                &format!(
+                    "nics: {{net0: {{address: {address}}}}}, dns: {{zone: lab.test, ttl: 60, ptr: true}}, \
+                     lifecycle: {{restart: auto}}"
+                ),
             )
     };
     let nibbles = || format!("5.{}8.b.d.0.1.0.0.2.ip6.arpa", "0.".repeat(23));
@@ -212,11 +215,11 @@ fn vm_table(version: &str) {
     let live = format!(
         "power: running, description: 'a=b; c&d + <e>', tags: [B, a], onBoot: true, protection: true, name: postgres,
          disks: {{scsi0: {{size: 8GiB, backup: false}}}}, agent: {{trim: true}},
-         nics: {{net0: {{vlan: 5, mtu: 1400, firewall: true, address: [192.0.2.5/24, auto], gateway: 192.0.2.1}}, net1: {{bridge: vmbr0, model: e1000, mac: 02-00-5e-10-00-01}}}},
+         nics: {{net0: {{vlan: 5, mtu: 1400, firewall: true}}, net1: {{bridge: vmbr0, model: e1000, mac: 02-00-5e-10-00-01}}}},
          cloudInit: {{user: ops, sshKeys: ['{KEY} a:b+c', '{KEY} other'], nameservers: [192.0.2.53, '2001:db8::53'], searchDomains: [a.test, b.test], upgrade: false}}"
     );
     let cold = "power: stopped, memory: 3GiB, cpu: {cores: 2, sockets: 2, type: host}, osType: win11, scsiController: virtio-scsi-pci, agent: {enabled: false},
-                bootOrder: [net0, scsi0], nics: {net0: {}}, disks: {scsi0: {discard: true, ssd: true, ioThread: true, cache: writeback}}";
+                bootOrder: [net0, scsi0], nics: {net0: {address: [192.0.2.5/24, auto], gateway: 192.0.2.1}}, disks: {scsi0: {discard: true, ssd: true, ioThread: true, cache: writeback}}";
     let elsewhere = |more: &str| db(more).replace("pve1", "pve3");
     let rows = vec![
         row("a clone", db("disks: {scsi0: {size: 4GiB}}, nics: {net0: {bridge: vmbr0}}"), |lab| {
@@ -246,16 +249,7 @@ fn vm_table(version: &str) {
                     ("net1", "e1000=02:00:5E:10:00:01"),
                 ],
             );
-            holds(
-                lab,
-                &[
-                    ("ipconfig0", "ip=192.0.2.5/24"),
-                    ("ipconfig0", "ip6=auto"),
-                    ("ipconfig0", "gw=192.0.2.1"),
-                    ("ciuser", "ops"),
-                    ("sshkeys", "a%3Ab%2Bc"),
-                ],
-            );
+            holds(lab, &[("ciuser", "ops"), ("sshkeys", "a%3Ab%2Bc")]);
             holds(
                 lab,
                 &[("nameserver", "192.0.2.53 2001:db8::53"), ("searchdomain", "a.test b.test"), ("ciupgrade", "0")],
@@ -269,7 +263,6 @@ fn vm_table(version: &str) {
                 "onboot",
                 "protection",
                 "net1",
-                "ipconfig0",
                 "ciuser",
                 "sshkeys",
                 "nameserver",
@@ -285,6 +278,7 @@ fn vm_table(version: &str) {
         row("all that needs a stopped guest", db(cold), |lab| {
             keeps_identity(lab);
             assert_eq!(lab.guest(204)["running"], false);
+            holds(lab, &[("ipconfig0", "ip=192.0.2.5/24"), ("ipconfig0", "ip6=auto"), ("ipconfig0", "gw=192.0.2.1")]);
             holds(
                 lab,
                 &[

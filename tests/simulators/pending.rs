@@ -91,9 +91,9 @@ async fn a_posted_update_is_a_task_unless_it_ends_within_the_delay() {
 
 #[tokio::test]
 async fn cloud_init_changes_are_never_pending_but_wait_for_a_rebuild_and_a_boot() {
-    let sim = Sim::with_running_vm("ide2=local-lvm:cloudinit ciuser=old").await;
+    let sim = Sim::with_running_vm("ide2=local-lvm:cloudinit ciuser=old ipconfig0=ip=192.0.2.4/24").await;
     let cloud_init = format!("{VM}/cloudinit");
-    sim.api.set(VM, "ciuser=new").await;
+    sim.api.set(VM, "ciuser=new ipconfig0=ip=192.0.2.5/24").await;
     assert_eq!(sim.guest(100).await["pending"], json!({}));
     assert_eq!(sim.api.get(&cloud_init).await, json!([{"key": "ciuser", "value": "old", "pending": "new"}]));
     sim.api.call("PUT", &cloud_init, "").await.succeeded();

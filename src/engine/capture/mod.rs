@@ -184,9 +184,9 @@ impl Capture<'_> {
                 }
                 Ok(_) => {}
                 Err(faults) => {
-                    drop(reason.get_or_insert_with(|| {
+                    reason.get_or_insert_with(|| {
                         format!("it would not be valid: {}", crate::base::faults::first(&faults))
-                    }))
+                    });
                 }
             }
         }

@@ -6,7 +6,7 @@ use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
 use super::{
     Behind, Chore, GuestRules, INSTANCE_SUFFIX_NOTE, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE,
-    Replacement, Work,
+    Replacement, STARTED_WITH_NOTE, Work,
 };
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
@@ -101,6 +101,7 @@ impl<'a, K: Kind> Course<'a, K> {
         let kept =
             [SOURCE_NOTE, INSTANCE_SUFFIX_NOTE].into_iter().chain(self.asks_for_rebuild().then_some(REPLACED_NOTE));
         settled.notes.extend(kept.filter_map(|name| Some((name.to_owned(), mark.note(name)?.to_owned()))));
+        settled.notes.extend(self.machine.started_with_note(self.live).map(|note| (STARTED_WITH_NOTE.into(), note)));
         Turn::carry(mark, settled);
     }
 
@@ -143,6 +144,8 @@ impl<'a, K: Kind> Course<'a, K> {
                     Obstacle::Conflict(why) | Obstacle::Held(why) | Obstacle::Missing(why) | Obstacle::Unknown(why),
                 )),
             ) => {
+                // What to do about the register stands once, among the plan's warnings.
+                let why = if self.loss_held_back.is_some() { why.message.clone() } else { why.to_string() };
                 change.held = Some(format!("it cannot be rebuilt: {why}"));
                 if let Some(loss) = &self.loss_held_back {
                     entry.notes.push(format!("once the register allows it, this destroys {loss}"));

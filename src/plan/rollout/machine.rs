@@ -10,6 +10,9 @@ pub const REPLACED_NOTE: &str = "old";
 /// What a provider has added to the guest's cloud-init instance id, so that it takes new addresses. It is kept for good.
 pub const INSTANCE_SUFFIX_NOTE: &str = "renewal";
 
+/// The addresses that a running guest started with, where its server cannot tell. See [`Machine::started_with_note`].
+pub const STARTED_WITH_NOTE: &str = "started";
+
 #[derive(Clone, Debug, Default)]
 pub struct Vitals {
     pub is_running: bool,
@@ -58,6 +61,11 @@ pub trait Machine<K: Kind>: Sync {
     /// afterwards that it is not in force yet.
     fn needs_stopped_guest(&self, _spec: &K::Spec, _live: &K::Live, _change: &Change) -> bool {
         false
+    }
+
+    /// What the guest's next mark must say under [`STARTED_WITH_NOTE`], until it has restarted.
+    fn started_with_note(&self, _live: &K::Live) -> Option<String> {
+        None
     }
 
     /// Whether `change` must not be made before `later`, as when the server would then refuse that. If `later` waits for a turn, so does that.

@@ -72,6 +72,7 @@ pub struct Row {
     pool: Loose,
     hastate: Loose,
     status: Loose,
+    pid: Loose,
     mem: Loose,
     maxmem: Loose,
     disk: Loose,
@@ -85,7 +86,7 @@ impl Row {
 }
 
 /// For each host and type of guest, which are running. The cluster's own list lags by seconds.
-type PowerByHost = HashMap<(String, GuestType), Result<HashMap<String, bool>, Error>>;
+type PowerByHost = HashMap<(String, GuestType), Result<HashMap<String, Row>, Error>>;
 
 #[async_trait]
 impl Provider for Proxmox {
@@ -275,15 +276,18 @@ impl Proxmox {
         stream::iter(vmids).map(look).buffer_unordered(READS_IN_HAND).chain(free).collect().await
     }
 
-    async fn power_on_host(&self, host: &str, guest_type: GuestType) -> Result<HashMap<String, bool>, Error> {
+    async fn power_on_host(&self, host: &str, guest_type: GuestType) -> Result<HashMap<String, Row>, Error> {
         let rows: Vec<Row> = self.api.get(&["nodes", host, guest_type.path()], &Params::new()).await?;
-        Ok(rows.into_iter().map(|row| (row.vmid.0, row.status.0 == "running")).collect())
+        Ok(rows.into_iter().map(|row| (row.vmid.0.clone(), row)).collect())
     }
 
     /// `guest` is the guest's path in the API.
     pub(super) async fn is_running(&self, guest: [&str; 4]) -> Result<bool, Error> {
-        let row: Row = self.api.get(&[&guest[..], &["status", "current"]].concat(), &Params::new()).await?;
-        Ok(row.status.0 == "running")
+        Ok(self.power_of(guest).await?.status.0 == "running")
+    }
+
+    async fn power_of(&self, guest: [&str; 4]) -> Result<Row, Error> {
+        Ok(self.api.get(&[&guest[..], &["status", "current"]].concat(), &Params::new()).await?)
     }
 
     /// Nothing, if the guest does not answer.
@@ -364,10 +368,17 @@ impl Proxmox {
         }
         let given = |value: &Loose| Some(value.0.clone()).filter(|text| !text.is_empty());
         (guest.pool, guest.ha_state) = (given(&row.pool), given(&row.hastate));
-        guest.set_running(match listed.and_then(|listed| listed.get(vmid)) {
-            Some(running) => *running,
-            None => self.is_running(path).await?,
-        });
+        let asked;
+        let power = match listed.and_then(|listed| listed.get(vmid)) {
+            Some(power) => power,
+            None => {
+                asked = self.power_of(path).await?;
+                &asked
+            }
+        };
+        guest.set_running(power.status.0 == "running");
+        guest.process = given(&power.pid);
+        guest.started_with = addressing::started_with(&guest);
         let spec = guest_type.pick(
             scope.desired.spec::<Vm>(scope.provider, vmid),
             scope.desired.spec::<Container>(scope.provider, vmid),
@@ -376,10 +387,6 @@ impl Proxmox {
             // trueup never leaves one of its disks to be destroyed at the next stop, unless it was cut off in between.
             let departed = departed_slots(spec, scope.desired.own_mark(&guest.stamp));
             guest.keep_doomed(|slot| departed.iter().any(|other| other == slot));
-        }
-        if spec.is_some_and(|spec| addressing::may_be_outdated(spec, &guest)) {
-            let rows = self.api.get(&[&path[..], &["cloudinit"]].concat(), &Params::new()).await?;
-            guest.started_with = addressing::started_with(rows);
         }
         // A node's health checks follow a look at it alone, so a survey need not ask.
         let address = Address {

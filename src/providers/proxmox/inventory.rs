@@ -84,6 +84,8 @@ pub struct LiveGuest {
     pub vmid: String,
     pub host: String,
     pub running: bool,
+    /// The id of its process on its host. Every start gives it another.
+    pub process: Option<String>,
     pub pool: Option<String>,
     /// What HA is asked to keep it in, if it is a resource there.
     pub ha_state: Option<String>,
@@ -108,7 +110,7 @@ pub struct LiveGuest {
     pub unmet: Unmet,
 }
 
-/// A row of `GET .../pending`, which gives both views of the configuration in one request, or of `GET .../cloudinit`.
+/// A row of `GET .../pending`, which gives both views of the configuration in one request.
 #[derive(Deserialize)]
 pub struct ConfigRow {
     pub key: String,
@@ -175,6 +177,7 @@ impl LiveGuest {
             vmid,
             host,
             running: false,
+            process: None,
             pool: None,
             ha_state: None,
             config,

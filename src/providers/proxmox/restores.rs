@@ -145,7 +145,11 @@ impl Proxmox {
         }
         let cause = newest.first().map(|task| format!(" ({})", task.status.0.trim())).unwrap_or_default();
         let problem = Problem::new(format!("guest {vmid} is the empty stub that a failed restore leaves{cause}"));
-        Ok(Obstacle::Missing(problem.hint("restore it again, from this or another backup")))
+        Ok(Obstacle::Missing(
+            problem.hint(
+                "restore it again, from this or another backup; for a new guest, first delete the stub in Proxmox",
+            ),
+        ))
     }
 }
 

@@ -107,10 +107,13 @@ pub struct Guest {
     pub slow_cleanup: bool,
     #[serde(skip)]
     pub started: i64,
+    #[serde(skip)]
+    pub pid: u32,
     /// The settings that the cloud-init drive was last built from.
     #[serde(skip)]
     pub cloud_init_drive: Properties,
-    #[serde(skip)]
+    /// Those that the guest last read from it.
+    #[serde(rename = "bootedWith")]
     pub booted_instance: Option<Properties>,
 }
 

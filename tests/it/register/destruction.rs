@@ -80,7 +80,8 @@ fn a_revert_does_not_destroy_the_next_disk_in_that_slot() {
     lab.converge();
 
     destroy("ProxmoxVM/db/disks/scsi1");
-    lab.apply_without_writes().exits(1).says("ProxmoxVM/db@204+1/disks/scsi1");
+    lab.apply().exits(1).says("ProxmoxVM/db@204+1/disks/scsi1");
+    assert_ne!(lab.setting(204, "scsi1"), "");
     destroy("ProxmoxVM/db@204+1/disks/scsi1");
     lab.converge();
     assert_eq!(lab.setting(204, "scsi1"), "");

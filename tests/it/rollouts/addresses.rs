@@ -1,10 +1,9 @@
 //! A new address takes a turn, its records follow it, and nobody takes an address that is in use.
 
 use super::{Power, QUICK, cluster};
-use crate::support::action::proxmox;
 use crate::support::lab::Lab;
 use crate::support::{manifest, vm, zone};
-use serde_json::{Value, json};
+use serde_json::json;
 
 fn at(host: u8) -> String {
     format!("nics: {{net0: {{bridge: vmbr0, address: 192.0.2.{host}/24}}}}, dns: {{zone: lab.test}}")
@@ -23,25 +22,25 @@ fn published(lab: &Lab, name: &str) -> String {
 
 /// The `ipconfig0` that a VM last started with.
 fn in_force(lab: &Lab, vmid: u32) -> String {
-    let host = lab.guest(vmid)["host"].take();
-    let rows = proxmox(lab, "GET", &format!("/nodes/{}/qemu/{vmid}/cloudinit", host.as_str().unwrap()), Value::Null);
-    let row = rows.as_array().unwrap().iter().find(|row| row["key"] == "ipconfig0").unwrap();
-    row["value"].as_str().unwrap().to_owned()
+    lab.guest(vmid)["bootedWith"]["ipconfig0"].as_str().unwrap().to_owned()
 }
 
-/// The nodes have ids of their own, and take their addresses from their places in the group.
-fn counted(nodes: &str) -> String {
+/// Each node has an id of its own, and takes its address from its place in the group.
+fn group_of(nodes: &[(&str, u32)]) -> String {
     let spec = "clone: {from: debian-12-cloud}, nics: {net0: {bridge: vmbr0}}, dns: {zone: lab.test}";
-    let group = format!("{{name: w, first: {{address: 192.0.2.11/24}}, hosts: [pve2], nodes: {{{nodes}}}}}");
+    let node =
+        |(host, (name, vmid)): (u8, &(&str, u32))| format!("{name}: {{vmid: {vmid}, address: 192.0.2.{host}/24}}");
+    let nodes = (11..).zip(nodes).map(node).collect::<Vec<_>>().join(", ");
+    let group = format!("{{name: w, hosts: [pve2], nodes: {{{nodes}}}}}");
     let template = format!("{{kind: ProxmoxVM, spec: {{{spec}}}}}");
     manifest("Cluster", "lab", &format!("template: {template}, rollout: {{{QUICK}}}, groups: [{group}]"))
 }
 
 #[test]
 fn a_node_in_front_of_a_group_waits_until_the_others_have_moved_up() {
-    let lab = with(&counted("b: {vmid: 202}, c: {vmid: 203}"));
+    let lab = with(&group_of(&[("b", 202), ("c", 203)]));
     let mut power = Power::of(&lab);
-    lab.edit("main.yaml", "b: {vmid", "a: {vmid: 201}, b: {vmid");
+    lab.declare(zone("lab.test", "") + &group_of(&[("a", 201), ("b", 202), ("c", 203)]));
 
     lab.policy("windows: [{schedule: 0 3 29 2 *, duration: 1m}]");
     lab.apply().exits(1).says("192.0.2.11 is in use by ProxmoxVM/b");
@@ -81,19 +80,27 @@ fn a_lone_vm_keeps_its_records_and_its_old_address_until_someone_restarts_it() {
         .exits(1)
         .says("takes effect at the next restart")
         .says("waits for ProxmoxVM/db to take its new address");
-    // Other cloud-init data must not make Proxmox forget which address the VM has.
+    // Other cloud-init data must not make trueup forget which address the VM has.
     lab.edit("main.yaml", "vmid: 204", "vmid: 204, cloudInit: {user: ops}");
     lab.apply().exits(1);
     assert_eq!((published(&lab, "db").as_str(), in_force(&lab, 204).as_str()), ("192.0.2.4", "ip=192.0.2.4/24"));
     assert!(lab.guest(205).is_null());
 
-    lab.cause("guests/204", json!({"running": false}));
+    // A live migration is no restart.
+    lab.edit(
+        "main.yaml",
+        "vmid: 204, cloudInit: {user: ops}, host: pve1",
+        "vmid: 204, cloudInit: {user: ops}, host: pve2",
+    );
+    lab.apply().exits(1).says("takes effect at the next restart");
+    assert_eq!(lab.guest(204)["host"], "pve2");
+
+    for running in [false, true] {
+        lab.cause("guests/204", json!({"running": running}));
+    }
     lab.converge();
     assert_eq!([published(&lab, "db"), published(&lab, "new")], ["192.0.2.5", "192.0.2.4"]);
-    let asked = || lab.proxmox_requests().iter().filter(|call| call["path"].to_string().contains("cloudinit")).count();
-    let before = asked();
-    lab.plan().exits(0);
-    assert_eq!(asked(), before, "an idle pass asks for more than it needs");
+    assert!(!lab.setting(204, "description").contains("started="));
 }
 
 #[test]

@@ -260,11 +260,8 @@ fn a_rebuild_that_is_withdrawn_halfway_destroys_nothing_more_and_reports_its_cop
 fn a_guest_that_is_destroyed_in_the_middle_of_its_rebuild_comes_back_without_its_copy() {
     let lab = half_rebuilt();
     assert!(!lab.guest(900_000_301).is_null());
-    let host = &lab.sim["hosts"]["pve1"];
-    let url = format!("{}/api2/json/nodes/pve1/qemu/301", host["url"].as_str().unwrap());
-    let token = format!("PVEAPIToken={}", host["token"].as_str().unwrap());
-    crate::support::http::call("DELETE", &url, &[("Authorization", &token)], &Value::Null);
-    crate::support::until("the guest to go", || lab.guest(301).is_null());
+    crate::support::action::delete_by_hand(&lab, 301);
+    lab.policy("recreate: [ProxmoxVM/db]");
     lab.converge().omits("no longer declared");
     assert!(lab.guest(900_000_301).is_null() && lab.guest(301)["running"] == true);
 }

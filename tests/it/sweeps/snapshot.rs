@@ -53,14 +53,14 @@ impl Snapshot {
         self.0.insert((subject.to_owned(), fact));
     }
 
-    /// Its id is drawn at random, and how many writes it took depends on timing.
+    /// Its id is drawn at random, and its times and how many writes it took depend on timing.
     fn add_register(&mut self, place: &str, register: Option<Value>) {
         let Some(register) = register else { return };
         for (kind, objects) in entries(&register["objects"]) {
             for (key, known) in entries(&objects) {
                 let is_guest = ["ProxmoxVM", "ProxmoxContainer"].contains(&kind.as_str());
                 let subject = format!("register {place}, {} {key}", if is_guest { "guest" } else { &kind });
-                for (name, value) in entries(&known) {
+                for (name, value) in entries(&known).into_iter().filter(|(name, _)| name != "restoredAt") {
                     self.add(&subject, format!("{name}={}", value.as_str().map_or(value.to_string(), str::to_owned)));
                 }
             }

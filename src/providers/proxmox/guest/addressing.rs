@@ -1,21 +1,20 @@
 //! A guest's static addresses, as declared and as in force.
 //!
-//! A container takes a new address at once. A VM gets it from cloud-init when it next starts, although Proxmox does not
-//! list the change as pending. It lists it under `GET .../cloudinit`, until the cloud-init drive is rebuilt. A VM with
-//! a seed of its own data has no such list, and takes a new address only as a new instance.
+//! A container takes a new address at once. A VM gets it from cloud-init when it next starts, and no call of Proxmox's
+//! tells that a changed `ipconfigN` is still waiting for that. So the write that changes one also notes in the mark what
+//! the VM started with, and under which process. A VM with a seed of its own data takes a new address only as a new
+//! instance, and is stopped for that first.
 
-use super::super::inventory::{ConfigRow, LiveGuest};
+use super::super::inventory::LiveGuest;
 use super::super::properties::family;
 use super::binding::binding;
-use super::{Device, Group, GuestSpec, GuestType};
-use crate::base::mark::{Fingerprint, Mark};
-use crate::plan::rollout::INSTANCE_SUFFIX_NOTE;
+use super::{Device, Group, GuestSpec};
+use crate::base::mark::Fingerprint;
+use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
 use crate::plan::{Cause, Change, StaticAddress, Value, View};
 use crate::provider::guest::addresses_on;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// Stands for an `ipconfigN` that was deleted, of which Proxmox does not give the old value.
-const UNTOLD: &str = "ip=unknown";
 const META_DATA: &str = "cloudInit.metaData";
 
 pub fn is_key(key: &str) -> bool {
@@ -64,50 +63,41 @@ pub fn awaits_restart(spec: &GuestSpec, live: &LiveGuest, key: &str) -> bool {
     is_key(key) && live.running && (spec.seed.is_some() || live.has_cloud_init_drive(View::InForce))
 }
 
-/// Whether Proxmox keeps track of the addresses that the VM started with. With `hotplug: cloudinit` it rebuilds the
-/// drive at every change, and so forgets them.
-pub fn is_tracked(spec: &GuestSpec, live: &LiveGuest) -> bool {
-    live.guest_type == GuestType::Container || spec.seed.is_none() && !live.hot_plugs("cloudinit")
-}
-
-/// Whether the VM may run with other addresses than it is configured with, so that asking is worth a request.
-/// The mark has the fingerprint of an address only once that was seen to be in force.
-pub fn may_be_outdated(spec: &GuestSpec, live: &LiveGuest) -> bool {
-    let marked = live.stamp.mark().map(|mark| &mark.keys);
-    let is_vouched_for = |key: &String| {
-        let applied = marked.and_then(|keys| keys.get(key)).copied().flatten();
-        applied.is_some() && applied == read(live, key, View::Configured).map(|value| value.fingerprint())
-    };
-    let keys = spec.values.keys().chain(marked.into_iter().flat_map(|keys| keys.keys()));
-    live.running
-        && keys.filter(|key| is_key(key)).any(|key| !is_vouched_for(key))
-        && live.has_cloud_init_drive(View::InForce)
-}
-
-/// See [`LiveGuest::started_with`].
-pub fn started_with(rows: Vec<ConfigRow>) -> BTreeMap<String, Option<String>> {
+/// See [`LiveGuest::started_with`]. The note reads as in `pve1 4711 ipconfig0=ip=192.0.2.4/24 ipconfig1=`.
+pub fn started_with(live: &LiveGuest) -> BTreeMap<String, Option<String>> {
+    let note = live.stamp.mark().and_then(|mark| mark.note(STARTED_WITH_NOTE));
+    let mut words = note.unwrap_or_default().split(' ');
+    let (Some(host), Some(process)) = (words.next(), words.next()) else { return BTreeMap::new() };
+    // A live migration gives it a new process too. The next mark notes that one.
+    let has_restarted = host == live.host && live.process.as_deref() != Some(process);
+    if !live.running || has_restarted {
+        return BTreeMap::new();
+    }
     let mut former = BTreeMap::new();
-    for row in rows.into_iter().filter(|row| family(&row.key) == "ipconfig") {
-        if row.pending.is_some() {
-            former.insert(row.key, row.value.map(|value| value.0));
-        } else if row.delete.is_some() {
-            former.insert(row.key, Some(row.value.map_or(UNTOLD.to_owned(), |value| value.0)));
+    for (key, value) in words.filter_map(|word| word.split_once('=')) {
+        let value = (!value.is_empty()).then_some(value);
+        if value != live.value(key) {
+            former.insert(key.to_owned(), value.map(String::from));
         }
     }
     former
 }
 
-/// Takes the fingerprints of changing addresses out of the mark, which matters where drift is corrected: the mark has
-/// the right ones already. Says whether the guest is left with an address that is not in force.
-pub fn note_outstanding(spec: &GuestSpec, live: &LiveGuest, changes: &[&Change], mark: &mut Mark) -> bool {
-    let mut is_outstanding = !live.started_with.is_empty();
-    for change in changes.iter().filter(|change| awaits_restart(spec, live, &change.key)) {
-        is_outstanding = true;
-        if let Some(applied) = mark.keys.get_mut(&change.key) {
-            *applied = None;
-        }
+/// The note for a VM that runs with other addresses than it is configured with, or is about to for these keys.
+pub fn started_with_note(live: &LiveGuest, changing: &[String]) -> Option<String> {
+    let keys: BTreeSet<&String> = live.started_with.keys().chain(changing).collect();
+    if keys.is_empty() {
+        return None;
     }
-    is_outstanding
+    let mut words = vec![live.host.clone(), live.process.clone()?];
+    words.extend(keys.iter().map(|key| format!("{key}={}", live.get(key, View::InForce).unwrap_or_default())));
+    Some(words.join(" "))
+}
+
+/// The `ipconfigN` keys that these changes set, and that a running VM goes on without.
+pub fn outstanding_keys(spec: &GuestSpec, live: &LiveGuest, changes: &[&Change]) -> Vec<String> {
+    let waiting = changes.iter().filter(|change| awaits_restart(spec, live, &change.key));
+    waiting.filter_map(|change| Some(binding(live.guest_type, &change.key)?.key.to_string())).collect()
 }
 
 /// What is added to the instance id in the seed of a VM whose addresses have changed.

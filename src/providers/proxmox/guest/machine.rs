@@ -40,8 +40,12 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         T::TYPE == GuestType::Container
     }
 
-    fn needs_stopped_guest(&self, spec: &GuestSpec, live: &LiveGuest, change: &Change) -> bool {
-        addressing::is_key(&change.key) && !addressing::is_tracked(spec, live)
+    fn needs_stopped_guest(&self, spec: &GuestSpec, _: &LiveGuest, change: &Change) -> bool {
+        addressing::is_key(&change.key) && spec.seed.is_some()
+    }
+
+    fn started_with_note(&self, live: &LiveGuest) -> Option<String> {
+        addressing::started_with_note(live, &[])
     }
 
     fn bars(&self, change: &Change, later: &Change) -> bool {

@@ -13,7 +13,7 @@ use super::pending::boot_slots;
 use super::write::{Writer, cd_drive};
 use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, addressing, effect, read, size};
 use crate::base::document::Problem;
-use crate::plan::rollout::INSTANCE_SUFFIX_NOTE;
+use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
 use crate::plan::{Change, Obstacle, Resource, Step, Update, View};
 
 /// Fields that have steps of their own, after the configuration. Adding a CD drive rewrites `boot`, even when that
@@ -215,34 +215,44 @@ fn replace_seed(
 
 fn configure(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes: &[&Change], update: &Update) -> Next {
     let mut writer = Writer::new(spec, Some(live));
+    let mut new_description = None;
     for change in changes {
         spec.files.get(&change.key).map_or(Ok(()), |file| file.check(inventory, &live.host))?;
         if change.key == "description" {
-            let text = spec.text("description").filter(|_| !change.reset).unwrap_or_default();
-            writer.put("description", Some(description::join(text, live.stamp.mark())));
+            new_description = Some(spec.text("description").filter(|_| !change.reset).unwrap_or_default());
         } else {
             writer.set(&change.key, change.to.as_ref().filter(|_| !change.reset)).map_err(Obstacle::Conflict)?;
         }
+    }
+    let (mut present, mut confirm) = (live.stamp.mark().cloned(), update.mark.clone());
+    let started_with = addressing::started_with_note(live, &addressing::outstanding_keys(spec, live, changes));
+    if let Some(note) = &started_with {
+        for mark in present.iter_mut().chain([&mut confirm]) {
+            mark.notes.insert(STARTED_WITH_NOTE.into(), note.clone());
+        }
+    }
+    // In the same write as the address, or a crash could leave a new address that seems to be in force.
+    if new_description.is_some() || present.as_ref() != live.stamp.mark() {
+        let text = new_description.unwrap_or(&live.description);
+        writer.put("description", Some(description::join(text, present.as_ref())));
     }
     let mut keys: Vec<&str> = changes.iter().filter_map(|change| change.key.split('.').next()).collect();
     keys.dedup();
     let lanes: Vec<_> = writer.storages.iter().map(|storage| inventory.lane(&live.host, storage)).collect();
     let (for_root, request) = (writer.take_roots().into_params(), writer.into_params());
     let as_root = request.is_empty();
-    let mut confirm = update.mark.clone();
-    let is_readdressed = addressing::note_outstanding(spec, live, changes, &mut confirm);
     let changes_cloud_init = changes.iter().any(|change| effect::uptake(live, change) == Uptake::NextBoot);
     let action = Action::Configure {
         params: if as_root { for_root } else { request },
         as_root,
         as_task: !lanes.is_empty() && live.guest_type == GuestType::Vm,
-        confirm: Some(confirm).filter(|mark| Some(mark) != live.stamp.mark()),
-        // Otherwise a reboot from inside the guest would read the old data. But rebuilding the drive makes Proxmox
-        // forget the addresses that the guest started with, so a new address leaves that to the next start.
+        confirm: Some(confirm).filter(|mark| Some(mark) != present.as_ref()),
+        // Otherwise a reboot from inside the guest would read the old data. But a new address must not come into force
+        // that way, out of turn and unseen, so it leaves the drive to the next start.
         rebuild_cloud_init: live.running
             && live.has_cloud_init_drive(View::InForce)
             && changes_cloud_init
-            && !is_readdressed,
+            && started_with.is_none(),
     };
     Ok(step(inventory, live, format!("set {}", keys.join(", ")), action)?.in_lanes(lanes))
 }

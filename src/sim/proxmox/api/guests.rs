@@ -21,6 +21,8 @@ struct LiveStatus<'a> {
     cpus: u64,
     maxmem: u64,
     uptime: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     kind: Option<Kind>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +41,7 @@ fn live_status(guest: &Guest) -> LiveStatus<'_> {
         cpus: guest.cpus(),
         maxmem: guest.memory(),
         uptime: if guest.running { unix_time() - guest.started } else { 0 },
+        pid: guest.running.then_some(guest.pid),
         kind: guest.kind.pick(None, Some(guest.kind)),
         template: guest.is_template().then_some(1),
         tags: guest.config.get("tags"),

@@ -68,6 +68,7 @@ pub fn boot(site: &mut Site, guest: &mut Guest) -> Outcome {
         vm::cloud_init::boot(site, guest)?;
     }
     (guest.running, guest.started) = (true, unix_time());
+    guest.pid = fastrand::u32(1000..4_000_000);
     guest.boots += 1;
     Ok(())
 }

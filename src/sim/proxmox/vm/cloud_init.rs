@@ -9,6 +9,9 @@ use crate::sim::proxmox::properties::Properties;
 use crate::sim::proxmox::site::Site;
 use crate::sim::proxmox::storage::is_cloud_init;
 
+const ALWAYS_LISTED: [&str; 8] =
+    ["cicustom", "cipassword", "citype", "ciupgrade", "ciuser", "nameserver", "searchdomain", "sshkeys"];
+
 pub fn outstanding(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let guest = site.guest(call)?;
     let wanted = guest.cloud_init_settings();
@@ -23,7 +26,10 @@ pub fn outstanding(site: &mut Site, call: &Call) -> Outcome<Reply> {
             (_, None) => json!({"key": key, "delete": 1}),
         }
     };
-    reply(wanted.keys().chain(built.keys().filter(|key| !wanted.has(key))).map(row).collect::<Value>())
+    // Of the other keys, such as `ipconfigN`, Proxmox lists only those that were added or deleted.
+    let is_listed = |key: &&str| ALWAYS_LISTED.contains(key) || built.has(key) != wanted.has(key);
+    let keys = wanted.keys().chain(built.keys().filter(|key| !wanted.has(key)));
+    reply(keys.filter(is_listed).map(row).collect::<Value>())
 }
 
 pub fn rebuild(site: &mut Site, call: &Call) -> Outcome<Reply> {
