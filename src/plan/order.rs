@@ -59,14 +59,19 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
             (Until::Settled, Some(other)) => {
                 corrects_drift || other.exists && matches!(other.state, State::InSync | State::Held)
             }
-            (Until::Addressed, Some(other)) => corrects_drift || other.exists && other.is_addressed,
+            (Until::Addressed, Some(other)) => {
+                // A node that has halted its rollout runs on its new address all the same.
+                let is_in_turn = other.member.as_ref().is_some_and(|member| member.is_in_turn());
+                let is_stuck = matches!(other.state, State::Conflict | State::Failed) && !is_in_turn;
+                corrects_drift || other.exists && other.is_addressed && !is_stuck
+            }
             (Until::Gone | Until::Vacated, Some(_)) => false,
             (Until::Displaced, Some(other)) => other.action == Action::Delete && other.step.is_some(),
         };
         if !is_met && (has_work || is_blocked_creation && need.until == Until::Exists) {
-            // Something else is in the way of a guest whose addresses could not even be compared.
-            let is_uncompared = need.until == Until::Addressed && target.is_some_and(|other| !other.exists);
-            let until = if is_uncompared { Until::Exists } else { need.until };
+            // Then it is something other than a new address that stands in the guest's way.
+            let has_other_cause = target.is_some_and(|other| !other.exists || other.is_addressed);
+            let until = if need.until == Until::Addressed && has_other_cause { Until::Exists } else { need.until };
             unmet.push((target.map(|other| (other.id.clone(), other.state)), until));
         }
     }

@@ -236,7 +236,7 @@ mod data_is_destroyed_only_by_name {
         lab.policy("destroy: [ProxmoxVM/db]");
         lab.converge().says("1 deleted, 1 destroyed");
         assert!(lab.guest(204).is_null() && address_of_db(&lab).is_empty());
-        lab.plan().exits(0).says("`ProxmoxVM/db` matches no orphan");
+        lab.plan().exits(0).omits("warning");
     }
 
     #[test]

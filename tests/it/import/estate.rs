@@ -3,6 +3,7 @@
 use super::{KEY, adoptions, imported, leave, list, specs, text};
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
+use crate::support::register::METADATA_PREFIX;
 use crate::support::{http, until};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -162,7 +163,9 @@ fn everything(lab: &Lab) -> BTreeMap<String, String> {
         seen.insert(format!("zone {name}"), format!("{zone:#}"));
         for part in ["metadata", "cryptokeys"] {
             let items = lab.dns.api.call("GET", &format!("/zones/{name}/{part}"), &Value::Null);
-            seen.insert(format!("{part} {name}"), list(&items).map(|item| format!("{item}\n")).collect());
+            // The register stays after a release, since it has the names that were used.
+            let lines = list(&items).map(|item| format!("{item}\n")).filter(|line| !line.contains(METADATA_PREFIX));
+            seen.insert(format!("{part} {name}"), lines.collect());
         }
     }
 

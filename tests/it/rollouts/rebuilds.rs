@@ -279,7 +279,7 @@ fn a_group_that_cannot_be_rebuilt_keeps_the_next_one_waiting() {
     lab.converge();
     lab.edit("main.yaml", "generation: 1", "generation: 2");
     lab.edit("main.yaml", "local-lvm", "local");
-    lab.apply_without_writes().exits(1).says("no storage local with the content `rootdir`");
+    lab.apply_without_writes().exits(2).says("no storage local with the content `rootdir`");
     lab.edit("main.yaml", "storage: local,", "storage: local-lvm,");
 
     lab.edit_guest(401, json!({"protection": "1"}));

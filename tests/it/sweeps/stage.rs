@@ -70,6 +70,8 @@ impl<'a> Stage<'a> {
     pub fn set(story: &Story, hypervisor: &'a Hypervisor) -> Self {
         let (lab, tap) = (Lab::start(story.dns, story.simulator_flags), Arc::<Tap>::default());
         lab.cause("settings", json!({"stepMillis": 1}));
+        // Marks are compared between labs, and have fingerprints under this key.
+        lab.configure(|config| config["secretKey"] = json!("5a".repeat(32)));
         tap::dns::attach(&tap, &lab.dns);
         let hosts = lab.sim["hosts"].as_object().unwrap();
         let fronts: Vec<_> =
