@@ -38,12 +38,20 @@ pub struct Preflight {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum List {
     Pools,
-    Bridges { host: String },
-    Interfaces { host: String },
+    Bridges {
+        host: String,
+    },
+    Interfaces {
+        host: String,
+    },
     Mappings(Bus),
     /// The volumes that a guest's snapshots hold.
     SnapshotVolumes(GuestPlace),
-    Files { host: String, storage: String, content: String },
+    Files {
+        host: String,
+        storage: String,
+        content: String,
+    },
 }
 
 /// A row of any of those.
@@ -100,8 +108,9 @@ impl Evidence<'_> {
             }
             Requirement::Mtu { host, bridge, slot, mtu } => {
                 let most = bridge_mtu(rows, bridge).filter(|most| most < mtu)?;
-                let problem =
-                    Problem::new(format!("{slot} has an MTU of {mtu}, and the bridge {bridge} on {host} carries {most}"));
+                let problem = Problem::new(format!(
+                    "{slot} has an MTU of {mtu}, and the bridge {bridge} on {host} carries {most}"
+                ));
                 Some(problem.hint("lower it, or raise the bridge's in Proxmox first"))
             }
             Requirement::NoSnapshot { volume, problem, .. } => {
@@ -253,7 +262,9 @@ impl Proxmox {
         for (vmid, purpose, requirement) in required {
             let Some(problem) = evidence.objection(&requirement) else { continue };
             match purpose {
-                Purpose::Field(field) => found.unmet.entry(vmid.to_string()).or_default().entry(field).or_insert(problem),
+                Purpose::Field(field) => {
+                    found.unmet.entry(vmid.to_string()).or_default().entry(field).or_insert(problem)
+                }
                 Purpose::Restart => found.cannot_start.entry(vmid.to_string()).or_insert(problem),
             };
         }

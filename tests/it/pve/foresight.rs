@@ -20,7 +20,10 @@ fn what_is_not_there_is_found_by_the_plan_of_a_new_guest_and_of_an_old_one() {
         ("cloudInit: {user: ops, storage: fast}", "the storage fast is not on pve1"),
         ("cloudInit: {user: ops, storage: local}", "the storage local does not take the content `images`"),
         ("cloudInit: {userData: x, storage: local-lvm}", "the storage local-lvm does not take the content `iso`"),
-        ("nics: {net0: {bridge: vmbr0, mtu: 9000}}", "net0 has an MTU of 9000, and the bridge vmbr0 on pve1 carries 1500"),
+        (
+            "nics: {net0: {bridge: vmbr0, mtu: 9000}}",
+            "net0 has an MTU of 9000, and the bridge vmbr0 on pve1 carries 1500",
+        ),
         (
             "disks: {scsi0: {storage: shared, image: {volume: 'shared:import/typo.qcow2'}}}",
             "there is no file shared:import/typo.qcow2",
@@ -73,7 +76,9 @@ fn an_mtu_is_compared_with_the_bridge_that_the_nic_will_be_on() {
 fn a_disk_in_a_snapshot_is_not_moved_and_one_beside_it_is() {
     let lab = Lab::new();
     let disks = |first: &str, second: &str| {
-        bare_vm(&format!("disks: {{scsi0: {{storage: {first}, size: 1GiB}}, scsi1: {{storage: {second}, size: 1GiB}}}}"))
+        bare_vm(&format!(
+            "disks: {{scsi0: {{storage: {first}, size: 1GiB}}, scsi1: {{storage: {second}, size: 1GiB}}}}"
+        ))
     };
     lab.declare(bare_vm("disks: {scsi0: {storage: local-lvm, size: 1GiB}}"));
     lab.converge();

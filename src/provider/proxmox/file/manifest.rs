@@ -96,7 +96,8 @@ impl FileManifest {
         if self.file_name.is_some() || (former_name.is_none() && former_project.is_none()) {
             return;
         }
-        let old = self.id(former_project.unwrap_or(resolver.project()), former_name.as_ref().unwrap_or(resolver.name()));
+        let old =
+            self.id(former_project.unwrap_or(resolver.project()), former_name.as_ref().unwrap_or(resolver.name()));
         let problem = Problem::new("after the renaming this download has another file name, and so is fetched again");
         resolver.warn("/url", problem.hint(format!("to keep the present file, set `fileName: {}`", old.parts().2)));
     }

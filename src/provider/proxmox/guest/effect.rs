@@ -6,7 +6,9 @@ use super::super::vm::Seed;
 use super::binding::{Uptake, binding, ip_config};
 use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
-use super::{CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size, sizing};
+use super::{
+    CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size, sizing,
+};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect, Value, View};
 use crate::provider::guest::{in_words, refuse_shrinking};
@@ -21,7 +23,8 @@ const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init 
 pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
     let uptake = uptake(live, change);
     let device = Device::parse(&change.key);
-    let moves_volume = change.from.is_some() && device.is_some_and(|device| ["storage", "format"].contains(&device.setting));
+    let moves_volume =
+        change.from.is_some() && device.is_some_and(|device| ["storage", "format"].contains(&device.setting));
     let is_running_container = live.running && live.guest_type == GuestType::Container;
     let disruption = match uptake {
         _ if change.key == "host" && is_running_container => Disruption::Restart,

@@ -202,7 +202,9 @@ impl<'a> Guest<'a> {
                 self.write(api, Method::POST, &request, task).await?;
                 self.refuse_postponement(slot, &request).await
             }
-            Action::Migrate { to, request, is_under_ha, ejection: None } => self.migrate(to, request, *is_under_ha).await,
+            Action::Migrate { to, request, is_under_ha, ejection: None } => {
+                self.migrate(to, request, *is_under_ha).await
+            }
             Action::Migrate { to, request, is_under_ha, ejection: Some(ejection) } => {
                 self.migrate_without(ejection, to, request, *is_under_ha).await
             }

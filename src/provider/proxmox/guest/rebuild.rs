@@ -241,7 +241,8 @@ impl<'a> NewDisk<'a> {
         let slot = &self.old.slot;
         let of_clone = if let Source::Clone(source) = &spec.source { source.format } else { None };
         let as_before = self.old.id.ends_with(".qcow2").then(|| "qcow2".to_owned());
-        let format = spec.format_of(slot).map(str::to_owned).or(of_clone.map(|format| format.to_string())).or(as_before);
+        let format =
+            spec.format_of(slot).map(str::to_owned).or(of_clone.map(|format| format.to_string())).or(as_before);
         let mut drive = live.properties(slot);
         drive.set("file", Some(format!("{}:{}", self.storage, if image.is_some() { 0.0 } else { self.gib })));
         drive.set("size", None);

@@ -51,13 +51,19 @@ fn misfit(sizes: &Sizes) -> Option<Problem> {
     let memory = Properties::parse("memory", sizes.get("memory").map_or("512", String::as_str));
     let memory: u64 = memory.get("current")?.parse().ok()?;
     let refuse = |message: String, key: &str| {
-        Some(Problem::new(message).hint(format!("declare a fitting `{key}` along with the change, or remove it in Proxmox")))
+        Some(
+            Problem::new(message)
+                .hint(format!("declare a fitting `{key}` along with the change, or remove it in Proxmox")),
+        )
     };
     if let Some(vcpus) = number(sizes, "vcpus").filter(|vcpus| *vcpus > cpus) {
         return refuse(format!("its `vcpus` is {vcpus}, and its sockets and cores make only {cpus}"), "options.vcpus");
     }
     if let Some(minimum) = number(sizes, "balloon").filter(|minimum| *minimum > memory) {
-        return refuse(format!("its `balloon` of {minimum} MiB is more than {memory} MiB of memory"), "balloon.minimum");
+        return refuse(
+            format!("its `balloon` of {minimum} MiB is more than {memory} MiB of memory"),
+            "balloon.minimum",
+        );
     }
     // Without `numa`, Proxmox ignores the nodes.
     if !sizes.get("numa").is_some_and(|flag| is_true(flag)) {

@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_disk_whose_storage_the_new_host_has_stays_on_it() {
-        let volumes = [disk("scsi0", "old", Some("fast")), disk("scsi1", "bulk", None), disk("scsi2", "bulk", Some("fast"))];
+        let volumes =
+            [disk("scsi0", "old", Some("fast")), disk("scsi1", "bulk", None), disk("scsi2", "bulk", Some("fast"))];
         assert_eq!(mapped(&volumes), Ok(vec!["old:fast".into()]));
     }
 

@@ -2,8 +2,8 @@
 //! else the survey asks about, so that a guest that is in sync costs nothing more.
 
 use super::super::inventory::{Inventory, LiveGuest, Sight};
-use super::super::{Container, Vm};
 use super::super::vm::Seed;
+use super::super::{Container, Vm};
 use super::{Device, GuestSpec, effect, read};
 use crate::mark::Mark;
 use crate::plan::{Desired, DriftPolicy, Field, Resource, Value, View, is_within};
@@ -35,7 +35,8 @@ pub fn manages(resource: &Resource, key: &str) -> bool {
 pub fn departed_slots(spec: Option<&GuestSpec>, mark: Option<&Mark>) -> Vec<String> {
     let marked = mark.into_iter().flat_map(|mark| mark.keys.keys());
     let departed = marked.filter(|key| spec.is_none_or(|spec| !spec.values.contains_key(*key)));
-    let volumes = departed.filter_map(|key| Device::parse(key)).filter(|it| it.setting.is_empty() && it.group.holds_data());
+    let volumes =
+        departed.filter_map(|key| Device::parse(key)).filter(|it| it.setting.is_empty() && it.group.holds_data());
     volumes.map(|volume| volume.slot.to_owned()).collect()
 }
 

@@ -103,12 +103,17 @@ fn of_volume(
     // ZFS and btrfs can send snapshots along, and a qcow2 file has them inside. A live migration copies neither,
     // unless the volume is replicated, which takes ZFS.
     let is_live = is_running && live.guest_type == GuestType::Vm;
-    let takes_snapshots_along = plugin == "zfspool" || (!is_live && (plugin == "btrfs" || volume.id.ends_with(".qcow2")));
+    let takes_snapshots_along =
+        plugin == "zfspool" || (!is_live && (plugin == "btrfs" || volume.id.ends_with(".qcow2")));
     if takes_snapshots_along {
         return None;
     }
     let problem = Problem::new(format!("it cannot leave {}, since a snapshot holds its local disk {slot}", live.host));
-    Requirement::no_snapshot(live, &volume.id, problem.hint("delete the guest's snapshots in Proxmox, or put `host` back"))
+    Requirement::no_snapshot(
+        live,
+        &volume.id,
+        problem.hint("delete the guest's snapshots in Proxmox, or put `host` back"),
+    )
 }
 
 pub fn cannot_move_live(slot: &str) -> Problem {

@@ -44,7 +44,8 @@ pub(super) fn of_guest(work: &Work, live: &LiveGuest, host: &str) -> Vec<Require
         work.touches(field) && read(work.spec, live, field, View::Configured).as_ref() != work.spec.values.get(field)
     };
     let seed = Seed::attached(live, View::Configured).map(|volume| volume.slot);
-    let renews_seed = host != live.host || work.fields.iter().any(|field| Seed::holds(field) || addressing::is_key(field));
+    let renews_seed =
+        host != live.host || work.fields.iter().any(|field| Seed::holds(field) || addressing::is_key(field));
     for volume in live.volumes(View::Configured).iter().filter(|volume| !volume.slot.starts_with("unused")) {
         let is_moved = |field: &&str| Device::parse(field).is_some_and(|it| it.slot == volume.slot) && changes(field);
         match volume.storage() {
