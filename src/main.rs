@@ -1,8 +1,9 @@
-//! trueup keeps Proxmox VE, libvirt and PowerDNS true to a Git repository. `docs/architecture.md` is the map.
+//! trueup keeps Proxmox VE, libvirt and PowerDNS true to a Git repository. `docs/dev/architecture.md` is the map.
 
 mod apply;
 mod capture;
 mod checkup;
+mod clear_secrets;
 mod cli;
 mod config;
 mod daemon;

@@ -1,7 +1,7 @@
 //! What a change to a domain costs, and which changes are refused.
 
 use super::observe::LiveDomain;
-use super::spec::{Class, DeviceKey, DomainSpec, Medium, ON_BOOT, POWER, STATE};
+use super::spec::{Class, DeviceKey, DomainSpec, ON_BOOT, POWER, STATE};
 use super::{addressing, devices, seed, settings, sizes};
 use crate::document::Problem;
 use crate::plan::{Cause, Change, Disruption, Effect};
@@ -59,6 +59,9 @@ fn rehearse(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Result<Sid
     if addressing::readdresses(spec, live, &change.key) {
         addressing::check_renewable(spec, live)?;
     }
+    if seed::holds(&change.key) && spec.seed.is_some() {
+        seed::check_none_other(live)?;
+    }
     let mut effects = SideEffects::default();
     match DeviceKey::parse(&change.key) {
         Some(key) => {
@@ -92,6 +95,10 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
     let another_slot = "put the new disk in another slot; the old one then becomes an orphan";
     match (key.class, key.setting) {
         (Class::Disk, "size") => refuse_shrinking(&format!("the disk {slot}"), Size(capacity?), spec.size(slot)?),
+        (Class::Disk, "format") if attached.is_some() => Some(
+            Problem::new(format!("the format of the disk {slot} cannot change"))
+                .hint(format!("put `format` back, or {another_slot}")),
+        ),
         (Class::Disk, "pool") if live.drives.get(slot).is_some_and(|drive| drive.pool.is_none()) => Some(
             Problem::new(format!("the disk {slot}, {}, is in no pool", file.unwrap_or("which is not local")))
                 .hint("define a pool for its folder, or take `pool` out of the disk's manifest"),
@@ -123,19 +130,10 @@ fn refusal(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey, change: &Change
                     "restore it, or take the disk out of the manifest, `destroy` it, and add it back for an empty one",
                 ),
         ),
-        (Class::Disk, "") if change.cause == Cause::Drift && is_lost(spec, live, slot) => Some(
-            Problem::new(format!("the disk {slot} was removed outside Git"))
-                .hint("attach it again, or take it out of the manifest and add it back for an empty one"),
-        ),
         (Class::Disk | Class::Cdrom, "") if live.drives.contains_key(slot) => Some(
             Problem::new(format!("the slot {slot} holds another kind of drive"))
                 .hint("use another slot, or free this one first"),
         ),
         _ => None,
     }
-}
-
-/// Whether a detached disk has no volume to be attached again.
-fn is_lost(spec: &DomainSpec, live: &LiveDomain, slot: &str) -> bool {
-    !matches!(spec.drives.get(slot), Some(Medium::Shared(_))) && live.own_volumes.iter().all(|(part, _)| part != slot)
 }

@@ -259,7 +259,7 @@
     disks.vda.base: [one, 'file store/vm-vda…store/one<', two, 'file store/vm-vda…store/two<', {always: kept}]
     disks.vdb.pool: [other, 'file other/vm-vdb', store, 'file store/vm-vdb', {always: {refused: pool}}]
     disks.vdc.size: [1MiB, 'file store/vm-vdc…>1048576</capacity', 2MiB, 'file store/vm-vdc…>2097152</capacity', {unset: {refused: size}, revert: {refused: shrink}}]
-    disks.vdd.format: [raw, "file store/vm-vdd…format type='raw'", qcow2, "file store/vm-vdd…format type='qcow2'", {always: kept}]
+    disks.vdd.format: [raw, "file store/vm-vdd…format type='raw'", qcow2, "file store/vm-vdd…format type='qcow2'", {change: {refused: format}, unset: kept, revert: kept}]
     disks.vde.ref: [left, "domain …store/left'", right, "domain …store/right'", {unset: orphans}]
 
 - name: waitForLease
@@ -302,6 +302,12 @@
   needs: [libvirt]
   declare: {LibvirtDomain/vm: {<<: *stopped, name: vm, description: old}}
   with: {key: description, field: description, next: new, old: domain …<description>old, new: domain …<description>new, ids: [LibvirtDomain/vm]}
+
+- of: LibvirtDomain/vm
+  shared: [whenMissing]
+  needs: [libvirt]
+  declare: {LibvirtPool/store: *store, LibvirtDomain/vm: {<<: *stopped, name: vm, disks: {vda: {pool: store, size: 1MiB}}}}
+  with: {vanish: [{virsh: undefine vm --remove-all-storage}]}
 
 - name: stopOnDestroy
   of: LibvirtDomain/vm
