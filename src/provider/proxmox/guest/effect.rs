@@ -21,7 +21,7 @@ const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init 
                         first-boot work only if the `instance-id` in `metaData` has changed";
 
 pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
-    let uptake = uptake(live, change);
+    let uptake = uptake(spec, live, change);
     let device = Device::parse(&change.key);
     let moves_volume =
         change.from.is_some() && device.is_some_and(|device| ["storage", "format"].contains(&device.setting));
@@ -96,7 +96,7 @@ fn side_effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<St
 /// changes yet.
 pub fn takes_restart(spec: &GuestSpec, live: &LiveGuest, key: &str) -> bool {
     let in_force = read(spec, live, key, View::InForce);
-    let waits = match uptake_of(live, key, !spec.values.contains_key(key), in_force.is_none()) {
+    let waits = match uptake_of(spec, live, key, !spec.values.contains_key(key), in_force.is_none()) {
         Uptake::Restart => true,
         Uptake::HotPlug(feature) => !live.hot_plugs(feature),
         Uptake::AtOnce | Uptake::NextBoot => false,
@@ -144,11 +144,11 @@ fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {
     (is_fixed(key) && !is_first_time || undoes_template).then(|| format!("`{key}` is set only at creation; {way}"))
 }
 
-pub fn uptake(live: &LiveGuest, change: &Change) -> Uptake {
-    uptake_of(live, &change.key, change.reset, change.from.is_none())
+pub fn uptake(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Uptake {
+    uptake_of(spec, live, &change.key, change.reset, change.from.is_none())
 }
 
-fn uptake_of(live: &LiveGuest, key: &str, is_reset: bool, is_new: bool) -> Uptake {
+fn uptake_of(spec: &GuestSpec, live: &LiveGuest, key: &str, is_reset: bool, is_new: bool) -> Uptake {
     let bound = binding(live.guest_type, key).map(|binding| binding.uptake);
     match Device::parse(key) {
         // The settings of a new device come and go with it.
@@ -167,7 +167,7 @@ fn uptake_of(live: &LiveGuest, key: &str, is_reset: bool, is_new: bool) -> Uptak
         _ if key == CLOUD_INIT_DRIVE => Uptake::Restart,
         // Only the medium of a drive that stays can be changed.
         _ if key.starts_with("cdroms.") && (is_reset || is_new) => Uptake::Restart,
-        _ if Seed::holds(key) && Seed::drive(live).is_none() => Uptake::Restart,
+        _ if Seed::holds(key) && Seed::drive(spec, live).is_none() => Uptake::Restart,
         _ => bound.unwrap_or(Uptake::AtOnce),
     }
 }

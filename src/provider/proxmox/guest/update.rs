@@ -35,7 +35,7 @@ pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Ac
     };
     // Any write would make Proxmox try those removals again, whether or not they are still wanted.
     if !live.failed_removals.is_empty() {
-        let summary = format!("take back the failed removal of {}", live.failed_removals.join(", "));
+        let summary = format!("take back the pending removal of {}", live.failed_removals.join(", "));
         return Ok(Step::new(summary, Operation::Guest(target, take_back_removal(live, &live.failed_removals))));
     }
     Ok(Step::new(summary, Operation::Guest(target, action)))
@@ -183,7 +183,7 @@ fn replace_seed(
     update: &Update,
     renews_instance: bool,
 ) -> Next {
-    let slot = match Seed::drive(live).filter(|slot| !spec.declares_slot(slot)) {
+    let slot = match Seed::drive(spec, live) {
         Some(slot) => slot,
         None => Writer::new(spec, Some(live)).free_cd_slot().map_err(Obstacle::Conflict)?.to_owned(),
     };
@@ -231,7 +231,7 @@ fn configure(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes:
     let as_root = request.is_empty();
     let mut confirm = update.mark.clone();
     let is_readdressed = addressing::note_outstanding(spec, live, changes, &mut confirm);
-    let changes_cloud_init = changes.iter().any(|change| effect::uptake(live, change) == Uptake::NextBoot);
+    let changes_cloud_init = changes.iter().any(|change| effect::uptake(spec, live, change) == Uptake::NextBoot);
     let action = Action::Configure {
         params: if as_root { for_root } else { request },
         as_root,

@@ -3,8 +3,7 @@
 //! The file is ours because it is in a drive of our guest and is named after that guest. Its content cannot be read
 //! back, so the guest's mark has the fingerprints.
 
-use super::super::guest::EMPTY_DRIVE;
-use super::super::guest::medium;
+use super::super::guest::{EMPTY_DRIVE, GuestSpec, medium};
 use super::super::inventory::{LiveGuest, Volume};
 use super::super::names::FileId;
 use super::iso;
@@ -87,13 +86,14 @@ impl Seed {
         live.volumes(view).into_iter().find(|volume| volume.id.contains(&name))
     }
 
-    /// A drive that can take the seed: the one with cloud-init data of any kind, or else an empty one.
-    pub fn drive(live: &LiveGuest) -> Option<String> {
+    /// A drive that can take the seed: the one with cloud-init data of any kind, or else an empty one. A drive that
+    /// the manifest declares is not taken, although it too is empty just after a migration.
+    pub fn drive(spec: &GuestSpec, live: &LiveGuest) -> Option<String> {
         let has_data = |volume: &Volume| volume.is_cloud_init() || Self::is_file(&volume.id);
         let is_empty =
             |slot: &&str| live.value(slot).and_then(|stored| medium(slot, stored)).as_deref() == Some(EMPTY_DRIVE);
-        let with_data = live.volumes(View::Configured).into_iter().find(has_data);
-        with_data.map(|volume| volume.slot).or_else(|| live.keys().find(is_empty).map(str::to_owned))
+        let with_data = live.volumes(View::Configured).into_iter().filter(has_data).map(|volume| volume.slot);
+        with_data.chain(live.keys().filter(is_empty).map(str::to_owned)).find(|slot| !spec.declares_slot(slot))
     }
 
     pub fn image(&self) -> Vec<u8> {
