@@ -30,9 +30,7 @@ fn a_stranger_that_takes_the_id_is_a_conflict_until_adopt_is_raised() {
     delete_by_hand(&lab, 204);
     assert_eq!(planned(&lab, "ProxmoxVM/db")["state"], "missing");
     add_vm(&lab, "theirs", 2);
-    let before = lab.proxmox_writes();
-    lab.apply().exits(2).says("`lifecycle.adopt: 2`");
-    assert_eq!(lab.proxmox_writes(), before);
+    lab.apply_without_writes().exits(2).says("`lifecycle.adopt: 2`");
 
     declare(&lab, "2");
     lab.converge();
