@@ -8,6 +8,7 @@ use super::lock_file::LockedFile;
 use crate::config::{HostConfig, NamedProvider};
 use crate::document::Problem;
 use crate::mark::Fingerprint;
+use crate::provider::traffic;
 use futures_util::future::join_all;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -127,7 +128,8 @@ impl WriterLock {
         if asked_at.is_some_and(|asked_at| asked_at.elapsed() < ASK_AGAIN_AFTER) {
             return Ok(());
         }
-        let names = provider.client.identify().await.map_err(|error| Unclaimed::Unanswered(error.to_string()))?;
+        let names = traffic::observing(&provider.name, provider.client.identify()).await;
+        let names = names.map_err(|error| Unclaimed::Unanswered(error.to_string()))?;
         let (files, _) = self.locker.lock_all(self.locker.paths_for(names)).map_err(Unclaimed::OtherWriter)?;
         locked(&self.identified).insert(provider.name.clone(), Identified { files, asked_at: Some(Instant::now()) });
         Ok(())

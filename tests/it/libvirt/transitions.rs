@@ -44,7 +44,7 @@ fn pools_and_volumes() {
             assert_eq!(lab.kvm().records(), [""; 0]);
             assert!(!lab.kvm().file("store").exists());
         })
-        .with_policy("destroy: [LibvirtPool/store, LibvirtVolume/data]"),
+        .with_policy("destroy: [LibvirtPool/store, LibvirtVolume/data@store/data+1]"),
     ];
     table::run(&lab, rows);
 }
