@@ -1,6 +1,6 @@
 //! Each value of `adopt` takes over one object.
 
-use super::{delete_by_hand, planned, writes_to_guests};
+use super::{delete_by_hand, planned};
 use crate::support::lab::Lab;
 use crate::support::manifest;
 use serde_json::json;
@@ -30,9 +30,9 @@ fn a_stranger_that_takes_the_id_is_a_conflict_until_adopt_is_raised() {
     delete_by_hand(&lab, 204);
     assert_eq!(planned(&lab, "ProxmoxVM/db")["state"], "missing");
     add_vm(&lab, "theirs", 2);
-    let before = writes_to_guests(&lab);
+    let before = lab.proxmox_writes();
     lab.apply().exits(2).says("`lifecycle.adopt: 2`");
-    assert_eq!(writes_to_guests(&lab), before);
+    assert_eq!(lab.proxmox_writes(), before);
 
     declare(&lab, "2");
     lab.converge();
