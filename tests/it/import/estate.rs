@@ -4,6 +4,7 @@ use super::{KEY, adoptions, imported, leave, list, specs, text};
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
 use crate::support::{http, until};
+use crate::support::register::METADATA_PREFIX;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -162,7 +163,9 @@ fn everything(lab: &Lab) -> BTreeMap<String, String> {
         seen.insert(format!("zone {name}"), format!("{zone:#}"));
         for part in ["metadata", "cryptokeys"] {
             let items = lab.dns.api.call("GET", &format!("/zones/{name}/{part}"), &Value::Null);
-            seen.insert(format!("{part} {name}"), list(&items).map(|item| format!("{item}\n")).collect());
+            // A zone keeps the project's register, even once it is released.
+            let items = list(&items).filter(|item| !text(&item["kind"]).starts_with(METADATA_PREFIX));
+            seen.insert(format!("{part} {name}"), items.map(|item| format!("{item}\n")).collect());
         }
     }
 
