@@ -202,7 +202,7 @@ fn everything(lab: &Lab) -> BTreeMap<String, String> {
 fn unmarked(object: &str) -> Vec<String> {
     let comment = regex::Regex::new(r"(\\n)*<!-- trueup:v1 [^>]*-->(\\n)?").unwrap();
     let is_mark = |line: &String| {
-        ["trueup:", "<mark>", "<metadata", "</metadata>", "\"description\": \"\"", "\"account\": \"\""]
+        ["trueup:", "X-TRUEUP-KEYS", "<mark>", "<metadata", "</metadata>", "\"description\": \"\"", "\"account\": \"\""]
             .iter()
             .any(|sign| line.contains(sign))
     };

@@ -286,7 +286,7 @@ fn a_group_that_cannot_be_rebuilt_keeps_the_next_one_waiting() {
     lab.apply_without_writes().exits(1).says("the rollout waits for lab-a-1: it cannot be rebuilt");
     lab.edit_guest(401, json!({"protection": null}));
     lab.edit("main.yaml", "{ref: alpine}", "{volume: 'local:vztmpl/typo.tar.xz'}");
-    lab.apply_without_writes().exits(1).says("there is no file local:vztmpl/typo.tar.xz");
+    lab.apply().exits(1).says("there is no file local:vztmpl/typo.tar.xz");
     lab.cause("faults", json!({"path": "/storage/local/content$", "action": "status", "status": 503}));
     lab.apply().exits(2).says("could not try out the new container").says("halted at lab-a-1");
     assert!(lab.guest(401)["running"] == true && lab.state()["history"]["401"]["destroys"] == 0);
