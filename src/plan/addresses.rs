@@ -4,6 +4,7 @@
 //! has restarted, so when addresses move along a group, each guest has to wait for the one ahead of it.
 
 use super::planner::Planner;
+use super::rollout::Aspect;
 use super::{Address, Cause, Change, Entry, Kind, Need, Obstacle, Resource, Until};
 use crate::base::document::Problem;
 use std::collections::{HashMap, HashSet};
@@ -47,15 +48,9 @@ pub struct AddressQueue {
     guests_ahead: HashMap<Address, Option<usize>>,
 }
 
-impl Change {
-    pub(super) fn is_of_address(&self) -> bool {
-        self.key.starts_with("nics.") && self.key.ends_with(".address")
-    }
-}
-
 /// Whether the manifest gives the guest an address that is not in force yet.
 pub fn is_readdressed(changes: &[Change]) -> bool {
-    changes.iter().any(|change| change.is_of_address() && change.cause == Cause::Manifest)
+    changes.iter().any(|change| change.aspect == Aspect::Address && change.cause == Cause::Manifest)
 }
 
 impl Census {
@@ -172,7 +167,7 @@ impl Planner<'_> {
 
     /// A guest in its turn must not wait for anything, since it may be down. It ends the turn on the address it has.
     pub(super) fn hold_addresses_in_use(&self, resource: &Resource, changes: &mut [Change]) {
-        for change in changes.iter_mut().filter(|change| change.is_of_address() && change.goes_ahead()) {
+        for change in changes.iter_mut().filter(|change| change.aspect == Aspect::Address && change.goes_ahead()) {
             if let Some(clash) = self.address_queue().clashes.get(&resource.address) {
                 change.held = Some(clash.in_words());
             }

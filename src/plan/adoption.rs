@@ -23,7 +23,7 @@ impl Planner<'_> {
     pub(super) fn plan_adoption<K: Kind>(&self, subject: &Subject<K>, live: &K::Live) -> Result<Clearance, Obstacle> {
         let Subject { resource, scene, .. } = subject;
         let known = self.memory.known::<K>(&resource.address);
-        let traces = K::traces(scene.inventory, live);
+        let traces = K::DATA.traces(scene.inventory, live);
         let has_same_identity = known.is_some_and(|known| known.traces.identity == traces.identity);
         let is_provably_same = has_same_identity && traces.identity.is_some();
         let used = self.adoptions(resource);

@@ -1,6 +1,7 @@
 //! The three-way comparison of manifest, object and mark.
 
 use super::field::is_within;
+use super::rollout::Aspect;
 use super::{Cause, Change, Disruption, DriftPolicy, Field, Kind, Resource, Value, View};
 use crate::base::document::Problem;
 use crate::base::mark::{Fingerprint, Keys, Mark};
@@ -103,7 +104,9 @@ impl<K: Kind> Comparer<'_, K> {
             result.refusal.get_or_insert_with(|| problem.clone());
         }
         for change in result.changes.iter_mut().filter(|change| !change.written) {
-            if let Some(secret) = secrets.iter().find(|secret| K::writes_along(&change.key, secret)) {
+            let is_written =
+                |secret: &&&str| K::MACHINE.is_some_and(|machine| machine.writes_along(&change.key, secret));
+            if let Some(secret) = secrets.iter().find(is_written) {
                 change.held = Some(format!("this would write `{secret}` too, which takes the right `secretKey`"));
             }
         }
@@ -150,7 +153,7 @@ impl<K: Kind> Comparer<'_, K> {
             return;
         }
         result.keys.extend(self.applied(key).map(|applied| (key.to_owned(), applied)));
-        if K::is_part(key) && !matching[0] {
+        if K::DATA.is_part(key) && !matching[0] {
             result.orphaned_parts.push(key.to_owned());
         } else {
             self.weigh(Change { reset: true, ..Change::towards(key, default) }, seen, matching, result);
@@ -159,6 +162,7 @@ impl<K: Kind> Comparer<'_, K> {
 
     fn weigh(&self, mut change: Change, seen: [Option<Value>; 2], matching: [bool; 2], result: &mut Comparison) {
         let ([configured, in_force], [is_configured, is_in_force]) = (seen, matching);
+        change.aspect = aspect_of::<K>(&change.key);
         if self.replaced.iter().any(|field| is_within(&change.key, field)) {
             result.changes.push(Change { from: configured, deferred: true, ..change });
             return;
@@ -172,7 +176,7 @@ impl<K: Kind> Comparer<'_, K> {
         // Taking back a change that never came into force disturbs nothing.
         change.disruption = if is_in_force { Disruption::None } else { effect.disruption };
         result.notes.extend(effect.note.filter(|note| !result.notes.contains(note)));
-        let resizes = change.key.ends_with(".size") && change.from.is_some() && !change.reset;
+        let resizes = change.aspect == Aspect::DiskSize && change.from.is_some() && !change.reset;
         let is_finished = self.mark.is_some_and(|mark| !mark.creating);
         let grows = resizes && is_finished && effect.refusal.is_none();
         result.notes.extend(grows.then(|| GROWS.to_owned()).filter(|note| !result.notes.contains(note)));
@@ -198,10 +202,15 @@ impl<K: Kind> Comparer<'_, K> {
     }
 }
 
+pub(super) fn aspect_of<K: Kind>(key: &str) -> Aspect {
+    K::MACHINE.map_or(Aspect::Other, |machine| machine.aspect(key))
+}
+
 impl Change {
     pub(super) fn towards(key: &str, to: Option<Value>) -> Self {
         Self {
             key: key.to_owned(),
+            aspect: Aspect::Other,
             from: None,
             to,
             applied: None,

@@ -1,17 +1,16 @@
 //! Plans the objects that the manifests declare.
 
-use super::addresses::is_readdressed;
-use super::compare::{Comparer, Comparison};
-use super::leftovers::{Leftover, Leftovers, restore_of};
+use super::compare::aspect_of;
+use super::leftovers::{Leftover, Leftovers};
 use super::orphans::Decision;
-use super::parts::{VanishedParts, track_parts, without_parts};
-use super::planner::{INSTANCE_NOTE, Planner};
-use super::register::{Clearance, REGISTERED_NOTE, Tracker};
-use super::rollout::{Course, POWER, Renewal, has_turn, way_back};
+use super::planner::Planner;
+use super::register::{Clearance, REGISTERED_NOTE};
+use super::rollout::{Aspect, way_back};
+use super::update::plan_unowned;
 use super::vanished::Vanished;
 use super::{
-    Action, Address, Cause, Change, Entry, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
-    Update, Value,
+    Action, Address, Change, Entry, Field, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
+    Value,
 };
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
@@ -36,7 +35,7 @@ enum Ownership<'a> {
 }
 
 impl<K: Kind> Subject<'_, K> {
-    fn blank_mark(&self) -> Mark {
+    pub fn blank_mark(&self) -> Mark {
         let mark = Mark::new(&self.scene.desired.project, self.resource.owner.text(), &self.resource.address.key);
         let mut mark = Mark { notes: self.resource.notes.clone(), generation: self.generation, ..mark };
         if self.is_registered {
@@ -158,7 +157,7 @@ impl<'a> Planner<'a> {
                     }
                     Err(obstacle) => {
                         if matches!(obstacle, Obstacle::After(_)) {
-                            show_creation(resource, &mut entry);
+                            show_creation::<K>(resource, &mut entry);
                         }
                         entry.obstruct(obstacle);
                     }
@@ -209,7 +208,7 @@ impl<'a> Planner<'a> {
             }),
             Stamp::Unmarked => match leftovers.twin_of(resource) {
                 Some(twin) => Err(twin_obstacle(resource, twin)),
-                None if K::is_claimed(&subject.scene, live) => Ok(Ownership::Adopting(Clearance::Granted)),
+                None if K::CONTAINED.is_claimed(&subject.scene, live) => Ok(Ownership::Adopting(Clearance::Granted)),
                 None => self.plan_adoption(subject, live).map(Ownership::Adopting),
             },
         }
@@ -240,13 +239,13 @@ impl<'a> Planner<'a> {
     ) {
         let Subject { resource, spec, scene, .. } = subject;
         // With the same key it is no earlier version, but the same thing on another server.
-        let is_superseded = |twin: &Leftover<K>| K::supersedes(spec) && twin.address.key != resource.address.key;
+        let is_superseded = |twin: &Leftover<K>| K::DATA.supersedes(spec) && twin.address.key != resource.address.key;
         if let Some(twin) = leftovers.twin_of(resource).filter(|twin| !is_superseded(twin)) {
             if twin.is_leaving() {
-                show_creation(resource, entry);
+                show_creation::<K>(resource, entry);
             }
-            let wanted = K::wants(spec);
-            let shared = K::holds(twin.live).into_iter().find(|holding| wanted.contains(holding));
+            let wanted = K::IDENTITIES.declared(spec);
+            let shared = K::IDENTITIES.in_use(twin.live).into_iter().find(|holding| wanted.contains(holding));
             if let Some(shared) = shared.filter(|_| matches!(twin.decision, Decision::Release)) {
                 let problem = Problem::new(format!("{} keeps {shared} when it is released", twin.name));
                 return entry
@@ -254,21 +253,21 @@ impl<'a> Planner<'a> {
             }
             return entry.obstruct(twin_obstacle(resource, twin));
         }
-        show_creation(resource, entry);
+        show_creation::<K>(resource, entry);
         if resource.rules.adopt.is_some() && K::MACHINE.is_some() {
             entry.notes.push("there is nothing here to adopt, so it is created from the manifest alone".into());
         }
         entry.notes.extend(K::note_on_creation(spec).map(String::from));
-        if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::wants(spec)) {
-            return entry.obstruct(self.make_way(occupant, &shared));
+        if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::IDENTITIES.declared(spec)) {
+            return entry.obstruct(self.make_way(occupant, &shared.to_string()));
         }
         if let Err(obstacle) = self.check_no_twin::<K>(spec, &leftovers.strangers) {
             return entry.obstruct(obstacle);
         }
-        for key in K::displaces(scene, spec) {
+        for key in K::CONTAINED.displaces(scene, spec) {
             let address = Address::of::<K>(scene.provider, &key);
             if leftovers.at(&address).is_none() {
-                let problem = Problem::new(format!("it cannot stand beside {}/{}", K::NAME, K::name(&key)))
+                let problem = Problem::new(format!("it cannot stand beside {}/{}", K::NAME, K::CONTAINED.name(&key)))
                     .hint("that one is not this project's to delete; remove it by hand, or use another name");
                 return entry.obstruct(Obstacle::Conflict(problem));
             }
@@ -282,139 +281,6 @@ impl<'a> Planner<'a> {
         }
         entry.proceed(create());
     }
-
-    /// Returns the entries of its orphaned and missing parts, unless those must wait until it has its new owner.
-    fn plan_update<K: Kind>(
-        &self,
-        subject: &Subject<K>,
-        live: &K::Live,
-        mark: Option<&Mark>,
-        entry: &mut Entry,
-    ) -> Option<Vec<Entry>> {
-        let Subject { resource, spec, scene, .. } = subject;
-        let mut tracker = None;
-        let mut renewal = Renewal::None;
-        if let Some(mark) = mark.filter(|_| K::HOLDS_DATA) {
-            let now = self.occasion.now;
-            let tracker =
-                tracker.insert(Tracker::new(self.memory, scene, &resource.address, &entry.id, live, mark, now));
-            track_parts(subject, live, mark, tracker);
-            renewal = self.judge_generation(subject, mark, tracker);
-            entry.restored = restore_of(tracker, live, mark);
-            self.spend_adoption::<K>(resource);
-        }
-        let course = Course::new(subject, live, mark, renewal, self.occasion);
-        let replaced = course.as_ref().map_or(&[][..], Course::replaced);
-        let vanished = match tracker.as_mut().zip(mark) {
-            Some((tracker, mark)) => self.vanished_parts(subject, live, mark, tracker, replaced),
-            None => VanishedParts::default(),
-        };
-        // A disk that is recreated is asked for in Git, and so is no drift.
-        let forgetful = mark.filter(|_| !vanished.recreated.is_empty());
-        let forgetful = forgetful.map(|mark| without_parts(mark, &vanished.recreated));
-        let comparer = Comparer::<K> {
-            resource,
-            spec,
-            live,
-            mark: forgetful.as_ref().or(mark),
-            drift: self.desired.policy.drift,
-            replaced,
-            missing: &vanished.missing,
-        };
-        let Comparison { mut changes, keys, orphaned_parts, refusal, last_refusal, key_problem, notes } =
-            comparer.compare();
-        let creating = mark.is_some_and(|mark| mark.creating);
-        if mark.is_some_and(has_turn) {
-            self.hold_addresses_in_use(resource, &mut changes);
-        }
-        entry.is_addressed = !is_readdressed(&changes);
-
-        let mut settled = Mark { keys, ..subject.blank_mark() };
-        course.iter().for_each(|course| course.settle(&mut settled));
-        settled.creating = creating && changes.iter().any(Change::goes_ahead);
-        if creating && !settled.creating {
-            settled.keys.retain(|key, _| resource.manages_key(key));
-        }
-        // While parts are orphaned, a restore must stay visible, so that earlier consent does not cover them.
-        let recorded = mark.and_then(|mark| mark.note(INSTANCE_NOTE)).filter(|_| !orphaned_parts.is_empty());
-        settled
-            .notes
-            .extend(recorded.map(str::to_owned).or_else(|| K::instance(live)).map(|id| (INSTANCE_NOTE.into(), id)));
-
-        entry.exists = mark.is_some() && !creating;
-        entry.notes = notes;
-        entry
-            .notes
-            .extend(vanished.recreated.iter().map(|part| format!("`{part}` had vanished, so it is new and empty")));
-        entry.action = match mark {
-            None => Action::Adopt,
-            Some(mark) if mark.project != settled.project || K::HOLDS_DATA && mark.resource != settled.resource => {
-                let old = if mark.project == settled.project {
-                    mark.resource.clone()
-                } else {
-                    format!("project `{}`", mark.project)
-                };
-                entry.notes.insert(0, format!("renamed from {old}"));
-                Action::Rename
-            }
-            Some(_) if creating => Action::Create,
-            Some(_) if changes.is_empty() => Action::None,
-            Some(_) => Action::Update,
-        };
-        let changes_owner = entry.action.changes_owner();
-        let mut parts = None;
-        if let Some((mut tracker, mark)) = tracker.zip(mark) {
-            if !changes_owner {
-                let plan_part = |part: &String| self.plan_orphaned_part(subject, live, mark, &mut tracker, part);
-                parts = Some(orphaned_parts.iter().map(plan_part).chain(vanished.entries).collect());
-            }
-            tracker.carry_tickets(&mut settled);
-            tracker.finish();
-        }
-        let first_action = entry.action;
-        let is_steered = course.as_ref().is_some_and(|course| course.plan(entry, &mut changes, &settled));
-        if changes_owner {
-            entry.action = first_action;
-        } else if entry.action == Action::None && !changes.is_empty() {
-            entry.action = Action::Update;
-        }
-        let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
-        if let Some(refusal) = refusal {
-            entry.stop(State::Conflict, refusal);
-        } else if changes_owner && !(K::ATOMIC && mark.is_some() && !going.is_empty()) {
-            entry.member.iter_mut().for_each(|member| member.stand_back());
-            entry.proceed(K::write_mark(scene, live, Some(&settled)));
-        } else if is_steered {
-            // The rollout has chosen this guest's step. An ordinary update would skip the drain and the budget.
-        } else if let (Some(mark), false) = (mark, going.is_empty()) {
-            entry.proceed(next_change(subject, live, mark, &settled, &going));
-        } else if creating {
-            entry.proceed(K::write_mark(scene, live, Some(&settled)));
-        } else if let Some(refusal) = last_refusal {
-            entry.stop(State::Conflict, refusal);
-        } else {
-            if !changes.is_empty() {
-                let why = changes.iter().find_map(|change| change.held.clone());
-                entry.stop(State::Held, why.map_or_else(awaiting_restart::<K>, Problem::new));
-            }
-            if mark != Some(&settled) || K::is_mark_incomplete(live) {
-                entry.step = K::write_mark(scene, live, Some(&settled)).ok().map(super::Step::erased);
-            }
-        }
-        match key_problem {
-            Some(problem) if entry.state == State::InSync => {
-                entry.state = State::Held;
-                entry.problem = Some(problem);
-            }
-            Some(problem) if entry.problem.as_ref() != Some(&problem) => entry.notes.push(problem.to_string()),
-            _ => {}
-        }
-        if vanished.awaits_register {
-            entry.clearance = Clearance::AwaitsRegister;
-        }
-        entry.changes = changes;
-        parts
-    }
 }
 
 /// Whether the entry's work makes a guest come up on an address. See [`Planner::hold_addresses_in_use`] for one in its turn.
@@ -425,71 +291,17 @@ fn takes_addresses(resource: &Resource, entry: &Entry) -> bool {
     resource.guest.is_some()
         && !is_in_turn
         && !entry.action.changes_owner()
-        && outstanding.any(|change| change.is_of_address() || change.key == POWER)
+        && outstanding.any(|change| matches!(change.aspect, Aspect::Address | Aspect::Power))
 }
 
-/// With no mark there is no drift and nothing to undo. The object counts as being there once nothing is missing.
-fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut Entry) {
-    let Subject { resource, spec, scene, .. } = subject;
-    let comparer = Comparer::<K> {
-        resource,
-        spec,
-        live,
-        mark: None,
-        drift: scene.desired.policy.drift,
-        replaced: &[],
-        missing: &[],
+pub(super) fn show_creation<K: Kind>(resource: &Resource, entry: &mut Entry) {
+    let setting = |field: &Field| Change {
+        aspect: aspect_of::<K>(&field.key),
+        span: field.span,
+        ..Change::towards(&field.key, Some(field.value.clone()))
     };
-    let Comparison { changes, refusal, notes, .. } = comparer.compare();
-    let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead()).collect();
-    entry.exists = changes.iter().all(|change| change.from.is_some());
-    entry.action = if changes.is_empty() { Action::None } else { Action::Update };
-    if let Some(refusal) = refusal {
-        entry.stop(State::Conflict, refusal);
-    } else if !going.is_empty() {
-        entry.proceed(K::update(scene, spec, live, &Update { changes: &going, mark: &subject.blank_mark() }));
-    } else if let Some(why) = changes.iter().find_map(|change| change.held.clone()) {
-        entry.stop(State::Held, Problem::new(why));
-    }
-    (entry.changes, entry.notes) = (changes, notes);
-}
-
-/// Where writes are not atomic, the mark first says which keys are about to change, so that half a change is no drift.
-pub fn next_change<K: Kind>(
-    subject: &Subject<K>,
-    live: &K::Live,
-    mark: &Mark,
-    settled: &Mark,
-    going: &[&Change],
-) -> Next<K> {
-    let mut done = if K::ATOMIC { settled.clone() } else { mark.clone() };
-    for change in going {
-        match &change.to {
-            Some(value) if !change.reset && (K::ATOMIC || matches!(value, Value::Secret(_))) => {
-                done.keys.insert(change.key.clone(), Some(value.fingerprint()));
-            }
-            _ if K::ATOMIC => drop(done.keys.remove(&change.key)),
-            _ => {}
-        }
-    }
-    let step = K::update(&subject.scene, subject.spec, live, &Update { changes: going, mark: &done })?;
-    let begun =
-        going.iter().filter(|change| change.cause == Cause::Manifest && subject.resource.manages_key(&change.key));
-    if K::ATOMIC || begun.clone().all(|change| mark.keys.get(&change.key) == Some(&None)) {
-        return Ok(step);
-    }
-    let mut intent = settled.clone();
-    intent.keys.extend(begun.map(|change| (change.key.clone(), None)));
-    K::write_mark(&subject.scene, live, Some(&intent))
-}
-
-pub(super) fn show_creation(resource: &Resource, entry: &mut Entry) {
     entry.action = Action::Create;
-    let shown = resource.fields.iter().filter(|field| field.value != Value::Absent);
-    entry.changes = Vec::with_capacity(resource.fields.len());
-    entry.changes.extend(
-        shown.map(|field| Change { span: field.span, ..Change::towards(&field.key, Some(field.value.clone())) }),
-    );
+    entry.changes = resource.fields.iter().filter(|field| field.value != Value::Absent).map(setting).collect();
 }
 
 fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
@@ -509,8 +321,4 @@ fn twin_obstacle<K: Kind>(resource: &Resource, twin: &Leftover<K>) -> Obstacle {
             twin.name
         ))
     })
-}
-
-fn awaiting_restart<K: Kind>() -> Problem {
-    Problem::new("the change is stored and takes effect at the next restart").hint(K::HOW_TO_RESTART)
 }

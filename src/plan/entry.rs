@@ -1,7 +1,7 @@
 //! A plan: for each object its state, how it differs, and the next step.
 
 use super::register::{Clearance, PlannedWrite};
-use super::rollout::{Behind, Member, Probe, Rollout};
+use super::rollout::{Aspect, Behind, Member, Probe, Rollout};
 use super::{Address, Need, Value};
 use crate::base::document::{Diagnostic, Problem, Span};
 use serde::{Deserialize, Serialize};
@@ -74,6 +74,7 @@ pub enum Cause {
 #[derive(Clone, Debug)]
 pub struct Change {
     pub key: String,
+    pub aspect: Aspect,
     pub from: Option<Value>,
     pub to: Option<Value>,
     /// What the mark says was last applied to the key.
@@ -186,7 +187,7 @@ pub struct Entry {
     pub poll: Option<Box<Poll>>,
     /// See [`super::Kind::hold`].
     pub on_hold: bool,
-    /// See [`super::Kind::listing`].
+    /// See [`super::Contained::listing`].
     pub listing: Option<Box<super::Listing>>,
     /// Set for every node, and for a lone guest that needs a turn.
     pub member: Option<Box<Member>>,

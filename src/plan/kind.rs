@@ -1,8 +1,9 @@
 //! What the planner needs to know about a kind of object. Everything here is pure.
 
 use super::addresses::Census;
+use super::kind_rules::{Contained, Data, Identities, Usual};
 use super::planner::Planner;
-use super::register::{Traces, WHOLE_SERVER};
+use super::register::WHOLE_SERVER;
 use super::rollout::Machine;
 use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Step, Value, World};
 use crate::base::document::Problem;
@@ -62,24 +63,6 @@ pub struct Update<'a> {
     pub mark: &'a Mark,
 }
 
-/// How a manifest would declare an object: as a map in a list in its container's spec.
-#[derive(Clone, Debug)]
-pub struct Listing {
-    pub container: Address,
-    pub list: &'static str,
-    pub keys: Vec<(&'static str, Value)>,
-}
-
-/// What it means that a declared object has vanished behind trueup's back.
-pub enum Aftermath<K: Kind> {
-    /// The manifests hold all of it, so it is created like a new one.
-    Replaceable,
-    /// Its data is still there, and this step builds it around that again.
-    Recoverable(Next<K>),
-    /// Its data went with it, or is out of trueup's reach, so it is missing. The notes say what is left of it.
-    Lost(Vec<String>),
-}
-
 /// The surroundings of an object.
 pub struct Scene<'a, K: Kind> {
     pub desired: &'a Desired,
@@ -101,6 +84,12 @@ pub trait Kind: Sized + 'static {
     const HOW_TO_RESTART: &'static str = "stop and start the guest from its host; a reboot from inside is not enough";
     /// Set for guests, which rollouts stop, start and rebuild.
     const MACHINE: Option<&'static dyn Machine<Self>> = None;
+
+    /// The rules for what holds data, for what lies in another object, and for what no two objects may share. A kind
+    /// that has one of these implements its trait.
+    const DATA: &'static dyn Data<Self> = &Usual;
+    const CONTAINED: &'static dyn Contained<Self> = &Usual;
+    const IDENTITIES: &'static dyn Identities<Self> = &Usual;
 
     type Spec: Any + Send + Sync;
     type Live: Sync;
@@ -124,11 +113,6 @@ pub trait Kind: Sized + 'static {
     /// What [`Kind::read`] gives when nothing is set.
     fn default(_spec: &Self::Spec, _key: &str) -> Option<Value> {
         None
-    }
-
-    /// Whether changing one key sends the write-only value of another again, as when both lie in one cloud-init seed.
-    fn writes_along(_changed: &str, _write_only: &str) -> bool {
-        false
     }
 
     /// Whether a stored value that is not in force has to wait for a restart. If not, it is a change like any other.
@@ -161,35 +145,7 @@ pub trait Kind: Sized + 'static {
     /// The next step towards destroying the object, or one part of it. Executing it must read the mark again first.
     fn destroy(scene: &Scene<Self>, live: &Self::Live, part: Option<&str>) -> Next<Self>;
 
-    /// What destroying the object or a part loses, as in `it and its 20 GiB disk`.
-    fn loss(live: &Self::Live, part: Option<&str>) -> String;
-
-    /// Whether a field stands for data, such as a disk, which is orphaned rather than reset.
-    fn is_part(_key: &str) -> bool {
-        false
-    }
-
-    /// Whether the steps of a declared object will clear this undeclared one away, so that it is no orphan.
-    fn is_by_product(_scene: &Scene<Self>, _live: &Self::Live) -> bool {
-        false
-    }
-
-    /// Whether it is only a mark whose object has gone, and so keeps no resource from being created elsewhere.
-    fn is_remnant(_live: &Self::Live) -> bool {
-        false
-    }
-
-    /// What becomes of an orphan meanwhile.
-    fn as_orphan(_live: &Self::Live) -> &'static str {
-        "it stays as it is"
-    }
-
     fn whereabouts(_spec: Option<&Self::Spec>, _live: Option<&Self::Live>) -> Option<String> {
-        None
-    }
-
-    /// Changes when the object is restored from a backup.
-    fn instance(_live: &Self::Live) -> Option<String> {
         None
     }
 
@@ -198,64 +154,8 @@ pub trait Kind: Sized + 'static {
         WHOLE_SERVER
     }
 
-    /// What the register keeps of the object. Every change to it costs a write, so it holds nothing that comes and goes.
-    fn traces(_inventory: &Self::Inventory, _live: &Self::Live) -> Traces {
-        Traces::default()
-    }
-
-    /// For an object that the register knows and the server no longer has. `mark` is that of a new one.
-    fn aftermath(_scene: &Scene<Self>, _spec: &Self::Spec, _traces: &Traces, _mark: &Mark) -> Aftermath<Self> {
-        if Self::MACHINE.is_some() { Aftermath::Lost(Vec::new()) } else { Aftermath::Replaceable }
-    }
-
-    /// What no two objects may share besides their key, as in `the address 192.0.2.1`.
-    fn wants(_spec: &Self::Spec) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// The same, of an object that exists.
-    fn holds(_live: &Self::Live) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Whether the key follows from the content, so that the resource's object at another key is an earlier version.
-    /// That one becomes an orphan, where it would otherwise be a conflict.
-    fn supersedes(_spec: &Self::Spec) -> bool {
-        false
-    }
-
     /// What a server may be too small for, each with the key of an object that it concerns.
     fn shortages(_scene: &Scene<Self>) -> Vec<(String, Problem)> {
-        Vec::new()
-    }
-
-    /// The keys of objects that must be gone before this one can be created.
-    fn displaces(_scene: &Scene<Self>, _spec: &Self::Spec) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// For kinds without data: the name that plans show.
-    fn name(key: &str) -> String {
-        key.to_owned()
-    }
-
-    /// For kinds without data: the object that this one lies in and shares the fate of.
-    fn container(_scene: &Scene<Self>, _key: &str) -> Option<Address> {
-        None
-    }
-
-    /// For kinds without data: whether the manifests lay claim to this unmarked object's place.
-    fn is_claimed(_scene: &Scene<Self>, _live: &Self::Live) -> bool {
-        false
-    }
-
-    /// For kinds without data: how `capture` declares an unmarked object whose place the manifests claim.
-    fn listing(_scene: &Scene<Self>, _live: &Self::Live) -> Option<Listing> {
-        None
-    }
-
-    /// For kinds without data: what a plan shows as going away.
-    fn contents(_live: &Self::Live) -> Vec<(&'static str, Value)> {
         Vec::new()
     }
 }
@@ -295,7 +195,7 @@ impl<K: Kind> AnyKind for Planned<K> {
     }
 
     fn is_part(&self, key: &str) -> bool {
-        K::is_part(key)
+        K::DATA.is_part(key)
     }
 
     fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp> {

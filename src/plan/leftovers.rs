@@ -7,7 +7,8 @@ use super::precautions::{Strangers, Successors};
 use super::register::Tracker;
 use super::rollout::way_back;
 use super::{
-    Action, Address, Cause, Change, DriftPolicy, Entry, Kind, Need, Observation, Resource, Restore, Scene, State, Until,
+    Action, Address, Cause, Change, DriftPolicy, Entry, Identity, Kind, Need, Observation, Resource, Restore, Scene,
+    State, Until,
 };
 use crate::base::document::{Diagnostic, Problem};
 use crate::base::mark::{Mark, Stamp};
@@ -33,7 +34,7 @@ pub struct Leftovers<'a, K: Kind> {
     all: Vec<Leftover<'a, K>>,
     by_address: HashMap<Address, usize>,
     by_twin: HashMap<&'a Address, usize>,
-    by_holding: HashMap<String, usize>,
+    by_holding: HashMap<Identity, usize>,
     pub strangers: Strangers,
 }
 
@@ -46,7 +47,7 @@ impl<'a, K: Kind> Leftovers<'a, K> {
         self.by_twin.get(&resource.address).map(|index| &self.all[*index])
     }
 
-    pub fn holder_of_any(&self, wanted: impl FnOnce() -> Vec<String>) -> Option<(&Leftover<'a, K>, String)> {
+    pub fn holder_of_any(&self, wanted: impl FnOnce() -> Vec<Identity>) -> Option<(&Leftover<'a, K>, Identity)> {
         if self.by_holding.is_empty() {
             return None;
         }
@@ -56,7 +57,7 @@ impl<'a, K: Kind> Leftovers<'a, K> {
 
 /// The object's present instance, if that is not the one its mark was written on.
 pub fn restored_as<K: Kind>(live: &K::Live, mark: &Mark) -> Option<String> {
-    K::instance(live).filter(|instance| mark.note(INSTANCE_NOTE).is_some_and(|marked| marked != instance))
+    K::DATA.instance(live).filter(|instance| mark.note(INSTANCE_NOTE).is_some_and(|marked| marked != instance))
 }
 
 /// What a plan says of a guest that was restored. Without a register that shows only until its mark is rewritten.
@@ -89,10 +90,10 @@ impl<'a> Planner<'a> {
         let mut all = Vec::new();
         let scenes: Vec<Scene<K>> = self.world.providers_of(K::PROVIDER).filter_map(|name| self.scene(name)).collect();
         for scene in &scenes {
-            for (key, live) in K::all(scene.inventory).filter(|(_, live)| !K::is_by_product(scene, live)) {
+            for (key, live) in K::all(scene.inventory).filter(|(_, live)| !K::DATA.is_by_product(scene, live)) {
                 let mark = match K::stamp(live) {
                     Stamp::Marked(mark) if self.desired.is_us(&mark.project) => Some(mark),
-                    Stamp::Unmarked if K::is_claimed(scene, live) => None,
+                    Stamp::Unmarked if K::CONTAINED.is_claimed(scene, live) => None,
                     _ => continue,
                 };
                 let address = Address::of::<K>(scene.provider, key);
@@ -120,11 +121,13 @@ impl<'a> Planner<'a> {
         Leftovers {
             by_address: indexed().map(|(index, leftover)| (leftover.address.clone(), index)).collect(),
             by_twin: indexed()
-                .filter(|(_, leftover)| !K::is_remnant(leftover.live))
+                .filter(|(_, leftover)| !K::DATA.is_remnant(leftover.live))
                 .filter_map(|(index, leftover)| Some((&leftover.twin?.address, index)))
                 .collect(),
             by_holding: indexed()
-                .flat_map(|(index, leftover)| K::holds(leftover.live).into_iter().map(move |held| (held, index)))
+                .flat_map(|(index, leftover)| {
+                    K::IDENTITIES.in_use(leftover.live).into_iter().map(move |held| (held, index))
+                })
                 .collect(),
             strangers: self.strangers::<K>(),
             all,
@@ -152,7 +155,7 @@ impl<'a> Planner<'a> {
             .for_each(|mark| *namesakes.entry(&mark.resource).or_default() += 1);
         for leftover in all.iter_mut().filter(|leftover| !leftover.is_declared_elsewhere()) {
             let Some(mark) = leftover.mark.filter(|_| K::HOLDS_DATA) else {
-                let names = [format!("{}/{}", K::NAME, K::name(&leftover.address.key))];
+                let names = [format!("{}/{}", K::NAME, K::CONTAINED.name(&leftover.address.key))];
                 if self.consents.has(Consent::Release, &names) {
                     leftover.decision = Decision::Release;
                 } else if self.consents.has(Consent::Destroy, &names) {
@@ -195,7 +198,8 @@ impl<'a> Planner<'a> {
             }
             let mut entry = Entry::new(leftover.name.clone(), leftover.address.clone());
             entry.whereabouts = K::whereabouts(None, Some(leftover.live));
-            let container = || Some(self.declared_at(&K::container(&scene, &leftover.address.key)?)?.owner.to_string());
+            let container =
+                || Some(self.declared_at(&K::CONTAINED.container(&scene, &leftover.address.key)?)?.owner.to_string());
             entry.owner = leftover.mark.map(|mark| mark.resource.clone()).or_else(container);
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, &mut entry);
@@ -232,7 +236,7 @@ impl<'a> Planner<'a> {
     fn warn_of_copy<K: Kind>(&mut self, leftover: &Leftover<K>) {
         if let Some(twin) = leftover.twin
             && let Observation::Present(live) = self.world.find::<K>(&twin.address)
-            && K::instance(live) != K::instance(leftover.live)
+            && K::DATA.instance(live) != K::DATA.instance(leftover.live)
         {
             let message =
                 format!("{} also exists on provider `{}`; that one is left alone", twin.id, leftover.address.provider);
@@ -248,7 +252,7 @@ impl<'a> Planner<'a> {
         successors: &Successors,
         entry: &mut Entry,
     ) -> bool {
-        let container = K::container(scene, &leftover.address.key);
+        let container = K::CONTAINED.container(scene, &leftover.address.key);
         let orphaned_container = container.as_ref().and_then(|address| self.orphans_by_address.get(address).copied());
         // An unmarked object may go only once its container is ours.
         entry.needs.extend(
@@ -272,7 +276,7 @@ impl<'a> Planner<'a> {
             Fate::Released => {
                 entry.action = Action::Release;
                 entry.proceed(K::write_mark(scene, leftover.live, None));
-                if K::is_claimed(scene, leftover.live) {
+                if K::CONTAINED.is_claimed(scene, leftover.live) {
                     let problem = Problem::new("once unmarked it would be deleted, since its zone is `exclusive`");
                     entry.stop(State::Held, problem.hint("add it to the zone's `ignore`"));
                 }
@@ -282,8 +286,8 @@ impl<'a> Planner<'a> {
                 let going = |(key, value)| Change { from: Some(value), cause, ..Change::towards(key, None) };
                 entry.action = Action::Delete;
                 entry.listing =
-                    (cause == Cause::Drift).then(|| K::listing(scene, leftover.live)).flatten().map(Box::new);
-                entry.changes = K::contents(leftover.live).into_iter().map(going).collect();
+                    (cause == Cause::Drift).then(|| K::CONTAINED.listing(scene, leftover.live)).flatten().map(Box::new);
+                entry.changes = K::CONTAINED.contents(leftover.live).into_iter().map(going).collect();
                 entry.needs.extend(after.map(|address| Need { address, until: Until::Gone }));
                 if let Some(mark) = leftover.mark.filter(|_| !leftover.is_leaving()) {
                     entry.needs.extend(self.needs_before_deleting(scene, &leftover.address.key, mark, successors));
@@ -348,7 +352,7 @@ impl<K: Kind> Leftover<'_, K> {
 }
 
 fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entry) {
-    let loss = K::loss(orphan.live, None);
+    let loss = K::DATA.loss(orphan.live, None);
     match &orphan.decision {
         Decision::Destroy(clearance) => entry.destroy::<K>(&loss, K::destroy(scene, orphan.live, None), clearance),
         Decision::Release => {
@@ -356,7 +360,7 @@ fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entr
             entry.proceed(K::write_mark(scene, orphan.live, None));
         }
         Decision::Keep(why_exact) => {
-            entry.orphan(K::as_orphan(orphan.live), &loss, *why_exact);
+            entry.orphan(K::DATA.as_orphan(orphan.live), &loss, *why_exact);
             // Proxmox may have the destruction of a disk pending. Writing the mark takes that back first.
             if K::MACHINE.is_some() && orphan.mark.is_some() && K::is_mark_incomplete(orphan.live) {
                 entry.step = K::write_mark(scene, orphan.live, orphan.mark).ok().map(super::Step::erased);

@@ -34,7 +34,7 @@ fn part_entry<K: Kind>(subject: &Subject<K>, name: String) -> Entry {
 
 fn declared_parts<'s, K: Kind>(subject: &'s Subject<K>) -> impl Iterator<Item = &'s str> {
     let wanted = subject.resource.fields.iter().filter(|field| field.value != Value::Absent);
-    wanted.filter(|field| K::is_part(&field.key) && subject.resource.manages(field)).map(|field| &*field.key)
+    wanted.filter(|field| K::DATA.is_part(&field.key) && subject.resource.manages(field)).map(|field| &*field.key)
 }
 
 /// Brings what the register knows of the object's parts up to date.
@@ -51,7 +51,7 @@ pub fn track_parts<K: Kind>(subject: &Subject<K>, live: &K::Live, mark: &Mark, t
     let is_managed = |part: &str| declared.contains(&part) || mark.keys.contains_key(part);
     tracker.forget_parts(|part| is_there(part) && !is_managed(part));
     if !mark.creating {
-        let marked = mark.keys.keys().map(String::as_str).filter(|key| K::is_part(key));
+        let marked = mark.keys.keys().map(String::as_str).filter(|key| K::DATA.is_part(key));
         tracker.remember_parts(declared.iter().copied().chain(marked).filter(|part| is_there(part)));
     }
 }
@@ -135,7 +135,7 @@ impl Planner<'_> {
         let naming = Naming { id: &mark.resource, key, part: Some(part), ambiguous: false, restored };
         let Ruling { name, decision } = self.rule_on(&subject.scene, tracker, &naming);
         let mut entry = part_entry(subject, name);
-        let loss = K::loss(live, Some(part));
+        let loss = K::DATA.loss(live, Some(part));
         match decision {
             Decision::Destroy(clearance) => {
                 entry.destroy::<K>(&loss, K::destroy(&subject.scene, live, Some(part)), &clearance);

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// In the mark of a derived object: its owner's key, by which the owner can be looked up after its manifest has gone.
 pub const OWNER_KEY_NOTE: &str = "of";
-/// In a mark: see [`Kind::instance`].
+/// In a mark: see [`Data::instance`].
 pub const INSTANCE_NOTE: &str = "instance";
 
 pub struct Planner<'a> {

@@ -1,13 +1,13 @@
 //! Reasons not to create or remove an object that lie in other objects.
 
 use super::planner::Planner;
-use super::{Address, Kind, Need, Obstacle, Resource, Scene, State, Until};
+use super::{Address, Identity, Kind, Need, Obstacle, Resource, Scene, State, Until};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
 use std::collections::HashMap;
 
 /// What objects that are not the project's hold, such as a MAC address, and the key of the one that holds it.
-pub struct Strangers(HashMap<String, (String, bool)>);
+pub struct Strangers(HashMap<Identity, (String, bool)>);
 
 /// For each owner: of its objects that do not exist yet, one for each container, a blocked one if there is any.
 pub struct Successors(HashMap<String, HashMap<Option<Address>, Address>>);
@@ -22,7 +22,10 @@ impl<'a> Planner<'a> {
                 stamp => matches!(stamp, Stamp::Unreadable(_)),
             };
             // Other people's networks may well use the same addresses.
-            let holdings = K::holds(live).into_iter().filter(|holding| may_be_ours || is_universal(holding));
+            let holdings = K::IDENTITIES
+                .in_use(live)
+                .into_iter()
+                .filter(|holding| may_be_ours || matches!(holding, Identity::Mac(_)));
             held.extend(holdings.map(|holding| (holding, (key.to_owned(), may_be_ours))));
         }
         Strangers(held)
@@ -30,7 +33,7 @@ impl<'a> Planner<'a> {
 
     /// A second object with the same addresses would take the first off the network.
     pub(super) fn check_no_twin<K: Kind>(&self, spec: &K::Spec, strangers: &Strangers) -> Result<(), Obstacle> {
-        let wanted = K::wants(spec);
+        let wanted = K::IDENTITIES.declared(spec);
         if let Some((holding, (key, may_be_ours))) = wanted.iter().find_map(|one| strangers.0.get_key_value(one)) {
             return Err(if *may_be_ours {
                 Obstacle::Unknown(Problem::new(format!(
@@ -75,7 +78,7 @@ impl<'a> Planner<'a> {
         let mut successors: HashMap<_, HashMap<_, _>> = HashMap::new();
         for resource in missing.iter().filter_map(|entry| self.declared_at(&entry.address)) {
             let scene = self.scene::<K>(&resource.address.provider);
-            let container = scene.and_then(|scene| K::container(&scene, &resource.address.key));
+            let container = scene.and_then(|scene| K::CONTAINED.container(&scene, &resource.address.key));
             successors.entry(resource.owner.to_string()).or_default().insert(container, resource.address.clone());
         }
         Successors(successors)
@@ -92,7 +95,7 @@ impl<'a> Planner<'a> {
     ) -> Vec<Need> {
         let guest = self.by_name.get(&mark.resource).filter(|_| mark.note(super::OWNER_KEY_NOTE).is_some());
         let owner = guest.map_or_else(|| mark.resource.clone(), |guest| guest.id.to_string());
-        let own_container = K::container(scene, key);
+        let own_container = K::CONTAINED.container(scene, key);
         let replacements = successors.0.get(&owner).into_iter().flatten();
         replacements
             .filter(|(container, _)| guest.is_some() || **container != own_container)
@@ -100,11 +103,4 @@ impl<'a> Planner<'a> {
             .chain(guest.map(|guest| Need { address: guest.address.clone(), until: Until::Addressed }))
             .collect()
     }
-}
-
-/// What [`Kind::holds`] puts before a MAC address, which unlike an IP address is the same on no two networks.
-pub const MAC_HOLDING: &str = "the MAC address ";
-
-fn is_universal(holding: &str) -> bool {
-    holding.starts_with(MAC_HOLDING)
 }

@@ -127,7 +127,7 @@ impl<'a> Planner<'a> {
         // A zone's register went with it, and Git holds all that a zone has.
         let Some(place) = self.memory.place_of::<K>(address) else { return create(entry) };
         if let Err(obstacle) = place.check_seen() {
-            show_creation(subject.resource, entry);
+            show_creation::<K>(subject.resource, entry);
             return entry.obstruct(obstacle);
         }
         // An `adopt` that is older than the register has most likely taken over a guest, which is now gone.
@@ -141,7 +141,7 @@ impl<'a> Planner<'a> {
                 forget(place, address, entry);
             }
             (Some(known), _) if !subject.resource.is_named(&known.name) => {
-                show_creation(subject.resource, entry);
+                show_creation::<K>(subject.resource, entry);
                 let releases = self.memory.spent(Counter::Release, &known.name);
                 entry.obstruct(Obstacle::Held(id_is_remembered(address, known, releases)));
             }
@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
             }
             (None, Some(Ok(predecessor))) => self.plan_return(subject, leftovers, predecessor, entry),
             (None, Some(Err(obstacle))) => {
-                show_creation(subject.resource, entry);
+                show_creation::<K>(subject.resource, entry);
                 entry.obstruct(obstacle.clone());
             }
             (None, None) => {
@@ -187,7 +187,7 @@ impl<'a> Planner<'a> {
             return;
         }
 
-        let aftermath = K::aftermath(scene, spec, &known.traces, &subject.first_mark());
+        let aftermath = K::DATA.aftermath(scene, spec, &known.traces, &subject.first_mark());
         let id = resource.id.text();
         let naming = Naming { id: &id, key: &address.key, part: None, ambiguous: false, restored: None };
         let uses = Consent::Recreate.uses(self.memory, &id);
@@ -212,7 +212,7 @@ impl<'a> Planner<'a> {
                 return;
             }
             _ if needs_consent && !has_consent => {
-                show_creation(resource, entry);
+                show_creation::<K>(resource, entry);
                 show_as_drift(entry);
                 entry.id = naming.printed(uses);
                 let hint = format!("to have it made again, list `{}` under `recreate` in trueup.yaml", entry.id);

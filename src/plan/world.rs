@@ -48,7 +48,9 @@ pub struct Survey(Box<dyn Inventory>);
 
 /// A look at some objects only. It can amend a survey, but never stand for one: it says nothing of the twin, the orphan
 /// or the register that nobody asked about.
-pub struct PartialLook(Box<dyn FnOnce(&mut dyn Inventory) + Send>);
+pub struct PartialLook(Box<Amend>);
+
+type Amend = dyn FnOnce(&mut dyn Inventory) + Send;
 
 impl Survey {
     pub fn new(inventory: impl Inventory) -> Self {

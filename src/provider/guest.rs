@@ -1,11 +1,11 @@
 //! What guests have in common, whichever provider runs them.
 
 use crate::base::document::{Problem, Scalar, choices, scalar};
-use crate::base::mark::Stamp;
+use crate::base::mark::{Mark, Stamp};
 use crate::base::value::{Domain, Ip, Mac, NicAddress, Size};
 use crate::manifest::{Claim, GuestDns, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, WhenMissing};
-use crate::plan::rollout::GuestRules;
-use crate::plan::{Address, Kind, Observation, Resource, StaticAddress, Value, World};
+use crate::plan::rollout::{Aspect, GuestRules};
+use crate::plan::{Address, Identity, Kind, Observation, Resource, StaticAddress, Value, World};
 use base64::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use std::net::IpAddr;
 
 /// In a guest's mark, since the manifest is gone by the time that it matters.
 const STOP_ON_DESTROY_NOTE: &str = "stop";
+const POWER: &str = "power";
 
 /// Whether a guest that is to be destroyed loses its power, rather than being asked to shut down.
 pub fn cuts_power(stamp: &Stamp) -> bool {
@@ -131,17 +132,28 @@ impl fmt::Display for SshKey {
 
 scalar!(SshKey);
 
-pub fn holds_address(address: IpAddr) -> String {
-    format!("the address {address}")
+/// Every provider names these fields of a guest alike.
+pub fn aspect(key: &str) -> Aspect {
+    match key.split('.').collect::<Vec<_>>()[..] {
+        [POWER] => Aspect::Power,
+        ["host"] => Aspect::Host,
+        ["nics", _] => Aspect::Nic,
+        ["nics", _, "bridge" | "network" | "vlan" | "mtu" | "model" | "mac" | "firewall" | "name"] => Aspect::Link,
+        ["nics", _, "address"] => Aspect::Address,
+        ["nics", _, "gateway"] => Aspect::Gateway,
+        [_, .., "size"] => Aspect::DiskSize,
+        _ => Aspect::Other,
+    }
 }
 
-pub fn holds_mac(mac: Mac) -> String {
-    format!("{}{mac}", crate::plan::MAC_HOLDING)
+/// See [`crate::plan::rollout::Machine::was_to_stop`].
+pub fn was_to_stop(mark: &Mark) -> bool {
+    mark.keys.contains_key(POWER) && !Value::text(Power::Running).is_applied_in(mark, POWER)
 }
 
-/// What a field that lists addresses holds, as in `192.0.2.1/24, dhcp6`.
-pub fn holds_addresses(value: &Value) -> Vec<String> {
-    static_addresses(value).map(holds_address).collect()
+/// The static ones in a field that lists addresses, as in `192.0.2.1/24, dhcp6`.
+pub fn address_identities(value: &Value) -> Vec<Identity> {
+    static_addresses(value).map(Identity::Address).collect()
 }
 
 /// The static addresses in a NIC's field, on the network that it is attached to.
@@ -232,7 +244,7 @@ impl Addressing<'_> {
             } else if let Some(net) = address.fixed() {
                 resolver.claim(
                     &pointer,
-                    Claim::new(&self.network, holds_address(net.addr())),
+                    Claim::new(&self.network, Identity::Address(net.addr()).to_string()),
                     "give each guest its own address",
                 );
             }
@@ -240,7 +252,7 @@ impl Addressing<'_> {
         if let Some(mac) = self.mac {
             resolver.claim(
                 &format!("{pointer}/mac"),
-                Claim::new("", holds_mac(mac)),
+                Claim::new("", Identity::Mac(mac).to_string()),
                 "give each NIC its own, or leave `mac` out",
             );
         }

@@ -7,7 +7,7 @@ use crate::base::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::plan::Shown;
 use crate::plan::rollout::{Behind, Rollout};
-use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value, is_within};
+use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value};
 use serde::{Deserialize, Serialize};
 
 /// In the order of the exit codes.
@@ -107,7 +107,7 @@ impl ChangeReport {
             text: None,
             reset: change.reset,
             awaits_restart: change.written,
-            awaits_turn: change.deferred && (change.disruption != Disruption::None || is_within(&change.key, "nics")),
+            awaits_turn: change.deferred && (change.disruption != Disruption::None || change.aspect.is_of_network()),
             held: change.held.clone(),
             at: change.span.map(|span| sources.place(span)),
         }

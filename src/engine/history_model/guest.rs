@@ -4,7 +4,7 @@ use super::server::{Deed, Machine as Live, Operation, ROOT, Seen, Server};
 use crate::base::mark::{Mark, Stamp};
 use crate::plan::register::Traces;
 use crate::plan::rollout::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
-use crate::plan::{Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::{Data, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::provider::Provider;
 
 pub const KIND: &str = "Guest";
@@ -21,6 +21,7 @@ impl<const WHOLE: bool> Kind for Guest<WHOLE> {
     const NAME: &'static str = KIND;
     const PROVIDER: &'static str = Server::TYPE;
     const MACHINE: Option<&'static dyn Machine<Self>> = Some(&Self);
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = ();
     type Live = Live;
     type Inventory = Seen;
@@ -69,20 +70,22 @@ impl<const WHOLE: bool> Kind for Guest<WHOLE> {
             None => step::<WHOLE>(live, "destroy", Deed::Destroy),
         }
     }
+}
 
-    fn loss(_: &Live, _: Option<&str>) -> String {
+impl<const WHOLE: bool> Data<Self> for Guest<WHOLE> {
+    fn loss(&self, _: &Live, _: Option<&str>) -> String {
         "its data".into()
     }
 
-    fn is_part(key: &str) -> bool {
+    fn is_part(&self, key: &str) -> bool {
         key == DATA
     }
 
-    fn instance(live: &Live) -> Option<String> {
+    fn instance(&self, live: &Live) -> Option<String> {
         live.instance.map(|instance| format!("{instance:08x}"))
     }
 
-    fn traces(_: &Seen, live: &Live) -> Traces {
+    fn traces(&self, _: &Seen, live: &Live) -> Traces {
         let identity = live.identity.map(|identity| identity.to_string());
         Traces { identity, restored_at: live.restored_at, ..Traces::default() }
     }

@@ -5,7 +5,8 @@ use crate::net::Error;
 use crate::plan::register::{Reading, RegisterSight, RegisterWrite, WHOLE_SERVER};
 use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
 use crate::plan::{
-    Change, Disruption, Effect, Hold, Inventory, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Change, Data, Disruption, Effect, Hold, Inventory, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value,
+    View,
 };
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
@@ -256,6 +257,7 @@ impl Kind for Guest {
     const NAME: &'static str = "Guest";
     const PROVIDER: &'static str = Host::TYPE;
     const MACHINE: Option<&'static dyn Machine<Self>> = Some(&Self);
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = u32;
     type Live = Live;
     type Inventory = Seen;
@@ -308,8 +310,10 @@ impl Kind for Guest {
     fn destroy(_: &Scene<Self>, _: &Live, _: Option<&str>) -> Next<Self> {
         panic!("nothing leaves these manifests")
     }
+}
 
-    fn loss(_: &Live, _: Option<&str>) -> String {
+impl Data<Self> for Guest {
+    fn loss(&self, _: &Live, _: Option<&str>) -> String {
         String::new()
     }
 }

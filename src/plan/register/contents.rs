@@ -98,7 +98,7 @@ impl Spent {
 pub struct Known {
     /// `Kind/name`.
     pub name: String,
-    /// See [`crate::plan::Kind::instance`].
+    /// See [`crate::plan::Data::instance`].
     #[serde(skip_serializing_if = "is_default")]
     pub instance: Option<String>,
     #[serde(flatten)]

@@ -100,8 +100,8 @@ impl<'a, K: Kind> Tracker<'a, K> {
         let stored = place.and_then(|place| place.register.known(address));
         let known = Known {
             name: name.to_owned(),
-            instance: K::instance(live),
-            traces: K::traces(scene.inventory, live),
+            instance: K::DATA.instance(live),
+            traces: K::DATA.traces(scene.inventory, live),
             generation: mark.generation,
             ..Known::default()
         };

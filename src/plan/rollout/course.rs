@@ -5,14 +5,15 @@ use super::generation::Renewal;
 use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
 use super::{
-    Behind, Chore, GuestRules, INSTANCE_SUFFIX_NOTE, Machine, Marks, Member, NodeFacts, Occasion, REPLACED_NOTE,
-    Replacement, STARTED_WITH_NOTE, Work,
+    Aspect, Behind, Chore, GuestRules, INSTANCE_SUFFIX_NOTE, Machine, Marks, Member, NodeFacts, Occasion,
+    REPLACED_NOTE, Replacement, STARTED_WITH_NOTE, Work,
 };
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
 use crate::plan::addresses::is_readdressed;
-use crate::plan::declared::{Subject, next_change};
+use crate::plan::declared::Subject;
 use crate::plan::register::Purpose;
+use crate::plan::update::next_change;
 use crate::plan::{
     Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Resource, State, Until, Value, is_within,
 };
@@ -21,8 +22,6 @@ use crate::plan::{
 pub const SOURCE_NOTE: &str = "from";
 /// The key of the change that stands for a rebuild.
 pub const GENERATION: &str = "lifecycle.generation";
-const HOST: &str = "host";
-pub const POWER: &str = "power";
 const ONLY_WHILE_STOPPED: &str = "this can be changed only while the guest is stopped; set `lifecycle.restart: auto`, or `power: stopped` for a moment";
 
 pub struct Course<'a, K: Kind> {
@@ -166,14 +165,13 @@ impl<'a, K: Kind> Course<'a, K> {
     /// A wrong bridge or VLAN would cut off every node at once. A NIC that is added cuts off nothing, and correcting drift
     /// goes back to what worked.
     fn rewires(&self, change: &Change, all: &[Change]) -> bool {
-        let mut path = change.key.split('.');
-        let (Some("nics"), Some(slot)) = (path.next(), path.next()) else { return false };
-        let is_live = match path.next() {
-            None | Some("bridge" | "network" | "vlan" | "mtu" | "model" | "mac" | "firewall" | "name") => true,
-            Some("address" | "gateway") => self.machine.takes_addresses_at_once(),
-            Some(_) => false,
+        let is_live = match change.aspect {
+            Aspect::Nic | Aspect::Link => true,
+            Aspect::Address | Aspect::Gateway => self.machine.takes_addresses_at_once(),
+            _ => return false,
         };
-        let is_added = all.iter().any(|other| other.key.strip_prefix("nics.") == Some(slot) && !other.reset);
+        let is_added =
+            all.iter().any(|nic| nic.aspect == Aspect::Nic && !nic.reset && is_within(&change.key, &nic.key));
         self.guest.place.is_some() && is_live && !is_added && !change.written && change.cause == Cause::Manifest
     }
 
@@ -188,7 +186,7 @@ impl<'a, K: Kind> Course<'a, K> {
             Disruption::Migrate => Some(Work::Migrate),
             Disruption::Stop => Some(Work::Stop),
             // A container restarts in moving.
-            Disruption::Restart if change.key == HOST => Some(Work::Migrate),
+            Disruption::Restart if change.aspect == Aspect::Host => Some(Work::Migrate),
             Disruption::Restart => (self.guest.restarts_by_itself() && is_wanted).then_some(Work::Restart),
         }
     }
@@ -203,7 +201,7 @@ impl<'a, K: Kind> Course<'a, K> {
         let (phase, is_running) = (member.turn.map(|turn| turn.phase), member.is_running());
         // The turn has stopped it, and will start it.
         if !is_running && matches!(phase, Some(Phase::Change | Phase::Discard | Phase::Start)) {
-            changes.retain(|change| change.key != POWER);
+            changes.retain(|change| change.aspect != Aspect::Power);
         }
         let works: Vec<_> = changes.iter().map(|change| self.work_for(change, changes, is_running)).collect();
         let takes_turn = member.place.is_some()
@@ -256,10 +254,12 @@ impl<'a, K: Kind> Course<'a, K> {
                     change: (!going.is_empty()).then(change),
                     work,
                     restarts_in_moving: turn.booted.is_none_or(|booted| booted < turn.since)
-                        && going.iter().any(|change| change.key == HOST && change.disruption == Disruption::Restart),
+                        && going
+                            .iter()
+                            .any(|change| change.aspect == Aspect::Host && change.disruption == Disruption::Restart),
                     stops_first: going.iter().any(|change| self.needs_stopped_guest(change)),
                     has_new_work: work.is_some() && changes.iter().any(is_new_work),
-                    is_only_power: going.iter().all(|change| change.key == POWER),
+                    is_only_power: going.iter().all(|change| change.aspect == Aspect::Power),
                 };
                 match self.in_turn(turn.phase, member, &clerk, needs, mark) {
                     Some(next) => next,

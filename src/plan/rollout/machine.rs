@@ -22,6 +22,28 @@ pub struct Vitals {
     pub agent_answers: bool,
 }
 
+/// What a field of a guest means to the planner, which knows no field by its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Aspect {
+    Power,
+    Host,
+    /// A whole NIC.
+    Nic,
+    /// A setting of a NIC that decides what the guest is connected to, such as its bridge.
+    Link,
+    Address,
+    Gateway,
+    DiskSize,
+    #[default]
+    Other,
+}
+
+impl Aspect {
+    pub fn is_of_network(self) -> bool {
+        matches!(self, Self::Nic | Self::Link | Self::Address | Self::Gateway)
+    }
+}
+
 /// What a rebuild would do away with.
 pub struct Replacement {
     /// The fields that it makes anew, so that no change to them is refused or made beforehand.
@@ -42,6 +64,20 @@ pub struct Marks<'a> {
 
 pub trait Machine<K: Kind>: Sync {
     fn vitals(&self, live: &K::Live) -> Vitals;
+
+    fn aspect(&self, _key: &str) -> Aspect {
+        Aspect::Other
+    }
+
+    /// Whether the mark shows a change of power, under way or done, that may be the very reason for the guest's turn.
+    fn was_to_stop(&self, _mark: &Mark) -> bool {
+        false
+    }
+
+    /// Whether changing one key sends the write-only value of another again, as when both lie in one cloud-init seed.
+    fn writes_along(&self, _changed: &str, _write_only: &str) -> bool {
+        false
+    }
 
     fn declared_addresses(&self, _spec: &K::Spec) -> Vec<StaticAddress> {
         Vec::new()

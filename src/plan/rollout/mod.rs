@@ -17,12 +17,14 @@ mod rules;
 mod turn;
 mod window;
 
-pub(super) use course::{Course, POWER};
+pub(super) use course::Course;
 pub use course::{GENERATION, SOURCE_NOTE};
 pub(super) use gates::guard;
 pub(super) use generation::{Generations, Renewal};
 pub use health::{Checkup, Health, Probe};
-pub use machine::{INSTANCE_SUFFIX_NOTE, Machine, Marks, REPLACED_NOTE, Replacement, STARTED_WITH_NOTE, Vitals};
+pub use machine::{
+    Aspect, INSTANCE_SUFFIX_NOTE, Machine, Marks, REPLACED_NOTE, Replacement, STARTED_WITH_NOTE, Vitals,
+};
 pub use member::{Behind, Chore, Member, NodeFacts, Work};
 pub use progress::{NodePhase, Rollout, RolloutState, Wave};
 pub(super) use recovery::{bring_back, started_anew, way_back};

@@ -8,11 +8,9 @@ use super::failure::is_about;
 use super::turn::{FAILED_NOTE, Phase, Turn};
 use crate::base::mark::Mark;
 use crate::plan::register::Purpose;
-use crate::plan::{Action, Entry, History, Kind, Scene, State, Step, Value};
+use crate::plan::{Action, Entry, History, Kind, Scene, State, Step};
 use chrono::{DateTime, Utc};
 use std::sync::Arc;
-
-const POWER: &str = "power";
 
 /// The next step in bringing back a guest that is down for its turn. `should_run` is its manifest's word, if it has one.
 pub fn way_back<K: Kind>(
@@ -24,11 +22,9 @@ pub fn way_back<K: Kind>(
 ) -> Option<Arc<Step>> {
     let phase = Turn::read(mark)?.phase;
     let machine = K::MACHINE?;
-    // A change of `power` that is under way or done may be the very reason for the turn.
-    let was_to_stop =
-        mark.keys.get(POWER).is_some_and(|applied| *applied != Some(Value::text("running").fingerprint()));
     let is_leaving = scene.desired.policy.suspend && mark.note(&Purpose::WHOLE.ticket()).is_some();
-    if !should_run.unwrap_or(!was_to_stop) || is_leaving || mark.creating || !machine.has_boot_disk(live) {
+    if !should_run.unwrap_or(!machine.was_to_stop(mark)) || is_leaving || mark.creating || !machine.has_boot_disk(live)
+    {
         return None;
     }
     let failure = mark.note(FAILED_NOTE);

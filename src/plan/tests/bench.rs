@@ -4,8 +4,8 @@ use crate::base::document::{Problem, Span};
 use crate::base::mark::{Mark, Stamp};
 use crate::plan::register::{Reading, RegisterSight, RegisterWrite, WHOLE_SERVER};
 use crate::plan::{
-    Address, AnyKind, Change, Desired, Disruption, Effect, Entry, Field, History, Hold, Inventory, Kind, Listed, Next,
-    Observation, Planned, Policy, Resource, Scene, Step, Update, Value, View, World,
+    Address, AnyKind, Change, Data, Desired, Disruption, Effect, Entry, Field, History, Hold, Identities, Identity,
+    Inventory, Kind, Listed, Next, Observation, Planned, Policy, Resource, Scene, Step, Update, Value, View, World,
 };
 use std::collections::BTreeMap;
 
@@ -81,14 +81,17 @@ fn step<const HOLDS_DATA: bool>(summary: impl Into<String>) -> Next<Thing<HOLDS_
     Ok(Step::new(summary, ()))
 }
 
-fn address_in(text: &str) -> Vec<String> {
-    text.split_whitespace().filter(|field| field.starts_with("address=")).map(String::from).collect()
+fn address_in(text: &str) -> Vec<Identity> {
+    let addresses = text.split_whitespace().filter_map(|field| field.strip_prefix("address="));
+    addresses.map(|address| Identity::Address(address.parse().unwrap())).collect()
 }
 
 impl<const HOLDS_DATA: bool> Kind for Thing<HOLDS_DATA> {
     const NAME: &'static str = if HOLDS_DATA { "Chest" } else { "Label" };
     const PROVIDER: &'static str = "bench";
     const HOLDS_DATA: bool = HOLDS_DATA;
+    const DATA: &'static dyn Data<Self> = &Self;
+    const IDENTITIES: &'static dyn Identities<Self> = &Self;
     type Spec = &'static str;
     type Live = Live;
     type Inventory = Seen;
@@ -146,20 +149,24 @@ impl<const HOLDS_DATA: bool> Kind for Thing<HOLDS_DATA> {
     fn destroy(_: &Scene<Self>, _: &Live, _: Option<&str>) -> Next<Self> {
         step::<HOLDS_DATA>("destroy")
     }
+}
 
-    fn loss(_: &Live, _: Option<&str>) -> String {
+impl<const HOLDS_DATA: bool> Data<Self> for Thing<HOLDS_DATA> {
+    fn loss(&self, _: &Live, _: Option<&str>) -> String {
         "it".into()
     }
 
-    fn is_part(key: &str) -> bool {
+    fn is_part(&self, key: &str) -> bool {
         key == "disk"
     }
+}
 
-    fn wants(spec: &Self::Spec) -> Vec<String> {
+impl<const HOLDS_DATA: bool> Identities<Self> for Thing<HOLDS_DATA> {
+    fn declared(&self, spec: &&'static str) -> Vec<Identity> {
         address_in(spec)
     }
 
-    fn holds(live: &Live) -> Vec<String> {
+    fn in_use(&self, live: &Live) -> Vec<Identity> {
         address_in(live.configured)
     }
 }

@@ -42,19 +42,19 @@ fn what_is_in_its_place_decides_the_next_step() {
 
 #[test]
 fn nothing_is_created_beside_what_may_be_the_same_object() {
-    let damaged = Live { stamp: Stamp::Unreadable("it is damaged".into()), ..Live::unmarked("address=a") };
+    let damaged = Live { stamp: Stamp::Unreadable("it is damaged".into()), ..Live::unmarked("address=192.0.2.1") };
     // Another object, what is under `destroy`, and what becomes of the declared one.
     let table = [
-        (Live::marked("Chest/old", "", "address=b"), "", "Pending Create: create"),
-        (Live::unmarked("address=a"), "", "Pending Create: create"),
+        (Live::marked("Chest/old", "", "address=192.0.2.2"), "", "Pending Create: create"),
+        (Live::unmarked("address=192.0.2.1"), "", "Pending Create: create"),
         (Live::marked("Chest/db", "", ""), "", "Conflict None"),
         (Live::marked("Chest/db", "", ""), "Chest/db@2", "Pending Create"),
-        (Live::marked("Chest/old", "", "address=a"), "", "Held Create"),
-        (Live::marked("Chest/old", "", "address=a"), "Chest/old", "Pending Create"),
+        (Live::marked("Chest/old", "", "address=192.0.2.1"), "", "Held Create"),
+        (Live::marked("Chest/old", "", "address=192.0.2.1"), "Chest/old", "Pending Create"),
         (damaged, "", "Unknown Create"),
     ];
     for (row, (other, destroy, expected)) in table.into_iter().enumerate() {
-        let bench = Bench::new().declare(db("address=a")).have::<Chest>("2", other);
+        let bench = Bench::new().declare(db("address=192.0.2.1")).have::<Chest>("2", other);
         let plan = bench.policy(|policy| policy.destroy = listed(destroy)).plan();
         assert!(plan.contains(&format!("Chest/db {expected}")), "row {row}: {plan:?}");
     }

@@ -9,8 +9,8 @@ use crate::base::document::{Problem, Span};
 use crate::base::mark::{Mark, Stamp, storing};
 use crate::base::value::{Domain, Ttl};
 use crate::plan::{
-    Address, Field, HOLD, Hold, Kind, Listing, Need, Next, Observation, Obstacle, Resource, Scene, Step, Until, Update,
-    Value, View,
+    Address, Contained, Field, HOLD, Hold, Kind, Listing, Need, Next, Observation, Obstacle, Resource, Scene, Step,
+    Until, Update, Value, View,
 };
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl RecordSpec {
         let needs = vec![Need { address: Address::of::<Zone>(provider, self.zone.as_str()), until: Until::Exists }];
         let fields = [Field::new("values", Value::Set(self.values.clone())), Field::new("ttl", Value::text(self.ttl))];
         let fields = fields.map(|field| Field { span: origin, ..field }).into();
-        let mut resource = Resource::new::<Record>(Record::name(&address.key), address, self, fields);
+        let mut resource = Resource::new::<Record>(Record::CONTAINED.name(&address.key), address, self, fields);
         (resource.needs, resource.origin) = (needs, origin);
         if !zone_is_owned {
             resource.notes.insert(marks::SHARED_ZONE_NOTE.0.into(), marks::SHARED_ZONE_NOTE.1.into());
@@ -67,6 +67,7 @@ impl Kind for Record {
     const PROVIDER: &'static str = super::PROVIDER;
     const HOLDS_DATA: bool = false;
     const ATOMIC: bool = true;
+    const CONTAINED: &'static dyn Contained<Self> = &Self;
     type Spec = RecordSpec;
     type Live = LiveRecord;
     type Inventory = Inventory;
@@ -155,12 +156,10 @@ impl Kind for Record {
     fn destroy(_: &Scene<Self>, live: &LiveRecord, _: Option<&str>) -> Next<Self> {
         rewrite("delete the record", live, Data::Delete, None)
     }
+}
 
-    fn loss(_: &LiveRecord, _: Option<&str>) -> String {
-        "it".into()
-    }
-
-    fn displaces(scene: &Scene<Self>, spec: &RecordSpec) -> Vec<String> {
+impl Contained<Self> for Record {
+    fn displaces(&self, scene: &Scene<Self>, spec: &RecordSpec) -> Vec<String> {
         let Observation::Present(zone) = scene.inventory.zone(spec.zone.as_str()) else { return Vec::new() };
         let clashes = |other: &LiveRecord| {
             (spec.rtype == RecordType::Cname || other.rtype == "CNAME") && !other.values.is_empty()
@@ -168,15 +167,15 @@ impl Kind for Record {
         zone.at(&spec.name).filter(|(_, other)| clashes(other)).map(|(key, _)| key.clone()).collect()
     }
 
-    fn name(key: &str) -> String {
+    fn name(&self, key: &str) -> String {
         key.split_once(' ').map_or(key, |(_, name_and_type)| name_and_type).replace(' ', "/")
     }
 
-    fn container(scene: &Scene<Self>, key: &str) -> Option<Address> {
+    fn container(&self, scene: &Scene<Self>, key: &str) -> Option<Address> {
         Some(Address::of::<Zone>(scene.provider, zone_of(key)))
     }
 
-    fn is_claimed(scene: &Scene<Self>, live: &LiveRecord) -> bool {
+    fn is_claimed(&self, scene: &Scene<Self>, live: &LiveRecord) -> bool {
         let zone = &live.zone.name;
         let Some(spared) =
             scene.desired.spec::<Zone>(scene.provider, zone.as_str()).and_then(|spec| spec.spared.as_ref())
@@ -196,7 +195,7 @@ impl Kind for Record {
             && !spared.iter().any(|pattern| pattern.matches(zone, &live.name, &live.rtype))
     }
 
-    fn listing(scene: &Scene<Self>, live: &LiveRecord) -> Option<Listing> {
+    fn listing(&self, scene: &Scene<Self>, live: &LiveRecord) -> Option<Listing> {
         let name = live.name.relative_to(&live.zone.name)?;
         let keys = vec![
             ("name", Value::text(if name.is_empty() { "@" } else { name })),
@@ -207,7 +206,7 @@ impl Kind for Record {
         Some(Listing { container: Address::of::<Zone>(scene.provider, live.zone.name.as_str()), list: "records", keys })
     }
 
-    fn contents(live: &LiveRecord) -> Vec<(&'static str, Value)> {
+    fn contents(&self, live: &LiveRecord) -> Vec<(&'static str, Value)> {
         vec![("values", Value::Set(live.values.clone()))]
     }
 }

@@ -10,7 +10,7 @@ use crate::base::mark::{Mark, Stamp, storing};
 use crate::base::value::Domain;
 use crate::plan::register::Traces;
 use crate::plan::{
-    Cause, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Cause, Change, Data, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
 };
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -66,6 +66,7 @@ fn step(summary: &str, live: &LiveZone, change: ZoneChange) -> Next<Zone> {
 impl Kind for Zone {
     const NAME: &'static str = "DnsZone";
     const PROVIDER: &'static str = super::PROVIDER;
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = ZoneSpec;
     type Live = LiveZone;
     type Inventory = Inventory;
@@ -85,11 +86,6 @@ impl Kind for Zone {
 
     fn register_scope(key: &str) -> &str {
         key
-    }
-
-    /// The register lies in the zone, so a zone that has it is the one that it tells of.
-    fn traces(_: &Inventory, _: &LiveZone) -> Traces {
-        Traces { identity: Some("zone".into()), ..Traces::default() }
     }
 
     fn hold(inventory: &Inventory, key: &str) -> Option<Hold> {
@@ -229,8 +225,15 @@ impl Kind for Zone {
             (None, None) => step("destroy the zone", live, ZoneChange::Delete),
         }
     }
+}
 
-    fn loss(live: &LiveZone, part: Option<&str>) -> String {
+impl Data<Self> for Zone {
+    /// The register lies in the zone, so a zone that has it is the one that it tells of.
+    fn traces(&self, _: &Inventory, _: &LiveZone) -> Traces {
+        Traces { identity: Some("zone".into()), ..Traces::default() }
+    }
+
+    fn loss(&self, live: &LiveZone, part: Option<&str>) -> String {
         let foreign = live.records.values().filter(|record| {
             record.stamp.mark().is_some_and(|mark| live.stamp.mark().is_some_and(|own| own.project != mark.project))
         });
@@ -241,11 +244,11 @@ impl Kind for Zone {
         }
     }
 
-    fn is_part(key: &str) -> bool {
+    fn is_part(&self, key: &str) -> bool {
         key == DNSSEC
     }
 
-    fn as_orphan(_: &LiveZone) -> &'static str {
+    fn as_orphan(&self, _: &LiveZone) -> &'static str {
         "it keeps its records"
     }
 }

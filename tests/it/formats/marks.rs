@@ -30,6 +30,7 @@ fn take_up(lab: &Lab) {
 #[test]
 #[ignore = "needs pdns_server"]
 fn guests_files_zones_and_records_are_still_ours_and_in_sync() {
+    let varying = regex::Regex::new(r"password:[^, ]+|sum=\w+").unwrap();
     for (backend, marks) in [(Backend::Sqlite, "powerdns-comments"), (Backend::Lmdb, "powerdns-records")] {
         let lab = lab(backend);
         restore(&lab, "proxmox");
@@ -38,7 +39,6 @@ fn guests_files_zones_and_records_are_still_ours_and_in_sync() {
         let frozen = marks();
         take_up(&lab);
         // Every fingerprint but the password's is the one that would be written today.
-        let varying = regex::Regex::new(r"password:[^, ]+|sum=\w+").unwrap();
         let steady = |mark: String| varying.replace_all(&mark, "").into_owned();
         assert_eq!(marks().map(steady), frozen.map(steady));
         assert!(!marks()[1].contains("password:6ce1548a"));

@@ -11,7 +11,8 @@ use crate::manifest::Lease;
 use crate::plan::register::Traces;
 use crate::plan::rollout::Machine;
 use crate::plan::{
-    Address, Aftermath, Change, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Address, Aftermath, Change, Data, Effect, HOLD, Hold, Identities, Identity, Kind, Next, Observation, Obstacle,
+    Scene, Step, Update, Value, View,
 };
 use crate::provider::guest::{self, Guest, Power};
 use crate::providers::libvirt::inventory::Inventory;
@@ -113,8 +114,9 @@ impl LiveDomain {
     /// A disk is released when it leaves both the manifest and the mark but stays attached, until it is declared again.
     fn released_by(&self, mark: &Mark, spec: &DomainSpec) -> BTreeSet<String> {
         let marked = self.stamp.mark().into_iter().flat_map(|old| old.keys.keys());
-        let dropped = marked
-            .filter(|key| Domain::is_part(key) && !mark.keys.contains_key(*key) && !spec.values.contains_key(*key));
+        let dropped = marked.filter(|key| {
+            Domain::DATA.is_part(key) && !mark.keys.contains_key(*key) && !spec.values.contains_key(*key)
+        });
         let slots = dropped.filter_map(|key| Some(DeviceKey::parse(key)?.slot));
         let attached = slots.filter(|slot| self.definitions.stored.device(Class::Disk, slot).is_some());
         let is_taken_back = |slot: &String| matches!(spec.drives.get(slot), Some(Medium::Own { .. }));
@@ -169,6 +171,8 @@ impl Kind for Domain {
     const NAME: &'static str = "LibvirtDomain";
     const PROVIDER: &'static str = PROVIDER;
     const MACHINE: Option<&'static dyn Machine<Self>> = Some(&super::machine::LibvirtMachine);
+    const DATA: &'static dyn Data<Self> = &Self;
+    const IDENTITIES: &'static dyn Identities<Self> = &Self;
     type Spec = DomainSpec;
     type Live = LiveDomain;
     type Inventory = Inventory;
@@ -229,12 +233,6 @@ impl Kind for Domain {
         }
     }
 
-    /// All its write-only values lie in the seed, which also names each NIC by its MAC.
-    fn writes_along(changed: &str, _: &str) -> bool {
-        let is_mac = |key: DeviceKey| key.class == Class::Nic && ["", "mac"].contains(&key.setting);
-        seed::holds(changed) || DeviceKey::parse(changed).is_some_and(is_mac)
-    }
-
     /// Devices are not tried again: a guest that did not take one when it was stored would be asked on every pass.
     fn needs_restart(_: &DomainSpec, live: &LiveDomain, key: &str) -> bool {
         match DeviceKey::parse(key) {
@@ -293,7 +291,20 @@ impl Kind for Domain {
         }
     }
 
-    fn loss(live: &LiveDomain, part: Option<&str>) -> String {
+    fn whereabouts(spec: Option<&DomainSpec>, live: Option<&LiveDomain>) -> Option<String> {
+        let renamed = live.filter(|live| live.key != live.reference().name).map(|live| &live.reference().name);
+        renamed
+            .or(spec.filter(|spec| spec.is_name_fixed).map(|spec| &spec.name))
+            .map(|name| format!("{name} in libvirt"))
+    }
+
+    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        links::faults(scene)
+    }
+}
+
+impl Data<Self> for Domain {
+    fn loss(&self, live: &LiveDomain, part: Option<&str>) -> String {
         let slot = part.and_then(DeviceKey::parse).map(|key| key.slot);
         let describe = |(part, file): &(String, VolumeFile)| {
             let place = format!("{}/{}", file.reference.pool, file.reference.name);
@@ -316,56 +327,45 @@ impl Kind for Domain {
         if kept.is_empty() { lost } else { format!("{lost} (but not {})", kept.join(", ")) }
     }
 
-    fn is_part(key: &str) -> bool {
+    fn is_part(&self, key: &str) -> bool {
         DeviceKey::parse(key).is_some_and(|key| key.class == Class::Disk && key.setting.is_empty())
     }
 
-    fn as_orphan(live: &LiveDomain) -> &'static str {
+    fn as_orphan(&self, live: &LiveDomain) -> &'static str {
         if live.is_running() { "it keeps running" } else { "it stays, stopped" }
     }
 
-    fn whereabouts(spec: Option<&DomainSpec>, live: Option<&LiveDomain>) -> Option<String> {
-        let renamed = live.filter(|live| live.key != live.reference().name).map(|live| &live.reference().name);
-        renamed
-            .or(spec.filter(|spec| spec.is_name_fixed).map(|spec| &spec.name))
-            .map(|name| format!("{name} in libvirt"))
-    }
-
-    fn instance(live: &LiveDomain) -> Option<String> {
+    fn instance(&self, live: &LiveDomain) -> Option<String> {
         Some(short(live.reference().uuid))
     }
 
-    fn traces(_: &Inventory, live: &LiveDomain) -> Traces {
+    fn traces(&self, _: &Inventory, live: &LiveDomain) -> Traces {
         traces::of(live)
     }
 
-    fn aftermath(scene: &Scene<Self>, spec: &DomainSpec, traces: &Traces, mark: &Mark) -> Aftermath<Self> {
+    fn aftermath(&self, scene: &Scene<Self>, spec: &DomainSpec, traces: &Traces, mark: &Mark) -> Aftermath<Self> {
         creation::aftermath(scene, spec, traces, mark)
     }
+}
 
-    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
-        links::faults(scene)
-    }
-
-    fn wants(spec: &DomainSpec) -> Vec<String> {
+impl Identities<Self> for Domain {
+    fn declared(&self, spec: &DomainSpec) -> Vec<Identity> {
         let addresses = spec
             .macs
             .keys()
             .filter_map(|slot| spec.values.get(&format!("nics.{slot}.address")))
-            .flat_map(guest::holds_addresses);
-        addresses.chain(spec.macs.values().copied().map(guest::holds_mac)).collect()
+            .flat_map(guest::address_identities);
+        addresses.chain(spec.macs.values().copied().map(Identity::Mac)).collect()
     }
 
-    fn holds(live: &LiveDomain) -> Vec<String> {
+    fn in_use(&self, live: &LiveDomain) -> Vec<Identity> {
         let stored = &live.definitions.stored;
         let addresses = live.definitions.both().flat_map(|definition| {
             let slots = definition.slots().into_iter();
             slots.filter_map(|(_, slot, _)| definition.seed_value(&format!("nics.{slot}.address")))
         });
-        let addresses = addresses.flat_map(|value| guest::holds_addresses(&value));
-        addresses
-            .chain(stored.xml.all("devices/interface").filter_map(definition::mac_of).map(guest::holds_mac))
-            .collect()
+        let addresses = addresses.flat_map(|value| guest::address_identities(&value));
+        addresses.chain(stored.xml.all("devices/interface").filter_map(definition::mac_of).map(Identity::Mac)).collect()
     }
 }
 

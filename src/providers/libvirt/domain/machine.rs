@@ -3,12 +3,13 @@
 use super::execute::Action;
 use super::kind::{check_no_snapshot, check_pools_run};
 use super::observe::LiveDomain;
-use super::spec::{Class, DomainSpec, Medium};
+use super::spec::{Class, DeviceKey, DomainSpec, Medium};
 use super::update::base_file;
-use super::{Domain, addressing, devices, links, settings};
+use super::{Domain, addressing, devices, links, seed, settings};
 use crate::base::document::Problem;
 use crate::base::mark::Fingerprint;
-use crate::plan::rollout::{Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
+use crate::base::mark::Mark;
+use crate::plan::rollout::{Aspect, Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
 use crate::plan::{Address, Kind, Need, Next, Observation, Obstacle, Scene, StaticAddress};
 use crate::provider::guest;
 use crate::providers::libvirt::rpc::PoolRef;
@@ -90,6 +91,20 @@ impl Machine<Domain> for LibvirtMachine {
         Vitals { is_running: live.is_running(), host: None, address, agent_answers }
     }
 
+    fn aspect(&self, key: &str) -> Aspect {
+        guest::aspect(key)
+    }
+
+    fn was_to_stop(&self, mark: &Mark) -> bool {
+        guest::was_to_stop(mark)
+    }
+
+    /// All its write-only values lie in the seed, which also names each NIC by its MAC.
+    fn writes_along(&self, changed: &str, _: &str) -> bool {
+        let is_mac = |key: DeviceKey| key.class == Class::Nic && ["", "mac"].contains(&key.setting);
+        seed::holds(changed) || DeviceKey::parse(changed).is_some_and(is_mac)
+    }
+
     fn declared_addresses(&self, spec: &DomainSpec) -> Vec<StaticAddress> {
         addressing::declared(spec)
     }
@@ -132,7 +147,7 @@ impl Machine<Domain> for LibvirtMachine {
     ) -> Result<Replacement, Obstacle> {
         let slot = BootDisk::of(scene, spec, live)?.slot;
         let field = format!("disks.{slot}");
-        Ok(Replacement { loss: Domain::loss(live, Some(&field)), fields: vec![field] })
+        Ok(Replacement { loss: Domain::DATA.loss(live, Some(&field)), fields: vec![field] })
     }
 
     fn rebuild(&self, scene: &Scene<Domain>, spec: &DomainSpec, live: &LiveDomain, marks: &Marks) -> Next<Domain> {

@@ -7,7 +7,8 @@ use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp, storing};
 use crate::plan::register::Traces;
 use crate::plan::{
-    Change, Disruption, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Change, Data, Disruption, Effect, HOLD, Hold, Identities, Identity, Kind, Next, Observation, Obstacle, Scene, Step,
+    Update, Value, View,
 };
 use crate::providers::libvirt::inventory::{Inventory, await_unused};
 use crate::providers::libvirt::names::short;
@@ -93,6 +94,8 @@ impl Kind for Network {
     const PROVIDER: &'static str = PROVIDER;
     const HOW_TO_RESTART: &'static str =
         "stop the guests on the network and apply again; restarting it under them would unplug them";
+    const DATA: &'static dyn Data<Self> = &Self;
+    const IDENTITIES: &'static dyn Identities<Self> = &Self;
     type Spec = NetworkSpec;
     type Live = LiveNetwork;
     type Inventory = Inventory;
@@ -219,19 +222,6 @@ impl Kind for Network {
         live.step("destroy", Action::Destroy)
     }
 
-    fn loss(_: &LiveNetwork, _: Option<&str>) -> String {
-        "it and its leases".to_owned()
-    }
-
-    fn as_orphan(live: &LiveNetwork) -> &'static str {
-        if live.service.is_active { "it keeps running" } else { "it stays as it is" }
-    }
-
-    /// A network holds no data, so one that has vanished is made again.
-    fn traces(_: &Inventory, live: &LiveNetwork) -> Traces {
-        Traces { identity: Some(short(live.reference.uuid)), ..Traces::default() }
-    }
-
     fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
         let here = scene.desired.resources().iter().filter(|resource| resource.address.provider == *scene.provider);
         let lacking = |spec: &NetworkSpec| {
@@ -245,16 +235,33 @@ impl Kind for Network {
         };
         here.filter_map(|resource| lacking(resource.spec::<Self>()?)).collect()
     }
+}
 
-    fn wants(spec: &NetworkSpec) -> Vec<String> {
+impl Data<Self> for Network {
+    fn loss(&self, _: &LiveNetwork, _: Option<&str>) -> String {
+        "it and its leases".to_owned()
+    }
+
+    fn as_orphan(&self, live: &LiveNetwork) -> &'static str {
+        if live.service.is_active { "it keeps running" } else { "it stays as it is" }
+    }
+
+    /// A network holds no data, so one that has vanished is made again.
+    fn traces(&self, _: &Inventory, live: &LiveNetwork) -> Traces {
+        Traces { identity: Some(short(live.reference.uuid)), ..Traces::default() }
+    }
+}
+
+impl Identities<Self> for Network {
+    fn declared(&self, spec: &NetworkSpec) -> Vec<Identity> {
         [spec.written.cidr, spec.written.cidr6]
             .iter()
             .flatten()
-            .map(|subnet| format!("the subnet {}", subnet.0.trunc()))
+            .map(|subnet| Identity::Subnet(subnet.0.trunc()))
             .collect()
     }
 
-    fn holds(live: &LiveNetwork) -> Vec<String> {
-        definition::subnets(&live.stored).map(|subnet| format!("the subnet {subnet}")).collect()
+    fn in_use(&self, live: &LiveNetwork) -> Vec<Identity> {
+        definition::subnets(&live.stored).map(Identity::Subnet).collect()
     }
 }

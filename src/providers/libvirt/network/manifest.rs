@@ -4,8 +4,8 @@ use super::Network;
 use crate::base::document::{Problem, Scalar, scalar};
 use crate::base::value::{Domain, Ip, Mac, Name};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver};
+use crate::plan::Identity;
 use crate::plan::{Address, Field, Value};
-use crate::provider::guest::holds_mac;
 use crate::providers::libvirt::names::{BridgeName, HostedName, check_same_host, claim_address, hosted_name};
 use crate::providers::libvirt::service;
 use ipnet::IpNet;
@@ -249,7 +249,7 @@ impl NetworkManifest {
         for (name, reservation) in &self.reservations {
             let pointer = format!("/reservations/{name}");
             check_room(resolver, &format!("{pointer}/address"), reservation.address);
-            for what in [holds_mac(reservation.mac), format!("the address {}", reservation.address)] {
+            for what in [Identity::Mac(reservation.mac).to_string(), format!("the address {}", reservation.address)] {
                 resolver.claim(&pointer, Claim::new(&scope, what), "reserve each only once");
             }
         }

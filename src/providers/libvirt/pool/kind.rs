@@ -5,8 +5,8 @@ use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp, storing};
 use crate::plan::register::Traces;
 use crate::plan::{
-    Address, Aftermath, Change, Desired, Effect, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step,
-    Until, Update, Value, View,
+    Address, Aftermath, Change, Data, Desired, Effect, HOLD, Hold, Kind, Need, Next, Observation, Obstacle, Scene,
+    Step, Until, Update, Value, View,
 };
 use crate::providers::libvirt::inventory::{Inventory, await_unused};
 use crate::providers::libvirt::marks::{ONLY_A_RECORD, Record};
@@ -89,6 +89,7 @@ impl LivePool {
 impl Kind for Pool {
     const NAME: &'static str = "LibvirtPool";
     const PROVIDER: &'static str = PROVIDER;
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = PoolSpec;
     type Live = LivePool;
     type Inventory = Inventory;
@@ -167,8 +168,10 @@ impl Kind for Pool {
             .collect();
         if needs.is_empty() { live.step("destroy", Action::Destroy) } else { Err(Obstacle::After(needs)) }
     }
+}
 
-    fn loss(live: &LivePool, _: Option<&str>) -> String {
+impl Data<Self> for Pool {
+    fn loss(&self, live: &LivePool, _: Option<&str>) -> String {
         if live.is_gone {
             ONLY_A_RECORD.into()
         } else {
@@ -176,7 +179,7 @@ impl Kind for Pool {
         }
     }
 
-    fn traces(inventory: &Inventory, live: &LivePool) -> Traces {
+    fn traces(&self, inventory: &Inventory, live: &LivePool) -> Traces {
         if !live.is_gone {
             return Traces { identity: Some(live.reference.uuid.simple().to_string()), ..Traces::default() };
         }
@@ -187,18 +190,18 @@ impl Kind for Pool {
     }
 
     /// Undefining a pool leaves its folder. It gets its old UUID back, which is what leads to its volumes' marks.
-    fn aftermath(scene: &Scene<Self>, spec: &PoolSpec, traces: &Traces, mark: &Mark) -> Aftermath<Self> {
+    fn aftermath(&self, scene: &Scene<Self>, spec: &PoolSpec, traces: &Traces, mark: &Mark) -> Aftermath<Self> {
         match traces.identity.as_deref().and_then(|text| Uuid::parse_str(text).ok()) {
             Some(uuid) => Aftermath::Recoverable(define(scene, spec, uuid, mark)),
             None => Aftermath::Replaceable,
         }
     }
 
-    fn is_remnant(live: &LivePool) -> bool {
+    fn is_remnant(&self, live: &LivePool) -> bool {
         live.is_gone
     }
 
-    fn as_orphan(live: &LivePool) -> &'static str {
+    fn as_orphan(&self, live: &LivePool) -> &'static str {
         if live.is_gone { "the pool itself is gone" } else { "it keeps its volumes" }
     }
 }

@@ -8,7 +8,8 @@ use crate::base::mark::{Mark, Stamp, storing};
 use crate::base::value::Size;
 use crate::plan::register::Traces;
 use crate::plan::{
-    Address, Aftermath, Change, Effect, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Address, Aftermath, Change, Data, Effect, Hold, Kind, Need, Next, Observation, Obstacle, Scene, Step, Update,
+    Value, View,
 };
 use crate::provider::guest::refuse_shrinking;
 use crate::providers::libvirt::inventory::{Inventory, await_unused};
@@ -153,6 +154,7 @@ fn fill(scene: &Scene<Volume>, spec: &VolumeSpec, mark: &Mark, replaces: Option<
 impl Kind for Volume {
     const NAME: &'static str = "LibvirtVolume";
     const PROVIDER: &'static str = PROVIDER;
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = VolumeSpec;
     type Live = LiveVolume;
     type Inventory = Inventory;
@@ -244,19 +246,21 @@ impl Kind for Volume {
         live.step("destroy", Action::Destroy)
     }
 
-    fn loss(live: &LiveVolume, _: Option<&str>) -> String {
+    fn whereabouts(spec: Option<&VolumeSpec>, live: Option<&LiveVolume>) -> Option<String> {
+        spec.map(|spec| spec.id.key()).or_else(|| live.map(|live| format!("{}/{}", live.pool.name, live.name)))
+    }
+}
+
+impl Data<Self> for Volume {
+    fn loss(&self, live: &LiveVolume, _: Option<&str>) -> String {
         match &live.file {
             Some(file) => format!("its {} file {}", Size(file.apparent_capacity), file.path),
             None => ONLY_A_RECORD.to_owned(),
         }
     }
 
-    fn whereabouts(spec: Option<&VolumeSpec>, live: Option<&LiveVolume>) -> Option<String> {
-        spec.map(|spec| spec.id.key()).or_else(|| live.map(|live| format!("{}/{}", live.pool.name, live.name)))
-    }
-
     /// A file has nothing that would prove it to be the same.
-    fn traces(_: &Inventory, live: &LiveVolume) -> Traces {
+    fn traces(&self, _: &Inventory, live: &LiveVolume) -> Traces {
         let mut traces = Traces::default();
         if live.stamp.mark().is_some_and(|mark| mark.creating) {
             traces.facts.insert(UNFINISHED_FACT.into(), String::new());
@@ -264,7 +268,7 @@ impl Kind for Volume {
         traces
     }
 
-    fn aftermath(scene: &Scene<Self>, spec: &VolumeSpec, traces: &Traces, _: &Mark) -> Aftermath<Self> {
+    fn aftermath(&self, scene: &Scene<Self>, spec: &VolumeSpec, traces: &Traces, _: &Mark) -> Aftermath<Self> {
         let is_being_made = match scene.inventory.volumes.find(&spec.id.key()) {
             Observation::Present(left) => left.stamp.mark().is_some_and(|mark| mark.creating),
             _ => traces.facts.contains_key(UNFINISHED_FACT),
@@ -285,7 +289,7 @@ impl Kind for Volume {
         }
     }
 
-    fn supersedes(spec: &VolumeSpec) -> bool {
+    fn supersedes(&self, spec: &VolumeSpec) -> bool {
         spec.is_named_by_source
     }
 }

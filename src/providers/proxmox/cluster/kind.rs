@@ -5,7 +5,7 @@ use super::super::inventory::Inventory;
 use super::{ClusterSpec, LiveCluster, Operation};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
-use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::{Change, Data, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 
 const IRREVERSIBLE: &str =
     "a join cannot be undone, and wipes the joining host's users, tokens and storage definitions";
@@ -21,6 +21,7 @@ impl Kind for HostCluster {
     const NAME: &'static str = "ProxmoxCluster";
     const PROVIDER: &'static str = super::super::PROVIDER;
     const OWNED: bool = false;
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = ClusterSpec;
     type Live = LiveCluster;
     type Inventory = Inventory;
@@ -119,8 +120,10 @@ impl Kind for HostCluster {
     fn destroy(_: &Scene<Self>, _: &LiveCluster, _: Option<&str>) -> Next<Self> {
         Err(Obstacle::Conflict(no_way_back()))
     }
+}
 
-    fn loss(_: &LiveCluster, _: Option<&str>) -> String {
+impl Data<Self> for HostCluster {
+    fn loss(&self, _: &LiveCluster, _: Option<&str>) -> String {
         "the cluster".into()
     }
 }

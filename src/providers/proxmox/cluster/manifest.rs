@@ -6,8 +6,8 @@ use super::{ClusterSpec, HostCluster, KEY};
 use crate::base::document::Problem;
 use crate::base::value::{Ip, Name};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver};
+use crate::plan::Identity;
 use crate::plan::{Address, Fields, Kind, Need, Until, Value};
-use crate::provider::guest::holds_address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -70,7 +70,7 @@ impl ClusterManifest {
                 let Some(Ip(address)) = address else { continue };
                 resolver.claim(
                     &format!("{pointer}/{key}"),
-                    Claim::new("", holds_address(*address)),
+                    Claim::new("", Identity::Address(*address).to_string()),
                     "give each its own",
                 );
                 links.insert(key.into(), address.to_string());

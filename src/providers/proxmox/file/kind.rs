@@ -8,7 +8,7 @@ use super::register::Store;
 use super::{Copy, FileSpec, LiveFile, SHARED, content_value};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp, storing};
-use crate::plan::{Change, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
+use crate::plan::{Change, Data, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::provider::guest::in_words;
 use std::collections::BTreeMap;
 
@@ -65,6 +65,7 @@ fn check_content(inventory: &Inventory, file: &FileId) -> Result<(), Obstacle> {
 impl Kind for File {
     const NAME: &'static str = "ProxmoxFile";
     const PROVIDER: &'static str = super::super::PROVIDER;
+    const DATA: &'static dyn Data<Self> = &Self;
     type Spec = FileSpec;
     type Live = LiveFile;
     type Inventory = Inventory;
@@ -238,7 +239,13 @@ impl Kind for File {
         }
     }
 
-    fn loss(live: &LiveFile, part: Option<&str>) -> String {
+    fn whereabouts(spec: Option<&FileSpec>, live: Option<&LiveFile>) -> Option<String> {
+        live.map(|live| &live.id).or(spec.map(|spec| &spec.id)).map(ToString::to_string)
+    }
+}
+
+impl Data<Self> for File {
+    fn loss(&self, live: &LiveFile, part: Option<&str>) -> String {
         let places = match part {
             Some(part) => vec![at(part.trim_start_matches("hosts."))],
             None => live.own_copies().map(|(place, _)| at(place)).collect(),
@@ -246,15 +253,11 @@ impl Kind for File {
         in_words(places).map_or("its entry in the register".into(), |places| format!("{} {places}", live.id))
     }
 
-    fn is_part(key: &str) -> bool {
+    fn is_part(&self, key: &str) -> bool {
         key.starts_with("hosts.")
     }
 
-    fn whereabouts(spec: Option<&FileSpec>, live: Option<&LiveFile>) -> Option<String> {
-        live.map(|live| &live.id).or(spec.map(|spec| &spec.id)).map(ToString::to_string)
-    }
-
-    fn supersedes(_: &FileSpec) -> bool {
+    fn supersedes(&self, _: &FileSpec) -> bool {
         true
     }
 }

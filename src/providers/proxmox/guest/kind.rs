@@ -15,7 +15,10 @@ use crate::base::value::Mac;
 use crate::manifest::Lease;
 use crate::plan::register::Traces;
 use crate::plan::rollout::{Machine, has_turn};
-use crate::plan::{Address, Change, Effect, HOLD, Hold, Kind, Observation, Obstacle, Scene, Update, Value, View};
+use crate::plan::{
+    Address, Change, Data, Effect, HOLD, Hold, Identities, Identity, Kind, Observation, Obstacle, Scene, Update, Value,
+    View,
+};
 use crate::provider::guest::{self, Guest};
 use std::marker::PhantomData;
 
@@ -30,6 +33,8 @@ impl<T: Technology> Kind for GuestKind<T> {
     const NAME: &'static str = T::KIND;
     const PROVIDER: &'static str = super::super::PROVIDER;
     const MACHINE: Option<&'static dyn Machine<Self>> = Some(&super::machine::ProxmoxMachine);
+    const DATA: &'static dyn Data<Self> = &GuestKind(PhantomData);
+    const IDENTITIES: &'static dyn Identities<Self> = &GuestKind(PhantomData);
     type Spec = GuestSpec;
     type Live = LiveGuest;
     type Inventory = Inventory;
@@ -76,11 +81,6 @@ impl<T: Technology> Kind for GuestKind<T> {
         }
     }
 
-    fn writes_along(changed: &str, write_only: &str) -> bool {
-        // A seed on local storage is made anew on the guest's next host.
-        (Seed::holds(changed) || super::addressing::is_key(changed) || changed == "host") && Seed::holds(write_only)
-    }
-
     fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         super::effect::effect(spec, live, change)
     }
@@ -91,14 +91,6 @@ impl<T: Technology> Kind for GuestKind<T> {
             Some(left) => super::scratch::remove(scene.inventory, left),
             None => Ok(creation),
         }
-    }
-
-    fn is_by_product(scene: &Scene<Self>, live: &LiveGuest) -> bool {
-        super::scratch::served(live).is_some_and(|vmid| {
-            let left = super::scratch::left_by(scene.inventory, vmid);
-            scene.desired.spec::<Self>(scene.provider, vmid).is_some()
-                && left.is_some_and(|left| left.vmid == live.vmid)
-        })
     }
 
     fn update(scene: &Scene<Self>, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
@@ -152,7 +144,29 @@ impl<T: Technology> Kind for GuestKind<T> {
         step(scene.inventory, live, summary, action)
     }
 
-    fn loss(live: &LiveGuest, part: Option<&str>) -> String {
+    fn whereabouts(spec: Option<&GuestSpec>, live: Option<&LiveGuest>) -> Option<String> {
+        match (live, spec) {
+            (Some(live), _) => Some(format!("{} on {}", live.vmid, live.host)),
+            (None, Some(GuestSpec { vmid, host: Some(host), .. })) => Some(format!("{vmid} on {host}")),
+            (None, spec) => spec.map(|spec| spec.vmid.to_string()),
+        }
+    }
+
+    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        super::capacity::shortages(scene.desired, scene.provider, scene.inventory, T::TYPE)
+    }
+}
+
+impl<T: Technology> Data<Self> for GuestKind<T> {
+    fn is_by_product(&self, scene: &Scene<Self>, live: &LiveGuest) -> bool {
+        super::scratch::served(live).is_some_and(|vmid| {
+            let left = super::scratch::left_by(scene.inventory, vmid);
+            scene.desired.spec::<Self>(scene.provider, vmid).is_some()
+                && left.is_some_and(|left| left.vmid == live.vmid)
+        })
+    }
+
+    fn loss(&self, live: &LiveGuest, part: Option<&str>) -> String {
         let slot = part.and_then(Device::parse).map(|device| device.slot);
         let seed = Seed::attached(live, View::Configured).map(|volume| volume.id);
         let mut volumes = live.volumes(View::Configured);
@@ -174,52 +188,42 @@ impl<T: Technology> Kind for GuestKind<T> {
         guest::in_words(things.chain(boot_entry).collect()).unwrap_or_else(|| "it".into())
     }
 
-    fn is_part(key: &str) -> bool {
+    fn is_part(&self, key: &str) -> bool {
         Device::parse(key).is_some_and(|device| device.setting.is_empty() && device.group.holds_data())
     }
 
-    fn as_orphan(live: &LiveGuest) -> &'static str {
+    fn as_orphan(&self, live: &LiveGuest) -> &'static str {
         if live.running { "it keeps running" } else { "it stays, stopped" }
     }
 
-    fn whereabouts(spec: Option<&GuestSpec>, live: Option<&LiveGuest>) -> Option<String> {
-        match (live, spec) {
-            (Some(live), _) => Some(format!("{} on {}", live.vmid, live.host)),
-            (None, Some(GuestSpec { vmid, host: Some(host), .. })) => Some(format!("{vmid} on {host}")),
-            (None, spec) => spec.map(|spec| spec.vmid.to_string()),
-        }
-    }
-
-    fn instance(live: &LiveGuest) -> Option<String> {
+    fn instance(&self, live: &LiveGuest) -> Option<String> {
         live.vmgenid().map(|id| Fingerprint::of(id).to_string())
     }
 
-    fn traces(inventory: &Inventory, live: &LiveGuest) -> Traces {
+    fn traces(&self, inventory: &Inventory, live: &LiveGuest) -> Traces {
         Traces {
             identity: identity(live).map(|text| Fingerprint::of(text).to_string()),
             restored_at: inventory.restored_at(live),
             ..Traces::default()
         }
     }
+}
 
-    fn wants(spec: &GuestSpec) -> Vec<String> {
+impl<T: Technology> Identities<Self> for GuestKind<T> {
+    fn declared(&self, spec: &GuestSpec) -> Vec<Identity> {
         let addresses = spec.devices().filter_map(|device| spec.values.get(&device.key("address")));
-        addresses.flat_map(guest::holds_addresses).chain(spec.macs.values().copied().map(guest::holds_mac)).collect()
+        addresses.flat_map(guest::address_identities).chain(spec.macs.values().copied().map(Identity::Mac)).collect()
     }
 
-    fn holds(live: &LiveGuest) -> Vec<String> {
+    fn in_use(&self, live: &LiveGuest) -> Vec<Identity> {
         let of_nic = |slot: &str| {
             super::addressing::addresses(live, slot, View::Configured)
                 .iter()
-                .flat_map(guest::holds_addresses)
-                .chain(mac(live, slot).map(guest::holds_mac))
+                .flat_map(guest::address_identities)
+                .chain(mac(live, slot).map(Identity::Mac))
                 .collect::<Vec<_>>()
         };
         live.keys().filter(|key| family(key) == "net").flat_map(of_nic).collect()
-    }
-
-    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
-        super::capacity::shortages(scene.desired, scene.provider, scene.inventory, T::TYPE)
     }
 }
 

@@ -7,7 +7,8 @@ use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
 use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, addressing, rebuild, requirements};
-use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
+use crate::base::mark::Mark;
+use crate::plan::rollout::{Aspect, Machine, Marks, Replacement, Vitals};
 use crate::plan::{Address, Change, Obstacle, Scene, StaticAddress, Value, View};
 use crate::provider::guest;
 
@@ -22,6 +23,19 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         });
         let agent_answers = T::TYPE == GuestType::Vm && !live.interfaces.is_empty();
         Vitals { is_running: live.running, host: Some(live.host.clone()), address, agent_answers }
+    }
+
+    fn aspect(&self, key: &str) -> Aspect {
+        guest::aspect(key)
+    }
+
+    fn was_to_stop(&self, mark: &Mark) -> bool {
+        guest::was_to_stop(mark)
+    }
+
+    fn writes_along(&self, changed: &str, write_only: &str) -> bool {
+        // A seed on local storage is made anew on the guest's next host.
+        (Seed::holds(changed) || addressing::is_key(changed) || changed == "host") && Seed::holds(write_only)
     }
 
     fn declared_addresses(&self, spec: &GuestSpec) -> Vec<StaticAddress> {
