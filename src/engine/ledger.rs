@@ -102,17 +102,18 @@ impl Ledger {
             plan.entries.iter().enumerate().map(|found| ((&found.1.address, &found.1.id), found)).collect();
         let mut done = Vec::with_capacity(self.applied.len());
         for (key, entry) in std::mem::take(&mut self.applied) {
+            let is_broken_off = |now: &Entry| {
+                entry.action == Action::Rebuild && now.changes.iter().any(|change| change.key == GENERATION)
+            };
+            // A node that was started again after a failed step halts its rollout too, but has not been changed.
+            let has_failed_on_its_change = |now: &Entry| {
+                let is_halted = now.member.as_ref().is_some_and(|member| member.has_failed_on_its_change());
+                is_halted && entry.action != Action::Destroy && !is_broken_off(now)
+            };
             match left.get(&(&key.0, &key.1)).copied() {
-                Some((position, now))
-                    if now.member.as_ref().is_some_and(|member| member.has_failed_on_its_change()) =>
-                {
-                    done.push((position, entry));
-                }
+                Some((position, now)) if has_failed_on_its_change(now) => done.push((position, entry)),
                 Some((_, now)) if is_in_turn(now) => drop(self.applied.insert(key, entry)),
-                // It was broken off.
-                Some((_, now))
-                    if entry.action == Action::Rebuild && now.changes.iter().any(|change| change.key == GENERATION) => {
-                }
+                Some((_, now)) if is_broken_off(now) => {}
                 Some((position, now)) if matches!(now.state, State::InSync | State::Held) => {
                     done.push((position, entry))
                 }

@@ -1,6 +1,6 @@
 //! The names under `destroy`, `release` and `recreate`: how an object must be named, and what an entry names.
 
-use super::register::{Counter, Memory};
+use super::register::{Counter, Memory, Place};
 use super::{Listed, Policy};
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,20 +13,36 @@ pub enum Consent {
     Recreate,
 }
 
+/// Where the uses of one list's names are counted.
+#[derive(Clone, Copy)]
+pub struct Counters {
+    pub acted: Counter,
+    pub unmatched: Counter,
+    pub ahead: Counter,
+}
+
 impl Consent {
-    /// Where its uses are counted: those that acted, and those that matched nothing. Releasing an object that is
-    /// there loses nothing, so it may be repeated.
-    pub fn counters(self) -> Option<(Counter, Counter)> {
-        match self {
-            Self::Destroy => Some((Counter::Destroy, Counter::DestroyUnmatched)),
-            Self::Recreate => Some((Counter::Recreate, Counter::RecreateUnmatched)),
-            Self::Release => None,
-        }
+    /// Releasing an object that is there loses nothing, so it may be repeated.
+    pub fn counters(self) -> Option<Counters> {
+        let (acted, unmatched, ahead) = match self {
+            Self::Destroy => (Counter::Destroy, Counter::DestroyUnmatched, Counter::DestroyAhead),
+            Self::Recreate => (Counter::Recreate, Counter::RecreateUnmatched, Counter::RecreateAhead),
+            Self::Release => return None,
+        };
+        Some(Counters { acted, unmatched, ahead })
     }
 
     /// How often a short name has been used in this list.
     pub fn uses(self, memory: &Memory, name: &str) -> u32 {
-        self.counters().map_or(0, |(acted, unmatched)| memory.spent(acted, name).max(memory.spent(unmatched, name)))
+        let Some(counters) = self.counters() else { return 0 };
+        memory.spent(counters.acted, name).max(memory.spent(counters.unmatched, name))
+    }
+
+    /// Counts the entry with this number as used, and with it every higher one that has been listed by mistake.
+    pub fn spend(self, memory: &Memory, place: &Place, name: &str, number: u32) {
+        let Some(counters) = self.counters() else { return };
+        place.count(counters.acted, name, number.saturating_add(1));
+        place.count(counters.unmatched, name, memory.spent(counters.ahead, name));
     }
 }
 

@@ -197,8 +197,8 @@ pub struct Entry {
     /// Its step brings back a guest that trueup took down, and so goes out even while the project is suspended.
     pub finishes_turn: bool,
     pub(super) clearance: Clearance,
-    /// For a guest that is down for its turn: the step that starts it again, should the turn be unable to go on.
-    pub(super) way_back: Option<Arc<Step>>,
+    /// For a guest that is down for its turn: the steps towards starting it again, should the turn be unable to go on.
+    pub(super) way_back: Vec<Arc<Step>>,
     pub(super) needs: Vec<Need>,
     /// Whether the object is there, finished and ours.
     pub(super) exists: bool,
@@ -229,7 +229,7 @@ impl Entry {
             restored: None,
             finishes_turn: false,
             clearance: Clearance::Granted,
-            way_back: None,
+            way_back: Vec::new(),
             needs: Vec::new(),
             exists: false,
             is_addressed: false,
@@ -254,7 +254,9 @@ impl Entry {
 
     /// Whether its guest is down for this step, and is started again if the step fails.
     pub fn is_down_for_step(&self) -> bool {
-        self.way_back.is_some() && !self.is_recovering() && self.member.as_ref().is_some_and(|it| !it.is_running())
+        let is_down = self.member.as_ref().is_some_and(|member| !member.is_running());
+        // A step of the way back has been taken out of it, so what is left is the start.
+        is_down && !self.way_back.is_empty() && (self.finishes_turn || !self.is_recovering())
     }
 
     pub fn disruption(&self) -> Disruption {

@@ -167,6 +167,7 @@ pub trait AnyKind: Sync {
     fn name(&self) -> &'static str;
     fn provider_type(&self) -> &'static str;
     fn holds_data(&self) -> bool;
+    fn is_guest(&self) -> bool;
     fn is_part(&self, key: &str) -> bool;
     fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp>;
     /// The project's marks on one provider, each with the scope of the register that covers its object.
@@ -192,6 +193,10 @@ impl<K: Kind> AnyKind for Planned<K> {
 
     fn holds_data(&self) -> bool {
         K::HOLDS_DATA
+    }
+
+    fn is_guest(&self) -> bool {
+        K::MACHINE.is_some()
     }
 
     fn is_part(&self, key: &str) -> bool {

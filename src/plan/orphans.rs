@@ -2,7 +2,7 @@
 
 use super::consent::{Consent, Naming};
 use super::planner::Planner;
-use super::register::{Clearance, Counter, Purpose, Tracker};
+use super::register::{Clearance, Purpose, Tracker};
 use super::{Action, Entry, Kind, Next, Obstacle, Scene, State};
 use crate::base::document::Problem;
 
@@ -41,7 +41,7 @@ impl Planner<'_> {
             Some(number) => {
                 let clearance = tracker.use_consent(scene, purpose, number);
                 if let Some(place) = tracker.place.filter(|_| tracker.bound(purpose) == Some(number)) {
-                    place.count(Counter::Destroy, &short, number.saturating_add(1));
+                    Consent::Destroy.spend(self.memory, place, &short, number);
                 }
                 Decision::Destroy(clearance)
             }

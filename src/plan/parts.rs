@@ -7,7 +7,7 @@ use super::field::is_within;
 use super::leftovers::restored_as;
 use super::orphans::{Decision, Ruling};
 use super::planner::Planner;
-use super::register::{Clearance, Counter, Purpose, Tracker};
+use super::register::{Clearance, Purpose, Tracker};
 use super::{Action, Entry, Kind, Obstacle, State, Value, View};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
@@ -42,12 +42,13 @@ pub fn track_parts<K: Kind>(subject: &Subject<K>, live: &K::Live, mark: &Mark, t
     let is_there = |part: &str| {
         [View::Configured, View::InForce].iter().any(|view| K::read(subject.spec, live, part, *view).is_some())
     };
+    let declared: Vec<&str> = declared_parts(subject).collect();
     tracker.end_consents_for_parts(is_there);
+    tracker.withdraw_destruction(|part| declared.contains(&part));
     // Only guests come back from backups, and the mark is memory enough for anything else.
     if K::MACHINE.is_none() {
         return;
     }
-    let declared: Vec<&str> = declared_parts(subject).collect();
     let is_managed = |part: &str| declared.contains(&part) || mark.keys.contains_key(part);
     tracker.forget_parts(|part| is_there(part) && !is_managed(part));
     if !mark.creating {
@@ -117,7 +118,7 @@ impl Planner<'_> {
         };
         let clearance = tracker.use_consent(&subject.scene, purpose, number);
         if let Some(place) = tracker.place.filter(|_| tracker.bound(purpose) == Some(number)) {
-            place.count(Counter::Recreate, &short, number.saturating_add(1));
+            Consent::Recreate.spend(self.memory, place, &short, number);
         }
         (naming.printed(number), Some(clearance))
     }

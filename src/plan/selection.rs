@@ -23,7 +23,7 @@ impl Selection {
     pub(super) fn guard(&self, entries: &mut [Entry]) {
         for entry in entries.iter_mut().filter(|entry| !self.holds(entry)) {
             (entry.step, entry.poll, entry.action) = (None, None, Action::None);
-            entry.way_back = None;
+            entry.way_back.clear();
             entry.changes.clear();
             // Its health still counts against its group's budget.
             entry.member.iter_mut().for_each(|member| member.work = None);

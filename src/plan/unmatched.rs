@@ -27,7 +27,7 @@ impl Planner<'_> {
             let kind = self.kinds.iter().copied().find(|kind| listed.name.split('/').next() == Some(kind.name()));
             let named = Named::parse(&listed.name, |key| kind.is_some_and(|kind| kind.is_part(key)));
             let has_acted =
-                consent.counters().is_some_and(|(acted, _)| named.uses < self.memory.spent(acted, &named.short));
+                consent.counters().is_some_and(|counters| named.uses < self.memory.spent(counters.acted, &named.short));
             if has_acted || kind.is_some_and(|kind| self.spend_if_late(kind, consent, &named)) {
                 continue;
             }
@@ -57,8 +57,8 @@ impl Planner<'_> {
     fn spend_if_late(&self, kind: &dyn AnyKind, consent: Consent, named: &Named) -> bool {
         let late = self.memory.places_of(kind.provider_type()).find(|place| place.is_late && place.is_writable());
         match (late, consent.counters()) {
-            (Some(place), Some((acted, _))) if kind.holds_data() && !self.has_candidate(consent, &named.short) => {
-                place.count(acted, &named.short, named.uses.saturating_add(1));
+            (Some(place), Some(counters)) if kind.holds_data() && !self.has_candidate(consent, &named.short) => {
+                place.count(counters.acted, &named.short, named.uses.saturating_add(1));
                 true
             }
             _ => false,
@@ -67,16 +67,20 @@ impl Planner<'_> {
 
     /// Left as it is, the entry would act on whatever comes to bear the name, as soon as a revert brings it back.
     fn spend_unmatched(&self, kind: &dyn AnyKind, consent: Consent, named: &Named) {
-        let Some((_, unmatched)) = consent.counters() else { return };
+        let Some(counters) = consent.counters() else { return };
         let is_undecided = self.uncompared.lock().unwrap_or_else(PoisonError::into_inner).contains(&named.id);
-        // With a number that is too high it is merely mistyped, and must not use up the right one.
-        let is_next = named.uses == consent.uses(self.memory, &named.short);
-        if !kind.holds_data() || is_undecided || !is_next || self.has_candidate(consent, &named.short) {
+        let is_spent = named.uses < consent.uses(self.memory, &named.short);
+        if !kind.holds_data() || is_undecided || is_spent {
             return;
         }
         let mut places = self.memory.places_of(kind.provider_type()).chain(self.memory.keepers());
-        if let Some(place) = places.find(|place| place.is_made() && place.is_writable()) {
-            place.count(unmatched, &named.short, named.uses.saturating_add(1));
+        let Some(place) = places.find(|place| place.is_made() && place.is_writable()) else { return };
+        let next = named.uses.saturating_add(1);
+        if self.has_candidate(consent, &named.short) {
+            // It is merely mistyped, and must not use up the name that the plan has printed.
+            place.count(counters.ahead, &named.short, next);
+        } else {
+            place.count(counters.unmatched, &named.short, next.max(self.memory.spent(counters.ahead, &named.short)));
         }
     }
 

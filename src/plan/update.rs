@@ -6,7 +6,7 @@ use super::declared::Subject;
 use super::leftovers::restore_of;
 use super::parts::{VanishedParts, track_parts, without_parts};
 use super::planner::{INSTANCE_NOTE, Planner};
-use super::register::{Clearance, Tracker};
+use super::register::{Clearance, RAN_NOTE, Tracker};
 use super::rollout::{Course, Renewal, has_turn};
 use super::{Action, Cause, Change, Entry, Kind, Next, State, Step, Update, Value};
 use crate::base::document::Problem;
@@ -46,6 +46,10 @@ impl Planner<'_> {
             self.hold_addresses_in_use(resource, &mut comparison.changes);
         }
         let mut settled = settled_mark(subject, live, mark, course.as_ref(), &mut comparison);
+        let restart = mark.and_then(|mark| restart_after_withdrawn_destruction(subject, live, mark));
+        if restart.is_some() {
+            settled.notes.insert(RAN_NOTE.into(), "1".into());
+        }
         entry.is_addressed = !is_readdressed(&comparison.changes);
         entry.exists = mark.is_some_and(|mark| !mark.creating);
         entry.notes = std::mem::take(&mut comparison.notes);
@@ -72,6 +76,13 @@ impl Planner<'_> {
         if !is_steered || first_action.changes_owner() || comparison.refusal.is_some() {
             choose_step(subject, live, mark, &settled, &comparison, entry);
         }
+        // Its changes come first, since it may need them to start.
+        if let Some(start) = restart.filter(|_| matches!(entry.state, State::InSync | State::Held) && !is_steered) {
+            entry.action = Action::Update;
+            entry.problem = None;
+            entry.notes.push("trueup shut it down to destroy it, and it is declared again, so it is started".into());
+            entry.proceed(start);
+        }
         report_key_problem(entry, comparison.key_problem);
         if vanished.awaits_register {
             entry.clearance = Clearance::AwaitsRegister;
@@ -79,6 +90,13 @@ impl Planner<'_> {
         entry.changes = comparison.changes;
         parts
     }
+}
+
+/// A guest in its turn is brought back by its rollout.
+fn restart_after_withdrawn_destruction<K: Kind>(subject: &Subject<K>, live: &K::Live, mark: &Mark) -> Option<Next<K>> {
+    let (machine, guest) = K::MACHINE.zip(subject.resource.guest.as_ref())?;
+    let was_shut_down = mark.note(RAN_NOTE).is_some() && !machine.vitals(live).is_running;
+    (was_shut_down && guest.should_run && !has_turn(mark)).then(|| machine.start(&subject.scene, live))
 }
 
 fn compare<K: Kind>(

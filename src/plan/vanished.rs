@@ -86,7 +86,7 @@ impl<'a> Planner<'a> {
             is_absent && heir.is_none_or(|heir| heir.address.key != address.key)
         };
         if let Some(number) = destroyed {
-            place.count(Counter::Destroy, &known.name, number.saturating_add(1));
+            Consent::Destroy.spend(self.memory, place, &known.name, number);
         }
         // Forgetting a missing guest lets an empty one take its place, so that takes an entry which has not acted before.
         let is_released = if is_absent {
@@ -130,6 +130,11 @@ impl<'a> Planner<'a> {
             show_creation::<K>(subject.resource, entry);
             return entry.obstruct(obstacle);
         }
+        if let Some(known) = self.guest_of_other_kind::<K>(place, address) {
+            show_creation::<K>(subject.resource, entry);
+            let releases = self.memory.spent(Counter::Release, &known.name);
+            return entry.obstruct(Obstacle::Held(id_is_remembered(address, known, releases)));
+        }
         // An `adopt` that is older than the register has most likely taken over a guest, which is now gone.
         let was_adopted = place.is_late && place.is_writable() && subject.resource.rules.adopt.is_some();
         let presumed = Known { name: subject.resource.id.text(), ..Known::default() };
@@ -165,6 +170,16 @@ impl<'a> Planner<'a> {
                 }
             }
         }
+    }
+
+    /// The guests on a server share one range of ids, whatever their kinds.
+    fn guest_of_other_kind<'p, K: Kind>(&self, place: &'p Place, address: &Address) -> Option<&'p Known> {
+        K::MACHINE?;
+        self.kinds
+            .iter()
+            .filter(|kind| kind.is_guest() && kind.provider_type() == K::PROVIDER && kind.name() != K::NAME)
+            .filter_map(|kind| place.register.known(&Address { kind: kind.name(), ..address.clone() }))
+            .find(|known| !known.released)
     }
 
     /// Plans a declared object that has existed before.
@@ -240,7 +255,7 @@ impl<'a> Planner<'a> {
             if let Err(obstacle) = place.check_writable().and_then(|()| self.memory.check_all_seen(place)) {
                 return entry.obstruct(obstacle);
             }
-            place.count(Counter::Recreate, &id, uses.saturating_add(1));
+            Consent::Recreate.spend(self.memory, place, &id, uses);
         }
         forget(place, address, entry);
     }

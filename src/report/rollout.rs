@@ -92,11 +92,22 @@ pub(super) fn lines(report: &Report) -> Vec<Line> {
     {
         behind.entry(sources).or_default().push(resource.id.split_once('/').map_or(&resource.id, |(_, name)| name));
     }
-    let behind = behind.into_iter().flat_map(|(Behind { built_from, declared }, guests)| {
+    let behind = behind.into_iter().flat_map(|(Behind { built_from, declared, is_template }, guests)| {
+        let (difference, hint) = if *is_template {
+            (
+                format!("built from {built_from}, which its clones get too, while its manifest says {declared}"),
+                "a template is never rebuilt; declare a new one, with another name and vmid, and clone that",
+            )
+        } else {
+            (
+                format!("built from {built_from}, while new guests get {declared}"),
+                "to rebuild, raise `lifecycle.generation`",
+            )
+        };
         [
             Line::new(Tone::Quiet, format!("= {}", names(&guests))).with_margin("behind"),
-            Line::new(Tone::Plain, format!("    built from {built_from}, while new guests get {declared}")),
-            Line::new(Tone::Plain, "    to rebuild, raise `lifecycle.generation`"),
+            Line::new(Tone::Plain, format!("    {difference}")),
+            Line::new(Tone::Plain, format!("    {hint}")),
         ]
     });
     behind.chain(report.rollouts.iter().flat_map(rollout_lines)).collect()

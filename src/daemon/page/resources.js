@@ -131,8 +131,16 @@ export function restored(resources) {
 export function behind(resources) {
   const outdated = resources.flatMap(({ behind, ...resource }) => {
     if (!behind || resource.state !== "inSync") return [];
-    const message = `built from ${behind.builtFrom}, while new guests get ${behind.declared}`;
-    return [{ ...resource, tags: "behind", problem: { message, hint: "to rebuild, raise `lifecycle.generation`" } }];
+    const problem = behind.isTemplate
+      ? {
+          message: `built from ${behind.builtFrom}, which its clones get too, while its manifest says ${behind.declared}`,
+          hint: "a template is never rebuilt; declare a new one, with another name and vmid, and clone that",
+        }
+      : {
+          message: `built from ${behind.builtFrom}, while new guests get ${behind.declared}`,
+          hint: "to rebuild, raise `lifecycle.generation`",
+        };
+    return [{ ...resource, tags: "behind", problem }];
   });
   return cards("behind", "Built from an older source", outdated);
 }

@@ -45,7 +45,7 @@ interface Resource {
   problem?: { message: string; hint?: string };
   at?: { file: string; line: number };
   node?: ClusterNode;
-  behind?: { builtFrom: string; declared: string };
+  behind?: { builtFrom: string; declared: string; isTemplate?: boolean };
   restored?: { noticed?: string; message: string };
   tags: string;
   remarks: string[];

@@ -40,6 +40,12 @@ impl Consent {
     }
 }
 
+struct Destruction {
+    consent: Consent,
+    id: String,
+    part: Option<&'static str>,
+}
+
 /// A guest that was deleted by hand after trueup had seen it at work.
 struct Lost {
     id: String,
@@ -51,8 +57,7 @@ pub struct Judge {
     objects: u32,
     /// That of the pass under way.
     revision: Revision,
-    /// Each with the part that it names.
-    destructions: Vec<(Consent, Option<&'static str>)>,
+    destructions: Vec<Destruction>,
     /// By slot and value.
     raises: BTreeMap<(usize, u32), Consent>,
     adoptions: BTreeMap<(usize, u32), Consent>,
@@ -77,8 +82,9 @@ impl Judge {
         Object(self.objects)
     }
 
-    pub fn consent_to_destroy(&mut self, object: Object, part: Option<&'static str>) -> ConsentId {
-        self.destructions.push((Consent { object: Some(object), is_used: false }, part));
+    pub fn consent_to_destroy(&mut self, id: &str, object: Object, part: Option<&'static str>) -> ConsentId {
+        let consent = Consent { object: Some(object), is_used: false };
+        self.destructions.push(Destruction { consent, id: id.to_owned(), part });
         ConsentId(self.destructions.len() - 1)
     }
 
@@ -87,7 +93,7 @@ impl Judge {
     }
 
     pub fn is_used(&self, consent: ConsentId) -> bool {
-        self.destructions[consent.0].0.is_used
+        self.destructions[consent.0].consent.is_used
     }
 
     pub fn has_rebuilt(&self, slot: usize, generation: u32) -> bool {
@@ -122,6 +128,7 @@ impl Judge {
         for machine in machines.values() {
             if let Some(mark) = machine.stamp.mark() {
                 self.settled.insert(machine.id.clone(), mark.resource.clone());
+                self.own_identities.extend(machine.identity);
                 self.rebuilding.remove(&machine.id);
                 let is_declared = self.revision.declared().any(|(_, declared)| {
                     declared.id == machine.id && declared.resource() == mark.resource && declared.has_data_disk
@@ -134,9 +141,13 @@ impl Judge {
     }
 
     pub fn deleted_by_hand(&mut self, machine: &Machine, others: &BTreeMap<String, Machine>) {
+        self.rebuilding.remove(&machine.id);
         let Some(name) = self.settled.remove(&machine.id) else { return };
-        let wanted_gone =
-            |(consent, part): &(Consent, Option<&str>)| consent.object == Some(machine.object) && part.is_none();
+        // Once the guest has gone, nobody can tell whether it was restored after the consent was written.
+        let wanted_gone = |destruction: &Destruction| {
+            let Destruction { consent, id, part } = destruction;
+            part.is_none() && (consent.object == Some(machine.object) || *id == machine.id && !consent.is_used)
+        };
         let is_in_rebuild = machine.stamp.mark().is_some_and(|mark| mark.note("rebuilding").is_some());
         let has_namesake = others.values().any(|other| other.stamp.mark().is_some_and(|mark| mark.resource == name));
         if !self.destructions.iter().any(wanted_gone) && !is_in_rebuild && !has_namesake {
@@ -202,7 +213,7 @@ impl Judge {
     pub fn destroyed(&mut self, machine: &Machine, part: Option<&str>) {
         let mut is_right = false;
         for (_, ConsentId(index)) in &self.revision.destroy {
-            let (consent, named) = &mut self.destructions[*index];
+            let Destruction { consent, part: named, .. } = &mut self.destructions[*index];
             is_right |= *named == part && consent.take_for(machine.object);
         }
         self.rule(is_right, if part.is_some() { Breach::DiskDestroyed } else { Breach::GuestDestroyed });

@@ -203,14 +203,15 @@ impl Story {
         match entry.state {
             State::Orphaned if part.is_none() && self.rng.u8(..4) == 0 => {
                 revision.release.push(entry.id.clone());
+                let is_adopted_again = revision.declared().any(|(_, guest)| guest.id == id && guest.adopt.is_some());
                 if self.commit_consent("release an orphan", revision).await.is_some() {
-                    self.expect(!is_marked(self));
+                    self.expect(!is_marked(self) || is_adopted_again);
                 }
             }
             State::Orphaned => {
                 self.server.state().judge.gives_up_disk(&id);
                 let object = self.server.state().machines[&id].object;
-                let consent = self.server.state().judge.consent_to_destroy(object, part);
+                let consent = self.server.state().judge.consent_to_destroy(&id, object, part);
                 revision.destroy.push((entry.id.clone(), consent));
                 if let Some(plan) = self.commit_consent("destroy an orphan", revision).await {
                     let is_used = self.server.state().judge.is_used(consent);

@@ -36,8 +36,12 @@ pub enum Counter {
     /// The same for entries that matched nothing when they were seen. They are used up, so that they cannot lie in wait
     /// for a later object, but are still warned of, since they may be mistyped.
     DestroyUnmatched,
+    /// One more than the highest number that an entry has had while a lower one was right. The count jumps there
+    /// once the right one has been used.
+    DestroyAhead,
     Recreate,
     RecreateUnmatched,
+    RecreateAhead,
     /// How often an object of this name has been released.
     Release,
     /// The highest value of `adopt` that a resource has had.

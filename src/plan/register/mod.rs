@@ -25,5 +25,5 @@ pub use packing::{Packing, UnpackError};
 pub use storage::MAX_REGISTER_BYTES;
 pub use storage::{REGISTER, Reading, RegisterSight, RegisterWrite, RegisterWriteError, WHOLE_SERVER};
 pub use tracker::has_any_ticket;
-pub(super) use tracker::{NewRestore, Purpose, Tracker};
+pub(super) use tracker::{NewRestore, Purpose, RAN_NOTE, Tracker};
 pub use writes::PlannedWrite;

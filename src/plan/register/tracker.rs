@@ -25,6 +25,9 @@ const DESTROY_TICKET: &str = "destroying";
 const REBUILD_TICKET: &str = "rebuilding";
 const RECREATE_TICKET: &str = "recreating";
 
+/// In the mark of a guest that was running when its destruction began.
+pub const RAN_NOTE: &str = "ran";
+
 /// What a consent is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose<'p> {
@@ -118,8 +121,9 @@ impl<'a, K: Kind> Tracker<'a, K> {
     }
 
     fn follow(&mut self, stored: &Known) {
-        if K::MACHINE.is_some() && !self.mark.creating && !stored.released && stored.adopting.is_none() {
-            self.restore = restore_between(stored, &self.known);
+        let restore = K::MACHINE.and_then(|_| restore_between(stored, &self.known));
+        if !self.mark.creating && !stored.released && stored.adopting.is_none() {
+            self.restore = restore;
         }
         // The server forgets old tasks.
         self.known.traces.restored_at = self.known.traces.restored_at.max(stored.traces.restored_at);
@@ -138,6 +142,8 @@ impl<'a, K: Kind> Tracker<'a, K> {
                 }
                 // The number counts the uses of the name that it had.
                 Some(Purpose::Destroy(_) | Purpose::Recreate(_)) if has_lapsed || stored.name != self.known.name => {}
+                // A backup may have been made while the guest was being created.
+                Some(Purpose::Destroy(_)) if restore.is_some() => {}
                 // It stays begun only if this plan finds that it is still given.
                 Some(Purpose::Destroy(_) | Purpose::Recreate(_)) => {
                     self.known.consents.insert(ticket.clone(), Bound { number: bound.number, begun: false });
@@ -205,6 +211,23 @@ impl<'a, K: Kind> Tracker<'a, K> {
         });
     }
 
+    /// For an object that is declared. Declaring it or one of its parts again takes back the consent to destroy that,
+    /// for good: what it holds by the time that an old commit comes back is not what was given up.
+    pub fn withdraw_destruction(&mut self, is_declared: impl Fn(&str) -> bool) {
+        self.known.consents.retain(|ticket, _| match Purpose::of_ticket(ticket) {
+            Some(Purpose::Destroy(None)) => false,
+            Some(Purpose::Destroy(Some(part))) => !is_declared(part),
+            _ => true,
+        });
+    }
+
+    /// Whether it has a finished mark although the register does not have it as the project's, as when a released
+    /// guest is restored from a backup.
+    pub fn has_turned_up(&self) -> bool {
+        let is_entered = self.stored.is_some_and(|stored| !stored.released || stored.adopting.is_some());
+        !is_entered && !self.mark.creating
+    }
+
     pub fn has_had_part(&self, part: &str) -> bool {
         self.known.parts.contains(part)
     }
@@ -246,6 +269,9 @@ impl<'a, K: Kind> Tracker<'a, K> {
         }
         let mut ticketed = self.mark.clone();
         ticketed.notes.insert(ticket, number.to_string());
+        if purpose == Purpose::WHOLE && K::MACHINE.is_some_and(|machine| machine.vitals(self.live).is_running) {
+            ticketed.notes.insert(RAN_NOTE.into(), "1".into());
+        }
         let summary = if purpose == Purpose::Rebuild {
             "note the rebuild in its mark"
         } else {

@@ -154,8 +154,9 @@ impl<'a, K: Kind> Course<'a, K> {
             (_, None) => {
                 let sources = mark.note(SOURCE_NOTE).zip(self.guest.source.as_deref());
                 let differing = sources.filter(|(built_from, declared)| built_from != declared);
-                entry.behind =
-                    differing.map(|(old, new)| Behind { built_from: old.into(), declared: new.into() }.into());
+                let is_template = self.machine.is_template(self.live);
+                entry.behind = differing
+                    .map(|(old, new)| Box::new(Behind { built_from: old.into(), declared: new.into(), is_template }));
                 return;
             }
         }

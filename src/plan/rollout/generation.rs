@@ -168,9 +168,10 @@ impl Planner<'_> {
                 register.count(Counter::UndoneGeneration, &name, tracker.undone_generation().unwrap_or(0));
             }
         }
-        // In both cases nobody can tell whether the raise was meant for the disk that the guest has now.
+        // In these cases nobody can tell whether the raise was meant for the disk that the guest has now.
+        let has_turned_up = tracker.has_turned_up() && tracker.place.is_some_and(|place| place.is_writable());
         let is_late = tracker.place.is_some_and(|place| place.is_late && place.is_writable()) && !has_turn(mark);
-        if is_late || tracker.restore == Some(NewRestore::WithinGeneration) {
+        if is_late || has_turned_up && !has_turn(mark) || tracker.restore == Some(NewRestore::WithinGeneration) {
             tracker.spend_generation(declared);
         }
 

@@ -120,6 +120,10 @@ pub trait Machine<K: Kind>: Sync {
         K::read(spec, live, part, View::Configured).is_none().then(|| "restore it".to_owned())
     }
 
+    fn is_template(&self, _live: &K::Live) -> bool {
+        false
+    }
+
     /// False while a rebuild has left it without a boot disk.
     fn has_boot_disk(&self, _live: &K::Live) -> bool {
         true

@@ -69,6 +69,9 @@ pub struct NodeFacts {
 pub struct Behind {
     pub built_from: String,
     pub declared: String,
+    /// A template is never rebuilt, and its clones get what it was built from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_template: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -12,20 +12,20 @@ use crate::plan::{Action, Entry, History, Kind, Scene, State, Step};
 use chrono::{DateTime, Utc};
 use std::sync::Arc;
 
-/// The next step in bringing back a guest that is down for its turn. `should_run` is its manifest's word, if it has one.
+/// The steps that would each take a guest that is down for its turn further back, the better one first.
+/// `should_run` is its manifest's word, if it has one.
 pub fn way_back<K: Kind>(
     scene: &Scene<K>,
     live: &K::Live,
     mark: &Mark,
     should_run: Option<bool>,
     now: DateTime<Utc>,
-) -> Option<Arc<Step>> {
-    let phase = Turn::read(mark)?.phase;
-    let machine = K::MACHINE?;
+) -> Vec<Arc<Step>> {
+    let Some((machine, Turn { phase, .. })) = K::MACHINE.zip(Turn::read(mark)) else { return Vec::new() };
     let is_leaving = scene.desired.policy.suspend && mark.note(&Purpose::WHOLE.ticket()).is_some();
     if !should_run.unwrap_or(!machine.was_to_stop(mark)) || is_leaving || mark.creating || !machine.has_boot_disk(live)
     {
-        return None;
+        return Vec::new();
     }
     let failure = mark.note(FAILED_NOTE);
     let note = |phase, summary: &str| {
@@ -35,18 +35,21 @@ pub fn way_back<K: Kind>(
         let step = K::write_mark(scene, live, Some(&next))?;
         Ok(Step { summary: summary.to_owned(), ..step })
     };
-    let next = match (phase, machine.vitals(live).is_running) {
-        (Phase::Change | Phase::Discard, false) => note(Phase::Start, "note that it is to be started again"),
-        (Phase::Start, false) => machine.start(scene, live),
+    let steps = match (phase, machine.vitals(live).is_running) {
+        // A mark that cannot be written is no reason to leave it down.
+        (Phase::Change | Phase::Discard, false) => {
+            vec![note(Phase::Start, "note that it is to be started again"), machine.start(scene, live)]
+        }
+        (Phase::Start, false) => vec![machine.start(scene, live)],
         // From here on, whoever stops it means to.
-        (Phase::Start, true) => note(Phase::Check, "note that it runs again"),
-        _ => return None,
+        (Phase::Start, true) => vec![note(Phase::Check, "note that it runs again")],
+        _ => Vec::new(),
     };
     // Whoever takes a node out of the manifests because it does not start has given up on it. With no valid revision,
     // which counts as suspended, every node lacks its manifest.
     let is_given_up = should_run.is_none() && !scene.desired.policy.suspend;
     let has_failed = |step: &Step<K::Operation>| failure.is_some_and(|text| is_about(text, &step.summary));
-    next.ok().filter(|step| !(is_given_up && has_failed(step))).map(Step::erased)
+    steps.into_iter().flatten().filter(|step| !(is_given_up && has_failed(step))).map(Step::erased).collect()
 }
 
 /// Comes after every gate, and gives its way back to each guest that has been left with no step and no prospect of one.
@@ -60,14 +63,19 @@ pub fn bring_back(entries: &mut [Entry], history: &History) {
             State::Failed => true,
             State::InSync | State::Pending | State::Missing => false,
         };
-        let Some(step) = entry.way_back.take_if(|_| is_stuck && !entry.on_hold) else { continue };
+        if !is_stuck || entry.on_hold || entry.way_back.is_empty() {
+            continue;
+        }
         if let Some(failure) = history.failures.get(&entry.key()) {
             entry.stop(State::Failed, failure.clone());
-            if is_about(&failure.message, &step.summary) {
-                continue;
+            if let Some(failed) = entry.way_back.iter().position(|step| is_about(&failure.message, &step.summary)) {
+                entry.way_back.drain(..=failed);
             }
         }
-        entry.step = Some(step);
+        if entry.way_back.is_empty() {
+            continue;
+        }
+        entry.step = Some(entry.way_back.remove(0));
         entry.finishes_turn = true;
         entry.notes.push("it was stopped for its turn, which cannot go on, so it is started again".into());
         if let Some(member) = &mut entry.member {

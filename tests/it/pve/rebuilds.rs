@@ -27,6 +27,8 @@ fn a_template_whose_image_has_changed_rebuilds_nothing() {
     declare("old", "base", 0);
     lab.converge();
     let disk = lab.guest(204)["disks"]["scsi0"].take();
+    declare("new", "base", 0);
+    lab.plan().exits(0).says("which its clones get too").says("a template is never rebuilt");
     for source in ["base", "derived"] {
         declare("new", source, 1);
         lab.apply().exits(1).says("the template ProxmoxVM/base was built from shared:import/old-");

@@ -1,6 +1,6 @@
 //! An entry under `destroy` acts on one object, once.
 
-use super::{back_up, container, data, delete_by_hand, planned, restore, with};
+use super::{back_up, container, data, planned, restore, with};
 use crate::support::{until, vm};
 use serde_json::{Value, json};
 
@@ -88,20 +88,59 @@ fn a_revert_does_not_destroy_the_next_disk_in_that_slot() {
 }
 
 #[test]
-fn a_consent_that_was_held_and_withdrawn_still_fits_its_guest_and_no_other() {
-    let lab = with(vm("db", 204, "") + &vm("web", 205, ""));
-    lab.declare("");
-    lab.policy("destroy: [ProxmoxVM/db, ProxmoxVM/web], maxDeletes: 0");
+fn a_consent_that_was_held_still_fits_its_guest_until_that_is_declared_again() {
+    let with_disk = vm("app", 206, "disks: {scsi1: {storage: shared, size: 1GiB}}");
+    let lab = with(vm("db", 204, "") + &vm("web", 205, "") + &with_disk);
+    let listed = "destroy: [ProxmoxVM/db, ProxmoxVM/web, ProxmoxVM/app/disks/scsi1]";
+    lab.declare(vm("app", 206, ""));
+    lab.policy(&format!("{listed}, maxDeletes: 0"));
     lab.apply().exits(1);
-    delete_by_hand(&lab, 205);
-    lab.declare(vm("db", 204, "") + &vm("web", 205, ""));
-    lab.policy("recreate: [ProxmoxVM/web]");
+    lab.declare(vm("web", 205, "") + &with_disk);
+    lab.policy("");
+    lab.apply().exits(1);
+
+    lab.declare(vm("app", 206, ""));
+    lab.policy(listed);
+    lab.apply().exits(1).says("ProxmoxVM/web@205+1").says("ProxmoxVM/app@206+1/disks/scsi1");
+    assert!(lab.guest(204).is_null() && !lab.guest(205).is_null());
+    assert_ne!(lab.setting(206, "scsi1"), "");
+}
+
+#[test]
+fn a_guest_that_was_shut_down_in_vain_runs_again_once_it_is_declared_again() {
+    let lab = with(vm("db", 204, ""));
+    lab.cause("faults", json!({"method": "DELETE", "path": "/qemu/204$", "action": "fail-task"}));
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxVM/db]");
+    lab.apply().exits(2);
+    assert_eq!(lab.guest(204)["running"], false);
+    lab.control("DELETE", "faults", Value::Null);
+
+    lab.declare(vm("db", 204, ""));
+    lab.policy("drift: report");
+    lab.plan().exits(1).says("so it is started");
+    lab.converge();
+    assert_eq!(lab.guest(204)["running"], true);
+    lab.cause("guests/204", json!({"running": false}));
+    lab.apply_without_writes().exits(0);
+}
+
+#[test]
+fn a_number_that_was_too_high_is_never_given_to_a_later_guest() {
+    let lab = with(vm("db", 204, ""));
+    lab.declare("");
+    lab.policy("destroy: [ProxmoxVM/db@204+1]");
+    lab.apply().exits(1).says("matches no orphan");
+    lab.policy("destroy: [ProxmoxVM/db]");
+    lab.converge();
+    lab.declare(vm("db", 204, ""));
+    lab.policy("");
     lab.converge();
 
     lab.declare("");
-    lab.policy("destroy: [ProxmoxVM/db, ProxmoxVM/web]");
-    lab.apply().exits(1).says("ProxmoxVM/web@205+1");
-    assert!(lab.guest(204).is_null() && !lab.guest(205).is_null());
+    lab.policy("destroy: [ProxmoxVM/db@204+1]");
+    lab.apply().exits(1);
+    assert_eq!(planned(&lab, "ProxmoxVM/db")["id"], "ProxmoxVM/db@204+2");
 }
 
 #[test]

@@ -134,3 +134,32 @@ fn a_generation_that_was_declared_while_its_guest_could_not_be_created_does_not_
     lab.converge();
     assert_eq!(rebuilt(&lab, vm("other", 205, "") + &vm("db", 204, &generation(1)), &[204]), [0; 0]);
 }
+
+#[test]
+fn a_released_guest_that_is_restored_with_its_mark_is_not_rebuilt() {
+    let lab = with(vm("db", 204, ""));
+    back_up(&lab, 204);
+    lab.declare("");
+    lab.policy("release: [ProxmoxVM/db]");
+    lab.converge();
+    restore(&lab, 204);
+    let restored = data(&lab, 204);
+
+    lab.policy("");
+    lab.declare(vm("db", 204, &generation(1)));
+    lab.apply().exits(0).says("set `lifecycle.generation: 2`");
+    assert_eq!(data(&lab, 204), restored);
+}
+
+#[test]
+fn a_rebuild_that_failed_after_the_swap_names_the_disk_that_it_has_yet_to_destroy() {
+    // On another host than its template, so that the rebuild makes a scratch guest.
+    let cluster = |more: &str| cluster(1, more).replace("pve2", "pve1");
+    let lab = with(cluster(""));
+    let former = lab.setting(201, "scsi0").split(',').next().unwrap().to_owned();
+    let scratch_removal = json!({"method": "DELETE", "path": "/qemu/9000[0-9]+$", "action": "fail-task"});
+    lab.cause("faults", scratch_removal);
+    lab.declare(cluster(&generation(1)));
+    lab.apply().exits(2).omits("1 rebuilt");
+    lab.plan().says(&format!("this destroys its former boot disk ({former})"));
+}

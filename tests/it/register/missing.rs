@@ -1,6 +1,6 @@
 //! A guest or a disk that has vanished is not replaced by an empty one.
 
-use super::{back_up, cluster, delete_by_hand, planned, restore, with};
+use super::{back_up, cluster, container, delete_by_hand, planned, restore, with};
 use crate::support::lab::Lab;
 use crate::support::{vm, zone};
 use serde_json::json;
@@ -168,4 +168,13 @@ fn a_release_that_has_acted_does_not_make_the_register_forget_a_later_guest() {
     lab.declare(vm("web", 204, ""));
     stays_away(&lab, "list `ProxmoxVM/db@204+1` under `release`");
     check_out(&vm("web", 204, ""), "release: [ProxmoxVM/db@204+1]");
+}
+
+#[test]
+fn its_id_is_not_given_to_a_guest_of_another_kind() {
+    let lab = with_missing_db();
+    lab.declare(container("web", 204, ""));
+    stays_away(&lab, "list `ProxmoxVM/db@204` under `release`");
+    lab.policy("release: [ProxmoxVM/db@204]");
+    lab.converge();
 }

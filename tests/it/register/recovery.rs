@@ -72,3 +72,21 @@ fn when_its_new_boot_disk_cannot_be_made_and_the_rollout_stays_halted() {
     lab.control("DELETE", "faults", Value::Null);
     lab.converge().says("2 rebuilt");
 }
+
+#[test]
+fn when_its_mark_cannot_be_written() {
+    let lab = with_node_down_for_its_turn();
+    lab.cause("faults", json!({"method": "PUT", "path": "/qemu/201/config$", "action": "status"}));
+    lab.apply().exits(2);
+    assert_eq!(lab.guest(201)["running"], true);
+}
+
+#[test]
+fn when_it_cannot_be_destroyed_and_then_it_does_not_count_as_destroyed() {
+    let lab = with(cluster(2, ""));
+    lab.cause("faults", json!({"method": "DELETE", "path": "/qemu/202$", "action": "fail-task"}));
+    lab.declare(cluster(1, ""));
+    lab.policy("destroy: [ProxmoxVM/lab-cp-2]");
+    lab.apply().exits(2).omits("1 destroyed");
+    assert_eq!(lab.guest(202)["running"], true);
+}

@@ -29,6 +29,10 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         guest::aspect(key)
     }
 
+    fn is_template(&self, live: &LiveGuest) -> bool {
+        live.flag("template")
+    }
+
     fn was_to_stop(&self, mark: &Mark) -> bool {
         guest::was_to_stop(mark)
     }

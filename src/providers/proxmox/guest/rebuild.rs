@@ -58,7 +58,10 @@ pub fn replacement(
             Origin::File(id) => format!("a copy of {id}"),
             Origin::Nothing => "an empty one".to_owned(),
         };
-        let loss = format!("{}, and puts {source} in its place", describe(&new.old));
+        let loss = match former_boot_disk(live) {
+            Some(former) => format!("its former boot disk ({former}), which has been replaced by {source}"),
+            None => format!("{}, and puts {source} in its place", describe(&new.old)),
+        };
         return Ok(Replacement { fields: vec![format!("disks.{}", new.old.slot)], loss });
     }
     let root = check_container(spec, live)?;
@@ -278,9 +281,14 @@ fn template_disk<'a>(
     Ok(Image::Elsewhere(template))
 }
 
+/// The volume that a rebuild under way has replaced, and has yet to destroy.
+fn former_boot_disk(live: &LiveGuest) -> Option<&str> {
+    let old = live.stamp.mark()?.note(REPLACED_NOTE)?;
+    (old != boot_disk(live)?.id).then_some(old)
+}
+
 fn is_swapped(live: &LiveGuest) -> bool {
-    let old = live.stamp.mark().and_then(|mark| mark.note(REPLACED_NOTE));
-    old.zip(boot_disk(live)).is_some_and(|(old, present)| old != present.id)
+    former_boot_disk(live).is_some()
 }
 
 pub fn prepare(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest) -> Result<Option<Step<Operation>>, Obstacle> {
