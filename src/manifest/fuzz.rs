@@ -6,8 +6,10 @@ use crate::base::document::Problem;
 use crate::base::fuzz;
 use crate::cli::registry::BUILTINS;
 use crate::manifest::tree::{PROJECT_FILE, Tree};
+use crate::plan;
 use crate::plan::Trust;
 use serde_json::Value;
+use std::collections::BTreeMap;
 
 const PROJECT: &str = "{apiVersion: trueup/v1, kind: Project, metadata: {name: lab}, spec: {}}";
 const MAIN: &str = "main.yaml";
@@ -35,7 +37,17 @@ fn load(files: &Files) -> Result<Loaded, Faults> {
     super::load(&BUILTINS.registry, Trust::Trusted, files, None)
 }
 
-/// What is refused gets an error that can be printed. What is accepted renders to a normal form that loads as itself.
+/// What the planner is given, by resource and key.
+fn fields(loaded: &Loaded) -> BTreeMap<(String, &str), &plan::Value> {
+    let mut fields = BTreeMap::new();
+    for resource in loaded.desired.resources() {
+        fields.extend(resource.fields.iter().map(|field| ((resource.id.text(), &*field.key), &field.value)));
+    }
+    fields
+}
+
+/// What is refused gets an error that can be printed. What is accepted renders to a normal form that loads as itself,
+/// and that declares the same as the original.
 fn check(files: &Files) -> bool {
     let loaded = match load(files) {
         Ok(loaded) => loaded,
@@ -49,6 +61,7 @@ fn check(files: &Files) -> bool {
     let again = load(&Files { project: files.project, main: text.as_bytes() })
         .unwrap_or_else(|faults| panic!("{text}\n{}", crate::base::faults::plain(&faults)));
     assert_eq!(again.rendered().collect::<Vec<_>>(), rendered);
+    assert_eq!(fields(&again), fields(&loaded), "{text}");
     true
 }
 

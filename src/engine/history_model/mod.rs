@@ -43,7 +43,7 @@ impl Progress for Silence {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Memory {
     Register,
-    /// The register is emptied before each pass.
+    /// The register loses all of its history before each pass.
     None,
 }
 
@@ -81,16 +81,30 @@ impl Story {
         Self { rng, server, engine, memory, empty_register: String::new(), commits, backups: Vec::new(), log }
     }
 
+    /// Leaves a register that knows the guests as they are now, and nothing else. An empty one would not do, since no
+    /// guest that the register lacks is rebuilt.
+    async fn forget_the_past(&self) {
+        {
+            let state = &mut *self.server.state();
+            state.register.clone_from(&self.empty_register);
+            state.writes_left = None;
+        }
+        let nothing = Revision::default().desired();
+        let mut pass = Pass::new(&self.engine, &Stop::default(), Arc::new(Silence));
+        pass.take_up(&nothing, self.engine.survey(&nothing, &BTreeMap::new()).await, History::default(), true);
+        pass.advance(false, None::<std::future::Pending<()>>).await;
+    }
+
     /// Runs a new process on a revision, until it is done or has made this many writes.
     async fn pass(&mut self, revision: &Revision, writes: Option<u32>, has_new_consent: bool) -> Option<Plan> {
+        if self.memory == Memory::None {
+            self.forget_the_past().await;
+        }
         {
             let state = &mut *self.server.state();
             let meets_new_consent = state.judge.begin_pass(revision, &state.machines);
             state.is_spared = has_new_consent || meets_new_consent;
             state.writes_left = writes;
-            if self.memory == Memory::None {
-                state.register.clone_from(&self.empty_register);
-            }
         }
         let desired = revision.desired();
         let mut pass = Pass::new(&self.engine, &Stop::default(), Arc::new(Silence));

@@ -18,6 +18,21 @@ async fn real_server(dir: &Path) -> (Process, Server) {
     assert!(
         Command::new("sqlite3").arg(&database).stdin(fs::File::open(SQL_SCHEMA).unwrap()).status().unwrap().success()
     );
+    // Someone else may take one of its ports before it has bound them.
+    for _ in 0..5 {
+        let (mut process, server) = start(dir, &database);
+        let has_started = async || match process.0.try_wait().unwrap() {
+            Some(_) => Some(false),
+            None => server.anonymous("GET", "").send().await.is_ok().then_some(true),
+        };
+        if eventually("pdns_server", has_started).await {
+            return (process, server);
+        }
+    }
+    panic!("pdns_server keeps exiting at its start");
+}
+
+fn start(dir: &Path, database: &Path) -> (Process, Server) {
     let api_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let port = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     // An empty security-poll-suffix keeps the server from asking the internet about its version.
@@ -34,7 +49,6 @@ async fn real_server(dir: &Path) -> (Process, Server) {
     let process = Process(command.spawn().unwrap());
     let server =
         Server { client: client(&[]), url: format!("http://127.0.0.1:{api_port}"), key: "key".to_owned(), port };
-    eventually("pdns_server", async || server.anonymous("GET", "").send().await.ok()).await;
     (process, server)
 }
 
