@@ -95,7 +95,6 @@ fn a_commit_becomes_a_k3s_cluster_with_its_names_in_powerdns() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_invalid_head_is_reported_while_the_last_accepted_revision_is_enforced_across_a_restart() {
     let (lab, origin) = with_origin();
     let good = origin.force_push();
@@ -118,7 +117,6 @@ fn an_invalid_head_is_reported_while_the_last_accepted_revision_is_enforced_acro
 }
 
 #[test]
-#[ignore = "needs git"]
 fn it_follows_a_force_push_and_restores_a_deleted_status_branch() {
     let (lab, origin) = with_origin();
     let _daemon = lab.spawn(&["run"]);
@@ -133,7 +131,6 @@ fn it_follows_a_force_push_and_restores_a_deleted_status_branch() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn drift_is_corrected_while_the_git_server_is_down_and_reported_afterwards() {
     let (lab, origin) = with_origin();
     let server = origin.serve(false);
@@ -151,7 +148,6 @@ fn drift_is_corrected_while_the_git_server_is_down_and_reported_afterwards() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_refused_push_neither_blocks_nor_repeats_an_apply() {
     let (lab, origin) = with_origin();
     let hook = origin.path.join("hooks/update");
@@ -173,7 +169,6 @@ fn a_refused_push_neither_blocks_nor_repeats_an_apply() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_provider_outage_is_reported_backed_off_from_and_recovered_from() {
     let (lab, origin) = with_origin();
     lab.dns.meddle(|_, _| Some(crate::support::http::respond(500, "")));
@@ -186,7 +181,6 @@ fn a_provider_outage_is_reported_backed_off_from_and_recovered_from() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_field_that_will_not_settle_is_not_rewritten_on_every_pass() {
     let (lab, origin) = with_origin();
     lab.declare(vm("db", 204, ""));
@@ -202,7 +196,6 @@ fn a_field_that_will_not_settle_is_not_rewritten_on_every_pass() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_second_writer_is_refused_even_with_another_cache_until_the_first_has_gone() {
     let (lab, origin) = with_origin();
     let daemon = lab.spawn(&["run"]);
@@ -216,7 +209,6 @@ fn a_second_writer_is_refused_even_with_another_cache_until_the_first_has_gone()
 }
 
 #[test]
-#[ignore = "needs git"]
 fn sigterm_stops_it_in_the_middle_of_a_clone_and_the_next_run_finishes() {
     let (lab, origin) = with_origin();
     lab.declare(vm("db", 204, ""));
@@ -231,7 +223,6 @@ fn sigterm_stops_it_in_the_middle_of_a_clone_and_the_next_run_finishes() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn on_a_crontab_schedule_it_runs_at_the_start_and_then_when_due() {
     let (lab, origin) = with_origin();
     lab.configure(|config| {
@@ -245,7 +236,6 @@ fn on_a_crontab_schedule_it_runs_at_the_start_and_then_when_due() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn https_is_verified_and_credentials_in_the_url_are_never_printed() {
     let (lab, origin) = with_origin();
     let server = origin.serve(true);
@@ -288,7 +278,6 @@ fn ssh_needs_a_known_host_and_the_right_key() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_missing_branch_or_folder_is_an_error_and_removes_nothing() {
     let (lab, _origin) = with_origin();
     once(&lab).exits(0);
@@ -303,7 +292,6 @@ fn a_missing_branch_or_folder_is_an_error_and_removes_nothing() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_damaged_cache_is_fetched_anew() {
     let (lab, origin) = with_origin();
     once(&lab).exits(0);
@@ -319,7 +307,6 @@ fn a_damaged_cache_is_fetched_anew() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn two_projects_in_a_checked_out_repository_each_keep_their_status() {
     let (lab, origin) = with_origin();
     for name in ["one", "two"] {
@@ -340,7 +327,6 @@ fn two_projects_in_a_checked_out_repository_each_keep_their_status() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_submodule_or_a_linked_folder_is_refused_rather_than_read_as_empty() {
     let (lab, origin) = with_origin();
     std::os::unix::fs::symlink("main.yaml", lab.dir().join("harmless.txt")).unwrap();

@@ -47,7 +47,6 @@ impl Inbox {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn drift_is_dated_and_the_status_branch_keeps_the_trail() {
     let lab = Lab::new();
     lab.declare(vm("db", 204, "cpu: {cores: 2}") + &vm("old", 205, "") + &zone("lab.test", WWW));
@@ -82,7 +81,6 @@ fn drift_is_dated_and_the_status_branch_keeps_the_trail() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_object_deleted_by_hand_is_drift_too() {
     let lab = Lab::new();
     lab.declare(zone("lab.test", ""));
@@ -95,7 +93,6 @@ fn an_object_deleted_by_hand_is_drift_too() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn notifications_fire_on_changes_of_state_only() {
     let (lab, inbox) = (Lab::new(), Inbox::new());
     lab.declare(vm("db", 204, "description: Fine"));
@@ -150,7 +147,6 @@ fn a_notification_waits_for_its_receiver_and_the_digest_comes_on_schedule() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_notification_that_waits_outlasts_the_process_and_is_sent_once() {
     let (lab, inbox) = (Lab::new(), Inbox::new());
     lab.declare(zone("lab.test", WWW));
@@ -168,7 +164,6 @@ fn a_notification_that_waits_outlasts_the_process_and_is_sent_once() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_frozen_outbox_is_sent_and_a_digest_that_was_missed_is_made_up_for() {
     let (lab, inbox) = (Lab::new(), Inbox::new());
     Origin::of(&lab);
@@ -184,7 +179,6 @@ fn the_frozen_outbox_is_sent_and_a_digest_that_was_missed_is_made_up_for() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_hold_works_while_git_is_down_and_ends_with_its_tag() {
     let lab = Lab::new();
     lab.declare(vm("db", 204, "onBoot: true, tags: [db]") + &zone("lab.test", WWW));
@@ -231,7 +225,6 @@ fn what_is_on_hold_is_neither_changed_nor_destroyed() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_edit_to_one_node_becomes_its_override() {
     let lab = Lab::new();
     lab.write("cluster.yaml", CLUSTER);
@@ -294,7 +287,6 @@ fn a_held_record_set_keeps_its_zone_from_being_destroyed() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_outage_neither_ends_nor_repeats_what_stands() {
     let (lab, inbox) = (Lab::new(), Inbox::new());
     lab.declare(zone("lab.test", "exclusive: true") + &zone("old.test", ""));

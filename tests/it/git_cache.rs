@@ -34,7 +34,6 @@ fn spoil(copy: &Path, part: &str, change: fn(&mut Vec<u8>)) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn every_kind_of_damage_is_mended_within_the_pass() {
     type Damage = fn(&Path);
     let damages: [(&str, Damage); 9] = [
@@ -76,7 +75,6 @@ fn every_kind_of_damage_is_mended_within_the_pass() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_lost_folder_is_damage_and_no_fault_of_the_revision() {
     let (lab, origin) = with_origin();
     lab.write("sites/all/lab/trueup.yaml", manifest("Project", "lab", ""));
@@ -125,7 +123,6 @@ fn a_copy_that_another_user_has_written_to_is_set_aside() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn what_no_ref_needs_is_dropped_and_the_accepted_revision_is_kept() {
     let (lab, origin) = with_origin();
     let good = origin.force_push();
@@ -152,7 +149,6 @@ fn what_no_ref_needs_is_dropped_and_the_accepted_revision_is_kept() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_closed_pull_request_does_not_keep_its_objects() {
     let lab = Lab::new();
     let forge = Forge::of(&lab, Product::GitHub);

@@ -21,7 +21,6 @@ fn zones(www: &str, more: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn changed_records_go_first_and_the_rest_waits_for_the_whole_survey() {
     let lab = Lab::new();
     lab.declare(zones("192.0.2.1", &(record("old", "A", "192.0.2.8") + &record("alias", "A", "192.0.2.9"))));

@@ -120,7 +120,6 @@ fn other_tools_files_are_skipped() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_link_is_skipped_unless_it_may_lead_to_manifests() {
     let lab = Lab::new();
     let origin = Origin::of(&lab);

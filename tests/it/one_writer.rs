@@ -43,7 +43,6 @@ fn running_daemon(lab: &Lab) -> Background {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn another_way_to_the_same_server_is_refused_and_an_unrelated_lab_is_not() {
     let lab = Lab::new();
     let mut daemon = running_daemon(&lab);
@@ -68,7 +67,6 @@ fn another_way_to_the_same_server_is_refused_and_an_unrelated_lab_is_not() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_daemon_that_starts_while_its_server_is_down_never_becomes_a_second_writer() {
     let lab = Lab::new();
     let origin = Origin::of(&lab);

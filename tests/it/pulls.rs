@@ -151,19 +151,16 @@ fn from_opening_to_outcome(product: Product) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn github_gets_each_comment_and_status_once() {
     from_opening_to_outcome(Product::GitHub);
 }
 
 #[test]
-#[ignore = "needs git"]
 fn gitlab_gets_each_comment_and_status_once() {
     from_opening_to_outcome(Product::GitLab);
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_comment_leads_with_the_cost_and_keeps_drift_apart() {
     let db = |memory: &str| vm("db", 204, &format!("memory: {memory}, cpu: {{cores: 2}}"));
     let (lab, forge) = start(Product::GitHub, &(db("1GiB") + &vm("old", 205, "")));
@@ -181,7 +178,6 @@ fn the_comment_leads_with_the_cost_and_keeps_drift_apart() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_right_guess_at_a_secret_reads_like_a_wrong_one() {
     let lab = Lab::new();
     lab.configure(|config| config["secrets"] = json!({"root": "the-real-one", "unreadable": {"file": "/dev/null"}}));
@@ -204,7 +200,6 @@ fn a_right_guess_at_a_secret_reads_like_a_wrong_one() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_fork_is_planned_only_if_the_configuration_says_so() {
     let (lab, forge) = start(Product::GitLab, &www("192.0.2.1"));
     lab.declare(www("192.0.2.2") + &vm("new", 777, ""));
@@ -218,7 +213,6 @@ fn a_fork_is_planned_only_if_the_configuration_says_so() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn manifest_text_stays_text_and_a_huge_plan_is_cut() {
     let (lab, forge) = start(Product::GitLab, &www("192.0.2.1"));
     lab.declare(vm("db", 204, r#"description: "```\n/close\n@all </details>""#));
@@ -235,7 +229,6 @@ fn manifest_text_stays_text_and_a_huge_plan_is_cut() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_rate_limit_is_obeyed_and_holds_no_apply_back() {
     let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
     forge.data().is_limited = true;
@@ -248,7 +241,6 @@ fn a_rate_limit_is_obeyed_and_holds_no_apply_back() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn only_a_signed_webhook_about_the_branch_wakes_the_daemon() {
     let (lab, forge) = start(Product::GitLab, &www("192.0.2.1"));
     lab.configure(|config| {
@@ -305,19 +297,16 @@ fn drift_becomes_a_pull_request(product: Product) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn drift_becomes_a_pull_request_on_github() {
     drift_becomes_a_pull_request(Product::GitHub);
 }
 
 #[test]
-#[ignore = "needs git"]
 fn drift_becomes_a_merge_request_on_gitlab() {
     drift_becomes_a_pull_request(Product::GitLab);
 }
 
 #[test]
-#[ignore = "needs git"]
 fn destroying_what_cannot_be_seen_is_not_called_harmless() {
     let (lab, forge) = start(Product::GitHub, &vm("old", 205, ""));
     lab.declare("");
@@ -331,7 +320,6 @@ fn destroying_what_cannot_be_seen_is_not_called_harmless() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_fork_with_the_same_head_does_not_replace_a_planned_verdict() {
     let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
     // Valid offline, where secrets are not looked up.
@@ -346,7 +334,6 @@ fn a_fork_with_the_same_head_does_not_replace_a_planned_verdict() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_outage_ends_the_round_but_one_pull_requests_fault_does_not() {
     let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
     for _ in 0..3 {
@@ -370,7 +357,6 @@ fn an_outage_ends_the_round_but_one_pull_requests_fault_does_not() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_pull_request_that_always_times_out_goes_last() {
     let (lab, forge) = start(Product::GitHub, &www("192.0.2.1"));
     forge.open(false);

@@ -52,7 +52,6 @@ fn rotated_credentials_and_authorities_are_taken_up() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_bad_file_leaves_the_old_one_in_force() {
     let (lab, origin) = with_origin();
     let daemon = lab.spawn(&["run"]);
@@ -81,7 +80,6 @@ fn a_bad_file_leaves_the_old_one_in_force() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_reload_lets_a_step_finish_and_keeps_the_news_that_waits() {
     let (lab, origin) = with_origin();
     let received = Arc::new(Mutex::new(String::new()));
@@ -156,7 +154,6 @@ impl Manager {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn systemd_hears_of_each_state_and_its_watchdog_only_from_a_loop_that_turns() {
     let (lab, origin) = with_origin();
     let (is_stuck, root) = (Arc::new(AtomicBool::new(false)), lab.root.path().to_owned());

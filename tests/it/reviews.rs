@@ -127,7 +127,6 @@ fn a_diff_is_never_drawn_against_a_text_that_another_host_has_replaced() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_pull_request_shows_diffs_and_says_that_a_secret_changes() {
     let lab = guests();
     lab.write("db.yaml", vm("db", 206, "cloudInit: {password: {secret: one}}"));
@@ -172,7 +171,6 @@ fn a_pull_request_shows_diffs_and_says_that_a_secret_changes() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn commits_that_an_earlier_process_left_pending_get_the_outcome() {
     let lab = Lab::new();
     lab.declare(vm("db", 204, "memory: 1GiB"));

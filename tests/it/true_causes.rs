@@ -19,7 +19,6 @@ fn remake_origin(lab: &Lab, option: &str) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_sha256_repository_is_named() {
     let (lab, origin) = with_origin();
     remake_origin(&lab, "--object-format=sha256");
@@ -32,7 +31,6 @@ fn a_sha256_repository_is_named() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_reftable_folder_is_named() {
     let (lab, origin) = with_origin();
     // This is what tells a reader the format. Git before 2.45 cannot make such a repository.
@@ -65,7 +63,6 @@ fn etcd_with_its_gateway_off_is_named() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_proxy_that_refuses_a_tunnel_is_named_with_its_status() {
     let (lab, _origin) = with_origin();
     lab.configure(|config| config["providers"]["dns"]["url"] = json!("https://dns.lab.test"));
@@ -80,7 +77,6 @@ fn a_proxy_that_refuses_a_tunnel_is_named_with_its_status() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_reverse_proxy_that_refuses_is_not_taken_for_a_bad_credential() {
     const BLOCKED: &str = "a proxy or firewall answered 403";
     let lab = Lab::new();

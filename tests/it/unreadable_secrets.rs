@@ -47,7 +47,6 @@ fn only_the_guests_that_use_it_are_held() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_rotated_secret_is_applied_while_the_head_is_invalid_or_git_is_down() {
     let lab = lab_with_secret_file();
     lab.declare(vm("db", 204, WITH_PASSWORD));

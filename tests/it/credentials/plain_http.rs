@@ -88,7 +88,6 @@ fn status_takes_the_proxy_only_without_a_token() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_git_server_that_asks_for_the_password_of_the_proxy_does_not_get_it() {
     let (lab, _origin) = with_origin();
     let proxy = refusing_proxy();

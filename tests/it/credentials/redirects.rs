@@ -30,7 +30,6 @@ fn follow(lab: &Lab, server: &str) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn another_host_port_or_scheme_gets_no_password_at_any_stage() {
     type Rule = fn(&Request, &str) -> Option<Response>;
     let rules: [(&str, Rule); 5] = [
@@ -88,7 +87,6 @@ fn a_redirect_inside_a_tunnel_gets_no_password_either() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_fetch_of_pull_requests_keeps_the_password_too() {
     let lab = Lab::new();
     lab.declare(www("192.0.2.1"));
@@ -112,7 +110,6 @@ fn the_fetch_of_pull_requests_keeps_the_password_too() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_renamed_repository_and_a_public_one_that_has_moved_are_followed() {
     let (lab, origin) = with_origin();
     let root = lab.root.path().to_owned();

@@ -17,7 +17,6 @@ fn assert_no_verb_prints_it(lab: &Lab) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_token_in_the_source_url_shows_nowhere() {
     let (lab, origin) = with_origin();
     let git = origin.serve(false);
@@ -49,7 +48,6 @@ fn a_token_in_the_source_url_shows_nowhere() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn nor_does_one_in_any_other_url() {
     let (lab, _origin) = with_origin();
     let server = Witness::start(false, |_| respond(404, ""));

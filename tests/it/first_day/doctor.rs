@@ -197,7 +197,6 @@ fn one_run_finds_every_kind_of_trouble() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn git_is_tried_with_the_daemons_credentials_and_left_as_it_was() {
     let lab = Lab::new();
     lab.declare(vm("db", 204, ""));

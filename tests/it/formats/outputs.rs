@@ -77,7 +77,6 @@ fn metric_names(text: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_daemon_publishes_what_it_published_and_reads_an_old_status() {
     let lab = lab(Backend::Simulated);
     lab.converge();

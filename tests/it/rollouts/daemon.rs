@@ -10,7 +10,6 @@ fn rollout_is(status: &Value, state: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_long_turn_blocks_neither_commits_nor_status_nor_drift_correction_and_a_newer_commit_takes_over() {
     let lab = with_cluster(3, "soak: 0s");
     lab.write("dns.yaml", zone("lab.test", "records: [{name: www, type: A, value: 192.0.2.1}]"));
@@ -44,7 +43,6 @@ fn a_long_turn_blocks_neither_commits_nor_status_nor_drift_correction_and_a_newe
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_halt_is_published_outlives_the_daemon_and_its_cache_and_ends_with_a_revert() {
     let (lab, _services) = with_checked_cluster();
     let (origin, mut power) = (Origin::of(&lab), Power::of(&lab));

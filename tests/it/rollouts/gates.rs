@@ -100,7 +100,8 @@ fn a_soak_begins_again_when_a_check_fails_in_it() {
     lab.converge();
     lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
     let run = lab.converge();
-    assert!(run.stderr.rfind("soaks") > run.stderr.find("not healthy yet"), "{}", run.stderr);
+    let unhealthy = run.stderr.find("not healthy yet").unwrap_or_else(|| panic!("{}", run.stderr));
+    assert!(run.stderr[unhealthy..].contains("soaks"), "{}", run.stderr);
     let failed: u128 = std::fs::read_to_string(lab.root.path().join("failed")).unwrap().trim().parse().unwrap();
     assert!(std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() - failed >= 4_000_000_000);
 }

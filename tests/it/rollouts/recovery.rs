@@ -33,7 +33,6 @@ fn remove(lab: &Lab, name: &str) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn another_guests_missing_secret_does_not_hold_the_rollout() {
     let (lab, _origin) = interrupted_turn();
     let mut power = Power::of(&lab);
@@ -43,7 +42,6 @@ fn another_guests_missing_secret_does_not_hold_the_rollout() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_node_whose_own_secret_is_missing_is_started_and_no_other_is_stopped() {
     let (lab, _origin) = interrupted_turn();
     let mut power = Power::of(&lab);
@@ -53,7 +51,6 @@ fn a_node_whose_own_secret_is_missing_is_started_and_no_other_is_stopped() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn with_an_invalid_head_and_no_cache_the_daemon_only_starts_it() {
     let (lab, origin) = interrupted_turn();
     let mut power = Power::of(&lab);
@@ -73,7 +70,6 @@ fn with_an_invalid_head_and_no_cache_the_daemon_only_starts_it() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn with_git_down_and_no_cache_one_run_starts_it() {
     let (lab, _origin) = interrupted_turn();
     let mut power = Power::of(&lab);

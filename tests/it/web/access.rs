@@ -53,7 +53,6 @@ fn empty_project(name: &str) -> (Lab, Origin) {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn on_loopback_another_name_or_a_proxy_reads_nothing() {
     let (lab, _origin) = with_origin();
     let daemon = Daemon::start(&lab);
@@ -66,7 +65,6 @@ fn on_loopback_another_name_or_a_proxy_reads_nothing() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_short_token_is_refused_unseen() {
     let (lab, _origin) = with_origin();
     lab.configure(|config| config["listenToken"] = json!("hunter2"));
@@ -74,7 +72,6 @@ fn a_short_token_is_refused_unseen() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_reload_replaces_the_token_unless_the_new_one_is_bad() {
     let (lab, _origin) = with_origin();
     let store = |token: &str| std::fs::write(lab.root.path().join("token"), format!("{token}\n")).unwrap();

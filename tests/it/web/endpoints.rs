@@ -20,7 +20,6 @@ pub fn metric(daemon: &Daemon, name: &str, labels: &[&str]) -> f64 {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_daemon_is_alive_at_once_and_ready_when_it_enforces_a_revision() {
     let (lab, origin) = with_origin();
     lab.declare(www("no-address"));
@@ -84,7 +83,6 @@ fn metrics_agree_with_what_the_servers_saw_and_with_their_docs() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_provider_that_hangs_up_is_counted_and_fails_no_health_check() {
     let (lab, _origin) = with_origin();
     let server = crate::support::http::Server::start(false, |_| None);
@@ -99,7 +97,6 @@ fn a_provider_that_hangs_up_is_counted_and_fails_no_health_check() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn unfinished_and_oversized_requests_hold_up_neither_health_checks_nor_passes() {
     let (lab, origin) = with_origin();
     let daemon = Daemon::start(&lab);
@@ -127,7 +124,6 @@ fn unfinished_and_oversized_requests_hold_up_neither_health_checks_nor_passes() 
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_address_that_is_taken_stops_the_daemon_before_it_writes() {
     let (lab, _origin) = with_origin();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -58,7 +58,6 @@ fn the_verbs_tell_of_what_is_missing_and_restored() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn the_daemon_tells_of_each_once() {
     let lab = estate();
     let forge = Forge::of(&lab, Product::GitHub);
@@ -96,7 +95,6 @@ fn the_daemon_tells_of_each_once() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn an_orphan_in_a_zone_that_cannot_be_read_has_not_ended() {
     let lab = Lab::new();
     lab.declare(zone("old.test", ""));

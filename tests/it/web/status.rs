@@ -6,7 +6,6 @@ use crate::support::lab::{Project, Run};
 use serde_json::json;
 
 #[test]
-#[ignore = "needs git"]
 fn status_asks_the_daemon_and_then_the_branch_and_exits_as_the_findings_say() {
     let (lab, origin) = with_origin();
     lab.run(&["status"]).exits(2).says("there is no status of `lab`: the branch `trueup/status` has none");
@@ -41,7 +40,6 @@ fn status_asks_the_daemon_and_then_the_branch_and_exits_as_the_findings_say() {
 }
 
 #[test]
-#[ignore = "needs git"]
 fn a_url_and_a_token_need_no_configuration() {
     let (lab, _origin) = with_origin();
     lab.configure(|config| config["listenToken"] = json!(TOKEN));
