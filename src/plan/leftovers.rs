@@ -168,6 +168,7 @@ impl<'a> Planner<'a> {
             let Ok(inventory) = self.world.inventory::<K>(&address.provider) else { continue };
             let scene = Scene::<K> { desired: self.desired, provider: &address.provider, inventory };
             let mut tracker = Tracker::new(self.memory, &scene, address, &mark.resource, live, mark, self.occasion.now);
+            self.spend_generation_of_former_group(mark, &mut tracker);
             let ambiguous = leftover.twin.is_some() || namesakes[mark.resource.as_str()] > 1;
             let restored = restored_as::<K>(live, mark);
             let naming = Naming { id: &mark.resource, key: &address.key, part: None, ambiguous, restored };

@@ -169,7 +169,17 @@ fn no_history_costs_data_and_a_fresh_consent_always_works() {
         assert!(judge.breaches.is_empty(), "{}\n{:?}", story.log.join("\n"), judge.breaches);
         uses += judge.uses as u64;
     }
-    assert!(uses > 2 * seeds, "the histories hardly use any consent: {uses}");
+    // One story that is played again by itself may well use few.
+    assert!(seeds == 1 || uses > 2 * seeds, "the histories hardly use any consent: {uses}");
+}
+
+/// Rare stories, in which a backup from before a release, or from the middle of a creation, is restored.
+#[test]
+fn no_backup_that_the_register_cannot_place_costs_data() {
+    for seed in [977, 1742, 1976] {
+        let story = play(seed, Memory::Register);
+        assert!(story.server.state().judge.breaches.is_empty(), "{}", story.log.join("\n"));
+    }
 }
 
 #[test]

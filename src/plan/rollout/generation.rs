@@ -141,6 +141,15 @@ impl Planner<'_> {
         register.count(Counter::Generation, &name, guest.generation);
     }
 
+    /// For an orphan. If it is a node that has turned up, what its group was raised to meanwhile was not meant for it.
+    pub(in crate::plan) fn spend_generation_of_former_group<K: Kind>(&self, mark: &Mark, tracker: &mut Tracker<K>) {
+        if let Some((cluster, group)) = mark.note(CLUSTER_NOTE).zip(mark.note(GROUP_NOTE))
+            && tracker.has_turned_up()
+        {
+            tracker.spend_generation(self.memory.spent(Counter::Generation, &group_name(cluster, group)));
+        }
+    }
+
     pub(in crate::plan) fn judge_generation<K: Kind>(
         &self,
         subject: &Subject<K>,
