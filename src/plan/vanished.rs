@@ -78,8 +78,11 @@ impl<'a> Planner<'a> {
         let bound = known.consents.get(&Purpose::WHOLE.ticket()).map(|bound| bound.number);
         let is_listed = |number: &u32| is_absent && self.consents.has(Consent::Destroy, &naming.names(*number));
         let destroyed = bound.into_iter().chain([uses]).find(is_listed);
-        // Where two providers lead to one server, the heir is this very object.
-        let is_replaced = heir.is_some_and(|heir| heir.address.key != address.key && self.is_there::<K>(heir));
+        // Where two providers lead to one server, the heir is this very object. And one that merely had this name
+        // once may be older than the guest that has vanished.
+        let is_replaced = heir.is_some_and(|heir| {
+            heir.address.key != address.key && heir.id.text() == known.name && self.is_there::<K>(heir)
+        });
         let is_done_with = if is_guest {
             was_being_destroyed && is_absent || is_replaced
         } else {

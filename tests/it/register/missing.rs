@@ -178,3 +178,18 @@ fn its_id_is_not_given_to_a_guest_of_another_kind() {
     lab.policy("release: [ProxmoxVM/db@204]");
     lab.converge();
 }
+
+#[test]
+fn it_is_not_forgotten_for_a_guest_that_once_had_its_name() {
+    let renamed = vm("store", 305, "lifecycle: {renamedFrom: db}");
+    let lab = with(&renamed);
+    lab.declare(vm("db", 204, ""));
+    lab.apply().exits(1);
+    delete_by_hand(&lab, 204);
+    lab.declare(&renamed);
+    lab.apply().exits(0);
+
+    lab.declare(vm("db", 204, ""));
+    lab.apply().exits(1).says("1 missing");
+    assert!(lab.guest(204).is_null());
+}
