@@ -44,6 +44,16 @@ impl Value {
         }
     }
 
+    /// Whether someone may have typed a password or a private key into it. Such a value must not be copied into Git.
+    pub fn may_hold_secret(&self, key: &str) -> bool {
+        match self {
+            Self::Text(text) if is_free_text(key) && clear_secrets::may_be_in_notes(text) => true,
+            Self::Text(text) => Shown::of_field(key, self) != Some(Shown::Text(text.clone())),
+            Self::Set(items) => Shown::of(self) != Some(Shown::Set(items.clone())),
+            Self::Present | Self::Absent | Self::Secret(_) => false,
+        }
+    }
+
     /// Whether the mark says that this very value was applied to the key.
     pub fn is_applied_in(&self, mark: &Mark, key: &str) -> bool {
         matches!(mark.keys.get(key), Some(Some(applied)) if self.was_applied_as(*applied))
@@ -84,16 +94,22 @@ impl Shown {
     /// Some fields take free text, into which people type credentials.
     pub fn of_field(key: &str, value: &Value) -> Option<Self> {
         let Value::Text(text) = value else { return Self::of(value) };
-        let masked = |text: &str| clear_secrets::masked(text, &clear_secrets::in_text(text));
-        let shown = match key.split('.').next() {
-            Some("url") => clear_secrets::with_query_masked(text),
-            // Stars would go on to the end of a key that is never closed, and so hide the commands after it.
-            Some("firstBoot") => masked(text),
-            Some("description" | "options") => masked(&private_keys::starred_out(text)),
-            _ => return Self::of(value),
+        let shown = if key == "url" {
+            clear_secrets::with_query_masked(text)
+        } else if is_free_text(key) {
+            let text = private_keys::starred_out(text);
+            clear_secrets::masked(&text, &clear_secrets::in_text(&text))
+        } else if key == "firstBoot" {
+            text.clone()
+        } else {
+            return Self::of(value);
         };
         Some(Self::Text(shown))
     }
+}
+
+fn is_free_text(key: &str) -> bool {
+    is_within(key, "description") || is_within(key, "options")
 }
 
 #[derive(Clone, Debug)]

@@ -43,6 +43,7 @@ pub use head_start::HeadStart;
 pub use hold::{HOLD, Hold};
 pub use kind::{AnyKind, Effect, Kind, Next, Observation, Planned, Scene, Update, View};
 pub use kind_rules::{Aftermath, Contained, Data, Identities, Identity, Listing};
+pub use parts::LOST_PART_NOTE;
 pub use planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, plan};
 pub use selection::Selection;
 pub use world::{Inventory, PartialLook, Survey, World};

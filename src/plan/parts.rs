@@ -1,16 +1,19 @@
 //! The parts of a declared object that hold data of their own, such as a guest's disks. One that leaves the manifest
 //! is an orphan, and one that leaves the server is missing.
 
-use super::consent::{Consent, Naming};
+use super::consent::{Consent, Naming, spellings};
 use super::declared::Subject;
 use super::field::is_within;
 use super::leftovers::restored_as;
 use super::orphans::{Decision, Ruling};
 use super::planner::Planner;
-use super::register::{Clearance, Purpose, Tracker};
+use super::register::{Clearance, Counter, Purpose, Tracker};
 use super::{Action, Entry, Kind, Obstacle, State, Value, View};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
+
+/// In the first marks of an object that is made in the place of a lost one. See [`Planner::replaces_lost_part`].
+pub const LOST_PART_NOTE: &str = "lostPart";
 
 /// The declared disks that a guest has had and no longer has.
 #[derive(Default)]
@@ -58,6 +61,28 @@ pub fn track_parts<K: Kind>(subject: &Subject<K>, live: &K::Live, mark: &Mark, t
 }
 
 impl Planner<'_> {
+    /// An object that holds its own register is made again if it is lost whole, but Git does not have its parts. So other
+    /// registers keep a note of those. Says whether this object is being made in the place of one that had such a part.
+    pub(super) fn replaces_lost_part<K: Kind>(&self, subject: &Subject<K>, mark: &Mark) -> bool {
+        let Some(place) = self.memory.place_of::<K>(&subject.resource.address) else { return false };
+        if !place.is_inside_object() {
+            return false;
+        }
+        let id = subject.resource.id.text();
+        let mut has_lost_part = false;
+        for part in declared_parts(subject) {
+            let [name, _] = spellings(&id, &subject.resource.address.key, Some(part));
+            let destructions = [&id, &name].map(|name| Consent::Destroy.uses(self.memory, name));
+            let life = destructions.into_iter().fold(1, u32::saturating_add);
+            if mark.creating {
+                has_lost_part |= self.memory.spent(Counter::PartSeen, &name) >= life;
+            } else if mark.keys.contains_key(part) {
+                place.count(Counter::PartSeen, &name, life);
+            }
+        }
+        has_lost_part
+    }
+
     /// `replaced` are the fields that a rebuild is about to make anew.
     pub(super) fn vanished_parts<K: Kind>(
         &self,

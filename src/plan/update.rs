@@ -4,7 +4,7 @@ use super::addresses::is_readdressed;
 use super::compare::{Comparer, Comparison};
 use super::declared::Subject;
 use super::leftovers::restore_of;
-use super::parts::{VanishedParts, track_parts, without_parts};
+use super::parts::{LOST_PART_NOTE, VanishedParts, track_parts, without_parts};
 use super::planner::{INSTANCE_NOTE, Planner};
 use super::register::{Clearance, RAN_NOTE, Tracker};
 use super::rollout::{Course, Renewal, has_turn};
@@ -49,6 +49,9 @@ impl Planner<'_> {
         let restart = mark.and_then(|mark| restart_after_withdrawn_destruction(subject, live, mark));
         if restart.is_some() {
             settled.notes.insert(RAN_NOTE.into(), "1".into());
+        }
+        if K::HOLDS_DATA && mark.is_some_and(|mark| self.replaces_lost_part(subject, mark)) {
+            settled.notes.insert(LOST_PART_NOTE.into(), "1".into());
         }
         entry.is_addressed = !is_readdressed(&comparison.changes);
         entry.exists = mark.is_some_and(|mark| !mark.creating);

@@ -24,8 +24,10 @@ struct Remembered<'a> {
 pub struct Vanished<'a> {
     /// Those that this plan has the register forget.
     forgotten: HashSet<Address>,
-    /// By the address of a declared guest: the one that had its name somewhere else, or why that cannot be seen.
-    predecessors: HashMap<Address, Result<Remembered<'a>, Obstacle>>,
+    /// By the address of a declared guest: those that had one of its names somewhere else.
+    predecessors: HashMap<Address, Vec<Remembered<'a>>>,
+    /// By the address of a declared guest: why one that had its name cannot be seen.
+    unseen_predecessors: HashMap<Address, Obstacle>,
 }
 
 impl<'a> Planner<'a> {
@@ -65,9 +67,9 @@ impl<'a> Planner<'a> {
                 return;
             }
             Observation::Unknown(_) => {
-                if let Some(heir) = heir.filter(|_| is_guest) {
+                if is_guest && let Some(heir) = heir {
                     let message = format!("it was last seen as {}, which cannot be read", address.key);
-                    vanished.predecessors.insert(heir.address.clone(), Err(Obstacle::Unknown(Problem::new(message))));
+                    vanished.unseen_predecessors.insert(heir.address.clone(), Obstacle::Unknown(Problem::new(message)));
                 }
                 return;
             }
@@ -105,8 +107,11 @@ impl<'a> Planner<'a> {
         } else if is_released || is_done_with || destroyed.is_some() {
             place.amend(Amendment::Forget(address.clone()));
         } else {
-            if let Some(heir) = heir.filter(|_| is_guest) {
-                vanished.predecessors.insert(heir.address.clone(), Ok(remembered));
+            if is_guest
+                && let Some(heir) = heir
+                && known.passed_over_for != Some(heir.id.text())
+            {
+                vanished.predecessors.entry(heir.address.clone()).or_default().push(remembered);
             }
             return;
         }
@@ -143,7 +148,15 @@ impl<'a> Planner<'a> {
         let presumed = Known { name: subject.resource.id.text(), ..Known::default() };
         let here = place.register.known(address).or((was_adopted && K::MACHINE.is_some()).then_some(&presumed));
 
-        match (here, vanished.predecessors.get(address)) {
+        let predecessors = vanished.predecessors.get(address).map_or(&[][..], Vec::as_slice);
+        if here.is_none()
+            && let Some(obstacle) = vanished.unseen_predecessors.get(address)
+        {
+            show_creation::<K>(subject.resource, entry);
+            return entry.obstruct(obstacle.clone());
+        }
+
+        match (here, predecessors.split_last()) {
             (Some(known), _) if known.released || vanished.forgotten.contains(address) => {
                 create(entry);
                 forget(place, address, entry);
@@ -154,13 +167,10 @@ impl<'a> Planner<'a> {
                 entry.obstruct(Obstacle::Held(id_is_remembered(address, known, releases)));
             }
             (Some(known), _) => {
-                self.plan_return(subject, leftovers, &Remembered { place, address: address.clone(), known }, entry)
+                let itself = Remembered { place, address: address.clone(), known };
+                self.plan_return(subject, leftovers, &itself, predecessors, entry);
             }
-            (None, Some(Ok(predecessor))) => self.plan_return(subject, leftovers, predecessor, entry),
-            (None, Some(Err(obstacle))) => {
-                show_creation::<K>(subject.resource, entry);
-                entry.obstruct(obstacle.clone());
-            }
+            (None, Some((predecessor, others))) => self.plan_return(subject, leftovers, predecessor, others, entry),
             (None, None) => {
                 create(entry);
                 // A register that is made after the first mark has to take every standing consent for spent.
@@ -185,12 +195,13 @@ impl<'a> Planner<'a> {
             .find(|known| !known.released)
     }
 
-    /// Plans a declared object that has existed before.
+    /// Plans a declared object that has existed before. `namesakes` are further missing guests that had one of its names.
     fn plan_return<K: Kind>(
         &self,
         subject: &Subject<K>,
         leftovers: &Leftovers<'a, K>,
         Remembered { place, address, known }: &Remembered,
+        namesakes: &[Remembered],
         entry: &mut Entry,
     ) {
         let Subject { resource, spec, scene, .. } = subject;
@@ -259,6 +270,11 @@ impl<'a> Planner<'a> {
                 return entry.obstruct(obstacle);
             }
             Consent::Recreate.spend(self.memory, place, &id, uses);
+            // They stay remembered, since an old checkout may declare them, but one consent must be enough.
+            for namesake in namesakes {
+                let passed_over = Known { passed_over_for: Some(id.clone()), ..namesake.known.clone() };
+                namesake.place.amend(Amendment::Enter(namesake.address.clone(), Box::new(passed_over)));
+            }
         }
         forget(place, address, entry);
     }

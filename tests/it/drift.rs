@@ -270,6 +270,16 @@ fn what_capture_cannot_keep_is_named_and_left() {
 }
 
 #[test]
+fn capture_copies_no_password_into_git() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "description: The database, onBoot: true"));
+    lab.converge();
+    let notes = lab.setting(204, "description").replace("The database", "root password is hunter2");
+    lab.edit_guest(204, json!({"description": notes, "onboot": "0"}));
+    lab.run(&["capture"]).exits(1).says("it may hold a password").says("onBoot: false").omits("hunter2");
+}
+
+#[test]
 fn a_held_record_set_keeps_its_zone_from_being_destroyed() {
     let lab = Lab::new();
     lab.declare(zone("lab.test", WWW));

@@ -58,7 +58,15 @@ pub fn in_text(text: &str) -> Vec<Range<usize>> {
     merged(text, [lines::find(text), shapes::find(text)].concat())
 }
 
-/// The same for cloud-init data, which may be YAML. There the syntax says where a value ends, whatever it holds.
+/// Notes are prose, in which a password may follow its name in any way. Keeping them out of Git costs little, so a
+/// mention is enough.
+pub fn may_be_in_notes(text: &str) -> bool {
+    static MENTION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)passw|passphrase|\b(?:pass|pwd?|token|secret|credentials?|login)\b"));
+    MENTION.is_match(text) || !in_text(text).is_empty()
+}
+
+/// The same as [`in_text`] for cloud-init data, which may be YAML. There the syntax says where a value ends, whatever it holds.
 pub fn in_cloud_init(text: &str) -> Vec<Range<usize>> {
     merged(text, [lines::find(text), shapes::find(text), yaml::find(text)].concat())
 }

@@ -12,13 +12,16 @@ use crate::config::HostConfig;
 use crate::manifest::Loaded;
 use crate::manifest::tree::{Overlay, Tree};
 use crate::plan::Shown;
-use crate::plan::{Action, Address, Cause, Desired, Entry, Listing, Plan, Resource, State, Trust, Value, is_within};
+use crate::plan::{
+    Action, Address, Cause, Change, Desired, Entry, Listing, Plan, Resource, State, Trust, Value, is_within,
+};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 
 const SUPERSEDED: &str = "it has been corrected, and lasts only until the next restart";
 const MISSING: &str = "it is missing; restore it or, if it was deleted on purpose, remove it from the manifests";
 const DELETED: &str = "it was deleted; if that was on purpose, remove it from the manifests";
+const MAY_HOLD_SECRET: &str = "it may hold a password or a key, which must not go into Git; edit the manifest by hand";
 const ABSENT_ON_HOLD: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
 
 /// One field that was changed outside Git.
@@ -74,6 +77,16 @@ fn left_absent(entry: &Entry) -> Option<&'static str> {
     }
 }
 
+fn obstacle_to(change: &Change) -> Option<&'static str> {
+    if change.written {
+        Some(SUPERSEDED)
+    } else if change.from.as_ref().is_some_and(|found| found.may_hold_secret(&change.key)) {
+        Some(MAY_HOLD_SECRET)
+    } else {
+        None
+    }
+}
+
 pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
     let mut edits = Vec::new();
     for entry in &plan.entries {
@@ -93,7 +106,7 @@ pub fn hand_edits(plan: &Plan) -> Vec<HandEdit> {
             address: entry.address.clone(),
             key: change.key.clone(),
             found: change.from.clone(),
-            obstacle: change.written.then_some(SUPERSEDED),
+            obstacle: obstacle_to(change),
             listing: entry.listing.as_deref().cloned(),
         }));
     }

@@ -173,10 +173,10 @@ fn no_history_costs_data_and_a_fresh_consent_always_works() {
     assert!(seeds == 1 || uses > 2 * seeds, "the histories hardly use any consent: {uses}");
 }
 
-/// Rare stories, in which a backup from before a release, or from the middle of a creation, is restored.
+/// A backup from before a release or from the middle of a creation is restored, or two missing guests share a name.
 #[test]
-fn no_backup_that_the_register_cannot_place_costs_data() {
-    for seed in [977, 1742, 1976] {
+fn the_promises_hold_in_rare_histories() {
+    for seed in [977, 1742, 1835, 1976] {
         let story = play(seed, Memory::Register);
         assert!(story.server.state().judge.breaches.is_empty(), "{}", story.log.join("\n"));
     }

@@ -26,6 +26,9 @@ pub struct Register {
     /// For each register of a former name of the project, by its id: the serial at which it was taken into this one.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: BTreeMap<String, u64>,
+    /// The names that the project has had. If a rename is reverted, the project finds this register by them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_names: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,6 +53,9 @@ pub enum Counter {
     Generation,
     /// The highest generation of a group that a restore has taken one of its nodes back from.
     UndoneGeneration,
+    /// For a part of an object that holds its own register, such as a zone's keys: one more than the times that either
+    /// had been destroyed when the part was last seen.
+    PartSeen,
 }
 
 /// Numbers by name. They only ever rise, so copies of them can be merged in any order.
@@ -119,6 +125,9 @@ pub struct Known {
     /// It was seen to be missing, so if it is there again, someone has restored it.
     #[serde(skip_serializing_if = "is_default")]
     pub vanished: bool,
+    /// It is missing, and the resource with this `Kind/name` has been recreated elsewhere all the same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub passed_over_for: Option<String>,
     /// It is no longer the project's, and is kept only so that `adopt` can know it again.
     #[serde(skip_serializing_if = "is_default")]
     pub released: bool,
@@ -234,6 +243,7 @@ impl Register {
             }
         }
         self.spent.merge(&former.spent);
+        self.former_names.extend(former.former_names.iter().cloned());
         for (kind, records) in &former.records {
             let own = self.records.entry(kind.clone()).or_default();
             own.extend(records);

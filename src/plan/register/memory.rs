@@ -56,7 +56,7 @@ impl Place {
     }
 
     /// Whether it lies inside the object that it covers, and so does not outlive it.
-    pub(super) fn is_inside_object(&self) -> bool {
+    pub fn is_inside_object(&self) -> bool {
         *self.address.key != *WHOLE_SERVER
     }
 
@@ -264,7 +264,7 @@ fn read_place(
         Arc::new(Register { id, ..Register::default() })
     });
     let mut has_inherited = false;
-    for former in sight.former.iter().filter_map(|(_, reading)| reading.register()) {
+    for former in sight.former.iter().filter_map(|(_, reading)| reading.register()).chain(&sight.later) {
         if register.inherited.get(&former.id) != Some(&former.serial) {
             Arc::make_mut(&mut register).inherit(former);
             has_inherited = true;

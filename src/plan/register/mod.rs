@@ -19,7 +19,8 @@ mod writes;
 pub(super) use clearance::{Clearance, hold_back};
 pub(super) use contents::{Amendment, Counter, Known};
 pub use contents::{Register, Traces};
-pub(super) use memory::{Memory, Place, REGISTERED_NOTE};
+pub use memory::REGISTERED_NOTE;
+pub(super) use memory::{Memory, Place};
 pub use packing::{Packing, UnpackError};
 #[cfg(test)]
 pub use storage::MAX_REGISTER_BYTES;

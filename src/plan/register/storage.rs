@@ -63,6 +63,8 @@ pub struct RegisterSight {
     pub own: Reading,
     /// For each former name of the project, the register that it had here.
     pub former: Vec<(String, Reading)>,
+    /// The registers that the project kept under a later name, before that rename was reverted.
+    pub later: Vec<Arc<Register>>,
     /// Why it cannot be written, if that is known beforehand. The hint has the lines that grant the right.
     pub read_only: Option<Problem>,
     /// Those of a write to it. See [`crate::plan::Step::lanes`].
@@ -72,7 +74,18 @@ pub struct RegisterSight {
 impl RegisterSight {
     /// For a project with no former names, in a place that takes writes at any time.
     pub fn new(own: Reading) -> Self {
-        Self { own, former: Vec::new(), read_only: None, lanes: Vec::new() }
+        Self { own, former: Vec::new(), later: Vec::new(), read_only: None, lanes: Vec::new() }
+    }
+
+    /// Looks among the texts of other projects' registers for those that this project kept under a later name.
+    pub fn find_later(&mut self, project: &str, others: impl IntoIterator<Item = String>) {
+        for text in others {
+            if let Ok(register) = FORMAT.unpack::<Register>(&text)
+                && register.former_names.contains(project)
+            {
+                self.later.push(Arc::new(register));
+            }
+        }
     }
 }
 

@@ -37,6 +37,8 @@ impl Memory<'_> {
             if !amendments.is_empty() || place.has_inherited || place.is_late {
                 let mut next = Register::clone(&place.register);
                 amendments.into_iter().for_each(|amendment| next.amend(amendment));
+                next.former_names.extend(desired.former_projects.iter().cloned());
+                next.former_names.remove(&desired.project);
                 register = Some(next);
             }
             let is_new = |next: &Register| !place.is_made() || place.has_inherited || *next != *place.register;

@@ -3,10 +3,8 @@
 use crate::base::clear_secrets;
 use crate::manifest::API_VERSION;
 use crate::plan::is_within;
-use regex::Regex;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::sync::LazyLock;
 
 /// Leaves room for what tells two objects of one name apart.
 const LONGEST_SLUG: usize = 48;
@@ -70,15 +68,6 @@ fn take(value: &mut Value, path: &[String]) -> Option<Value> {
     Some(taken)
 }
 
-/// Notes are prose, in which a password may follow its name in any way. Leaving one out costs little, so a mention is
-/// enough.
-fn may_hold_secret(text: &str) -> bool {
-    static MENTION: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)passw|passphrase|\b(?:pass|pwd?|token|secret|credentials?|login)\b").expect("a fixed pattern")
-    });
-    MENTION.is_match(text) || !clear_secrets::in_text(text).is_empty()
-}
-
 impl Draft {
     pub fn new(kind: &'static str, name: String, folder: &str) -> Self {
         let (file, spec) = ((slug(folder), slug(&name)), json!({}));
@@ -109,11 +98,11 @@ impl Draft {
     /// Keeps free text that may hold a password out of Git.
     pub(super) fn withhold_secrets(&mut self) {
         let mut paths = Vec::new();
-        if self.spec["description"].as_str().is_some_and(may_hold_secret) {
+        if self.spec["description"].as_str().is_some_and(clear_secrets::may_be_in_notes) {
             paths.push(vec!["description".to_owned()]);
         }
         for (key, value) in self.spec["options"].as_object().into_iter().flatten() {
-            if value.as_str().is_some_and(may_hold_secret) {
+            if value.as_str().is_some_and(clear_secrets::may_be_in_notes) {
                 paths.push(vec!["options".to_owned(), key.clone()]);
             }
         }

@@ -142,28 +142,39 @@ impl Record {
 
 /// Every record on a host, whether or not what it is about is still there.
 #[derive(Default)]
-pub struct Records(Vec<Record>);
+pub struct Records {
+    records: Vec<Record>,
+    /// The descriptions of trueup's other secrets, which hold registers.
+    others: Vec<String>,
+}
 
 impl Records {
     pub async fn read(daemon: &mut Connection) -> Result<Self, Error> {
-        let mut records = Vec::new();
+        let mut found = Self::default();
         for secret in daemon.secrets().await?.iter().filter(|secret| is_derived(secret.uuid)) {
             let Some(xml) = daemon.secret_xml(secret).await.tolerate(Code::NotFound)? else { continue };
             let description = secret_description(&Element::parse(&xml)?);
             if let Some(subject) = description.lines().next().and_then(|line| line.strip_prefix(RECORD_HEADING)) {
-                records.push(Record { uuid: secret.uuid, subject: subject.to_owned(), description: Some(description) });
+                let subject = subject.to_owned();
+                found.records.push(Record { uuid: secret.uuid, subject, description: Some(description) });
+            } else {
+                found.others.push(description);
             }
         }
-        Ok(Self(records))
+        Ok(found)
+    }
+
+    pub fn other_descriptions(&self) -> impl Iterator<Item = &str> {
+        self.others.iter().map(String::as_str)
     }
 
     pub fn volume_keys(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|record| record.subject.strip_prefix("volume ")).map(String::from)
+        self.records.iter().filter_map(|record| record.subject.strip_prefix("volume ")).map(String::from)
     }
 
     /// Each with its pool's name.
     pub fn of_pools(&self) -> impl Iterator<Item = (&str, &Record)> {
-        self.0.iter().filter_map(|record| Some((record.subject.strip_prefix("pool ")?, record)))
+        self.records.iter().filter_map(|record| Some((record.subject.strip_prefix("pool ")?, record)))
     }
 }
 

@@ -75,9 +75,11 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
 
     let mut daemon = libvirt.client.connect().await?;
     let wants_register = everything || addresses.iter().any(|address| address.kind == REGISTER);
-    let register = if wants_register { Some(register::observe(&mut daemon, scope.desired).await?) } else { None };
     let wanted_pools = Wanted::of::<Pool>(&addresses, everything);
-    let records = if wanted_pools.is_empty() { Records::default() } else { Records::read(&mut daemon).await? };
+    let wants_records = wants_register || !wanted_pools.is_empty();
+    let records = if wants_records { Records::read(&mut daemon).await? } else { Records::default() };
+    let register =
+        if wants_register { Some(register::observe(&mut daemon, scope.desired, &records).await?) } else { None };
     let mut all_pools =
         pool::observe(&mut daemon, &records, &Wanted { keys: wanted_pools.keys.clone(), everything: true }).await?;
     if everything {

@@ -124,10 +124,10 @@ impl PowerDns {
         let own = read(&desired.project);
         let is_read_only = matches!(own, Reading::Forbidden) || self.refused_registers.is_recent(zone);
         RegisterSight {
-            own,
             former: desired.former_projects.iter().map(|name| (name.clone(), read(name))).collect(),
             read_only: is_read_only.then(|| no_right(zone)),
             lanes: vec![WRITE_LANE.to_owned()],
+            ..RegisterSight::new(own)
         }
     }
 

@@ -14,6 +14,9 @@ use std::collections::BTreeSet;
 /// The digest type of the DS records that are noted.
 const SHA_256: &str = "2";
 
+/// Noted in place of the DS records where a signed zone was deleted by hand, and has been made again with a new key.
+pub const LOST_WITH_ZONE: &str = "lost";
+
 /// From the list of a zone's keys, which has no private parts.
 #[derive(Deserialize)]
 struct Cryptokey {
@@ -101,7 +104,13 @@ impl Signing {
 
     /// Why no key is made in place of those that are lost.
     pub fn loss(&self, zone: &Domain) -> Problem {
-        let key = if self.noted.is_empty() { "its key".to_owned() } else { format!("the key {}", tags(&self.noted)) };
+        let key = if self.noted.contains(LOST_WITH_ZONE) {
+            "the key that it had before it was deleted".to_owned()
+        } else if self.noted.is_empty() {
+            "its key".to_owned()
+        } else {
+            format!("the key {}", tags(&self.noted))
+        };
         if self.is_signed {
             return Problem::new(format!(
                 "the zone is no longer signed with {key}, so the DS record in its parent may be wrong"

@@ -4,13 +4,14 @@ use super::client::Operation;
 use super::inventory::{Inventory, LiveZone};
 use super::manifest::{Primary, RecordPattern};
 use super::zone_change::{SoaField, ZoneChange};
-use super::{DEFAULT_TTL, WRITE_LANE, marks};
+use super::{DEFAULT_TTL, WRITE_LANE, marks, signing};
 use crate::base::document::{Problem, Scalar};
 use crate::base::mark::{Mark, Stamp, storing};
 use crate::base::value::Domain;
 use crate::plan::register::Traces;
 use crate::plan::{
-    Cause, Change, Data, Effect, HOLD, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View,
+    Cause, Change, Data, Effect, HOLD, Hold, Kind, LOST_PART_NOTE, Next, Observation, Obstacle, Scene, Step, Update,
+    Value, View,
 };
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -207,7 +208,11 @@ impl Kind for Zone {
         // A zone that is adopted again has no keys in its mark yet, and must not forget those that it lost.
         let spec = scene.desired.spec::<Self>(scene.provider, live.zone.name.as_str());
         let wants_keys = mark.is_some() && spec.is_some_and(|spec| spec.values.get(DNSSEC) == Some(&Value::Present));
-        let known_keys = live.signing.new_note(wants_keys || covers_keys(mark));
+        let known_keys = if mark.is_some_and(|mark| mark.note(LOST_PART_NOTE).is_some()) {
+            Some(vec![signing::LOST_WITH_ZONE.to_owned()])
+        } else {
+            live.signing.new_note(wants_keys || covers_keys(mark))
+        };
         step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account, known_keys })
     }
 

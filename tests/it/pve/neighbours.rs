@@ -6,6 +6,7 @@ use crate::support::action::put;
 use crate::support::lab::Lab;
 use crate::support::vm;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
 
 const UUID: &str = "uuid=0b1c2d3e-4f50-4a6b-8c7d-9e0f1a2b3c4d";
@@ -291,6 +292,28 @@ fn a_new_format_converts_the_disk_where_the_storage_offers_a_choice() {
     assert!(lab.setting(204, "scsi0").ends_with(".qcow2,discard=on,size=1G"));
     assert_eq!(lab.guest(204)["disks"]["scsi0"]["data"], before["disks"]["scsi0"]["data"]);
     assert_eq!(lab.setting(204, "unused0"), "");
+}
+
+#[test]
+fn a_format_that_the_first_release_never_compared_converts_no_disk() {
+    let lab = Lab::new();
+    let disk = |more: &str| bare_vm(&format!("disks: {{scsi0: {{storage: shared, size: 1GiB, {more}}}}}"));
+    lab.declare(disk(""));
+    lab.converge();
+    // That release wrote neither this note nor a key for the format.
+    let notes = lab.setting(204, "description").replace(" registered=1", "");
+    let body = notes.trim_start_matches("<!-- ").split(" sum=").next().unwrap();
+    let sum = &hex::encode(Sha256::digest(body))[..8];
+    lab.edit_guest(204, json!({"description": format!("<!-- {body} sum={sum} -->")}));
+
+    lab.declare(disk("format: qcow2"));
+    lab.apply().exits(1).says("declare `format: raw`");
+    assert!(lab.setting(204, "scsi0").contains(".raw"));
+    for format in ["raw", "qcow2"] {
+        lab.declare(disk(&format!("format: {format}")));
+        lab.converge();
+    }
+    assert!(lab.setting(204, "scsi0").contains(".qcow2"));
 }
 
 #[test]

@@ -86,6 +86,20 @@ fn each_first_boot_command_succeeds_once_and_a_failed_one_is_tried_again() {
 }
 
 #[test]
+#[ignore = "needs sshd and curl"]
+fn the_mark_lets_nobody_test_guesses_at_a_password_in_first_boot() {
+    let fingerprint_with = |password: &str| {
+        let lab = Lab::new();
+        let _servers = over_ssh(&lab);
+        lab.declare(container(&format!("firstBoot: ['DB_PASSWORD={password} true']")));
+        lab.converge();
+        let notes = lab.setting(400, "description");
+        notes.split_once("firstBoot:").unwrap().1[..8].to_owned()
+    };
+    assert_eq!(fingerprint_with("hunter2"), fingerprint_with("swordfish"));
+}
+
+#[test]
 #[ignore = "needs sshd, with host keys in /etc/ssh, and curl"]
 fn a_cluster_forms_with_no_password() {
     let lab = standalone();

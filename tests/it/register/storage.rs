@@ -106,6 +106,19 @@ fn it_follows_a_renamed_project() {
 }
 
 #[test]
+fn it_follows_a_rename_that_is_reverted() {
+    let lab = with(vm("web", 205, ""));
+    lab.write("trueup.yaml", manifest("Project", "home", "lifecycle: {renamedFrom: lab}"));
+    lab.declare(vm("web", 205, "") + &vm("db", 204, ""));
+    lab.converge();
+    delete_by_hand(&lab, 204);
+
+    lab.write("trueup.yaml", manifest("Project", "lab", ""));
+    lab.apply().says("1 missing").says("of project `home`");
+    assert!(lab.state()["guests"].get("204").is_none());
+}
+
+#[test]
 fn new_guests_are_entered_together_and_a_suspended_project_writes_nothing() {
     let lab = with(cluster(12, ""));
     let writes = lab.writes().into_iter().filter(|write| write.contains(REGISTER));

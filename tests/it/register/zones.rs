@@ -48,6 +48,29 @@ fn a_zone_that_is_lost_whole_is_created_again() {
 
 #[test]
 #[ignore = "needs pdns_server"]
+fn a_signed_zone_that_is_lost_whole_is_not_in_sync_until_its_new_key_is_accepted() {
+    let lab = Lab::start(Backend::Sqlite, &[]);
+    let signed = zone("lab.test", "dnssec: true, records: [{name: www, type: A, value: 192.0.2.1}]");
+    lab.declare(zone("other.test", "") + &signed);
+    lab.converge();
+    lab.dns.api.call("DELETE", "/zones/lab.test.", &Value::Null);
+    lab.apply().exits(1).says("the key that it had before it was deleted");
+    assert_eq!(lab.dns.api.values("lab.test", "www.lab.test", "A"), ["192.0.2.1"]);
+    lab.plan().exits(1).says("pdnsutil set-meta lab.test X-TRUEUP-KEYS");
+    lab.dns.pdnsutil("set-meta lab.test X-TRUEUP-KEYS");
+    lab.converge();
+
+    // One that was destroyed by name has no old key to miss.
+    lab.declare(zone("other.test", ""));
+    lab.policy("destroy: [DnsZone/lab.test]");
+    lab.converge();
+    lab.policy("");
+    lab.declare(zone("other.test", "") + &signed);
+    lab.converge();
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
 fn what_a_zone_has_spent_outlives_it_and_the_zones_that_kept_it() {
     let lab = Lab::start(Backend::Sqlite, &[]);
     let declare = |names: &[&str], destroy: &str| {

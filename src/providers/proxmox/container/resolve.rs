@@ -7,6 +7,7 @@ use super::super::guest::{FIRST_BOOT, Technology};
 use super::super::permission::{Permission, require_root};
 use super::Lxc;
 use super::manifest::{ContainerManifest, Features};
+use crate::base::clear_secrets;
 use crate::base::document::Problem;
 use crate::manifest::{Manifest, Resolver};
 use crate::plan::Value;
@@ -137,7 +138,9 @@ impl ContainerManifest {
             }
             draft.spec.first_boot.push(command);
         }
-        draft.fields.text(FIRST_BOOT, Some(draft.spec.first_boot.join("\n")));
+        // The mark has this value's fingerprint, with which anyone who reads it could test guesses at a password.
+        let script = draft.spec.first_boot.join("\n");
+        draft.fields.text(FIRST_BOOT, Some(clear_secrets::masked(&script, &clear_secrets::in_text(&script))));
         match &draft.spec.host {
             Some(host) => {
                 let access = resolver.client::<Proxmox>(&draft.provider).map(|proxmox| proxmox.shell(host).map(drop));

@@ -10,6 +10,7 @@ use super::{
     CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size, sizing,
 };
 use crate::base::document::Problem;
+use crate::plan::register::REGISTERED_NOTE;
 use crate::plan::{Change, Disruption, Effect, Value, View};
 use crate::provider::guest::{in_words, refuse_shrinking};
 
@@ -50,6 +51,7 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
     let will_start = spec.text("power") == Some("running") && live.is_being_created();
     let hold = needs_rebuild(live, change).or_else(|| overridden(spec, live, change));
     let hold = hold.or_else(|| addressing::unrenewable(spec, live, change));
+    let hold = hold.or_else(|| format_from_first_release(live, change));
     let hold = hold.or_else(|| sizing::hold(spec, live, &change.key));
     let hold = hold.or_else(|| awaits_attachment(spec, live, change)).or_else(|| match change.key.as_str() {
         FIRST_BOOT if !live.running && !will_start => {
@@ -128,6 +130,17 @@ fn awaits_attachment(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Opt
         return None;
     }
     Some(format!("the volume in {slot} is attached only at the next restart, and can be changed after that"))
+}
+
+/// Version 0.1.0 used `format` only when it made a disk. A difference that it left is no request to convert the disk.
+fn format_from_first_release(live: &LiveGuest, change: &Change) -> Option<String> {
+    let mark = live.stamp.mark()?;
+    let Some(Value::Text(present)) = &change.from else { return None };
+    let is_format = Device::parse(&change.key).is_some_and(|device| device.setting == "format");
+    let was_never_compared = mark.note(REGISTERED_NOTE).is_none() && !mark.keys.contains_key(&change.key);
+    (is_format && was_never_compared && !mark.creating).then(|| {
+        format!("the disk is {present}, and trueup has not compared its format before; declare `format: {present}` and apply. A change after that converts the disk")
+    })
 }
 
 fn needs_rebuild(live: &LiveGuest, change: &Change) -> Option<String> {

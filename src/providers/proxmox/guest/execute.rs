@@ -22,7 +22,7 @@ use tokio::time::Instant;
 const PAUSE_AFTER_LOCK: Duration = Duration::from_millis(250);
 
 /// Runs the command `$2` unless the file `$1` says that it has succeeded before.
-const ONCE: &str = r#"[ ! -e "$1" ] || exit 0; sh -ec "$2" </dev/null; mkdir -p "${1%/*}"; : >"$1""#;
+const ONCE: &str = r#"[ ! -e "$1" ] || exit 0; sh -ec "$2" </dev/null; umask 077; mkdir -p "${1%/*}"; : >"$1""#;
 
 pub struct Target {
     pub guest_type: GuestType,

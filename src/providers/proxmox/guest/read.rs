@@ -53,6 +53,7 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         FIRST_BOOT if live.stamp.mark().is_some_and(|mark| mark.awaits(key)) => None,
         // Another one is for new guests, and leaves this one behind.
         "osTemplate" => declared.cloned(),
+        FIRST_BOOT if has_unmasked_fingerprint(spec, live) => declared.cloned(),
         _ if key == FIRST_BOOT || UNSEEN.contains(&key) => remembered(live, key, declared?),
         _ if Seed::holds(key) => {
             let is_wanted = |file: &Volume| spec.seed.as_ref().is_none_or(|seed| seed.file.0 == file.id);
@@ -73,6 +74,11 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
             if is_accepted { declared.cloned() } else { seen }
         }
     }
+}
+
+/// Version 0.1.0 marked a container with the fingerprint of its whole `firstBoot`, passwords included.
+fn has_unmasked_fingerprint(spec: &GuestSpec, live: &LiveGuest) -> bool {
+    live.stamp.mark().is_some_and(|mark| Value::text(spec.first_boot.join("\n")).is_applied_in(mark, FIRST_BOOT))
 }
 
 fn offers_formats(live: &LiveGuest, slot: &str, view: View) -> bool {

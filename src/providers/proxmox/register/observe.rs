@@ -126,11 +126,16 @@ impl Mappings {
                 mapping_of(project)
             ))),
         };
-        RegisterSight {
+        let mut sight = RegisterSight {
             former: desired.former_projects.iter().map(|project| (project.clone(), reading(project))).collect(),
             read_only: mappings.as_ref().ok().and_then(|mappings| mappings.why_read_only(&desired.project, login)),
             ..RegisterSight::new(reading(&desired.project))
+        };
+        if let Ok(mappings) = mappings {
+            let others = mappings.sections(Section::Register).filter(|(id, _)| *id != mappings.own);
+            sight.find_later(&desired.project, others.map(|(_, text)| text));
         }
+        sight
     }
 
     /// What `doctor` has to say of the mapping itself. It asks for the rights along with all others.
