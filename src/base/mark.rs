@@ -1,6 +1,5 @@
 //! The ownership mark: one line of text that lives on the object it describes. `docs/dev/formats.md` has the format.
 
-use litemap::LiteMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -97,9 +96,7 @@ pub struct Mark {
 }
 
 /// What was last applied to each managed key. `None` is a change that was begun but not yet read back.
-///
-/// A sorted list, since a record has two keys and a tree's smallest node has room for eleven.
-pub type Keys = LiteMap<String, Option<Fingerprint>>;
+pub type Keys = BTreeMap<String, Option<Fingerprint>>;
 
 /// What a step that only stores this mark is called.
 pub fn storing(mark: Option<&Mark>) -> &'static str {

@@ -19,7 +19,7 @@ pub use supervisor::Supervisor;
 use crate::base::document::Problem;
 use crate::base::mark::Fingerprint;
 use crate::config::{GitConfig, HostConfig};
-use crate::engine::{Backoff, Engine, Pass, Setbacks, WriterLock};
+use crate::engine::{Backoff, Engine, Pass, Setbacks, Surveys, WriterLock};
 use crate::git::{Author, Mirror, Remote};
 use crate::net::Stop;
 use crate::plan::{Desired, World};
@@ -62,6 +62,10 @@ pub struct Daemon {
     reported_at: Instant,
     /// When the next window opens.
     reopens: Option<DateTime<Utc>>,
+    /// When the interval, the schedule or a webhook calls for the next survey.
+    regular_pass_at: Instant,
+    /// When the last survey began that read other people's objects too.
+    swept_at: Option<Instant>,
     wake: Arc<Notify>,
     board: Board,
     listener: Option<Listener>,
@@ -109,12 +113,19 @@ impl Daemon {
         );
         let mirror = Arc::new(Mirror { path: config.cache_dir.join(format!("{identity}.git")), remote });
         let revisions = Revisions::new(mirror.clone(), config.clone(), &source)?;
+        let engine = Engine::new(&config);
         let pulls = config.forge.as_ref().map(|forge| {
             let path = config.cache_dir.join(format!("{identity}-pulls.git"));
-            Pulls::new(&config, forge, &revisions, Mirror { path, remote: Remote::new(&source, &config.folder)? })
+            Pulls::new(
+                &config,
+                forge,
+                &revisions,
+                &engine,
+                Mirror { path, remote: Remote::new(&source, &config.folder)? },
+            )
         });
         Ok(Self {
-            engine: Engine::new(&config),
+            engine,
             lock: None,
             publisher: Publisher::new(mirror, config.status.clone(), Author::new(&config.status, &config.folder)?),
             pulls: pulls.transpose()?,
@@ -130,6 +141,8 @@ impl Daemon {
             logs_findings: true,
             reported_at: Instant::now(),
             reopens: None,
+            regular_pass_at: Instant::now(),
+            swept_at: None,
             wake: Arc::default(),
         })
     }
@@ -144,13 +157,18 @@ impl Daemon {
         self.lock = Some(lock);
     }
 
-    /// Observes the providers that this process may write to, and leaves the others unknown.
-    async fn survey(&self, desired: &Desired, resting: &BTreeMap<String, String>) -> World {
-        let skipped = match &self.lock {
-            Some(lock) => lock.providers_to_skip(&self.revisions.config, resting).await,
-            None => resting.clone(),
-        };
-        self.engine.survey(desired, &skipped).await
+    /// Of the providers that this process may write to. The others stay unknown.
+    fn start_surveys(&self, desired: &Arc<Desired>, earlier: &World, resting: &BTreeMap<String, String>) -> Surveys {
+        self.engine.start_surveys(desired, earlier, |name| {
+            let (name, resting) = (name.to_owned(), resting.clone());
+            let (lock, config) = (self.lock.clone(), self.revisions.config.clone());
+            async move {
+                match (lock, config.providers.iter().find(|provider| *provider.name == name)) {
+                    (Some(lock), Some(provider)) => lock.check(provider, &resting).await,
+                    _ => resting.get(&name).cloned().map_or(Ok(()), Err),
+                }
+            }
+        })
     }
 
     fn new_pass(&self, stop: &Stop) -> Pass {
@@ -159,18 +177,25 @@ impl Daemon {
 
     pub async fn run(&mut self, stop: &Stop) {
         let mut pass = self.new_pass(stop);
+        self.regular_pass_at = Instant::now();
+        self.swept_at = None;
         while self.round(&mut pass, false).await.is_some() {
-            let rest = async {
-                if tokio::time::timeout_at(self.next_pass(), self.wake.notified()).await.is_ok() {
-                    tracing::debug!("woken by a webhook");
-                    tokio::time::sleep(WAKE_DELAY).await;
-                }
-            };
-            if pass.is_finished() && systemd::idle(stop.unless_draining(rest)).await.is_none() {
+            if pass.is_finished() && systemd::idle(stop.unless_draining(self.rest())).await.is_none() {
                 break;
             }
         }
+        if let Some(pulls) = &mut self.pulls {
+            pulls.stop_reviewing();
+        }
         pass.wind_down().await;
+    }
+
+    async fn rest(&mut self) {
+        if tokio::time::timeout_at(self.next_pass(), self.wake.notified()).await.is_ok() {
+            tracing::debug!("woken by a webhook");
+            self.regular_pass_at = Instant::now();
+            tokio::time::sleep(WAKE_DELAY).await;
+        }
     }
 
     /// Settles one revision. The second value says whether every report on it got through. `None` if it was stopped.
@@ -178,12 +203,15 @@ impl Daemon {
         self.logs_findings = false;
         self.round(&mut self.new_pass(stop), true).await?;
         let status = self.logged.take()?;
-        let has_failed = self.notifier.has_failed() || self.pulls.as_ref().is_some_and(Pulls::has_failed);
+        let mut has_failed = self.notifier.has_failed();
+        if let Some(pulls) = &mut self.pulls {
+            has_failed |= !stop.unless_set(pulls.finish()).await?;
+        }
         Some((status, self.publisher.retry_at().is_none() && !has_failed))
     }
 
-    /// The next regular pass, or sooner if something is due another try.
-    fn next_pass(&self) -> Instant {
+    /// Counts the interval from now on.
+    fn schedule_regular_pass(&mut self) {
         let now = Utc::now();
         let pause = match &self.source.schedule {
             Some(schedule) => schedule
@@ -191,15 +219,25 @@ impl Daemon {
                 .and_then(|next| (next - now).to_std().ok()),
             None => self.source.interval.map(|interval| interval.0),
         };
+        self.regular_pass_at = Instant::now() + pause.unwrap_or(DEFAULT_INTERVAL);
+    }
+
+    /// The next regular pass, or sooner if a window opens or a server is due another try.
+    fn next_survey(&self) -> Instant {
+        let opening = self.reopens.map(|opening| Instant::now() + (opening - Utc::now()).to_std().unwrap_or_default());
+        [opening, self.setbacks.survey_at()].into_iter().flatten().fold(self.regular_pass_at, Instant::min)
+    }
+
+    /// The next survey, or sooner if something that needs none is due another try.
+    fn next_pass(&self) -> Instant {
         let retries = [
-            self.reopens.map(|opening| Instant::now() + (opening - now).to_std().unwrap_or_default()),
             self.setbacks.retry_at(),
             self.revisions.retry_at(),
             self.publisher.retry_at(),
             self.pulls.as_ref().and_then(Pulls::retry_at),
             self.notifier.retry_at(),
         ];
-        retries.into_iter().flatten().fold(Instant::now() + pause.unwrap_or(DEFAULT_INTERVAL), Instant::min)
+        retries.into_iter().flatten().fold(self.next_survey(), Instant::min)
     }
 
     /// Picks up from the status branch. With an empty cache and Git down, that has to wait for a later pass.

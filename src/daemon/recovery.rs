@@ -3,7 +3,7 @@
 use super::Daemon;
 use super::round::STINT;
 use crate::engine::{Outcome, Pass};
-use crate::plan::{Desired, History};
+use crate::plan::{Desired, History, World};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::time::Instant;
@@ -19,12 +19,15 @@ impl Daemon {
     ) -> Option<()> {
         let stop = pass.stop().clone();
         let desired = Arc::new(Desired::for_recovery(&self.project));
-        let world = stop.unless_set(self.survey(&desired, resting)).await?;
+        let surveys = self.start_surveys(&desired, &World::default(), resting);
         let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
-        pass.take_up(&desired, world, history, false);
-        // A slow start must not keep the daemon from fetching the commit that mends the branch.
-        let pause = tokio::time::sleep_until(self.next_pass().max(Instant::now() + STINT));
-        let plan = pass.advance(patient, (!patient).then_some(pause)).await;
+        stop.unless_set(pass.take_up_as_surveyed(&desired, surveys, history, false)).await?;
+        let plan = if patient {
+            pass.finish(true).await
+        } else {
+            // A slow start must not keep the daemon from fetching the commit that mends the branch.
+            pass.advance(false, tokio::time::sleep_until(self.next_pass().max(Instant::now() + STINT))).await
+        };
         if stop.is_set() {
             return None;
         }

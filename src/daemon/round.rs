@@ -7,7 +7,7 @@ use super::pulls::Findings;
 use super::{Daemon, log, systemd};
 use crate::engine::{Outcome, Pass};
 use crate::plan::rollout::Rollout;
-use crate::plan::{Desired, Entry, History, Plan};
+use crate::plan::{Desired, Entry, History, Plan, World};
 use crate::report::activity::Commit;
 use crate::report::status::{Applied, Status};
 use crate::report::{Report, ResourceReport, Verdict, drift, news};
@@ -24,48 +24,108 @@ pub(super) const STINT: Duration = Duration::from_secs(1);
 const PUBLISH_EVERY: Duration = Duration::from_secs(20);
 /// A webhook cuts a survey short, but not the last of this many, so that a stream of them starves nothing.
 const MAX_SURVEYS: usize = 3;
+/// Surveys in between may keep other people's objects as they were. One of those could have been given our mark.
+const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+
+/// What a round has to go on.
+#[derive(PartialEq, Eq)]
+enum Start {
+    Survey,
+    /// The last survey, and a fresh look at the objects whose steps are tried again.
+    Retry,
+    NoRevision,
+}
 
 impl Daemon {
     /// A `patient` round goes on to the end of the work, and reports only then. `None` if it was stopped.
     pub(super) async fn round(&mut self, pass: &mut Pass, patient: bool) -> Option<()> {
-        let stop = pass.stop().clone();
         if pass.is_finished() {
             self.board.pass_began();
             self.reported_at = Instant::now();
         }
         let resting = self.setbacks.resting_providers();
-        let (mut is_new_revision, mut surveys) = (false, 0);
-        let (desired, world) = loop {
-            is_new_revision |= stop.unless_set(self.follow_source(pass, &resting)).await?;
-            let Some(desired) = self.desired() else {
-                self.recover_nodes(pass, patient, &resting).await?;
-                return self.report(self.status(None, Vec::new()), None, pass).await;
-            };
-            surveys += 1;
-            let may_yield = !patient && pass.is_finished() && surveys < MAX_SURVEYS;
+        let start = self.begin_round(pass, patient, &resting).await?;
+        if start != Start::Retry {
+            self.schedule_regular_pass();
+        }
+        if start == Start::NoRevision {
+            self.recover_nodes(pass, patient, &resting).await?;
+            self.report(self.status(None, Vec::new()), None, pass).await?;
+        } else {
+            self.work(pass, patient, &resting).await?;
+        }
+        if start != Start::Retry && pass.is_finished() {
+            self.schedule_regular_pass();
+        }
+        Some(())
+    }
+
+    /// Fetches, and gives the pass the revision and what the servers hold.
+    async fn begin_round(
+        &mut self,
+        pass: &mut Pass,
+        patient: bool,
+        resting: &BTreeMap<String, String>,
+    ) -> Option<Start> {
+        let stop = pass.stop().clone();
+        let is_survey_due = self.next_survey() <= Instant::now();
+        let mut is_new_revision = false;
+        for attempt in 1.. {
+            is_new_revision |= stop.unless_set(self.follow_source(pass)).await?;
+            let Some(desired) = self.desired() else { return Some(Start::NoRevision) };
+            let retried = self.setbacks.due_for_retry();
+            let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
+            if !is_survey_due && !is_new_revision {
+                stop.unless_set(pass.take_up_for_retry(&desired, history, retried)).await?;
+                return Some(Start::Retry);
+            }
+
+            let is_sweep = is_new_revision || self.swept_at.is_none_or(|at| at.elapsed() >= SWEEP_EVERY);
+            let earlier = if is_sweep { World::default() } else { pass.world().clone() };
+            let (began, surveys) = (Instant::now(), self.start_surveys(&desired, &earlier, resting));
+            drop(earlier);
+            let may_yield = !patient && pass.is_finished() && attempt < MAX_SURVEYS;
             tokio::select! {
-                world = stop.unless_set(self.survey(&desired, &resting)) => break (desired.clone(), world?),
+                surveyed = stop.unless_set(pass.take_up_as_surveyed(&desired, surveys, history, is_new_revision)) => {
+                    surveyed?;
+                    if is_sweep {
+                        self.swept_at = Some(began);
+                    }
+                    break;
+                }
                 () = self.wake.notified(), if may_yield => tracing::debug!("woken by a webhook during the survey"),
             }
-        };
-        let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
-        pass.take_up(&desired, world, history, is_new_revision);
+        }
+        Some(Start::Survey)
+    }
+
+    /// Takes steps, and reports on them, until there are none or the next round is due.
+    async fn work(&mut self, pass: &mut Pass, patient: bool, resting: &BTreeMap<String, String>) -> Option<()> {
         let next_round = self.next_pass();
         loop {
             let mut is_woken = false;
-            let pause = async {
-                is_woken = tokio::time::timeout(STINT, self.wake.notified()).await.is_ok();
+            let mut plan = if patient {
+                pass.finish(true).await
+            } else {
+                let stint = pass.pause_between_plans(STINT);
+                let pause = async {
+                    is_woken = tokio::time::timeout(stint, self.wake.notified()).await.is_ok();
+                };
+                pass.advance(false, pause).await
             };
-            let mut plan = pass.advance(patient, (!patient).then_some(pause)).await;
-            if stop.is_set() {
+            if pass.stop().is_set() {
                 return None;
             }
             systemd::alive();
+            if is_woken {
+                self.regular_pass_at = Instant::now();
+            }
             let is_over = pass.is_finished() || is_woken || Instant::now() >= next_round;
             if is_over {
                 let outcome = Outcome { plan, applied: Vec::new(), failures: pass.take_failures() };
-                self.setbacks.record(&outcome, &resting);
-                (self.reopens, plan) = (outcome.plan.reopens, outcome.plan);
+                self.setbacks.record(&outcome, resting);
+                self.reopens = outcome.plan.reopens;
+                plan = outcome.plan;
             }
             if pass.is_finished() || self.has_news(&plan) {
                 let status = self.status(Some(&plan), pass.take_applied(&plan));
@@ -83,9 +143,8 @@ impl Daemon {
         self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.clone())
     }
 
-    /// Fetches, and says whether there is a new revision. What that changed goes first, where it can.
-    async fn follow_source(&mut self, pass: &mut Pass, resting: &BTreeMap<String, String>) -> bool {
-        let before = self.desired();
+    /// Fetches, and says whether there is a new revision.
+    async fn follow_source(&mut self, pass: &mut Pass) -> bool {
         let is_new_revision = pass.alongside(self.revisions.update()).await;
         if is_new_revision {
             pass.leave_revision();
@@ -98,9 +157,6 @@ impl Daemon {
         self.recall();
         if let Some(pulls) = &mut self.pulls {
             pulls.before_apply(&self.revisions).await;
-        }
-        if let Some((before, desired)) = before.zip(self.desired()).filter(|_| is_new_revision) {
-            pass.head_start(&before, &desired, resting).await;
         }
         is_new_revision
     }
@@ -156,7 +212,8 @@ impl Daemon {
             TextCache::new(&self.revisions.config, loaded).update(plan);
         }
         self.board.found(&status);
-        stop.unless_set(pass.alongside(self.spread(&status, plan))).await?;
+        let world = pass.world().without_checkups();
+        stop.unless_set(pass.alongside(self.spread(&status, plan, world))).await?;
         self.board.pass_ended(&status);
         if !pass.is_finished() {
             self.board.pass_began();
@@ -168,7 +225,7 @@ impl Daemon {
         Some(())
     }
 
-    async fn spread(&mut self, status: &Status, plan: Option<&Plan>) {
+    async fn spread(&mut self, status: &Status, plan: Option<&Plan>, world: World) {
         let former_names = self.revisions.accepted.as_ref().map(|(_, loaded)| loaded.desired.former_projects.clone());
         // What is on the status branch is no news to the next process, so it is queued before it is published.
         let previous = self.previous.replace(status.clone());
@@ -176,9 +233,7 @@ impl Daemon {
         self.publisher.publish(status, former_names.unwrap_or_default(), self.revisions.is_reachable).await;
         self.notifier.send().await;
         if let Some(pulls) = &mut self.pulls {
-            let resting_providers = &self.setbacks.resting_providers();
-            let (engine, revisions) = (&self.engine, &self.revisions);
-            pulls.after_apply(&Findings { engine, revisions, status, plan, resting_providers }).await;
+            pulls.after_apply(&Findings { revisions: &self.revisions, status, plan }, world).await;
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use super::Outcome;
 use super::ledger::{Failure, Retry};
-use crate::base::document::Problem;
-use crate::plan::{EntryKey, State};
+use crate::plan::{Address, EntryKey, FailedStep, State};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -25,13 +24,13 @@ pub struct Backoff {
 impl Backoff {
     /// After a failure to reach a server.
     pub fn fail(&mut self) {
-        self.fail_along(SERVER);
+        self.fail_along(SERVER, Instant::now(), jitter());
     }
 
-    fn fail_along(&mut self, (first, longest): Curve) {
+    fn fail_along(&mut self, (first, longest): Curve, now: Instant, jitter: f64) {
         let pause = first.saturating_mul(1 << self.failures.min(20)).min(longest);
         self.failures = self.failures.saturating_add(1);
-        self.until = Some(Instant::now() + pause.mul_f64(0.75 + fastrand::f64() / 4.0));
+        self.until = Some(now + pause.mul_f64(jitter));
     }
 
     pub fn is_resting(&self) -> bool {
@@ -43,17 +42,21 @@ impl Backoff {
     }
 }
 
+fn jitter() -> f64 {
+    0.75 + fastrand::f64() / 4.0
+}
+
 /// What has gone wrong in recent passes.
 #[derive(Default)]
 pub struct Setbacks {
-    steps: HashMap<EntryKey, (Backoff, Problem)>,
+    steps: HashMap<EntryKey, (Backoff, FailedStep)>,
     providers: BTreeMap<String, (Backoff, String)>,
     /// For locks and addresses, which a loop does not wait for within a pass.
     waiting: Backoff,
 }
 
 impl Setbacks {
-    pub fn resting_steps(&self) -> HashMap<EntryKey, Problem> {
+    pub fn resting_steps(&self) -> HashMap<EntryKey, FailedStep> {
         self.steps
             .iter()
             .filter(|(_, (backoff, _))| backoff.is_resting())
@@ -71,13 +74,16 @@ impl Setbacks {
 
     /// `rested` is what [`Self::resting_providers`] gave for this pass.
     pub fn record(&mut self, outcome: &Outcome, rested: &BTreeMap<String, String>) {
-        for (key, Failure { problem, retry }) in &outcome.failures {
-            let (backoff, why) = self.steps.entry(key.clone()).or_insert_with(|| (Backoff::default(), problem.clone()));
-            backoff.fail_along(match retry {
+        // Steps that have failed together are retried together, in one pass.
+        let (now, jitter) = (Instant::now(), jitter());
+        for (key, Failure { step, retry }) in &outcome.failures {
+            let mut backoff = self.steps.get(key).map(|(backoff, _)| *backoff).unwrap_or_default();
+            let curve = match retry {
                 Retry::Soon => STEP,
                 Retry::Seldom => SELDOM,
-            });
-            *why = problem.clone();
+            };
+            backoff.fail_along(curve, now, jitter);
+            self.steps.insert(key.clone(), (backoff, step.clone()));
         }
         let failed: std::collections::HashSet<_> =
             outcome.plan.entries.iter().filter(|entry| entry.state == State::Failed).map(|entry| entry.key()).collect();
@@ -90,10 +96,10 @@ impl Setbacks {
             known.clone_from(why);
         }
 
-        if outcome.plan.entries.iter().any(|entry| entry.poll.is_some()) {
-            self.waiting.fail();
-        } else {
+        if outcome.plan.entries.iter().all(|entry| entry.poll.is_none()) {
             self.waiting = Backoff::default();
+        } else if !self.waiting.is_resting() {
+            self.waiting.fail();
         }
     }
 
@@ -102,10 +108,21 @@ impl Setbacks {
         self.steps.clear();
     }
 
+    /// The objects whose failed steps have rested long enough.
+    pub fn due_for_retry(&self) -> Vec<Address> {
+        let due = self.steps.iter().filter(|(_, (backoff, _))| !backoff.is_resting());
+        due.map(|((address, _), _)| address.clone()).collect()
+    }
+
+    /// When to survey again for the sake of a provider that was out of reach, or of something that waits.
+    pub fn survey_at(&self) -> Option<Instant> {
+        let providers = self.providers.values().map(|(backoff, _)| backoff);
+        providers.chain([&self.waiting]).filter_map(Backoff::retry_at).min()
+    }
+
+    /// When anything is due another try, a failed step included.
     pub fn retry_at(&self) -> Option<Instant> {
-        let backoffs =
-            self.steps.values().map(|(backoff, _)| backoff).chain(self.providers.values().map(|(backoff, _)| backoff));
-        backoffs.chain([&self.waiting]).filter_map(Backoff::retry_at).min()
+        self.steps.values().filter_map(|(backoff, _)| backoff.retry_at()).chain(self.survey_at()).min()
     }
 }
 

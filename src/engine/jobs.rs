@@ -1,13 +1,11 @@
 //! The steps that are under way.
 
-use super::ledger::Ledger;
+use super::backlog::Demand;
 use super::{Engine, Progress, chores};
 use crate::net::{Error, fence, traffic};
-use crate::plan::{Address, Desired, Entry, History, PartialLook, Plan, Step};
+use crate::plan::{Address, Desired, Entry, PartialLook, Plan, Step};
 use crate::provider::{Targets, progress};
-use foldhash::HashSet;
-use indexmap::IndexMap;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::JoinSet;
@@ -17,7 +15,7 @@ const JOBS_PER_PROVIDER: usize = 8;
 
 struct Job {
     what: String,
-    lanes: Vec<(Arc<str>, String)>,
+    demand: Demand,
     /// Each with the step that it takes.
     entries: Vec<Entry>,
     /// It began before the last survey, which its own look must not overwrite.
@@ -41,10 +39,6 @@ pub struct Jobs {
     progress: Arc<dyn Progress>,
 }
 
-fn is_turning(entry: &Entry) -> bool {
-    entry.member.as_ref().is_some_and(|member| member.is_turning())
-}
-
 impl Jobs {
     pub fn new(progress: Arc<dyn Progress>) -> Self {
         Self { running: JoinSet::new(), jobs: HashMap::new(), started: 0, progress }
@@ -62,8 +56,8 @@ impl Jobs {
         self.entries().map(|entry| entry.address.clone()).collect()
     }
 
-    pub fn turning(&self) -> std::collections::HashSet<Address> {
-        self.entries().filter(|entry| is_turning(entry)).map(|entry| entry.address.clone()).collect()
+    pub fn turning(&self) -> HashSet<Address> {
+        self.entries().filter(|entry| entry.is_turning()).map(|entry| entry.address.clone()).collect()
     }
 
     pub fn outdate(&mut self) {
@@ -78,7 +72,9 @@ impl Jobs {
     pub fn show_in(&self, plan: &mut Plan) {
         let busy: HashMap<_, _> = self.entries().map(|entry| ((&entry.address, &entry.id), entry)).collect();
         for entry in &mut plan.entries {
-            if let Some(planned) = busy.get(&(&entry.address, &entry.id)).filter(|_| entry.problem.is_some()) {
+            if entry.problem.is_some()
+                && let Some(planned) = busy.get(&(&entry.address, &entry.id))
+            {
                 *entry = (*planned).clone();
             }
         }
@@ -89,48 +85,14 @@ impl Jobs {
         self.jobs.clear();
     }
 
-    pub fn start_ready<'p>(
-        &mut self,
-        entries: impl Iterator<Item = &'p Entry>,
-        engine: &Engine,
-        desired: &Arc<Desired>,
-        ledger: &Ledger,
-        history: &mut History,
-    ) {
-        let mut busy = self.busy();
-        // A step that belongs to no batch is a group of its own.
-        let mut groups: IndexMap<_, Vec<&Entry>, foldhash::fast::RandomState> = IndexMap::default();
-        for (position, entry) in entries.enumerate() {
-            if let Some(step) = entry.step.as_ref().filter(|_| busy.insert(entry.address.clone())) {
-                groups.entry((&entry.address.provider, step.batch.as_ref().ok_or(position))).or_default().push(entry);
-            }
-        }
-        for ((provider, _), entries) in groups {
-            let first = entries[0];
-            let is_alike =
-                |other: &Entry| other.address.provider == *provider && is_turning(other) == is_turning(first);
-            let is_full = self.jobs.values().filter(|job| is_alike(&job.entries[0])).count() >= JOBS_PER_PROVIDER;
-            if is_full && !first.member.as_ref().is_some_and(|member| member.is_beginning()) {
-                continue;
-            }
-            let lanes: HashSet<_> = entries.iter().flat_map(|entry| &entry.step).flat_map(|step| &step.lanes).collect();
-            let lanes: Vec<_> = lanes.into_iter().map(|lane| (provider.clone(), lane.clone())).collect();
-            if !self.jobs.values().flat_map(|job| &job.lanes).any(|lane| lanes.contains(lane)) {
-                history.deleted.extend(entries.iter().filter(|entry| entry.action.removes()).map(|entry| entry.key()));
-                let attempts = entries.iter().map(|entry| ledger.attempts(entry)).max().unwrap_or(0);
-                self.start(engine, desired.clone(), lanes, &entries, attempts);
-            }
-        }
+    pub fn has_room(&self, wanted: &Demand) -> bool {
+        let running = || self.jobs.values().map(|job| &job.demand).filter(|demand| demand.provider == wanted.provider);
+        let is_full = running().filter(|demand| demand.is_turning == wanted.is_turning).count() >= JOBS_PER_PROVIDER;
+        (!is_full || wanted.is_beginning) && running().all(|demand| demand.lanes.is_disjoint(&wanted.lanes))
     }
 
-    fn start(
-        &mut self,
-        engine: &Engine,
-        desired: Arc<Desired>,
-        lanes: Vec<(Arc<str>, String)>,
-        entries: &[&Entry],
-        attempts: u32,
-    ) {
+    /// `attempts` is how often these steps have failed for a passing reason.
+    pub fn start(&mut self, engine: &Engine, desired: Arc<Desired>, demand: Demand, entries: &[&Entry], attempts: u32) {
         let name = entries[0].address.provider.clone();
         let Some(provider) = engine.providers.get(&name).cloned() else { return };
         let steps: Vec<Arc<Step>> = entries.iter().filter_map(|entry| entry.step.clone()).collect();
@@ -168,14 +130,13 @@ impl Jobs {
             if let Some(pause) = pause.max() {
                 tokio::time::sleep(pause * (1 << attempts)).await;
             }
-            let targets = Targets { desired: &desired, provider: &name, objects: &objects };
+            let targets = Targets { desired: &desired, provider: &name, objects: &objects, earlier: None };
             let is_done = results.iter().all(Result::is_ok);
             let seen = if is_done { provider.look_after(&targets, &steps) } else { provider.look(&targets) };
             (number, results, seen.await)
         });
-        // Copied only now, so that a large batch is on its way meanwhile.
         let entries = entries.iter().copied().cloned().collect();
-        self.jobs.insert(number, Job { what, lanes, entries, is_outdated: false });
+        self.jobs.insert(number, Job { what, demand, entries, is_outdated: false });
         self.started += 1;
     }
 

@@ -3,11 +3,10 @@
 use crate::base::document::Problem;
 use crate::net::Error;
 use crate::plan::rollout::GENERATION;
-use crate::plan::{Action, Address, Entry, EntryKey, History, Plan, State};
-use foldhash::HashSet;
-use indexmap::{Equivalent, IndexMap};
-use std::collections::HashMap;
-use std::hash::BuildHasher;
+use crate::plan::{Action, Address, Entry, EntryKey, FailedStep, History, Plan, State};
+use indexmap::IndexMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use tokio::time::Instant;
 
 /// How often one object's steps may fail for a passing reason in one pass.
@@ -17,7 +16,7 @@ const ATTEMPTS: u32 = 5;
 const REPEATS: usize = 8;
 
 pub struct Failure {
-    pub problem: Problem,
+    pub step: FailedStep,
     pub retry: Retry,
 }
 
@@ -30,7 +29,7 @@ pub enum Retry {
 }
 
 #[derive(Default)]
-struct Record {
+struct Tries {
     attempts: u32,
     /// Each step that succeeded, with a hash of the differences that it was meant to remove.
     taken: Vec<(String, u64)>,
@@ -39,30 +38,19 @@ struct Record {
 
 #[derive(Default)]
 pub struct Ledger {
-    records: IndexMap<EntryKey, Record, foldhash::fast::RandomState>,
-    applied: IndexMap<EntryKey, Entry, foldhash::fast::RandomState>,
+    /// By address, and then by the entry's id.
+    tries: HashMap<Address, HashMap<String, Tries>>,
+    applied: IndexMap<EntryKey, Entry>,
     failures: HashMap<EntryKey, Failure>,
 }
 
-/// Finds an [`EntryKey`] without making one.
-#[derive(Hash)]
-struct KeyOf<'e>(&'e Address, &'e str);
-
-impl<'e> KeyOf<'e> {
-    fn new(entry: &'e Entry) -> Self {
-        Self(&entry.address, &entry.id)
-    }
-}
-
-impl Equivalent<EntryKey> for KeyOf<'_> {
-    fn equivalent(&self, (address, id): &EntryKey) -> bool {
-        self.0 == address && self.1 == id
-    }
-}
-
 fn differences(entry: &Entry) -> u64 {
-    let changes = entry.changes.iter().filter(|change| change.goes_ahead()).map(|change| (&change.key, &change.from));
-    foldhash::quality::FixedState::default().hash_one((entry.action, changes.collect::<Vec<_>>()))
+    let mut hasher = DefaultHasher::new();
+    entry.action.hash(&mut hasher);
+    for change in entry.changes.iter().filter(|change| change.goes_ahead()) {
+        (&change.key, &change.from).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 fn is_in_turn(entry: &Entry) -> bool {
@@ -70,13 +58,21 @@ fn is_in_turn(entry: &Entry) -> bool {
 }
 
 impl Ledger {
+    fn tries_of(&self, entry: &Entry) -> Option<&Tries> {
+        self.tries.get(&entry.address)?.get(&entry.id)
+    }
+
+    fn tries_mut(&mut self, entry: &Entry) -> &mut Tries {
+        self.tries.entry(entry.address.clone()).or_default().entry(entry.id.clone()).or_default()
+    }
+
     pub fn attempts(&self, entry: &Entry) -> u32 {
-        self.records.get(&KeyOf::new(entry)).map_or(0, |record| record.attempts)
+        self.tries_of(entry).map_or(0, |tries| tries.attempts)
     }
 
     /// What has settled may drift again, and then the same step is no repeat.
     pub fn keep_records_of(&mut self, objects: &HashSet<Address>) {
-        self.records.retain(|(address, _), _| objects.contains(address));
+        self.tries.retain(|address, _| objects.contains(address));
     }
 
     pub fn forget_places(&mut self) {
@@ -85,8 +81,8 @@ impl Ledger {
     }
 
     /// Of the failures that have not been taken.
-    pub fn problems(&self) -> impl Iterator<Item = (EntryKey, Problem)> {
-        self.failures.iter().map(|(key, failure)| (key.clone(), failure.problem.clone()))
+    pub fn failed_steps(&self) -> impl Iterator<Item = (EntryKey, FailedStep)> {
+        self.failures.iter().map(|(key, failure)| (key.clone(), failure.step.clone()))
     }
 
     pub fn take_failures(&mut self) -> HashMap<EntryKey, Failure> {
@@ -98,7 +94,7 @@ impl Ledger {
         if self.applied.is_empty() {
             return Vec::new();
         }
-        let left: foldhash::HashMap<_, _> =
+        let left: HashMap<_, _> =
             plan.entries.iter().enumerate().map(|found| ((&found.1.address, &found.1.id), found)).collect();
         let mut done = Vec::with_capacity(self.applied.len());
         for (key, entry) in std::mem::take(&mut self.applied) {
@@ -128,63 +124,65 @@ impl Ledger {
         done.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    pub fn fail(&mut self, key: EntryKey, problem: Problem, retry: Retry, history: &mut History) {
-        history.failures.insert(key.clone(), problem.clone());
-        self.failures.insert(key, Failure { problem, retry });
+    pub fn fail(&mut self, key: EntryKey, step: FailedStep, retry: Retry, history: &mut History) {
+        history.failures.insert(key.clone(), step.clone());
+        self.failures.insert(key, Failure { step, retry });
     }
 
     /// Says whether any step has come back although it succeeded.
     pub fn give_up_on_unsettled(&mut self, plan: &Plan, busy: &HashSet<Address>, history: &mut History) -> bool {
         let mut found = false;
         for entry in plan.entries.iter().filter(|entry| !busy.contains(&entry.address)) {
-            let Some(step) = &entry.step else { continue };
-            let Some(record) = self.records.get(&KeyOf::new(entry)) else { continue };
-            let same_step = record.taken.iter().filter(|(summary, _)| *summary == step.summary);
-            // Upkeep of the mark shows no differences, so only its count can give it away.
-            let is_upkeep = entry.member.is_some() && !entry.changes.iter().any(|change| change.goes_ahead());
-            let is_repeat = entry.state == State::Pending
-                && (!is_upkeep || is_in_turn(entry))
-                && same_step.clone().any(|(_, before)| *before == differences(entry));
-            if is_repeat || same_step.count() >= REPEATS {
-                let going = entry.changes.iter().filter(|change| change.goes_ahead());
-                let keys: Vec<_> = going.map(|change| format!("`{}`", change.key)).collect();
-                let what = if keys.is_empty() { "it".to_owned() } else { keys.join(", ") };
-                let problem = Problem::new(format!(
-                    "{what} will not settle: the server accepted \"{}\", but does not show the result",
-                    step.summary
-                ))
-                .hint("declare the value that the server keeps, or list the key under `lifecycle.ignore`");
-                self.fail(entry.key(), problem, Retry::Seldom, history);
+            if let Some(problem) = self.why_unsettled(entry) {
+                self.fail(entry.key(), FailedStep::unsettled(entry, problem), Retry::Seldom, history);
                 found = true;
             }
         }
         found
     }
 
+    /// `None` unless the entry's step has succeeded before, and has not had its effect.
+    pub fn why_unsettled(&self, entry: &Entry) -> Option<Problem> {
+        let step = entry.step.as_ref()?;
+        let same_step = self.tries_of(entry)?.taken.iter().filter(|(summary, _)| *summary == step.summary);
+        // Upkeep of the mark shows no differences, so only its count can give it away.
+        let is_upkeep = entry.member.is_some() && !entry.changes.iter().any(|change| change.goes_ahead());
+        let is_repeat = entry.state == State::Pending
+            && (!is_upkeep || is_in_turn(entry))
+            && same_step.clone().any(|(_, before)| *before == differences(entry));
+        if !is_repeat && same_step.count() < REPEATS {
+            return None;
+        }
+        let going = entry.changes.iter().filter(|change| change.goes_ahead());
+        let keys: Vec<_> = going.map(|change| format!("`{}`", change.key)).collect();
+        let what = if keys.is_empty() { "it".to_owned() } else { keys.join(", ") };
+        let summary = &step.summary;
+        let message =
+            format!("{what} will not settle: the server accepted \"{summary}\", but does not show the result");
+        Some(
+            Problem::new(message)
+                .hint("declare the value that the server keeps, or list the key under `lifecycle.ignore`"),
+        )
+    }
+
     /// The objects that are still worth another look.
     pub fn awaited(&mut self, plan: &Plan, busy: &HashSet<Address>) -> Vec<Address> {
-        let mut awaited = HashSet::default();
+        let mut awaited = HashSet::new();
         for entry in &plan.entries {
             let Some(poll) = &entry.poll else {
                 // A node may have to wait for its group more than once.
-                if entry.member.is_some() && entry.state == State::Pending {
-                    self.records.get_mut(&KeyOf::new(entry)).into_iter().for_each(|record| record.waiting_since = None);
+                if entry.member.is_some() && entry.state == State::Pending && self.tries_of(entry).is_some() {
+                    self.tries_mut(entry).waiting_since = None;
                 }
                 continue;
             };
-            let since = self.records.entry(entry.key()).or_default().waiting_since.get_or_insert_with(Instant::now);
+            let since = self.tries_mut(entry).waiting_since.get_or_insert_with(Instant::now);
             let address = poll.other.as_ref().unwrap_or(&entry.address);
             if since.elapsed() < poll.patience && !busy.contains(address) {
                 awaited.insert(address.clone());
             }
         }
         awaited.into_iter().collect()
-    }
-
-    /// Makes room for the entries of a batch.
-    pub fn expect(&mut self, entries: usize) {
-        self.records.reserve(entries);
-        self.applied.reserve(entries);
     }
 
     pub fn record(&mut self, mut entry: Entry, result: Result<(), Error>, history: &mut History) {
@@ -195,22 +193,21 @@ impl Ledger {
         let summary = entry.step.take().map(|step| step.summary.clone()).unwrap_or_default();
         if result.is_ok() && entry.action == Action::Destroy {
             // Losing a part changes the whole, whose mark is then rightly written once more.
-            let others =
-                self.records.iter_mut().filter(|((address, id), _)| *address == entry.address && *id != entry.id);
-            others.for_each(|(_, record)| record.taken.clear());
+            for (id, tries) in self.tries.get_mut(&entry.address).into_iter().flatten() {
+                if *id != entry.id {
+                    tries.taken.clear();
+                }
+            }
         }
-        let record = self.records.entry(entry.key()).or_default();
-        record.waiting_since = None;
+        let tries = self.tries_mut(&entry);
+        tries.waiting_since = None;
         let may_have_happened = matches!(result, Ok(()) | Err(Error::OutcomeUnknown(_)));
         match result {
-            Ok(()) => {
-                record.taken.reserve_exact(1);
-                record.taken.push((summary, differences(&entry)));
-            }
-            Err(error) if error.is_passing() && record.attempts + 1 < ATTEMPTS => record.attempts += 1,
+            Ok(()) => tries.taken.push((summary, differences(&entry))),
+            Err(error) if error.is_passing() && tries.attempts + 1 < ATTEMPTS => tries.attempts += 1,
             Err(error) => {
                 let retry = if entry.is_down_for_step() { Retry::Seldom } else { Retry::Soon };
-                self.fail(entry.key(), Problem::new(format!("could not {summary}: {error}")), retry, history);
+                self.fail(entry.key(), FailedStep::refused(summary, error), retry, history);
             }
         }
         // Starting a guest again does not make the change that has failed.

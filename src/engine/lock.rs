@@ -110,18 +110,25 @@ impl WriterLock {
         config: &HostConfig,
         resting: &BTreeMap<String, String>,
     ) -> BTreeMap<String, String> {
-        let awake: Vec<_> = config.providers.iter().filter(|provider| !resting.contains_key(&*provider.name)).collect();
-        let claims: Vec<_> = awake.iter().map(|provider| self.claim(provider)).collect();
-        let mut skipped = resting.clone();
-        for (provider, claim) in awake.iter().zip(join_all(claims).await) {
-            let why = match claim {
-                Ok(()) => continue,
-                Err(Unclaimed::OtherWriter(problem)) => problem.to_string(),
-                Err(Unclaimed::Unanswered(why)) => why,
-            };
-            skipped.insert(provider.name.to_string(), why);
+        let checks: Vec<_> = config.providers.iter().map(|provider| self.check(provider, resting)).collect();
+        let mut skipped = BTreeMap::new();
+        for (provider, checked) in config.providers.iter().zip(join_all(checks).await) {
+            if let Err(why) = checked {
+                skipped.insert(provider.name.to_string(), why);
+            }
         }
         skipped
+    }
+
+    /// The same for one provider.
+    pub async fn check(&self, provider: &NamedProvider, resting: &BTreeMap<String, String>) -> Result<(), String> {
+        if let Some(why) = resting.get(&*provider.name) {
+            return Err(why.clone());
+        }
+        self.claim(provider).await.map_err(|unclaimed| match unclaimed {
+            Unclaimed::OtherWriter(problem) => problem.to_string(),
+            Unclaimed::Unanswered(why) => why,
+        })
     }
 
     async fn claim(&self, provider: &NamedProvider) -> Result<(), Unclaimed> {

@@ -1,8 +1,9 @@
 //! When a pass writes its registers.
 
+use super::backlog::Position;
 use crate::plan::register::RegisterWrite;
 use crate::plan::{Address, Entry, Plan};
-use foldhash::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -24,12 +25,12 @@ fn replaced_by(entry: &Entry) -> Option<Option<u64>> {
 
 impl RegisterWrites {
     /// The writes of this plan that should start now.
-    pub fn due<'p>(&mut self, plan: &'p Plan, has_other_work: bool) -> Vec<&'p Entry> {
+    pub fn due(&mut self, plan: &Plan, has_other_work: bool) -> Vec<Position> {
         let mut due = Vec::new();
-        for write in &plan.register_writes {
+        for (index, write) in plan.register_writes.iter().enumerate() {
             let since = self.waiting_since.entry(write.entry.address.clone()).or_insert_with(Instant::now);
             if write.is_urgent || !has_other_work || since.elapsed() >= GATHERING {
-                due.push(&write.entry);
+                due.push(Position::RegisterWrite(index));
             }
         }
         due

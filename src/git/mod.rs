@@ -19,13 +19,14 @@ pub use process::{configure_process, reconfigure_process};
 pub use remote::Remote;
 pub use rollback::{RollbackGuard, note_to_publish};
 pub use signature::Signers;
-pub use tree::GitTree;
+pub use tree::{GitTree, MAX_ENTRIES};
 
 use crate::base::document::Problem;
 use crate::config::StatusConfig;
 use git2::build::TreeUpdateBuilder;
 use git2::{ErrorClass, FileMode, Oid, Repository, Signature};
 use signature::{Signed, SigningKey};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 const ACCEPTED: &str = "refs/trueup/accepted";
@@ -37,6 +38,8 @@ pub enum Error {
     Remote(String),
     #[error("someone else pushed to the branch meanwhile")]
     Overtaken,
+    #[error("it would bring in more than {} MiB", .0 >> 20)]
+    TooLarge(usize),
     #[error("{0}")]
     Unsigned(Problem),
     #[error("the cached copy of the repository cannot be used: {}", .0.message())]
@@ -76,6 +79,8 @@ pub enum Merge {
     Clean(Oid),
     /// The paths that both sides changed.
     Conflicts(Vec<String>),
+    /// The head has more than [`MAX_ENTRIES`] files.
+    TooLarge,
 }
 
 fn tracking(branch: &str) -> String {
@@ -126,26 +131,33 @@ impl Mirror {
     pub fn fetch(&self, branches: &[&str]) -> Result<(), Error> {
         let refspecs: Vec<_> =
             branches.iter().map(|branch| format!("+refs/heads/{branch}:{}", tracking(branch))).collect();
-        self.fetch_specs(&refspecs)
+        self.fetch_specs(&refspecs, None)
     }
 
-    /// For any refs, such as the heads of pull requests. [`Self::head`] then takes their full names. Others are dropped.
-    pub fn fetch_refs(&self, names: &[String]) -> Result<(), Error> {
-        let wanted: Vec<_> = names.iter().map(|name| tracking(name)).collect();
+    /// For any refs, such as the heads of pull requests. [`Self::head`] then takes their full names. With `most_bytes`,
+    /// it gives up on more than that, and on a transfer that takes longer than the timeout in all.
+    pub fn fetch_refs(&self, names: &[String], most_bytes: Option<usize>) -> Result<(), Error> {
+        let refspecs: Vec<_> = names.iter().map(|name| format!("+{name}:{}", tracking(name))).collect();
+        self.fetch_specs(&refspecs, most_bytes)
+    }
+
+    /// Drops the other refs that [`Self::fetch_refs`] has brought, so that their objects can go.
+    pub fn keep_refs(&self, names: &[String]) -> Result<(), Error> {
+        let wanted: HashSet<Vec<u8>> = names.iter().map(|name| tracking(name).into_bytes()).collect();
         let repository = self.open()?;
         for mut reference in repository.references_glob(&tracking("*")).into_iter().flatten().flatten() {
-            if !wanted.iter().any(|name| name.as_bytes() == reference.name_bytes()) {
+            if !wanted.contains(reference.name_bytes()) {
                 // One that stays only keeps its objects.
                 let _ = reference.delete();
             }
         }
-        self.fetch_specs(&names.iter().map(|name| format!("+{name}:{}", tracking(name))).collect::<Vec<_>>())
+        Ok(())
     }
 
-    fn fetch_specs(&self, refspecs: &[String]) -> Result<(), Error> {
+    fn fetch_specs(&self, refspecs: &[String], most_bytes: Option<usize>) -> Result<(), Error> {
         let _exclusive = process::exclusive();
         let fetch = || {
-            self.remote.fetch(&self.open()?, refspecs)?;
+            self.remote.fetch(&self.open()?, refspecs, most_bytes)?;
             Ok(compact::compact_if_due(&self.open()?)?)
         };
         match fetch() {
@@ -226,6 +238,10 @@ impl Mirror {
 
     fn merge_in(repository: &Repository, base: Oid, head: Oid) -> Result<Merge, Error> {
         let parents = [&repository.find_commit(base)?, &repository.find_commit(head)?];
+        // Merging lists every file of both sides in memory.
+        if tree::has_too_many_entries(repository, parents[1].tree_id())? {
+            return Ok(Merge::TooLarge);
+        }
         let mut index = repository.merge_commits(parents[0], parents[1], None)?;
         if index.has_conflicts() {
             let sides = index.conflicts()?.flatten().filter_map(|conflict| conflict.our.or(conflict.their));

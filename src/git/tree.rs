@@ -8,10 +8,11 @@ use crate::manifest::tree::{SUBMODULE, Tree, is_link, not_followed};
 use crate::net::{file_is_missing, file_is_too_large};
 use git2::{ErrorClass, ErrorCode, FileMode, ObjectType, Oid, Repository};
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// Git can name one folder many times over in a few bytes.
-const MAX_ENTRIES: usize = 1_000_000;
+pub const MAX_ENTRIES: usize = 1_000_000;
 
 pub struct GitTree {
     repository: Repository,
@@ -20,6 +21,8 @@ pub struct GitTree {
     folder: PathBuf,
     /// `None` if the commit has no such folder.
     root: Option<Oid>,
+    /// The plain files that [`Tree::list`] has found. libgit2 would parse a large folder anew for each file in it.
+    listed: RefCell<HashMap<String, Oid>>,
     /// A fault of the copy, which must not pass for a fault of the revision.
     damage: RefCell<Option<git2::Error>>,
 }
@@ -41,7 +44,14 @@ impl GitTree {
                 Err(damage) => return Err(damage),
             },
         };
-        Ok(Self { repository, top, folder: folder.into(), root, damage: RefCell::default() })
+        Ok(Self {
+            repository,
+            top,
+            folder: folder.into(),
+            root,
+            listed: RefCell::default(),
+            damage: RefCell::default(),
+        })
     }
 
     pub(super) fn into_damage(self) -> Option<git2::Error> {
@@ -53,6 +63,38 @@ impl GitTree {
         self.damage.replace(Some(error));
         problem
     }
+
+    fn find_file(&self, path: &str) -> Result<Oid, Problem> {
+        if let Some(id) = self.listed.borrow().get(path) {
+            return Ok(*id);
+        }
+        let root = self.root.ok_or_else(|| file_is_missing().hint("check `source.path` in the host configuration"))?;
+        let root = self.repository.find_tree(root).map_err(|error| self.damaged(error))?;
+        let entry = root
+            .get_path(Path::new(path))
+            .map_err(|error| if is_absence(&error) { file_is_missing() } else { self.damaged(error) })?;
+        if entry.filemode() == i32::from(FileMode::Link) {
+            return Err(is_link());
+        } else if entry.kind() != Some(ObjectType::Blob) {
+            return Err(Problem::new("is not a plain file").hint("name a file"));
+        }
+        Ok(entry.id())
+    }
+}
+
+/// Counts no further than [`MAX_ENTRIES`], however often the tree names one folder.
+pub(super) fn has_too_many_entries(repository: &Repository, tree: Oid) -> Result<bool, git2::Error> {
+    let mut folders = vec![tree];
+    let mut entries = 0;
+    while let Some(id) = folders.pop() {
+        let folder = repository.find_tree(id)?;
+        entries += folder.len();
+        if entries > MAX_ENTRIES {
+            return Ok(true);
+        }
+        folders.extend(folder.iter().filter(|entry| entry.kind() == Some(ObjectType::Tree)).map(|entry| entry.id()));
+    }
+    Ok(false)
 }
 
 impl Tree for GitTree {
@@ -76,7 +118,10 @@ impl Tree for GitTree {
                     _ if is_excluded(&path) => {}
                     Some(ObjectType::Commit) if !name.starts_with('.') => return Err(not_followed(&path, SUBMODULE)),
                     Some(ObjectType::Blob) if entry.filemode() == i32::from(FileMode::Link) => links.check(&path)?,
-                    Some(ObjectType::Blob) => files.push(path),
+                    Some(ObjectType::Blob) => {
+                        self.listed.borrow_mut().insert(path.clone(), entry.id());
+                        files.push(path);
+                    }
                     Some(ObjectType::Tree) if !name.starts_with('.') => folders.push((entry.id(), format!("{path}/"))),
                     _ => {}
                 }
@@ -86,24 +131,12 @@ impl Tree for GitTree {
     }
 
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
-        let root = self.root.ok_or_else(|| file_is_missing().hint("check `source.path` in the host configuration"))?;
-        let root = self.repository.find_tree(root).map_err(|error| self.damaged(error))?;
-        let entry = root
-            .get_path(Path::new(path))
-            .map_err(|error| if is_absence(&error) { file_is_missing() } else { self.damaged(error) })?;
-        if entry.filemode() == i32::from(FileMode::Link) {
-            return Err(is_link());
-        } else if entry.kind() != Some(ObjectType::Blob) {
-            return Err(Problem::new("is not a plain file").hint("name a file"));
-        }
-        let (size, _) = self
-            .repository
-            .odb()
-            .and_then(|objects| objects.read_header(entry.id()))
-            .map_err(|error| self.damaged(error))?;
+        let id = self.find_file(path)?;
+        let (size, _) =
+            self.repository.odb().and_then(|objects| objects.read_header(id)).map_err(|error| self.damaged(error))?;
         if size as u64 > MAX_FILE_BYTES {
             return Err(file_is_too_large());
         }
-        Ok(self.repository.find_blob(entry.id()).map_err(|error| self.damaged(error))?.content().to_vec())
+        Ok(self.repository.find_blob(id).map_err(|error| self.damaged(error))?.content().to_vec())
     }
 }

@@ -58,7 +58,7 @@ impl Claim {
 #[derive(Default)]
 struct Ledger<'a> {
     /// By scope and thing: who has it, where it says so, and whether it is shared.
-    claims: foldhash::HashMap<(Arc<str>, String), (&'a ResourceId, Span, bool)>,
+    claims: HashMap<(Arc<str>, String), (&'a ResourceId, Span, bool)>,
     links: Vec<Link>,
 }
 

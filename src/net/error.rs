@@ -11,6 +11,9 @@ pub enum Error {
     /// The server will not do this.
     #[error("{0}")]
     Rejected(String),
+    /// The server's certificate is not trusted, so nothing was sent.
+    #[error("{0}")]
+    Untrusted(String),
     /// It may or may not have happened. Look again; never just send it again.
     #[error("{0}")]
     OutcomeUnknown(String),

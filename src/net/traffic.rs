@@ -53,7 +53,7 @@ fn error(error: &Error) {
     let class = match error {
         Error::Transient(_) => 0,
         Error::Conflict(_) => 1,
-        Error::Rejected(_) => 2,
+        Error::Rejected(_) | Error::Untrusted(_) => 2,
         Error::OutcomeUnknown(_) => 3,
         Error::Overdue(_) => 4,
     };

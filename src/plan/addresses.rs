@@ -84,7 +84,7 @@ impl Census {
                 (Some(one), Some(other)) if is_same_provider => Some(one == other),
                 _ => None,
             };
-            let owner = holder.resource.as_ref().and_then(|name| planner.by_name.get(name));
+            let owner = holder.resource.as_ref().and_then(|name| planner.desired.named(name));
             let is_in_the_way = match owner {
                 // An earlier copy of the guest itself is dealt with as its twin.
                 Some(owner) if owner.address == guest.address => false,
@@ -162,7 +162,7 @@ impl Clash {
 
 impl Planner<'_> {
     fn address_queue(&self) -> &AddressQueue {
-        self.address_queue.get_or_init(|| AddressQueue::new(self))
+        self.groundwork.address_queue.get_or_init(|| AddressQueue::new(self))
     }
 
     /// A guest in its turn must not wait for anything, since it may be down. It ends the turn on the address it has.

@@ -2,8 +2,8 @@
 
 use super::register::{Counter, Memory, Place};
 use super::{Listed, Policy};
-use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::cell::Cell;
+use std::collections::HashMap;
 
 /// The lists in `trueup.yaml`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,18 +115,19 @@ impl Named {
 pub struct Consents<'a> {
     policy: &'a Policy,
     /// For each list, its entries, each with whether it has matched anything.
-    given: HashMap<Consent, HashMap<&'a str, AtomicBool>>,
-    /// The `Kind/name` of every entry under `destroy` and `release`.
-    mentioned: HashSet<&'a str>,
+    given: HashMap<Consent, HashMap<&'a str, Cell<bool>>>,
+    /// The entries under `destroy` and `release`, by their `Kind/name`.
+    mentioned: HashMap<&'a str, Vec<&'a str>>,
 }
 
 impl<'a> Consents<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        let mut consents = Self { policy, given: HashMap::new(), mentioned: HashSet::new() };
+        let mut consents = Self { policy, given: HashMap::new(), mentioned: HashMap::new() };
         for (consent, listed) in lists(policy) {
-            consents.given.entry(consent).or_default().insert(&listed.name, AtomicBool::new(false));
+            consents.given.entry(consent).or_default().insert(&listed.name, Cell::new(false));
             if consent != Consent::Recreate {
-                consents.mentioned.extend(listed.name.split('@').next());
+                let id = listed.name.split_once('@').map_or(listed.name.as_str(), |(id, _)| id);
+                consents.mentioned.entry(id).or_default().push(&listed.name);
             }
         }
         consents
@@ -137,7 +138,7 @@ impl<'a> Consents<'a> {
         let Some(list) = self.given.get(&consent) else { return false };
         let mut is_found = false;
         for has_matched in names.iter().filter_map(|name| list.get(name.as_str())) {
-            has_matched.store(true, Relaxed);
+            has_matched.set(true);
             is_found = true;
         }
         is_found
@@ -145,22 +146,20 @@ impl<'a> Consents<'a> {
 
     /// Whether some spelling of this `Kind/name`, as a whole, is under `destroy` or `release`.
     pub fn mentions(&self, id: &str) -> bool {
-        self.mentioned.contains(id)
+        self.mentioned.contains_key(id)
     }
 
     /// Whether any spelling of this `Kind/name` and key is to be released.
     pub fn releases(&self, id: &str, key: &str) -> bool {
-        if self.policy.release.is_empty() {
-            return false;
-        }
+        let Some(listed) = self.mentioned.get(id) else { return false };
         let with_suffix = format!("{id}@{key}+");
-        let listed = self.policy.release.iter().map(|listed| listed.name.clone());
+        let listed = listed.iter().map(|name| (*name).to_owned());
         let whole = listed.filter(|name| name.strip_prefix(&with_suffix).is_some_and(|rest| !rest.contains('/')));
         self.has(Consent::Release, &whole.chain(spellings(id, key, None)).collect::<Vec<_>>())
     }
 
     pub fn unmatched(&self) -> impl Iterator<Item = (Consent, &'a Listed)> {
-        lists(self.policy).filter(|(consent, listed)| !self.given[consent][listed.name.as_str()].load(Relaxed))
+        lists(self.policy).filter(|(consent, listed)| !self.given[consent][listed.name.as_str()].get())
     }
 }
 

@@ -15,7 +15,6 @@ use super::{
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
 use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// A declared object, with its surroundings.
 pub struct Subject<'a, K: Kind> {
@@ -78,6 +77,16 @@ impl<'a> Planner<'a> {
             self.plan_resource(resource, leftovers, vanished, &mut entries);
         }
         self.entries = entries;
+    }
+
+    /// Plans nothing unless the object is there and has the resource's mark. Only then does no other object matter to it.
+    pub(super) fn plan_alone<K: Kind>(&mut self, resource: &'a Resource) {
+        let Observation::Present(live) = self.world.find::<K>(&resource.address) else { return };
+        if self.desired.own_mark(K::stamp(live)).is_some_and(|mark| resource.answers_to::<K>(mark)) {
+            let mut entries = Vec::new();
+            self.plan_resource::<K>(resource, &Leftovers::none(), &Vanished::default(), &mut entries);
+            self.entries = entries;
+        }
     }
 
     /// `mark` is the project's own, if the object is there and has one.
@@ -218,10 +227,10 @@ impl<'a> Planner<'a> {
         let name = occupant.mark.map_or("", |mark| &mark.resource);
         if occupant.is_leaving() {
             Obstacle::After(vec![Need { address: occupant.address.clone(), until: Until::Gone }])
-        } else if self.by_name.contains_key(name) {
+        } else if self.desired.named(name).is_some() {
             Obstacle::Conflict(Problem::new(format!("{shared} is taken by {name}")).hint("give each its own again"))
         } else {
-            occupant.is_perhaps_renamed.store(true, Relaxed);
+            occupant.is_perhaps_renamed.set(true);
             let short = name.split_once('/').map_or(name, |(_, short)| short);
             Obstacle::Held(Problem::new(format!("it shares {shared} with the orphan {name}")).hint(format!(
                 "if it was renamed, set `lifecycle.renamedFrom: {short}`; if it is new, give it its own"

@@ -4,13 +4,12 @@ use super::rollout::{Cluster, GuestRules, Window};
 use super::{Field, Kind, Obstacle, World};
 use crate::base::document::Span;
 use crate::base::mark::{Mark, Stamp};
-use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ResourceId {
@@ -132,6 +131,14 @@ impl Resource {
         is_present_name || self.rules.renamed_from.iter().any(|former| former == name)
     }
 
+    fn asks_the_same_as(&self, other: &Self) -> bool {
+        let generation = |resource: &Self| resource.guest.as_ref().map(|guest| guest.generation);
+        let is_same = |(one, other): (&Field, &Field)| one.key == other.key && one.value == other.value;
+        generation(self) == generation(other)
+            && self.fields.len() == other.fields.len()
+            && self.fields.iter().zip(&other.fields).all(is_same)
+    }
+
     pub fn spec<K: Kind>(&self) -> Option<&K::Spec> {
         self.spec.downcast_ref().filter(|_| self.address.kind == K::NAME)
     }
@@ -159,6 +166,17 @@ pub struct Listed {
 }
 
 impl Listed {
+    /// The entries of a list, by the `Kind/name` that each begins with.
+    pub fn by_id(list: &[Self]) -> HashMap<&str, Vec<&Self>> {
+        let mut sorted: HashMap<&str, Vec<&Self>> = HashMap::new();
+        for listed in list {
+            // The first separator is the slash after the kind.
+            let end = listed.name.match_indices(['/', '@']).nth(1).map_or(listed.name.len(), |(at, _)| at);
+            sorted.entry(&listed.name[..end]).or_default().push(listed);
+        }
+        sorted
+    }
+
     /// If it names this `Kind/name`: the part that it names, which is empty for the whole.
     pub fn part_of(&self, id: &str) -> Option<&str> {
         let rest = self.name.strip_prefix(id).filter(|rest| rest.is_empty() || rest.starts_with(['/', '@']))?;
@@ -199,6 +217,8 @@ pub struct Desired {
     pub derivations: Vec<Box<dyn Derivation>>,
     resources: Vec<Resource>,
     by_address: HashMap<Address, usize>,
+    /// Made at the first question.
+    by_name: OnceLock<HashMap<String, usize>>,
 }
 
 impl Desired {
@@ -219,6 +239,7 @@ impl Desired {
     pub fn add(&mut self, resource: Resource) {
         self.by_address.entry(resource.address.clone()).or_insert(self.resources.len());
         self.resources.push(resource);
+        self.by_name.take();
     }
 
     pub fn resources(&self) -> &[Resource] {
@@ -226,11 +247,37 @@ impl Desired {
     }
 
     pub fn resources_mut(&mut self) -> &mut [Resource] {
+        self.by_name.take();
         &mut self.resources
     }
 
     pub fn at(&self, address: &Address) -> Option<&Resource> {
         self.by_address.get(address).map(|index| &self.resources[*index])
+    }
+
+    /// The resource with a manifest of its own that has this `Kind/name`, or had it before it was renamed.
+    pub fn named(&self, name: &str) -> Option<&Resource> {
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name = HashMap::new();
+            for (index, resource) in self.resources.iter().enumerate() {
+                if resource.id == resource.owner {
+                    by_name.extend(resource.names().map(|name| (name, index)));
+                }
+            }
+            by_name
+        });
+        by_name.get(name).map(|index| &self.resources[*index])
+    }
+
+    pub fn on_provider(&self, provider: &str) -> Vec<Address> {
+        let addresses = self.resources.iter().map(|resource| &resource.address);
+        addresses.filter(|address| *address.provider == *provider).cloned().collect()
+    }
+
+    /// The objects that `earlier` does not declare, or declares otherwise.
+    pub fn changed_from(&self, earlier: &Self) -> Vec<Address> {
+        let is_changed = |now: &&Resource| !earlier.at(&now.address).is_some_and(|before| before.asks_the_same_as(now));
+        self.resources.iter().filter(is_changed).map(|resource| resource.address.clone()).collect()
     }
 
     /// Whether a rollout may want to know what only the running guest at this address can tell.

@@ -1,8 +1,9 @@
 //! A plan: for each object its state, how it differs, and the next step.
 
+use super::follow_up::Groundwork;
 use super::register::{Clearance, PlannedWrite};
 use super::rollout::{Aspect, Behind, Member, Probe, Rollout};
-use super::{Address, Need, Value};
+use super::{Address, Need, Until, Value};
 use crate::base::document::{Diagnostic, Problem, Span};
 use serde::{Deserialize, Serialize};
 use std::any::Any;
@@ -247,6 +248,16 @@ impl Entry {
         self.changes.iter_mut().for_each(|change| change.span = None);
     }
 
+    /// Whether its step begins a turn or belongs to one.
+    pub fn is_turning(&self) -> bool {
+        self.member.as_ref().is_some_and(|member| member.is_turning())
+    }
+
+    /// Whether its step has to go out together with the deletion of another object.
+    pub fn displaces_another(&self) -> bool {
+        self.needs.iter().any(|need| need.until == Until::Displaced)
+    }
+
     /// Whether its step only brings a guest back into service.
     pub fn is_recovering(&self) -> bool {
         self.finishes_turn || self.member.as_ref().is_some_and(|member| member.is_recovering)
@@ -314,4 +325,7 @@ pub struct Plan {
     pub is_looking: bool,
     /// When the next window opens, if all are closed.
     pub reopens: Option<chrono::DateTime<chrono::Utc>>,
+    /// The planner has no clock, so its caller fills this in.
+    pub time_taken: Duration,
+    pub(super) groundwork: Option<Arc<Groundwork>>,
 }

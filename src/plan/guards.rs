@@ -1,15 +1,37 @@
 //! Rules that look at the finished plan as a whole and hold steps back.
 
-use super::rollout::Closed;
+use super::rollout::{Closed, failure_prefix};
 use super::{Action, Address, Entry, EntryKey, Policy, Selection, State};
 use crate::base::document::Problem;
 use std::collections::{HashMap, HashSet};
+
+#[derive(Clone, Debug)]
+pub struct FailedStep {
+    /// The step's [`super::Step::summary`].
+    pub summary: String,
+    pub problem: Problem,
+    /// The server accepted it, and does not show the result.
+    pub is_unsettled: bool,
+}
+
+impl FailedStep {
+    /// For an entry whose step has come back although it succeeded.
+    pub fn unsettled(entry: &Entry, problem: Problem) -> Self {
+        let summary = entry.step.as_ref().map(|step| step.summary.clone()).unwrap_or_default();
+        Self { summary, problem, is_unsettled: true }
+    }
+
+    pub fn refused(summary: String, cause: impl std::fmt::Display) -> Self {
+        let problem = Problem::new(format!("{} {cause}", failure_prefix(&summary)));
+        Self { summary, problem, is_unsettled: false }
+    }
+}
 
 /// What the pass so far adds to the manifests and the observations.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// What must not be tried again for now, and why.
-    pub failures: HashMap<EntryKey, Problem>,
+    pub failures: HashMap<EntryKey, FailedStep>,
     /// What this pass has begun to delete.
     pub deleted: HashSet<EntryKey>,
     /// When a person approved a plan: the deletions that it showed.
@@ -59,7 +81,7 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: 
             && !member.is_some_and(|member| member.is_noting_failure)
             && (entry.step.is_some() || matches!(entry.state, State::Pending | State::Waiting | State::Held))
         {
-            entry.stop(State::Failed, failure.clone());
+            entry.stop(State::Failed, failure.problem.clone());
         }
     }
 }

@@ -5,13 +5,14 @@ use super::kind_rules::{Contained, Data, Identities, Usual};
 use super::planner::Planner;
 use super::register::WHOLE_SERVER;
 use super::rollout::Machine;
-use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Step, Value, World};
+use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Resource, Step, Value, World};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
 use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub enum Observation<T> {
     Present(T),
     /// The server has been asked in a way that would have shown it.
@@ -174,6 +175,8 @@ pub trait AnyKind: Sync {
     fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)>;
     fn count_addresses(&self, planner: &Planner, census: &mut Census);
     fn plan(&self, planner: &mut Planner);
+    /// See [`super::Plan::follow_up`].
+    fn plan_alone<'a>(&self, planner: &mut Planner<'a>, resource: &'a Resource);
 }
 
 pub struct Planned<K>(PhantomData<fn() -> K>);
@@ -225,6 +228,11 @@ impl<K: Kind> AnyKind for Planned<K> {
         }
         planner.plan_leftovers::<K>(&leftovers);
         planner.warn_of_shortages::<K>();
+        planner.respect_holds::<K>();
+    }
+
+    fn plan_alone<'a>(&self, planner: &mut Planner<'a>, resource: &'a Resource) {
+        planner.plan_alone::<K>(resource);
         planner.respect_holds::<K>();
     }
 }

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::base::document::{Diagnostic, Problem};
 use crate::base::mark::{Mark, Stamp};
+use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Leftover<'a, K: Kind> {
     pub address: Address,
@@ -25,7 +25,7 @@ pub struct Leftover<'a, K: Kind> {
     pub decision: Decision,
     restored: Option<Box<Restore>>,
     /// Set once a new resource turns out to share its identity.
-    pub is_perhaps_renamed: AtomicBool,
+    pub is_perhaps_renamed: Cell<bool>,
     /// The resource that has the same identity at another address.
     twin: Option<&'a Resource>,
 }
@@ -39,6 +39,16 @@ pub struct Leftovers<'a, K: Kind> {
 }
 
 impl<'a, K: Kind> Leftovers<'a, K> {
+    pub fn none() -> Self {
+        Self {
+            all: Vec::new(),
+            by_address: HashMap::new(),
+            by_twin: HashMap::new(),
+            by_holding: HashMap::new(),
+            strangers: Strangers::default(),
+        }
+    }
+
     pub fn at(&self, address: &Address) -> Option<&Leftover<'a, K>> {
         self.by_address.get(address).map(|index| &self.all[*index])
     }
@@ -111,7 +121,7 @@ impl<'a> Planner<'a> {
                     name: String::new(),
                     decision: Decision::Keep(None),
                     restored: None,
-                    is_perhaps_renamed: AtomicBool::new(false),
+                    is_perhaps_renamed: Cell::new(false),
                     twin,
                 });
             }
@@ -136,7 +146,7 @@ impl<'a> Planner<'a> {
 
     fn twin<K: Kind>(&self, address: &Address, mark: &Mark) -> Option<&'a Resource> {
         if K::HOLDS_DATA {
-            return self.by_name.get(&mark.resource).copied();
+            return self.desired.named(&mark.resource);
         }
         let elsewhere = self
             .world
@@ -190,6 +200,7 @@ impl<'a> Planner<'a> {
             return;
         }
         let successors = self.successors::<K>();
+        let dependants = self.dependants();
         for leftover in &leftovers.all {
             let Ok(inventory) = self.world.inventory::<K>(&leftover.address.provider) else { continue };
             let scene = Scene { desired: self.desired, provider: &leftover.address.provider, inventory };
@@ -209,14 +220,16 @@ impl<'a> Planner<'a> {
                     entry.way_back = way_back(&scene, leftover.live, mark, None, self.occasion.now);
                 }
                 if entry.action == Action::Destroy
-                    && let Err(obstacle) = self.check_unneeded(&leftover.address)
+                    && let Err(obstacle) = self.check_unneeded(&leftover.address, &dependants)
                 {
                     entry.obstruct(obstacle);
                 }
                 if let Some(mark) = leftover.mark.filter(|_| entry.action == Action::Destroy) {
                     self.see_off(&scene, leftover.live, mark, &mut entry);
                 }
-                if let Some(problem) = entry.problem.as_mut().filter(|_| leftover.is_perhaps_renamed.load(Relaxed)) {
+                if leftover.is_perhaps_renamed.get()
+                    && let Some(problem) = &mut entry.problem
+                {
                     problem.hint = Some("it looks renamed; see the new resource that is held for it".into());
                 }
                 self.orphans_by_name.extend(leftover.mark.map(|mark| (mark.resource.clone(), self.entries.len())));
@@ -316,7 +329,7 @@ impl<'a> Planner<'a> {
                 _ => Fate::Stays,
             };
         }
-        let declared = self.by_name.get(&mark.resource);
+        let declared = self.desired.named(&mark.resource);
         if declared.is_some_and(|owner| self.undetermined.contains(&owner.id.to_string())) {
             return Fate::Stays;
         }

@@ -6,8 +6,8 @@ use super::register::Amendment;
 use super::vanished::{deleted_by_hand, show_as_drift};
 use super::{Action, Address, DriftPolicy, Entry, Kind, Obstacle, State};
 use crate::base::mark::Fingerprint;
-use foldhash::{HashMap, HashSet};
 use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
 
 fn fingerprint(address: &Address) -> u32 {
     Fingerprint::of(&*address.key).into()
@@ -38,7 +38,7 @@ impl Planner<'_> {
 
     /// To be called once the kind's declared objects have been planned.
     pub(super) fn remember_made<K: Kind>(&self) {
-        let mut declared = HashSet::default();
+        let mut declared = HashSet::new();
         let mut existing: HashMap<&Address, Vec<u32>> = HashMap::default();
         for entry in self.entries.iter().filter(|entry| entry.declared && entry.address.kind == K::NAME) {
             let fingerprint = fingerprint(&entry.address);

@@ -2,9 +2,9 @@
 
 use super::{Action, Address, Cause, Entry, Need, State, Until};
 use crate::base::document::Problem;
-use foldhash::{HashMap, HashMapExt};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::DfsPostOrder;
+use std::collections::HashMap;
 
 pub fn resolve(mut entries: Vec<Entry>) -> Vec<Entry> {
     let targets = targets(&entries);

@@ -1,15 +1,16 @@
 //! Runs each kind in turn, then the guards over the whole.
 
-use super::addresses::AddressQueue;
 use super::consent::{Consent, Consents};
+use super::follow_up::Groundwork;
 use super::register::{self, Memory};
 use super::rollout::{self, Closed, Generations, Occasion};
 use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
 use crate::base::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
 /// In the mark of a derived object: its owner's key, by which the owner can be looked up after its manifest has gone.
 pub const OWNER_KEY_NOTE: &str = "of";
@@ -22,26 +23,23 @@ pub struct Planner<'a> {
     pub(super) world: &'a World,
     pub(super) occasion: Occasion<'a>,
     pub(super) derived: &'a IndexMap<Address, Resource>,
-    /// Declared objects that hold data, under their present and former `Kind/name`.
-    pub(super) by_name: HashMap<String, &'a Resource>,
     /// Owners of which not every derived object is known.
     pub(super) undetermined: HashSet<String>,
     pub(super) consents: Consents<'a>,
     /// The short names of what each list could name: orphans, and what is missing.
-    pub(super) candidates: Mutex<HashSet<(Consent, String)>>,
+    pub(super) candidates: RefCell<HashSet<(Consent, String)>>,
     /// The `Kind/name` of objects that may have orphaned parts which this plan has not come to.
-    pub(super) uncompared: Mutex<HashSet<String>>,
-    pub(super) memory: &'a Memory<'a>,
+    pub(super) uncompared: RefCell<HashSet<String>>,
+    pub(super) memory: &'a Memory,
     pub(super) generations: Generations,
-    /// Worked out when the first guest needs it, which none does in an idle pass.
-    pub(super) address_queue: OnceLock<AddressQueue>,
+    pub(super) groundwork: &'a Groundwork,
     pub(super) entries: Vec<Entry>,
     /// The entries of orphans, by `Kind/name` and by address.
     pub(super) orphans_by_name: HashMap<String, usize>,
     pub(super) orphans_by_address: HashMap<Address, usize>,
     /// While a kind without data is planned: what is still to be created. A step that waits for one is not worked out.
     pub(super) uncreated: HashSet<Address>,
-    pub(super) lookups: Mutex<BTreeSet<Address>>,
+    pub(super) lookups: RefCell<BTreeSet<Address>>,
     pub(super) warnings: Vec<Diagnostic>,
 }
 
@@ -50,44 +48,22 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     let occasion = Occasion { now, closed, history };
     let mut warnings: Vec<_> = world.warnings().map(|text| Diagnostic::warning(None, Problem::new(text))).collect();
     let derived = derive(desired, world, &mut warnings);
-    let named = desired.resources().iter().filter(|resource| resource.id == resource.owner);
-    let by_name = named.flat_map(|resource| {
-        let names = resource.rules.renamed_from.iter().cloned().chain([resource.id.to_string()]);
-        names.map(move |name| (name, resource))
-    });
-    let undetermined = derived.values().filter(|resource| resource.undetermined.is_some());
-    let memory = Memory::new(kinds, desired, world, history, now);
-    let mut planner = Planner {
-        kinds,
-        desired,
-        world,
-        occasion,
-        derived: &derived,
-        by_name: by_name.collect(),
-        undetermined: undetermined.map(|resource| resource.owner.to_string()).collect(),
-        consents: Consents::new(&desired.policy),
-        candidates: Mutex::default(),
-        uncompared: Mutex::default(),
-        memory: &memory,
-        generations: Generations::new(&desired.clusters, &memory),
-        address_queue: OnceLock::new(),
-        entries: Vec::new(),
-        orphans_by_name: HashMap::new(),
-        orphans_by_address: HashMap::new(),
-        uncreated: HashSet::new(),
-        lookups: Mutex::default(),
-        warnings,
-    };
+    let groundwork = Arc::new(Groundwork::new(Memory::new(kinds, desired, world, history, now)));
+    let consents = Consents::new(&desired.policy);
+    let mut planner = Planner::new(kinds, desired, world, occasion, &derived, consents, &groundwork);
+    planner.warnings = warnings;
     // What holds no data follows the fate of its owner, which must be known by then.
     for with_data in [true, false] {
-        kinds.iter().filter(|kind| kind.holds_data() == with_data).for_each(|kind| kind.plan(&mut planner));
+        for kind in kinds.iter().filter(|kind| kind.holds_data() == with_data) {
+            kind.plan(&mut planner);
+        }
     }
     planner.review_unmatched();
     let Planner { mut entries, mut warnings, lookups, generations, .. } = planner;
     warnings.extend(generations.into_warnings());
     let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
     guards::apply(&mut entries, &desired.policy, history, closed);
-    let lookups = lookups.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect();
+    let lookups = lookups.into_inner().into_iter().collect();
     let reopens = closed.and_then(|closed| closed.until);
     let mut plan = Plan { entries: order::resolve(entries), outages, warnings, lookups, reopens, ..Plan::default() };
     for kind in kinds {
@@ -96,8 +72,11 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     rollout::guard(&mut plan, world, occasion);
     let awaiting_register = register::hold_back(&mut plan.entries);
     rollout::bring_back(&mut plan.entries, history);
-    history.selection.iter().for_each(|selection| selection.narrow(&mut plan));
-    memory.plan_writes(desired, &awaiting_register, &mut plan);
+    if let Some(selection) = &history.selection {
+        selection.narrow(&mut plan);
+    }
+    groundwork.memory.plan_writes(desired, &awaiting_register, &mut plan);
+    plan.groundwork = Some(groundwork);
     plan
 }
 
@@ -117,6 +96,38 @@ fn derive(desired: &Desired, world: &World, warnings: &mut Vec<Diagnostic>) -> I
 }
 
 impl<'a> Planner<'a> {
+    pub(super) fn new(
+        kinds: &'a [&'a dyn AnyKind],
+        desired: &'a Desired,
+        world: &'a World,
+        occasion: Occasion<'a>,
+        derived: &'a IndexMap<Address, Resource>,
+        consents: Consents<'a>,
+        groundwork: &'a Groundwork,
+    ) -> Self {
+        let undetermined = derived.values().filter(|resource| resource.undetermined.is_some());
+        Self {
+            kinds,
+            desired,
+            world,
+            occasion,
+            derived,
+            undetermined: undetermined.map(|resource| resource.owner.to_string()).collect(),
+            consents,
+            candidates: RefCell::default(),
+            uncompared: RefCell::default(),
+            memory: &groundwork.memory,
+            generations: Generations::new(&desired.clusters, &groundwork.memory),
+            groundwork,
+            entries: Vec::new(),
+            orphans_by_name: HashMap::new(),
+            orphans_by_address: HashMap::new(),
+            uncreated: HashSet::new(),
+            lookups: RefCell::default(),
+            warnings: Vec::new(),
+        }
+    }
+
     pub(super) fn resources(&self) -> impl Iterator<Item = &'a Resource> + use<'a> {
         self.desired.resources().iter().chain(self.derived.values())
     }
@@ -126,11 +137,11 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn look_up(&self, address: Address) {
-        self.lookups.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
+        self.lookups.borrow_mut().insert(address);
     }
 
     pub(super) fn note_uncompared(&self, id: String) {
-        self.uncompared.lock().unwrap_or_else(PoisonError::into_inner).insert(id);
+        self.uncompared.borrow_mut().insert(id);
     }
 
     pub(super) fn warn_of_shortages<K: Kind>(&mut self) {

@@ -7,10 +7,14 @@ use crate::base::mark::{Mark, Stamp};
 use std::collections::HashMap;
 
 /// What objects that are not the project's hold, such as a MAC address, and the key of the one that holds it.
+#[derive(Default)]
 pub struct Strangers(HashMap<Identity, (String, bool)>);
 
 /// For each owner: of its objects that do not exist yet, one for each container, a blocked one if there is any.
 pub struct Successors(HashMap<String, HashMap<Option<Address>, Address>>);
+
+/// For each object that declared ones are built on: the first of those.
+pub struct Dependants<'a>(HashMap<&'a Address, &'a Resource>);
 
 impl<'a> Planner<'a> {
     pub(super) fn strangers<K: Kind>(&self) -> Strangers {
@@ -56,12 +60,22 @@ impl<'a> Planner<'a> {
         }
     }
 
+    pub(super) fn dependants(&self) -> Dependants<'a> {
+        let mut first = HashMap::new();
+        for resource in self.resources() {
+            for need in resource.needs.iter().filter(|need| need.until == Until::Exists) {
+                first.entry(&need.address).or_insert(resource);
+            }
+        }
+        Dependants(first)
+    }
+
     /// Destroying an orphan must not take declared objects with it.
-    pub(super) fn check_unneeded(&self, address: &Address) -> Result<(), Obstacle> {
-        let needs_it = |resource: &&Resource| {
-            resource.needs.iter().any(|need| need.until == Until::Exists && need.address == *address)
-        };
-        match self.resources().find(needs_it).filter(|_| self.declared_at(address).is_none()) {
+    pub(super) fn check_unneeded(&self, address: &Address, dependants: &Dependants) -> Result<(), Obstacle> {
+        if self.declared_at(address).is_some() {
+            return Ok(());
+        }
+        match dependants.0.get(address) {
             Some(resource) => Err(Obstacle::Held(
                 Problem::new(format!("{} is still declared in it, by {}", resource.id, resource.owner))
                     .hint("take that out of the manifests too, or `release` this instead"),
@@ -93,7 +107,8 @@ impl<'a> Planner<'a> {
         mark: &Mark,
         successors: &Successors,
     ) -> Vec<Need> {
-        let guest = self.by_name.get(&mark.resource).filter(|_| mark.note(super::OWNER_KEY_NOTE).is_some());
+        let is_derived = mark.note(super::OWNER_KEY_NOTE).is_some();
+        let guest = if is_derived { self.desired.named(&mark.resource) } else { None };
         let owner = guest.map_or_else(|| mark.resource.clone(), |guest| guest.id.to_string());
         let own_container = K::CONTAINED.container(scene, key);
         let replacements = successors.0.get(&owner).into_iter().flatten();

@@ -5,16 +5,15 @@ use super::planner::Planner;
 use super::{Address, AnyKind, Entry, Listed, State};
 use crate::base::document::{Diagnostic, Problem};
 use std::collections::HashSet;
-use std::sync::PoisonError;
 
 impl Planner<'_> {
     /// Notes that something is there which this list could name with this short name.
     pub(super) fn note_candidate(&self, consent: Consent, short: &str) {
-        self.candidates.lock().unwrap_or_else(PoisonError::into_inner).insert((consent, short.to_owned()));
+        self.candidates.borrow_mut().insert((consent, short.to_owned()));
     }
 
     fn has_candidate(&self, consent: Consent, short: &str) -> bool {
-        self.candidates.lock().unwrap_or_else(PoisonError::into_inner).contains(&(consent, short.to_owned()))
+        self.candidates.borrow().contains(&(consent, short.to_owned()))
     }
 
     /// To be called once every kind has been planned.
@@ -68,7 +67,7 @@ impl Planner<'_> {
     /// Left as it is, the entry would act on whatever comes to bear the name, as soon as a revert brings it back.
     fn spend_unmatched(&self, kind: &dyn AnyKind, consent: Consent, named: &Named) {
         let Some(counters) = consent.counters() else { return };
-        let is_undecided = self.uncompared.lock().unwrap_or_else(PoisonError::into_inner).contains(&named.id);
+        let is_undecided = self.uncompared.borrow().contains(&named.id);
         let is_spent = named.uses < consent.uses(self.memory, &named.short);
         if !kind.holds_data() || is_undecided || is_spent {
             return;

@@ -51,7 +51,7 @@ impl<'a> Planner<'a> {
     fn review<K: Kind>(&self, remembered: Remembered<'a>, vanished: &mut Vanished<'a>) {
         let Remembered { place, address, known } = &remembered;
         let is_guest = K::MACHINE.is_some();
-        let heir = self.by_name.get(&known.name).copied();
+        let heir = self.desired.named(&known.name);
         let was_being_destroyed = known.consents.get(&Purpose::WHOLE.ticket()).is_some_and(|bound| bound.begun);
         let is_absent = match self.world.find::<K>(address) {
             Observation::Absent | Observation::Unknown(Obstacle::Conflict(_)) => true,

@@ -30,39 +30,45 @@ pub trait Inventory: Any + Send + Sync {
     }
 }
 
+#[derive(Clone)]
 struct Server {
     provider_type: &'static str,
-    seen: Result<Box<dyn Inventory>, String>,
+    seen: Result<Arc<dyn Inventory>, String>,
 }
 
-#[derive(Default)]
+/// A clone is cheap: it shares each inventory until one of the two amends it.
+#[derive(Clone, Default)]
 pub struct World {
     servers: BTreeMap<Arc<str>, Server>,
     /// Objects that may have changed since they were seen, and could not be read again.
-    doubts: foldhash::HashMap<Address, String>,
+    doubts: HashMap<Address, String>,
     checkups: HashMap<Address, Checkup>,
 }
 
 /// All that a provider has for the project. An object that it lacks does not exist.
-pub struct Survey(Box<dyn Inventory>);
+pub struct Survey(Arc<dyn Inventory>);
 
 /// A look at some objects only. It can amend a survey, but never stand for one: it says nothing of the twin, the orphan
 /// or the register that nobody asked about.
 pub struct PartialLook(Box<Amend>);
 
-type Amend = dyn FnOnce(&mut dyn Inventory) + Send;
+type Amend = dyn FnOnce(&mut Arc<dyn Inventory>) + Send;
 
 impl Survey {
     pub fn new(inventory: impl Inventory) -> Self {
-        Self(Box::new(inventory))
+        Self(Arc::new(inventory))
     }
 }
 
 impl PartialLook {
-    pub fn new<I: Inventory>(newer: I) -> Self {
+    pub fn new<I: Inventory + Clone>(newer: I) -> Self {
         Self(Box::new(|surveyed| {
-            if let Some(surveyed) = (surveyed as &mut dyn Any).downcast_mut::<I>() {
-                surveyed.absorb(newer);
+            let is_shared = Arc::get_mut(surveyed).is_none();
+            if is_shared && let Some(shared) = (&**surveyed as &dyn Any).downcast_ref::<I>() {
+                *surveyed = Arc::new(shared.clone());
+            }
+            if let Some(own) = Arc::get_mut(surveyed).and_then(|own| (own as &mut dyn Any).downcast_mut::<I>()) {
+                own.absorb(newer);
             }
         }))
     }
@@ -77,8 +83,17 @@ impl World {
     /// A provider that could not be surveyed stays out of reach until it is.
     pub fn amend(&mut self, provider: &str, look: PartialLook) {
         if let Some(Server { seen: Ok(surveyed), .. }) = self.servers.get_mut(provider) {
-            look.0(&mut **surveyed);
+            look.0(surveyed);
         }
+    }
+
+    /// `None` if the provider could not be surveyed.
+    pub fn seen_on(&self, provider: &str) -> Option<&dyn Inventory> {
+        self.servers.get(provider)?.seen.as_deref().ok()
+    }
+
+    pub fn without_checkups(&self) -> Self {
+        Self { servers: self.servers.clone(), doubts: self.doubts.clone(), checkups: HashMap::new() }
     }
 
     pub fn doubt(&mut self, address: Address, why: Option<String>) {

@@ -48,7 +48,7 @@ impl Finding {
 pub async fn reach(http: &Http, answer: Result<String, Error>) -> Vec<Finding> {
     const CERTIFICATE: &str = "certificate";
     let (endpoint, fingerprint) = (http.endpoint(), http.fingerprint().await);
-    let is_distrusted = answer.as_ref().is_err_and(|error| error.to_string().contains(" is not trusted: "));
+    let is_distrusted = matches!(answer, Err(Error::Untrusted(_)));
     let answer = Finding::of("reach", answer.map(|version| format!("{endpoint} is {version}")));
     match fingerprint {
         Some(fingerprint) if is_distrusted => {

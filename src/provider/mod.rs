@@ -46,6 +46,15 @@ pub struct Scope<'a> {
     pub objects: &'a [Address],
     /// Whether this is a survey, which looks for the project's undeclared objects too.
     pub everything: bool,
+    /// What was seen before, where the provider may spare itself from reading it all again. A survey may keep other
+    /// people's objects from it. A look may leave out a guest that is still running as it was, and is not in its turn.
+    pub earlier: Option<&'a dyn Inventory>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn earlier<I: Inventory>(&self) -> Option<&'a I> {
+        (self.earlier? as &dyn Any).downcast_ref()
+    }
 }
 
 /// The objects of a partial look.
@@ -53,18 +62,21 @@ pub struct Targets<'a> {
     pub desired: &'a Desired,
     pub provider: &'a Arc<str>,
     pub objects: &'a [Address],
+    /// See [`Scope::earlier`].
+    pub earlier: Option<&'a dyn Inventory>,
 }
 
 impl<'a> Targets<'a> {
     fn scope(&self) -> Scope<'a> {
-        Scope { desired: self.desired, provider: self.provider, objects: self.objects, everything: false }
+        let Self { desired, provider, objects, earlier } = *self;
+        Scope { desired, provider, objects, everything: false, earlier }
     }
 }
 
 #[async_trait]
 pub trait Provider: Send + Sync + 'static {
     const TYPE: &'static str;
-    type Inventory: Inventory;
+    type Inventory: Inventory + Clone;
     type Operation: Any + Send + Sync;
 
     /// Where the server is, without credentials.
@@ -95,6 +107,15 @@ pub trait Provider: Send + Sync + 'static {
         self.observe(scope).await
     }
 
+    /// Adds to a survey what it takes to plan other manifests from it. The scope has the objects that those declare
+    /// differently. The planner itself asks for any object that nobody has looked at.
+    async fn extend_survey(&self, scope: &Scope<'_>, survey: &mut Self::Inventory) -> Result<(), Error> {
+        if !scope.objects.is_empty() {
+            survey.absorb(self.observe(scope).await?);
+        }
+        Ok(())
+    }
+
     /// Executes one step, or one batch, and gives a result for each operation.
     async fn execute(&self, operations: &[&Self::Operation]) -> Vec<Result<(), Error>>;
 
@@ -111,7 +132,14 @@ pub trait AnyProvider: Any + Send + Sync {
     fn as_orchestrator(&self) -> Option<&dyn Orchestrator>;
     fn configured_names(&self) -> Vec<String>;
     async fn identify(&self) -> Result<Vec<String>, Error>;
-    async fn survey(&self, desired: &Desired, name: &Arc<str>) -> Result<Survey, Error>;
+    async fn survey(
+        &self,
+        desired: &Desired,
+        name: &Arc<str>,
+        earlier: Option<&dyn Inventory>,
+    ) -> Result<Survey, Error>;
+    /// Gives a copy of `targets.earlier`, extended.
+    async fn extend_survey(&self, targets: &Targets<'_>) -> Result<Survey, Error>;
     async fn look(&self, targets: &Targets<'_>) -> Result<PartialLook, Error>;
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
     async fn look_after(&self, targets: &Targets<'_>, done: &[Arc<Step>]) -> Result<PartialLook, Error>;
@@ -136,11 +164,23 @@ impl<P: Provider> AnyProvider for P {
         Provider::identify(self).await
     }
 
-    async fn survey(&self, desired: &Desired, name: &Arc<str>) -> Result<Survey, Error> {
-        let declared = desired.resources().iter().map(|resource| &resource.address);
-        let objects: Vec<Address> = declared.filter(|address| address.provider == *name).cloned().collect();
-        let scope = Scope { desired, provider: name, objects: &objects, everything: true };
+    async fn survey(
+        &self,
+        desired: &Desired,
+        name: &Arc<str>,
+        earlier: Option<&dyn Inventory>,
+    ) -> Result<Survey, Error> {
+        let objects = desired.on_provider(name);
+        let scope = Scope { desired, provider: name, objects: &objects, everything: true, earlier };
         traffic::observing(name, self.observe(&scope)).await.map(Survey::new)
+    }
+
+    async fn extend_survey(&self, targets: &Targets<'_>) -> Result<Survey, Error> {
+        let earlier = targets.scope().earlier::<P::Inventory>();
+        let mut survey = earlier.ok_or_else(|| Error::Transient("it has not been surveyed yet".into()))?.clone();
+        let scope = Scope { earlier: None, ..targets.scope() };
+        traffic::observing(targets.provider, Provider::extend_survey(self, &scope, &mut survey)).await?;
+        Ok(Survey::new(survey))
     }
 
     async fn look(&self, targets: &Targets<'_>) -> Result<PartialLook, Error> {

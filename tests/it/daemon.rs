@@ -31,9 +31,9 @@ pub fn await_correction(lab: &Lab, address: &str) {
     await_www(lab, address);
 }
 
-/// Each pass lists the guests of the host that has the template.
+/// An idle pass lists the cluster's resources once.
 fn passes(lab: &Lab) -> usize {
-    lab.proxmox_requests().iter().filter(|request| request["path"] == "/nodes/pve2/qemu").count()
+    lab.proxmox_requests().iter().filter(|request| request["path"] == "/cluster/resources").count()
 }
 
 fn await_passes(lab: &Lab, further: usize) {

@@ -16,7 +16,7 @@ pub struct Shape {
     pub choices: Option<Vec<String>>,
     /// A map in which a key with nothing after it still declares something, such as a node.
     pub keeps_null: bool,
-    keys: foldhash::HashMap<String, Shape>,
+    keys: std::collections::HashMap<String, Shape>,
     other_keys: Option<Box<Shape>>,
     items: Option<Box<Shape>>,
 }

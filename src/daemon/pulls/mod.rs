@@ -1,7 +1,9 @@
 //! The daemon's work on the forge. None of it decides what is applied, and its failures hold no apply back.
 
 mod merges;
+mod preview;
 mod proposals;
+mod reviewer;
 mod reviews;
 
 use super::note_failure;
@@ -11,22 +13,20 @@ use crate::config::{ForgeConfig, HostConfig};
 use crate::engine::{Backoff, Engine};
 use crate::git::forge::{Error, Forge};
 use crate::git::{self, Mirror};
-use crate::plan::Plan;
+use crate::plan::{Plan, World};
 use crate::report::status::Status;
 use merges::Merges;
+use preview::{Basis, Previewer};
 use proposals::Proposals;
+use reviewer::Reviewer;
 use reviews::Reviews;
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use tokio::time::Instant;
 
 /// What a finished pass has to go on.
 pub struct Findings<'a> {
-    pub engine: &'a Engine,
     pub revisions: &'a Revisions,
     pub status: &'a Status,
     pub plan: Option<&'a Plan>,
-    pub resting_providers: &'a BTreeMap<String, String>,
 }
 
 /// The forge, and the repository on it.
@@ -73,13 +73,21 @@ impl Pulls {
         config: &HostConfig,
         forge: &ForgeConfig,
         revisions: &Revisions,
+        engine: &Engine,
         heads: Mirror,
     ) -> Result<Self, Problem> {
         let project = config.project.as_ref().map(ToString::to_string).unwrap_or_default();
         let author = forge.capture.then(|| git::Author::new(&config.status, &config.folder)).transpose()?;
+        let site = Site { forge: Forge::new(forge, &config.folder)?, project, branch: revisions.branch.clone() };
+        // With a client of their own, slow reviews keep no commit status waiting.
+        let review_site = Site {
+            forge: Forge::new(forge, &config.folder)?.sharing_rate_limit_with(&site.forge),
+            project: site.project.clone(),
+            branch: site.branch.clone(),
+        };
         Ok(Self {
-            site: Site { forge: Forge::new(forge, &config.folder)?, project, branch: revisions.branch.clone() },
-            reviews: Reviews::new(Arc::new(heads), forge.forks),
+            site,
+            reviews: Reviews::new(Reviewer::new(review_site, Previewer::new(revisions, heads, engine, forge.forks))),
             merges: Merges::after(revisions.mirror.accepted()),
             proposals: author.map(Proposals::new),
             backoff: Backoff::default(),
@@ -89,11 +97,16 @@ impl Pulls {
 
     pub fn retry_at(&self) -> Option<Instant> {
         let retry = self.backoff.retry_at().filter(|_| self.last_error.is_some());
-        self.site.forge.limited_until().max(retry).or(self.reviews.retry_at())
+        self.site.forge.limited_until().max(retry)
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.last_error.is_some() || self.reviews.has_failed()
+    /// Waits for the reviews, and says whether all that the forge was to be told has got through.
+    pub async fn finish(&mut self) -> bool {
+        self.reviews.finish().await && self.last_error.is_none()
+    }
+
+    pub fn stop_reviewing(&mut self) {
+        self.reviews.stop();
     }
 
     fn is_resting(&self) -> bool {
@@ -113,28 +126,29 @@ impl Pulls {
         }
     }
 
-    pub async fn after_apply(&mut self, findings: &Findings<'_>) {
+    /// `world` is what the pass has seen. Open pull requests are planned from it, while the daemon goes on.
+    pub async fn after_apply(&mut self, findings: &Findings<'_>, world: World) {
         self.merges.record(findings.status);
         if self.is_resting() {
             return;
         }
-        match self.bring_up_to_date(findings).await {
-            Ok(()) => (self.backoff, self.last_error) = (Backoff::default(), None),
+        let mut result = self.merges.report(&mut self.site, findings.status).await;
+        // Without the branch's head, there is nothing to merge a pull request into.
+        if let Some(base) = findings.revisions.head
+            && findings.status.source_error.is_none()
+        {
+            let enforced = findings.revisions.accepted.as_ref().map(|(commit, _)| *commit);
+            self.reviews.request(Basis { base, enforced, report: findings.status.report.clone(), world });
+            if let Some(proposals) = &mut self.proposals {
+                result = proposals.propose(&mut self.site, findings).await.and(result);
+            }
+        }
+        match result {
+            Ok(()) => {
+                self.backoff = Backoff::default();
+                self.last_error = None;
+            }
             Err(error) => self.note(&error),
         }
-    }
-
-    async fn bring_up_to_date(&mut self, findings: &Findings<'_>) -> Result<(), Error> {
-        let merged = self.merges.report(&mut self.site, findings.status).await;
-        // Without the branch's head, there is nothing to merge a pull request into.
-        if findings.status.source_error.is_some() {
-            return merged;
-        }
-        let open = self.site.forge.open_pulls(&self.site.branch).await?;
-        let reviewed = self.reviews.review_all(&mut self.site, &open, findings).await;
-        if let Some(proposals) = &mut self.proposals {
-            proposals.propose(&mut self.site, &open, findings).await?;
-        }
-        merged.and(reviewed)
     }
 }

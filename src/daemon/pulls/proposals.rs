@@ -4,7 +4,7 @@ use super::{Findings, Site, tolerate_refusal};
 use crate::base::mark::Fingerprint;
 use crate::daemon::blocking;
 use crate::engine::capture::{self, Patch};
-use crate::git::forge::{Error, Proposal, PullRequest};
+use crate::git::forge::{Error, Proposal};
 use crate::git::{Author, NewCommit};
 use crate::plan::State;
 use crate::report::{Report, review};
@@ -26,12 +26,7 @@ impl Proposals {
     }
 
     /// Each patch has a branch of its own, so that nobody's further commits on an open pull request are overwritten.
-    pub async fn propose(
-        &mut self,
-        site: &mut Site,
-        open: &[PullRequest],
-        findings: &Findings<'_>,
-    ) -> Result<(), Error> {
+    pub async fn propose(&mut self, site: &mut Site, findings: &Findings<'_>) -> Result<(), Error> {
         let Findings { revisions, status, plan: Some(plan), .. } = findings else { return Ok(()) };
         let Some((commit, _)) = revisions.accepted else { return Ok(()) };
         let report = &status.report;
@@ -49,6 +44,7 @@ impl Proposals {
         let prefix = format!("{}-", site.topic("capture"));
         let changed: Vec<_> = patch.kept.iter().map(|kept| (&kept.resource, &kept.key, &kept.found)).collect();
         let branch = format!("{prefix}{}", Fingerprint::of(serde_json::json!(changed).to_string()));
+        let open = site.forge.open_pulls(&site.branch).await?;
         let own = || open.iter().filter(|pull| !pull.is_fork && pull.branch.starts_with(&prefix));
         for outdated in own().filter(|pull| pull.branch != branch) {
             // The comment is what tells this from a person's refusal, even after a restart.

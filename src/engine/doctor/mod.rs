@@ -35,7 +35,7 @@ pub async fn examine(config: &HostConfig, folder: Option<&Folder>) -> (Vec<Secti
     let providers = config.providers.iter().map(async |entry| {
         let declared = desired.resources().iter().map(|resource| &resource.address);
         let objects: Vec<Address> = declared.filter(|address| address.provider == entry.name).cloned().collect();
-        let scope = Scope { desired, provider: &entry.name, objects: &objects, everything: true };
+        let scope = Scope { desired, provider: &entry.name, objects: &objects, everything: true, earlier: None };
         let subject = format!("provider {} ({})", entry.name, entry.client.provider_type());
         Section { subject, findings: entry.client.examine(&scope).await }
     });

@@ -16,6 +16,7 @@ mod revision;
 mod server;
 mod user;
 
+use super::pass::follow_up_check::FOLLOW_UPS_CHECKED;
 use super::{Engine, Pass, Progress};
 use crate::net::{Error, Stop};
 use crate::plan::{AnyKind, History, Plan, Planned};
@@ -92,7 +93,7 @@ impl Story {
         let nothing = Revision::default().desired();
         let mut pass = Pass::new(&self.engine, &Stop::default(), Arc::new(Silence));
         pass.take_up(&nothing, self.engine.survey(&nothing, &BTreeMap::new()).await, History::default(), true);
-        pass.advance(false, None::<std::future::Pending<()>>).await;
+        pass.finish(false).await;
     }
 
     /// Runs a new process on a revision, until it is done or has made this many writes.
@@ -112,9 +113,9 @@ impl Story {
         let plan = tokio::select! {
             biased;
             () = self.server.has_killed.notified() => None,
-            plan = pass.advance(false, None::<std::future::Pending<()>>) => Some(plan),
+            plan = pass.finish(false) => Some(plan),
         };
-        let failures: Vec<_> = pass.take_failures().into_values().map(|failure| failure.problem).collect();
+        let failures: Vec<_> = pass.take_failures().into_values().map(|failure| failure.step).collect();
         assert!(failures.is_empty(), "{}\n{failures:#?}", self.log.join("\n"));
         drop(pass);
 
@@ -169,6 +170,8 @@ fn no_history_costs_data_and_a_fresh_consent_always_works() {
         assert!(judge.breaches.is_empty(), "{}\n{:?}", story.log.join("\n"), judge.breaches);
         uses += judge.uses as u64;
     }
+    let follow_ups = FOLLOW_UPS_CHECKED.get();
+    assert!(seeds == 1 || follow_ups > seeds, "hardly any follow-up was held against a whole plan: {follow_ups}");
     // One story that is played again by itself may well use few.
     assert!(seeds == 1 || uses > 2 * seeds, "the histories hardly use any consent: {uses}");
 }

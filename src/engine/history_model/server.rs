@@ -209,6 +209,7 @@ impl Server {
     }
 }
 
+#[derive(Clone)]
 pub struct Seen {
     pub guests: BTreeMap<String, Option<Machine>>,
     register: Option<RegisterSight>,

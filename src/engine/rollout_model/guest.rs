@@ -171,6 +171,7 @@ impl Machines {
 
 pub struct Host(pub Arc<Mutex<Machines>>);
 
+#[derive(Clone)]
 pub struct Seen(BTreeMap<String, Option<Live>>, Option<RegisterSight>);
 
 impl Inventory for Seen {

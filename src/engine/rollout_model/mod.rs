@@ -89,7 +89,7 @@ async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
             pass.leave_revision();
         }
         pass.take_up(desired, engine.survey(desired, &BTreeMap::new()).await, History::default(), is_new);
-        pass.advance(false, Some(sleep(length))).await
+        pass.advance(false, sleep(length)).await
     };
 
     let (mut pass, mut memory, mut generation) = (start(), 1, 0);

@@ -11,6 +11,7 @@ use reqwest::header::{ACCEPT, AUTHORIZATION, ETAG, HeaderValue, IF_NONE_MATCH};
 use serde_json::Value;
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::time::Instant;
 use url::Url;
@@ -33,7 +34,8 @@ pub struct Api {
     root: &'static str,
     page_size: (&'static str, &'static str),
     authorization: HeaderValue,
-    limited_until: Option<Instant>,
+    /// Until when the forge has asked to be left alone.
+    pub rate_limit: Arc<Mutex<Option<Instant>>>,
     /// By ETag. GitHub does not count a request that it answers with 304.
     cache: HashMap<Url, (HeaderValue, Page)>,
 }
@@ -57,13 +59,13 @@ impl Api {
             endpoint,
             root,
             page_size: dialect.page_size(),
-            limited_until: None,
+            rate_limit: Arc::default(),
             cache: HashMap::new(),
         })
     }
 
     pub fn limited_until(&self) -> Option<Instant> {
-        self.limited_until.filter(|until| Instant::now() < *until)
+        self.rate_limit.lock().unwrap_or_else(PoisonError::into_inner).filter(|until| Instant::now() < *until)
     }
 
     pub async fn send(&mut self, call: &Call) -> Result<Value, Error> {
@@ -109,7 +111,7 @@ impl Api {
             return Ok(page.clone());
         }
         if let Some(pause) = pause_asked(&reply, chrono::Utc::now().timestamp()) {
-            self.limited_until = Some(Instant::now() + pause);
+            *self.rate_limit.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + pause);
             return Err(limited());
         } else if reply.is_blocked_on_the_way() {
             // A firewall may object to one comment's text alone, which must not pass for an outage.

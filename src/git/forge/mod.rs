@@ -88,6 +88,12 @@ impl Forge {
         Ok(Self { api: Api::new(config, &dialect, folder)?, dialect, user: config.user.clone() })
     }
 
+    /// For a second client with the same token, which the forge counts together with the first.
+    pub fn sharing_rate_limit_with(mut self, other: &Self) -> Self {
+        self.api.rate_limit = other.api.rate_limit.clone();
+        self
+    }
+
     /// Until when the forge has asked to be left alone.
     pub fn limited_until(&self) -> Option<Instant> {
         self.api.limited_until()

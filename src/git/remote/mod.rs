@@ -15,7 +15,7 @@ use git2::{
     AutotagOption, ErrorClass, ErrorCode, FetchOptions, FetchPrune, ProxyOptions, PushOptions, RemoteRedirect,
     Repository,
 };
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -77,19 +77,39 @@ impl Remote {
         &self.url
     }
 
-    pub(super) fn fetch(&self, repository: &Repository, refspecs: &[String]) -> Result<(), Error> {
+    pub(super) fn fetch(
+        &self,
+        repository: &Repository,
+        refspecs: &[String],
+        most_bytes: Option<usize>,
+    ) -> Result<(), Error> {
         let route = self.checked_route("fetch from")?;
+        let (began, received) = (Instant::now(), Cell::new(0));
         let fetched = repository.remote_anonymous(&self.url).map_err(Failure::Git).and_then(|mut remote| {
             let server = ssh_server(remote.url_bytes());
             self.connect(server, |login| {
+                let mut callbacks = login.callbacks();
+                callbacks.transfer_progress(|progress| {
+                    received.set(progress.received_bytes());
+                    most_bytes.is_none_or(|most| received.get() <= most && began.elapsed() <= self.timeout)
+                });
                 let mut options = FetchOptions::new();
-                options.remote_callbacks(login.callbacks()).proxy_options(proxy_options(&route));
+                options.remote_callbacks(callbacks).proxy_options(proxy_options(&route));
                 options.follow_redirects(redirects(&route));
                 // Without pruning, a deleted branch would seem to stand still.
                 options.prune(FetchPrune::On).download_tags(AutotagOption::None).update_fetchhead(false);
                 remote.fetch(refspecs, Some(&mut options), None)
             })
         });
+        if let Some(most) = most_bytes
+            && fetched.is_err()
+        {
+            if received.get() > most {
+                return Err(Error::TooLarge(most));
+            } else if received.get() > 0 && began.elapsed() > self.timeout {
+                return Err(Error::Remote(format!("fetching from {} took longer than `source.timeout`", self.url)));
+            }
+        }
         fetched.map_err(|failure| match failure {
             Failure::Git(error) if is_local_damage(&error, repository) => Error::Cache(error),
             failure => self.explain("fetch from", failure),

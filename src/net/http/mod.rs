@@ -254,9 +254,9 @@ impl Http {
         if cause.contains("alert") && cause.contains("Certificate") {
             Error::Rejected(format!("{endpoint} wants a client certificate that it trusts: {cause}"))
         } else if cause.contains("fingerprint") {
-            Error::Rejected(format!("{endpoint} is not trusted: {cause}; if it was renewed, update `fingerprint`"))
+            Error::Untrusted(format!("{endpoint} is not trusted: {cause}; if it was renewed, update `fingerprint`"))
         } else if cause.contains("certificate") {
-            Error::Rejected(format!("{endpoint} is not trusted: {cause}; set {}", self.trust_keys))
+            Error::Untrusted(format!("{endpoint} is not trusted: {cause}; set {}", self.trust_keys))
         } else if is_read || error.is_connect() {
             let cause = self.route.tunnel_refusal(&self.endpoint.0, error).await.unwrap_or(cause);
             Error::Transient(format!("cannot reach {endpoint}: {cause}"))

@@ -112,8 +112,9 @@ fn entry_key(address: &Address) -> EntryKey {
     (address.clone(), id)
 }
 
-pub struct Memory<'a> {
-    world: &'a World,
+pub struct Memory {
+    /// Each provider that could not be observed, with its type.
+    unreachable: Vec<(String, &'static str)>,
     pub(super) places: Vec<Place>,
     /// By provider and scope.
     index: HashMap<Arc<str>, HashMap<Arc<str>, usize>>,
@@ -129,11 +130,11 @@ pub struct Memory<'a> {
 /// The project's marks that a place covers.
 type MarksByScope<'w> = HashMap<&'w str, Vec<&'w Mark>>;
 
-impl<'a> Memory<'a> {
+impl Memory {
     pub fn new(
         kinds: &[&dyn AnyKind],
         desired: &Desired,
-        world: &'a World,
+        world: &World,
         history: &History,
         now: DateTime<Utc>,
     ) -> Self {
@@ -152,7 +153,7 @@ impl<'a> Memory<'a> {
                 let address = Address { provider: provider.clone(), kind: REGISTER, key: scope.into() };
                 let marks = marks.get(scope).map_or(&[][..], Vec::as_slice);
                 let mut place = read_place(address, provider_type, sight, &desired.project, marks, now);
-                place.failure = history.failures.get(&entry_key(&place.address)).cloned();
+                place.failure = history.failures.get(&entry_key(&place.address)).map(|failed| failed.problem.clone());
                 if let Some(why) = world.doubt_about(&place.address) {
                     place.access = Access::Unseen(Problem::new(format!("trueup's register is unknown: {why}")));
                 } else if let Some(failure) = &place.failure
@@ -166,7 +167,7 @@ impl<'a> Memory<'a> {
         share_newest_copies(&mut places);
 
         let mut memory = Self {
-            world,
+            unreachable: world.unreachable_providers().map(|(name, of_type)| (name.to_owned(), of_type)).collect(),
             index: HashMap::new(),
             spent: Spent::default(),
             kept: Spent::default(),
@@ -197,6 +198,13 @@ impl<'a> Memory<'a> {
         Some(&self.places[*position])
     }
 
+    /// Those that planning this guest has asked for.
+    pub fn discard_amendments(&self, guest: &Address) {
+        if let Some(position) = self.index.get(&guest.provider).and_then(|scopes| scopes.get(WHOLE_SERVER)) {
+            self.places[*position].take_amendments();
+        }
+    }
+
     pub fn places_of(&self, provider_type: &str) -> impl Iterator<Item = &Place> {
         self.places.iter().filter(move |place| place.provider_type == provider_type)
     }
@@ -214,7 +222,7 @@ impl<'a> Memory<'a> {
         // Zones keep each other's names, so a hypervisor that is down holds a zone back only if there is none yet.
         let has_no_keeper = place.is_inside_object() && !self.places_of(place.provider_type).any(Place::is_made);
         let matters = |provider_type: &str| has_no_keeper || provider_type == place.provider_type;
-        if let Some((provider, _)) = self.world.unreachable_providers().find(|(_, of_type)| matters(of_type)) {
+        if let Some((provider, _)) = self.unreachable.iter().find(|(_, of_type)| matters(of_type)) {
             let message = format!("its name may be used up in the register on `{provider}`, which is out of reach");
             let hint = "if that server is gone for good, take it out of the host configuration";
             return Err(Obstacle::Unknown(Problem::new(message).hint(hint)));

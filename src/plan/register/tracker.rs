@@ -68,7 +68,7 @@ impl<'p> Purpose<'p> {
 }
 
 pub struct Tracker<'a, K: Kind> {
-    memory: &'a Memory<'a>,
+    memory: &'a Memory,
     /// `None` where the server keeps no register.
     pub place: Option<&'a Place>,
     address: &'a Address,
@@ -91,7 +91,7 @@ pub enum NewRestore {
 impl<'a, K: Kind> Tracker<'a, K> {
     /// `name` is the `Kind/name` that it has, or is being given.
     pub fn new(
-        memory: &'a Memory<'a>,
+        memory: &'a Memory,
         scene: &Scene<K>,
         address: &'a Address,
         name: &str,
@@ -315,7 +315,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
     }
 }
 
-impl Memory<'_> {
+impl Memory {
     /// So that the entry, when a revert brings it back, cannot make the register forget a guest that is missing.
     pub fn count_release(&self, place: &Place, known: &Known) {
         if !known.released {

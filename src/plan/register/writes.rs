@@ -16,7 +16,7 @@ pub struct PlannedWrite {
     pub is_urgent: bool,
 }
 
-impl Memory<'_> {
+impl Memory {
     /// Adds the writes to a finished plan, and says why any cannot be made.
     /// `awaited` are the providers on which a step waits for a register.
     pub fn plan_writes(&self, desired: &Desired, awaited: &HashSet<Arc<str>>, plan: &mut Plan) {

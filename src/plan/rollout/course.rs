@@ -1,6 +1,5 @@
 //! The way of one declared guest through its turn.
 
-use super::failure::TAKE_UP;
 use super::generation::Renewal;
 use super::member::{Clerk, Gate, Move};
 use super::turn::{Phase, Turn};
@@ -309,7 +308,11 @@ impl<'a, K: Kind> Course<'a, K> {
         // A rebuilt guest has a new Node, which nobody has cordoned.
         let again = || {
             let drain = member.drain().into_iter().collect();
-            clerk.note(Some(Phase::Change), TAKE_UP).after(drain).behind(Gate::Budget)
+            clerk
+                .note(Some(Phase::Change), "take up the change that is left")
+                .after(drain)
+                .behind(Gate::Budget)
+                .resuming()
         };
         let finish = |summary| {
             let has_chores = !member.chores_after(Chore::Uncordon).is_empty();

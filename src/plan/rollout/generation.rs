@@ -8,8 +8,8 @@ use crate::plan::declared::Subject;
 use crate::plan::planner::Planner;
 use crate::plan::register::{Clearance, Counter, Memory, NewRestore, Purpose, Tracker};
 use crate::plan::{Kind, Obstacle, Resource};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, PoisonError};
 
 #[derive(Clone, Debug)]
 pub enum Renewal {
@@ -39,7 +39,7 @@ pub struct Generations {
     /// Likewise: the highest that a restore has taken one of its nodes back from.
     undone: HashMap<(String, String), u32>,
     /// By guest or group, in words.
-    used_up: Mutex<BTreeMap<String, UsedUp>>,
+    used_up: RefCell<BTreeMap<String, UsedUp>>,
 }
 
 /// A group's name among the register's counters.
@@ -65,7 +65,7 @@ impl Generations {
                 undone.insert(group_key(place), highest(Counter::UndoneGeneration));
             }
         }
-        Self { of_groups, undone, used_up: Mutex::default() }
+        Self { of_groups, undone, used_up: RefCell::default() }
     }
 
     fn of_group(&self, place: Option<&Place>) -> u32 {
@@ -77,14 +77,14 @@ impl Generations {
             Some(place) => format!("the group `{}` of Cluster/{}", place.group, place.cluster),
             None => resource.id.text(),
         };
-        let mut used_up = self.used_up.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut used_up = self.used_up.borrow_mut();
         if used_up.get(&subject).is_none_or(|earlier| earlier.highest < found.highest) {
             used_up.insert(subject, found);
         }
     }
 
     pub fn into_warnings(self) -> impl Iterator<Item = Diagnostic> {
-        let used_up = self.used_up.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let used_up = self.used_up.into_inner();
         used_up.into_iter().map(|(subject, UsedUp { declared, highest, awaits_register, origin })| {
             let raise = format!("set `lifecycle.generation: {}`", highest.saturating_add(1));
             let problem = if awaits_register {

@@ -102,6 +102,8 @@ pub struct Member {
     pub(super) gate: Gate,
     /// Its step only brings it back into service.
     pub is_recovering: bool,
+    /// Its step takes it back to being changed, after it was started again.
+    pub(super) is_resuming: bool,
 }
 
 impl Member {
@@ -129,6 +131,7 @@ impl Member {
             turn: None,
             gate: Gate::Open,
             is_recovering: false,
+            is_resuming: false,
         }
     }
 
@@ -191,11 +194,12 @@ pub(super) struct Move<K: Kind> {
     gate: Gate,
     chores: Vec<Chore>,
     is_recovering: bool,
+    is_resuming: bool,
 }
 
 impl<K: Kind> Move<K> {
     pub fn of(next: Next<K>) -> Self {
-        Self { next, gate: Gate::Open, chores: Vec::new(), is_recovering: false }
+        Self { next, gate: Gate::Open, chores: Vec::new(), is_recovering: false, is_resuming: false }
     }
 
     pub fn behind(self, gate: Gate) -> Self {
@@ -210,8 +214,15 @@ impl<K: Kind> Move<K> {
         Self { is_recovering: true, ..self }
     }
 
+    pub fn resuming(self) -> Self {
+        Self { is_resuming: true, ..self }
+    }
+
     pub fn enter(self, entry: &mut Entry, member: &mut Member) {
-        (member.gate, member.chores, member.is_recovering) = (self.gate, self.chores, self.is_recovering);
+        member.gate = self.gate;
+        member.chores = self.chores;
+        member.is_recovering = self.is_recovering;
+        member.is_resuming = self.is_resuming;
         entry.proceed(self.next);
     }
 }

@@ -19,6 +19,7 @@ mod window;
 
 pub(super) use course::Course;
 pub use course::{GENERATION, SOURCE_NOTE};
+pub(super) use failure::failure_prefix;
 pub(super) use gates::guard;
 pub(super) use generation::{Generations, Renewal};
 pub use health::{Checkup, Health, Probe};

@@ -4,7 +4,7 @@
 //! impossible or need a secret that cannot be read, and there may be no valid revision at all. The mark alone says
 //! enough to bring the guest back.
 
-use super::failure::is_about;
+use super::failure::is_noted_as_failed;
 use super::turn::{FAILED_NOTE, Phase, Turn};
 use crate::base::mark::Mark;
 use crate::plan::register::Purpose;
@@ -48,7 +48,7 @@ pub fn way_back<K: Kind>(
     // Whoever takes a node out of the manifests because it does not start has given up on it. With no valid revision,
     // which counts as suspended, every node lacks its manifest.
     let is_given_up = should_run.is_none() && !scene.desired.policy.suspend;
-    let has_failed = |step: &Step<K::Operation>| failure.is_some_and(|text| is_about(text, &step.summary));
+    let has_failed = |step: &Step<K::Operation>| is_noted_as_failed(mark, &step.summary);
     steps.into_iter().flatten().filter(|step| !(is_given_up && has_failed(step))).map(Step::erased).collect()
 }
 
@@ -67,8 +67,8 @@ pub fn bring_back(entries: &mut [Entry], history: &History) {
             continue;
         }
         if let Some(failure) = history.failures.get(&entry.key()) {
-            entry.stop(State::Failed, failure.clone());
-            if let Some(failed) = entry.way_back.iter().position(|step| is_about(&failure.message, &step.summary)) {
+            entry.stop(State::Failed, failure.problem.clone());
+            if let Some(failed) = entry.way_back.iter().position(|step| step.summary == failure.summary) {
                 entry.way_back.drain(..=failed);
             }
         }

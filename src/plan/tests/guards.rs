@@ -1,5 +1,5 @@
 use super::bench::{Chest, address};
-use crate::base::document::Problem;
+use crate::plan::FailedStep;
 use crate::plan::rollout::Closed;
 use crate::plan::{Action, Entry, EntryKey, History, Policy, State, Step, guards};
 
@@ -33,7 +33,10 @@ fn each_guard_stops_what_it_is_for_and_nothing_else() {
     let allowing = |max_deletes| Policy { max_deletes, ..Policy::default() };
     let deleted = |name| History { deleted: [key(name)].into(), ..History::default() };
     let approved = History { approved_deletions: Some([key("delete")].into()), ..History::default() };
-    let failed = History { failures: [(key("update"), Problem::new("no"))].into(), ..History::default() };
+    let failed = History {
+        failures: [(key("update"), FailedStep::refused("update".into(), "no"))].into(),
+        ..History::default()
+    };
     let suspended = Policy { suspend: true, ..allowing(2) };
     let table = [
         (allowing(2), History::default(), None, ""),

@@ -18,6 +18,7 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use std::convert::Infallible;
 
+#[derive(Clone)]
 pub struct Nothing;
 
 impl Inventory for Nothing {

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// The objects of one kind that were looked at, by key.
+#[derive(Clone)]
 pub struct Shelf<T>(BTreeMap<String, Observation<T>>);
 
 impl<T> Default for Shelf<T> {
@@ -76,12 +77,14 @@ impl<T> Shelf<T> {
 }
 
 /// What the host lists, whoever it belongs to and whether or not it can be read.
+#[derive(Clone)]
 pub struct Listing {
     pub domains: Vec<DomainRef>,
     /// The paths of the volumes in running pools.
     pub files: BTreeSet<String>,
 }
 
+#[derive(Clone)]
 pub struct Inventory {
     pub settings: Arc<Settings>,
     pub pools: Shelf<LivePool>,

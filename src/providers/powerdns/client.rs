@@ -11,7 +11,7 @@ use crate::base::mark::{Mark, Stamp};
 use crate::base::value::Domain;
 use crate::net::Error;
 use crate::plan::register::{REGISTER, RegisterWrite};
-use crate::plan::{Desired, Kind};
+use crate::plan::{Desired, Inventory as _, Kind};
 use crate::provider::checkup::{Finding, reach, too_old};
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
@@ -21,12 +21,15 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub struct PowerDns {
     pub(super) api: Api,
     pub(super) marks: Option<MarkStore>,
     pub(super) max_body: usize,
     pub(super) refused_registers: Refusals,
+    /// As of the last time that all were listed.
+    pub(super) zones_on_server: AtomicUsize,
 }
 
 pub enum Operation {
@@ -90,6 +93,15 @@ impl Provider for PowerDns {
             return Ok(Inventory { spot: Some(spot), ..Inventory::default() });
         }
         self.observe(scope).await
+    }
+
+    /// A zone is read whole, so what a manifest says of its records changes nothing in how it is read.
+    async fn extend_survey(&self, scope: &Scope<'_>, survey: &mut Inventory) -> Result<(), Error> {
+        let zones: Vec<_> = scope.objects.iter().filter(|address| address.kind == super::Zone::NAME).cloned().collect();
+        if !zones.is_empty() {
+            survey.absorb(self.observe(&Scope { objects: &zones, ..*scope }).await?);
+        }
+        Ok(())
     }
 
     async fn examine(&self, _: &Scope<'_>) -> Vec<Finding> {
@@ -184,12 +196,22 @@ impl PowerDns {
 
     /// The wanted zones and, in a survey, all others that concern the project.
     async fn read_zones(&self, scope: &Scope<'_>, mut wanted: BTreeSet<String>) -> Result<Inventory, Error> {
-        let heads: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+        let heads: Vec<ZoneHead> = match wanted.first() {
+            // The list of all zones grows with their number, and most looks follow a step in one of them.
+            Some(only) if wanted.len() == 1 && !scope.everything => {
+                self.api.zone_head(only).await?.into_iter().collect()
+            }
+            _ => {
+                let all: Vec<ZoneHead> = self.api.get(&["zones"], &[("dnssec", "false")]).await?;
+                self.zones_on_server.store(all.len(), Relaxed);
+                all
+            }
+        };
         let uses_mark_records = scope.everything && self.mark_store().await? == MarkStore::Records;
         if scope.everything && !uses_mark_records {
             wanted.extend(self.shared_zones(scope.desired).await?);
         }
-        let zones_on_server = heads.len();
+        let zones_on_server = self.zones_on_server.load(Relaxed);
         let look = async |head: ZoneHead| {
             let name = Domain::from_server(&head.name).to_string();
             let may_be_ours = scope.everything

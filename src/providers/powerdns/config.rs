@@ -59,6 +59,7 @@ impl ProviderConfig for Config {
         Ok(PowerDns {
             api,
             refused_registers: Default::default(),
+            zones_on_server: Default::default(),
             marks: self.marks,
             max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX),
         })

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inventory {
     /// By name. A zone that is not here does not exist.
     pub zones: BTreeMap<String, Sight>,
@@ -25,15 +25,17 @@ pub struct Inventory {
 }
 
 /// By [`record_key`], and sorted by it.
-pub type Records = IndexMap<String, LiveRecord, foldhash::fast::RandomState>;
+pub type Records = IndexMap<String, LiveRecord>;
 
 /// All the record sets at some names of a zone.
+#[derive(Clone)]
 pub struct Spot {
     pub zone: Domain,
     pub names: Vec<Domain>,
     pub records: Records,
 }
 
+#[derive(Clone)]
 pub enum Sight {
     Listed,
     Read(Box<LiveZone>),
@@ -41,7 +43,7 @@ pub enum Sight {
 }
 
 /// How to address a zone.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ZoneRef {
     pub id: String,
     pub name: Domain,
@@ -49,6 +51,7 @@ pub struct ZoneRef {
     pub is_searched: bool,
 }
 
+#[derive(Clone)]
 pub struct LiveZone {
     pub zone: Arc<ZoneRef>,
     pub head: ZoneHead,
@@ -65,6 +68,7 @@ pub struct LiveZone {
     hold_key: String,
 }
 
+#[derive(Clone)]
 pub struct LiveRecord {
     pub zone: Arc<ZoneRef>,
     pub name: Domain,
@@ -215,7 +219,7 @@ impl LiveZone {
 }
 
 pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
-    let mut records = Records::with_capacity_and_hasher(rrsets.len(), Default::default());
+    let mut records = Records::with_capacity(rrsets.len());
     let mut mark_records = Vec::new();
     for rrset in rrsets {
         let name = Domain::from_server(&rrset.name);

@@ -204,7 +204,7 @@ impl PowerDns {
             }
         };
         let encoded: Vec<_> = writes.iter().map(|write| encode(write, &live, store)).collect();
-        let mut names: IndexMap<&Domain, NameChange, foldhash::fast::RandomState> = IndexMap::default();
+        let mut names: IndexMap<&Domain, NameChange> = IndexMap::default();
         names.reserve(writes.len());
         let mut overtaken = Vec::new();
         let (mut adds_mark_records, mut drops_mark_records, mut mark_records_met) = (false, false, 0);

@@ -27,7 +27,7 @@ struct Cryptokey {
     ds: Vec<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Signing {
     /// Whether the server signs the zone with any key.
     pub is_signed: bool,

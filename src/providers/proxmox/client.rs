@@ -1,36 +1,28 @@
-//! Observes a Proxmox cluster: one request for each guest, and a few for the whole.
+//! Observes a Proxmox cluster: a few requests for the whole, and then its guests and files.
 
-use super::api::{Api, Loose, Params, params};
+use super::api::{Api, Loose, Params};
 use super::config::Timeouts;
 use super::execute::Operation;
-use super::guest::work::{departed_slots, may_be_rebuilt};
-use super::guest::{GuestType, addressing};
-use super::inventory::{Inventory, LiveGuest, Sight, Storage};
+use super::guest::work::spec_of;
+use super::inventory::{Inventory, Sight, Storage};
+use super::listing::Row;
 use super::permission::Permission;
 use super::preflight::Preflight;
 use super::register::Mappings;
 use super::shell::{Shell, Ssh};
-use super::{Container, File, Vm};
-use crate::base::document::{Problem, Scalar};
+use super::{File, Vm};
+use crate::base::document::Problem;
 use crate::base::secret::Secret;
-use crate::base::value::Mac;
 use crate::net::Error;
 use crate::plan::register::{REGISTER, RegisterWrite};
-use crate::plan::{Address, Kind, Obstacle};
+use crate::plan::{Address, Inventory as _, Kind};
 use crate::provider::checkup::Finding;
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
 use futures_util::future::{join, join_all};
-use futures_util::{StreamExt, stream};
-use reqwest::{Method, StatusCode};
-use serde::Deserialize;
-use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::IpAddr;
+use reqwest::Method;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-
-/// Bounds the memory of reads in waiting; the HTTP layer bounds how many are sent at once.
-const READS_IN_HAND: usize = 128;
 
 pub struct Proxmox {
     pub(super) api: Api,
@@ -54,40 +46,6 @@ pub struct HostAccess {
     pub snippet_folders: BTreeMap<String, PathBuf>,
 }
 
-/// A row of any of the lists that are read.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Row {
-    pub r#type: Loose,
-    pub name: Loose,
-    pub vmid: Loose,
-    pub local: Loose,
-    pub online: Loose,
-    pub quorate: Loose,
-    node: Loose,
-    storage: Loose,
-    shared: Loose,
-    content: Loose,
-    plugintype: Loose,
-    pool: Loose,
-    hastate: Loose,
-    status: Loose,
-    pid: Loose,
-    mem: Loose,
-    maxmem: Loose,
-    disk: Loose,
-    maxdisk: Loose,
-}
-
-impl Row {
-    fn guest_type(&self) -> GuestType {
-        if self.r#type.0 == "lxc" { GuestType::Container } else { GuestType::Vm }
-    }
-}
-
-/// For each host and type of guest, which are running. The cluster's own list lags by seconds.
-type PowerByHost = HashMap<(String, GuestType), Result<HashMap<String, Row>, Error>>;
-
 #[async_trait]
 impl Provider for Proxmox {
     const TYPE: &'static str = super::PROVIDER;
@@ -107,40 +65,12 @@ impl Provider for Proxmox {
     }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
-        let status = self.status().await?;
+        let mut inventory = self.observe_hosts(scope).await?;
         let mut rows: Vec<Row> = self.api.get(&["cluster", "resources"], &Params::new()).await?;
-        rows.iter_mut().for_each(|row| row.node.0.make_ascii_lowercase());
-        let of_type = |wanted: &'static str| rows.iter().filter(move |row| row.r#type.0 == wanted);
-        let free = |total: &Loose, used: &Loose| {
-            Some(total.number().filter(|total| *total > 0)?.saturating_sub(used.number()?))
-        };
-        let storage = |row: &Row| Storage {
-            is_shared: row.shared.is_true(),
-            content: row.content.0.clone(),
-            plugin: row.plugintype.0.clone(),
-            free: free(&row.maxdisk, &row.disk),
-        };
-        let hosts = status.iter().filter(|row| row.r#type.0 == "node");
-        let mut inventory = Inventory {
-            hosts: hosts.map(|row| (row.name.0.clone(), row.online.is_true())).collect(),
-            cluster: self.observe_cluster(scope, &status).await,
-            free_memory: of_type("node")
-                .filter_map(|row| Some((row.node.0.clone(), free(&row.maxmem, &row.mem)?)))
-                .collect(),
-            storages: of_type("storage")
-                .map(|row| ((row.node.0.clone(), row.storage.0.clone()), storage(row)))
-                .collect(),
-            guests: BTreeMap::new(),
-            files: BTreeMap::new(),
-            register_fault: None,
-            register: None,
-            is_mapping_writable: None,
-            restores: BTreeMap::new(),
-            preflight: Preflight::default(),
-            project_names: scope.desired.project_names().map(String::from).collect(),
-            timeouts: self.timeouts,
-            index: Default::default(),
-        };
+        for row in &mut rows {
+            row.node.0.make_ascii_lowercase();
+        }
+        take_in_resources(&mut inventory, &rows);
         let names = |kind: &str| scope.everything || scope.objects.iter().any(|address| address.kind == kind);
         let registers_and_files = async {
             if !names(REGISTER) && !names(File::NAME) {
@@ -171,6 +101,25 @@ impl Provider for Proxmox {
         Ok(inventory)
     }
 
+    async fn read_back(&self, scope: &Scope<'_>, done: &[&Operation]) -> Result<Inventory, Error> {
+        match self.read_from_known_host(scope, done).await {
+            Some(inventory) => Ok(inventory),
+            None => self.observe(scope).await,
+        }
+    }
+
+    async fn extend_survey(&self, scope: &Scope<'_>, survey: &mut Inventory) -> Result<(), Error> {
+        let unseen: Vec<Address> =
+            scope.objects.iter().filter(|address| !is_seen_in_full(scope, survey, address)).cloned().collect();
+        if !unseen.is_empty() {
+            survey.absorb(self.observe(&Scope { objects: &unseen, ..*scope }).await?);
+        }
+        let declared = scope.desired.on_provider(scope.provider);
+        let preflight = self.preflight(&Scope { objects: &declared, ..*scope }, survey).await;
+        survey.set_preflight(preflight);
+        Ok(())
+    }
+
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {
         self.check_up(scope).await
     }
@@ -184,11 +133,61 @@ impl Provider for Proxmox {
     }
 }
 
-fn unreadable(problem: Problem, name: &str) -> Sight {
-    Sight::Unreadable { obstacle: Obstacle::Unknown(problem), name: name.to_owned() }
+/// What is read of a VM does not depend on its manifest, unless that wants its leased address.
+fn is_seen_in_full(scope: &Scope<'_>, survey: &Inventory, address: &Address) -> bool {
+    let wants_lease = scope.desired.at(address).and_then(spec_of).is_some_and(|spec| spec.publishes_lease);
+    match survey.guests.get(&*address.key) {
+        Some(Sight::Guest(guest)) => address.kind == Vm::NAME && !(wants_lease && guest.interfaces.is_empty()),
+        Some(Sight::Free | Sight::Unreadable { .. }) => super::guests::is_guest(address),
+        None => false,
+    }
+}
+
+fn take_in_resources(inventory: &mut Inventory, rows: &[Row]) {
+    let free =
+        |total: &Loose, used: &Loose| Some(total.number().filter(|total| *total > 0)?.saturating_sub(used.number()?));
+    inventory.has_listing = true;
+    for row in rows {
+        if row.r#type.0 == "node"
+            && let Some(bytes) = free(&row.maxmem, &row.mem)
+        {
+            inventory.free_memory.insert(row.node.0.clone(), bytes);
+        } else if row.r#type.0 == "storage" {
+            let storage = Storage {
+                is_shared: row.shared.is_true(),
+                content: row.content.0.clone(),
+                plugin: row.plugintype.0.clone(),
+                free: free(&row.maxdisk, &row.disk),
+            };
+            inventory.storages.insert((row.node.0.clone(), row.storage.0.clone()), storage);
+        }
+    }
 }
 
 impl Proxmox {
+    /// What every look begins with: an inventory that has the hosts, and nothing on them yet.
+    pub(super) async fn observe_hosts(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {
+        let status = self.status().await?;
+        let hosts = status.iter().filter(|row| row.r#type.0 == "node");
+        Ok(Inventory {
+            hosts: hosts.map(|row| (row.name.0.clone(), row.online.is_true())).collect(),
+            cluster: self.observe_cluster(scope, &status).await,
+            has_listing: false,
+            free_memory: BTreeMap::new(),
+            storages: BTreeMap::new(),
+            guests: BTreeMap::new(),
+            files: BTreeMap::new(),
+            register_fault: None,
+            register: None,
+            is_mapping_writable: None,
+            restores: BTreeMap::new(),
+            preflight: Preflight::default(),
+            project_names: scope.desired.project_names().map(String::from).collect(),
+            timeouts: self.timeouts,
+            index: Default::default(),
+        })
+    }
+
     pub(super) fn shell(&self, host: &str) -> Result<Shell<'_>, Problem> {
         self.hosts.get(host).and_then(|access| access.ssh.as_ref()).map(Shell::Remote).ok_or_else(|| {
             Problem::new(format!("trueup has no SSH access to {host}"))
@@ -232,188 +231,4 @@ impl Proxmox {
         rows.inspect(|_| self.api.doors.choose(0))
             .ok_or_else(|| failure.unwrap_or_else(|| Error::Transient("no endpoint answered".into())))
     }
-
-    async fn observe_guests(
-        &self,
-        scope: &Scope<'_>,
-        rows: &[Row],
-        hosts: &BTreeMap<String, bool>,
-    ) -> BTreeMap<String, Sight> {
-        let listed: HashMap<&str, &Row> =
-            rows.iter().filter(|row| !row.vmid.0.is_empty()).map(|row| (row.vmid.0.as_str(), row)).collect();
-        let asked = scope.objects.iter().filter(|address| [Vm::NAME, Container::NAME].contains(&address.kind));
-        let mut vmids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
-        // A rebuild's steps make and destroy a second guest, which is read along with the first.
-        let is_declared = |vmid: &String| {
-            let declared =
-                |kind| scope.desired.at(&Address { provider: scope.provider.clone(), kind, key: vmid.as_str().into() });
-            [Vm::NAME, Container::NAME].into_iter().any(|kind| declared(kind).is_some())
-        };
-        let scratches = vmids.iter().filter(|_| !scope.everything).map(|vmid| super::guest::scratch::id_for(vmid));
-        let scratches = scratches.filter(|vmid| !vmids.contains(vmid) && !is_declared(vmid));
-        let (present, free): (Vec<_>, Vec<_>) = scratches.partition(|vmid| listed.contains_key(vmid.as_str()));
-        vmids.extend(present);
-        let mut power = PowerByHost::new();
-        if scope.everything {
-            vmids.extend(listed.keys().map(|vmid| (*vmid).to_owned()));
-            let reachable = listed.values().filter(|row| hosts.get(&row.node.0) == Some(&true));
-            let lists: BTreeSet<_> = reachable.map(|row| (row.node.0.clone(), row.guest_type())).collect();
-            let read = |list: (String, GuestType)| async move {
-                let power = self.power_on_host(&list.0, list.1).await;
-                (list, power)
-            };
-            power.extend(join_all(lists.into_iter().map(read).collect::<Vec<_>>()).await);
-        }
-        let (listed, power) = (&listed, &power);
-        let look = |vmid: String| async move {
-            let sight = match listed.get(vmid.as_str()) {
-                Some(row) => self.look_at_guest(scope, row, hosts, power).await,
-                None => self.probe(&vmid).await,
-            };
-            (vmid, sight)
-        };
-        let free = stream::iter(free).map(|vmid| (vmid, Sight::Free));
-        stream::iter(vmids).map(look).buffer_unordered(READS_IN_HAND).chain(free).collect().await
-    }
-
-    async fn power_on_host(&self, host: &str, guest_type: GuestType) -> Result<HashMap<String, Row>, Error> {
-        let rows: Vec<Row> = self.api.get(&["nodes", host, guest_type.path()], &Params::new()).await?;
-        Ok(rows.into_iter().map(|row| (row.vmid.0.clone(), row)).collect())
-    }
-
-    /// `guest` is the guest's path in the API.
-    pub(super) async fn is_running(&self, guest: [&str; 4]) -> Result<bool, Error> {
-        Ok(self.power_of(guest).await?.status.0 == "running")
-    }
-
-    async fn power_of(&self, guest: [&str; 4]) -> Result<Row, Error> {
-        Ok(self.api.get(&[&guest[..], &["status", "current"]].concat(), &Params::new()).await?)
-    }
-
-    /// Nothing, if the guest does not answer.
-    pub(super) async fn interfaces(&self, guest_type: GuestType, guest: [&str; 4]) -> Vec<(Mac, Vec<IpAddr>)> {
-        let call: &[&str] = guest_type.pick(&["agent", "network-get-interfaces"], &["interfaces"]);
-        let reply: Value = self.api.get(&[&guest[..], call].concat(), &Params::new()).await.unwrap_or_default();
-        guest_type.pick(&reply["result"], &reply).as_array().into_iter().flatten().filter_map(interface).collect()
-    }
-
-    /// Lists leave out what the credentials may not see, but `nextid` answers for every id.
-    async fn probe(&self, vmid: &str) -> Sight {
-        match self.api.get::<Loose>(&["cluster", "nextid"], &params([("vmid", vmid)])).await {
-            Ok(_) => Sight::Free,
-            Err(failure)
-                if failure.status == Some(StatusCode::BAD_REQUEST)
-                    && failure.error.to_string().contains("already exists") =>
-            {
-                unreadable(
-                    Problem::new(format!("the id {vmid} is taken by a guest that these credentials cannot see"))
-                        .hint(format!("grant VM.Audit on /vms/{vmid}, or use another vmid")),
-                    "",
-                )
-            }
-            Err(failure) => {
-                unreadable(Problem::new(format!("cannot tell whether the id {vmid} is free: {}", failure.error)), "")
-            }
-        }
-    }
-
-    async fn look_at_guest(
-        &self,
-        scope: &Scope<'_>,
-        row: &Row,
-        hosts: &BTreeMap<String, bool>,
-        power: &PowerByHost,
-    ) -> Sight {
-        let (host, name) = (&row.node.0, &row.name.0);
-        let busy =
-            |why: String| Sight::Unreadable { obstacle: Obstacle::busy(why, self.timeouts.lock.0), name: name.clone() };
-        if hosts.get(host) != Some(&true) {
-            return unreadable(Problem::new(format!("its host {host} is offline")), name);
-        }
-        match self.read_guest(scope, row, power).await {
-            Ok(guest) if guest.is_restore_stub() => {
-                let is_declared = scope.desired.spec::<Vm>(scope.provider, &guest.vmid).is_some();
-                match self.explain_stub(&guest).await {
-                    // Someone else's stub may lie there for months, and must not count as a guest that cannot be read.
-                    Ok(Obstacle::Missing(_)) if !is_declared => Sight::Guest(Box::new(guest)),
-                    Ok(obstacle) => Sight::Unreadable { obstacle, name: name.clone() },
-                    Err(error) => unreadable(Problem::new(format!("it may be being restored: {error}")), name),
-                }
-            }
-            Ok(guest) => match guest.value("lock") {
-                // A clone shows its description only after its first disk.
-                Some(lock) if guest.stamp.mark().is_none() => {
-                    busy(format!("guest {} is locked ({lock}) and shows no owner", guest.vmid))
-                }
-                // Under these the configuration is only half there.
-                Some(lock @ ("clone" | "create" | "rollback")) => {
-                    busy(format!("guest {} is locked ({lock})", guest.vmid))
-                }
-                _ => Sight::Guest(Box::new(guest)),
-            },
-            Err(Error::Conflict(_)) => busy(format!("guest {} has just left {host}", row.vmid.0)),
-            Err(error) => unreadable(Problem::new(format!("it could not be read on {host}: {error}")), name),
-        }
-    }
-
-    async fn read_guest(&self, scope: &Scope<'_>, row: &Row, power: &PowerByHost) -> Result<LiveGuest, Error> {
-        let (host, vmid, guest_type) = (&row.node.0, &row.vmid.0, row.guest_type());
-        let path = ["nodes", host, guest_type.path(), vmid];
-        let listed =
-            power.get(&(host.clone(), guest_type)).map(|power| power.as_ref().map_err(Error::clone)).transpose()?;
-        let rows = self.api.get(&[&path[..], &["pending"]].concat(), &Params::new()).await?;
-        let mut guest = LiveGuest::new(guest_type, vmid.clone(), host.clone(), rows);
-        if guest.digest().is_empty() {
-            return Err(Error::Transient("its configuration came without a digest".into()));
-        }
-        let given = |value: &Loose| Some(value.0.clone()).filter(|text| !text.is_empty());
-        (guest.pool, guest.ha_state) = (given(&row.pool), given(&row.hastate));
-        let asked;
-        let power = match listed.and_then(|listed| listed.get(vmid)) {
-            Some(power) => power,
-            None => {
-                asked = self.power_of(path).await?;
-                &asked
-            }
-        };
-        guest.set_running(power.status.0 == "running");
-        guest.process = given(&power.pid);
-        guest.started_with = addressing::started_with(&guest);
-        let spec = guest_type.pick(
-            scope.desired.spec::<Vm>(scope.provider, vmid),
-            scope.desired.spec::<Container>(scope.provider, vmid),
-        );
-        if guest.running {
-            // trueup never leaves one of its disks to be destroyed at the next stop, unless it was cut off in between.
-            let departed = departed_slots(spec, scope.desired.own_mark(&guest.stamp));
-            guest.keep_doomed(|slot| departed.iter().any(|other| other == slot));
-        }
-        // A node's health checks follow a look at it alone, so a survey need not ask.
-        let address = Address {
-            provider: scope.provider.clone(),
-            kind: guest_type.pick(Vm::NAME, Container::NAME),
-            key: vmid.as_str().into(),
-        };
-        let is_checked = !scope.everything && scope.desired.is_checked(&address);
-        let is_wanted = is_checked || spec.is_some_and(|spec| spec.publishes_lease);
-        if guest.running && guest_type.pick(guest.has_agent(), true) && is_wanted {
-            guest.interfaces = self.interfaces(guest_type, path).await;
-        }
-        if guest_type == GuestType::Container
-            && scope.desired.at(&address).is_some_and(|resource| may_be_rebuilt(resource, &guest))
-        {
-            guest.belongings = Some(self.belongings(path).await?);
-        }
-        Ok(guest)
-    }
-}
-
-/// Early versions of Proxmox 8 describe a container's interface only by `hwaddr`, `inet` and `inet6`.
-fn interface(row: &Value) -> Option<(Mac, Vec<IpAddr>)> {
-    let mac = Mac::parse(row["hardware-address"].as_str().or(row["hwaddr"].as_str())?).ok()?;
-    let texts: Vec<&Value> = match row["ip-addresses"].as_array() {
-        Some(addresses) => addresses.iter().map(|address| &address["ip-address"]).collect(),
-        None => vec![&row["inet"], &row["inet6"]],
-    };
-    Some((mac, texts.iter().filter_map(|text| text.as_str()?.split('/').next()?.parse().ok()).collect()))
 }

@@ -20,10 +20,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
+#[derive(Clone)]
 pub struct Inventory {
     /// Whether each host is online.
     pub hosts: BTreeMap<String, bool>,
     pub cluster: LiveCluster,
+    /// False in a look that did not list the cluster's resources, and so knows no free memory and no storages.
+    pub has_listing: bool,
     /// In bytes, for each host that tells.
     pub free_memory: BTreeMap<String, u64>,
     /// By host and name. Only those that the credentials may see.
@@ -47,12 +50,14 @@ pub struct Inventory {
     pub index: OnceLock<Index>,
 }
 
-/// The vmids of the few guests that every creation asks about. Made at the first question, and again after each look.
+/// The vmids of the few guests that every creation asks about. Made at the first question, and again when one changes.
+#[derive(Clone)]
 pub struct Index {
     templates: Vec<String>,
     unreadable: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Storage {
     pub is_shared: bool,
     /// What it may hold, as in `images,rootdir`.
@@ -69,6 +74,7 @@ impl Storage {
     }
 }
 
+#[derive(Clone)]
 pub enum Sight {
     Free,
     Guest(Box<LiveGuest>),
@@ -79,10 +85,13 @@ pub enum Sight {
     },
 }
 
+#[derive(Clone)]
 pub struct LiveGuest {
     pub guest_type: GuestType,
     pub vmid: String,
     pub host: String,
+    /// As the cluster listed it, which lags behind its configuration.
+    pub listed_name: String,
     pub running: bool,
     /// The id of its process on its host. Every start gives it another.
     pub process: Option<String>,
@@ -176,6 +185,7 @@ impl LiveGuest {
             guest_type,
             vmid,
             host,
+            listed_name: String::new(),
             running: false,
             process: None,
             pool: None,
@@ -302,6 +312,23 @@ impl LiveGuest {
     }
 }
 
+/// The planner weighs a change with nothing but the guest in hand.
+fn hand_out_unmet(preflight: &Preflight, sight: &mut Sight) {
+    if let Sight::Guest(guest) = sight {
+        guest.unmet = preflight.unmet.get(&guest.vmid).cloned().unwrap_or_default();
+    }
+}
+
+impl Sight {
+    fn is_indexed(&self) -> bool {
+        match self {
+            Self::Free => false,
+            Self::Guest(guest) => guest.flag("template"),
+            Self::Unreadable { .. } => true,
+        }
+    }
+}
+
 impl Inventory {
     pub fn live_guests(&self) -> impl Iterator<Item = &LiveGuest> {
         self.guests.values().filter_map(|sight| if let Sight::Guest(guest) = sight { Some(&**guest) } else { None })
@@ -327,23 +354,21 @@ impl Inventory {
     }
 
     pub fn set_guests(&mut self, guests: BTreeMap<String, Sight>) {
-        self.guests.extend(guests);
-        self.index.take();
-        self.hand_out_unmet();
+        for (vmid, mut sight) in guests {
+            hand_out_unmet(&self.preflight, &mut sight);
+            let is_indexed = sight.is_indexed();
+            let earlier = self.guests.insert(vmid, sight);
+            if is_indexed || earlier.is_some_and(|earlier| earlier.is_indexed()) {
+                self.index.take();
+            }
+        }
     }
 
     pub fn set_preflight(&mut self, preflight: Preflight) {
-        self.preflight = preflight;
-        self.hand_out_unmet();
-    }
-
-    /// The planner weighs a change with nothing but the guest in hand.
-    fn hand_out_unmet(&mut self) {
-        for (vmid, unmet) in &self.preflight.unmet {
-            if let Some(Sight::Guest(guest)) = self.guests.get_mut(vmid) {
-                guest.unmet.clone_from(unmet);
-            }
+        for sight in self.guests.values_mut() {
+            hand_out_unmet(&preflight, sight);
         }
+        self.preflight = preflight;
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &LiveGuest> {
@@ -419,7 +444,11 @@ impl Inventory {
 
 impl plan::Inventory for Inventory {
     fn absorb(&mut self, newer: Self) {
-        (self.hosts, self.storages, self.free_memory) = (newer.hosts, newer.storages, newer.free_memory);
+        self.hosts = newer.hosts;
+        if newer.has_listing {
+            self.storages = newer.storages;
+            self.free_memory = newer.free_memory;
+        }
         self.cluster.absorb(newer.cluster);
         self.files.extend(newer.files);
         self.restores.extend(newer.restores);

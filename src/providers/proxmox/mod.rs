@@ -13,13 +13,16 @@ mod file;
 #[cfg(test)]
 mod fuzz;
 mod guest;
+mod guests;
 mod inventory;
+mod listing;
 mod login;
 mod names;
 mod permission;
 mod preflight;
 mod privileges;
 mod properties;
+mod read_back;
 mod register;
 mod restores;
 mod server_names;

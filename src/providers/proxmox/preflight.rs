@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// That of an interface which states none.
 const ETHERNET_MTU: u64 = 1500;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Preflight {
     /// By vmid.
     pub unmet: BTreeMap<String, Unmet>,

@@ -24,6 +24,7 @@ pub struct Definition {
 }
 
 /// A domain as it will next start and, if it runs, as it is.
+#[derive(Clone)]
 pub struct Definitions {
     pub reference: DomainRef,
     pub stored: Definition,

@@ -29,6 +29,7 @@ const RELEASED_ENTRY: &str = "released";
 /// An agent is the guest's to run, and may never answer.
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct LiveDomain {
     pub key: String,
     pub definitions: Definitions,
@@ -49,7 +50,7 @@ pub struct LiveDomain {
     pub unplugged: Vec<Mac>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Drive {
     /// The pool whose folder the file is in. It may be one that is declared and that the host does not have yet.
     pub pool: Option<String>,

@@ -11,6 +11,7 @@ use crate::providers::libvirt::service::{Service, Switch};
 use crate::providers::libvirt::survey::{Wanted, observation};
 use crate::providers::libvirt::xml::Element;
 
+#[derive(Clone)]
 pub struct LiveNetwork {
     pub reference: NetworkRef,
     pub stored: Element,

@@ -17,6 +17,7 @@ use uuid::Uuid;
 /// itself. The note goes with the first mark that is written once the hold has ended.
 const HELD_NOTE: &str = "held";
 
+#[derive(Clone)]
 pub struct LivePool {
     pub reference: PoolRef,
     pub pool_type: String,

@@ -17,6 +17,7 @@ use crate::providers::libvirt::survey::{Wanted, observation};
 /// In the mark that is written before a file is made, until it has been.
 pub const RESERVED_NOTE: &str = "reserved";
 
+#[derive(Clone)]
 pub struct LiveVolume {
     pub pool: PoolRef,
     pub name: String,

@@ -1,8 +1,9 @@
 //! Creates a cluster and joins hosts to it: through the API with root's passwords, or else over SSH.
 
 use super::super::api::{Api, Loose, Params, params};
-use super::super::client::{Proxmox, Row};
+use super::super::client::Proxmox;
 use super::super::execute::without_password;
+use super::super::listing::Row;
 use super::super::shell::{Shell, script};
 use super::{HostCluster, KEY, LiveCluster};
 use crate::base::document::Problem;

@@ -23,6 +23,7 @@ pub struct ClusterSpec {
     confirmed: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct LiveCluster {
     /// `None` for a standalone host.
     name: Option<String>,

@@ -38,6 +38,7 @@ pub enum Source {
     Snippet { text: String, mode: String },
 }
 
+#[derive(Clone)]
 pub struct LiveFile {
     id: FileId,
     is_shared: bool,
@@ -54,6 +55,7 @@ pub struct LiveFile {
     unmeasured: Vec<String>,
 }
 
+#[derive(Clone)]
 pub enum Copy {
     Missing,
     Unknown(Problem),

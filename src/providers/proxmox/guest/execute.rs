@@ -28,6 +28,8 @@ pub struct Target {
     pub guest_type: GuestType,
     pub host: String,
     pub vmid: String,
+    pub pool: Option<String>,
+    pub is_in_ha: bool,
     /// That of the configuration that the step was planned from. If it has changed, nothing is done.
     pub digest: String,
     /// The changes that were pending in it. `None` is a removal.

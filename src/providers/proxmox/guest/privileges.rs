@@ -10,7 +10,7 @@ use super::options::home;
 use super::rebuild::boot_disk;
 use super::work::{Work, may_be_rebuilt};
 use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, PASSWORD, Source, read};
-use crate::plan::{Desired, View};
+use crate::plan::{Desired, Listed, View};
 use crate::provider::Scope;
 
 const SPACE: &str = "Datastore.AllocateSpace";
@@ -294,15 +294,15 @@ fn of_device<'a>(slot: &str, property: impl Fn(&str) -> Option<&'a str>, needs: 
 
 /// For the guests and disks under `destroy` and `release`.
 pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
+    let (released, destroyed) = (Listed::by_id(&desired.policy.release), Listed::by_id(&desired.policy.destroy));
     for live in inventory.live_guests() {
         let Some(mark) = desired.own_mark(&live.stamp) else { continue };
-        let path = format!("/vms/{}", live.vmid);
+        let (id, path) = (mark.resource.as_str(), format!("/vms/{}", live.vmid));
         // A release removes the mark, and a destruction is first noted in it.
-        let mut listed = desired.policy.release.iter().chain(&desired.policy.destroy);
-        if listed.any(|listed| listed.part_of(&mark.resource).is_some()) {
+        if released.contains_key(id) || destroyed.contains_key(id) {
             needs.add(&path, OPTIONS);
         }
-        for part in desired.policy.destroy.iter().filter_map(|listed| listed.part_of(&mark.resource)) {
+        for part in destroyed.get(id).into_iter().flatten().filter_map(|listed| listed.part_of(id)) {
             if !part.is_empty() {
                 let field = part.trim_start_matches('/').replace('/', ".");
                 let slot = Device::parse(&field).map(|device| device.slot);
@@ -315,8 +315,12 @@ pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Nee
                 continue;
             }
             needs.add(&path, ALLOCATE);
-            live.running.then(|| needs.add(&path, POWER));
-            live.ha_state.is_some().then(|| needs.add("/", "Sys.Console"));
+            if live.running {
+                needs.add(&path, POWER);
+            }
+            if live.ha_state.is_some() {
+                needs.add("/", "Sys.Console");
+            }
             let seed = Seed::attached(live, View::Configured);
             seed.iter().filter_map(Volume::storage).for_each(|storage| needs.on_storage(storage, "Datastore.Allocate"));
         }

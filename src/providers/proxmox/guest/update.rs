@@ -29,6 +29,8 @@ pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Ac
         guest_type: live.guest_type,
         host: live.host.clone(),
         vmid: live.vmid.clone(),
+        pool: live.pool.clone(),
+        is_in_ha: live.ha_state.is_some(),
         digest: live.digest().to_owned(),
         pending: live.pending(),
         boot_order: if live.is_being_created() { None } else { live.value("boot").map(str::to_owned) },
