@@ -2,12 +2,17 @@
 
 use crate::manifest::{AnyManifest, Registry, Written};
 use crate::plan::{AnyKind, Planned};
-use crate::provider::Builtins;
 use crate::provider::config::{Configured, ProviderType};
+use crate::provider::{Builtins, guest};
 use crate::providers::{kubernetes, libvirt, powerdns, proxmox};
 
 pub static BUILTINS: Builtins = Builtins {
-    registry: Registry { manifests: MANIFESTS, objects: OBJECTS, publisher: powerdns::publish },
+    registry: Registry {
+        manifests: MANIFESTS,
+        objects: OBJECTS,
+        publisher: powerdns::publish,
+        guest_layout: guest::LAYOUT,
+    },
     provider_types: PROVIDER_TYPES,
     importers: &[&proxmox::Guests, &libvirt::Host, &powerdns::Zones],
 };

@@ -81,7 +81,10 @@ pub async fn ask(endpoint: &Endpoint, token: Option<&Secret>) -> Result<Overview
 
 /// Into a copy of its own, since a daemon may be using the cache.
 pub fn fetch_status(config: &HostConfig, project: &str) -> Result<Option<Status>, String> {
-    let Some(source) = config.source.as_ref().filter(|_| config.status.enabled) else { return Ok(None) };
+    let Some(source) = &config.source else { return Ok(None) };
+    if !config.status.enabled {
+        return Ok(None);
+    }
     let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
     let remote = Remote::new(source, &config.folder).map_err(|problem| problem.to_string())?;
     let mirror = Mirror { path: scratch.path().join("status.git"), remote };

@@ -1,6 +1,6 @@
 //! What the daemon logs: each step, and each finding once, when it appears.
 
-use super::board::Board;
+use super::shared_status::SharedStatus;
 use crate::base::document::Faults;
 use crate::engine::Progress;
 use crate::net::Error;
@@ -11,8 +11,8 @@ use crate::report::status::Status;
 use std::collections::HashMap;
 use tracing::{debug, error, info, warn};
 
-/// Also keeps the board's list of running steps.
-pub struct Steps(pub Board);
+/// Also keeps the list of running steps in the shared status.
+pub struct Steps(pub SharedStatus);
 
 impl Drop for Steps {
     fn drop(&mut self) {
@@ -54,8 +54,8 @@ pub fn faults(faults: &Faults) {
 
 pub fn findings(status: &Status, previous: Option<&Status>) {
     let (report, before) = (&status.report, previous.map(|previous| &previous.report));
-    if let Some(refused) =
-        status.refused.as_ref().filter(|_| previous.is_none_or(|previous| previous.refused != status.refused))
+    if let Some(refused) = &status.refused
+        && previous.is_none_or(|previous| previous.refused != status.refused)
     {
         error!(revision = refused.revision, "refused: the revision is not valid");
         faults(&refused.faults);
@@ -78,7 +78,8 @@ pub fn findings(status: &Status, previous: Option<&Status>) {
     for resource in
         report.resources.iter().filter(|resource| resource.state != State::Unknown || report.outages.is_empty())
     {
-        if let Some(problem) = resource.problem.as_ref().filter(|_| known.get(&resource.id) != Some(&&resource.problem))
+        if let Some(problem) = &resource.problem
+            && known.get(&resource.id) != Some(&&resource.problem)
         {
             warn!(resource = resource.id, state = ?resource.state, problem = problem.to_string(), "not in sync");
         }

@@ -1,6 +1,5 @@
 //! The loop: fetch, reconcile, publish status, wait.
 
-mod board;
 pub mod enquire;
 mod log;
 mod notify;
@@ -11,8 +10,10 @@ mod recovery;
 mod revisions;
 mod round;
 mod server;
+mod shared_status;
 mod supervisor;
 mod systemd;
+mod timetable;
 
 pub use supervisor::Supervisor;
 
@@ -24,21 +25,21 @@ use crate::git::{Author, Mirror, Remote};
 use crate::net::Stop;
 use crate::plan::{Desired, World};
 use crate::report::status::Status;
-use board::Board;
 use chrono::{DateTime, Utc};
 use notify::Notifier;
 use publish::{Publisher, published};
 use pulls::Pulls;
 use revisions::Revisions;
 use server::Listener;
+use shared_status::SharedStatus;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use timetable::{Timetable, instant_of};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 /// Lets a burst of webhooks share one pass.
 const WAKE_DELAY: Duration = Duration::from_millis(300);
 
@@ -62,12 +63,9 @@ pub struct Daemon {
     reported_at: Instant,
     /// When the next window opens.
     reopens: Option<DateTime<Utc>>,
-    /// When the interval, the schedule or a webhook calls for the next survey.
-    regular_pass_at: Instant,
-    /// When the last survey began that read other people's objects too.
-    swept_at: Option<Instant>,
+    timetable: Timetable,
     wake: Arc<Notify>,
-    board: Board,
+    shared_status: SharedStatus,
     listener: Option<Listener>,
 }
 
@@ -130,10 +128,11 @@ impl Daemon {
             publisher: Publisher::new(mirror, config.status.clone(), Author::new(&config.status, &config.folder)?),
             pulls: pulls.transpose()?,
             notifier: Notifier::new(&config, &project)?,
-            board: Board::new(&project),
+            shared_status: SharedStatus::new(&project),
             listener: None,
             revisions,
             project,
+            timetable: Timetable::new(&source),
             source,
             setbacks: Setbacks::default(),
             previous: None,
@@ -141,15 +140,13 @@ impl Daemon {
             logs_findings: true,
             reported_at: Instant::now(),
             reopens: None,
-            regular_pass_at: Instant::now(),
-            swept_at: None,
             wake: Arc::default(),
         })
     }
 
     /// Starts to serve HTTP, and says where.
     pub fn listen(&mut self) -> Result<Option<SocketAddr>, Problem> {
-        self.listener = Listener::start(&self.revisions.config, self.board.clone(), self.wake.clone())?;
+        self.listener = Listener::start(&self.revisions.config, self.shared_status.clone(), self.wake.clone())?;
         Ok(self.listener.as_ref().map(|listener| listener.address))
     }
 
@@ -172,13 +169,12 @@ impl Daemon {
     }
 
     fn new_pass(&self, stop: &Stop) -> Pass {
-        Pass::new(&self.engine, stop, Arc::new(log::Steps(self.board.clone())))
+        Pass::new(&self.engine, stop, Arc::new(log::Steps(self.shared_status.clone())))
     }
 
     pub async fn run(&mut self, stop: &Stop) {
         let mut pass = self.new_pass(stop);
-        self.regular_pass_at = Instant::now();
-        self.swept_at = None;
+        self.timetable = Timetable::new(&self.source);
         while self.round(&mut pass, false).await.is_some() {
             if pass.is_finished() && systemd::idle(stop.unless_draining(self.rest())).await.is_none() {
                 break;
@@ -193,7 +189,7 @@ impl Daemon {
     async fn rest(&mut self) {
         if tokio::time::timeout_at(self.next_pass(), self.wake.notified()).await.is_ok() {
             tracing::debug!("woken by a webhook");
-            self.regular_pass_at = Instant::now();
+            self.timetable.survey_at_once();
             tokio::time::sleep(WAKE_DELAY).await;
         }
     }
@@ -210,22 +206,11 @@ impl Daemon {
         Some((status, self.publisher.retry_at().is_none() && !has_failed))
     }
 
-    /// Counts the interval from now on.
-    fn schedule_regular_pass(&mut self) {
-        let now = Utc::now();
-        let pause = match &self.source.schedule {
-            Some(schedule) => schedule
-                .next_after(now, self.source.time_zone.unwrap_or_default())
-                .and_then(|next| (next - now).to_std().ok()),
-            None => self.source.interval.map(|interval| interval.0),
-        };
-        self.regular_pass_at = Instant::now() + pause.unwrap_or(DEFAULT_INTERVAL);
-    }
-
-    /// The next regular pass, or sooner if a window opens or a server is due another try.
+    /// The next regular pass, or sooner if a window opens, a digest is due, or a server is due another try.
     fn next_survey(&self) -> Instant {
-        let opening = self.reopens.map(|opening| Instant::now() + (opening - Utc::now()).to_std().unwrap_or_default());
-        [opening, self.setbacks.survey_at()].into_iter().flatten().fold(self.regular_pass_at, Instant::min)
+        let by_wall_clock = [self.reopens, self.notifier.digest_due()].into_iter().flatten();
+        let others = by_wall_clock.map(|time| instant_of(time, Utc::now())).chain(self.setbacks.survey_at());
+        others.fold(self.timetable.next_survey(), Instant::min)
     }
 
     /// The next survey, or sooner if something that needs none is due another try.

@@ -87,14 +87,13 @@ impl Notifier {
         }
     }
 
-    fn digest_due(&self) -> Option<DateTime<Utc>> {
+    pub fn digest_due(&self) -> Option<DateTime<Utc>> {
         let digest = self.digest.as_ref()?;
         digest.schedule.next_after(self.digested_at, digest.time_zone.unwrap_or_default())
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
-        let digest = self.digest_due().map(|due| Instant::now() + (due - Utc::now()).to_std().unwrap_or_default());
-        self.receivers.iter().filter_map(|receiver| receiver.backoff.retry_at()).chain(digest).min()
+        self.receivers.iter().filter_map(|receiver| receiver.backoff.retry_at()).min()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -157,7 +156,9 @@ impl Receiver {
     }
 
     async fn flush(&mut self) {
-        while let Some(message) = self.queue.front().filter(|_| !self.backoff.is_resting()) {
+        while !self.backoff.is_resting()
+            && let Some(message) = self.queue.front()
+        {
             let mut request = self.http.request(Method::POST, self.url.clone());
             if let Some(authorization) = &self.authorization {
                 request = request.header(AUTHORIZATION, authorization);

@@ -33,7 +33,7 @@ impl Publisher {
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
-        self.backoff.retry_at().filter(|_| self.last_error.is_some())
+        if self.last_error.is_some() { self.backoff.retry_at() } else { None }
     }
 
     pub async fn publish(&mut self, status: &Status, former_names: Vec<String>, server_is_up: bool) {
@@ -55,7 +55,11 @@ impl Publisher {
         let status = Status { last_applied: self.unpublished.clone(), ..status.clone() };
         let (mirror, config, author) = (self.mirror.clone(), self.config.clone(), self.author.clone());
         match blocking(move || push(&mirror, &config, &author, &status, &former_names)).await {
-            Ok(()) => (self.backoff, self.last_error, self.unpublished) = (Backoff::default(), None, None),
+            Ok(()) => {
+                self.backoff = Backoff::default();
+                self.last_error = None;
+                self.unpublished = None;
+            }
             Err(error) => {
                 note_failure(&mut self.backoff, &mut self.last_error, format!("status was not published: {error}"))
             }

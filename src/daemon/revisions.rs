@@ -68,12 +68,16 @@ impl Revisions {
                 followed = self.follow_branch().await;
             }
             match followed {
-                Ok(()) => (self.backoff, self.source_error) = (Backoff::default(), None),
+                Ok(()) => {
+                    self.backoff = Backoff::default();
+                    self.source_error = None;
+                }
                 Err(error) => note_failure(&mut self.backoff, &mut self.source_error, error.to_string()),
             }
         }
-        if let Some((commit, _)) =
-            self.accepted.as_ref().filter(|_| self.is_reachable && self.mirror.accepted().is_none())
+        if let Some((commit, _)) = &self.accepted
+            && self.is_reachable
+            && self.mirror.accepted().is_none()
         {
             self.mirror.accept_again(*commit);
         }
@@ -126,7 +130,8 @@ impl Revisions {
                     self.mirror.accept(head)?;
                     tracing::info!(revision = %head, "accepted");
                 }
-                (self.accepted, self.refused) = (Some((head, loaded)), None);
+                self.accepted = Some((head, loaded));
+                self.refused = None;
             }
             Err(faults) => self.refused = Some(Refused { revision: head.to_string(), faults }),
         }

@@ -24,8 +24,6 @@ pub(super) const STINT: Duration = Duration::from_secs(1);
 const PUBLISH_EVERY: Duration = Duration::from_secs(20);
 /// A webhook cuts a survey short, but not the last of this many, so that a stream of them starves nothing.
 const MAX_SURVEYS: usize = 3;
-/// Surveys in between may keep other people's objects as they were. One of those could have been given our mark.
-const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 
 /// What a round has to go on.
 #[derive(PartialEq, Eq)]
@@ -40,13 +38,13 @@ impl Daemon {
     /// A `patient` round goes on to the end of the work, and reports only then. `None` if it was stopped.
     pub(super) async fn round(&mut self, pass: &mut Pass, patient: bool) -> Option<()> {
         if pass.is_finished() {
-            self.board.pass_began();
+            self.shared_status.pass_began();
             self.reported_at = Instant::now();
         }
         let resting = self.setbacks.resting_providers();
         let start = self.begin_round(pass, patient, &resting).await?;
         if start != Start::Retry {
-            self.schedule_regular_pass();
+            self.timetable.schedule_survey(Utc::now());
         }
         if start == Start::NoRevision {
             self.recover_nodes(pass, patient, &resting).await?;
@@ -55,7 +53,7 @@ impl Daemon {
             self.work(pass, patient, &resting).await?;
         }
         if start != Start::Retry && pass.is_finished() {
-            self.schedule_regular_pass();
+            self.timetable.schedule_survey(Utc::now());
         }
         Some(())
     }
@@ -80,7 +78,7 @@ impl Daemon {
                 return Some(Start::Retry);
             }
 
-            let is_sweep = is_new_revision || self.swept_at.is_none_or(|at| at.elapsed() >= SWEEP_EVERY);
+            let is_sweep = is_new_revision || self.timetable.is_sweep_due();
             let earlier = if is_sweep { World::default() } else { pass.world().clone() };
             let (began, surveys) = (Instant::now(), self.start_surveys(&desired, &earlier, resting));
             drop(earlier);
@@ -89,7 +87,7 @@ impl Daemon {
                 surveyed = stop.unless_set(pass.take_up_as_surveyed(&desired, surveys, history, is_new_revision)) => {
                     surveyed?;
                     if is_sweep {
-                        self.swept_at = Some(began);
+                        self.timetable.note_sweep(began);
                     }
                     break;
                 }
@@ -118,7 +116,7 @@ impl Daemon {
             }
             systemd::alive();
             if is_woken {
-                self.regular_pass_at = Instant::now();
+                self.timetable.survey_at_once();
             }
             let is_over = pass.is_finished() || is_woken || Instant::now() >= next_round;
             if is_over {
@@ -131,7 +129,7 @@ impl Daemon {
                 let status = self.status(Some(&plan), pass.take_applied(&plan));
                 self.report(status, Some(&plan), pass).await?;
             } else {
-                self.board.found(&self.status(Some(&plan), Vec::new()));
+                self.shared_status.found(&self.status(Some(&plan), Vec::new()));
             }
             if is_over {
                 return Some(());
@@ -151,7 +149,7 @@ impl Daemon {
             self.setbacks.forget_steps();
             if let Some((commit, _)) = &self.revisions.accepted {
                 let subject = self.revisions.mirror.subject(*commit).unwrap_or_default();
-                self.board.accepted(Commit { revision: commit.to_string(), subject });
+                self.shared_status.accepted(Commit { revision: commit.to_string(), subject });
             }
         }
         self.recall();
@@ -211,17 +209,18 @@ impl Daemon {
         if let Some(((_, loaded), plan)) = self.revisions.accepted.as_ref().zip(plan) {
             TextCache::new(&self.revisions.config, loaded).update(plan);
         }
-        self.board.found(&status);
+        self.shared_status.found(&status);
         let world = pass.world().without_checkups();
         stop.unless_set(pass.alongside(self.spread(&status, plan, world))).await?;
-        self.board.pass_ended(&status);
+        self.shared_status.pass_ended(&status);
         if !pass.is_finished() {
-            self.board.pass_began();
+            self.shared_status.pass_began();
         }
         if self.logs_findings {
             log::findings(&status, self.logged.as_ref());
         }
-        (self.logged, self.reported_at) = (Some(status), Instant::now());
+        self.logged = Some(status);
+        self.reported_at = Instant::now();
         Some(())
     }
 

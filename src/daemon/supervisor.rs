@@ -1,7 +1,7 @@
 //! What outlives a [`Daemon`]: the listener, the locks and the lease. A reload or a won election brings a new daemon.
 
-use super::board::Board;
 use super::server::{Access, Listener};
+use super::shared_status::SharedStatus;
 use super::{Daemon, blocking, systemd};
 use crate::base::document::{Faults, Problem};
 use crate::config::HostConfig;
@@ -23,7 +23,7 @@ pub struct Supervisor {
     lock: Arc<WriterLock>,
     election: Option<Election>,
     lease: Option<Lease>,
-    board: Board,
+    shared_status: SharedStatus,
     wake: Arc<Notify>,
     listener: Option<Listener>,
     hangups: Signal,
@@ -43,23 +43,22 @@ impl Supervisor {
         let election = Election::of(&config, &project)?;
         let mut daemon = Daemon::new(config.clone())?;
         daemon.log_start();
-        let (board, wake) = (daemon.board.clone(), daemon.wake.clone());
-        board.set_role(if election.is_some() { Role::Standby } else { Role::Alone });
-        let listener = Listener::start(&config, board.clone(), wake.clone())?;
-        let (lease, successor, doing) = (None, None, String::new());
+        let (shared_status, wake) = (daemon.shared_status.clone(), daemon.wake.clone());
+        shared_status.set_role(if election.is_some() { Role::Standby } else { Role::Alone });
+        let listener = Listener::start(&config, shared_status.clone(), wake.clone())?;
         let mut this = Self {
             config_path,
             config,
             project,
             lock,
             election,
-            lease,
-            board,
+            lease: None,
+            shared_status,
             wake,
             listener,
             hangups,
-            successor,
-            doing,
+            successor: None,
+            doing: String::new(),
         };
         systemd::ready();
         while !stop.is_set() {
@@ -94,19 +93,19 @@ impl Supervisor {
 
     /// Returns once it holds the lease.
     async fn stand_by(&mut self) {
-        self.board.set_role(Role::Standby);
+        self.shared_status.set_role(Role::Standby);
         while let Some(election) = self.election.clone() {
             let attempt = election.attempt("run").await;
             match &attempt {
-                Attempt::HeldBy(holder) => self.board.saw_lease(Ok(holder.to_string())),
-                Attempt::Failed(error) => self.board.saw_lease(Err(error.clone())),
+                Attempt::HeldBy(holder) => self.shared_status.saw_lease(Ok(holder.to_string())),
+                Attempt::Failed(error) => self.shared_status.saw_lease(Err(error.clone())),
                 _ => {}
             }
             match attempt {
                 Attempt::Won(lease) => {
                     info!(key = election.key, "elected");
                     self.lease = Some(lease);
-                    return self.board.set_role(Role::Leader);
+                    return self.shared_status.set_role(Role::Leader);
                 }
                 Attempt::HeldBy(holder) if self.set_doing(format!("Standing by for {holder}")) => {
                     info!(leader = holder.to_string(), "standing by");
@@ -135,7 +134,8 @@ impl Supervisor {
     /// Runs a daemon until it is stopped, loses the lease, or has a successor and no step under way.
     async fn serve(&mut self, daemon: &mut Daemon, stop: &Stop) {
         self.set_doing(format!("Reconciling {}", self.project));
-        (daemon.board, daemon.wake) = (self.board.clone(), self.wake.clone());
+        daemon.shared_status = self.shared_status.clone();
+        daemon.wake = self.wake.clone();
         daemon.write_under(self.lock.clone());
         let (term, ended) = (Stop::default(), Stop::default());
         let lost = self.lease.as_ref().map(|lease| lease.lost.clone()).unwrap_or_default();
@@ -161,7 +161,7 @@ impl Supervisor {
     async fn reload(&mut self) {
         systemd::reloading();
         let outcome = self.try_reload().await;
-        self.board.reload_ended(outcome.is_ok());
+        self.shared_status.reload_ended(outcome.is_ok());
         match outcome {
             Ok(()) => {
                 info!("reloaded the configuration");
@@ -208,7 +208,10 @@ impl Supervisor {
         if let Some((lease, election)) = self.lease.as_ref().zip(election.as_ref()) {
             lease.renew_through(election);
         }
-        (self.config, self.election, self.lock, self.successor) = (config, election, lock, Some(successor));
+        self.config = config;
+        self.election = election;
+        self.lock = lock;
+        self.successor = Some(successor);
         Ok(())
     }
 }
@@ -217,7 +220,8 @@ impl Daemon {
     /// For one that has just won the lease. Others may have led meanwhile, and to fall back on the revision that was
     /// last accepted here would undo what they applied.
     pub fn forget_earlier_terms(&mut self) {
-        (self.previous, self.revisions.accepted) = (None, None);
+        self.previous = None;
+        self.revisions.accepted = None;
         self.revisions.mirror.forget_accepted();
     }
 

@@ -60,7 +60,9 @@ impl Checkups {
 
 fn by_cluster(plan: &Plan) -> BTreeMap<String, Vec<Probe>> {
     let mut all: BTreeMap<String, Vec<Probe>> = BTreeMap::new();
-    plan.probes.iter().for_each(|probe| all.entry(probe.facts.cluster.clone()).or_default().push(probe.clone()));
+    for probe in &plan.probes {
+        all.entry(probe.facts.cluster.clone()).or_default().push(probe.clone());
+    }
     all
 }
 

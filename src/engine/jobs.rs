@@ -61,11 +61,15 @@ impl Jobs {
     }
 
     pub fn outdate(&mut self) {
-        self.jobs.values_mut().for_each(|job| job.is_outdated = true);
+        for job in self.jobs.values_mut() {
+            job.is_outdated = true;
+        }
     }
 
     pub fn forget_places(&mut self) {
-        self.jobs.values_mut().flat_map(|job| &mut job.entries).for_each(Entry::forget_places);
+        for entry in self.jobs.values_mut().flat_map(|job| &mut job.entries) {
+            entry.forget_places();
+        }
     }
 
     /// An object that is seen in the middle of a step may look locked or broken, so a report shows it as planned.

@@ -76,7 +76,9 @@ impl Ledger {
     }
 
     pub fn forget_places(&mut self) {
-        self.applied.values_mut().for_each(Entry::forget_places);
+        for entry in self.applied.values_mut() {
+            entry.forget_places();
+        }
         self.failures.clear();
     }
 
@@ -108,13 +110,17 @@ impl Ledger {
             };
             match left.get(&(&key.0, &key.1)).copied() {
                 Some((position, now)) if has_failed_on_its_change(now) => done.push((position, entry)),
-                Some((_, now)) if is_in_turn(now) => drop(self.applied.insert(key, entry)),
+                Some((_, now)) if is_in_turn(now) => {
+                    self.applied.insert(key, entry);
+                }
                 Some((_, now)) if is_broken_off(now) => {}
                 Some((position, now)) if matches!(now.state, State::InSync | State::Held) => {
                     done.push((position, entry))
                 }
                 Some(_) if is_finished => {}
-                Some(_) => drop(self.applied.insert(key, entry)),
+                Some(_) => {
+                    self.applied.insert(key, entry);
+                }
                 None => done.push((usize::MAX, entry)),
             }
         }
@@ -224,15 +230,20 @@ impl Ledger {
         if entry.member.as_ref().is_some_and(|member| member.work.is_some() || in_turn) {
             let rebuilds = in_turn && entry.action == Action::Rebuild;
             entry.changes.retain(|change| rebuilds || !change.deferred);
-            entry.changes.iter_mut().for_each(|change| change.written &= !in_turn);
+            for change in &mut entry.changes {
+                change.written &= !in_turn;
+            }
             if !in_turn && entry.changes.iter().all(|change| !change.goes_ahead()) && !entry.action.changes_owner() {
                 return;
             } else if !in_turn && entry.action == Action::Rebuild {
-                (entry.action, entry.notes) = (Action::Update, Vec::new());
+                entry.action = Action::Update;
+                entry.notes.clear();
             }
         }
         match self.applied.get_mut(&key) {
-            None => drop(self.applied.insert(key, entry)),
+            None => {
+                self.applied.insert(key, entry);
+            }
             Some(first) if in_turn && first.action == Action::Update => {
                 entry.changes.retain(|change| first.changes.iter().all(|known| known.key != change.key));
                 entry.notes.retain(|note| !first.notes.contains(note));

@@ -97,7 +97,9 @@ impl Engine {
         }
         self.refresh_nodes(desired, world, plan.probes.into_iter().map(|probe| probe.address).collect()).await;
         let found = self.check(self.plan(desired, world, history).await.probes).await;
-        found.into_iter().for_each(|(address, checkup)| world.record(address, checkup));
+        for (address, checkup) in found {
+            world.record(address, checkup);
+        }
         self.plan(desired, world, history).await
     }
 }

@@ -6,8 +6,8 @@
 //! a kind of stream that cannot be opened is registered, and so the connection is never made.
 
 use git2::TraceLevel;
-use libc::{c_char, c_int, c_void};
 use std::cell::RefCell;
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use url::Url;
 

@@ -165,7 +165,11 @@ impl Mirror {
                 tracing::warn!("fetching the repository anew: {}", error.message());
                 let accepted = self.accepted();
                 self.wipe();
-                fetch().map(|()| accepted.into_iter().for_each(|commit| self.accept_again(commit)))
+                fetch()?;
+                if let Some(commit) = accepted {
+                    self.accept_again(commit);
+                }
+                Ok(())
             }
             done => done,
         }

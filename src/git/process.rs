@@ -41,7 +41,7 @@ pub fn reconfigure_process(config: Option<&GitConfig>, folder: &Path) -> Result<
 /// given a new store. The caller holds [`exclusive`].
 #[cfg(not(target_vendor = "apple"))]
 fn forget_authorities() {
-    use libc::{c_int, c_void};
+    use std::ffi::{c_int, c_void};
     unsafe extern "C" {
         static mut git__ssl_ctx: *mut c_void;
         fn X509_STORE_new() -> *mut c_void;

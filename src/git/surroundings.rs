@@ -9,6 +9,8 @@ use std::path::{Component, Path, PathBuf};
 
 /// More links than this on the way to one file are taken for a loop.
 const MAX_LINKS: usize = 8;
+/// Linux follows no longer one.
+const MAX_LINK_BYTES: u64 = 4096;
 
 pub(super) struct Commit<'a> {
     pub repository: &'a Repository,
@@ -44,7 +46,7 @@ impl Commit<'_> {
                     if *links > MAX_LINKS {
                         return None;
                     }
-                    let target = self.blob(entry.id(), libc::PATH_MAX as u64)?;
+                    let target = self.blob(entry.id(), MAX_LINK_BYTES)?;
                     self.walk(Path::new(OsStr::from_bytes(&target)), trail, links)?;
                 }
                 _ => return None,

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use std::collections::BTreeMap;
 
 pub const KIND: &str = "Cluster";
+/// The keys of a [`ClusterNode`] that stand for one of its guest's.
+pub const NODE_KEYS: [&str; 4] = ["vmid", "host", "address", "mac"];
 
 /// Merged as it was written, so that its positions are kept, and checked once it is part of a guest.
 type Layer = serde_json::Map<String, serde_json::Value>;

@@ -3,7 +3,7 @@
 use super::budget::Budget;
 use super::cluster::{ClusterSpec, First, Group};
 use super::envelope::Envelope;
-use super::{API_VERSION, Registry};
+use super::{API_VERSION, GuestLayout, Registry};
 use crate::base::document::{Data, Diagnostic, Entry, Node, Problem, Scalar, Span, did_you_mean};
 use crate::base::value::{Mac, Name, NicAddress};
 use serde_json::Value;
@@ -19,6 +19,7 @@ struct Expansion<'a> {
     cluster: &'a Envelope<ClusterSpec>,
     root: &'a Node,
     kind: &'static str,
+    layout: &'a GuestLayout,
     /// The schema of the guests' spec.
     schema: Value,
     diagnostics: &'a mut Vec<Diagnostic>,
@@ -50,7 +51,8 @@ pub fn expand(
         return Ok(Vec::new());
     };
     let schema = kind.schema()["properties"]["spec"].take();
-    let mut expansion = Expansion { cluster, root, kind: kind.name(), schema, diagnostics };
+    let mut expansion =
+        Expansion { cluster, root, kind: kind.name(), layout: &registry.guest_layout, schema, diagnostics };
     let mut nodes = Vec::new();
     let mut names = HashMap::new();
     for (group, written) in cluster.spec.groups.iter().zip(root.find("/spec/groups").map_or(&[][..], Node::items)) {
@@ -158,21 +160,25 @@ impl Expansion<'_> {
             self.count_up(&mut spec, group.first.as_ref().unwrap_or(&First::default()), written, member.offset);
             self.name_former_selves(&mut spec, group, member);
         }
-        if let Some(hosts) = written.get("hosts").filter(|_| !group.hosts.is_empty()) {
-            spec.set(&["host"], hosts.items()[member.offset as usize % group.hosts.len()].clone());
-            spec.take(&["hosts"]);
+        let layout = self.layout;
+        if let Some(hosts) = written.get("hosts")
+            && !group.hosts.is_empty()
+        {
+            spec.set(&[layout.host], hosts.items()[member.offset as usize % group.hosts.len()].clone());
+            spec.take(&[layout.hosts]);
             if group.hosts.len() > 1 {
-                spec.set(&["hosts"], hosts.clone());
+                spec.set(&[layout.hosts], hosts.clone());
             }
         }
         if let Some(node) = member.written {
-            if node.get("host").or_else(|| node.find("/spec/host")).is_some() {
-                spec.take(&["hosts"]);
+            if node.get("host").or_else(|| node.get("spec")?.get(layout.host)).is_some() {
+                spec.take(&[layout.hosts]);
             }
             self.overlay(&mut spec, node.get("spec"), node.get("vars"));
-            let identity: [&[&str]; 4] = [&["vmid"], &["host"], &["nics", "net0", "address"], &["nics", "net0", "mac"]];
-            for path in identity {
-                node.get(path[path.len() - 1]).into_iter().for_each(|value| spec.set(path, value.clone()));
+            for (key, path) in layout.node_keys() {
+                if let Some(value) = node.get(key) {
+                    spec.set(&path, value.clone());
+                }
             }
         }
         spec.span = span;
@@ -181,10 +187,9 @@ impl Expansion<'_> {
         manifest.set(&["apiVersion"], Node::text(span, API_VERSION));
         manifest.set(&["kind"], Node::text(span, self.kind));
         manifest.set(&["metadata", "name"], member.name.clone());
-        self.root
-            .find("/metadata/labels")
-            .into_iter()
-            .for_each(|labels| manifest.set(&["metadata", "labels"], labels.clone()));
+        if let Some(labels) = self.root.find("/metadata/labels") {
+            manifest.set(&["metadata", "labels"], labels.clone());
+        }
         let place = [self.cluster.metadata.name.to_string(), group.name.to_string(), member.index.to_string()];
         for (label, value) in [CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL].into_iter().zip(place) {
             manifest.set(&["metadata", "labels", label], Node::text(span, value));
@@ -199,19 +204,25 @@ impl Expansion<'_> {
             layer.set(&["vars"], vars.clone());
             merge(spec, &layer, &self.schema);
         }
-        layer.into_iter().for_each(|layer| merge(spec, layer, &self.schema));
+        if let Some(layer) = layer {
+            merge(spec, layer, &self.schema);
+        }
     }
 
     fn count_up(&mut self, spec: &mut Node, first: &First, group: &Node, offset: u32) {
-        if let Some(vmid) = first.vmid {
-            spec.set(&["vmid"], Node { span: group.locate("/first/vmid"), data: Data::Number((vmid + offset).into()) });
+        let layout = self.layout;
+        if let Some(id) = first.vmid {
+            spec.set(
+                &[layout.id],
+                Node { span: group.locate("/first/vmid"), data: Data::Number((id + offset).into()) },
+            );
         }
         let further = first
             .nics
             .iter()
             .map(|(slot, nic)| (slot.as_str(), format!("/first/nics/{slot}"), &nic.address.0, nic.mac));
         for (slot, pointer, addresses, mac) in
-            further.chain([("net0", "/first".to_owned(), &first.address.0, first.mac)])
+            further.chain([(layout.first_nic, "/first".to_owned(), &first.address.0, first.mac)])
         {
             let span = group.locate(&format!("{pointer}/address"));
             let counted = addresses
@@ -219,7 +230,9 @@ impl Expansion<'_> {
                 .map(|address| NicAddress::advanced(*address, offset).map(|next| Node::text(span, next.to_string())));
             match counted.collect::<Option<Vec<_>>>() {
                 Some(items) if items.is_empty() => {}
-                Some(items) => spec.set(&["nics", slot, "address"], Node { span, data: Data::List(items) }),
+                Some(items) => {
+                    spec.set(&[layout.nics, slot, layout.nic_address], Node { span, data: Data::List(items) })
+                }
                 None => self.error(
                     span,
                     "counting up from this address runs out of the subnet".into(),
@@ -229,7 +242,7 @@ impl Expansion<'_> {
             let span = group.locate(&format!("{pointer}/mac"));
             match mac.map(|mac| Mac::advanced(mac, offset)) {
                 None => {}
-                Some(Some(next)) => spec.set(&["nics", slot, "mac"], Node::text(span, next.to_string())),
+                Some(Some(next)) => spec.set(&[layout.nics, slot, layout.nic_mac], Node::text(span, next.to_string())),
                 Some(None) => self.error(span, "counting up from this MAC address runs out".into(), "start lower"),
             }
         }
@@ -263,7 +276,9 @@ fn merge(base: &mut Node, over: &Node, schema: &Value) {
     for entry in overrides {
         let position = entries.iter().position(|known| known.key == entry.key);
         if matches!(entry.node.data, Data::Null) {
-            position.map(|position| entries.remove(position));
+            if let Some(position) = position {
+                entries.remove(position);
+            }
             continue;
         }
         let position = position.unwrap_or_else(|| {

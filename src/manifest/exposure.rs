@@ -27,7 +27,9 @@ pub fn in_vars(vars: &Node, diagnostics: &mut Vec<Diagnostic>) {
             _ => in_vars(&entry.node, diagnostics),
         }
     }
-    vars.items().iter().for_each(|item| in_vars(item, diagnostics));
+    for item in vars.items() {
+        in_vars(item, diagnostics);
+    }
 }
 
 /// Whether cloud-init data, or a template of it, spells a password out.

@@ -80,7 +80,9 @@ pub fn load(registry: &Registry, trust: Trust, tree: &dyn Tree, host: Option<&dy
     links::spell_kinds(registry, &mut manifests, &mut diagnostics);
     let damaged: std::collections::HashSet<_> =
         members.values().filter(|(_, whole)| !whole).flat_map(|(ids, _)| ids).collect();
-    manifests.iter_mut().filter(|manifest| damaged.contains(&manifest.id)).for_each(|manifest| manifest.whole = false);
+    for manifest in manifests.iter_mut().filter(|manifest| damaged.contains(&manifest.id)) {
+        manifest.whole = false;
+    }
     let members = members.into_iter().map(|(id, (ids, _))| (id, ids)).collect();
 
     let catalogue = Catalogue::new(registry, tree, host, &budget, &manifests, &declared);
@@ -101,7 +103,9 @@ pub fn load(registry: &Registry, trust: Trust, tree: &dyn Tree, host: Option<&dy
         return Err(faults);
     }
     // Positions are all resolved by now, and the trees are the bulk of a large project.
-    manifests.iter_mut().for_each(|manifest| manifest.node = normal_form::bare_parts(&manifest.node));
+    for manifest in &mut manifests {
+        manifest.node = normal_form::bare_parts(&manifest.node);
+    }
     Ok(Loaded { desired: Arc::new(desired), sources, warnings: faults, redactions, manifests })
 }
 

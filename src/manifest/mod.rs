@@ -34,7 +34,7 @@ pub use host::Host;
 pub use lifecycle::Lifecycle;
 pub use load::{Loaded, load, recipients};
 pub use redaction::{Redacted, is_shown};
-pub use registry::Registry;
+pub use registry::{GuestLayout, Registry};
 pub use renderer::{RENDERER_FLAG, serve_templates};
 pub use resolver::{Claim, Resolver};
 pub use rollout::KUBERNETES;

@@ -11,6 +11,32 @@ pub struct Registry {
     pub objects: &'static [&'static dyn AnyKind],
     /// Declares the records for a guest's `dns` key.
     pub publisher: Publisher,
+    pub guest_layout: GuestLayout,
+}
+
+/// The keys under which a guest's spec has what a `Cluster` gives each of its nodes.
+pub struct GuestLayout {
+    pub id: &'static str,
+    pub host: &'static str,
+    pub hosts: &'static str,
+    pub nics: &'static str,
+    /// The slot that a node's `address` and `mac` are for.
+    pub first_nic: &'static str,
+    pub nic_address: &'static str,
+    pub nic_mac: &'static str,
+}
+
+impl GuestLayout {
+    /// Each key that a node of a `Cluster` can give directly, with its path in the guest's spec.
+    pub fn node_keys(&self) -> [(&'static str, Vec<&'static str>); 4] {
+        let [id, host, address, mac] = cluster::NODE_KEYS;
+        [
+            (id, vec![self.id]),
+            (host, vec![self.host]),
+            (address, vec![self.nics, self.first_nic, self.nic_address]),
+            (mac, vec![self.nics, self.first_nic, self.nic_mac]),
+        ]
+    }
 }
 
 impl Registry {

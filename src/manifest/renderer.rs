@@ -4,7 +4,7 @@
 //! printing it never ends. Either would take the daemon along, at the word of whoever can open a pull request.
 
 use minijinja::{AutoEscape, Environment, ErrorKind, Template, UndefinedBehavior};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -87,11 +87,11 @@ impl Renderer {
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Failure> {
         self.exchange(request).unwrap_or_else(|error| {
-            Err(match self.end() {
-                Some(libc::SIGXCPU) => Failure::Limit(format!(
+            Err(match self.end().and_then(Signal::from_named_raw) {
+                Some(Signal::XCPU) => Failure::Limit(format!(
                     "is past its limit of {SECONDS_EACH} seconds, or that of {SECONDS_IN_ALL} for all templates"
                 )),
-                Some(libc::SIGABRT | libc::SIGSEGV) => Failure::Limit("builds a value too large or too deep".into()),
+                Some(Signal::ABORT | Signal::SEGV) => Failure::Limit("builds a value too large or too deep".into()),
                 _ => Failure::Broken(error.to_string()),
             })
         })

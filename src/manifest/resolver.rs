@@ -9,9 +9,10 @@ use crate::base::secret_key::Keyring;
 use crate::base::value::Name;
 use crate::manifest::tree::Tree;
 use crate::plan::{Address, Derivation, Desired, Field, Kind, Obstacle, Resource, ResourceId, Rules};
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// Everything in the project.
@@ -30,6 +31,8 @@ pub struct Catalogue<'a> {
     pub(super) template_variables: RefCell<HashMap<String, HashSet<String>>>,
     pub(super) renderer: RefCell<super::renderer::Renderer>,
     pub(super) redactor: RefCell<super::redaction::Redactor>,
+    /// See [`Resolver::index`].
+    indexes: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
     manifests: &'a [Parsed],
     by_kind: HashMap<&'static str, BTreeMap<&'a str, &'a Parsed>>,
     /// Includes manifests too faulty to be parsed, so that references to them draw no second error.
@@ -97,6 +100,7 @@ impl<'a> Catalogue<'a> {
             template_variables: RefCell::default(),
             renderer: RefCell::default(),
             redactor: RefCell::default(),
+            indexes: RefCell::default(),
             manifests,
             by_kind,
             declared,
@@ -116,7 +120,9 @@ impl<'a> Catalogue<'a> {
             });
             let ignore = lifecycle.ignore.iter().cloned().chain(same_field).collect();
             let rules = Arc::new(Rules { ignore, adopt: lifecycle.adoption(), renamed_from });
-            manifest.node.find("/spec/vars").into_iter().for_each(|vars| super::exposure::in_vars(vars, diagnostics));
+            if let Some(vars) = manifest.node.find("/spec/vars") {
+                super::exposure::in_vars(vars, diagnostics);
+            }
             manifest.spec.resolve(&mut Resolver {
                 catalogue: self,
                 manifest,
@@ -188,7 +194,9 @@ impl<'a> Resolver<'a, '_> {
         let (id, span) = (self.id(), self.span(pointer));
         let key = (claim.scope, claim.what);
         match self.ledger.claims.get(&key) {
-            None => drop(self.ledger.claims.insert(key, (id, span, claim.shared))),
+            None => {
+                self.ledger.claims.insert(key, (id, span, claim.shared));
+            }
             Some((_, _, shared)) if *shared && claim.shared => {}
             Some((holder, first, _)) => {
                 let mut problem = clash(&key.1);
@@ -228,6 +236,17 @@ impl<'a> Resolver<'a, '_> {
         of_kind.filter_map(|other| Some((&other.metadata.name, (&*other.spec as &dyn Any).downcast_ref()?)))
     }
 
+    /// Something that is worked out from all manifests, once in a load. Going through them for each manifest would cost
+    /// the square of their number.
+    pub fn index<T: Any>(&self, make: impl FnOnce() -> T) -> Rc<T> {
+        let known = self.catalogue.indexes.borrow().get(&TypeId::of::<T>()).cloned();
+        known.and_then(|index| index.downcast().ok()).unwrap_or_else(|| {
+            let index = Rc::new(make());
+            self.catalogue.indexes.borrow_mut().insert(TypeId::of::<T>(), index.clone());
+            index
+        })
+    }
+
     pub fn get<M: Manifest>(&self, name: &Name) -> Option<&'a M> {
         let other: &'a Parsed = self.catalogue.by_kind.get(M::KIND)?.get(name.as_str())?;
         (&*other.spec as &dyn Any).downcast_ref()
@@ -242,8 +261,10 @@ impl<'a> Resolver<'a, '_> {
 
     /// A declared name that `name` may be a misspelling of, unless it is declared itself.
     pub fn near_miss<M: Manifest>(&self, name: &Name) -> Option<String> {
-        let is_declared = self.catalogue.declared.contains_key(&ResourceId { kind: M::KIND, name: name.to_string() });
-        did_you_mean(name.as_str(), self.all::<M>().map(|(name, _)| name.as_str())).filter(|_| !is_declared)
+        if self.catalogue.declared.contains_key(&ResourceId { kind: M::KIND, name: name.to_string() }) {
+            return None;
+        }
+        did_you_mean(name.as_str(), self.all::<M>().map(|(name, _)| name.as_str()))
     }
 
     /// The object that this manifest stands for, with its fields placed in the manifest. Pass it to [`Self::declare`].

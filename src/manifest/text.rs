@@ -131,7 +131,9 @@ impl Resolver<'_, '_> {
             Text::Secret { secret } => self.secret(secret).map(hidden),
             Text::Age { age } => Ok(hidden(self.decrypt(age))),
         };
-        exposed.into_iter().for_each(|problem| self.warn(pointer, problem));
+        if let Some(problem) = exposed {
+            self.warn(pointer, problem);
+        }
         if were_all_read && self.unreadable_secret.get().is_some() {
             self.warn(pointer, Problem::new("this host cannot read this secret, so what uses it is left as it is"));
         }
@@ -150,7 +152,10 @@ impl Resolver<'_, '_> {
 
     /// The only way to a secret or a key. There is none offline, and none for a pull request.
     pub(super) fn keeper_of_secrets(&self) -> Option<&dyn Host> {
-        self.catalogue.host.filter(|_| self.desired.trust == Trust::Trusted)
+        match self.desired.trust {
+            Trust::Trusted => self.catalogue.host,
+            Trust::Untrusted => None,
+        }
     }
 
     /// A name that the host configuration lacks is a fault of the manifest.
@@ -191,7 +196,10 @@ impl Resolver<'_, '_> {
         match failure {
             Failure::Mistake { line, kind, detail } => {
                 let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-                let detail = detail.filter(|_| !sensitive).map(|detail| format!(": {detail}")).unwrap_or_default();
+                let detail = match detail {
+                    Some(detail) if !sensitive => format!(": {detail}"),
+                    _ => String::new(),
+                };
                 Problem::new(format!("{path}{line}: {kind}{detail}"))
                     .hint("a template knows `name`, `cluster`, `group`, `index`, `vmid`, `host`, `nics` and `vars`")
             }
@@ -242,13 +250,14 @@ impl Resolver<'_, '_> {
     fn reveal(&self, value: &mut Value, sensitive: &mut bool) -> Result<(), Problem> {
         match value {
             Value::Object(map) => {
-                let only = |key: &str| map.get(key).and_then(Value::as_str).filter(|_| map.len() == 1);
+                let only = |key: &str| if map.len() == 1 { map.get(key).and_then(Value::as_str) } else { None };
                 let secret = match (only("secret"), only("age")) {
                     (Some(name), _) => self.secret(name)?,
                     (_, Some(text)) => self.decrypt(&Ciphertext::parse(text)?),
                     _ => return map.values_mut().try_for_each(|value| self.reveal(value, sensitive)),
                 };
-                (*value, *sensitive) = (secret.expose().into(), true);
+                *value = secret.expose().into();
+                *sensitive = true;
             }
             Value::Array(items) => items.iter_mut().try_for_each(|value| self.reveal(value, sensitive))?,
             _ => {}
@@ -279,7 +288,9 @@ impl Resolver<'_, '_> {
             "vars": spec["vars"].as_object().cloned().unwrap_or_default(),
         });
         // What a guest lacks must be undefined, so that using it is an error.
-        context.as_object_mut().into_iter().for_each(|context| context.retain(|_, value| !value.is_null()));
+        if let Some(context) = context.as_object_mut() {
+            context.retain(|_, value| !value.is_null());
+        }
         context
     }
 }

@@ -3,7 +3,9 @@
 use crate::base::document::{Problem, Scalar, choices, scalar};
 use crate::base::mark::{Mark, Stamp};
 use crate::base::value::{Domain, Ip, Mac, NicAddress, Size};
-use crate::manifest::{Claim, GuestDns, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, WhenMissing};
+use crate::manifest::{
+    Claim, GuestDns, GuestLayout, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, WhenMissing,
+};
 use crate::plan::rollout::{Aspect, GuestRules};
 use crate::plan::{Address, Identity, Kind, Observation, Resource, StaticAddress, Value, World};
 use base64::Engine;
@@ -11,6 +13,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
+
+/// Every kind of guest has these keys in the same places, so that one `Cluster` format serves them all.
+pub const LAYOUT: GuestLayout = GuestLayout {
+    id: "vmid",
+    host: "host",
+    hosts: "hosts",
+    nics: "nics",
+    first_nic: "net0",
+    nic_address: "address",
+    nic_mac: "mac",
+};
 
 /// In a guest's mark, since the manifest is gone by the time that it matters.
 const STOP_ON_DESTROY_NOTE: &str = "stop";

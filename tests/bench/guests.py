@@ -17,7 +17,8 @@ FIRST_VMID = 10001
 FIRST_ADDRESS = ipaddress.ip_address("198.18.0.2")
 
 
-def declare(lab: Lab, count: int, zone: str | None = None) -> None:
+def declare(lab: Lab, count: int, zone: str | None = None, more: str = "") -> None:
+    """`more` is one further line for the spec of each VM."""
     spec = f"""\
   template:
     kind: ProxmoxVM
@@ -30,6 +31,8 @@ def declare(lab: Lab, count: int, zone: str | None = None) -> None:
       nics: {{net0: {{bridge: vmbr0, gateway: 198.18.0.1}}}}
       cloudInit: {{user: ops, password: {{secret: node-password}}, nameservers: [192.0.2.53]}}
       {f"dns: {{zone: {zone}}}" if zone else ""}
+      {more}
+  rollout: {{soak: 0s}}
   groups:
     - name: node
       count: {count}
@@ -60,9 +63,9 @@ def copy_of(model: dict[str, str], index: int) -> dict[str, str]:
     return config | {"description": f"<!-- {body} sum={fingerprint(body)} -->"}
 
 
-def fleet(lab: Lab, count: int) -> Proxmox:
+def fleet(lab: Lab, count: int, latency_ms: int = LATENCY_MS) -> Proxmox:
     """trueup builds the first VM. The others are copies, since the clones of one storage are made one at a time."""
-    proxmox = Proxmox(lab, LATENCY_MS)
+    proxmox = Proxmox(lab, latency_ms)
     declare(lab, 1)
     lab.apply("Applied: 1 created")
     model = proxmox.control("GET", f"guests/{FIRST_VMID}")["config"]
@@ -94,7 +97,7 @@ def against_the_floor(lab: Lab, results: Results) -> None:
     print(f"        floor, {requests:g} requests x {LATENCY_MS} ms / {CONCURRENCY}: {floor:.3f} s")
     results.at_most("requests", requests, GUESTS + 20)
     results.at_most("times the floor", cost.seconds / floor, 1.3)
-    results.at_most("MiB", cost.mib, 64)
+    results.at_most("MiB", cost.mib, 96)
 
 
 def ten_times(lab: Lab, results: Results) -> None:

@@ -102,6 +102,27 @@ class Lab(ExitStack):
         path.write_text(yaml.safe_dump(self.config))
         return [self.binary, "--config", path, *arguments]
 
+    def set_policy(self, spec: str) -> None:
+        (self.project / "trueup.yaml").write_text(manifest("Project", PROJECT, spec))
+
+    def git(self, *arguments: str | Path) -> str:
+        command = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.test", *arguments]
+        return subprocess.check_output(command, cwd=self.project, env=self.environment, text=True).strip()
+
+    def make_origin(self) -> Path:
+        """A bare repository that has the project as it stands, and that the configuration points to."""
+        origin = Path(tempfile.mkdtemp(prefix="origin-", dir=self.root))
+        self.git("init", "-q", "--bare", origin)
+        self.git("init", "-q")
+        self.push(origin)
+        self.config |= {"project": PROJECT, "source": {"url": str(origin)}}
+        return origin
+
+    def push(self, origin: Path, ref: str = "refs/heads/main") -> None:
+        self.git("add", "--all")
+        self.git("commit", "-qm", "Change", "--allow-empty")
+        self.git("push", "-q", origin, f"HEAD:{ref}")
+
     def empty_plan(self) -> Cost:
         return self.measure(self.trueup("plan", self.project), "Nothing to do")
 
@@ -169,6 +190,7 @@ class Proxmox:
         config = yaml.safe_load((self.folder / "config.yaml").read_text())
         lab.config["providers"]["pve"] = config["providers"]["pve"]
         lab.config["secrets"] = config["secrets"]
+        lab.config["secretKey"] = config["secretKey"]
 
     def control(self, method: str, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()

@@ -7,9 +7,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import bulk
 import guests
 import k3s
 import passes
+import side_work
 import zones
 from lab import Lab
 from measure import Results
@@ -22,6 +24,16 @@ PARTS: dict[str, Callable[[Lab, Results], None]] = {
     "idle": passes.idle,
     "zone-x10": zones.ten_times,
     "guests-x10": guests.ten_times,
+    "shared-zone": zones.in_a_shared_zone,
+    "bulk-guests": bulk.many_guests,
+    "bulk-guests-x10": bulk.ten_thousand_guests,
+    "bulk-zones": bulk.many_zones,
+    "load": bulk.loading,
+    "rollout": bulk.rollout,
+    "strangers": side_work.strangers,
+    "pulls": side_work.pull_requests,
+    "failures": side_work.failing_steps,
+    "status": side_work.status_commits,
 }
 
 

@@ -48,6 +48,10 @@ class Results:
         self.at_most(f"{what}, time over that of a tenth", large.seconds / small.seconds, 12)
         self.at_most(f"{what}, memory over that of a tenth", large.mib / small.mib, 12)
 
+    def scales_in_cpu(self, what: str, small: Cost, large: Cost) -> None:
+        self.at_most(f"{what}, CPU over that of a tenth", large.cpu_seconds / small.cpu_seconds, 12)
+        self.at_most(f"{what}, memory over that of a tenth", large.mib / small.mib, 12)
+
     def _judge(self, is_met: bool, text: str) -> None:
         self.met += is_met
         self.missed += not is_met

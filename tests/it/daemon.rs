@@ -223,16 +223,15 @@ fn sigterm_stops_it_in_the_middle_of_a_clone_and_the_next_run_finishes() {
 }
 
 #[test]
-fn on_a_crontab_schedule_it_runs_at_the_start_and_then_when_due() {
+fn on_a_crontab_schedule_it_runs_at_the_start_and_not_again_before_it_is_due() {
     let (lab, origin) = with_origin();
     lab.configure(|config| {
-        config["source"] = json!({"url": origin.path, "schedule": "* * * * *", "timeZone": "Europe/Berlin"})
+        config["source"] = json!({"url": origin.path, "schedule": "0 3 29 2 *", "timeZone": "Europe/Berlin"})
     });
-    let _daemon = lab.spawn(&["run"]);
+    let mut daemon = lab.spawn(&["run"]);
     origin.await_in_sync(&origin.force_push());
-    origin.await_in_sync(&origin.commit());
-    // A third if the minute turned between the first pass and the commit.
-    assert!((2..=3).contains(&passes(&lab)));
+    daemon.wait_for("pass finished");
+    assert_eq!((daemon.terminate(), passes(&lab)), (Some(0), 1));
 }
 
 #[test]

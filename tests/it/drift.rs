@@ -127,16 +127,18 @@ fn notifications_fire_on_changes_of_state_only() {
 }
 
 #[test]
-#[ignore = "needs the clock to reach a full minute"]
-fn a_notification_waits_for_its_receiver_and_the_digest_comes_on_schedule() {
+fn a_notification_and_a_digest_wait_for_their_receiver() {
     let (lab, inbox) = (Lab::new(), Inbox::new());
     lab.declare(zone("lab.test", WWW));
     Origin::of(&lab);
     lab.configure(|config| {
         (config["notifications"], config["digest"]) =
-            (json!([inbox.receiver("json")]), json!({"schedule": "* * * * *"}));
+            (json!([inbox.receiver("json")]), json!({"schedule": "0 8 1 4 *"}));
         config["source"]["interval"] = json!("1h");
     });
+    let mut outbox: Value = serde_json::from_str(include_str!("../formats/outbox/v1.json")).unwrap();
+    outbox["queues"] = json!([]);
+    lab.write("../cache/lab.outbox.json", outbox.to_string());
     inbox.is_down.store(true, Ordering::SeqCst);
     let daemon = lab.spawn(&["run"]);
     daemon.wait_for("a notification has to wait");

@@ -96,7 +96,7 @@ impl Pulls {
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
-        let retry = self.backoff.retry_at().filter(|_| self.last_error.is_some());
+        let retry = if self.last_error.is_some() { self.backoff.retry_at() } else { None };
         self.site.forge.limited_until().max(retry)
     }
 

@@ -1,6 +1,6 @@
-//! The board in Prometheus's text format. Labels are fixed words and the names of providers and clusters.
+//! The shared status in Prometheus's text format. Labels are fixed words and the names of providers and clusters.
 
-use crate::daemon::board::Posted;
+use crate::daemon::shared_status::Posted;
 use crate::net::traffic;
 use crate::plan::State;
 use crate::plan::rollout::RolloutState;

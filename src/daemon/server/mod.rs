@@ -7,7 +7,7 @@ mod routes;
 
 pub use access::{Access, read_token};
 
-use super::board::Board;
+use super::shared_status::SharedStatus;
 use crate::base::document::Problem;
 use crate::config::{HostConfig, ListenAddress};
 use hyper::server::conn::http1;
@@ -36,7 +36,7 @@ pub struct Listener {
 
 impl Listener {
     /// `None` if it is turned off, or if the default port is taken, as by another project's daemon.
-    pub fn start(config: &HostConfig, board: Board, wake: Arc<Notify>) -> Result<Option<Self>, Problem> {
+    pub fn start(config: &HostConfig, shared_status: SharedStatus, wake: Arc<Notify>) -> Result<Option<Self>, Problem> {
         let ListenAddress::At(address) = config.listen.unwrap_or_default() else { return Ok(None) };
         let access = Access::read(config)?;
         let failed = |error: std::io::Error| {
@@ -55,7 +55,7 @@ impl Listener {
             tracing::warn!("only health checks and webhooks are served beyond loopback until `listenToken` is set");
         }
         let address = socket.local_addr().map_err(failed)?;
-        let routes = Arc::new(Routes::new(board, wake, access, is_on_loopback));
+        let routes = Arc::new(Routes::new(shared_status, wake, access, is_on_loopback));
         spawn(socket, routes.clone()).map_err(failed)?;
         tracing::info!(%address, "listening");
         Ok(Some(Self { address, routes }))

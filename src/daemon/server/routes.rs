@@ -3,7 +3,7 @@
 use super::access::{Access, Denial};
 use super::{assets, metrics};
 use crate::daemon::blocking;
-use crate::daemon::board::{Board, Posted};
+use crate::daemon::shared_status::{Posted, SharedStatus};
 use crate::git::forge::webhook::Delivery;
 use crate::report::overview::Overview;
 use crate::report::page;
@@ -26,7 +26,7 @@ type Reply = Response<Full<Bytes>>;
 
 pub struct Routes {
     pub access: watch::Sender<Arc<Access>>,
-    board: Board,
+    shared_status: SharedStatus,
     wake: Arc<Notify>,
     is_on_loopback: bool,
     /// Readers of a large status get one core between them.
@@ -81,9 +81,9 @@ fn json(value: &impl serde::Serialize) -> Reply {
 }
 
 impl Routes {
-    pub fn new(board: Board, wake: Arc<Notify>, access: Access, is_on_loopback: bool) -> Self {
+    pub fn new(shared_status: SharedStatus, wake: Arc<Notify>, access: Access, is_on_loopback: bool) -> Self {
         let access = watch::Sender::new(Arc::new(access));
-        Self { access, board, wake, is_on_loopback, rendering: Arc::new(Semaphore::new(1)) }
+        Self { access, shared_status, wake, is_on_loopback, rendering: Arc::new(Semaphore::new(1)) }
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Infallible> {
@@ -93,7 +93,7 @@ impl Routes {
             "/webhook" => only("POST"),
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => only("GET, HEAD"),
             "/healthz" => say(StatusCode::OK, "alive"),
-            "/readyz" => match self.board.read().readiness() {
+            "/readyz" => match self.shared_status.read().readiness() {
                 Ok(text) => say(StatusCode::OK, text),
                 Err(text) => say(StatusCode::SERVICE_UNAVAILABLE, text),
             },
@@ -115,7 +115,7 @@ impl Routes {
             }
             "/page/findings" => self.render(|posted| json(&page::findings(&posted.status))).await,
             "/page/activity" => {
-                let Posted { activity, edition, .. } = self.board.read();
+                let Posted { activity, edition, .. } = self.shared_status.read();
                 json(&page::Pulse { activity, edition, now: chrono::Utc::now() })
             }
             _ => match assets::find(path) {
@@ -128,7 +128,7 @@ impl Routes {
     /// Off the listener's thread, which has to stay free for health checks.
     async fn render(&self, render: fn(Posted) -> Reply) -> Reply {
         let turn = self.rendering.clone().acquire_owned().await;
-        let posted = self.board.read();
+        let posted = self.shared_status.read();
         blocking(move || {
             let _turn = turn;
             render(posted)

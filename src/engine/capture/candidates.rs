@@ -3,11 +3,8 @@
 use super::HandEdit;
 use super::yaml::{File, Written};
 use crate::base::document::Node;
-use crate::manifest::{CLUSTER_LABEL, GROUP_LABEL, Loaded};
+use crate::manifest::{CLUSTER_LABEL, GROUP_LABEL, GuestLayout, Loaded};
 use crate::plan::{Listing, Resource, Value};
-
-/// Fields that a node gives directly, and under which key.
-const IDENTITY: [(&str, &str); 3] = [("host", "host"), ("nics.net0.address", "address"), ("nics.net0.mac", "mac")];
 
 fn path<'a>(steps: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     steps.into_iter().map(String::from).collect()
@@ -21,7 +18,13 @@ fn find_manifest(file: &File, kind: &str, name: &str) -> Option<usize> {
     file.documents().position(|root| is_named(root.get("kind"), kind) && is_named(root.find("/metadata/name"), name))
 }
 
-pub fn candidates(loaded: &Loaded, resource: &Resource, text: &str, edit: &HandEdit) -> Vec<String> {
+pub fn candidates(
+    layout: &GuestLayout,
+    loaded: &Loaded,
+    resource: &Resource,
+    text: &str,
+    edit: &HandEdit,
+) -> Vec<String> {
     let file = File::parse(text);
     let spellings = spellings(loaded, resource, edit);
     let found = match find_manifest(&file, resource.owner.kind, &resource.owner.name) {
@@ -29,7 +32,7 @@ pub fn candidates(loaded: &Loaded, resource: &Resource, text: &str, edit: &HandE
             Some(set_or_remove(&file, document, &path(["spec"].into_iter().chain(edit.key.split('.'))), &spellings))
         }
         Some(document) => in_list_item(loaded, resource, (&file, document), edit, &spellings),
-        None => in_node(loaded, resource, &file, edit, &spellings),
+        None => in_node(layout, loaded, resource, &file, edit, &spellings),
     };
     found.unwrap_or_default()
 }
@@ -113,6 +116,7 @@ fn in_list_item(
 
 /// An edit to one node becomes that node's override, wherever the value came from.
 fn in_node(
+    layout: &GuestLayout,
     loaded: &Loaded,
     resource: &Resource,
     file: &File,
@@ -136,8 +140,8 @@ fn in_node(
     ]);
 
     let in_spec = [node.clone(), path(["spec"].into_iter().chain(edit.key.split('.')))].concat();
-    let direct =
-        IDENTITY.iter().filter(|(field, _)| *field == edit.key).map(|(_, key)| [node.clone(), path([*key])].concat());
+    let node_keys = layout.node_keys().into_iter().filter(|(_, field)| edit.key.split('.').eq(field.iter().copied()));
+    let direct = node_keys.map(|(key, _)| [node.clone(), path([key])].concat());
     let mut places: Vec<_> = direct.collect();
     places.insert(if file.has(document, &in_spec) { 0 } else { places.len() }, in_spec.clone());
     let mut all: Vec<_> = places.iter().flat_map(|place| set_or_remove(file, document, place, spellings)).collect();

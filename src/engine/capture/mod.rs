@@ -185,7 +185,9 @@ impl Capture<'_> {
         let mut reason = None;
         let candidates = match &edit.listing {
             Some(listing) => candidates::additions(resource, text, listing),
-            None => candidates::candidates(&self.loaded, resource, text, edit),
+            None => {
+                candidates::candidates(&self.config.builtins.registry.guest_layout, &self.loaded, resource, text, edit)
+            }
         };
         for after in candidates {
             self.tree.files.insert(origin.file.clone(), format!("{}{after}", &before[..before.len() - text.len()]));

@@ -151,7 +151,8 @@ impl<'a> Check<'a> {
             let before = draft.spec.clone();
             let fatal = retractions.iter().find(|(path, reason)| !draft.retract(path, reason));
             // What cannot be taken out, such as `lifecycle`, would be objected to for ever.
-            if let Some((_, reason)) = fatal.or(retractions.first().filter(|_| draft.spec == before)) {
+            let futile = if draft.spec == before { retractions.first() } else { None };
+            if let Some((_, reason)) = fatal.or(futile) {
                 let subject = self.drafts.remove(index).id();
                 self.import.omissions.push(Omission { subject, key: None, reason: reason.clone(), is_unread: false });
             } else {

@@ -99,7 +99,9 @@ impl Destination {
     /// Puts the drafts into files, under names that are free.
     pub(super) fn lay_out(&self, drafts: &[Draft]) -> Vec<NewFile> {
         let mut by_file: IndexMap<_, Vec<usize>> = IndexMap::new();
-        drafts.iter().enumerate().for_each(|(index, draft)| by_file.entry(&draft.file).or_default().push(index));
+        for (index, draft) in drafts.iter().enumerate() {
+            by_file.entry(&draft.file).or_default().push(index);
+        }
         let has_schemas = self.is_new() || self.root.join(starter::SCHEMA_FOLDER).is_dir();
         let mut taken = HashSet::new();
         let file = |((folder, stem), indices): (&(String, String), Vec<usize>)| {
@@ -134,7 +136,9 @@ impl Destination {
                 Ok(false) => Problem::new(format!("{} has appeared meanwhile", path.display())).hint("import again"),
                 Err(problem) => problem,
             };
-            written.into_iter().for_each(|path| drop(std::fs::remove_file(path)));
+            for path in written {
+                let _ = std::fs::remove_file(path);
+            }
             return Err(problem);
         }
         Ok(())

@@ -71,7 +71,9 @@ fn value(out: &mut String, value: &Value, indent: usize, used: usize) {
     match (value, line) {
         (Value::String(text), _) if is_paragraphs(text) => {
             out.push_str(" |-\n");
-            text.split('\n').for_each(|line| _ = writeln!(out, "{}{line}", if line.is_empty() { "" } else { &pad }));
+            for line in text.split('\n') {
+                let _ = writeln!(out, "{}{line}", if line.is_empty() { "" } else { &pad });
+            }
         }
         (_, Some(line)) if used + line.len() < WIDTH || line.len() == 2 || !line.starts_with(['[', '{']) => {
             _ = writeln!(out, " {line}")

@@ -99,16 +99,26 @@ impl Machines {
     pub fn mischief(&mut self) {
         for truth in self.all.values_mut() {
             match self.rng.u8(..40) {
-                0 => drop(truth.ill_since.get_or_insert_with(Instant::now)),
+                0 => {
+                    truth.ill_since.get_or_insert_with(Instant::now);
+                }
                 1..=10 => truth.ill_since = None,
                 _ => {}
             }
         }
     }
 
+    pub fn make_all_ill(&mut self) {
+        for truth in self.all.values_mut() {
+            truth.ill_since = Some(Instant::now());
+        }
+    }
+
     pub fn calm_down(&mut self) {
         self.is_stormy = false;
-        self.all.values_mut().for_each(|truth| truth.ill_since = None);
+        for truth in self.all.values_mut() {
+            truth.ill_since = None;
+        }
     }
 
     pub fn all_run_with(&self, memory: u32, generation: u32) -> bool {
@@ -156,13 +166,17 @@ impl Machines {
             Deed::Mark(mark) => truth.live.stamp = mark.clone().map_or(Stamp::Unmarked, Stamp::Marked),
             Deed::Stop => truth.live.running = None,
             Deed::Start => {
-                (truth.live.running, truth.serves_from) = (Some(truth.live.stored), now + boot);
+                truth.live.running = Some(truth.live.stored);
+                truth.serves_from = now + boot;
                 truth.soaked_at = Some(now + boot + self.soak);
             }
             Deed::Rebuild(_) if truth.live.running.is_some() => {
                 self.breaches.push(format!("{name} was rebuilt running"))
             }
-            Deed::Rebuild(mark) => (truth.live.stamp, truth.disks) = (Stamp::Marked(mark.clone()), truth.disks + 1),
+            Deed::Rebuild(mark) => {
+                truth.live.stamp = Stamp::Marked(mark.clone());
+                truth.disks += 1;
+            }
             Deed::Create(..) => {}
         }
         Ok(())
@@ -283,7 +297,10 @@ impl Kind for Guest {
     }
 
     fn read(_: &u32, live: &Live, _: &str, view: View) -> Option<Value> {
-        Some(Value::text(live.running.filter(|_| view == View::InForce).unwrap_or(live.stored)))
+        match (view, live.running) {
+            (View::InForce, Some(memory)) => Some(Value::text(memory)),
+            _ => Some(Value::text(live.stored)),
+        }
     }
 
     fn effect(_: &u32, live: &Live, _: &Change) -> Effect {

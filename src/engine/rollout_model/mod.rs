@@ -2,6 +2,7 @@
 //! while guests fall ill, steps fail, commits arrive and the process is killed.
 
 mod guest;
+mod timing;
 
 use super::{Engine, Pass, Progress};
 use crate::net::{Error, Stop};
@@ -16,6 +17,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
+const TIMEOUT: Duration = Duration::from_secs(20);
+
 struct Silence;
 
 impl Progress for Silence {
@@ -29,9 +32,13 @@ fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<D
     let mut desired = Desired::new("lab".into(), Vec::new(), Policy { max_deletes: 1000, ..Policy::default() });
     let mut groups = Vec::new();
     for (position, (size, max_unavailable)) in shape.iter().copied().enumerate() {
-        let timeout = Duration::from_secs(20);
-        let rules =
-            Arc::new(RolloutRules { max_unavailable, soak, timeout, checks: vec![Check::Agent], ..Default::default() });
+        let rules = Arc::new(RolloutRules {
+            max_unavailable,
+            soak,
+            timeout: TIMEOUT,
+            checks: vec![Check::Agent],
+            ..Default::default()
+        });
         let place = Arc::new(Place { cluster: "lab".into(), group: position.to_string(), position, rules });
         for name in (0..size).map(|index| format!("{position}-{index}")) {
             let (address, fields) =
@@ -56,6 +63,16 @@ fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<D
     Arc::new(desired)
 }
 
+fn engine_of(machines: &Arc<Mutex<Machines>>) -> Engine {
+    let started = Instant::now();
+    Engine {
+        providers: BTreeMap::from([("host".into(), Arc::new(Host(machines.clone())) as Arc<dyn AnyProvider>)]),
+        commands: Arc::default(),
+        kinds: &[&Planned::<Guest>::KIND],
+        clock: Arc::new(move || DateTime::UNIX_EPOCH + Duration::from_secs(1 << 30) + started.elapsed()),
+    }
+}
+
 /// Gives how many healthy guests were stopped, and the breaches of a budget that is less by `cut`.
 async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
     let mut rng = Rng::with_seed(seed);
@@ -75,13 +92,7 @@ async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
         shape.iter().map(|group| (budget(group) - cut).max(1)).collect(),
         soak,
     )));
-    let started = Instant::now();
-    let engine = Engine {
-        providers: BTreeMap::from([("host".into(), Arc::new(Host(machines.clone())) as Arc<dyn AnyProvider>)]),
-        commands: Arc::default(),
-        kinds: &[&Planned::<Guest>::KIND],
-        clock: Arc::new(move || DateTime::UNIX_EPOCH + Duration::from_secs(1 << 30) + started.elapsed()),
-    };
+    let engine = engine_of(&machines);
     let start = || Pass::new(&engine, &Stop::default(), Arc::new(Silence));
     let round = async |pass: &mut Pass, desired: &Arc<Desired>, is_new: bool, length: Duration| {
         pass.take_failures();
@@ -137,11 +148,12 @@ fn run(seed: u64, cut: usize) -> (usize, Vec<String>) {
         .block_on(roll(seed, cut))
 }
 
-/// `TRUEUP_SEEDS` runs more.
+/// `TRUEUP_SEEDS` runs more, and `TRUEUP_SEED` says from where.
 #[test]
 fn the_budget_holds_through_failures_and_restarts_and_the_rollout_ends_when_they_do() {
     let seeds = std::env::var("TRUEUP_SEEDS").map_or(30, |seeds| seeds.parse().unwrap());
-    let (healthy_stops, breaches): (Vec<usize>, Vec<_>) = (0..seeds).map(|seed| run(seed, 0)).unzip();
+    let first = std::env::var("TRUEUP_SEED").map_or(0, |seed| seed.parse().unwrap());
+    let (healthy_stops, breaches): (Vec<usize>, Vec<_>) = (first..first + seeds).map(|seed| run(seed, 0)).unzip();
     assert_eq!(breaches.concat(), [""; 0]);
     assert!(healthy_stops.iter().sum::<usize>() as u64 > 3 * seeds, "the model hardly rolls anything");
 }

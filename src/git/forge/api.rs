@@ -100,14 +100,16 @@ impl Api {
         }
         let mut request = self.http.request(call.method.clone(), url.clone());
         request = request.header(AUTHORIZATION, &self.authorization).header(ACCEPT, "application/json");
-        let cached = self.cache.get(&url).filter(|_| call.body.is_none());
+        let cached = if call.body.is_none() { self.cache.get(&url) } else { None };
         if let Some(body) = &call.body {
             request = request.json(body);
         } else if let Some((tag, _)) = cached {
             request = request.header(IF_NONE_MATCH, tag);
         }
         let reply = self.http.send(request).await.map_err(|error| Error::Unavailable(error.to_string()))?;
-        if let Some((_, page)) = cached.filter(|_| reply.status == StatusCode::NOT_MODIFIED) {
+        if let Some((_, page)) = cached
+            && reply.status == StatusCode::NOT_MODIFIED
+        {
             return Ok(page.clone());
         }
         if let Some(pause) = pause_asked(&reply, chrono::Utc::now().timestamp()) {
@@ -122,7 +124,9 @@ impl Api {
         let json = serde_json::from_slice(&reply.body).map_err(|_| self.not_a_forge())?;
         let has_next = header(&reply, "link").contains("rel=\"next\"") || !header(&reply, "x-next-page").is_empty();
         let page = Page { json, has_next };
-        if let Some(tag) = reply.headers.get(ETAG).filter(|_| call.body.is_none()) {
+        if let Some(tag) = reply.headers.get(ETAG)
+            && call.body.is_none()
+        {
             if self.cache.len() >= MAX_CACHED_PAGES {
                 self.cache.clear();
             }

@@ -176,9 +176,11 @@ impl Remote {
 
     /// libgit2 cannot push to a local repository that has a work tree.
     fn local_checkout(&self) -> Option<Repository> {
-        let path = Url::parse(&self.url)
-            .ok()
-            .map_or(Some(PathBuf::from(&self.url)), |url| url.to_file_path().ok().filter(|_| url.scheme() == "file"))?;
+        let path = match Url::parse(&self.url) {
+            Ok(url) if url.scheme() == "file" => url.to_file_path().ok()?,
+            Ok(_) => return None,
+            Err(_) => PathBuf::from(&self.url),
+        };
         Repository::open(path).ok().filter(|repository| !repository.is_bare())
     }
 

@@ -50,7 +50,9 @@ pub fn inside_tree(path: &str) -> Result<String, Problem> {
     for part in path.split(['/', '\\']) {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop().ok_or_else(leaves)?),
+            ".." => {
+                parts.pop().ok_or_else(leaves)?;
+            }
             ".git" => return Err(leaves()),
             part => parts.push(part),
         }

@@ -88,9 +88,9 @@ impl Provider for PowerDns {
     async fn read_back(&self, scope: &Scope<'_>, done: &[&Operation]) -> Result<Inventory, Error> {
         let writes = record_writes(done);
         if writes.len() == done.len()
-            && let Some(spot) = self.read_spot(&writes).await
+            && let Some(lookup) = self.look_up_names(&writes).await
         {
-            return Ok(Inventory { spot: Some(spot), ..Inventory::default() });
+            return Ok(Inventory { lookup: Some(lookup), ..Inventory::default() });
         }
         self.observe(scope).await
     }

@@ -3,7 +3,7 @@
 use super::api::{Comment, Content, RrSet, ZoneBody, ZoneHead};
 use super::rdata::RecordType;
 use super::signing::Signing;
-use super::{marks, spot};
+use super::{marks, name_lookup};
 use crate::base::mark::{PREFIX, Stamp};
 use crate::base::value::Domain;
 use crate::plan::register::RegisterSight;
@@ -21,7 +21,7 @@ pub struct Inventory {
     /// The zones that were asked about by name. A partial look may also have seen the registers of others.
     pub asked_about: Vec<String>,
     /// For a look at some names only, which says nothing of any zone.
-    pub spot: Option<Spot>,
+    pub lookup: Option<NameLookup>,
 }
 
 /// By [`record_key`], and sorted by it.
@@ -29,7 +29,7 @@ pub type Records = IndexMap<String, LiveRecord>;
 
 /// All the record sets at some names of a zone.
 #[derive(Clone)]
-pub struct Spot {
+pub struct NameLookup {
     pub zone: Domain,
     pub names: Vec<Domain>,
     pub records: Records,
@@ -119,7 +119,7 @@ pub fn zone_of(key: &str) -> &str {
 impl Inventory {
     pub fn zone(&self, name: &str) -> Observation<&LiveZone> {
         match self.zones.get(name) {
-            None if self.spot.is_some() => Observation::NotLooked,
+            None if self.lookup.is_some() => Observation::NotLooked,
             None => Observation::Absent,
             Some(Sight::Listed) => Observation::NotLooked,
             Some(Sight::Read(zone)) => Observation::Present(zone),
@@ -136,10 +136,12 @@ impl Inventory {
 
 impl plan::Inventory for Inventory {
     fn absorb(&mut self, mut newer: Self) {
-        if let Some(spot) = newer.spot {
-            if let Some(Sight::Read(zone)) = self.zones.get_mut(spot.zone.as_str()) {
-                zone.records.retain(|_, live| !spot.names.contains(&live.name));
-                spot.records.into_iter().for_each(|(key, live)| drop(zone.records.insert_sorted(key, live)));
+        if let Some(lookup) = newer.lookup {
+            if let Some(Sight::Read(zone)) = self.zones.get_mut(lookup.zone.as_str()) {
+                zone.records.retain(|_, live| !lookup.names.contains(&live.name));
+                for (key, live) in lookup.records {
+                    zone.records.insert_sorted(key, live);
+                }
             }
             return;
         }
@@ -191,7 +193,7 @@ impl LiveZone {
         zones_on_server: usize,
     ) -> Self {
         let name = Domain::from_server(&head.name);
-        let is_searched = spot::is_worth_it(&name, &body.rrsets, zones_on_server);
+        let is_searched = name_lookup::is_worth_it(&name, &body.rrsets, zones_on_server);
         let zone = Arc::new(ZoneRef { id: head.id.clone(), name, is_searched });
         let raises_serial = !["", "OFF"].contains(&body.soa_edit_api.as_str());
         let hold_key = record_key(&zone.name, &Domain::from_server(&format!("_{HOLD}.{}", zone.name)), "TXT");
@@ -278,7 +280,8 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
             comments: Vec::new(),
             has_mark_record: true,
         });
-        (record.stamp, record.has_mark_record) = (stamp, true);
+        record.stamp = stamp;
+        record.has_mark_record = true;
     }
     records.sort_unstable_keys();
     records

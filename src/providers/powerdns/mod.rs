@@ -3,12 +3,14 @@
 mod api;
 mod client;
 mod config;
+mod declared_zones;
 #[cfg(test)]
 mod fuzz;
 mod import;
 mod inventory;
 mod manifest;
 mod marks;
+mod name_lookup;
 mod patch;
 mod publish;
 mod rdata;
@@ -18,7 +20,6 @@ mod rectify;
 mod register;
 mod reverse;
 mod signing;
-mod spot;
 mod zone;
 mod zone_change;
 

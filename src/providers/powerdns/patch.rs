@@ -135,7 +135,9 @@ fn items(write: &RecordWrite, live: Option<&LiveRecord>, as_record: bool) -> Vec
             modified_at: None,
         });
         let theirs = live.into_iter().flat_map(|live| live.comments.iter().cloned());
-        item.comments = Some(theirs.chain(ours).collect()).filter(|_| item.changetype == "REPLACE");
+        if !matches!(write.data, Data::Delete) {
+            item.comments = Some(theirs.chain(ours).collect());
+        }
         return vec![item];
     }
     let name = marks::mark_record_name(&write.zone.name, &write.name, &write.rtype);
@@ -196,8 +198,8 @@ impl PowerDns {
     ) -> Result<(), Error> {
         // PowerDNS has no conditional write, so the marks are read again at the last moment.
         let store = self.mark_store().await?;
-        let live = match self.read_spot(writes).await {
-            Some(spot) => spot.records,
+        let live = match self.look_up_names(writes).await {
+            Some(lookup) => lookup.records,
             None => {
                 let body: ZoneBody = self.api.get(&["zones", &zone.id], &[]).await?;
                 read_records(zone, body.rrsets)
@@ -220,9 +222,7 @@ impl PowerDns {
             mark_records_met += usize::from(had_mark_record);
         }
         for change in overtaken.iter().filter_map(|name| names.swap_remove(name)) {
-            change.writes.iter().for_each(|position| {
-                results[*position] = Err(Error::Conflict("someone else changed this name meanwhile".into()))
-            });
+            fail([&change], &Error::Conflict("someone else changed this name meanwhile".into()), results);
         }
         if adds_mark_records {
             self.set_metadata(zone, marks::HOLDS_MARK_RECORDS, Some("1".into())).await?;
@@ -268,7 +268,9 @@ impl PowerDns {
 }
 
 fn fail<'n>(names: impl IntoIterator<Item = &'n NameChange>, error: &Error, results: &mut [Result<(), Error>]) {
-    names.into_iter().flat_map(|name| &name.writes).for_each(|position| results[*position] = Err(error.clone()));
+    for position in names.into_iter().flat_map(|name| &name.writes) {
+        results[*position] = Err(error.clone());
+    }
 }
 
 /// Beyond this many, the fault is not in single names.

@@ -1,9 +1,10 @@
 //! A guest's `dns` key: its A, AAAA and PTR records.
 
+use super::declared_zones::DeclaredZones;
 use super::rdata::{self, RecordType};
 use super::record::RecordSpec;
 use super::records::Target;
-use super::{Zone, ZoneManifest, reverse};
+use super::{Zone, reverse};
 use crate::base::document::{Problem, Span};
 use crate::base::value::{Domain, NicAddress, Ttl};
 use crate::manifest::{GuestDns, Lease, PublishedGuest, Resolver};
@@ -38,11 +39,6 @@ pub fn publish(resolver: &mut Resolver, dns: &GuestDns, guest: &PublishedGuest) 
     }
     let target = Target::named(resolver, "/dns", &dns.zone, dns.provider.as_deref());
     let Some(name) = resolver.check("/dns", rdata::owner(hostname.as_str(), &target.zone)) else { return };
-    let declared =
-        resolver.all::<ZoneManifest>().filter(|(name, zone)| zone.zone_name(name).as_str().ends_with(".arpa"));
-    let declared = declared.filter_map(|(name, zone)| {
-        Some((resolver.find_provider::<Zone>(zone.provider.as_deref()).ok()?, zone.zone_name(name).clone()))
-    });
     let ignores_dns = resolver.lifecycle().ignore.iter().filter_map(|key| match key.as_str() {
         "dns" => Some(&["values", "ttl"][..]),
         "dns.ttl" => Some(&["ttl"][..]),
@@ -61,7 +57,7 @@ pub fn publish(resolver: &mut Resolver, dns: &GuestDns, guest: &PublishedGuest) 
         zone: target.zone.clone(),
         name,
         ttl: dns.ttl.unwrap_or(target.default_ttl),
-        reverse_zones: (dns.ptr == Some(true)).then(|| declared.collect()),
+        reverse_zones: (dns.ptr == Some(true)).then(|| DeclaredZones::of(resolver).reverse_zones.clone()),
         slot: dns.nic().to_owned(),
         addresses: addresses.to_vec(),
         lease: guest.lease,
@@ -161,7 +157,8 @@ impl Derivation for Publication {
             });
             let forward =
                 self.resource(desired, &self.provider, self.forward(*declared, address.as_slice()), undetermined);
-            let pointer = address.filter(|_| self.reverse_zones.is_some()).map(|address| {
+            let to_point_from = if self.reverse_zones.is_some() { address } else { None };
+            let pointer = to_point_from.map(|address| {
                 let mut pointer = self.pointer_resource(desired, world, address);
                 // It must not point at a name that does not resolve.
                 pointer.needs.push(Need { address: forward.address.clone(), until: Until::Settled });

@@ -232,7 +232,9 @@ fn quote(bytes: &[u8]) -> String {
         match byte {
             b'"' | b'\\' => text.extend(['\\', char::from(*byte)]),
             b' '..=b'~' => text.push(char::from(*byte)),
-            _ => drop(write!(text, "\\{byte:03}")),
+            _ => {
+                let _ = write!(text, "\\{byte:03}");
+            }
         }
     }
     text + "\""

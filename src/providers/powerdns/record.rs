@@ -34,7 +34,8 @@ impl RecordSpec {
         let fields = [Field::new("values", Value::Set(self.values.clone())), Field::new("ttl", Value::text(self.ttl))];
         let fields = fields.map(|field| Field { span: origin, ..field }).into();
         let mut resource = Resource::new::<Record>(Record::CONTAINED.name(&address.key), address, self, fields);
-        (resource.needs, resource.origin) = (needs, origin);
+        resource.needs = needs;
+        resource.origin = origin;
         if !zone_is_owned {
             resource.notes.insert(marks::SHARED_ZONE_NOTE.0.into(), marks::SHARED_ZONE_NOTE.1.into());
         }

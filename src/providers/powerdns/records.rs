@@ -1,6 +1,7 @@
 //! `kind: DnsRecords`, and the records of any manifest.
 
-use super::manifest::{ZoneKind, ZoneManifest};
+use super::declared_zones::DeclaredZones;
+use super::manifest::ZoneManifest;
 use super::rdata::{self, RecordType};
 use super::record::RecordSpec;
 use super::{DEFAULT_TTL, Zone, marks};
@@ -77,9 +78,8 @@ impl Target {
     pub fn named(resolver: &mut Resolver, pointer: &str, name: &Name, provider: Option<&str>) -> Self {
         let provider_pointer = format!("{pointer}/provider");
         let Some(declared) = resolver.get::<ZoneManifest>(name) else {
-            if let Some(guess) = resolver
-                .near_miss::<ZoneManifest>(name)
-                .filter(|_| resolver.all::<ZoneManifest>().all(|(_, other)| other.provider.is_none()))
+            if let Some(guess) = resolver.near_miss::<ZoneManifest>(name)
+                && resolver.all::<ZoneManifest>().all(|(_, other)| other.provider.is_none())
             {
                 resolver.warn(
                     &format!("{pointer}/zone"),
@@ -103,30 +103,17 @@ impl Target {
     }
 
     pub fn new(resolver: &Resolver, provider: Arc<str>, zone: Domain) -> Self {
-        let mut target = Self {
+        let (declared, key) = (DeclaredZones::of(resolver), (provider.clone(), zone.clone()));
+        let own = declared.zones.get(&key);
+        Self {
             scope: format!("{provider} {zone}").into(),
             provider,
             zone,
-            default_ttl: DEFAULT_TTL,
-            is_secondary: false,
-            is_owned: false,
-            children: Vec::new(),
-        };
-        for (name, other) in resolver.all::<ZoneManifest>() {
-            let name = other.zone_name(name);
-            if !name.is_in(&target.zone)
-                || resolver.find_provider::<Zone>(other.provider.as_deref()).unwrap_or_default() != target.provider
-            {
-                continue;
-            }
-            if *name == target.zone {
-                (target.is_owned, target.is_secondary) = (true, other.kind == Some(ZoneKind::Secondary));
-                target.default_ttl = other.ttl.unwrap_or(DEFAULT_TTL);
-            } else {
-                target.children.push(name.clone());
-            }
+            default_ttl: own.map_or(DEFAULT_TTL, |own| own.default_ttl),
+            is_secondary: own.is_some_and(|own| own.is_secondary),
+            is_owned: own.is_some(),
+            children: declared.children.get(&key).cloned().unwrap_or_default(),
         }
-        target
     }
 
     /// Checks that a record set may stand where it is, and that nothing else does.

@@ -29,7 +29,7 @@ fn classless_range(label: &str) -> Option<std::ops::RangeInclusive<u32>> {
     let (first, second) = label.split_once(['/', '-'])?;
     let (first, second) = (u32::from(first.parse::<u8>().ok()?), u32::from(second.parse::<u8>().ok()?));
     let is_block = |size: u32| size.is_power_of_two() && first % size == 0;
-    let as_range = second.checked_sub(first).map(|span| span + 1).filter(|_| label.contains('-'));
+    let as_range = if label.contains('-') { second.checked_sub(first).map(|span| span + 1) } else { None };
     let as_prefix = (25..=32).contains(&second).then(|| 1 << (32 - second));
     let size = as_range.filter(|size| is_block(*size)).or(as_prefix.filter(|size| is_block(*size))).or(as_range)?;
     Some(first..=first + size - 1)

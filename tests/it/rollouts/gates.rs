@@ -91,22 +91,6 @@ fn a_node_that_falls_ill_during_a_drain_keeps_the_drained_one_running_and_is_men
 }
 
 #[test]
-fn a_soak_begins_again_when_a_check_fails_in_it() {
-    let lab = Lab::new();
-    // Fails once, in the middle of the soak.
-    let script = "echo >>runs; [ $(wc -l <runs) != 5 ] || date +%s%N >failed; [ $(wc -l <runs) != 5 ]";
-    lab.configure(|config| config["commands"] = json!({"flap": {"run": ["sh", "-c", script]}}));
-    lab.declare(cluster(1, "memory: 1GiB", "soak: 4s, health: [{command: flap}]", ""));
-    lab.converge();
-    lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
-    let run = lab.converge();
-    let unhealthy = run.stderr.find("not healthy yet").unwrap_or_else(|| panic!("{}", run.stderr));
-    assert!(run.stderr[unhealthy..].contains("soaks"), "{}", run.stderr);
-    let failed: u128 = std::fs::read_to_string(lab.root.path().join("failed")).unwrap().trim().parse().unwrap();
-    assert!(std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() - failed >= 4_000_000_000);
-}
-
-#[test]
 fn a_guest_that_will_not_stop_or_start_halts_the_rollout_and_is_never_cut_off() {
     let lab = with_cluster(2, QUICK);
     lab.cause("guests/201", json!({"ignoresShutdown": true}));

@@ -36,7 +36,10 @@ fn statements(text: &str) -> Result<Vec<Statement<'_>>, (usize, Problem)> {
     for token in TOKEN.find_iter(text) {
         let fault = |message: &str, hint: &str| Err((token.start(), Problem::new(message).hint(hint)));
         match token.as_str() {
-            "\n" => (line_start, is_fresh) = (token.end(), is_fresh || open.is_none()),
+            "\n" => {
+                line_start = token.end();
+                is_fresh |= open.is_none();
+            }
             "(" if open.is_none() => open = Some(token.start()),
             ")" if open.is_some() => open = None,
             "(" => return Err((open.unwrap_or_default(), unclosed())),
@@ -46,9 +49,9 @@ fn statements(text: &str) -> Result<Vec<Statement<'_>>, (usize, Problem)> {
                 return fault("this backslash escapes nothing", "to continue a record on the next line, use brackets");
             }
             comment if comment.starts_with(';') => {}
-            word => match statements.last_mut().filter(|_| !std::mem::take(&mut is_fresh)) {
-                Some(statement) => statement.words.push(word),
-                None => {
+            word => match statements.last_mut() {
+                Some(statement) if !is_fresh => statement.words.push(word),
+                _ => {
                     is_fresh = false;
                     statements.push(Statement {
                         offset: token.start(),
@@ -130,8 +133,11 @@ impl ZoneFile {
         parser.file(path)?;
         parser.reading.check()?;
         let soa = parser.reading.records.iter().find(|record| record.rtype == "SOA");
-        let name =
-            soa.map(|soa| soa.name.clone()).or(parser.first_origin).filter(|_| !parser.reading.records.is_empty());
+        let name = if parser.reading.records.is_empty() {
+            None
+        } else {
+            soa.map(|soa| soa.name.clone()).or(parser.first_origin)
+        };
         let no_zone = || {
             Problem::new(format!("{} holds no zone", path.display()))
                 .hint("name a zone file; if it has no SOA, pass `--zone` too")

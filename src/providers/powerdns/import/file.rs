@@ -135,7 +135,9 @@ impl Reading {
         }
         for ((name, rtype), (span, set)) in &sets {
             let alias = sets.get(&(name.clone(), "CNAME".to_owned())).map(|(span, _)| *span);
-            if let Some(alias) = alias.filter(|_| rtype != "CNAME" || set.values.len() > 1) {
+            if let Some(alias) = alias
+                && (rtype != "CNAME" || set.values.len() > 1)
+            {
                 let problem = Problem::new(format!("{name} has a CNAME beside other records")).hint("keep one of them");
                 self.fault(Diagnostic {
                     first: Some(alias).filter(|alias| alias != span),
@@ -151,7 +153,8 @@ impl Reading {
                 "the file has none; add them unless the zone is on the server".into(),
             ));
         }
-        (contents.sets, contents.omitted) = (sets.into_values().map(|(_, set)| set).collect(), self.omitted);
+        contents.sets = sets.into_values().map(|(_, set)| set).collect();
+        contents.omitted = self.omitted;
         Ok(ZoneFile(contents))
     }
 }

@@ -103,12 +103,16 @@ impl Contents {
             if draft.name != zone.as_str() {
                 draft.set("name", zone.as_str());
             }
-            self.settings.drain(..).for_each(|(key, value)| draft.set(key, value));
+            for (key, value) in self.settings.drain(..) {
+                draft.set(key, value);
+            }
             let nameservers = nameservers.map(|set| set.values).unwrap_or_default();
             if !nameservers.is_empty() {
                 draft.set(NAMESERVERS, nameservers.clone());
             }
-            soa.into_iter().for_each(|soa| describe_soa(&mut draft, &soa, nameservers.first()));
+            if let Some(soa) = soa {
+                describe_soa(&mut draft, &soa, nameservers.first());
+            }
             may_set_ttl = desired.derivations.is_empty()
                 && desired
                     .resources()
@@ -122,9 +126,14 @@ impl Contents {
 
     fn describe_records(mut self, draft: &mut Draft, may_set_ttl: bool) {
         let mut uses: BTreeMap<u32, usize> = BTreeMap::new();
-        self.sets.iter().for_each(|set| *uses.entry(set.ttl).or_default() += 1);
+        for set in &self.sets {
+            *uses.entry(set.ttl).or_default() += 1;
+        }
         let commonest = uses.into_iter().max_by_key(|(ttl, uses)| (*uses, *ttl == DEFAULT_TTL.0));
-        let usual = commonest.filter(|_| may_set_ttl).map_or(DEFAULT_TTL.0, |(ttl, _)| ttl);
+        let usual = match commonest {
+            Some((ttl, _)) if may_set_ttl => ttl,
+            _ => DEFAULT_TTL.0,
+        };
         if usual != DEFAULT_TTL.0 || draft.kind == RecordsManifest::KIND {
             draft.set("ttl", usual);
         }
@@ -145,7 +154,9 @@ impl Contents {
         if !self.sets.is_empty() {
             draft.set("records", self.sets.iter().map(record).collect::<Vec<_>>());
         }
-        self.omitted.into_iter().for_each(|(key, reason)| draft.omit(key, reason));
+        for (key, reason) in self.omitted {
+            draft.omit(key, reason);
+        }
     }
 }
 

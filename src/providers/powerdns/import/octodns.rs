@@ -139,9 +139,13 @@ impl ZoneFile {
         for file in files(path)? {
             let (text, start) = reading.open(&file)?;
             let (documents, syntax_error) = document::parse(&text, start);
-            syntax_error.into_iter().for_each(|fault| reading.fault(fault));
+            if let Some(fault) = syntax_error {
+                reading.fault(fault);
+            }
             for document in documents {
-                document.diagnostics.into_iter().for_each(|fault| reading.fault(fault));
+                for fault in document.diagnostics {
+                    reading.fault(fault);
+                }
                 if !matches!(document.root.data, Data::Map(_)) {
                     reading.fault(fault(
                         &document.root,

@@ -12,6 +12,8 @@ use crate::base::value::Name;
 use crate::manifest::{self, Manifest, Resolver};
 use crate::plan::{Address, Need, Value};
 use crate::provider::guest::{self, Power};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 impl Manifest for VmManifest {
     const KIND: &'static str = Qemu::KIND;
@@ -67,18 +69,10 @@ impl VmManifest {
             resolver.error(&format!("/clone/{key}"), problem.hint(format!("set `full: true`, or remove `{key}`")));
         }
         source.from = source.from.trim().to_owned();
-        let is_source = |(name, other): &(&Name, &Self)| {
-            let names = || [name.to_string(), other.name_in_proxmox(name).to_string(), other.common.vmid.to_string()];
-            other.template == Some(true)
-                && names().iter().any(|name| name.eq_ignore_ascii_case(&source.from))
-                && resolver
-                    .find_provider::<Vm>(other.common.provider.as_deref())
-                    .is_ok_and(|theirs| theirs == draft.provider)
-        };
-        let declared = resolver.all::<Self>().find(is_source);
-        if let Some((name, template)) = declared {
+        let templates = resolver.index(|| DeclaredTemplates::of(resolver));
+        if let Some((name, vmid)) = templates.0.get(&(draft.provider.clone(), source.from.to_ascii_lowercase())) {
             resolver.refer::<Self>("/clone/from", name);
-            source.from = template.common.vmid.to_string();
+            source.from = vmid.to_string();
             draft.needs.extend(Need::in_place(&Address::of::<Vm>(&draft.provider, &source.from)));
         }
         draft.spec.source = Source::Clone(source);
@@ -259,5 +253,23 @@ impl VmManifest {
         let storage = draft.spec.cloud_init_storage.as_deref().unwrap_or("local");
         let instance = self.cloud_init.meta_data.is_none().then_some(instance);
         draft.spec.seed = Some(Seed::new(storage, resolver.project(), vmid, files, instance));
+    }
+}
+
+/// By provider, and by each word that `clone.from` may call a template: its manifest's name, and its vmid.
+struct DeclaredTemplates(HashMap<(Arc<str>, String), (Name, u32)>);
+
+impl DeclaredTemplates {
+    fn of(resolver: &Resolver) -> Self {
+        let mut templates = HashMap::new();
+        for (name, vm) in resolver.all::<VmManifest>().filter(|(_, vm)| vm.template == Some(true)) {
+            let Ok(provider) = resolver.find_provider::<Vm>(vm.common.provider.as_deref()) else { continue };
+            for word in [name.to_string(), vm.name_in_proxmox(name).to_string(), vm.common.vmid.to_string()] {
+                templates
+                    .entry((provider.clone(), word.to_ascii_lowercase()))
+                    .or_insert((name.clone(), vm.common.vmid));
+            }
+        }
+        Self(templates)
     }
 }

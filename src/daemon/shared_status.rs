@@ -12,7 +12,7 @@ const MAX_PASSES: usize = 50;
 const DURATION_BUCKETS: [f64; 11] = [0.1, 0.5, 1.0, 2.5, 5.0, 15.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
 
 #[derive(Clone)]
-pub struct Board(Arc<Mutex<Posted>>);
+pub struct SharedStatus(Arc<Mutex<Posted>>);
 
 #[derive(Clone)]
 pub struct Posted {
@@ -47,7 +47,7 @@ fn placeholder(project: &str) -> Arc<Status> {
     Arc::new(Status::of(Report { summary, ..Report::of_nothing(project) }))
 }
 
-impl Board {
+impl SharedStatus {
     pub fn new(project: &str) -> Self {
         let activity = Activity {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -87,12 +87,15 @@ impl Board {
     /// What a standby found while it led would pass for the present, so it is taken down.
     pub fn set_role(&self, role: Role) {
         let mut posted = self.posted();
-        (posted.activity.role, posted.activity.leader, posted.activity.election_error) = (role, None, None);
+        posted.activity.role = role;
+        posted.activity.leader = None;
+        posted.activity.election_error = None;
         if role == Role::Standby {
             posted.rest();
             posted.activity.steps.clear();
             posted.activity.accepted = None;
-            (posted.status, posted.activity.has_findings) = (placeholder(&posted.status.report.project), false);
+            posted.status = placeholder(&posted.status.report.project);
+            posted.activity.has_findings = false;
             posted.edition += 1;
         }
     }
@@ -100,7 +103,8 @@ impl Board {
     /// What a standby has learnt of the lease: its holder, or why that cannot be told.
     pub fn saw_lease(&self, seen: Result<String, String>) {
         let activity = &mut self.posted().activity;
-        (activity.leader, activity.election_error) = (seen.clone().ok(), seen.err());
+        activity.leader = seen.clone().ok();
+        activity.election_error = seen.err();
     }
 
     pub fn accepted(&self, commit: Commit) {
@@ -113,7 +117,8 @@ impl Board {
 
     pub fn pass_began(&self) {
         let mut posted = self.posted();
-        (posted.began, posted.activity.busy_since) = (Some(Instant::now()), Some(now()));
+        posted.began = Some(Instant::now());
+        posted.activity.busy_since = Some(now());
     }
 
     /// Any number of times in a pass.
@@ -127,7 +132,8 @@ impl Board {
             posted.totals.corrections += applied.resources.iter().filter(|done| done.has_drift()).count() as u64;
         }
         if let Some(next) = next {
-            (posted.status, posted.activity.has_findings) = (Arc::new(next), true);
+            posted.status = Arc::new(next);
+            posted.activity.has_findings = true;
             posted.edition += 1;
         }
     }
@@ -186,7 +192,8 @@ impl Board {
 
 impl Posted {
     fn rest(&mut self) {
-        (self.began, self.activity.busy_since) = (None, None);
+        self.began = None;
+        self.activity.busy_since = None;
     }
 
     pub fn found(&self) -> Option<&Arc<Status>> {
@@ -219,42 +226,51 @@ mod tests {
 
     #[test]
     fn passes_that_find_the_same_share_a_row_and_an_edition_and_rows_are_bounded() {
-        let board = Board::new("lab");
-        (0..3).for_each(|_| board.pass_ended(&status("a", Verdict::InSync)));
-        let posted = board.read();
+        let shared_status = SharedStatus::new("lab");
+        for _ in 0..3 {
+            shared_status.pass_ended(&status("a", Verdict::InSync));
+        }
+        let posted = shared_status.read();
         assert_eq!((posted.edition, posted.activity.passes.len(), posted.activity.passes[0].count), (1, 1, 3));
-        (0..2 * MAX_PASSES).for_each(|number| board.pass_ended(&status(&number.to_string(), Verdict::InSync)));
-        assert_eq!(board.read().activity.passes.len(), MAX_PASSES);
+        for number in 0..2 * MAX_PASSES {
+            shared_status.pass_ended(&status(&number.to_string(), Verdict::InSync));
+        }
+        assert_eq!(shared_status.read().activity.passes.len(), MAX_PASSES);
     }
 
     #[test]
     fn differences_are_a_success_and_errors_are_not() {
-        let board = Board::new("lab");
-        board.pass_ended(&status("a", Verdict::Error));
-        assert_eq!(board.read().activity.last_success, None);
-        board.pass_ended(&status("a", Verdict::Differs));
-        assert!(board.read().activity.last_success.is_some() && board.read().totals.last_in_sync.is_none());
+        let shared_status = SharedStatus::new("lab");
+        shared_status.pass_ended(&status("a", Verdict::Error));
+        assert_eq!(shared_status.read().activity.last_success, None);
+        shared_status.pass_ended(&status("a", Verdict::Differs));
+        assert!(
+            shared_status.read().activity.last_success.is_some() && shared_status.read().totals.last_in_sync.is_none()
+        );
     }
 
     #[test]
     fn a_step_outlasts_the_pass_that_began_it() {
-        let board = Board::new("lab");
-        board.step_began(1, "clone");
-        board.pass_ended(&status("a", Verdict::Differs));
-        board.pass_began();
-        assert_eq!(board.read().activity.steps.len(), 1);
+        let shared_status = SharedStatus::new("lab");
+        shared_status.step_began(1, "clone");
+        shared_status.pass_ended(&status("a", Verdict::Differs));
+        shared_status.pass_began();
+        assert_eq!(shared_status.read().activity.steps.len(), 1);
     }
 
     #[test]
     fn a_standby_is_ready_and_idle_and_shows_nothing_stale() {
-        let board = Board::new("lab");
-        board.pass_began();
-        assert_eq!(board.read().readiness(), Err("starting"));
-        board.found(&status("a", Verdict::InSync));
-        board.accepted(Commit { revision: "a".into(), subject: "Change".into() });
-        board.set_role(Role::Standby);
-        assert!(board.read().activity.accepted.is_none());
-        assert!(board.read().found().is_none() && board.read().status.revision.is_none());
-        assert_eq!((board.read().readiness(), board.read().activity.busy_since), (Ok("standing by"), None));
+        let shared_status = SharedStatus::new("lab");
+        shared_status.pass_began();
+        assert_eq!(shared_status.read().readiness(), Err("starting"));
+        shared_status.found(&status("a", Verdict::InSync));
+        shared_status.accepted(Commit { revision: "a".into(), subject: "Change".into() });
+        shared_status.set_role(Role::Standby);
+        assert!(shared_status.read().activity.accepted.is_none());
+        assert!(shared_status.read().found().is_none() && shared_status.read().status.revision.is_none());
+        assert_eq!(
+            (shared_status.read().readiness(), shared_status.read().activity.busy_since),
+            (Ok("standing by"), None)
+        );
     }
 }

@@ -5,7 +5,7 @@
 
 use super::api::{Comment, Content, RrSet};
 use super::client::PowerDns;
-use super::inventory::{Spot, ZoneRef, read_records};
+use super::inventory::{NameLookup, ZoneRef, read_records};
 use super::marks::{MarkStore, is_mark_record};
 use super::patch::RecordWrite;
 use crate::base::mark::{PREFIX, Stamp};
@@ -40,7 +40,7 @@ pub fn is_worth_it(zone: &Domain, rrsets: &[RrSet], zones_on_server: usize) -> b
 
 impl PowerDns {
     /// Every record set at the names that these writes are to.
-    pub(super) async fn read_spot(&self, writes: &[&RecordWrite]) -> Option<Spot> {
+    pub(super) async fn look_up_names(&self, writes: &[&RecordWrite]) -> Option<NameLookup> {
         let zone = &writes.first()?.zone;
         let names: BTreeSet<&Domain> = writes.iter().map(|write| &write.name).collect();
         // Another project may have adopted it meanwhile, and keep its marks in records.
@@ -57,7 +57,7 @@ impl PowerDns {
         apex?.iter().find(|hit| hit.object_type == "record" && hit.rtype.as_deref() == Some("SOA"))?;
         let hits = found.into_iter().collect::<Option<Vec<_>>>()?;
         let records = read_records(zone, record_sets(hits.into_iter().flatten())?);
-        Some(Spot { zone: zone.name.clone(), names: names.into_iter().cloned().collect(), records })
+        Some(NameLookup { zone: zone.name.clone(), names: names.into_iter().cloned().collect(), records })
     }
 
     async fn search(&self, zone: &ZoneRef, name: &Domain) -> Option<Vec<Hit>> {

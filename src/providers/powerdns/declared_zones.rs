@@ -1,0 +1,49 @@
+//! The project's DnsZones, as the manifests that put records into them need to know them.
+
+use super::manifest::{ZoneKind, ZoneManifest};
+use super::{DEFAULT_TTL, Zone};
+use crate::base::value::{Domain, Ttl};
+use crate::manifest::Resolver;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub struct DeclaredZone {
+    pub is_secondary: bool,
+    pub default_ttl: Ttl,
+}
+
+/// The maps are by provider and name.
+#[derive(Default)]
+pub struct DeclaredZones {
+    pub zones: HashMap<(Arc<str>, Domain), DeclaredZone>,
+    /// The declared zones below a name, whether or not that is a declared zone itself.
+    pub children: HashMap<(Arc<str>, Domain), Vec<Domain>>,
+    pub reverse_zones: Vec<(Arc<str>, Domain)>,
+}
+
+impl DeclaredZones {
+    pub fn of(resolver: &Resolver) -> Rc<Self> {
+        resolver.index(|| {
+            let mut declared = Self::default();
+            for (name, manifest) in resolver.all::<ZoneManifest>() {
+                let provider = resolver.find_provider::<Zone>(manifest.provider.as_deref()).unwrap_or_default();
+                declared.add(provider, manifest.zone_name(name), manifest);
+            }
+            declared
+        })
+    }
+
+    fn add(&mut self, provider: Arc<str>, name: &Domain, manifest: &ZoneManifest) {
+        for (dot, _) in name.as_str().match_indices('.') {
+            let parent = Domain::from_server(&name.as_str()[dot + 1..]);
+            self.children.entry((provider.clone(), parent)).or_default().push(name.clone());
+        }
+        if name.as_str().ends_with(".arpa") {
+            self.reverse_zones.push((provider.clone(), name.clone()));
+        }
+        let is_secondary = manifest.kind == Some(ZoneKind::Secondary);
+        let default_ttl = manifest.ttl.unwrap_or(DEFAULT_TTL);
+        self.zones.insert((provider, name.clone()), DeclaredZone { is_secondary, default_ttl });
+    }
+}
