@@ -48,7 +48,7 @@ fn forget_authorities() {
         fn SSL_CTX_set_cert_store(context: *mut c_void, store: *mut c_void);
         fn SSL_CTX_set_default_verify_paths(context: *mut c_void) -> c_int;
     }
-    // SAFETY: both libraries are built into this binary, and libgit2 made the context when it started. Only connections
+    // SAFETY: libgit2 is built into this binary and uses this OpenSSL, and it made the context when it started. Only connections
     // use it, and the lock keeps them out. The context frees the old store and owns the new one.
     unsafe {
         let context = git__ssl_ctx;

@@ -18,7 +18,9 @@ use tokio::time::{Instant, sleep_until};
 const POLL_PAUSE: Duration = Duration::from_millis(500);
 /// A whole plan is due once it is out of date for one in this many of its entries. Its cost is then shared by a number
 /// of steps that grows with the project.
-const ENTRIES_PER_OUTDATED: usize = 32;
+const ENTRIES_PER_OUTDATED: usize = 4;
+/// With no more entries than this, a whole plan costs about as much as a step, and so is never put off.
+const SMALL_PLAN: usize = 32;
 /// Whatever plans by the clock leaves this many times a plan's duration between two plans.
 const PLANS_APART: u32 = 20;
 /// A guest in a rollout that cannot be read is asked after for this long, since it may be standing stopped.
@@ -37,6 +39,12 @@ struct Agenda {
 }
 
 impl Agenda {
+    fn is_too_outdated(&self) -> bool {
+        let entries = self.plan.entries.len();
+        let tolerated = if entries <= SMALL_PLAN { 0 } else { entries / ENTRIES_PER_OUTDATED };
+        self.outdated > tolerated
+    }
+
     fn is_polling(&self) -> bool {
         let Self { plan, awaited, outdated, .. } = self;
         let has_rollout = !plan.rollouts.is_empty() || plan.is_looking;
@@ -212,7 +220,7 @@ impl Pass {
                 agenda.outdated += 1;
             }
         }
-        if agenda.outdated * ENTRIES_PER_OUTDATED >= agenda.plan.entries.len() {
+        if agenda.is_too_outdated() {
             return false;
         }
         self.start_from(&mut agenda.backlog, &agenda.plan);
