@@ -134,7 +134,8 @@ impl Keys {
         let lines = files.iter().flat_map(|file| file.expose().lines()).map(str::trim);
         let text = Secret::new(lines.collect::<Vec<_>>().join("\n"));
         let keys = || {
-            let (file, mut public) = (IdentityFile::from_buffer(text.expose().as_bytes()).ok()?, Vec::new());
+            let file = IdentityFile::from_buffer(text.expose().as_bytes()).ok()?;
+            let mut public = Vec::new();
             file.write_recipients_file(&mut public).ok()?;
             let public = String::from_utf8_lossy(&public).lines().map(String::from).collect();
             Some(Self { identities: file.into_identities().ok()?, public })

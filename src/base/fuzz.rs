@@ -15,7 +15,9 @@ fn setting(name: &str) -> u64 {
 /// Checks a property of values that it draws from the generator.
 pub fn property(rounds: u64, mut check: impl FnMut(&mut Rng)) {
     let mut rng = Rng::with_seed(setting("TRUEUP_SEED"));
-    (0..rounds * setting("TRUEUP_FUZZ")).for_each(|_| check(&mut rng));
+    for _ in 0..rounds * setting("TRUEUP_FUZZ") {
+        check(&mut rng);
+    }
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

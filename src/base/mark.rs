@@ -197,7 +197,9 @@ impl Mark {
                         mark.keys.insert(plain(key)?, applied);
                     }
                 }
-                Some((name, value)) => drop(mark.notes.insert(plain(name)?, plain(value)?)),
+                Some((name, value)) => {
+                    mark.notes.insert(plain(name)?, plain(value)?);
+                }
             }
         }
         Some(mark)

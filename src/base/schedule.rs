@@ -188,7 +188,8 @@ mod tests {
 
     #[test]
     fn a_fuzzed_line_that_is_taken_fires_again() {
-        let (now, zone) = ("2026-03-29T00:30:00Z".parse().unwrap(), TimeZone::parse("Europe/Berlin").unwrap());
+        let now = "2026-03-29T00:30:00Z".parse().unwrap();
+        let zone = TimeZone::parse("Europe/Berlin").unwrap();
         crate::base::fuzz::text(600, &["*/5 2 1,15 jan-mar MON-fri", "30 2 * * 0,6/2", "@daily"], |text| {
             let Ok(crontab) = Crontab::parse(text) else { return false };
             assert!(crontab.next_after(now, zone).is_some_and(|next| next > now));

@@ -7,7 +7,13 @@ pub fn printable(text: &str) -> String {
         return text.to_owned();
     }
     let mut shown = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_steering(c) { shown.extend(c.escape_default()) } else { shown.push(c) });
+    for c in text.chars() {
+        if is_steering(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
     shown
 }
 

@@ -71,7 +71,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
 
 impl Session {
     pub async fn apply(&mut self, loaded: &Loaded, lock: &WriterLock) -> Outcome {
-        let (engine, desired, stop) = (Engine::new(&self.config), &loaded.desired, &self.stop.clone());
+        let engine = Engine::new(&self.config);
+        let desired = &loaded.desired;
+        let stop = &self.stop.clone();
         let interrupted = || Problem::new("interrupted before anything was changed");
         let resting = self.setbacks.resting_providers();
         let mut history = History { failures: self.setbacks.resting_steps(), ..History::default() };
@@ -106,7 +108,8 @@ impl Session {
                 Some(plan.entries.iter().filter(|entry| entry.action.removes()).map(Entry::key).collect());
             world = stop.unless_set(engine.survey(desired, &skipped)).await.ok_or_else(interrupted)?;
         }
-        let (progress, plan) = (std::sync::Arc::new(Bars::new()), self.is_confirmed.then_some(plan));
+        let progress = std::sync::Arc::new(Bars::new());
+        let plan = self.is_confirmed.then_some(plan);
         let outcome = engine
             .converge(desired, world, Options { history, patient: !self.is_watching, stop, progress, plan })
             .await;

@@ -57,7 +57,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         }
     })?;
     let verdict = conclude(args, global, &destination, &import);
-    if let Some(other) = global.load_config().ok().and_then(|config| config.project).filter(|_| destination.is_new()) {
+    if let Some(other) = global.load_config().ok().and_then(|config| config.project)
+        && destination.is_new()
+    {
         remark(&format!(
             "This is a new project, and the host configuration is for {other}. To add to that one, import into its folder.\n"
         ));

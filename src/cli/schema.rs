@@ -27,7 +27,9 @@ pub fn run(args: &Args) -> Outcome {
     } else if let Some(kind) = &args.kind {
         print_json(&find(kind)?.1);
     } else {
-        schemas().iter().for_each(|(name, _)| print(&format!("{name}\n")));
+        for (name, _) in schemas().iter() {
+            print(&format!("{name}\n"));
+        }
     }
     Ok(Verdict::InSync)
 }

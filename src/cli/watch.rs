@@ -78,10 +78,11 @@ async fn apply_on_change(folder: &Folder, session: &mut Session, changed: &Notif
             Err(faults) if last_faults.as_ref() == Some(&faults) => {}
             Err(faults) => {
                 session.format.refuse(&faults);
-                (last_faults, session.last_shown) = (Some(faults), None);
+                last_faults = Some(faults);
+                session.last_shown = None;
             }
         }
-        let retry = session.setbacks.retry_at().filter(|_| last_faults.is_none());
+        let retry = if last_faults.is_none() { session.setbacks.retry_at() } else { None };
         let next_poll = retry.into_iter().fold(Instant::now() + POLL, Instant::min);
         if let Some(Ok(())) = stop.unless_set(tokio::time::timeout_at(next_poll, changed.notified())).await {
             while let Some(Ok(())) = stop.unless_set(timeout(QUIET, changed.notified())).await {}

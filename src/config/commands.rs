@@ -138,9 +138,9 @@ impl Commands {
             if let Some(lacking) = wanted.find(|found| !facts.contains_key(&found[2])) {
                 return Err(Problem::new(format!("the node's {} is not known", &lacking[2])));
             }
-            let fill = |found: &Captures| match facts.get(&found[2]).filter(|_| found[1].is_empty()) {
-                Some(value) => value.clone(),
-                None => found[0].to_owned(),
+            let fill = |found: &Captures| match facts.get(&found[2]) {
+                Some(value) if found[1].is_empty() => value.clone(),
+                _ => found[0].to_owned(),
             };
             let filled = PLACEHOLDER.replace_all(word, fill).into_owned();
             if filled.starts_with('-') && !word.starts_with('-') {
@@ -161,7 +161,9 @@ impl Commands {
         for (variable, credential) in &config.env {
             let value = credential.read_as(variable, &self.folder)?;
             command.env(variable, value.expose());
-            secrets.extend((!matches!(credential, Credential::Literal(_))).then(|| value.expose().to_owned()));
+            if !matches!(credential, Credential::Literal(_)) {
+                secrets.push(value.expose().to_owned());
+            }
         }
         Ok((command, secrets, config.timeout.unwrap_or(DEFAULT_TIMEOUT)))
     }

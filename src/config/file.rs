@@ -152,10 +152,15 @@ impl GitConfig {
     /// One token serves both Git and the API, but it goes to no other server.
     pub(super) fn borrow_token(&mut self, forge: &ForgeConfig, folder: &Path) {
         let own = self.url.read(folder).ok().and_then(|url| Url::parse(url.expose().trim()).ok());
-        let is_on_forge = |url: Url| url.username().is_empty() && url.origin() == forge.url.url("", []).origin();
-        self.ca_file =
-            self.ca_file.take().or_else(|| forge.ca_file.clone().filter(|_| own.clone().is_some_and(is_on_forge)));
-        if self.password.is_none() && own.is_some_and(is_on_forge) {
+        let is_on_forge =
+            own.is_some_and(|url| url.username().is_empty() && url.origin() == forge.url.url("", []).origin());
+        if !is_on_forge {
+            return;
+        }
+        if self.ca_file.is_none() {
+            self.ca_file.clone_from(&forge.ca_file);
+        }
+        if self.password.is_none() {
             self.password = Some(forge.token.clone());
         }
     }

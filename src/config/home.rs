@@ -7,14 +7,21 @@ const PATH_KEYS: [&str; 7] = ["file", "dir", "url", "signingkey", "ssh", "openpg
 
 pub fn expand(node: &mut Node) {
     match &mut node.data {
-        Data::List(items) => items.iter_mut().for_each(expand),
+        Data::List(items) => {
+            for item in items {
+                expand(item);
+            }
+        }
         Data::Map(entries) => {
             for entry in entries {
                 let takes_path = PATH_KEYS.iter().any(|end| entry.key.to_ascii_lowercase().ends_with(end));
-                let below = entry.node.as_str().and_then(|path| path.strip_prefix("~/")).filter(|_| takes_path);
-                match below.and_then(|below| Some(std::env::home_dir()?.join(below))) {
-                    Some(path) => entry.node.data = Data::Text(path.display().to_string()),
-                    None => expand(&mut entry.node),
+                if takes_path
+                    && let Some(below) = entry.node.as_str().and_then(|path| path.strip_prefix("~/"))
+                    && let Some(home) = std::env::home_dir()
+                {
+                    entry.node.data = Data::Text(home.join(below).display().to_string());
+                } else {
+                    expand(&mut entry.node);
                 }
             }
         }

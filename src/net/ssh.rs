@@ -19,15 +19,21 @@ impl Ssh {
     /// It never asks, forwards nothing, and trusts only a host key that it knows. `command` is for the host's shell.
     pub fn arguments(&self, further_options: &[&str], command: &str) -> Vec<String> {
         let mut options: Vec<String> = STRICT.iter().chain(further_options).map(|option| (*option).into()).collect();
-        options.extend(self.port.map(|port| format!("Port={port}")));
+        if let Some(port) = self.port {
+            options.push(format!("Port={port}"));
+        }
         if let Some(file) = &self.key_file {
             options.extend([path_option("IdentityFile", file), "IdentitiesOnly=yes".to_owned()]);
         }
-        options.extend(self.known_hosts.as_deref().map(|file| path_option("UserKnownHostsFile", file)));
+        if let Some(file) = &self.known_hosts {
+            options.push(path_option("UserKnownHostsFile", file));
+        }
 
         let mut arguments: Vec<String> = ["-T", "-a", "-x", "-e", "none"].map(String::from).into();
         arguments.extend(options.into_iter().flat_map(|option| ["-o".to_owned(), option]));
-        arguments.extend(self.user.iter().flat_map(|user| ["-l".to_owned(), user.clone()]));
+        if let Some(user) = &self.user {
+            arguments.extend(["-l".to_owned(), user.clone()]);
+        }
         arguments.extend(["--", &self.host, command].map(String::from));
         arguments
     }

@@ -70,7 +70,9 @@ pub async fn executing(
 ) -> Vec<Result<(), Error>> {
     let counted = async {
         let results = steps.await;
-        results.iter().filter_map(|result| result.as_ref().err()).for_each(error);
+        for failure in results.iter().filter_map(|result| result.as_ref().err()) {
+            error(failure);
+        }
         results
     };
     PROVIDER.scope(provider.clone(), counted).await

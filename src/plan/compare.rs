@@ -63,10 +63,10 @@ impl<K: Kind> Comparer<'_, K> {
         let mut left_out = Vec::new();
         for field in &wanted {
             if result.key_problem.is_some() && field.needs_key() {
-                result.keys.extend(self.applied(&field.key).map(|applied| (field.key.to_string(), applied)));
+                self.keep_applied(&field.key, &mut result);
                 left_out.push(&*field.key);
             } else if self.missing.iter().any(|part| is_within(&field.key, part)) {
-                result.keys.extend(self.applied(&field.key).map(|applied| (field.key.to_string(), applied)));
+                self.keep_applied(&field.key, &mut result);
             } else {
                 self.compare_declared(field, &mut result);
             }
@@ -78,7 +78,7 @@ impl<K: Kind> Comparer<'_, K> {
             .collect();
         removed.sort_unstable();
         removed.dedup();
-        // A device takes its settings with it.
+        // Removing a device removes its settings too, so they need no changes of their own.
         for key in removed.iter().filter(|key| !removed.iter().any(|parent| parent != *key && is_within(key, parent))) {
             self.compare_removed(key, &mut result);
         }
@@ -87,12 +87,16 @@ impl<K: Kind> Comparer<'_, K> {
         let is_missing = |change: &&Change| change.to == Some(Value::Present) && change.held.is_some();
         for device in result.changes.iter().filter(is_missing).cloned().collect::<Vec<_>>() {
             let settings = result.changes.iter_mut().filter(|change| is_within(&change.key, &device.key));
-            settings.for_each(|change| change.held.clone_from(&device.held));
+            for change in settings {
+                change.held.clone_from(&device.held);
+            }
         }
         // A guest that is stopped anyway needs no restart.
         if result.changes.iter().any(|change| change.goes_ahead() && change.disruption == Disruption::Stop) {
             let restarting = result.changes.iter_mut().filter(|change| change.disruption == Disruption::Restart);
-            restarting.for_each(|change| change.disruption = Disruption::None);
+            for change in restarting {
+                change.disruption = Disruption::None;
+            }
         }
         result
     }
@@ -133,7 +137,9 @@ impl<K: Kind> Comparer<'_, K> {
             result.keys.insert(field.key.to_string(), Some(field.value.fingerprint()));
             return;
         }
-        result.keys.extend(applied.map(|applied| (field.key.to_string(), applied)));
+        if let Some(applied) = applied {
+            result.keys.insert(field.key.to_string(), applied);
+        }
         let finished = self.mark.is_some_and(|mark| !mark.creating);
         let cause = if finished && was_applied() { Cause::Drift } else { Cause::Manifest };
         let change = Change {
@@ -152,11 +158,18 @@ impl<K: Kind> Comparer<'_, K> {
         if matching == [true, true] {
             return;
         }
-        result.keys.extend(self.applied(key).map(|applied| (key.to_owned(), applied)));
+        self.keep_applied(key, result);
         if K::DATA.is_part(key) && !matching[0] {
             result.orphaned_parts.push(key.to_owned());
         } else {
             self.weigh(Change { reset: true, ..Change::towards(key, default) }, seen, matching, result);
+        }
+    }
+
+    /// Carries over what the mark says was last applied for this key, if it says anything.
+    fn keep_applied(&self, key: &str, result: &mut Comparison) {
+        if let Some(applied) = self.applied(key) {
+            result.keys.insert(key.to_owned(), applied);
         }
     }
 
@@ -175,11 +188,17 @@ impl<K: Kind> Comparer<'_, K> {
         let effect = K::effect(self.spec, self.live, &change);
         // Taking back a change that never came into force disturbs nothing.
         change.disruption = if is_in_force { Disruption::None } else { effect.disruption };
-        result.notes.extend(effect.note.filter(|note| !result.notes.contains(note)));
+        if let Some(note) = effect.note
+            && !result.notes.contains(&note)
+        {
+            result.notes.push(note);
+        }
         let resizes = change.aspect == Aspect::DiskSize && change.from.is_some() && !change.reset;
         let is_finished = self.mark.is_some_and(|mark| !mark.creating);
         let grows = resizes && is_finished && effect.refusal.is_none();
-        result.notes.extend(grows.then(|| GROWS.to_owned()).filter(|note| !result.notes.contains(note)));
+        if grows && !result.notes.iter().any(|note| note == GROWS) {
+            result.notes.push(GROWS.to_owned());
+        }
         let is_node = self.resource.guest.as_ref().is_some_and(|guest| guest.place.is_some());
         match (change.cause, effect.refusal, self.drift) {
             // A revert must be able to mend a node although its disk has grown.
@@ -187,7 +206,9 @@ impl<K: Kind> Comparer<'_, K> {
                 change.held = Some(refusal.to_string());
                 result.last_refusal.get_or_insert(refusal);
             }
-            (Cause::Manifest, Some(refusal), _) => drop(result.refusal.get_or_insert(refusal)),
+            (Cause::Manifest, Some(refusal), _) => {
+                result.refusal.get_or_insert(refusal);
+            }
             (Cause::Drift, Some(refusal), _) => change.held = Some(refusal.to_string()),
             _ if effect.hold.is_some() => change.held = effect.hold,
             (Cause::Drift, None, DriftPolicy::Report) => {

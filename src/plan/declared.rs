@@ -40,7 +40,9 @@ impl<K: Kind> Subject<'_, K> {
         if self.is_registered {
             mark.notes.insert(REGISTERED_NOTE.into(), "1".into());
         }
-        self.resource.guest.iter().for_each(|guest| guest.stamp(&self.resource.id.name, &mut mark));
+        if let Some(guest) = &self.resource.guest {
+            guest.stamp(&self.resource.id.name, &mut mark);
+        }
         mark
     }
 
@@ -91,7 +93,8 @@ impl<'a> Planner<'a> {
 
     /// `mark` is the project's own, if the object is there and has one.
     fn subject<K: Kind>(&self, resource: &'a Resource, mark: Option<&Mark>) -> Option<Subject<'a, K>> {
-        let (spec, scene) = (resource.spec::<K>()?, self.scene(&resource.address.provider)?);
+        let spec = resource.spec::<K>()?;
+        let scene = self.scene(&resource.address.provider)?;
         let Some(guest) = &resource.guest else {
             return Some(Subject { resource, spec, scene, generation: 0, is_registered: false });
         };
@@ -139,8 +142,10 @@ impl<'a> Planner<'a> {
         let mut parts = None;
         match (seen, subject, resource.undetermined.as_deref().cloned()) {
             (Observation::Unknown(obstacle), ..) => {
-                // It may be on any of its hosts, or on none of them.
-                entry.whereabouts = entry.whereabouts.take().filter(|_| matches!(obstacle, Obstacle::Conflict(_)));
+                if !matches!(obstacle, Obstacle::Conflict(_)) {
+                    // The object could not be seen, so it may be on any of its hosts, or on none of them.
+                    entry.whereabouts = None;
+                }
                 entry.obstruct(obstacle);
             }
             (Observation::Absent, _, Some(obstacle)) => {
@@ -255,7 +260,9 @@ impl<'a> Planner<'a> {
             }
             let wanted = K::IDENTITIES.declared(spec);
             let shared = K::IDENTITIES.in_use(twin.live).into_iter().find(|holding| wanted.contains(holding));
-            if let Some(shared) = shared.filter(|_| matches!(twin.decision, Decision::Release)) {
+            if matches!(twin.decision, Decision::Release)
+                && let Some(shared) = shared
+            {
                 let problem = Problem::new(format!("{} keeps {shared} when it is released", twin.name));
                 return entry
                     .obstruct(Obstacle::Conflict(problem.hint("give this one a `mac` and an address of its own")));
@@ -266,7 +273,9 @@ impl<'a> Planner<'a> {
         if resource.rules.adopt.is_some() && K::MACHINE.is_some() {
             entry.notes.push("there is nothing here to adopt, so it is created from the manifest alone".into());
         }
-        entry.notes.extend(K::note_on_creation(spec).map(String::from));
+        if let Some(note) = K::note_on_creation(spec) {
+            entry.notes.push(note.into());
+        }
         if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::IDENTITIES.declared(spec)) {
             return entry.obstruct(self.make_way(occupant, &shared.to_string()));
         }

@@ -140,7 +140,10 @@ impl Resource {
     }
 
     pub fn spec<K: Kind>(&self) -> Option<&K::Spec> {
-        self.spec.downcast_ref().filter(|_| self.address.kind == K::NAME)
+        if self.address.kind != K::NAME {
+            return None;
+        }
+        self.spec.downcast_ref()
     }
 }
 
@@ -288,7 +291,7 @@ impl Desired {
                 .as_ref()
                 .and_then(|guest| guest.place.as_ref())
                 .is_some_and(|place| place.rules.asks_guests()),
-            // It may be a node that is leaving.
+            // An undeclared guest may be a node that is leaving its cluster, so the rules of every group count.
             None => {
                 self.clusters.iter().flat_map(|cluster| &cluster.groups).any(|(place, _)| place.rules.asks_guests())
             }

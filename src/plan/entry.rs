@@ -245,7 +245,9 @@ impl Entry {
     /// For an entry that outlives its revision, in whose files its places lie.
     pub fn forget_places(&mut self) {
         self.origin = None;
-        self.changes.iter_mut().for_each(|change| change.span = None);
+        for change in &mut self.changes {
+            change.span = None;
+        }
     }
 
     /// Whether its step begins a turn or belongs to one.
@@ -277,7 +279,10 @@ impl Entry {
 
     pub(super) fn proceed<O: Any + Send + Sync>(&mut self, next: Result<Step<O>, Obstacle>) {
         match next {
-            Ok(step) => (self.state, self.step) = (State::Pending, Some(step.erased())),
+            Ok(step) => {
+                self.state = State::Pending;
+                self.step = Some(step.erased());
+            }
             Err(obstacle) => self.obstruct(obstacle),
         }
     }
@@ -301,7 +306,10 @@ impl Entry {
     }
 
     pub(super) fn stop(&mut self, state: State, problem: Problem) {
-        (self.state, self.problem, self.step, self.poll) = (state, Some(problem), None, None);
+        self.state = state;
+        self.problem = Some(problem);
+        self.step = None;
+        self.poll = None;
     }
 }
 

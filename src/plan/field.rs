@@ -138,7 +138,9 @@ pub struct Fields(pub Vec<Field>);
 
 impl Fields {
     pub fn add(&mut self, key: impl Into<String>, value: Option<Value>) {
-        self.0.extend(value.map(|value| Field::new(key.into(), value)));
+        if let Some(value) = value {
+            self.0.push(Field::new(key.into(), value));
+        }
     }
 
     pub fn text(&mut self, key: impl Into<String>, value: Option<impl ToString>) {

@@ -45,7 +45,9 @@ pub struct History {
 }
 
 pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: Option<Closed>) {
-    history.selection.iter().for_each(|selection| selection.guard(entries));
+    if let Some(selection) = &history.selection {
+        selection.guard(entries);
+    }
     let deletes = |entry: &Entry| entry.action.removes() && matches!(entry.state, State::Pending | State::Waiting);
     let further = entries.iter().filter(|entry| deletes(entry) && !history.deleted.contains(&entry.key()));
     let deletions = history.deleted.len() + further.count();
@@ -73,7 +75,10 @@ pub fn apply(entries: &mut [Entry], policy: &Policy, history: &History, closed: 
             && history.approved_deletions.as_ref().is_some_and(|shown| !shown.contains(&entry.key()))
         {
             entry.stop(State::Held, Problem::new("this was not in the plan that was approved").hint("apply again"));
-        } else if let Some(closed) = closed.filter(|_| deletes(entry) && entry.action == Action::Destroy && !is_in_turn)
+        } else if let Some(closed) = closed
+            && deletes(entry)
+            && entry.action == Action::Destroy
+            && !is_in_turn
         {
             entry.stop(State::Held, closed.problem());
         } else if !history.failures.is_empty()

@@ -78,8 +78,8 @@ pub fn restore_of<K: Kind>(tracker: &Tracker<K>, live: &K::Live, mark: &Mark) ->
         return None;
     }
     Some(Box::new(Restore {
-        // Until the register has the time, each plan would give another.
-        noticed: noticed.filter(|_| tracker.restore.is_none()),
+        // Until the register has stored the time of a new restore, each plan would show a different one.
+        noticed: if tracker.restore.is_none() { noticed } else { None },
         message: "it was restored from a backup or snapshot".into(),
     }))
 }
@@ -160,11 +160,12 @@ impl<'a> Planner<'a> {
     /// Gives each its name, and what the lists in `trueup.yaml` say of it.
     fn rule_on_leftovers<K: Kind>(&self, all: &mut [Leftover<'a, K>]) {
         let mut namesakes: HashMap<&str, usize> = HashMap::new();
-        all.iter()
-            .filter_map(|leftover| leftover.mark)
-            .for_each(|mark| *namesakes.entry(&mark.resource).or_default() += 1);
+        for mark in all.iter().filter_map(|leftover| leftover.mark) {
+            *namesakes.entry(&mark.resource).or_default() += 1;
+        }
         for leftover in all.iter_mut().filter(|leftover| !leftover.is_declared_elsewhere()) {
-            let Some(mark) = leftover.mark.filter(|_| K::HOLDS_DATA) else {
+            let mark_on_data = if K::HOLDS_DATA { leftover.mark } else { None };
+            let Some(mark) = mark_on_data else {
                 let names = [format!("{}/{}", K::NAME, K::CONTAINED.name(&leftover.address.key))];
                 if self.consents.has(Consent::Release, &names) {
                     leftover.decision = Decision::Release;
@@ -185,7 +186,7 @@ impl<'a> Planner<'a> {
             let Ruling { name, decision } = self.rule_on(&scene, &mut tracker, &naming);
             leftover.restored = restore_of(&tracker, live, mark);
             match decision {
-                // It was seen before its last step, which may well have destroyed it.
+                // The object was last seen before its latest step, which may have destroyed it, so nothing is recorded.
                 _ if self.world.is_in_doubt(address) => {}
                 Decision::Release => tracker.release(),
                 Decision::Keep(_) | Decision::Destroy(_) => tracker.finish(),
@@ -216,7 +217,9 @@ impl<'a> Planner<'a> {
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, &mut entry);
                 entry.restored = leftover.restored.clone();
-                if let Some(mark) = leftover.mark.filter(|_| !self.world.is_in_doubt(&leftover.address)) {
+                if let Some(mark) = leftover.mark
+                    && !self.world.is_in_doubt(&leftover.address)
+                {
                     entry.way_back = way_back(&scene, leftover.live, mark, None, self.occasion.now);
                 }
                 if entry.action == Action::Destroy
@@ -224,7 +227,9 @@ impl<'a> Planner<'a> {
                 {
                     entry.obstruct(obstacle);
                 }
-                if let Some(mark) = leftover.mark.filter(|_| entry.action == Action::Destroy) {
+                if entry.action == Action::Destroy
+                    && let Some(mark) = leftover.mark
+                {
                     self.see_off(&scene, leftover.live, mark, &mut entry);
                 }
                 if leftover.is_perhaps_renamed.get()
@@ -232,7 +237,9 @@ impl<'a> Planner<'a> {
                 {
                     problem.hint = Some("it looks renamed; see the new resource that is held for it".into());
                 }
-                self.orphans_by_name.extend(leftover.mark.map(|mark| (mark.resource.clone(), self.entries.len())));
+                if let Some(mark) = leftover.mark {
+                    self.orphans_by_name.insert(mark.resource.clone(), self.entries.len());
+                }
                 self.orphans_by_address.insert(leftover.address.clone(), self.entries.len());
             } else if !self.plan_deletion(&scene, leftover, &successors, &mut entry) {
                 continue;
@@ -269,9 +276,11 @@ impl<'a> Planner<'a> {
         let container = K::CONTAINED.container(scene, &leftover.address.key);
         let orphaned_container = container.as_ref().and_then(|address| self.orphans_by_address.get(address).copied());
         // An unmarked object may go only once its container is ours.
-        entry.needs.extend(
-            container.filter(|_| leftover.mark.is_none()).map(|address| Need { address, until: Until::Exists }),
-        );
+        if leftover.mark.is_none()
+            && let Some(address) = container
+        {
+            entry.needs.push(Need { address, until: Until::Exists });
+        }
         let fate = match (&leftover.decision, leftover.mark, orphaned_container) {
             (Decision::Release, None, _) => Fate::Stays,
             (Decision::Release, ..) => Fate::Released,
@@ -302,8 +311,12 @@ impl<'a> Planner<'a> {
                 entry.listing =
                     (cause == Cause::Drift).then(|| K::CONTAINED.listing(scene, leftover.live)).flatten().map(Box::new);
                 entry.changes = K::CONTAINED.contents(leftover.live).into_iter().map(going).collect();
-                entry.needs.extend(after.map(|address| Need { address, until: Until::Gone }));
-                if let Some(mark) = leftover.mark.filter(|_| !leftover.is_leaving()) {
+                if let Some(address) = after {
+                    entry.needs.push(Need { address, until: Until::Gone });
+                }
+                if let Some(mark) = leftover.mark
+                    && !leftover.is_leaving()
+                {
                     entry.needs.extend(self.needs_before_deleting(scene, &leftover.address.key, mark, successors));
                 }
                 entry.proceed(K::destroy(scene, leftover.live, None));

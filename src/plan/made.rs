@@ -22,7 +22,8 @@ impl Planner<'_> {
             return;
         }
         if let Err(obstacle) = place.check_seen() {
-            // It would be created either way, unless drift is only reported.
+            // Only the register can tell a new object from one that was deleted by hand. Both are created, so that
+            // matters only if drift is merely reported.
             if is_reported_only {
                 entry.obstruct(obstacle);
             }

@@ -94,6 +94,10 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
         Some((None, _)) => {
             entry.stop(State::Waiting, Problem::new("its place is taken by something that stays with an orphan"))
         }
-        None => (entry.state, entry.problem, entry.poll) = (State::Pending, None, None),
+        None => {
+            entry.state = State::Pending;
+            entry.problem = None;
+            entry.poll = None;
+        }
     }
 }

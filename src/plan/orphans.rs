@@ -40,7 +40,9 @@ impl Planner<'_> {
             _ if self.consents.has(Consent::Release, &any_name) => Decision::Release,
             Some(number) => {
                 let clearance = tracker.use_consent(scene, purpose, number);
-                if let Some(place) = tracker.place.filter(|_| tracker.bound(purpose) == Some(number)) {
+                if let Some(place) = tracker.place
+                    && tracker.bound(purpose) == Some(number)
+                {
                     Consent::Destroy.spend(self.memory, place, &short, number);
                 }
                 Decision::Destroy(clearance)
@@ -71,6 +73,8 @@ impl Entry {
         let hint =
             format!("to destroy {loss}, list it under `destroy` in trueup.yaml; to keep it unmanaged, under `release`");
         self.stop(State::Orphaned, Problem::new(format!("is no longer declared; {meanwhile}")).hint(hint));
-        self.notes.extend(why_exact.map(String::from));
+        if let Some(why) = why_exact {
+            self.notes.push(why.into());
+        }
     }
 }

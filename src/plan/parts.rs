@@ -133,7 +133,8 @@ impl Planner<'_> {
         tracker: &mut Tracker<K>,
         naming: &Naming,
     ) -> (String, Option<Result<Clearance, Obstacle>>) {
-        let (short, purpose) = (naming.short(), Purpose::Recreate(naming.part.unwrap_or_default()));
+        let short = naming.short();
+        let purpose = Purpose::Recreate(naming.part.unwrap_or_default());
         self.note_candidate(Consent::Recreate, &short);
         let uses = Consent::Recreate.uses(self.memory, &short);
         // A consent that is bound to this very guest still counts, although its name has been used.
@@ -142,7 +143,9 @@ impl Planner<'_> {
             return (naming.printed(uses), None);
         };
         let clearance = tracker.use_consent(&subject.scene, purpose, number);
-        if let Some(place) = tracker.place.filter(|_| tracker.bound(purpose) == Some(number)) {
+        if let Some(place) = tracker.place
+            && tracker.bound(purpose) == Some(number)
+        {
             Consent::Recreate.spend(self.memory, place, &short, number);
         }
         (naming.printed(number), Some(clearance))

@@ -89,7 +89,9 @@ fn derive(desired: &Desired, world: &World, warnings: &mut Vec<Diagnostic>) -> I
                     format!("{} would also declare {}; {} keeps it", resource.owner, resource.id, first.owner);
                 warnings.push(Diagnostic::warning(resource.origin, Problem::new(message)));
             }
-            None => drop(derived.insert(resource.address.clone(), resource)),
+            None => {
+                derived.insert(resource.address.clone(), resource);
+            }
         }
     }
     derived

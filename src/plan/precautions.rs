@@ -50,8 +50,10 @@ impl<'a> Planner<'a> {
                 )
             });
         }
-        let mut unseen = self.world.providers_of(K::PROVIDER).filter(|name| self.world.inventory::<K>(name).is_err());
-        match unseen.next().filter(|_| !wanted.is_empty()) {
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        match self.world.providers_of(K::PROVIDER).find(|name| self.world.inventory::<K>(name).is_err()) {
             Some(name) => Err(Obstacle::Unknown(
                 Problem::new(format!("it may already exist on provider `{name}`, which is out of reach"))
                     .hint("if that server is gone for good, take it out of the host configuration"),

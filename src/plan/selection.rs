@@ -22,11 +22,15 @@ impl Selection {
     /// Takes the work from what is not selected. It stays in the plan for now, for the sake of what depends on it.
     pub(super) fn guard(&self, entries: &mut [Entry]) {
         for entry in entries.iter_mut().filter(|entry| !self.holds(entry)) {
-            (entry.step, entry.poll, entry.action) = (None, None, Action::None);
+            entry.step = None;
+            entry.poll = None;
+            entry.action = Action::None;
             entry.way_back.clear();
             entry.changes.clear();
             // Its health still counts against its group's budget.
-            entry.member.iter_mut().for_each(|member| member.work = None);
+            if let Some(member) = &mut entry.member {
+                member.work = None;
+            }
             if entry.state == State::Pending {
                 entry.stop(State::Waiting, Problem::new("it is not selected"));
             }

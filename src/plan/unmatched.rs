@@ -30,7 +30,7 @@ impl Planner<'_> {
             if has_acted || kind.is_some_and(|kind| self.spend_if_late(kind, consent, &named)) {
                 continue;
             }
-            // The guest's own entry says what to do, or the register's warning does.
+            // No warning is needed here: the missing guest's own entry says what to do, or the register's warning does.
             let is_missing = consent == Consent::Recreate && missing.contains(&listed.name);
             if is_missing || kind.is_some_and(|kind| self.is_register_unseen(kind)) {
                 continue;

@@ -25,7 +25,9 @@ impl Planner<'_> {
         let Subject { resource, scene, .. } = subject;
         let mut tracker = None;
         let mut renewal = Renewal::None;
-        if let Some(mark) = mark.filter(|_| K::HOLDS_DATA) {
+        if K::HOLDS_DATA
+            && let Some(mark) = mark
+        {
             let now = self.occasion.now;
             let tracker =
                 tracker.insert(Tracker::new(self.memory, scene, &resource.address, &entry.id, live, mark, now));
@@ -79,8 +81,11 @@ impl Planner<'_> {
         if !is_steered || first_action.changes_owner() || comparison.refusal.is_some() {
             choose_step(subject, live, mark, &settled, &comparison, entry);
         }
-        // Its changes come first, since it may need them to start.
-        if let Some(start) = restart.filter(|_| matches!(entry.state, State::InSync | State::Held) && !is_steered) {
+        // The guest is started only when no change is pending, since it may need those changes in order to start.
+        if let Some(start) = restart
+            && matches!(entry.state, State::InSync | State::Held)
+            && !is_steered
+        {
             entry.action = Action::Update;
             entry.problem = None;
             entry.notes.push("trueup shut it down to destroy it, and it is declared again, so it is started".into());
@@ -249,7 +254,8 @@ pub fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut E
     } else if let Some(why) = changes.iter().find_map(|change| change.held.clone()) {
         entry.stop(State::Held, Problem::new(why));
     }
-    (entry.changes, entry.notes) = (changes, notes);
+    entry.changes = changes;
+    entry.notes = notes;
 }
 
 /// Where writes are not atomic, the mark first says which keys are about to change, so that half a change is no drift.
@@ -266,7 +272,9 @@ pub fn next_change<K: Kind>(
             Some(value) if !change.reset && (K::ATOMIC || matches!(value, Value::Secret(_))) => {
                 done.keys.insert(change.key.clone(), Some(value.fingerprint()));
             }
-            _ if K::ATOMIC => drop(done.keys.remove(&change.key)),
+            _ if K::ATOMIC => {
+                done.keys.remove(&change.key);
+            }
             _ => {}
         }
     }

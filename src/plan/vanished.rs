@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
                 if !place.is_made() {
                     await_register(place, entry);
                 }
-                // So that the plan says what it takes to write one.
+                // Asking for a register that cannot be written makes the plan say what it takes to write one.
                 if !place.is_writable() {
                     place.amend(Amendment::Make);
                 }
@@ -207,7 +207,9 @@ impl<'a> Planner<'a> {
         let Subject { resource, spec, scene, .. } = subject;
         self.spend_adoption::<K>(resource);
         let rebuild = known.consents.get(&Purpose::Rebuild.ticket()).filter(|bound| bound.begun);
-        if let Some(rebuild) = rebuild.filter(|_| K::MACHINE.is_some_and(|machine| machine.rebuilds_by_creating())) {
+        if let Some(rebuild) = rebuild
+            && K::MACHINE.is_some_and(|machine| machine.rebuilds_by_creating())
+        {
             // It was trueup that destroyed it, in the middle of its rebuild.
             let mut mark = started_anew(&subject.first_mark(), self.occasion.now);
             mark.generation = mark.generation.max(rebuild.number);

@@ -120,7 +120,10 @@ impl World {
     pub fn inherit(&mut self, earlier: Self, is_unbroken: bool) {
         self.checkups = earlier.checkups;
         for checkup in self.checkups.values_mut() {
-            (checkup.is_inherited, checkup.healthy_since) = (true, checkup.healthy_since.filter(|_| is_unbroken));
+            checkup.is_inherited = true;
+            if !is_unbroken {
+                checkup.healthy_since = None;
+            }
         }
     }
 

@@ -68,7 +68,9 @@ pub struct Traits<'a> {
 
 impl GuestLifecycle {
     pub fn apply_to(&self, resource: &mut Resource, traits: Traits) {
-        resource.notes.extend((self.stop_on_destroy == Some(true)).then(|| (STOP_ON_DESTROY_NOTE.into(), "1".into())));
+        if self.stop_on_destroy == Some(true) {
+            resource.notes.insert(STOP_ON_DESTROY_NOTE.into(), "1".into());
+        }
         resource.guest = Some(Box::new(GuestRules {
             generation: self.generation.unwrap_or(0),
             has_own_generation: false,

@@ -59,7 +59,7 @@ impl Drift {
     fn of(resource: &ResourceReport, change: Option<&ChangeReport>) -> Self {
         let problem = resource.problem.as_ref().map(|problem| problem.message.clone());
         let is_stored = change.is_some_and(|change| change.awaits_restart);
-        let own = change.and_then(|change| change.held.clone()).filter(|_| !resource.on_hold);
+        let own = if resource.on_hold { None } else { change.and_then(|change| change.held.clone()) };
         Self {
             resource: resource.id.clone(),
             key: change.map_or(WHOLE, |change| &change.key).to_owned(),
@@ -274,7 +274,8 @@ impl DriftReport {
         resources.extend(self.restored.iter().filter(|resource| !listed.contains(&resource.id)).cloned());
         for resource in &mut resources {
             if resource.only_drifted() {
-                (resource.notes, resource.disruption) = (Vec::new(), Disruption::None);
+                resource.notes = Vec::new();
+                resource.disruption = Disruption::None;
             }
             resource.changes.retain(|change| change.cause != Cause::Drift);
         }

@@ -79,10 +79,10 @@ impl Impact {
                 settled.push(was.id.clone());
                 continue;
             };
-            let gone = was.changes.iter().filter(|old| now.changes.iter().all(|change| change.key != old.key));
-            settled.extend(
-                gone.filter(|_| now.action == was.action || now.on_hold).map(|old| format!("{} {}", was.id, old.key)),
-            );
+            if now.action == was.action || now.on_hold {
+                let gone = was.changes.iter().filter(|old| now.changes.iter().all(|change| change.key != old.key));
+                settled.extend(gone.map(|old| format!("{} {}", was.id, old.key)));
+            }
         }
 
         let mut regardless = Report { outages: after.1.outages.clone(), rollouts: Vec::new(), ..current.clone() };

@@ -26,7 +26,9 @@ pub fn text(import: &Import, starter: Option<&str>) -> String {
         many => format!("+ {path:width$}  {} and {} more", resources[0], many - 1),
     };
     let mut lines: Vec<String> = files.iter().map(file).collect();
-    lines.extend((!lines.is_empty()).then(String::new));
+    if !lines.is_empty() {
+        lines.push(String::new());
+    }
 
     let read = || import.omissions.iter().filter(|omission| !omission.is_unread);
     lines.extend(section("Not in the manifests, and left as it is:", read().filter(|omission| omission.key.is_some())));

@@ -41,6 +41,8 @@ fn within(mut lines: Vec<String>, budget: usize) -> String {
     });
     let fitting = fitting.count();
     let rest = lines.split_off(fitting).len();
-    lines.extend((rest > 0).then(|| format!("... and {}", count(rest, "more line"))));
+    if rest > 0 {
+        lines.push(format!("... and {}", count(rest, "more line")));
+    }
     lines.join("\n")
 }

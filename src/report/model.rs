@@ -130,7 +130,7 @@ impl ResourceReport {
             node: entry.member.as_deref().and_then(NodeReport::new).map(Box::new),
             behind: entry.behind.clone(),
             restored: entry.restored.clone(),
-            at: entry.origin.filter(|_| entry.state != State::InSync).map(|span| sources.place(span)),
+            at: if entry.state == State::InSync { None } else { entry.origin.map(|span| sources.place(span)) },
         }
     }
 
@@ -236,7 +236,9 @@ pub(super) fn tallies(resources: &[ResourceReport]) -> Vec<String> {
 
 fn summary(resources: &[ResourceReport], outages: usize) -> String {
     let mut parts = tallies(resources);
-    parts.extend((outages > 0).then(|| format!("{} out of reach", crate::base::words::count(outages, "provider"))));
+    if outages > 0 {
+        parts.push(format!("{} out of reach", crate::base::words::count(outages, "provider")));
+    }
     let unchanged = resources.iter().filter(|resource| resource.state == State::InSync).count();
     let behind = resources.iter().filter(|resource| resource.behind.is_some()).count();
     let behind = if behind > 0 { format!("; {behind} behind") } else { String::new() };

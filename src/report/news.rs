@@ -48,7 +48,8 @@ fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
     }
     for outage in &status.report.outages {
         let name = format!("Provider {}", outage.provider);
-        let (text, end) = (format!("{name} is out of reach: {}", outage.message), format!("{name} is in reach again"));
+        let text = format!("{name} is out of reach: {}", outage.message);
+        let end = format!("{name} is in reach again");
         add(Topic::Outage, name, None, text, end);
     }
     // An outage speaks for all that it hides.
@@ -85,7 +86,9 @@ pub fn events(previous: Option<&Status>, status: &Status) -> Vec<Event> {
     let mut events = Vec::new();
     let applied = status.last_applied.iter().flat_map(|applied| &applied.resources);
     let from_git: Vec<_> = applied.filter(|resource| !resource.only_drifted()).cloned().collect();
-    if let Some(revision) = status.revision.as_deref().filter(|_| !from_git.is_empty()) {
+    if !from_git.is_empty()
+        && let Some(revision) = status.revision.as_deref()
+    {
         events.push(Event::new(
             Topic::Applied,
             None,
@@ -120,7 +123,8 @@ pub(super) fn fresh_drift<'a>(previous: Option<&Status>, status: &'a Status) -> 
 }
 
 pub(super) fn changed_conditions(previous: Option<&Status>, status: &Status) -> Vec<Event> {
-    let (before, now) = (previous.map(conditions).unwrap_or_default(), conditions(status));
+    let before = previous.map(conditions).unwrap_or_default();
+    let now = conditions(status);
     let unknown = status.report.resources.iter().filter(|resource| resource.state == State::Unknown);
     let unknown: HashSet<_> = unknown.map(|resource| &resource.id).collect();
     let begun = now.iter().filter(|(key, _)| !before.contains_key(*key)).map(|(_, (event, _))| event.clone());
@@ -187,7 +191,9 @@ impl Message {
             events.iter().map(|event| format!("{:?}", event.topic).to_lowercase()).collect();
         let project = status.report.project.clone();
         let title = format!("trueup {project}: {}", Vec::from_iter(topics).join(", "));
-        let (revision, state, time) = (status.revision.clone(), status.report.state, status.updated_at);
+        let revision = status.revision.clone();
+        let state = status.report.state;
+        let time = status.updated_at;
         (!events.is_empty()).then_some(Self { version: FORMAT_VERSION, project, revision, state, time, title, events })
     }
 

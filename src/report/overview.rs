@@ -35,14 +35,17 @@ impl Overview {
             facts.push(("last change", time(status.updated_at)));
         }
         facts.extend(self.daemon.iter().flat_map(activity_facts));
-        facts.extend(status.last_applied.iter().map(|applied| {
+        if let Some(applied) = &status.last_applied {
             let summary = applied_summary(&applied.resources);
-            ("last applied", format!("{}, for {}: {summary}", time(applied.time), short(&applied.revision)))
-        }));
-        facts.extend(status.source_error.iter().map(|error| ("cannot fetch", error.clone())));
-        facts.extend(status.refused.iter().map(|refused| {
-            ("refused", format!("{}, for {}", short(&refused.revision), faults::tally(&refused.faults)))
-        }));
+            let text = format!("{}, for {}: {summary}", time(applied.time), short(&applied.revision));
+            facts.push(("last applied", text));
+        }
+        if let Some(error) = &status.source_error {
+            facts.push(("cannot fetch", error.clone()));
+        }
+        if let Some(refused) = &status.refused {
+            facts.push(("refused", format!("{}, for {}", short(&refused.revision), faults::tally(&refused.faults))));
+        }
         let headline = if self.has_findings() { status.headline() } else { "no findings" };
         let title = Line::new(Tone::Plain, format!("{}: {headline}", status.report.project));
         let facts = facts.into_iter().map(|(label, fact)| Line::new(Tone::Plain, format!("  {label:13} {fact}")));

@@ -50,7 +50,9 @@ impl Resource {
 fn clipped(mut lines: Vec<Line>) -> Vec<Line> {
     let rest = lines.len().saturating_sub(MAX_LINES);
     lines.truncate(MAX_LINES);
-    lines.extend((rest > 0).then(|| Line::new(Tone::Quiet, format!("    ... and {}", count(rest, "more line")))));
+    if rest > 0 {
+        lines.push(Line::new(Tone::Quiet, format!("    ... and {}", count(rest, "more line"))));
+    }
     lines
 }
 

@@ -85,10 +85,12 @@ pub fn only_validated(revision: &str, found: &Faults) -> Comment {
 pub fn planned(revision: &str, impact: &Impact) -> Comment {
     let (conflicts, cost) = (impact.in_state(State::Conflict), impact.cost());
     let mut lead = Vec::new();
-    lead.extend((conflicts > 0).then(|| format!("{} in conflict", count(conflicts, "resource"))));
-    lead.extend(
-        (impact.unseen > 0).then(|| format!("{} could not be observed", count(impact.unseen, "changed resource"))),
-    );
+    if conflicts > 0 {
+        lead.push(format!("{} in conflict", count(conflicts, "resource")));
+    }
+    if impact.unseen > 0 {
+        lead.push(format!("{} could not be observed", count(impact.unseen, "changed resource")));
+    }
     let is_free = cost.is_empty() && lead.is_empty();
     lead.extend(cost);
     let actions = model::tallies(&impact.caused).join(", ");

@@ -78,8 +78,10 @@ fn rollout_lines(rollout: &Rollout) -> Vec<Line> {
         lines.extend(waves.iter().take(MAX_WAVES).map(|(number, wave)| {
             Line::new(Tone::Plain, format!("      wave {number}  {}", names(&wave.nodes))).with_margin(verb(wave.work))
         }));
-        let rest = Some(waves.len().saturating_sub(MAX_WAVES)).filter(|rest| *rest > 0);
-        lines.extend(rest.map(|rest| Line::new(Tone::Plain, format!("      and {}", count(rest, "more wave")))));
+        let rest = waves.len().saturating_sub(MAX_WAVES);
+        if rest > 0 {
+            lines.push(Line::new(Tone::Plain, format!("      and {}", count(rest, "more wave"))));
+        }
     }
     lines
 }

@@ -105,9 +105,9 @@ pub fn plan_lines(report: &Report) -> Vec<Line> {
 pub fn resource_lines<'a>(resources: impl Iterator<Item = &'a ResourceReport> + Clone) -> Vec<Line> {
     let mut sharing: HashMap<&Problem, usize> = HashMap::new();
     let grouped = resources.clone().filter(|resource| resource.state != State::Orphaned);
-    grouped
-        .filter_map(|resource| resource.problem.as_ref())
-        .for_each(|problem| *sharing.entry(problem).or_default() += 1);
+    for problem in grouped.filter_map(|resource| resource.problem.as_ref()) {
+        *sharing.entry(problem).or_default() += 1;
+    }
     sharing.retain(|_, number| *number > REPEATS_SHOWN);
     let mut hints = Hints::default();
     let mut lines = Vec::new();
@@ -174,7 +174,9 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         _ => ('~', Tone::Changed),
     };
     let location = resource.location.as_ref().map(|location| format!("  ({location})")).unwrap_or_default();
-    if let Some(problem) = resource.problem.as_ref().filter(|_| resource.state == State::Orphaned) {
+    if resource.state == State::Orphaned
+        && let Some(problem) = &resource.problem
+    {
         return Line::new(tone, format!("{sign} {}  {}", resource.id, problem.message));
     }
     let action = match resource.action {
@@ -197,7 +199,7 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         }
         _ => None,
     };
-    let cost = disruption_word(resource.disruption).filter(|_| resource.action != Action::Rebuild);
+    let cost = if resource.action == Action::Rebuild { None } else { disruption_word(resource.disruption) };
     let restored = resource.restored.as_ref().map(|_| "restored");
     let tags: Vec<_> =
         [restored, action, resource.has_drift().then_some("drift"), cost, state].into_iter().flatten().collect();
@@ -218,12 +220,18 @@ pub(super) fn change_lines(resource: &ResourceReport) -> Vec<Line> {
     for change in &shown {
         let (inline, below) = diff::describe(change, is_new);
         let is_mixed = shown.iter().any(|other| (other.cause, other.disruption) != (change.cause, change.disruption));
-        let tags = [(change.cause == Cause::Drift).then_some("drift"), disruption_word(change.disruption)]
-            .into_iter()
-            .flatten()
-            .filter(|_| is_mixed);
-        let place = change.at.iter().filter(|_| !is_new).map(|place| format!("{}:{}", place.file, place.line));
-        let margin: Vec<String> = place.chain(tags.map(String::from)).collect();
+        let mut margin = Vec::new();
+        if !is_new && let Some(place) = &change.at {
+            margin.push(format!("{}:{}", place.file, place.line));
+        }
+        if is_mixed {
+            if change.cause == Cause::Drift {
+                margin.push("drift".to_owned());
+            }
+            if let Some(word) = disruption_word(change.disruption) {
+                margin.push(word.to_owned());
+            }
+        }
         // A record's values need no label.
         if change.key != "values" {
             lines.push(

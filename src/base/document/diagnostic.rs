@@ -141,7 +141,9 @@ impl Faults {
     /// For files in which any line may hold a credential.
     pub fn without_source_lines(mut self) -> Self {
         let excerpts = self.0.iter_mut().flat_map(|fault| fault.at.iter_mut().chain(&mut fault.first));
-        excerpts.for_each(|excerpt| excerpt.source = None);
+        for excerpt in excerpts {
+            excerpt.source = None;
+        }
         self
     }
 

@@ -63,7 +63,10 @@ fn take_census(text: &str) -> Result<Census, (usize, Problem)> {
     each_event(text, |event, tag_bytes| {
         match event {
             Event::Document => census.documents += 1,
-            Event::Open => (census.depth, census.values) = (census.depth + 1, census.values + 2),
+            Event::Open => {
+                census.depth += 1;
+                census.values += 2;
+            }
             Event::Close => census.depth = census.depth.saturating_sub(1),
             Event::Leaf => census.values += 1,
             Event::Other => {}

@@ -28,7 +28,7 @@ pub fn outline(root: &Value, title: &str, steps: &[&str]) -> Result<Outline, Pro
     let mut place = Place::new(root, vec![root]);
     let (mut path, mut required) = (title.to_owned(), false);
     let skips_spec = place.key("spec").is_some() && steps.first().is_none_or(|first| place.key(first).is_none());
-    if let Some((_, spec)) = place.key("spec").filter(|_| skips_spec) {
+    if skips_spec && let Some((_, spec)) = place.key("spec") {
         place = spec;
     }
     for step in steps {
@@ -51,7 +51,8 @@ pub fn outline(root: &Value, title: &str, steps: &[&str]) -> Result<Outline, Pro
                 }
             },
         };
-        (path, place) = (format!("{path}.{name}"), next);
+        path = format!("{path}.{name}");
+        place = next;
     }
     let entry = place.entry();
     let parent = entry.as_ref().unwrap_or(&place);

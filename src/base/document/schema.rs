@@ -40,7 +40,9 @@ fn visit(schema: &mut Value, into_lists: bool, change: &mut impl FnMut(&mut Map<
     for (keyword, value) in schema {
         match (keyword.as_str(), value) {
             ("properties", Value::Object(properties)) => {
-                properties.values_mut().for_each(|property| visit(property, into_lists, change));
+                for property in properties.values_mut() {
+                    visit(property, into_lists, change);
+                }
             }
             ("additionalProperties", value) => visit(value, into_lists, change),
             ("items", value) if into_lists => visit(value, into_lists, change),

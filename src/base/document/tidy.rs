@@ -60,7 +60,9 @@ impl<'a> Tidier<'a> {
     fn descend(&mut self, step: &dyn Display, node: &mut Node, shape: &Shape) {
         let earlier = self.faults.len();
         self.tidy(node, shape);
-        self.faults[earlier..].iter_mut().for_each(|(path, _)| path.insert(0, step.to_string()));
+        for (path, _) in &mut self.faults[earlier..] {
+            path.insert(0, step.to_string());
+        }
     }
 
     /// In `vars` nothing says whether a word or a flag is meant.
@@ -137,7 +139,7 @@ fn reinterpret(text: &str, shape: &Shape) -> Option<Data> {
     }
     if (shape.takes_integer || shape.takes_number) && !shape.takes_text {
         let text = text.trim().trim_start_matches('+');
-        let whole = text.strip_suffix(".0").filter(|_| !shape.takes_number);
+        let whole = if shape.takes_number { None } else { text.strip_suffix(".0") };
         return whole.unwrap_or(text).parse().ok().map(Data::Number);
     }
     None

@@ -27,7 +27,10 @@ pub fn decode_text(bytes: Vec<u8>) -> Result<String, Problem> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
         let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty()).ok_or_else(|| "is not valid UTF-16".to_owned())
+        match String::from_utf16(&units) {
+            Ok(text) if rest.is_empty() => Ok(text),
+            _ => Err("is not valid UTF-16".to_owned()),
+        }
     };
     let text = match bytes.as_slice() {
         [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(&bytes, u16::from_le_bytes),

@@ -174,7 +174,11 @@ impl Http {
 
     /// Of the certificate that the server shows, trusted or not. The handshake is then broken off, so nothing is sent.
     pub async fn fingerprint(&self) -> Option<Pin> {
-        let (url, seen) = (Some(&self.endpoint.0).filter(|url| url.scheme() == "https")?, std::sync::Arc::default());
+        let url = &self.endpoint.0;
+        if url.scheme() != "https" {
+            return None;
+        }
+        let seen = std::sync::Arc::default();
         let refusing = tls::witnessed(Vec::new(), std::sync::Arc::clone(&seen)).ok()?;
         let builder = client_for(&self.route).timeout(CONNECT_TIMEOUT).tls_backend_preconfigured(refusing);
         let _ = builder.build().ok()?.head(url.clone()).send().await;
@@ -230,7 +234,8 @@ impl Http {
 
     async fn exchange(&self, request: reqwest::Request) -> Result<Option<Reply>, reqwest::Error> {
         let _slot = self.slots.acquire().await;
-        let (method, path) = (request.method().clone(), self.logs_paths.then(|| request.url().path().to_owned()));
+        let method = request.method().clone();
+        let path = self.logs_paths.then(|| request.url().path().to_owned());
         // A URL's path or query may be a credential, so no error keeps it.
         let response = self.client.execute(request).await.map_err(reqwest::Error::without_url);
         let mut response = response.inspect_err(|_| traffic::request(Answer::Missing))?;

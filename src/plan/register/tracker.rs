@@ -125,7 +125,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
         if !self.mark.creating && !stored.released && stored.adopting.is_none() {
             self.restore = restore;
         }
-        // The server forgets old tasks.
+        // The server forgets old tasks, so the stored time of a restore is kept unless the server shows a later one.
         self.known.traces.restored_at = self.known.traces.restored_at.max(stored.traces.restored_at);
         self.known.restore_noticed =
             if self.restore.is_some() { Some(self.now.timestamp()) } else { stored.restore_noticed };
@@ -140,7 +140,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
                 Some(Purpose::Rebuild) | None => {
                     self.known.consents.insert(ticket.clone(), *bound);
                 }
-                // The number counts the uses of the name that it had.
+                // A consent's number counts the uses of the name that the object had, so a rename ends the consent too.
                 Some(Purpose::Destroy(_) | Purpose::Recreate(_)) if has_lapsed || stored.name != self.known.name => {}
                 // A backup may have been made while the guest was being created.
                 Some(Purpose::Destroy(_)) if restore.is_some() => {}
@@ -192,7 +192,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
 
     /// The generation that it had, or was being rebuilt to, before the restore that this plan is the first to see.
     pub fn undone_generation(&self) -> Option<u32> {
-        let stored = self.stored.filter(|_| self.restore.is_some())?;
+        let (Some(stored), Some(_)) = (self.stored, &self.restore) else { return None };
         let begun = stored.consents.get(&Purpose::Rebuild.ticket()).filter(|bound| bound.begun);
         let reached = stored.generation.max(begun.map_or(0, |bound| bound.number));
         (reached > self.mark.generation).then_some(reached)

@@ -36,7 +36,9 @@ impl Memory {
             let mut register = None;
             if !amendments.is_empty() || place.has_inherited || place.is_late {
                 let mut next = Register::clone(&place.register);
-                amendments.into_iter().for_each(|amendment| next.amend(amendment));
+                for amendment in amendments {
+                    next.amend(amendment);
+                }
                 next.former_names.extend(desired.former_projects.iter().cloned());
                 next.former_names.remove(&desired.project);
                 register = Some(next);

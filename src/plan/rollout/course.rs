@@ -1,7 +1,7 @@
 //! The way of one declared guest through its turn.
 
 use super::generation::Renewal;
-use super::member::{Clerk, Gate, Move};
+use super::member::{Gate, Move, TurnWriter};
 use super::turn::{Phase, Turn};
 use super::{
     Aspect, Behind, Chore, GuestRules, INSTANCE_SUFFIX_NOTE, Machine, Marks, Member, NodeFacts, Occasion,
@@ -39,7 +39,8 @@ pub struct Course<'a, K: Kind> {
 
 impl GuestRules {
     pub(in crate::plan) fn member(&self, resource: &Resource) -> Member {
-        let (name, id) = (resource.id.name.clone(), resource.address.key.to_string());
+        let name = resource.id.name.clone();
+        let id = resource.address.key.to_string();
         let facts =
             NodeFacts { name, id, hostname: self.hostname.clone(), address: self.address, ..Default::default() };
         Member::new(self.place.clone(), facts, self.should_run)
@@ -48,7 +49,9 @@ impl GuestRules {
     /// Makes a mark that of a guest built from the manifest as it is now.
     pub(in crate::plan) fn stamp(&self, name: &str, mark: &mut Mark) {
         mark.notes.extend(self.notes(name));
-        mark.notes.extend(self.source.clone().map(|source| (SOURCE_NOTE.into(), source)));
+        if let Some(source) = &self.source {
+            mark.notes.insert(SOURCE_NOTE.into(), source.clone());
+        }
     }
 }
 
@@ -99,7 +102,9 @@ impl<'a, K: Kind> Course<'a, K> {
         let kept =
             [SOURCE_NOTE, INSTANCE_SUFFIX_NOTE].into_iter().chain(self.asks_for_rebuild().then_some(REPLACED_NOTE));
         settled.notes.extend(kept.filter_map(|name| Some((name.to_owned(), mark.note(name)?.to_owned()))));
-        settled.notes.extend(self.machine.started_with_note(self.live).map(|note| (STARTED_WITH_NOTE.into(), note)));
+        if let Some(note) = self.machine.started_with_note(self.live) {
+            settled.notes.insert(STARTED_WITH_NOTE.into(), note);
+        }
         Turn::carry(mark, settled);
     }
 
@@ -185,7 +190,7 @@ impl<'a, K: Kind> Course<'a, K> {
             Disruption::None => self.rewires(change, all).then_some(Work::Rewire),
             Disruption::Migrate => Some(Work::Migrate),
             Disruption::Stop => Some(Work::Stop),
-            // A container restarts in moving.
+            // Moving a container to another host restarts it, so this restart is a migration.
             Disruption::Restart if change.aspect == Aspect::Host => Some(Work::Migrate),
             Disruption::Restart => (self.guest.restarts_by_itself() && is_wanted).then_some(Work::Restart),
         }
@@ -199,7 +204,7 @@ impl<'a, K: Kind> Course<'a, K> {
     /// Defers what has to wait for the guest's turn, and holds what has to wait for a window.
     fn sort_changes(&self, member: &mut Member, changes: &mut Vec<Change>) {
         let (phase, is_running) = (member.turn.map(|turn| turn.phase), member.is_running());
-        // The turn has stopped it, and will start it.
+        // The turn has stopped the guest and will start it again, so its power state is not a change to make.
         if !is_running && matches!(phase, Some(Phase::Change | Phase::Discard | Phase::Start)) {
             changes.retain(|change| change.aspect != Aspect::Power);
         }
@@ -207,12 +212,14 @@ impl<'a, K: Kind> Course<'a, K> {
         let takes_turn = member.place.is_some()
             || phase.is_some()
             || works.iter().flatten().any(|work| matches!(work, Work::Restart | Work::Rebuild));
-        member.work = works.iter().flatten().copied().max().filter(|_| takes_turn);
-        let waits_for_window = self.occasion.closed.filter(|_| phase.is_none());
+        member.work = if takes_turn { works.iter().flatten().copied().max() } else { None };
         for (change, work) in changes.iter_mut().zip(works) {
             // What a rebuild makes anew is deferred already.
             let follows_rebuild = change.deferred && member.work == Some(Work::Rebuild);
-            if let Some(closed) = waits_for_window.filter(|_| work.is_some() || follows_rebuild) {
+            if phase.is_none()
+                && (work.is_some() || follows_rebuild)
+                && let Some(closed) = self.occasion.closed
+            {
                 change.held = Some(closed.reason());
             }
             change.deferred |= work.is_some() && takes_turn && phase != Some(Phase::Change);
@@ -230,22 +237,23 @@ impl<'a, K: Kind> Course<'a, K> {
     fn steer(&self, entry: &mut Entry, member: &mut Member, changes: &[Change], mark: &Mark, settled: &Mark) -> bool {
         // Under `suspend` a turn makes no further change, and only brings the guest back.
         let winds_up = member.is_in_turn() && self.subject.scene.desired.policy.suspend;
-        let work = member.work.filter(|_| !winds_up);
+        let work = if winds_up { None } else { member.work };
         let going: Vec<&Change> = changes.iter().filter(|change| change.goes_ahead() && !winds_up).collect();
-        let clerk = Clerk { scene: &self.subject.scene, live: self.live, mark: settled, now: self.occasion.now };
+        let writer = TurnWriter { scene: &self.subject.scene, live: self.live, mark: settled, now: self.occasion.now };
         let change = || Move::of(next_change(self.subject, self.live, mark, settled, &going));
         let is_due = member.work.is_some() && (self.occasion.closed.is_none() || member.is_in_turn());
-        let obstacle = self.replacement.as_ref().and_then(|found| found.as_ref().err());
-        let delay = obstacle.filter(|_| work == Some(Work::Rebuild)).cloned();
-        let delay = delay.or_else(|| self.obstacle_to_restart(member, work));
+        let delay = match &self.replacement {
+            Some(Err(obstacle)) if work == Some(Work::Rebuild) => Some(obstacle.clone()),
+            _ => self.obstacle_to_restart(member, work),
+        };
         let next = match (member.turn, delay) {
             (None, _) if !is_due && !matches!(self.renewal, Renewal::Rebase(_)) => return false,
             (None, _) if !going.is_empty() => change(),
-            (None, _) if mark != settled => Move::of(K::write_mark(clerk.scene, self.live, Some(settled))),
+            (None, _) if mark != settled => Move::of(K::write_mark(writer.scene, self.live, Some(settled))),
             (_, Some(delay)) => Move::of(Err(delay)),
-            (None, None) => clerk.begin(member),
+            (None, None) => writer.begin(member),
             (Some(turn), None) => {
-                // Nothing that it was waiting for may keep it out of service.
+                // Only the guest's return to service is left, and that must not wait for other resources to settle.
                 if going.is_empty() && work.is_none() {
                     entry.needs.retain(|need| need.until != Until::Settled);
                 }
@@ -261,7 +269,7 @@ impl<'a, K: Kind> Course<'a, K> {
                     has_new_work: work.is_some() && changes.iter().any(is_new_work),
                     is_only_power: going.iter().all(|change| change.aspect == Aspect::Power),
                 };
-                match self.in_turn(turn.phase, member, &clerk, needs, mark) {
+                match self.in_turn(turn.phase, member, &writer, needs, mark) {
                     Some(next) => next,
                     None => {
                         entry.action = Action::Update;
@@ -273,7 +281,7 @@ impl<'a, K: Kind> Course<'a, K> {
         };
         entry.action = if work == Some(Work::Rebuild) { Action::Rebuild } else { Action::Update };
         next.enter(entry, member);
-        Clerk { mark, ..clerk }.remember_failure(entry, member, self.occasion.history);
+        TurnWriter { mark, ..writer }.remember_failure(entry, member, self.occasion.history);
         if let Renewal::Rebuild(Ok(clearance)) = &self.renewal
             && work == Some(Work::Rebuild)
             && member.is_turning()
@@ -298,17 +306,17 @@ impl<'a, K: Kind> Course<'a, K> {
         &self,
         phase: Phase,
         member: &Member,
-        clerk: &Clerk<K>,
+        writer: &TurnWriter<K>,
         needs: Needs<K>,
         mark: &Mark,
     ) -> Option<Move<K>> {
-        let (scene, live, is_running) = (clerk.scene, self.live, member.is_running());
+        let (scene, live, is_running) = (writer.scene, self.live, member.is_running());
         let rebuilds = needs.work == Some(Work::Rebuild);
         let shut_down = || Move::of(self.machine.shut_down(scene, live)).behind(Gate::Budget);
         // A rebuilt guest has a new Node, which nobody has cordoned.
         let again = || {
             let drain = member.drain().into_iter().collect();
-            clerk
+            writer
                 .note(Some(Phase::Change), "take up the change that is left")
                 .after(drain)
                 .behind(Gate::Budget)
@@ -316,21 +324,21 @@ impl<'a, K: Kind> Course<'a, K> {
         };
         let finish = |summary| {
             let has_chores = !member.chores_after(Chore::Uncordon).is_empty();
-            if has_chores { clerk.note(Some(Phase::Finish), summary) } else { clerk.note(None, "end its turn") }
+            if has_chores { writer.note(Some(Phase::Finish), summary) } else { writer.note(None, "end its turn") }
                 .recovering()
         };
         // Nothing has been done to it yet that could not wait for the next window.
         let is_too_late = self.occasion.closed.is_some() && member.turn.is_some_and(|turn| turn.booted.is_none());
-        let check = || clerk.note(Some(Phase::Check), "begin its health checks").recovering();
+        let check = || writer.note(Some(Phase::Check), "begin its health checks").recovering();
         Some(match (phase, needs.change) {
             // The newer change may be what mends a hook that keeps failing.
-            (Phase::Finish, _) if needs.has_new_work => clerk.note(Some(Phase::Drain), "begin its turn anew"),
+            (Phase::Finish, _) if needs.has_new_work => writer.note(Some(Phase::Drain), "begin its turn anew"),
             (Phase::Finish, Some(change)) => change,
             (Phase::Finish, None) => {
-                clerk.note(None, "end its turn").after(member.chores_after(Chore::Uncordon)).recovering()
+                writer.note(None, "end its turn").after(member.chores_after(Chore::Uncordon)).recovering()
             }
             (Phase::Drain, Some(change)) => change,
-            (Phase::Drain, None) if needs.work.is_some() && !is_too_late => clerk.drain(member),
+            (Phase::Drain, None) if needs.work.is_some() && !is_too_late => writer.drain(member),
             (Phase::Drain, None) => finish("give up its turn"),
 
             (Phase::Change, _) if rebuilds => match self.machine.prepare(scene, self.subject.spec, live) {
@@ -338,11 +346,11 @@ impl<'a, K: Kind> Course<'a, K> {
                 None if is_running => shut_down(),
                 None => {
                     let forget = member.rules.kubernetes.iter().cloned().map(Chore::Forget).collect();
-                    clerk.note(Some(Phase::Discard), "begin the rebuild").after(forget)
+                    writer.note(Some(Phase::Discard), "begin the rebuild").after(forget)
                 }
             },
             (Phase::Change, _) if needs.restarts_in_moving => {
-                clerk.write(&Turn::booting(clerk.mark, self.occasion.now), "note that it will restart")
+                writer.write(&Turn::booting(writer.mark, self.occasion.now), "note that it will restart")
             }
             (Phase::Change, _) if needs.stops_first => shut_down(),
             // Changes are stored before the guest stops, so one that the server refuses costs no downtime.
@@ -351,11 +359,11 @@ impl<'a, K: Kind> Course<'a, K> {
             (Phase::Change, None) if needs.work.is_some() => shut_down(),
             (Phase::Change, None) if is_running => check(),
             (Phase::Change, None) if member.should_run => {
-                clerk.note(Some(Phase::Start), "note that it has stopped").recovering()
+                writer.note(Some(Phase::Start), "note that it has stopped").recovering()
             }
 
-            (Phase::Discard, _) if rebuilds && !is_running => Move::of(self.rebuild(mark, clerk.mark)),
-            (Phase::Discard, _) => clerk.note(Some(Phase::Change), "break off the rebuild").recovering(),
+            (Phase::Discard, _) if rebuilds && !is_running => Move::of(self.rebuild(mark, writer.mark)),
+            (Phase::Discard, _) => writer.note(Some(Phase::Change), "break off the rebuild").recovering(),
 
             _ if needs.has_new_work => again(),
             // A guest that has died on its new values is started again with the next ones.
@@ -378,7 +386,11 @@ impl<'a, K: Kind> Course<'a, K> {
         self.guest.stamp(&resource.id.name, &mut done);
         // The new disk has yet to be grown and set up, which must not read as drift.
         let is_replaced = |key: &str| self.replaced().iter().any(|field| is_within(key, field));
-        done.keys.iter_mut().filter(|(key, _)| is_replaced(key)).for_each(|(_, applied)| *applied = None);
+        for (key, applied) in &mut done.keys {
+            if is_replaced(key) {
+                *applied = None;
+            }
+        }
         let anew = super::started_anew(&self.subject.first_mark(), self.occasion.now);
         self.machine.rebuild(scene, spec, self.live, &Marks { present, done, anew })
     }

@@ -1,6 +1,6 @@
 //! The way of a node that is to be destroyed while its cluster stays.
 
-use super::member::{Clerk, Gate, Move};
+use super::member::{Gate, Move, TurnWriter};
 use super::rules::{CLUSTER_NOTE, GROUP_NOTE, HOSTNAME_NOTE};
 use super::turn::{Phase, Turn};
 use super::{Chore, Member, NodeFacts, Work};
@@ -16,27 +16,31 @@ impl Planner<'_> {
             return;
         };
         let found = self.desired.clusters.iter().find(|known| known.names.iter().any(|name| name == cluster));
-        let Some(cluster) = found.filter(|_| !mark.creating) else { return };
+        let Some(cluster) = found else { return };
+        if mark.creating {
+            return;
+        }
         let name = mark.resource.split_once('/').map_or("", |(_, name)| name).to_owned();
         let hostname = mark.note(HOSTNAME_NOTE).unwrap_or(&name).to_owned();
         let facts = NodeFacts { name, hostname, id: entry.address.key.to_string(), ..NodeFacts::default() };
         let mut member = Member::new(Some(cluster.place_of(group)), facts, true);
         member.see(machine.vitals(live));
-        (member.work, member.turn) = (Some(Work::Destroy), Turn::read(mark));
+        member.work = Some(Work::Destroy);
+        member.turn = Turn::read(mark);
         if entry.state == State::Pending {
-            let clerk = Clerk { scene, live, mark, now: self.occasion.now };
-            let (destroy, last_chores) =
-                (|| Move::of(K::destroy(scene, live, None)), member.chores_after(Chore::Forget));
+            let writer = TurnWriter { scene, live, mark, now: self.occasion.now };
+            let destroy = || Move::of(K::destroy(scene, live, None));
+            let last_chores = member.chores_after(Chore::Forget);
             let next = match member.turn.map(|turn| turn.phase) {
-                None => clerk.begin(&member),
-                // It may have been uncordoned.
-                Some(Phase::Drain | Phase::Finish) => clerk.drain(&member),
+                None => writer.begin(&member),
+                // In `Finish` the node may already have been uncordoned, so it is drained again.
+                Some(Phase::Drain | Phase::Finish) => writer.drain(&member),
                 Some(_) if member.is_running() => destroy().behind(Gate::Budget),
                 Some(phase) if phase == Phase::Discard || last_chores.is_empty() => destroy(),
-                Some(_) => clerk.note(Some(Phase::Discard), "take it out of its cluster").after(last_chores),
+                Some(_) => writer.note(Some(Phase::Discard), "take it out of its cluster").after(last_chores),
             };
             next.enter(entry, &mut member);
-            clerk.remember_failure(entry, &mut member, self.occasion.history);
+            writer.remember_failure(entry, &mut member, self.occasion.history);
         }
         entry.member = Some(member.into());
     }

@@ -1,7 +1,7 @@
 //! Keeps in a guest's mark why a step of its turn failed, so that every later plan shows the halt and its cause.
 
 use super::Member;
-use super::member::Clerk;
+use super::member::TurnWriter;
 use super::turn::FAILED_NOTE;
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
@@ -21,7 +21,7 @@ pub(super) fn is_noted_as_failed(mark: &Mark, summary: &str) -> bool {
     mark.note(FAILED_NOTE).is_some_and(|noted| noted.starts_with(&failure_prefix(summary)))
 }
 
-impl<K: Kind> Clerk<'_, K> {
+impl<K: Kind> TurnWriter<'_, K> {
     /// For an entry that has its next step. The note stands for as long as that step is the one that failed,
     /// or leads back to it after the guest was started again.
     pub(super) fn remember_failure(&self, entry: &mut Entry, member: &mut Member, history: &History) {

@@ -73,7 +73,7 @@ impl Generations {
     }
 
     fn note_used_up(&self, resource: &Resource, guest: &GuestRules, found: UsedUp) {
-        let subject = match guest.place.as_ref().filter(|_| !guest.has_own_generation) {
+        let subject = match guest.group_for_generation() {
             Some(place) => format!("the group `{}` of Cluster/{}", place.group, place.cluster),
             None => resource.id.text(),
         };
@@ -134,9 +134,9 @@ impl Planner<'_> {
         }
         let is_new = !register.is_late && register.register.known(&resource.address).is_none();
         // New nodes share one number, which keeps the register small.
-        let name = match guest.place.as_deref().filter(|_| is_new && !guest.has_own_generation) {
-            Some(place) => group_name(&place.cluster, &place.group),
-            None => resource.id.text(),
+        let name = match guest.group_for_generation() {
+            Some(place) if is_new => group_name(&place.cluster, &place.group),
+            _ => resource.id.text(),
         };
         register.count(Counter::Generation, &name, guest.generation);
     }
@@ -161,7 +161,7 @@ impl Planner<'_> {
         let declared = guest.generation;
         tracker.spend_generation(self.generation_of_name(resource));
         tracker.spend_rebuild_unless(declared);
-        if let Some(place) = guest.place.as_deref().filter(|_| !guest.has_own_generation) {
+        if let Some(place) = guest.group_for_generation() {
             let of_group = self.generations.of_group(Some(place));
             // The raise was reverted before this node's turn came. Putting it back must not rebuild half of the group.
             if declared < of_group {

@@ -111,7 +111,8 @@ impl Member {
         let rules =
             place.as_ref().map_or_else(|| Arc::new(RolloutRules::for_lone_guest()), |place| place.rules.clone());
         if let Some(place) = &place {
-            (facts.cluster, facts.group) = (place.cluster.clone(), place.group.clone());
+            facts.cluster = place.cluster.clone();
+            facts.group = place.group.clone();
         }
         Self {
             place,
@@ -136,14 +137,18 @@ impl Member {
     }
 
     pub(super) fn see(&mut self, vitals: Vitals) {
-        (self.facts.host, self.facts.address) = (vitals.host.clone(), self.facts.address.or(vitals.address));
+        self.facts.host = vitals.host.clone();
+        self.facts.address = self.facts.address.or(vitals.address);
         self.vitals = Some(vitals);
     }
 
     /// For when the entry takes a step that is no part of a turn.
     pub(in crate::plan) fn stand_back(&mut self) {
-        (self.gate, self.chores, self.is_recovering) = (Gate::Open, Vec::new(), false);
-        (self.failure, self.is_noting_failure) = (None, false);
+        self.gate = Gate::Open;
+        self.chores = Vec::new();
+        self.is_recovering = false;
+        self.failure = None;
+        self.is_noting_failure = false;
     }
 
     /// Whether it has halted its rollout after it was changed.
@@ -228,14 +233,14 @@ impl<K: Kind> Move<K> {
 }
 
 /// Makes the steps that move one guest's turn on.
-pub(super) struct Clerk<'a, K: Kind> {
+pub(super) struct TurnWriter<'a, K: Kind> {
     pub scene: &'a Scene<'a, K>,
     pub live: &'a K::Live,
     pub mark: &'a Mark,
     pub now: DateTime<Utc>,
 }
 
-impl<K: Kind> Clerk<'_, K> {
+impl<K: Kind> TurnWriter<'_, K> {
     pub fn note(&self, phase: Option<Phase>, summary: &str) -> Move<K> {
         self.write(&Turn::advanced(self.mark, phase, self.now), summary)
     }

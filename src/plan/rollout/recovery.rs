@@ -31,7 +31,9 @@ pub fn way_back<K: Kind>(
     let note = |phase, summary: &str| {
         // The rollout stays halted, and later plans must still say why.
         let mut next = Turn::advanced(mark, Some(phase), now);
-        next.notes.extend(failure.map(|text| (FAILED_NOTE.into(), text.to_owned())));
+        if let Some(text) = failure {
+            next.notes.insert(FAILED_NOTE.into(), text.to_owned());
+        }
         let step = K::write_mark(scene, live, Some(&next))?;
         Ok(Step { summary: summary.to_owned(), ..step })
     };
@@ -41,7 +43,7 @@ pub fn way_back<K: Kind>(
             vec![note(Phase::Start, "note that it is to be started again"), machine.start(scene, live)]
         }
         (Phase::Start, false) => vec![machine.start(scene, live)],
-        // From here on, whoever stops it means to.
+        // Once the mark says that the guest runs again, a later stop is taken as deliberate and is not undone here.
         (Phase::Start, true) => vec![note(Phase::Check, "note that it runs again")],
         _ => Vec::new(),
     };
@@ -56,7 +58,7 @@ pub fn way_back<K: Kind>(
 pub fn bring_back(entries: &mut [Entry], history: &History) {
     for entry in entries {
         let is_stuck = match entry.state {
-            // Without its mark nothing would say that trueup had stopped it.
+            // A release removes the mark, and after that nothing would say that trueup had stopped the guest.
             _ if entry.action == Action::Release => true,
             _ if entry.step.is_some() => false,
             State::Orphaned | State::Conflict | State::Unknown | State::Held | State::Waiting => entry.poll.is_none(),

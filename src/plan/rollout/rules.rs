@@ -186,6 +186,12 @@ impl GuestRules {
         self.restarts.unwrap_or(self.place.is_some())
     }
 
+    /// The place of a node that follows its group's generation. `None` for a node with a generation of its own, and
+    /// for a guest that is not a node.
+    pub(super) fn group_for_generation(&self) -> Option<&Place> {
+        if self.has_own_generation { None } else { self.place.as_deref() }
+    }
+
     pub(super) fn notes(&self, name: &str) -> BTreeMap<String, String> {
         let Some(place) = &self.place else { return BTreeMap::new() };
         let hostname = (self.hostname != name).then_some((HOSTNAME_NOTE, &self.hostname));

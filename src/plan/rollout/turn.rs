@@ -69,10 +69,14 @@ impl Turn {
         let (mut mark, now) = (mark.clone(), now.timestamp_millis());
         mark.notes.remove(FAILED_NOTE);
         match WORDS.iter().find(|(known, _)| Some(*known) == phase) {
-            Some((_, word)) => drop(mark.notes.insert(TURN_NOTE.into(), format!("{word}.{now}"))),
+            Some((_, word)) => {
+                mark.notes.insert(TURN_NOTE.into(), format!("{word}.{now}"));
+            }
             None => mark.notes.retain(|name, _| name != TURN_NOTE && name != BOOTED_NOTE),
         }
-        mark.notes.extend((phase == Some(Phase::Start)).then(|| (BOOTED_NOTE.into(), now.to_string())));
+        if phase == Some(Phase::Start) {
+            mark.notes.insert(BOOTED_NOTE.into(), now.to_string());
+        }
         mark
     }
 

@@ -134,7 +134,9 @@ impl Draft {
 
     pub fn close_gaps(&mut self) {
         let lists = self.spec.as_object_mut().into_iter().flatten().filter_map(|(_, value)| value.as_array_mut());
-        lists.for_each(|items| items.retain(|item| !item.is_null()));
+        for items in lists {
+            items.retain(|item| !item.is_null());
+        }
     }
 
     pub fn manifest(&self) -> Value {

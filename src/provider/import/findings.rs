@@ -52,7 +52,9 @@ impl<'a> Findings<'a> {
         for provider in providers {
             let alike =
                 providers.iter().filter(|other| other.client.provider_type() == provider.client.provider_type());
-            self.implied.extend((alike.count() == 1).then(|| provider.name.clone()));
+            if alike.count() == 1 {
+                self.implied.insert(provider.name.clone());
+            }
         }
         // An entry of trueup.yaml that may be about something unseen must not send its object to another name.
         let policy = &self.project.desired.policy;
@@ -64,7 +66,8 @@ impl<'a> Findings<'a> {
             }
         }
         for written in self.project.rendered().filter(|written| written["spec"]["existing"] == true) {
-            let (spec, name) = (&written["spec"], written["metadata"]["name"].as_str().unwrap_or_default());
+            let spec = &written["spec"];
+            let name = written["metadata"]["name"].as_str().unwrap_or_default();
             let Some(kind) = registry.objects.iter().find(|kind| written["kind"] == kind.name()) else { continue };
             let Ok(provider) = config::find(providers, kind.provider_type(), spec["provider"].as_str()) else {
                 continue;
@@ -82,7 +85,9 @@ impl<'a> Findings<'a> {
 
     pub fn selects(&mut self, traits: Traits) -> bool {
         let is_admitted = self.filter.admits(&traits);
-        self.admitted.extend(is_admitted.then_some(traits));
+        if is_admitted {
+            self.admitted.push(traits);
+        }
         is_admitted
     }
 

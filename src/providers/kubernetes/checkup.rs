@@ -41,7 +41,8 @@ impl Kubernetes {
 
     /// A review is answered and not stored.
     async fn lacking(&self, client: &Client) -> Result<Vec<String>, Error> {
-        let (reviews, mut lacking) = (Api::<SelfSubjectAccessReview>::all(client.clone()), Vec::new());
+        let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
+        let mut lacking = Vec::new();
         for (verb, path) in RIGHTS {
             let mut parts = path.split('/').map(String::from);
             let (verb, resource, subresource) = (verb.to_owned(), parts.next(), parts.next());
@@ -50,7 +51,9 @@ impl Kubernetes {
             let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(asked), ..Default::default() };
             let review = SelfSubjectAccessReview { spec, ..Default::default() };
             let answer = self.call(reviews.create(&PostParams::default(), &review)).await?.map_err(refusal)?;
-            lacking.extend((!answer.status.is_some_and(|status| status.allowed)).then_some(right));
+            if !answer.status.is_some_and(|status| status.allowed) {
+                lacking.push(right);
+            }
         }
         Ok(lacking)
     }

@@ -89,7 +89,9 @@ impl Kubernetes {
             let preconditions = Some(kube::api::Preconditions { uid: pod.uid(), resource_version: None });
             let delete_options = Some(kube::api::DeleteParams { preconditions, ..Default::default() });
             match self.call(api.evict(&pod.name_any(), &EvictParams { delete_options, ..Default::default() })).await? {
-                Err(status) if status.code == 429 => drop(protected.get_or_insert(pod)),
+                Err(status) if status.code == 429 => {
+                    protected.get_or_insert(pod);
+                }
                 Err(status) if ![404, 409].contains(&status.code) => return Err(refusal(status).into()),
                 Ok(_) if has_empty_dir(pod) => {
                     tracing::warn!(

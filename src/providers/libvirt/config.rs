@@ -51,7 +51,9 @@ impl ProviderConfig for Config {
         let mut uri = self.uri.trim().parse::<Uri>().map_err(|error| ("uri", Problem::new(error.to_string())))?;
         if let Some(ssh) = &mut uri.ssh {
             let files = ssh.key_file.iter_mut().chain(&mut ssh.known_hosts);
-            files.filter(|file| !file.starts_with("~")).for_each(|file| *file = folder.join(&file));
+            for file in files.filter(|file| !file.starts_with("~")) {
+                *file = folder.join(&file);
+            }
         }
         if let Some(path) = self.allow_paths.iter().find(|path| path.is_relative()) {
             let problem = Problem::new(format!("`{}` is not an absolute path", path.display()));

@@ -179,11 +179,12 @@ impl Site<'_, '_> {
         let capacity = live.file.as_ref().map(|file| file.capacity(format));
         let is_image =
             |path: &str| self.inventory.domains.present().any(|(_, guest)| guest.files().any(|used| used == path));
-        if format != Format::Iso && !live.file.as_ref().is_some_and(|file| is_image(&file.path)) {
-            capacity
-                .filter(|bytes| *bytes > 0)
-                .into_iter()
-                .for_each(|bytes| draft.set("size", import::size(Size(bytes))));
+        if format != Format::Iso
+            && !live.file.as_ref().is_some_and(|file| is_image(&file.path))
+            && let Some(bytes) = capacity
+            && bytes > 0
+        {
+            draft.set("size", import::size(Size(bytes)));
         }
         Ok(draft)
     }

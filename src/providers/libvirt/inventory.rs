@@ -88,7 +88,7 @@ pub struct Listing {
 pub struct Inventory {
     pub settings: Arc<Settings>,
     pub pools: Shelf<LivePool>,
-    /// Absent to a manifest. Without one each is an orphan, so that its record gets removed.
+    /// Absent to a manifest. Without one each is an orphan, so that its mark secret gets removed.
     pub gone_pools: Shelf<LivePool>,
     pub volumes: Shelf<LiveVolume>,
     pub networks: Shelf<LiveNetwork>,

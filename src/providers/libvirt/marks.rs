@@ -1,7 +1,7 @@
 //! Where ownership marks are kept.
 //!
-//! Domains and networks carry theirs in `<metadata>`. Pools and volumes can carry nothing, so each gets a record: a
-//! libvirt secret that has no value, only a description. Writing one is atomic, works while the pool is stopped, and
+//! Domains and networks carry theirs in `<metadata>`. Pools and volumes can carry nothing, so each gets a mark secret:
+//! a libvirt secret that has no value, only a description. Writing one is atomic, works while the pool is stopped, and
 //! puts no file into a pool that may be someone else's.
 
 use super::names::{derived_uuid, is_derived};
@@ -13,10 +13,10 @@ use crate::plan::Value;
 use uuid::Uuid;
 
 const NAMESPACE: &str = "urn:trueup";
-const RECORD_HEADING: &str = "trueup's ownership mark for ";
+const MARK_HEADING: &str = "trueup's ownership mark for ";
 
 /// What destroying a pool or a volume loses, once that itself has gone.
-pub const ONLY_A_RECORD: &str = "its ownership mark, which is all that is left";
+pub const ONLY_A_MARK: &str = "its ownership mark, which is all that is left";
 
 /// By namespace, since libvirt's metadata calls may give the element any prefix.
 fn is_ours(element: &Element) -> bool {
@@ -34,7 +34,9 @@ pub fn set_entries(definition: &mut Element, name: &str, entries: impl IntoItera
     let make = || Element::new("trueup:managed").with("xmlns:trueup", NAMESPACE);
     let ours = definition.ensure("metadata").ensure_where(is_ours, make);
     ours.remove_where(|entry| entry.local_name() == name);
-    entries.into_iter().for_each(|entry| ours.push(entry));
+    for entry in entries {
+        ours.push(entry);
+    }
 }
 
 pub fn embedded_stamp(definition: &Element, name: &str) -> Stamp {
@@ -78,14 +80,14 @@ pub async fn describe_secret(daemon: &mut Connection, uuid: Uuid, description: &
 
 /// The place for the mark of a pool or a volume, and what was seen there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct MarkSecret {
     /// Derived from the pool's UUID, so that a new pool with an old name inherits nothing.
     uuid: Uuid,
     subject: String,
     description: Option<String>,
 }
 
-impl Record {
+impl MarkSecret {
     pub fn for_pool(pool: Uuid, name: &str) -> Self {
         Self::about(pool, format!("pool {name}"))
     }
@@ -112,7 +114,7 @@ impl Record {
         Stamp::read(self.description.as_deref().map(|text| text.split_once('\n').map_or(text, |(_, mark)| mark)), key)
     }
 
-    /// Fails unless the record still reads as it did.
+    /// Fails unless the mark secret still reads as it did.
     pub async fn confirm(&self, daemon: &mut Connection) -> Result<(), Error> {
         if self.clone().read(daemon).await? == *self {
             return Ok(());
@@ -126,10 +128,10 @@ impl Record {
     }
 
     fn text(&self, mark: &Mark) -> String {
-        format!("{RECORD_HEADING}{}\n{mark}", self.subject)
+        format!("{MARK_HEADING}{}\n{mark}", self.subject)
     }
 
-    /// `None` removes the record.
+    /// `None` removes the mark secret.
     pub async fn write(&self, daemon: &mut Connection, mark: Option<&Mark>) -> Result<(), Error> {
         if let Some(mark) = mark {
             describe_secret(daemon, self.uuid, &self.text(mark)).await?;
@@ -140,23 +142,23 @@ impl Record {
     }
 }
 
-/// Every record on a host, whether or not what it is about is still there.
+/// Every mark secret on a host, whether or not what it is about is still there.
 #[derive(Default)]
-pub struct Records {
-    records: Vec<Record>,
+pub struct MarkSecrets {
+    mark_secrets: Vec<MarkSecret>,
     /// The descriptions of trueup's other secrets, which hold registers.
     others: Vec<String>,
 }
 
-impl Records {
+impl MarkSecrets {
     pub async fn read(daemon: &mut Connection) -> Result<Self, Error> {
         let mut found = Self::default();
         for secret in daemon.secrets().await?.iter().filter(|secret| is_derived(secret.uuid)) {
             let Some(xml) = daemon.secret_xml(secret).await.tolerate(Code::NotFound)? else { continue };
             let description = secret_description(&Element::parse(&xml)?);
-            if let Some(subject) = description.lines().next().and_then(|line| line.strip_prefix(RECORD_HEADING)) {
+            if let Some(subject) = description.lines().next().and_then(|line| line.strip_prefix(MARK_HEADING)) {
                 let subject = subject.to_owned();
-                found.records.push(Record { uuid: secret.uuid, subject, description: Some(description) });
+                found.mark_secrets.push(MarkSecret { uuid: secret.uuid, subject, description: Some(description) });
             } else {
                 found.others.push(description);
             }
@@ -169,12 +171,14 @@ impl Records {
     }
 
     pub fn volume_keys(&self) -> impl Iterator<Item = String> {
-        self.records.iter().filter_map(|record| record.subject.strip_prefix("volume ")).map(String::from)
+        self.mark_secrets.iter().filter_map(|mark_secret| mark_secret.subject.strip_prefix("volume ")).map(String::from)
     }
 
     /// Each with its pool's name.
-    pub fn of_pools(&self) -> impl Iterator<Item = (&str, &Record)> {
-        self.records.iter().filter_map(|record| Some((record.subject.strip_prefix("pool ")?, record)))
+    pub fn of_pools(&self) -> impl Iterator<Item = (&str, &MarkSecret)> {
+        self.mark_secrets
+            .iter()
+            .filter_map(|mark_secret| Some((mark_secret.subject.strip_prefix("pool ")?, mark_secret)))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Defining a secret replaces it whole, and no backup or deletion of a domain, a network or a pool touches it.
 
-use super::marks::{Records, describe_secret, secret_description};
+use super::marks::{MarkSecrets, describe_secret, secret_description};
 use super::names::derived_uuid;
 use super::rpc::{Code, Connection, RpcError};
 use super::xml::Element;
@@ -40,9 +40,13 @@ async fn read(daemon: &mut Connection, project: &str) -> Result<Reading, Error> 
     Ok(Reading::of(text, &place))
 }
 
-pub async fn observe(daemon: &mut Connection, desired: &Desired, records: &Records) -> Result<RegisterSight, Error> {
+pub async fn observe(
+    daemon: &mut Connection,
+    desired: &Desired,
+    mark_secrets: &MarkSecrets,
+) -> Result<RegisterSight, Error> {
     let mut sight = RegisterSight::new(read(daemon, &desired.project).await?);
-    let registers = records.other_descriptions().filter_map(|text| text.strip_prefix(HEADING)?.split_once('\n'));
+    let registers = mark_secrets.other_descriptions().filter_map(|text| text.strip_prefix(HEADING)?.split_once('\n'));
     let of_others = registers.filter(|(project, _)| *project != desired.project);
     sight.find_later(&desired.project, of_others.map(|(_, text)| text.to_owned()));
     for project in &desired.former_projects {

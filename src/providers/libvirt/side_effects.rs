@@ -44,7 +44,9 @@ impl SideEffects {
     }
 
     pub fn note(mut self, key: &str) -> Option<String> {
-        self.others.extend(in_words(self.removed).map(|removed| format!("removes {removed}")));
+        if let Some(removed) = in_words(self.removed) {
+            self.others.push(format!("removes {removed}"));
+        }
         in_words(self.others).map(|all| format!("changing `{key}` also {all}"))
     }
 }

@@ -3,7 +3,7 @@
 use super::client::Libvirt;
 use super::domain::{self, Domain, Roster};
 use super::inventory::{Inventory, Shelf};
-use super::marks::Records;
+use super::marks::MarkSecrets;
 use super::network::{self, Network};
 use super::pool::{self, LivePool, Pool};
 use super::register;
@@ -76,12 +76,13 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
     let mut daemon = libvirt.client.connect().await?;
     let wants_register = everything || addresses.iter().any(|address| address.kind == REGISTER);
     let wanted_pools = Wanted::of::<Pool>(&addresses, everything);
-    let wants_records = wants_register || !wanted_pools.is_empty();
-    let records = if wants_records { Records::read(&mut daemon).await? } else { Records::default() };
+    let wants_mark_secrets = wants_register || !wanted_pools.is_empty();
+    let mark_secrets = if wants_mark_secrets { MarkSecrets::read(&mut daemon).await? } else { MarkSecrets::default() };
     let register =
-        if wants_register { Some(register::observe(&mut daemon, scope.desired, &records).await?) } else { None };
+        if wants_register { Some(register::observe(&mut daemon, scope.desired, &mark_secrets).await?) } else { None };
     let mut all_pools =
-        pool::observe(&mut daemon, &records, &Wanted { keys: wanted_pools.keys.clone(), everything: true }).await?;
+        pool::observe(&mut daemon, &mark_secrets, &Wanted { keys: wanted_pools.keys.clone(), everything: true })
+            .await?;
     if everything {
         let of_volumes = declared().filter_map(|resource| resource.spec::<Volume>()).map(|spec| spec.id.pool.as_str());
         let of_domains = declared().filter_map(|resource| resource.spec::<Domain>()).flat_map(|spec| spec.pools());
@@ -92,7 +93,7 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
         }
     }
     let volumes =
-        volume::observe(&mut daemon, &all_pools, &records, &Wanted::of::<Volume>(&addresses, everything)).await?;
+        volume::observe(&mut daemon, &all_pools, &mark_secrets, &Wanted::of::<Volume>(&addresses, everything)).await?;
     let wanted_networks = Wanted::of::<Network>(&addresses, everything);
     let wanted_domains = Wanted::of::<Domain>(&addresses, everything);
     let mut networks = Shelf::default();
@@ -109,7 +110,7 @@ pub async fn observe(libvirt: &Libvirt, scope: &Scope<'_>) -> Result<Inventory, 
 
     // Another step may be changing the pools that nobody asked about.
     let pools: Shelf<LivePool> = all_pools.only(|key| wanted_pools.includes(key));
-    let gone_pools = pool::remnants(&pools, &records);
+    let gone_pools = pool::remnants(&pools, &mark_secrets);
     Ok(Inventory {
         settings: libvirt.settings.clone(),
         pools,

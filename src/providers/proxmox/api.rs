@@ -20,25 +20,25 @@ pub fn params<const N: usize>(pairs: [(&str, &str); N]) -> Params {
 }
 
 /// One host's API.
-pub struct Door {
+pub struct ApiEndpoint {
     pub http: Http,
 }
 
-/// The ways into one cluster. Requests go through the one that last proved to be part of it.
-pub struct Doors {
-    first: Door,
-    others: Vec<Door>,
+/// The API endpoints of one cluster. Requests go to the one that last proved to be part of the cluster.
+pub struct ApiEndpoints {
+    first: ApiEndpoint,
+    others: Vec<ApiEndpoint>,
     current: AtomicUsize,
     /// Host names are lower case everywhere else, but Proxmox takes only its own spelling of each.
     spellings: Mutex<BTreeMap<String, String>>,
 }
 
-impl Doors {
-    pub fn new(first: Door, others: Vec<Door>) -> Arc<Self> {
+impl ApiEndpoints {
+    pub fn new(first: ApiEndpoint, others: Vec<ApiEndpoint>) -> Arc<Self> {
         Arc::new(Self { first, others, current: AtomicUsize::new(0), spellings: Mutex::default() })
     }
 
-    pub fn first(&self) -> &Door {
+    pub fn first(&self) -> &ApiEndpoint {
         &self.first
     }
 
@@ -46,16 +46,16 @@ impl Doors {
         1 + self.others.len()
     }
 
-    fn at(&self, position: usize) -> &Door {
+    fn at(&self, position: usize) -> &ApiEndpoint {
         position.checked_sub(1).and_then(|index| self.others.get(index)).unwrap_or(&self.first)
     }
 
-    pub fn current(&self) -> &Door {
+    pub fn current(&self) -> &ApiEndpoint {
         self.at(self.current.load(Ordering::Relaxed))
     }
 
     /// Each with its position, the current one first.
-    pub fn in_turn(&self) -> Vec<(usize, &Door)> {
+    pub fn in_turn(&self) -> Vec<(usize, &ApiEndpoint)> {
         let start = self.current.load(Ordering::Relaxed);
         (start..self.count()).chain(0..start).map(|position| (position, self.at(position))).collect()
     }
@@ -76,7 +76,7 @@ impl Doors {
 }
 
 pub struct Api {
-    pub doors: Arc<Doors>,
+    pub endpoints: Arc<ApiEndpoints>,
     pub login: Login,
 }
 
@@ -147,7 +147,7 @@ impl Api {
     ) -> Result<T, Failure> {
         let in_query = method == Method::GET || method == Method::DELETE;
         let mut params = params.clone();
-        params.entry("target".into()).and_modify(|host| *host = self.doors.spell(host));
+        params.entry("target".into()).and_modify(|host| *host = self.endpoints.spell(host));
         self.send(method, path, |request| if in_query { request.query(&params) } else { request.form(&params) }).await
     }
 
@@ -157,12 +157,12 @@ impl Api {
         path: &[&str],
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Failure> {
-        self.send_through(self.doors.current(), method, path, fill).await
+        self.send_through(self.endpoints.current(), method, path, fill).await
     }
 
     pub async fn send_through<T: DeserializeOwned>(
         &self,
-        door: &Door,
+        endpoint: &ApiEndpoint,
         method: Method,
         path: &[&str],
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
@@ -171,23 +171,23 @@ impl Api {
         if let [first, host, ..] = &mut path[..]
             && first == "nodes"
         {
-            *host = self.doors.spell(host);
+            *host = self.endpoints.spell(host);
         }
         let send = |headers| {
-            let url = door.http.endpoint().url(API_ROOT, path.iter().map(String::as_str));
-            door.http.send(fill(door.http.request(method.clone(), url).headers(headers)))
+            let url = endpoint.http.endpoint().url(API_ROOT, path.iter().map(String::as_str));
+            endpoint.http.send(fill(endpoint.http.request(method.clone(), url).headers(headers)))
         };
-        let credentials = self.credentials(door, None).await?;
+        let credentials = self.credentials(endpoint, None).await?;
         let mut reply = send(credentials.clone()).await?;
         // A request that was not let in did nothing, so it is safe to send again.
         if reply.status == StatusCode::UNAUTHORIZED {
-            reply = send(self.credentials(door, Some(&credentials)).await?).await?;
+            reply = send(self.credentials(endpoint, Some(&credentials)).await?).await?;
         }
-        door.decode(&reply, method == Method::GET)
+        endpoint.decode(&reply, method == Method::GET)
     }
 }
 
-impl Door {
+impl ApiEndpoint {
     pub(super) fn decode<T: DeserializeOwned>(&self, reply: &Reply, is_read: bool) -> Result<T, Failure> {
         let unsure = if is_read { Error::Transient } else { Error::OutcomeUnknown };
         let fail = |error| Failure { status: Some(reply.status), error };

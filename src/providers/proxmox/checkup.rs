@@ -1,6 +1,6 @@
 //! What `doctor` asks of a Proxmox cluster.
 
-use super::api::{Api, Door, Loose};
+use super::api::{Api, ApiEndpoint, Loose};
 use super::client::Proxmox;
 use super::privileges::{self, Grants, Needs};
 use crate::base::document::Problem;
@@ -14,24 +14,25 @@ use std::collections::BTreeMap;
 
 const PRIVILEGES: &str = "privileges";
 
-pub(super) async fn version(api: &Api, door: &Door) -> Result<String, Error> {
-    let mut reply: BTreeMap<String, Loose> = api.send_through(door, Method::GET, &["version"], |asked| asked).await?;
+pub(super) async fn version(api: &Api, endpoint: &ApiEndpoint) -> Result<String, Error> {
+    let mut reply: BTreeMap<String, Loose> =
+        api.send_through(endpoint, Method::GET, &["version"], |asked| asked).await?;
     Ok(reply.remove("version").unwrap_or_default().0)
 }
 
 impl Proxmox {
     pub(super) async fn check_up(&self, scope: &Scope<'_>) -> Vec<Finding> {
         let (mut findings, mut first) = (Vec::new(), None);
-        for (position, door) in self.api.doors.in_turn() {
-            let answer = version(&self.api, door).await;
+        for (position, endpoint) in self.api.endpoints.in_turn() {
+            let answer = version(&self.api, endpoint).await;
             first = first.or_else(|| Some((position, answer.clone().ok()?)));
-            findings.extend(reach(&door.http, answer.map(|version| format!("Proxmox VE {version}"))).await);
+            findings.extend(reach(&endpoint.http, answer.map(|version| format!("Proxmox VE {version}"))).await);
         }
         let Some((position, found)) = first else { return findings };
-        self.api.doors.choose(position);
+        self.api.endpoints.choose(position);
         findings.extend(too_old(&found, [8, 4]));
         if let Some(root) = &self.root {
-            let accepted = version(root, root.doors.current()).await.map(|_| "the password is accepted".to_owned());
+            let accepted = version(root, root.endpoints.current()).await.map(|_| "the password is accepted".to_owned());
             findings.push(Finding::of("root@pam", accepted));
         }
         let logins = self.hosts.keys().filter_map(|host| Some((host, self.shell(host).ok()?)));

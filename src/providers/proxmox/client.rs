@@ -53,7 +53,7 @@ impl Provider for Proxmox {
     type Operation = Operation;
 
     fn endpoint(&self) -> String {
-        self.api.doors.first().http.endpoint().to_string()
+        self.api.endpoints.first().http.endpoint().to_string()
     }
 
     fn configured_names(&self) -> Vec<String> {
@@ -199,8 +199,9 @@ impl Proxmox {
     /// outside the cluster every guest would look absent.
     pub(super) async fn status(&self) -> Result<Vec<Row>, Error> {
         let (mut failure, mut standalone, mut has_cluster) = (None, None, false);
-        for (position, door) in self.api.doors.in_turn() {
-            let rows = self.api.send_through::<Vec<Row>>(door, Method::GET, &["cluster", "status"], |request| request);
+        for (position, endpoint) in self.api.endpoints.in_turn() {
+            let rows =
+                self.api.send_through::<Vec<Row>>(endpoint, Method::GET, &["cluster", "status"], |request| request);
             let mut rows = match rows.await {
                 Ok(rows) => rows,
                 Err(refusal) => {
@@ -208,27 +209,35 @@ impl Proxmox {
                     continue;
                 }
             };
-            rows.iter_mut().filter(|row| row.r#type.0 == "node").for_each(|row| self.api.doors.learn(&mut row.name.0));
+            for row in rows.iter_mut().filter(|row| row.r#type.0 == "node") {
+                self.api.endpoints.learn(&mut row.name.0);
+            }
             match rows.iter().find(|row| row.r#type.0 == "cluster").map(|cluster| cluster.quorate.is_true()) {
                 Some(true) => {
-                    self.api.doors.choose(position);
+                    self.api.endpoints.choose(position);
                     return Ok(rows);
                 }
                 Some(false) => {
-                    (failure, has_cluster) = (Some(Error::Transient("the cluster has no quorum".into())), true)
+                    failure = Some(Error::Transient("the cluster has no quorum".into()));
+                    has_cluster = true;
                 }
                 None if position == 0 => standalone = Some(rows),
                 None if has_cluster => {}
                 None => {
-                    let why =
-                        format!("{} is in no cluster, so it cannot stand in for another host", door.http.endpoint());
+                    let why = format!(
+                        "{} is in no cluster, so it cannot stand in for another host",
+                        endpoint.http.endpoint()
+                    );
                     failure = Some(Error::Transient(failure.map_or(why.clone(), |first| format!("{first}; {why}"))));
                 }
             }
         }
-        // The first host may have been reinstalled, so it speaks alone only if no other knows of a cluster.
-        let rows = standalone.filter(|_| !has_cluster);
-        rows.inspect(|_| self.api.doors.choose(0))
-            .ok_or_else(|| failure.unwrap_or_else(|| Error::Transient("no endpoint answered".into())))
+        // The first host may have been reinstalled, so it is taken for a standalone host only if no other host knows of
+        // a cluster.
+        if !has_cluster && let Some(rows) = standalone {
+            self.api.endpoints.choose(0);
+            return Ok(rows);
+        }
+        Err(failure.unwrap_or_else(|| Error::Transient("no endpoint answered".into())))
     }
 }

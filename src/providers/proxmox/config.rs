@@ -1,6 +1,6 @@
 //! A Proxmox provider in the host configuration.
 
-use super::api::{Api, Door, Doors};
+use super::api::{Api, ApiEndpoint, ApiEndpoints};
 use super::client::{HostAccess, Proxmox};
 use super::login::Login;
 use super::permission::Permission;
@@ -150,23 +150,25 @@ impl Config {
         }
     }
 
-    fn door(&self, endpoint: &Endpoint, own_pin: Option<&Pin>, folder: &Path) -> Result<Door, Problem> {
+    fn api_endpoint(&self, endpoint: &Endpoint, own_pin: Option<&Pin>, folder: &Path) -> Result<ApiEndpoint, Problem> {
+        let ca_file = if own_pin.is_none() { self.ca_file.as_ref() } else { None };
         let http = Http::new(&Settings {
             endpoint,
             pins: own_pin.map_or(&self.fingerprint.0, std::slice::from_ref),
-            ca_file: self.ca_file.as_ref().filter(|_| own_pin.is_none()).map(|path| folder.join(path)).as_deref(),
+            ca_file: ca_file.map(|path| folder.join(path)).as_deref(),
             timeout: self.timeouts.request.0,
             concurrency: self.concurrency.unwrap_or(4) as usize,
         })?;
-        Ok(Door { http })
+        Ok(ApiEndpoint { http })
     }
 
     fn access(&self, host: &HostConfig, root_password: Option<&Secret>, folder: &Path) -> Result<HostAccess, Problem> {
         let own_password = host.root_password.as_ref().map(|password| password.read(folder)).transpose()?;
         let root_password = own_password.or_else(|| root_password.cloned());
-        let door = host.url.as_ref().map(|url| self.door(url, host.fingerprint.as_ref(), folder)).transpose()?;
-        let api = door.zip(root_password.clone()).map(|(door, password)| Api {
-            doors: Doors::new(door, Vec::new()),
+        let endpoint =
+            host.url.as_ref().map(|url| self.api_endpoint(url, host.fingerprint.as_ref(), folder)).transpose()?;
+        let api = endpoint.zip(root_password.clone()).map(|(endpoint, password)| Api {
+            endpoints: ApiEndpoints::new(endpoint, Vec::new()),
             login: Login::password(ROOT.into(), password),
         });
         let ssh = match (&host.address, &self.ssh) {
@@ -197,21 +199,25 @@ impl ProviderConfig for Config {
         let of_login = self.login.as_ref().filter(|login| login.user == ROOT).map(|login| &login.password);
         let root_password = self.root_password.as_ref().or(of_login).map(|password| password.read(folder));
         let root_password = root_password.transpose().map_err(|problem| ("rootPassword", problem))?;
-        let mut doors = self.url.0.iter().map(|url| self.door(url, None, folder).map_err(|problem| ("url", problem)));
-        let first =
-            doors.next().ok_or_else(|| ("url", Problem::new("`url` is empty").hint("name at least one host")))??;
-        let doors = Doors::new(first, doors.collect::<Result<_, _>>()?);
+        let mut endpoints =
+            self.url.0.iter().map(|url| self.api_endpoint(url, None, folder).map_err(|problem| ("url", problem)));
+        let first = endpoints
+            .next()
+            .ok_or_else(|| ("url", Problem::new("`url` is empty").hint("name at least one host")))??;
+        let endpoints = ApiEndpoints::new(first, endpoints.collect::<Result<_, _>>()?);
         let access = |(name, host): (&String, &HostConfig)| match self.access(host, root_password.as_ref(), folder) {
             Ok(access) => Ok((name.to_ascii_lowercase(), access)),
             Err(problem) => Err(("hosts", Problem { message: format!("host {name}: {}", problem.message), ..problem })),
         };
-        let as_root =
-            |password: &Secret| Api { doors: doors.clone(), login: Login::password(ROOT.into(), password.clone()) };
+        let as_root = |password: &Secret| Api {
+            endpoints: endpoints.clone(),
+            login: Login::password(ROOT.into(), password.clone()),
+        };
         Ok(Proxmox {
             hosts: self.hosts.iter().map(access).collect::<Result<_, _>>()?,
             root: root_password.as_ref().map(as_root),
             root_password,
-            api: Api { doors, login },
+            api: Api { endpoints, login },
             allowed: self.allow,
             timeouts: self.timeouts,
             register: tokio::sync::Mutex::default(),

@@ -178,7 +178,9 @@ impl LiveGuest {
             if is_deleted || pending.is_some() {
                 superseded.insert(key.clone(), value.clone().map(|value| value.0));
             }
-            config.extend(pending.or(value).filter(|_| !is_deleted).map(|value| (key, value.0)));
+            if !is_deleted && let Some(value) = pending.or(value) {
+                config.insert(key, value.0);
+            }
         }
         let (description, stamp) = description::split(&config.remove("description").unwrap_or_default(), &vmid);
         Self {

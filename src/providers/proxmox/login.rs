@@ -1,6 +1,6 @@
 //! Authentication by token or by ticket.
 
-use super::api::{API_ROOT, Api, Door};
+use super::api::{API_ROOT, Api, ApiEndpoint};
 use crate::base::document::Problem;
 use crate::base::secret::Secret;
 use crate::net::Error;
@@ -42,7 +42,11 @@ impl Login {
 
 impl Api {
     /// The headers that authenticate a request. `refused` are those that the server has just turned down.
-    pub(super) async fn credentials(&self, door: &Door, refused: Option<&HeaderMap>) -> Result<HeaderMap, Error> {
+    pub(super) async fn credentials(
+        &self,
+        endpoint: &ApiEndpoint,
+        refused: Option<&HeaderMap>,
+    ) -> Result<HeaderMap, Error> {
         match &self.login {
             Login::Token { .. } if refused.is_some() => {
                 Err(Error::Rejected("Proxmox refused the API token; check `token`, and that it has not expired".into()))
@@ -56,7 +60,7 @@ impl Api {
                 {
                     return Ok(headers.clone());
                 }
-                let headers = door.log_in(user, password).await?;
+                let headers = endpoint.log_in(user, password).await?;
                 *ticket = Some((Instant::now(), headers.clone()));
                 Ok(headers)
             }
@@ -64,7 +68,7 @@ impl Api {
     }
 }
 
-impl Door {
+impl ApiEndpoint {
     async fn log_in(&self, user: &str, password: &Secret) -> Result<HeaderMap, Error> {
         let request = self.http.request(Method::POST, self.http.endpoint().url(API_ROOT, ["access", "ticket"]));
         let reply = self.http.send(request.form(&[("username", user), ("password", password.expose())])).await?;

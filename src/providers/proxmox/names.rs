@@ -9,7 +9,7 @@ pub fn is_identifier(text: &str) -> bool {
 }
 
 checked_text! {
-    /// In lower case. `Doors` knows how the cluster spells it.
+    /// In lower case. `ApiEndpoints` knows how the cluster spells it.
     HostName, "host-name", "a name that Proxmox takes", "use letters, digits, `-`, `_` and dots",
     |text| is_identifier(text).then(|| text.to_ascii_lowercase());
 

@@ -246,7 +246,7 @@ impl Proxmox {
             _ => true,
         });
         if !needs.cpu_models.is_empty()
-            && let Ok(version) = version(&self.api, self.api.doors.current()).await
+            && let Ok(version) = version(&self.api, self.api.endpoints.current()).await
         {
             needs.add_cpu_models(&version);
         }

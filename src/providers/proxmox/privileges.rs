@@ -46,13 +46,17 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, version: &str) -> Ne
     if needs_register(scope) {
         register::add_needs(&scope.desired.project, &mut needs);
     }
-    TO_PLAN.iter().for_each(|(path, privilege)| needs.add(*path, privilege));
+    for (path, privilege) in TO_PLAN.iter() {
+        needs.add(*path, privilege);
+    }
     for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
         if let Some(work) = Work::all(resource, inventory) {
             guest::needs_of_work(&work, scope, inventory, &mut needs);
             guest::needs_by_version(&work, version.starts_with("8."), &mut needs);
         }
-        resource.spec::<File>().into_iter().for_each(|spec| spec.add_needs(inventory, &mut needs));
+        if let Some(spec) = resource.spec::<File>() {
+            spec.add_needs(inventory, &mut needs);
+        }
     }
     match inventory {
         Some(inventory) => {

@@ -77,7 +77,9 @@ impl Properties {
 
     pub fn set(&mut self, name: &str, value: Option<String>) {
         self.pairs.retain(|(known, _)| known != name);
-        self.pairs.extend(value.map(|value| (name.to_owned(), value)));
+        if let Some(value) = value {
+            self.pairs.push((name.to_owned(), value));
+        }
     }
 
     /// Whether both say the same, in whatever order and spelling of flags.

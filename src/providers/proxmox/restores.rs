@@ -80,7 +80,10 @@ fn without_vmgenid<'a>(desired: &'a Desired, inventory: &'a Inventory) -> impl I
 
 impl Inventory {
     pub fn restored_at(&self, guest: &LiveGuest) -> Option<i64> {
-        *self.restores.get(&guest.vmid).filter(|_| guest.vmgenid().is_none())?.as_ref().ok()?
+        if guest.vmgenid().is_some() {
+            return None;
+        }
+        *self.restores.get(&guest.vmid)?.as_ref().ok()?
     }
 
     /// For a step that loses data. A restore would have ended the consent for it.
@@ -103,7 +106,9 @@ impl Proxmox {
         for (host, list) in hosts.into_iter().zip(join_all(reads).await) {
             match list {
                 Ok(list) => lists.push(list),
-                Err(problem) => drop(unread.insert(host, problem)),
+                Err(problem) => {
+                    unread.insert(host, problem);
+                }
             }
         }
         let times = restore_times(lists);

@@ -18,8 +18,9 @@ struct Host {
 impl Proxmox {
     /// Its addresses, and the token. Proxmox draws a token's secret at random, so only one cluster has it.
     pub(super) fn names_in_configuration(&self) -> Vec<String> {
-        let doors = self.api.doors.in_turn();
-        let mut names: Vec<String> = doors.iter().map(|(_, door)| door.http.endpoint().to_string()).collect();
+        let endpoints = self.api.endpoints.in_turn();
+        let mut names: Vec<String> =
+            endpoints.iter().map(|(_, endpoint)| endpoint.http.endpoint().to_string()).collect();
         if let Login::Token { header, .. } = &self.api.login {
             let secret = header.to_str().ok().and_then(|token| token.rsplit('=').next());
             // Anything else is a placeholder, which unrelated configurations may share.
@@ -32,8 +33,8 @@ impl Proxmox {
     /// Each host with its certificate. Every host lists them all, to any user.
     pub(super) async fn names_of_hosts(&self) -> Result<Vec<String>, Error> {
         let mut failure = None;
-        for (_, door) in self.api.doors.in_turn() {
-            match self.api.send_through::<Vec<Host>>(door, Method::GET, &["nodes"], |request| request).await {
+        for (_, endpoint) in self.api.endpoints.in_turn() {
+            match self.api.send_through::<Vec<Host>>(endpoint, Method::GET, &["nodes"], |request| request).await {
                 Ok(hosts) => {
                     let certified = hosts.iter().filter(|host| !host.ssl_fingerprint.0.is_empty());
                     return Ok(certified.map(|host| format!("{} {}", host.node.0, host.ssl_fingerprint.0)).collect());

@@ -64,7 +64,9 @@ fn on_zone(
         ("GET", "") => return Ok((200, read(zone, query)?)),
         ("PUT", "") => configure(zone, &document()?)?,
         ("PATCH", "") => patch::patch(zone, &document()?)?,
-        ("DELETE", "") => drop(zones.remove(name)),
+        ("DELETE", "") => {
+            zones.remove(name);
+        }
         ("GET", "/cryptokeys") => return ok(zone.cryptokeys()),
         ("PUT", "/rectify") => return ok(json!({"result": "Rectified"})),
         ("PUT", "/notify") => return ok(json!({"result": "Notification queued"})),

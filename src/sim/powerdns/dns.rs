@@ -29,7 +29,8 @@ pub fn answer(zones: &Zones, query: &[u8]) -> Option<Vec<u8>> {
     let mut reply = resolve(zones, name, kind);
     let truncated = reply.answers.iter().chain(&reply.authority).map(Vec::len).sum::<usize>() > LARGEST_DATAGRAM;
     if truncated {
-        (reply.answers, reply.authority) = (Vec::new(), Vec::new());
+        reply.answers = Vec::new();
+        reply.authority = Vec::new();
     }
     let flags = 0x80 | u8::from(reply.authoritative) << 2 | u8::from(truncated) << 1 | header[2] & 1;
     let mut message = vec![header[0], header[1], flags, reply.code];
@@ -90,7 +91,10 @@ fn look_up(zone: &Zone, name: &str, kind: u16, reply: &mut Reply) -> Option<Stri
         reply.authority = records(cut, "NS", nameservers);
         return None;
     }
-    if let Some(dnskey) = zone.dnskey().filter(|_| kind == DNSKEY && name == zone.name) {
+    if kind == DNSKEY
+        && name == zone.name
+        && let Some(dnskey) = zone.dnskey()
+    {
         reply.answers.push(record(name, DNSKEY, 3600, &dnskey));
         return None;
     }

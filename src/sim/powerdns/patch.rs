@@ -80,7 +80,11 @@ pub fn patch(zone: &mut Zone, document: &Value) -> Result<(), Refusal> {
     });
     match outcome {
         Ok(()) => zone.raise_serial(),
-        Err(_) => undo.into_iter().rev().for_each(|(key, former)| drop(put(zone, key, former))),
+        Err(_) => {
+            for (key, former) in undo.into_iter().rev() {
+                put(zone, key, former);
+            }
+        }
     }
     outcome
 }
@@ -89,7 +93,9 @@ pub fn patch(zone: &mut Zone, document: &Value) -> Result<(), Refusal> {
 pub fn add_initial(zone: &mut Zone, rrset: &Value) -> Result<(), Refusal> {
     let key = key_of(rrset)?;
     let mut set = replacement(zone, &key, rrset)?;
-    if let Some(earlier) = zone.sets.get(&key).filter(|_| rrset["records"].is_array()) {
+    if rrset["records"].is_array()
+        && let Some(earlier) = zone.sets.get(&key)
+    {
         set.records.extend(earlier.records.iter().cloned());
         check_records(zone, &key, &mut set.records)?;
     }

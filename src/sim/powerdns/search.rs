@@ -39,7 +39,8 @@ pub fn search(zones: &Zones, query: &Query) -> Result<Value, Refusal> {
                 set.records.iter().filter(|record| wanted("record") && matches(record.content.trim_end_matches('.')))
             {
                 let mut hit = hit("record", &record.content);
-                (hit["ttl"], hit["disabled"]) = (json!(set.ttl), json!(record.disabled));
+                hit["ttl"] = json!(set.ttl);
+                hit["disabled"] = json!(record.disabled);
                 records.push(hit);
             }
             let matching = set.comments.iter().filter(|comment| wanted("comment") && matches(&comment.content));

@@ -133,7 +133,8 @@ impl Zone {
             "url": format!("/api/v1/servers/localhost/zones/{}", self.id()),
         });
         if with_dnssec {
-            (summary["dnssec"], summary["edited_serial"]) = (json!(self.key.is_some()), json!(self.serial()));
+            summary["dnssec"] = json!(self.key.is_some());
+            summary["edited_serial"] = json!(self.serial());
         }
         summary
     }
@@ -148,10 +149,12 @@ impl Zone {
         }
         let mut zone = self.summary(true);
         zone["api_rectify"] = json!(self.setting("API-RECTIFY") == "1");
-        (zone["master_tsig_key_ids"], zone["slave_tsig_key_ids"]) = (json!([]), json!([]));
-        (zone["nsec3narrow"], zone["nsec3param"]) = (json!(false), json!(self.setting("NSEC3PARAM")));
-        (zone["soa_edit"], zone["soa_edit_api"]) =
-            (json!(self.setting("SOA-EDIT")), json!(self.setting(SERIAL_POLICY)));
+        zone["master_tsig_key_ids"] = json!([]);
+        zone["slave_tsig_key_ids"] = json!([]);
+        zone["nsec3narrow"] = json!(false);
+        zone["nsec3param"] = json!(self.setting("NSEC3PARAM"));
+        zone["soa_edit"] = json!(self.setting("SOA-EDIT"));
+        zone["soa_edit_api"] = json!(self.setting(SERIAL_POLICY));
         serde_json::to_string(&Described { zone, rrsets }).unwrap_or_default()
     }
 
@@ -175,7 +178,11 @@ impl Zone {
             let chosen = set.name.eq_ignore_ascii_case(wanted)
                 && wanted_kind.is_none_or(|kind| kind.eq_ignore_ascii_case(set.kind));
             set.records.retain(|record| chosen && !record.disabled);
-            (set.name, set.ttl) = if set.records.is_empty() { (set.name, 0) } else { (wanted, set.ttl) };
+            if set.records.is_empty() {
+                set.ttl = 0;
+            } else {
+                set.name = wanted;
+            }
         }
         sets.retain(|set| !set.records.is_empty() || !set.comments.is_empty());
         sets

@@ -184,7 +184,9 @@ impl Guest {
     pub fn store(&mut self, key: &str, value: &str) {
         let value = if key == "description" { value.trim_end() } else { value };
         match (key, self.kind) {
-            _ if value.is_empty() => drop(self.config.remove(key)),
+            _ if value.is_empty() => {
+                self.config.remove(key);
+            }
             ("description", Kind::Container) => self.config.set(key, format!("{value}\n")),
             _ => self.config.set(key, value),
         }
@@ -196,13 +198,17 @@ impl Guest {
     /// Replaces the whole configuration, as the end of a create task does.
     pub fn store_all(&mut self, config: &Properties) {
         self.config = Properties::default();
-        config.iter().for_each(|(key, value)| self.store(key, value));
+        for (key, value) in config.iter() {
+            self.store(key, value);
+        }
     }
 
     pub fn add_unused(&mut self, volume: &str) {
         if self.config.slots("unused").all(|(_, unused)| unused != volume) {
             let free = (0..256).map(|index| format!("unused{index}")).find(|slot| !self.config.has(slot));
-            self.config.0.extend(free.map(|slot| (slot, volume.to_owned())));
+            if let Some(slot) = free {
+                self.config.0.insert(slot, volume.to_owned());
+            }
         }
     }
 

@@ -98,7 +98,9 @@ impl Guest {
         }
         let newer = self.writable_volumes();
         self.config = self.config.filtered(stays_current);
-        snapshot.config.iter().for_each(|(key, value)| self.store(key, value));
+        for (key, value) in snapshot.config.iter() {
+            self.store(key, value);
+        }
         self.config.set("parent", name);
         if self.config.get("vmgenid").is_some_and(|id| id != "0") {
             self.config.set("vmgenid", random_uuid());

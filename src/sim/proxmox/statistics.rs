@@ -65,7 +65,7 @@ impl Site {
     pub fn sample_of(&self, guest: &Guest) -> Option<&Sample> {
         let kept = self.statistics.period.saturating_mul(PERIODS_KEPT);
         let expired = self.hosts[guest.host].down_since.is_some_and(|since| since.elapsed() >= kept);
-        self.statistics.samples.get(&guest.vmid).filter(|_| !expired)
+        if expired { None } else { self.statistics.samples.get(&guest.vmid) }
     }
 }
 

@@ -170,9 +170,11 @@ pub fn content_of(volid: &str) -> Outcome<&'static str> {
     ensure!(storage.has_files(), "unable to parse lvm volume name '{name}'");
     let (folder, file) = name.split_once('/').unwrap_or_default();
     let content = ["iso", "vztmpl", "import", "snippets", "backup"].into_iter().find(|content| *content == folder);
-    content
-        .filter(|_| !matches!(file, "" | "." | "..") && !file.contains('/'))
-        .ok_or_else(|| failure!("unable to parse directory volume name '{name}'"))
+    let is_file_name = !matches!(file, "" | "." | "..") && !file.contains('/');
+    match content {
+        Some(content) if is_file_name => Ok(content),
+        _ => Err(failure!("unable to parse directory volume name '{name}'")),
+    }
 }
 
 impl Site {
@@ -196,11 +198,17 @@ impl Site {
     }
 
     fn shelf(&self, storage: &Storage, host: HostName) -> &Volumes {
-        self.hosts.get(host).filter(|_| !storage.shared).map_or(&self.shared_volumes, |host| &host.volumes)
+        match self.hosts.get(host) {
+            Some(host) if !storage.shared => &host.volumes,
+            _ => &self.shared_volumes,
+        }
     }
 
     pub fn shelf_mut(&mut self, storage: &Storage, host: HostName) -> &mut Volumes {
-        self.hosts.get_mut(host).filter(|_| !storage.shared).map_or(&mut self.shared_volumes, |host| &mut host.volumes)
+        match self.hosts.get_mut(host) {
+            Some(host) if !storage.shared => &mut host.volumes,
+            _ => &mut self.shared_volumes,
+        }
     }
 
     pub fn volumes_on(&self, storage: &Storage, host: HostName) -> impl Iterator<Item = (&String, &Volume)> {

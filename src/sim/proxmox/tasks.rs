@@ -44,7 +44,7 @@ pub enum Phase {
 }
 
 #[derive(Serialize)]
-pub struct Record {
+pub struct TaskRecord {
     pub upid: String,
     pub node: HostName,
     #[serde(rename = "type")]
@@ -63,18 +63,20 @@ pub struct Record {
     abort: Arc<Notify>,
 }
 
-impl Record {
+impl TaskRecord {
     fn finish(&mut self, status: String) {
         if self.exitstatus.is_none() {
             let succeeded = status == "OK" || status.starts_with("WARNINGS");
             self.log.push(format!("TASK {}{status}", if succeeded { "" } else { "ERROR: " }));
-            (self.exitstatus, self.endtime, self.held) = (Some(status), Some(unix_time()), false);
+            self.exitstatus = Some(status);
+            self.endtime = Some(unix_time());
+            self.held = false;
         }
     }
 }
 
 pub struct Tasks {
-    pub records: Mutex<IndexMap<String, Record>>,
+    pub records: Mutex<IndexMap<String, TaskRecord>>,
     /// The phase at which each type of task is held.
     pub holds: Mutex<BTreeMap<String, Phase>>,
     /// The length of one step of work. Most tasks take two.
@@ -108,7 +110,7 @@ impl Tasks {
     }
 
     /// Ends the chosen tasks where they stand. Their file locks go; config locks and half-made guests stay.
-    pub fn kill(&self, chosen: impl Fn(&Record) -> bool) {
+    pub fn kill(&self, chosen: impl Fn(&TaskRecord) -> bool) {
         for record in locked(&self.records).values_mut().filter(|record| record.exitstatus.is_none() && chosen(record))
         {
             record.finish(KILLED.to_owned());
@@ -184,7 +186,7 @@ impl Call {
         let (pid, starttime, user) = (1000 + records.len(), unix_time(), self.caller.id.clone());
         let upid = format!("UPID:{}:{pid:08X}:{pid:08X}:{starttime:08X}:{kind}:{id}:{user}:", self.host);
         let abort = Arc::new(Notify::new());
-        let record = Record {
+        let record = TaskRecord {
             upid: upid.clone(),
             node: self.host,
             kind: kind.to_owned(),
@@ -298,7 +300,7 @@ impl Task {
         &self.call.simulator.tasks
     }
 
-    fn update(&self, change: impl FnOnce(&mut Record)) {
+    fn update(&self, change: impl FnOnce(&mut TaskRecord)) {
         locked(&self.tasks().records).get_mut(&self.upid).map(change);
     }
 }

@@ -32,7 +32,9 @@ impl Unit<'_> {
 
     /// Says whether the group's health is known well enough to act on.
     pub(super) fn watch(&mut self, group: Range<usize>) -> bool {
-        self.nodes[group.clone()].iter_mut().for_each(|node| node.is_watched = true);
+        for node in &mut self.nodes[group.clone()] {
+            node.is_watched = true;
+        }
         let resting = || self.nodes[group.clone()].iter().filter(|node| !node.is_busy);
         self.is_looking |= resting().any(Node::is_unchecked);
         resting().all(|node| node.is_fresh)
@@ -91,7 +93,9 @@ impl Unit<'_> {
         let chosen = self.choose_wave();
         for (index, node) in self.nodes.iter_mut().enumerate().filter(|(_, node)| node.member.gate == Gate::Wave) {
             node.is_admitted = chosen.as_ref().is_ok_and(|wave| wave.contains(&index));
-            node.entry.step = node.entry.step.take().filter(|_| node.is_admitted);
+            if !node.is_admitted {
+                node.entry.step = None;
+            }
         }
         chosen.err()
     }
@@ -99,7 +103,10 @@ impl Unit<'_> {
     fn choose_wave(&mut self) -> Result<Vec<usize>, Blocker> {
         let stalled = self.nodes.iter().position(|node| node.is_stalled);
         let is_under_way = self.nodes.iter().any(|node| node.is_in_turn() && !node.is_stalled);
-        let Some(last) = self.nodes.iter().rposition(Node::is_queued).filter(|_| !is_under_way) else {
+        if is_under_way {
+            return Ok(Vec::new());
+        }
+        let Some(last) = self.nodes.iter().rposition(Node::is_queued) else {
             return Ok(Vec::new());
         };
         if self.closed.is_some() {
@@ -154,8 +161,11 @@ impl Unit<'_> {
 
     fn without_candidates(&self, group: Range<usize>) -> Result<Vec<usize>, Blocker> {
         let open = || self.nodes[group.clone()].iter().filter(|node| node.has_work_left());
+        if open().any(|node| node.entry.state == State::Pending) {
+            return Ok(Vec::new());
+        }
         let stuck = open().find_map(|node| Some((node, node.entry.problem.as_ref()?)));
-        match stuck.filter(|_| open().all(|node| node.entry.state != State::Pending)) {
+        match stuck {
             Some((node, why)) => {
                 let problem = Problem::new(format!("the rollout waits for {}: {}", node.name(), why.message));
                 Err(Blocker::Node { problem, may_pass: false })

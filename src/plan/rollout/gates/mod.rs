@@ -50,7 +50,9 @@ pub fn guard(plan: &mut Plan, world: &World, Occasion { now, closed, history }: 
         let rollout = unit.conclude(name, obstacle);
         plan.probes.extend(unit.probes());
         plan.is_looking |= unit.is_looking;
-        plan.rollouts.extend(is_cluster.then_some(rollout));
+        if is_cluster {
+            plan.rollouts.push(rollout);
+        }
         let rolling: Vec<_> = unit.nodes.iter().filter(|node| node.is_in_turn()).map(|node| node.group().0).collect();
         for node in unit.nodes {
             let shows_health = node.is_watched || rolling.contains(&node.group().0);
@@ -76,7 +78,7 @@ impl Unit<'_> {
         let node = &mut self.nodes[index];
         node.is_watched = true;
         let Some(turn) = node.member.turn.filter(|turn| turn.phase == Phase::Check) else { return };
-        // Another machine's clock may have written it.
+        // The time in the mark may come from another machine's clock, so one in the future is not believed.
         let since = Some(turn.since).filter(|since| *since <= self.now).unwrap_or_default();
         let rules = node.member.rules.clone();
         let checkup = node.checkup.filter(|checkup| checkup.phase_began == Some(turn.since));
@@ -94,15 +96,19 @@ impl Unit<'_> {
                 let limit = humantime::format_duration(rules.timeout);
                 let problem = Problem::new(format!("it did not become healthy within {limit}: it {why}"));
                 node.entry.stop(State::Failed, problem.hint(verdict::WAYS_ON));
-                // Nobody waits for it, but a loop looks again soon.
+                // With no patience the pass does not wait for the failed node, but a loop still checks it again soon.
                 node.entry.poll = Some(Box::new(Poll { other: None, patience: Duration::ZERO }));
                 self.is_looking |= checkup.is_inherited;
                 return;
             }
             (Some(_), _) => {}
-            (None, _) => (node.standing, node.is_due) = (Standing::Unchecked, true),
+            (None, _) => {
+                node.standing = Standing::Unchecked;
+                node.is_due = true;
+            }
         }
-        (node.entry.step, self.is_looking) = (None, true);
+        node.entry.step = None;
+        self.is_looking = true;
     }
 
     fn state(&self) -> Option<RolloutState> {

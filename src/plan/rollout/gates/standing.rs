@@ -40,10 +40,13 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn new(entry: &'a mut Entry, world: &'a World, history: &History, now: DateTime<Utc>) -> Option<Self> {
-        let (member, checkup) = (entry.member.take()?, world.checkup(&entry.address));
-        if let Some(failure) = member.failure.clone().filter(|_| matches!(entry.state, State::Pending | State::Failed))
+        let member = entry.member.take()?;
+        let checkup = world.checkup(&entry.address);
+        if matches!(entry.state, State::Pending | State::Failed)
+            && let Some(failure) = member.failure.clone()
         {
-            (entry.state, entry.problem) = (State::Failed, Some(failure.hint(super::verdict::WAYS_ON)));
+            entry.state = State::Failed;
+            entry.problem = Some(failure.hint(super::verdict::WAYS_ON));
         }
         let standing = match (&member.vitals, checkup.map(|checkup| &checkup.health)) {
             (None, _) if !member.should_run => Standing::Spare,

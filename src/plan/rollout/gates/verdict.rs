@@ -14,7 +14,9 @@ pub const WAYS_ON: &str = "the rollout goes on once it recovers, or once a fix o
 
 impl Unit<'_> {
     pub(super) fn conclude(&mut self, cluster: String, blocker: Option<Blocker>) -> Rollout {
-        self.nodes.iter_mut().for_each(|node| node.member.phase = phase(node));
+        for node in &mut self.nodes {
+            node.member.phase = phase(node);
+        }
         let waves = self.waves();
         let mut in_turn = self.nodes.iter().filter(|node| node.is_in_turn());
         let (mut until, mut hold) = (None, None);

@@ -30,11 +30,12 @@ pub fn read(device: &Element, spec: &DomainSpec, key: DeviceKey) -> Option<Value
         "network" | "bridge" if spec.text(&key.sibling(key.setting)).is_some() => {
             let network = device.get("source", "network");
             if key.setting == "network" {
-                network
+                network.map(Value::text)
+            } else if network.is_none() {
+                device.get("source", "bridge").map(Value::text)
             } else {
-                device.get("source", "bridge").filter(|_| network.is_none())
+                None
             }
-            .map(Value::text)
         }
         _ => None,
     }
@@ -57,7 +58,9 @@ pub fn set_file(drive: &mut Element, path: &str, format: Format) {
         if let Some(policy) = old.attribute("startupPolicy") {
             source.set("startupPolicy", policy);
         }
-        old.all("seclabel").for_each(|label| source.push(label.clone()));
+        for label in old.all("seclabel") {
+            source.push(label.clone());
+        }
     }
     drive.set("type", "file").remove("source").remove("backingStore").push(source);
     drive.ensure("driver").set("name", "qemu").set("type", format.driver());
@@ -116,9 +119,9 @@ pub fn new_device(spec: &DomainSpec, class: Class, slot: &str) -> Element {
             device.ensure("serial").set_text(slot);
         }
     }
-    settings
-        .iter()
-        .for_each(|setting| write(&mut device, spec, DeviceKey { class, slot, setting }, &mut SideEffects::default()));
+    for setting in settings {
+        write(&mut device, spec, DeviceKey { class, slot, setting }, &mut SideEffects::default());
+    }
     device
 }
 
@@ -169,8 +172,10 @@ impl Definition {
             let alias = format!("{ALIAS_PREFIX}{slot}");
             if nic.find("alias").is_none() {
                 nic.ensure("alias").set("name", alias);
-            } else if nic.get("alias", "name") != Some(&alias) {
-                entries.extend(mac_of(nic).map(|mac| Element::new(NIC_ENTRY).with("slot", &slot).with("mac", mac)));
+            } else if nic.get("alias", "name") != Some(&alias)
+                && let Some(mac) = mac_of(nic)
+            {
+                entries.push(Element::new(NIC_ENTRY).with("slot", &slot).with("mac", mac));
             }
         }
         marks::set_entries(&mut self.xml, NIC_ENTRY, entries);

@@ -108,7 +108,9 @@ fn cdrom(site: &mut Site, draft: &mut Draft, slot: &str, path: Option<&str>, dev
         Some(Ok(volume)) => {
             draft.set(&format!("{key}.ref"), volume);
             let bus = device.get("target", "bus").filter(|bus| *bus != "scsi");
-            bus.into_iter().for_each(|bus| draft.set(&format!("{key}.bus"), bus));
+            if let Some(bus) = bus {
+                draft.set(&format!("{key}.bus"), bus);
+            }
         }
     }
 }
@@ -123,10 +125,12 @@ fn nic(site: &mut Site, draft: &mut Draft, slot: &str, device: &Element) {
             return draft.omit(format!("nics.{slot}"), format!("a manifest has no word for a NIC of type `{kind}`"));
         }
     }
-    device
-        .get("model", "type")
-        .filter(|model| *model != "virtio")
-        .into_iter()
-        .for_each(|model| draft.set(&key("model"), model));
-    mac_of(device).into_iter().for_each(|mac| draft.set(&key("mac"), mac.to_string()));
+    if let Some(model) = device.get("model", "type")
+        && model != "virtio"
+    {
+        draft.set(&key("model"), model);
+    }
+    if let Some(mac) = mac_of(device) {
+        draft.set(&key("mac"), mac.to_string());
+    }
 }

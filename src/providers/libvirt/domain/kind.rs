@@ -35,7 +35,10 @@ impl LiveDomain {
         let has_file =
             self.drives.get(seed::SLOT).is_some_and(|drive| drive.capacity.is_some()) && stored.seed_file().is_some();
         if stored.remembers_seed() {
-            return stored.seed_value(key).filter(|_| has_file || !spec.values.contains_key(key));
+            if !has_file && spec.values.contains_key(key) {
+                return None;
+            }
+            return stored.seed_value(key);
         }
         // A guest that was adopted got its first boot from elsewhere. It gets a seed of ours when a value changes.
         let was_adopted = has_file || !is_derived(self.reference().uuid);
@@ -74,11 +77,10 @@ impl LiveDomain {
                 let is_misplaced = matches!(medium, Some(Medium::Own { .. })) && self.own_volume(path).is_none();
                 (declared.is_some() || is_misplaced).then(|| Value::text(self.volume_key(key, path)))
             }
-            (WAIT_FOR_LEASE, _) => self
-                .addresses_of(key.slot)
-                .find(guest::is_reachable)
-                .and(declared.filter(|_| self.is_running()))
-                .cloned(),
+            (WAIT_FOR_LEASE, _) => {
+                let has_lease = self.addresses_of(key.slot).any(|address| guest::is_reachable(&address));
+                if has_lease && self.is_running() { declared.cloned() } else { None }
+            }
             ("network", _) if view == View::InForce && self.is_unplugged(key.slot) => {
                 declared.and(device.get("source", "network")).map(|name| Value::text(format!("{name} (unplugged)")))
             }
@@ -218,8 +220,8 @@ impl Kind for Domain {
             (sizes::MEMORY, _) if view == View::InForce => sizes::memory_in_force(&live.definitions, spec),
             _ => {
                 // The boot order has no effect on a guest that is running.
-                let running =
-                    live.definitions.running.as_ref().filter(|_| view == View::InForce && key != settings::BOOT_ORDER);
+                let reads_running = view == View::InForce && key != settings::BOOT_ORDER;
+                let running = if reads_running { live.definitions.running.as_ref() } else { None };
                 settings::read(running.unwrap_or(&live.definitions.stored), spec, key)
             }
         }

@@ -153,7 +153,8 @@ impl Machine<Domain> for LibvirtMachine {
     fn rebuild(&self, scene: &Scene<Domain>, spec: &DomainSpec, live: &LiveDomain, marks: &Marks) -> Next<Domain> {
         let BootDisk { slot, pool, path, volume, old } = BootDisk::of(scene, spec, live)?;
         let mut stored = live.definitions.stored.clone();
-        let (size, base) = (volume.size.map_or(0, |size| size.0), volume.base.as_ref().map_or("", |(path, _)| path));
+        let size = volume.size.map_or(0, |size| size.0);
+        let base = volume.base.as_ref().map_or("", |(path, _)| path);
         // The two disks have one name, so only the mark can say that a file of that name is already the new one.
         let recipe = format!("{} {path} {size} {base}", marks.done.generation);
         let recipe = Fingerprint::of(recipe).to_string();
@@ -166,7 +167,9 @@ impl Machine<Domain> for LibvirtMachine {
         }
         let format = volume.format;
         let new = live.own_volume(&path).is_none().then_some((pool, volume));
-        stored.device_mut(Class::Disk, slot).into_iter().for_each(|disk| devices::set_file(disk, &path, format));
+        if let Some(disk) = stored.device_mut(Class::Disk, slot) {
+            devices::set_file(disk, &path, format);
+        }
         live.embed(&mut stored.xml, Some(&marks.done));
         live.step(format!("make the new {slot}"), Action::Rebuild { old: Vec::new(), new, definition: stored.xml })
     }

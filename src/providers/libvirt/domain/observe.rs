@@ -104,7 +104,8 @@ impl LiveDomain {
         let drive = disk.get("target", "dev").and_then(|slot| self.drives.get(slot));
         let is_stored =
             definition.file_of(disk).is_some_and(|path| self.definitions.stored.slot_of_file(path).is_some());
-        definition.chain(disk).skip(1).chain(drive.filter(|_| is_stored).and_then(|drive| drive.backing.as_deref()))
+        let stored_backing = if is_stored { drive.and_then(|drive| drive.backing.as_deref()) } else { None };
+        definition.chain(disk).skip(1).chain(stored_backing)
     }
 
     pub fn released_slots(&self) -> impl Iterator<Item = String> {
@@ -141,15 +142,16 @@ impl LiveDomain {
         for volume in &host.volumes {
             if let Some(part) = self.stem.part_of(&volume.name)
                 && self.released_slots().all(|slot| slot != part)
+                && let Some(file) = VolumeFile::read(daemon, volume.clone()).await?
             {
-                self.own_volumes
-                    .extend(VolumeFile::read(daemon, volume.clone()).await?.map(|file| (part.to_owned(), file)));
+                self.own_volumes.push((part.to_owned(), file));
             }
         }
         self.own_volumes
             .sort_by(|(one, _), (other, _)| (storage::is_seed(one), one).cmp(&(storage::is_seed(other), other)));
         for disk in stored.xml.all("devices/disk") {
-            let (Some(slot), path) = (disk.get("target", "dev"), stored.file_of(disk)) else { continue };
+            let Some(slot) = disk.get("target", "dev") else { continue };
+            let path = stored.file_of(disk);
             let pool = path.and_then(|path| host.pools.present().find(|(_, pool)| pool.holds(path)));
             let mut drive = Drive { pool: pool.map(|(name, _)| name.to_owned()), ..Drive::default() };
             if pool.is_none() {
@@ -161,8 +163,8 @@ impl LiveDomain {
                 && let Some(file) = VolumeFile::read(daemon, volume.clone()).await?
             {
                 let format = if disk.get("driver", "type") == Some("raw") { Format::Raw } else { Format::Qcow2 };
-                (drive.capacity, drive.backing) =
-                    (Some(file.capacity(format)), file.backing.filter(|_| format != Format::Raw));
+                drive.capacity = Some(file.capacity(format));
+                drive.backing = if format == Format::Raw { None } else { file.backing };
             } else if pool.is_none_or(|(_, pool)| !pool.service.is_active) {
                 drive.capacity = daemon.disk_size(reference, slot).await.attempt()?.ok().map(|(_, capacity)| capacity);
             }

@@ -40,9 +40,13 @@ impl Manifest for DomainManifest {
         let (fields, needed, drives, macs) = Default::default();
         let mut draft = Draft { written: self, resolver, address, fields, needed, drives, macs };
         draft.general();
-        self.disks.iter().for_each(|(slot, disk)| draft.disk(slot, disk));
+        for (slot, disk) in &self.disks {
+            draft.disk(slot, disk);
+        }
         draft.cdroms();
-        self.nics.iter().for_each(|(slot, nic)| draft.nic(slot, nic));
+        for (slot, nic) in &self.nics {
+            draft.nic(slot, nic);
+        }
         draft.boot_order();
         let seed = draft.seed(hostname);
         draft.power();
@@ -150,7 +154,8 @@ impl Draft<'_, '_, '_> {
     }
 
     fn disk(&mut self, slot: &str, disk: &Disk) {
-        let (pointer, key) = (format!("/disks/{slot}"), |setting| format!("disks.{slot}.{setting}"));
+        let pointer = format!("/disks/{slot}");
+        let key = |setting| format!("disks.{slot}.{setting}");
         self.fields.add(format!("disks.{slot}"), Some(Value::Present));
         if let Some(name) = &disk.volume {
             let own = [
@@ -162,7 +167,9 @@ impl Draft<'_, '_, '_> {
             self.exclude(&pointer, "ref", &own, "the LibvirtVolume says that");
             let volume = self.volume(&format!("{pointer}/ref"), name, true);
             self.fields.text(key("ref"), volume.as_ref().map(VolumeId::key));
-            self.drives.extend(volume.map(|volume| (slot.to_owned(), Medium::Shared(volume))));
+            if let Some(volume) = volume {
+                self.drives.insert(slot.to_owned(), Medium::Shared(volume));
+            }
         } else {
             if disk.pool.is_none() || disk.size.is_none() && disk.base.is_none() {
                 let hint = "write it as in `{pool: images, size: 20GiB}`, or attach a LibvirtVolume with `ref`";
@@ -180,11 +187,15 @@ impl Draft<'_, '_, '_> {
             let pool = disk.pool.as_ref().and_then(|name| self.pool(&format!("{pointer}/pool"), name));
             let base = disk.base.as_ref().and_then(|name| self.volume(&format!("{pointer}/base"), name, false));
             self.fields.text(key("pool"), pool.as_ref());
-            self.fields.0.extend(disk.base.as_ref().map(|name| Field::new(key("base"), Value::text(name)).initial()));
+            if let Some(name) = &disk.base {
+                self.fields.0.push(Field::new(key("base"), Value::text(name)).initial());
+            }
             self.fields.text(key("size"), disk.size);
             self.fields.text(key("format"), disk.format);
             let format = if is_raw { Format::Raw } else { Format::Qcow2 };
-            self.drives.extend(pool.map(|pool| (slot.to_owned(), Medium::Own { pool, format, size: disk.size, base })));
+            if let Some(pool) = pool {
+                self.drives.insert(slot.to_owned(), Medium::Own { pool, format, size: disk.size, base });
+            }
         }
         self.fields.text(key("discard"), disk.discard);
     }
@@ -202,12 +213,15 @@ impl Draft<'_, '_, '_> {
             self.fields.add(format!("cdroms.{slot}"), Some(Value::Present));
             self.fields.text(format!("cdroms.{slot}.ref"), volume.as_ref().map(VolumeId::key));
             self.fields.text(format!("cdroms.{slot}.bus"), cdrom.bus);
-            self.drives.extend(volume.map(|volume| (slot.clone(), Medium::Shared(volume))));
+            if let Some(volume) = volume {
+                self.drives.insert(slot.clone(), Medium::Shared(volume));
+            }
         }
     }
 
     fn nic(&mut self, slot: &str, nic: &Nic) {
-        let (pointer, key) = (format!("/nics/{slot}"), |setting| format!("nics.{slot}.{setting}"));
+        let pointer = format!("/nics/{slot}");
+        let key = |setting| format!("nics.{slot}.{setting}");
         if nic.network.is_some() {
             self.exclude(&pointer, "network", &[("bridge", nic.bridge.is_some())], "keep one");
         } else if nic.bridge.is_none() {

@@ -258,7 +258,9 @@ fn write_machine(xml: &mut Element, machine: &str, effects: &mut SideEffects) ->
     }
     if is_q35 {
         let models = std::iter::once("pcie-root").chain(["pcie-root-port"; PCIE_PORTS]);
-        models.for_each(|model| devices.push(Element::new("controller").with("type", "pci").with("model", model)));
+        for model in models {
+            devices.push(Element::new("controller").with("type", "pci").with("model", model));
+        }
     }
     Ok(())
 }
@@ -278,7 +280,9 @@ fn write_consoles(devices: &mut Element, wanted: &[String], effects: &mut SideEf
                 Element::new("console").with("type", "pty").with_child(Element::new("target").with("type", kind)),
             );
         }
-        kept.for_each(|device| devices.push(device.clone()));
+        for device in kept {
+            devices.push(device.clone());
+        }
     }
 }
 
@@ -309,7 +313,9 @@ fn write_boot_order(definition: &mut Definition, list: &str, effects: &mut SideE
     }
     os.remove("boot");
     if positions.is_empty() {
-        ["hd", "cdrom"].into_iter().for_each(|device| os.push(Element::new("boot").with("dev", device)));
+        for device in ["hd", "cdrom"] {
+            os.push(Element::new("boot").with("dev", device));
+        }
     }
     for (position, device) in definition.xml.ensure("devices").elements_mut().enumerate() {
         match positions.iter().position(|wanted| *wanted == position) {

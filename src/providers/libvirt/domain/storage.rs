@@ -1,5 +1,5 @@
 //! The volumes that are made for a domain. Their names carry its UUID, which is what makes them its own: a name
-//! cannot be lost between two writes, and needs no record.
+//! cannot be lost between two writes, and needs no mark secret.
 
 use super::Domain;
 use crate::plan::Kind;

@@ -82,7 +82,9 @@ fn shared_file<'a>(inventory: &'a Inventory, volume: &VolumeId) -> Result<&'a Vo
         return Err(Obstacle::Conflict(problem.hint("put its `format` back")));
     }
     // A guest may have written that header into a raw disk, to be handed a file of the host.
-    if let Some(backing) = file.backing.as_ref().filter(|_| volume.format == Format::Qcow2) {
+    if volume.format == Format::Qcow2
+        && let Some(backing) = &file.backing
+    {
         let problem =
             Problem::new(format!("the volume {} names the backing file {}", volume.key(), backing.escape_debug()));
         return Err(Obstacle::Conflict(problem.hint("if you trust it, flatten it with `qemu-img convert`")));
@@ -306,7 +308,9 @@ impl Editor<'_> {
                     .set("type", wanted.attribute("type").unwrap_or_default())
                     .remove("source")
                     .remove("backingStore");
-                wanted.all("source").for_each(|source| device.push(source.clone()));
+                for source in wanted.all("source") {
+                    device.push(source.clone());
+                }
                 if let Some(format) = wanted.get("driver", "type") {
                     device.ensure("driver").set("type", format);
                 }

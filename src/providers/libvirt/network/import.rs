@@ -30,7 +30,11 @@ pub fn describe(site: &mut Site, live: &LiveNetwork) -> Result<Draft, Problem> {
         _ => false,
     };
     for key in ["mode", "bridge", "cidr", "cidr6", "domain"] {
-        text(key).filter(|value| !is_default(key, value)).into_iter().for_each(|value| draft.set(key, value));
+        if let Some(value) = text(key)
+            && !is_default(key, &value)
+        {
+            draft.set(key, value);
+        }
     }
     let usual = text("cidr").and_then(|cidr| Subnet::parse(&cidr).ok()?.default_range()).map(|range| range.to_string());
     match text("dhcpRange").as_ref().and_then(|range| Some((range, range.split_once(" to ")?))) {

@@ -125,7 +125,7 @@ impl Kind for Network {
         if key == "bridge" && spec.written.bridge.is_none() {
             return None;
         }
-        let running = live.running.as_ref().filter(|_| view == View::InForce);
+        let running = if view == View::InForce { live.running.as_ref() } else { None };
         let network = running.unwrap_or(&live.stored);
         if key == "dhcpRange" {
             return definition::managed_range(network, &live.stored, &spec.written).map(Value::text);
@@ -137,7 +137,8 @@ impl Kind for Network {
         match key {
             "mode" => Some(Value::text(Mode::Nat)),
             "dhcp" => Some(Value::text(false)),
-            "dhcpRange" => spec.written.cidr?.default_range().filter(|_| spec.written.serves_dhcp()).map(Value::text),
+            "dhcpRange" if spec.written.serves_dhcp() => spec.written.cidr?.default_range().map(Value::text),
+            "dhcpRange" => None,
             _ => service::default(key),
         }
     }

@@ -117,7 +117,7 @@ impl Scalar for Subnet {
         if net.prefix_len() == 0 || net.prefix_len() + 2 > net.max_prefix_len() || net.addr() == net.broadcast() {
             return Err(invalid("use one of at least four addresses, as in `198.51.100.0/24`"));
         }
-        let host = Self::first_host(net).filter(|_| net.addr() == net.network()).unwrap_or(net.addr());
+        let host = if net.addr() == net.network() { Self::first_host(net).unwrap_or(net.addr()) } else { net.addr() };
         Ok(Self(IpNet::new(host, net.prefix_len()).unwrap_or(net)))
     }
 }

@@ -5,7 +5,7 @@ use crate::net::Error;
 use crate::plan::{HOLD, Observation};
 use crate::providers::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::providers::libvirt::inventory::Shelf;
-use crate::providers::libvirt::marks::{Record, Records};
+use crate::providers::libvirt::marks::{MarkSecret, MarkSecrets};
 use crate::providers::libvirt::rpc::{Code, Connection, PoolRef, Tolerate};
 use crate::providers::libvirt::service::{Service, Switch};
 use crate::providers::libvirt::survey::{Wanted, observation};
@@ -25,9 +25,9 @@ pub struct LivePool {
     pub service: Service,
     /// Whether it has a volume that is named as a hold. Of a stopped pool, whether that is known.
     pub is_held: bool,
-    /// True if only its record is left.
+    /// True if only its mark secret is left.
     pub is_gone: bool,
-    pub record: Record,
+    pub mark_secret: MarkSecret,
     pub stamp: Stamp,
 }
 
@@ -35,8 +35,8 @@ impl LivePool {
     async fn read(daemon: &mut Connection, name: &str) -> Result<Option<Self>, Error> {
         let Some(reference) = daemon.pool(name).await.tolerate(Code::NotFound)? else { return Ok(None) };
         let definition = Element::parse(&daemon.pool_xml(&reference).await?)?;
-        let record = Record::for_pool(reference.uuid, name).read(daemon).await?;
-        let stamp = record.stamp(name);
+        let mark_secret = MarkSecret::for_pool(reference.uuid, name).read(daemon).await?;
+        let stamp = mark_secret.stamp(name);
         let is_active = daemon.pool_is_active(&reference).await?;
         let is_held = if is_active {
             has_hold(daemon, &reference).await?
@@ -50,12 +50,12 @@ impl LivePool {
             is_held,
             is_gone: false,
             stamp,
-            record,
+            mark_secret,
             reference,
         }))
     }
 
-    fn gone(name: &str, record: &Record) -> Self {
+    fn gone(name: &str, mark_secret: &MarkSecret) -> Self {
         Self {
             reference: PoolRef { name: name.to_owned(), uuid: Uuid::nil() },
             pool_type: String::new(),
@@ -63,8 +63,8 @@ impl LivePool {
             service: Service { is_active: false, autostarts: false },
             is_held: false,
             is_gone: true,
-            stamp: record.stamp(name),
-            record: record.clone(),
+            stamp: mark_secret.stamp(name),
+            mark_secret: mark_secret.clone(),
         }
     }
 
@@ -103,7 +103,7 @@ async fn start_unless_held(daemon: &mut Connection, pool: &LivePool) -> Result<b
     if let Some(mark) = pool.stamp.mark() {
         let mut mark = mark.clone();
         mark.notes.insert(HELD_NOTE.into(), "stopped".into());
-        pool.record.write(daemon, Some(&mark)).await?;
+        pool.mark_secret.write(daemon, Some(&mark)).await?;
     }
     daemon.stop_pool(&pool.reference).await?;
     Ok(false)
@@ -117,30 +117,34 @@ pub async fn refresh(daemon: &mut Connection, pool: &PoolRef) -> Result<(), Erro
 
 pub async fn observe(
     daemon: &mut Connection,
-    records: &Records,
+    mark_secrets: &MarkSecrets,
     wanted: &Wanted<'_>,
 ) -> Result<Shelf<LivePool>, Error> {
     let mut shelf = Shelf::default();
     let listed = daemon.pools().await?.into_iter().map(|pool| pool.name);
-    for name in wanted.with_listed(listed.chain(records.of_pools().map(|(name, _)| name.to_owned()))) {
+    for name in wanted.with_listed(listed.chain(mark_secrets.of_pools().map(|(name, _)| name.to_owned()))) {
         shelf.put(&name, observation(LivePool::read(daemon, &name).await)?);
     }
     Ok(shelf)
 }
 
-/// For each of the pools, the record that has outlived it, as when its destruction was cut short.
-pub fn remnants(pools: &Shelf<LivePool>, records: &Records) -> Shelf<LivePool> {
+/// For each of the pools, the mark secret that has outlived it, as when its destruction was cut short.
+pub fn remnants(pools: &Shelf<LivePool>, mark_secrets: &MarkSecrets) -> Shelf<LivePool> {
     let mut shelf = Shelf::default();
-    pools.keys().for_each(|name| shelf.put(name, Observation::Absent));
-    for (name, record) in records.of_pools().filter(|(name, _)| matches!(pools.find(name), Observation::Absent)) {
-        shelf.put(name, Observation::Present(LivePool::gone(name, record)));
+    for name in pools.keys() {
+        shelf.put(name, Observation::Absent);
+    }
+    for (name, mark_secret) in
+        mark_secrets.of_pools().filter(|(name, _)| matches!(pools.find(name), Observation::Absent))
+    {
+        shelf.put(name, Observation::Present(LivePool::gone(name, mark_secret)));
     }
     shelf
 }
 
 pub struct Operation {
     pub name: String,
-    pub record: Record,
+    pub mark_secret: MarkSecret,
     pub action: Action,
 }
 
@@ -157,8 +161,8 @@ impl Operation {
         let found = LivePool::read(daemon, &self.name).await?;
         match (&self.action, found) {
             (Action::Define { uuid, path, mark }, None) => {
-                // The record comes first, so that the pool never exists without it.
-                self.record.write(daemon, Some(mark)).await?;
+                // The mark secret comes first, so that the pool never exists without it.
+                self.mark_secret.write(daemon, Some(mark)).await?;
                 let mut pool = Element::new("pool").with("type", "dir");
                 pool.ensure("name").set_text(&self.name);
                 pool.ensure("uuid").set_text(uuid);
@@ -166,17 +170,17 @@ impl Operation {
                 daemon.define_pool(&pool.to_string()).await?;
                 Ok(())
             }
-            (Action::Switch(switch), Some(pool)) if pool.record == self.record => match switch {
+            (Action::Switch(switch), Some(pool)) if pool.mark_secret == self.mark_secret => match switch {
                 Switch::Start => start_unless_held(daemon, &pool).await.map(drop),
                 Switch::Autostart(on) => Ok(daemon.set_pool_autostart(&pool.reference, *on).await?),
             },
-            (Action::Mark(mark), Some(pool)) if pool.record == self.record => {
-                self.record.write(daemon, mark.as_ref()).await
+            (Action::Mark(mark), Some(pool)) if pool.mark_secret == self.mark_secret => {
+                self.mark_secret.write(daemon, mark.as_ref()).await
             }
-            (Action::Destroy, Some(pool)) if pool.record == self.record => destroy(daemon, &pool).await,
+            (Action::Destroy, Some(pool)) if pool.mark_secret == self.mark_secret => destroy(daemon, &pool).await,
             (Action::Destroy | Action::Mark(None), None) => {
-                self.record.confirm(daemon).await?;
-                self.record.write(daemon, None).await
+                self.mark_secret.confirm(daemon).await?;
+                self.mark_secret.write(daemon, None).await
             }
             _ => Err(changed_meanwhile("pool", &self.name)),
         }
@@ -205,5 +209,5 @@ async fn destroy(daemon: &mut Connection, pool: &LivePool) -> Result<(), Error> 
         tracing::warn!("the folder {} stays: {why}", pool.path);
     }
     daemon.undefine_pool(reference).await?;
-    pool.record.write(daemon, None).await
+    pool.mark_secret.write(daemon, None).await
 }

@@ -9,7 +9,7 @@ use crate::plan::{
     Step, Until, Update, Value, View,
 };
 use crate::providers::libvirt::inventory::{Inventory, await_unused};
-use crate::providers::libvirt::marks::{ONLY_A_RECORD, Record};
+use crate::providers::libvirt::marks::{MarkSecret, ONLY_A_MARK};
 use crate::providers::libvirt::names::derived_uuid;
 use crate::providers::libvirt::service::Switch;
 use crate::providers::libvirt::{PROVIDER, Volume, client, service};
@@ -61,17 +61,17 @@ fn define(scene: &Scene<Pool>, spec: &PoolSpec, uuid: Uuid, mark: &Mark) -> Next
         ));
     }
     let action = Action::Define { uuid, path: spec.path.clone(), mark: mark.clone() };
-    step("define", &spec.name, &Record::for_pool(uuid, &spec.name), action)
+    step("define", &spec.name, &MarkSecret::for_pool(uuid, &spec.name), action)
 }
 
-fn step(summary: &str, name: &str, record: &Record, action: Action) -> Next<Pool> {
-    let operation = Operation { name: name.to_owned(), record: record.clone(), action };
+fn step(summary: &str, name: &str, mark_secret: &MarkSecret, action: Action) -> Next<Pool> {
+    let operation = Operation { name: name.to_owned(), mark_secret: mark_secret.clone(), action };
     Ok(Step::new(summary, client::Operation::Pool(Box::new(operation))))
 }
 
 impl LivePool {
     fn step(&self, summary: &str, action: Action) -> Next<Pool> {
-        step(summary, &self.reference.name, &self.record, action)
+        step(summary, &self.reference.name, &self.mark_secret, action)
     }
 
     /// What stands in the way of everything inside a pool that is not running.
@@ -172,18 +172,14 @@ impl Kind for Pool {
 
 impl Data<Self> for Pool {
     fn loss(&self, live: &LivePool, _: Option<&str>) -> String {
-        if live.is_gone {
-            ONLY_A_RECORD.into()
-        } else {
-            format!("it and its folder {} (once that is empty)", live.path)
-        }
+        if live.is_gone { ONLY_A_MARK.into() } else { format!("it and its folder {} (once that is empty)", live.path) }
     }
 
     fn traces(&self, inventory: &Inventory, live: &LivePool) -> Traces {
         if !live.is_gone {
             return Traces { identity: Some(live.reference.uuid.simple().to_string()), ..Traces::default() };
         }
-        // Its record does not tell its UUID, which is needed should it be declared again.
+        // Its mark secret does not tell its UUID, which is needed should it be declared again.
         let register = inventory.register.as_ref().and_then(|sight| sight.own.register());
         let known = register.and_then(|register| register.objects.get(Self::NAME)?.get(&live.reference.name));
         known.map(|known| known.traces.clone()).unwrap_or_default()

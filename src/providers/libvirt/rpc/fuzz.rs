@@ -16,7 +16,9 @@ fn fuzz_list<T: Encode + Decode + PartialEq + Debug>(item: impl Encode) {
         assert_eq!((reply.len() - rest.len()) % 4, 0);
         let mut bytes = Vec::new();
         (items.len() as u32).encode(&mut bytes);
-        items.iter().for_each(|item| item.encode(&mut bytes));
+        for item in items.iter() {
+            item.encode(&mut bytes);
+        }
         let mut again = &bytes[..];
         assert_eq!((Vec::<T>::decode(&mut again).ok(), again.len()), (Some(items), 0));
         true

@@ -9,7 +9,7 @@ use crate::net::Error;
 use crate::plan::Observation;
 use crate::providers::libvirt::client::{Libvirt, changed_meanwhile};
 use crate::providers::libvirt::inventory::Shelf;
-use crate::providers::libvirt::marks::{Record, Records};
+use crate::providers::libvirt::marks::{MarkSecret, MarkSecrets};
 use crate::providers::libvirt::pool::LivePool;
 use crate::providers::libvirt::rpc::{Connection, PoolRef, VolumeRef};
 use crate::providers::libvirt::survey::{Wanted, observation};
@@ -21,24 +21,24 @@ pub const RESERVED_NOTE: &str = "reserved";
 pub struct LiveVolume {
     pub pool: PoolRef,
     pub name: String,
-    /// `None` if only its record is left.
+    /// `None` if only its mark secret is left.
     pub file: Option<VolumeFile>,
-    pub record: Record,
+    pub mark_secret: MarkSecret,
     pub stamp: Stamp,
 }
 
 impl LiveVolume {
     async fn read(daemon: &mut Connection, pool: &PoolRef, name: &str, key: &str) -> Result<Option<Self>, Error> {
-        let record = Record::for_volume(pool.uuid, key).read(daemon).await?;
+        let mark_secret = MarkSecret::for_volume(pool.uuid, key).read(daemon).await?;
         let file = VolumeFile::find(daemon, pool, name).await?;
-        let mut stamp = record.stamp(key);
+        let mut stamp = mark_secret.stamp(key);
         // trueup was cut off around making the file. It cannot have written to it yet, so one with data is not its own.
         let is_reserved = stamp.mark().is_some_and(|mark| mark.note(RESERVED_NOTE).is_some());
         if is_reserved && file.as_ref().is_some_and(|file| !file.is_empty()) {
             stamp = Stamp::Unmarked;
         }
         let exists = file.is_some() || stamp != Stamp::Unmarked;
-        Ok(exists.then(|| Self { pool: pool.clone(), name: name.to_owned(), file, record, stamp }))
+        Ok(exists.then(|| Self { pool: pool.clone(), name: name.to_owned(), file, mark_secret, stamp }))
     }
 }
 
@@ -46,11 +46,11 @@ impl LiveVolume {
 pub async fn observe(
     daemon: &mut Connection,
     pools: &Shelf<LivePool>,
-    records: &Records,
+    mark_secrets: &MarkSecrets,
     wanted: &Wanted<'_>,
 ) -> Result<Shelf<LiveVolume>, Error> {
     let mut shelf = Shelf::default();
-    for key in wanted.with_listed(records.volume_keys()) {
+    for key in wanted.with_listed(mark_secrets.volume_keys()) {
         let Some((pool, name)) = key.split_once('/') else { continue };
         let seen = match pools.find(pool) {
             Observation::Present(pool) if pool.service.is_active => {
@@ -68,7 +68,7 @@ pub async fn observe(
 pub struct Operation {
     pub pool: PoolRef,
     pub name: String,
-    pub record: Record,
+    pub mark_secret: MarkSecret,
     pub action: Action,
 }
 
@@ -84,12 +84,13 @@ impl Operation {
     pub async fn execute(&self, libvirt: &Libvirt) -> Result<(), Error> {
         let mut daemon = libvirt.client.connect().await?;
         let file = VolumeFile::find(&mut daemon, &self.pool, &self.name).await?;
-        // A file is touched only if the record that the plan saw is still there. A new file overwrites a stale record.
+        // A file is touched only if the mark secret that the plan saw is still there. A new file overwrites a stale
+        // mark secret.
         if file.is_some() || !matches!(self.action, Action::Create { .. } | Action::Import { .. }) {
-            self.record.confirm(&mut daemon).await?;
+            self.mark_secret.confirm(&mut daemon).await?;
         }
         match (&self.action, file) {
-            (Action::Create { .. } | Action::Import { .. }, Some(_)) if !self.record.exists() => {
+            (Action::Create { .. } | Action::Import { .. }, Some(_)) if !self.mark_secret.exists() => {
                 Err(changed_meanwhile("volume", &self.name))
             }
             (Action::Create { volume, mark }, unfinished) => {
@@ -99,39 +100,39 @@ impl Operation {
                 let image = source.open(*format, &libvirt.settings).await?;
                 // Opening and sending each take long enough for someone to release the volume meanwhile.
                 if unfinished.is_some() {
-                    self.record.confirm(&mut daemon).await?;
+                    self.mark_secret.confirm(&mut daemon).await?;
                 }
-                let (volume, record) = match unfinished {
+                let (volume, mark_secret) = match unfinished {
                     Some(file) if image.length.is_some_and(|length| file.is_covered_by(*format, length)) => {
                         check_unused(&mut daemon, std::slice::from_ref(&file), None).await?;
                         // Its mark may still say that it is empty.
-                        self.record.write(&mut daemon, Some(begun)).await?;
-                        (file.reference, self.record.holding(begun))
+                        self.mark_secret.write(&mut daemon, Some(begun)).await?;
+                        (file.reference, self.mark_secret.holding(begun))
                     }
                     unfinished => {
                         let volume = NewVolume::for_upload(&self.name, *format);
-                        (self.create(&mut daemon, unfinished, &volume, begun).await?, self.record.holding(begun))
+                        (self.create(&mut daemon, unfinished, &volume, begun).await?, self.mark_secret.holding(begun))
                     }
                 };
                 if let Err(error) = image.send(daemon.upload(&volume).await?).await {
                     drop(daemon);
                     // Only tidiness: what stays behind is marked as unfinished, and the next try writes over it.
                     if !matches!(error, Error::OutcomeUnknown(_)) {
-                        let _ = self.discard(libvirt, &record).await;
+                        let _ = self.discard(libvirt, &mark_secret).await;
                     }
                     return Err(error);
                 }
-                record.confirm(&mut daemon).await?;
-                record.write(&mut daemon, Some(done)).await
+                mark_secret.confirm(&mut daemon).await?;
+                mark_secret.write(&mut daemon, Some(done)).await
             }
             (Action::Grow(size), Some(file)) => grow(&mut daemon, &file.path, *size).await,
             (Action::Grow(_), None) => Err(changed_meanwhile("volume", &self.name)),
-            (Action::Mark(mark), _) => self.record.write(&mut daemon, mark.as_ref()).await,
+            (Action::Mark(mark), _) => self.mark_secret.write(&mut daemon, mark.as_ref()).await,
             (Action::Destroy, file) => self.remove(&mut daemon, file).await,
         }
     }
 
-    /// The record comes before the file. An earlier attempt's file goes.
+    /// The mark secret comes before the file. An earlier attempt's file goes.
     async fn create(
         &self,
         daemon: &mut Connection,
@@ -144,14 +145,14 @@ impl Operation {
         }
         let mut mark = mark.clone();
         mark.notes.insert(RESERVED_NOTE.into(), "yes".into());
-        self.record.write(daemon, Some(&mark)).await?;
+        self.mark_secret.write(daemon, Some(&mark)).await?;
         let created = volume.create(daemon, &self.pool).await;
         mark.notes.remove(RESERVED_NOTE);
         match &created {
-            Ok(_) => self.record.write(daemon, Some(&mark)).await?,
+            Ok(_) => self.mark_secret.write(daemon, Some(&mark)).await?,
             Err(Error::OutcomeUnknown(_)) => {}
             // A refusal may mean that someone else's file has the name.
-            Err(_) => self.record.write(daemon, None).await?,
+            Err(_) => self.mark_secret.write(daemon, None).await?,
         }
         created
     }
@@ -160,12 +161,12 @@ impl Operation {
         if let Some(file) = file {
             delete_unused(daemon, &[file], None).await?;
         }
-        self.record.write(daemon, None).await
+        self.mark_secret.write(daemon, None).await
     }
 
-    async fn discard(&self, libvirt: &Libvirt, record: &Record) -> Result<(), Error> {
+    async fn discard(&self, libvirt: &Libvirt, mark_secret: &MarkSecret) -> Result<(), Error> {
         let mut daemon = libvirt.client.connect().await?;
-        record.confirm(&mut daemon).await?;
+        mark_secret.confirm(&mut daemon).await?;
         let file = VolumeFile::find(&mut daemon, &self.pool, &self.name).await?;
         self.remove(&mut daemon, file).await
     }

@@ -13,7 +13,7 @@ use crate::plan::{
 };
 use crate::provider::guest::refuse_shrinking;
 use crate::providers::libvirt::inventory::{Inventory, await_unused};
-use crate::providers::libvirt::marks::{ONLY_A_RECORD, Record, vouches_for};
+use crate::providers::libvirt::marks::{MarkSecret, ONLY_A_MARK, vouches_for};
 use crate::providers::libvirt::{Domain, PROVIDER, Pool, client, pool};
 
 /// Its fingerprint enters the mark only after the last byte has been checked and written.
@@ -54,8 +54,12 @@ pub fn read_size(declared: Size, capacity: u64) -> Value {
 
 impl LiveVolume {
     fn step(&self, summary: impl Into<String>, action: Action) -> Next<Volume> {
-        let operation =
-            Operation { pool: self.pool.clone(), name: self.name.clone(), record: self.record.clone(), action };
+        let operation = Operation {
+            pool: self.pool.clone(),
+            name: self.name.clone(),
+            mark_secret: self.mark_secret.clone(),
+            action,
+        };
         Ok(Step::new(summary, client::Operation::Volume(Box::new(operation))))
     }
 
@@ -79,7 +83,7 @@ fn holds_data(scene: &Scene<Volume>, spec: &VolumeSpec) -> bool {
         || here.any(|resource| resource.spec::<Domain>().is_some_and(|guest| guest.writes_to(&spec.id)))
 }
 
-/// Whether a new file for the resource `id` may take the place of a record whose file has gone.
+/// Whether a new file for the resource `id` may take the place of a mark secret whose file has gone.
 fn check_vacant(scene: &Scene<Volume>, spec: &VolumeSpec, id: &str) -> Result<(), Obstacle> {
     let Observation::Present(left) = scene.inventory.volumes.find(&spec.id.key()) else { return Ok(()) };
     let is_listed = scene.desired.policy.recreate.iter().any(|listed| listed.part_of(id).is_some());
@@ -95,8 +99,8 @@ fn check_vacant(scene: &Scene<Volume>, spec: &VolumeSpec, id: &str) -> Result<()
             ))
             .hint("use another `name`, or have that project `release` it"),
         )),
-        // The register has had its say, unless the file went before the register was made. Then only this record can
-        // keep an empty volume from passing for the old one.
+        // The planner has already checked the register for a vanished volume. But if the file went before the register
+        // was made, only this mark secret can keep an empty volume from passing for the old one.
         Stamp::Marked(mark) if !mark.creating && holds_data(scene, spec) && !is_listed => {
             let hint = format!("restore it, or list `{id}` under `recreate` in trueup.yaml to have a new one made");
             Err(Obstacle::Missing(Problem::new(format!("its file, {}, is gone", spec.id.key())).hint(hint)))
@@ -146,8 +150,8 @@ fn fill(scene: &Scene<Volume>, spec: &VolumeSpec, mark: &Mark, replaces: Option<
     if let Some(live) = replaces {
         return live.step(summary, action);
     }
-    let record = Record::for_volume(pool.reference.uuid, &spec.id.key());
-    let operation = Operation { pool: pool.reference.clone(), name: spec.id.name.clone(), record, action };
+    let mark_secret = MarkSecret::for_volume(pool.reference.uuid, &spec.id.key());
+    let operation = Operation { pool: pool.reference.clone(), name: spec.id.name.clone(), mark_secret, action };
     Ok(Step::new(summary, client::Operation::Volume(Box::new(operation))))
 }
 
@@ -160,7 +164,8 @@ impl Kind for Volume {
     type Inventory = Inventory;
     type Operation = client::Operation;
 
-    /// A record whose file has gone is absent to its manifest. Without one it is an orphan, so that it gets removed.
+    /// A volume of which only the mark secret is left counts as absent if a manifest declares it. Otherwise it is an
+    /// orphan, so that the secret gets removed.
     fn find<'a>(inventory: &'a Inventory, key: &str) -> Observation<&'a LiveVolume> {
         match inventory.volumes.find(key) {
             Observation::Present(live) if live.file.is_none() => Observation::Absent,
@@ -181,7 +186,10 @@ impl Kind for Volume {
     }
 
     fn read(spec: &VolumeSpec, live: &LiveVolume, key: &str, _: View) -> Option<Value> {
-        let file = live.file.as_ref().filter(|_| !live.is_unfinished())?;
+        if live.is_unfinished() {
+            return None;
+        }
+        let file = live.file.as_ref()?;
         match key {
             SOURCE => spec.source.as_ref().map(Value::text).filter(|source| vouches_for(&live.stamp, key, source)),
             "size" => Some(read_size(spec.size?, file.capacity(spec.id.format))),
@@ -208,7 +216,9 @@ impl Kind for Volume {
         check_not_renamed(scene, spec, mark)?;
         // Even under `lifecycle.ignore`, since this is what tells a cut-off upload from a whole one.
         let mut mark = mark.clone();
-        mark.keys.extend(spec.source.as_ref().map(|_| (SOURCE.to_owned(), None)));
+        if spec.source.is_some() {
+            mark.keys.insert(SOURCE.to_owned(), None);
+        }
         fill(scene, spec, &mark, None)
     }
 
@@ -232,7 +242,9 @@ impl Kind for Volume {
             pool::usable(scene.inventory, &live.pool.name)?;
         }
         let mut mark = mark.cloned();
-        if let Some(mark) = mark.as_mut().filter(|_| live.is_unfinished()) {
+        if live.is_unfinished()
+            && let Some(mark) = &mut mark
+        {
             mark.creating = true;
             mark.keys.insert(SOURCE.into(), None);
         }
@@ -255,7 +267,7 @@ impl Data<Self> for Volume {
     fn loss(&self, live: &LiveVolume, _: Option<&str>) -> String {
         match &live.file {
             Some(file) => format!("its {} file {}", Size(file.apparent_capacity), file.path),
-            None => ONLY_A_RECORD.to_owned(),
+            None => ONLY_A_MARK.to_owned(),
         }
     }
 

@@ -67,7 +67,7 @@ impl Proxmox {
         let members: BTreeMap<_, _> = nodes.map(|row| (row.name.0.clone(), row.online.is_true())).collect();
         let is_asked = scope.objects.iter().any(|address| address.kind == HostCluster::NAME);
         let mut vetting = Vec::new();
-        if let Some(spec) = scope.desired.spec::<HostCluster>(scope.provider, KEY).filter(|_| is_asked) {
+        if is_asked && let Some(spec) = scope.desired.spec::<HostCluster>(scope.provider, KEY) {
             let joiners = spec.confirmed.iter().filter(|host| !members.contains_key(*host) && **host != spec.primary);
             vetting.extend(joiners.map(|host| async { (host.clone(), self.vet(host, &spec.primary).await.err()) }));
         }
@@ -93,7 +93,8 @@ impl Proxmox {
         let route = self.route_between(host, peer)?;
         let read = |what: &'static str| self.list_on_joiner(&route, what);
         let unseen = |error: Error| Problem::new(format!("{host} could not be checked before it joins: {error}"));
-        let (status, resources) = (read("status").await.map_err(unseen)?, read("resources").await.map_err(unseen)?);
+        let status = read("status").await.map_err(unseen)?;
+        let resources = read("resources").await.map_err(unseen)?;
         let guests: Vec<&str> =
             resources.iter().map(|row| row.vmid.0.as_str()).filter(|vmid| !vmid.is_empty()).collect();
         match (local_name(&status), cluster_name(&status)) {

@@ -98,7 +98,10 @@ impl Kind for HostCluster {
         let is_due = |(host, _): &(&String, _)| {
             update.changes.iter().any(|change| change.key.strip_prefix("members.") == Some(host))
         };
-        let Some((host, links)) = spec.members.iter().find(is_due).filter(|_| live.name.is_some()) else {
+        if live.name.is_none() {
+            return Self::create(scene, spec, update.mark);
+        }
+        let Some((host, links)) = spec.members.iter().find(is_due) else {
             return Self::create(scene, spec, update.mark);
         };
         // Until the new host arrives it counts against the quorum, as one that is down does.

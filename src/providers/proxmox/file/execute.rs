@@ -3,7 +3,7 @@
 use super::super::api::{Loose, Params, params};
 use super::super::client::Proxmox;
 use super::super::names::FileId;
-use super::register::{Record, Store};
+use super::register::{FileRecord, Store};
 use super::{SHARED, Source};
 use crate::base::mark::{Mark, Stamp};
 use crate::net::Error;
@@ -64,7 +64,7 @@ impl Proxmox {
                     };
                     record.copies.retain(|place, _| lists(mark, place) || !lists(&operation.seen, place));
                     record.copies.extend(sizes.clone());
-                    mark.as_ref().map(|mark| Record { mark: mark.to_string(), ..record })
+                    mark.as_ref().map(|mark| FileRecord { mark: mark.to_string(), ..record })
                 })
                 .await
             }
@@ -77,7 +77,9 @@ impl Proxmox {
                     return Err(Error::Conflict("the file changed meanwhile".into()));
                 }
                 match file.parts() {
-                    (storage, "snippets", name) => drop(self.in_snippets(host, storage, REMOVE, &[name], &[]).await?),
+                    (storage, "snippets", name) => {
+                        self.in_snippets(host, storage, REMOVE, &[name], &[]).await?;
+                    }
                     _ => self.delete_file(host, &file.0).await?,
                 }
                 self.enter(operation, place, None).await
@@ -86,7 +88,11 @@ impl Proxmox {
     }
 
     /// Changes the file's record, or removes it.
-    async fn amend_own(&self, operation: &Operation, change: impl Fn(Record) -> Option<Record>) -> Result<(), Error> {
+    async fn amend_own(
+        &self,
+        operation: &Operation,
+        change: impl Fn(FileRecord) -> Option<FileRecord>,
+    ) -> Result<(), Error> {
         let Operation { file, store, seen, .. } = operation;
         self.amend(store, |register| {
             let before = register.remove(&file.0);
@@ -111,7 +117,9 @@ impl Proxmox {
     async fn enter(&self, operation: &Operation, place: &str, size: Option<Option<u64>>) -> Result<(), Error> {
         self.amend_own(operation, |mut record| {
             record.copies.remove(place);
-            record.copies.extend(size.map(|size| (place.to_owned(), size)));
+            if let Some(size) = size {
+                record.copies.insert(place.to_owned(), size);
+            }
             Some(record)
         })
         .await

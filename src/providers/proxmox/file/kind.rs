@@ -97,7 +97,10 @@ impl Kind for File {
         let (declared, mark) = (spec.values.get(key), live.stamp.mark());
         let applied = mark.and_then(|mark| mark.keys.get(key));
         if is_copy(key) {
-            return match live.copy_for(key).filter(|_| declared.is_some() || !live.is_shared)? {
+            if declared.is_none() && live.is_shared {
+                return None;
+            }
+            return match live.copy_for(key)? {
                 Copy::Ours(_) => Some(Value::Present),
                 // Adoption takes those that are there.
                 Copy::Foreign(_) if mark.is_none() => Some(Value::Present),

@@ -140,7 +140,9 @@ impl FileManifest {
         self.warn_of_renaming(resolver);
         fields.text("url", Some(&url));
         let checksum = self.checksum();
-        checksum.iter().for_each(|(algorithm, sum)| fields.text(*algorithm, Some(sum)));
+        if let Some((algorithm, sum)) = &checksum {
+            fields.text(*algorithm, Some(sum));
+        }
         Some(Source::Download { url: url.to_string(), checksum })
     }
 

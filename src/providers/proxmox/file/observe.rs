@@ -7,7 +7,7 @@ use super::super::inventory::Inventory;
 use super::super::names::FileId;
 use super::super::register::Mappings;
 use super::super::shell::{Shell, script};
-use super::register::{Record, Registers, Store};
+use super::register::{FileRecord, Registers, Store};
 use super::{Copy, Facts, File, LiveFile, SHARED};
 use crate::base::document::{Problem, Scalar};
 use crate::base::mark::Stamp;
@@ -36,8 +36,8 @@ struct Definition {
 
 /// The records of a file, one for each project that has it. A record that is being moved is in two stores, and counts
 /// in the one that it is leaving.
-fn records_of<'a>(registers: &'a Registers, desired: &Desired, file: &str) -> Vec<(&'a Store, &'a Record)> {
-    let mut records: Vec<(&Store, &Record)> =
+fn records_of<'a>(registers: &'a Registers, desired: &Desired, file: &str) -> Vec<(&'a Store, &'a FileRecord)> {
+    let mut records: Vec<(&Store, &FileRecord)> =
         registers.iter().filter_map(|(store, register)| Some((store, register.as_ref().ok()?.get(file)?))).collect();
     let own = Store::mapping_of(&desired.project);
     records.sort_by_key(|(store, _)| **store == own);
@@ -108,7 +108,7 @@ impl Proxmox {
             return Err(store.unreadable(*error));
         }
         let stamp = Stamp::read(listing.iter().map(|(_, record)| record.mark.as_str()), &id.0);
-        let entered = listing.first().filter(|_| stamp.mark().is_some()).map(|(_, record)| &record.copies);
+        let entered = if stamp.mark().is_some() { listing.first().map(|(_, record)| &record.copies) } else { None };
         let (storage, ..) = id.parts();
         let is_shared = inventory.is_shared(storage);
         let declared =

@@ -39,7 +39,9 @@ impl FileSpec {
         }
         let paths: Vec<_> = hosts.iter().map(|host| format!("/nodes/{host}")).collect();
         let paths = if paths.is_empty() { vec!["/nodes".to_owned()] } else { paths };
-        paths.into_iter().for_each(|path| needs.add(path, "Sys.AccessNetwork"));
+        for path in paths {
+            needs.add(path, "Sys.AccessNetwork");
+        }
     }
 }
 

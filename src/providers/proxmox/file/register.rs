@@ -27,19 +27,19 @@ const MAX_COMMENT_BYTES: usize = 64 << 10;
 const MAX_ALL_COMMENTS_BYTES: usize = 512 << 10;
 
 /// By volume id.
-pub type Register = BTreeMap<String, Record>;
+pub type Register = BTreeMap<String, FileRecord>;
 /// Those of every project that can be seen.
 pub type Registers = BTreeMap<Store, Result<Register, UnpackError>>;
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-pub struct Record {
+pub struct FileRecord {
     pub mark: String,
     /// The places that trueup put a copy in, each with its size once that is known. A place is entered only after it
     /// was seen to be free, and before the file is written.
     pub copies: BTreeMap<String, Option<u64>>,
 }
 
-impl Record {
+impl FileRecord {
     /// `file` is the volume id that it is listed under.
     pub fn read_mark(&self, file: &str) -> Option<Mark> {
         Stamp::read([self.mark.as_str()], file).mark().cloned()

@@ -35,7 +35,9 @@ pub fn shortages(
             _ => continue,
         };
         for (what, bytes, free) in growth(inventory, spec, live) {
-            if let Some(free) = free.filter(|_| bytes > 0) {
+            if bytes > 0
+                && let Some(free) = free
+            {
                 let demand = demands.entry(what).or_insert(Demand { bytes: 0, free, first: spec });
                 demand.bytes = demand.bytes.saturating_add(bytes);
             }
@@ -44,7 +46,8 @@ pub fn shortages(
     let short =
         demands.into_iter().filter(|(_, demand)| demand.bytes > demand.free && demand.first.guest_type == wanted);
     let explain = |(what, demand): (String, Demand)| {
-        let (needed, free) = (Size(demand.bytes), Size::from_mib(Size(demand.free).mib()));
+        let needed = Size(demand.bytes);
+        let free = Size::from_mib(Size(demand.free).mib());
         let problem = Problem::new(format!("this plan needs {needed} more {what}, where {free} is free"));
         (
             demand.first.vmid.to_string(),
@@ -87,11 +90,8 @@ fn growth(inventory: &Inventory, spec: &GuestSpec, live: Option<&LiveGuest>) -> 
         let is_there = present.as_deref() == Some(storage) && (stays.is_some() || inventory.is_shared(storage));
         let key = volume.key("size");
         let free = inventory.storages.get(&(host.clone(), storage.to_owned())).and_then(|storage| storage.free);
-        growth.push((
-            format!("space in {}", inventory.lane(host, storage)),
-            more(&key, of(live.filter(|_| is_there), &key)),
-            free,
-        ));
+        let present_size = of(if is_there { live } else { None }, &key);
+        growth.push((format!("space in {}", inventory.lane(host, storage)), more(&key, present_size), free));
     }
     growth
 }

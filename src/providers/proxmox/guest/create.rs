@@ -42,7 +42,9 @@ pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mar
     let whole_description = description::join(spec.text("description").unwrap_or_default(), Some(&mark));
     let mut request =
         params([(spec.guest_type.pick("name", "hostname"), spec.name()), ("description", &whole_description)]);
-    request.extend(spec.text("pool").map(|pool| ("pool".into(), pool.into())));
+    if let Some(pool) = spec.text("pool") {
+        request.insert("pool".into(), pool.into());
+    }
     if let Source::Clone(source) = &spec.source {
         return clone(inventory, spec, source, request);
     }
@@ -61,7 +63,9 @@ pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mar
     request.insert("vmid".into(), spec.vmid.to_string());
     if let Some(template) = spec.text("osTemplate") {
         request.insert("ostemplate".into(), template.into());
-        request.extend(spec.password.as_ref().map(|password| ("password".into(), password.expose().into())));
+        if let Some(password) = &spec.password {
+            request.insert("password".into(), password.expose().into());
+        }
         if let Some(Value::Set(keys)) = spec.values.get("sshKeys") {
             let keys: Vec<&str> = keys.iter().map(|key| spec.spellings.get(key).unwrap_or(key).as_str()).collect();
             request.insert("ssh-public-keys".into(), keys.join("\n"));

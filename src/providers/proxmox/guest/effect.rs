@@ -88,7 +88,9 @@ fn side_effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<St
     if live.boots_from(slot) {
         effects.push("takes it out of the boot order".to_owned());
     }
-    if let Some(addresses) = live.value(&ip_config(slot)).filter(|_| family(slot) == "net") {
+    if family(slot) == "net"
+        && let Some(addresses) = live.value(&ip_config(slot))
+    {
         effects.push(format!("deletes its `{}` ({addresses})", ip_config(slot)));
     }
     in_words(effects).map(|effects| format!("removing {slot} also {effects}"))

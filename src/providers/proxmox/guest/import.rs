@@ -201,7 +201,9 @@ impl<'a> Describer<'a> {
             self.rest.remove(key.as_str());
             self.omit_properties(key, &extra);
             for (field, value) in values {
-                value.into_iter().for_each(|value| self.draft.set(field, value));
+                if let Some(value) = value {
+                    self.draft.set(field, value);
+                }
             }
         }
     }
@@ -277,7 +279,9 @@ impl<'a> Describer<'a> {
         let bound = self.bound(DEVICE_SETTINGS.split(' ').filter(applies).map(|setting| format!("{device}.{setting}")));
         self.draft.set(&device, json!({}));
         for (field, binding) in &bound {
-            self.read(field, binding).flatten().into_iter().for_each(|value| self.draft.set(field, value));
+            if let Some(value) = self.read(field, binding).flatten() {
+                self.draft.set(field, value);
+            }
             self.rest.remove(binding.key.as_str());
         }
         let mut extra = self.uncovered(slot, &bound);

@@ -53,7 +53,7 @@ fn is_seed(live: &LiveGuest, image: &Volume) -> bool {
 fn fields_of(resource: &Resource, live: &LiveGuest, image: &Volume) -> Vec<String> {
     let (is_seed, drive) = (is_seed(live, image), format!("cdroms.{}", image.slot));
     let declared = resource.fields.iter().map(|field| &*field.key).filter(|key| manages(resource, key));
-    let own_mark = live.stamp.mark().filter(|_| *live.vmid == *resource.address.key);
+    let own_mark = if *live.vmid == *resource.address.key { live.stamp.mark() } else { None };
     let marked = own_mark.into_iter().flat_map(|mark| mark.keys.keys()).map(String::as_str);
     let is_about = |key: &&str| if is_seed { Seed::holds(key) } else { *key == drive };
     declared.chain(marked).filter(is_about).map(str::to_owned).collect()
@@ -76,7 +76,10 @@ fn ejection(
     live: &LiveGuest,
 ) -> Result<Option<Box<Ejection>>, Problem> {
     let images = local_images(inventory, live);
-    let Some(mark) = live.stamp.mark().filter(|_| !images.is_empty()) else { return Ok(None) };
+    if images.is_empty() {
+        return Ok(None);
+    }
+    let Some(mark) = live.stamp.mark() else { return Ok(None) };
     let mut ejection = Ejection { media: Vec::new(), while_out: mark.clone(), when_back: mark.clone() };
     for image in &images {
         let fields = fields_of(resource, live, image);

@@ -160,7 +160,10 @@ impl GuestSpec {
         let mut images = ordered.filter_map(|slot| keys().find(|key| *key == format!("disks.{slot}.image")));
         let any =
             || keys().find(|key| *key == "osTemplate" || Device::parse(key).is_some_and(|key| key.setting == "image"));
-        images.next().or_else(|| any().filter(|_| matches!(self.source, Source::Nothing)))
+        match self.source {
+            Source::Nothing => images.next().or_else(any),
+            _ => images.next(),
+        }
     }
 
     /// What its boot disk is made from.

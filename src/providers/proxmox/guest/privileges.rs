@@ -101,8 +101,12 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
         {
             let scratch = format!("/vms/{}", super::scratch::id_for(&live.vmid));
             let copying = spec.guest_type.pick(&["VM.Clone"][..], &[]);
-            own.iter().chain(&[ALLOCATE]).chain(copying).for_each(|privilege| needs.add(&scratch, privilege));
-            spec.text("pool").into_iter().for_each(|pool| needs.in_pool(&scratch, pool));
+            for privilege in own.iter().chain(&[ALLOCATE]).chain(copying) {
+                needs.add(&scratch, privilege);
+            }
+            if let Some(pool) = spec.text("pool") {
+                needs.in_pool(&scratch, pool);
+            }
         }
     }
     if let Some(live) = live
@@ -111,7 +115,9 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
     {
         own.push(MIGRATE);
     }
-    own.into_iter().for_each(|privilege| needs.add(&path, privilege));
+    for privilege in own {
+        needs.add(&path, privilege);
+    }
     if work.touches("pool") {
         of_pool(work, &path, needs);
     }
@@ -179,7 +185,11 @@ fn of_pool(work: &Work, path: &str, needs: &mut Needs) {
                 needs.add(format!("/pool/{pool}"), "Pool.Allocate");
             }
         }
-        _ => wanted.into_iter().for_each(|pool| needs.in_pool(path, pool)),
+        _ => {
+            if let Some(pool) = wanted {
+                needs.in_pool(path, pool);
+            }
+        }
     }
 }
 
@@ -208,15 +218,19 @@ fn for_field(spec: &GuestSpec, field: &str) -> Vec<&'static str> {
 fn of_cloning(spec: &GuestSpec, source: &CloneSource, template: Option<&LiveGuest>, needs: &mut Needs) {
     let vmid = template.map(|template| &template.vmid).or(source.from.parse::<u32>().is_ok().then_some(&source.from));
     needs.add(vmid.map_or("/vms".to_owned(), |vmid| format!("/vms/{vmid}")), "VM.Clone");
-    spec.clone_storage().into_iter().for_each(|storage| needs.on_storage(storage, SPACE));
+    if let Some(storage) = spec.clone_storage() {
+        needs.on_storage(storage, SPACE);
+    }
     let Some(template) = template else {
         needs.is_whole = false;
         return;
     };
     let volumes = template.volumes(View::Configured);
-    let copied = volumes.iter().filter(|volume| !volume.is_cdrom || volume.is_cloud_init());
-    for storage in copied.filter_map(Volume::storage).filter(|_| source.storage.is_none()) {
-        needs.on_storage(storage, SPACE);
+    if source.storage.is_none() {
+        let copied = volumes.iter().filter(|volume| !volume.is_cdrom || volume.is_cloud_init());
+        for storage in copied.filter_map(Volume::storage) {
+            needs.on_storage(storage, SPACE);
+        }
     }
     of_cpu(&template.properties("cpu"), needs);
     for key in template.keys() {
@@ -227,11 +241,15 @@ fn of_cloning(spec: &GuestSpec, source: &CloneSource, template: Option<&LiveGues
 
 /// A VM's new boot disk goes beside the old one, and is copied from its template's.
 fn of_rebuilding(spec: &GuestSpec, live: &LiveGuest, inventory: &Inventory, needs: &mut Needs) {
-    boot_disk(live).iter().filter_map(Volume::storage).for_each(|storage| needs.on_storage(storage, SPACE));
+    for storage in boot_disk(live).iter().filter_map(Volume::storage) {
+        needs.on_storage(storage, SPACE);
+    }
     if let Source::Clone(source) = &spec.source
         && let Ok(template) = find_template(inventory, &source.from)
     {
-        ["VM.Clone", DISK].into_iter().for_each(|privilege| needs.add(format!("/vms/{}", template.vmid), privilege));
+        for privilege in ["VM.Clone", DISK] {
+            needs.add(format!("/vms/{}", template.vmid), privilege);
+        }
         if template.host != live.host {
             of_cpu(&template.properties("cpu"), needs);
         }
@@ -253,8 +271,11 @@ fn of_devices(work: &Work, present: Option<&LiveGuest>, needs: &mut Needs) {
         // Rewriting a NIC takes the right to the network that it leaves, too.
         of_device(device.slot, stored, needs);
         let own = volumes.iter().find(|volume| volume.slot == device.slot).and_then(Volume::storage);
-        let storage = spec.storage_of(&device).or(own).filter(|_| device.group.holds_data());
-        storage.into_iter().for_each(|storage| needs.on_storage(storage, SPACE));
+        if device.group.holds_data()
+            && let Some(storage) = spec.storage_of(&device).or(own)
+        {
+            needs.on_storage(storage, SPACE);
+        }
     }
     for (key, value) in work.fields.iter().filter_map(|field| field.strip_prefix("options.").zip(spec.text(field))) {
         let device = Properties::parse(key, value);
@@ -266,7 +287,9 @@ fn of_devices(work: &Work, present: Option<&LiveGuest>, needs: &mut Needs) {
             needs.on_storage(seed.file.parts().0, "Datastore.Allocate");
         }
         let old = work.live.and_then(|live| Seed::attached(live, View::Configured));
-        old.iter().filter_map(Volume::storage).for_each(|storage| needs.on_storage(storage, "Datastore.Allocate"));
+        if let Some(storage) = old.as_ref().and_then(Volume::storage) {
+            needs.on_storage(storage, "Datastore.Allocate");
+        }
         if volumes.iter().any(Volume::is_cloud_init) {
             needs.add(format!("/vms/{}", spec.vmid), CLOUD_INIT);
         }
@@ -275,7 +298,9 @@ fn of_devices(work: &Work, present: Option<&LiveGuest>, needs: &mut Needs) {
     if adds_drive && work.touches(CLOUD_INIT_DRIVE) {
         let beside = volumes.iter().filter(|volume| !volume.is_cdrom).find_map(Volume::storage);
         let storage = spec.cloud_init_storage.as_deref().or(spec.clone_storage()).or(beside);
-        storage.into_iter().for_each(|storage| needs.on_storage(storage, SPACE));
+        if let Some(storage) = storage {
+            needs.on_storage(storage, SPACE);
+        }
     }
 }
 
@@ -294,7 +319,8 @@ fn of_device<'a>(slot: &str, property: impl Fn(&str) -> Option<&'a str>, needs: 
 
 /// For the guests and disks under `destroy` and `release`.
 pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
-    let (released, destroyed) = (Listed::by_id(&desired.policy.release), Listed::by_id(&desired.policy.destroy));
+    let released = Listed::by_id(&desired.policy.release);
+    let destroyed = Listed::by_id(&desired.policy.destroy);
     for live in inventory.live_guests() {
         let Some(mark) = desired.own_mark(&live.stamp) else { continue };
         let (id, path) = (mark.resource.as_str(), format!("/vms/{}", live.vmid));
@@ -322,7 +348,9 @@ pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Nee
                 needs.add("/", "Sys.Console");
             }
             let seed = Seed::attached(live, View::Configured);
-            seed.iter().filter_map(Volume::storage).for_each(|storage| needs.on_storage(storage, "Datastore.Allocate"));
+            if let Some(storage) = seed.as_ref().and_then(Volume::storage) {
+                needs.on_storage(storage, "Datastore.Allocate");
+            }
         }
     }
 }

@@ -49,7 +49,8 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         "ha" => Some(Value::text(live.ha_state.is_some())),
         "template" => declared.map(|_| Value::text(live.flag("template"))),
         PASSWORD => live.value("cipassword").map(|_| Value::Present),
-        CLOUD_INIT_DRIVE => declared.filter(|_| live.has_cloud_init_drive(view)).cloned(),
+        CLOUD_INIT_DRIVE if declared.is_some() && live.has_cloud_init_drive(view) => declared.cloned(),
+        CLOUD_INIT_DRIVE => None,
         FIRST_BOOT if live.stamp.mark().is_some_and(|mark| mark.awaits(key)) => None,
         // Another one is for new guests, and leaves this one behind.
         "osTemplate" => declared.cloned(),
@@ -135,7 +136,10 @@ fn remembered(live: &LiveGuest, key: &str, declared: &Value) -> Option<Value> {
 /// What is in a CD drive. `None` if the slot holds a disk or the cloud-init drive.
 pub fn medium(slot: &str, stored: &str) -> Option<String> {
     let drive = Properties::parse(slot, stored);
-    let file = drive.get("file").filter(|_| drive.get("media") == Some("cdrom"))?;
+    if drive.get("media") != Some("cdrom") {
+        return None;
+    }
+    let file = drive.get("file")?;
     let volume = Volume { slot: String::new(), id: file.to_owned(), size: None, is_cdrom: true };
     (!volume.is_cloud_init()).then(|| if file == "none" { EMPTY_DRIVE.to_owned() } else { volume.id })
 }

@@ -88,7 +88,9 @@ impl<'m> Draft<'m> {
     pub fn file(&mut self, resolver: &mut Resolver, field: &str, file: &FileRef, content: Content) {
         let Some((id, used)) = file.resolve(resolver, &pointer(field), &self.provider, content) else { return };
         self.fields.text(field, Some(id));
-        self.spec.files.extend(used.map(|used| (field.to_owned(), used)));
+        if let Some(used) = used {
+            self.spec.files.insert(field.to_owned(), used);
+        }
     }
 
     pub fn volume(&mut self, field: &str, storage: Option<impl ToString>, size: Option<Size>) {
@@ -174,7 +176,8 @@ impl<'m> Draft<'m> {
         let address = Address::of::<GuestKind<T>>(&provider, &common.vmid.to_string());
         let addresses =
             first_slot(spec.macs.keys()).and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
-        let (should_run, source) = (starts && common.power != Some(Power::Stopped), spec.origin());
+        let should_run = starts && common.power != Some(Power::Stopped);
+        let source = spec.origin();
         let mut resource = resolver.resource::<GuestKind<T>>(address.clone(), spec, fields.0);
         resource.needs = needs;
         let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };

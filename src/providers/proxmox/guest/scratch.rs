@@ -69,7 +69,8 @@ fn provide(
     recipe: &str,
     make: impl FnOnce(&str, &str) -> Step<Operation>,
 ) -> Result<Option<Step<Operation>>, Obstacle> {
-    let (Some(owner), recipe) = (live.stamp.mark(), Fingerprint::of(recipe).to_string()) else { return Ok(None) };
+    let Some(owner) = live.stamp.mark() else { return Ok(None) };
+    let recipe = Fingerprint::of(recipe).to_string();
     if let Some(found) = find(inventory, live)? {
         let is_current = found.stamp.mark().and_then(|mark| mark.note(RECIPE_NOTE)) == Some(&recipe);
         return if is_current { Ok(None) } else { remove(inventory, found).map(Some) };
@@ -94,7 +95,9 @@ pub fn copy_template(
             ("full", "1"),
             ("target", &live.host),
         ]);
-        request.extend(live.pool.clone().map(|pool| ("pool".into(), pool)));
+        if let Some(pool) = &live.pool {
+            request.insert("pool".into(), pool.clone());
+        }
         let volumes = template.volumes(View::Configured);
         let lanes = volumes.iter().filter_map(|volume| Some(inventory.lane(&template.host, volume.storage()?)));
         let operation =

@@ -27,7 +27,7 @@ pub fn for_migration(
 ) -> Result<StorageMap, Problem> {
     let all = live.volumes(View::Configured);
     // A new clone could not be put on its storage if the template's host lacks that.
-    let of_clone = spec.clone_storage().filter(|_| live.is_being_created());
+    let of_clone = if live.is_being_created() { spec.clone_storage() } else { None };
     let mut volumes = Vec::new();
     for volume in all.iter().filter(|volume| !volume.is_cdrom || volume.is_cloud_init()) {
         let Some(storage) = volume.storage().filter(|storage| !inventory.is_shared(storage)) else { continue };
@@ -44,7 +44,8 @@ pub fn for_migration(
         return Ok(misplaced.map(|volume| (volume.storage.to_owned(), wanted.to_owned())).collect());
     }
     let beside_a_disk = spec.volumes().find_map(|volume| spec.storage_of(&volume));
-    let fallback = spec.cloud_init_storage.as_deref().filter(|_| spec.seed.is_none()).or(beside_a_disk);
+    let of_cloud_init = if spec.seed.is_none() { spec.cloud_init_storage.as_deref() } else { None };
+    let fallback = of_cloud_init.or(beside_a_disk);
     map(&volumes, fallback, |storage| inventory.may_have_storage(host, storage)).map_err(|volume| {
         Problem::new(format!("{} is on the storage {}, which is not on {host}", volume.slot, volume.storage))
             .hint("declare a `storage` for it that the new host has")

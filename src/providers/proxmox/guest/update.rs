@@ -79,9 +79,12 @@ pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live
     if change_of("power").is_some() && live.running {
         return step(inventory, live, "shut down".into(), Action::Shutdown);
     }
-    if let Some(host) = spec.host.as_ref().filter(|_| change_of("host").is_some()) {
+    if change_of("host").is_some()
+        && let Some(host) = &spec.host
+    {
         let online = std::iter::once(host).chain(&spec.hosts).find(|host| inventory.check_host(host).is_ok());
-        return migrate(inventory, resource, spec, live, online.filter(|_| !live.is_being_created()).unwrap_or(host));
+        let target = if live.is_being_created() { host } else { online.unwrap_or(host) };
+        return migrate(inventory, resource, spec, live, target);
     }
     if let Some(next) = change_volume(inventory, spec, live, update.changes) {
         return next;
@@ -125,7 +128,9 @@ pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live
 
 fn first_boot(spec: &GuestSpec, update: &Update) -> Action {
     let mut confirm = update.mark.clone();
-    confirm.keys.extend(spec.values.get(FIRST_BOOT).map(|value| (FIRST_BOOT.to_owned(), Some(value.fingerprint()))));
+    if let Some(value) = spec.values.get(FIRST_BOOT) {
+        confirm.keys.insert(FIRST_BOOT.to_owned(), Some(value.fingerprint()));
+    }
     let mut addresses = spec.devices().filter_map(|device| spec.text(&device.key("address")));
     let awaits_lease = addresses.any(|list| list.split(", ").any(|address| address == "dhcp"));
     Action::FirstBoot { commands: spec.first_boot.clone(), awaits_lease, confirm }
@@ -143,7 +148,9 @@ fn change_volume(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, chan
     if let Some((slot, storage)) = misplaced.find_map(|(slot, change)| Some((slot, spec.text(&change.key)?))) {
         let mut request =
             params([(live.guest_type.pick("disk", "volume"), slot), ("storage", storage), ("delete", "1")]);
-        request.extend(spec.format_of(slot).map(|format| ("format".into(), format.into())));
+        if let Some(format) = spec.format_of(slot) {
+            request.insert("format".into(), format.into());
+        }
         let action = Action::MoveVolume { slot: slot.to_owned(), request };
         let step = step(inventory, live, format!("move {slot} to {storage}"), action);
         return Some(step.map(|step| step.in_lanes([inventory.lane(&live.host, storage)])));
@@ -209,7 +216,7 @@ fn replace_seed(
         upload: spec.seed.as_ref().map(|seed| seed.with_instance_suffix(confirm.note(INSTANCE_SUFFIX_NOTE))),
         eject: (live.running && holds_own_drive && file.is_some()).then(|| with_medium(None)),
         request: if is_in_place { Params::new() } else { with_medium(file) },
-        discard: old.filter(|_| !is_in_place),
+        discard: if is_in_place { None } else { old },
         confirm,
     };
     step(inventory, live, format!("{} the cloud-init data", if file.is_some() { "upload" } else { "remove" }), action)
@@ -221,9 +228,11 @@ fn configure(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, changes:
     for change in changes {
         spec.files.get(&change.key).map_or(Ok(()), |file| file.check(inventory, &live.host))?;
         if change.key == "description" {
-            new_description = Some(spec.text("description").filter(|_| !change.reset).unwrap_or_default());
+            let declared = if change.reset { None } else { spec.text("description") };
+            new_description = Some(declared.unwrap_or_default());
         } else {
-            writer.set(&change.key, change.to.as_ref().filter(|_| !change.reset)).map_err(Obstacle::Conflict)?;
+            let value = if change.reset { None } else { change.to.as_ref() };
+            writer.set(&change.key, value).map_err(Obstacle::Conflict)?;
         }
     }
     let (mut present, mut confirm) = (live.stamp.mark().cloned(), update.mark.clone());

@@ -148,7 +148,9 @@ impl<'a> Writer<'a> {
         self.put(device.slot, Some(start));
         let prefix = device.key("");
         let settings = spec.values.iter().filter(|(key, _)| key.starts_with(&prefix));
-        settings.for_each(|(key, value)| self.set_bound(key, Some(value)));
+        for (key, value) in settings {
+            self.set_bound(key, Some(value));
+        }
         Ok(())
     }
 

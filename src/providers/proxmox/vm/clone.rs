@@ -84,8 +84,12 @@ pub fn clone(inventory: &Inventory, spec: &GuestSpec, source: &CloneSource, mut 
 
     request.extend(params([("newid", &spec.vmid.to_string()), ("full", if is_full { "1" } else { "0" })]));
     let storage = wanted.filter(|storage| goes_directly || inventory.may_have_storage(&template.host, storage));
-    request.extend(storage.map(|storage| ("storage".into(), storage.into())));
-    request.extend(source.format.map(|format| ("format".into(), format.to_string())));
+    if let Some(storage) = storage {
+        request.insert("storage".into(), storage.into());
+    }
+    if let Some(format) = source.format {
+        request.insert("format".into(), format.to_string());
+    }
     if goes_directly && *host != template.host {
         request.insert("target".into(), host.clone());
     }

@@ -87,7 +87,9 @@ impl VmManifest {
         fields.text("cpu.type", self.cpu.model.as_ref());
         fields.text("cpu.numa", self.cpu.numa);
         fields.text("cpu.limit", self.cpu.limit);
-        fields.text("balloon.enabled", self.balloon.enabled.filter(|_| self.balloon.minimum.is_none()));
+        if self.balloon.minimum.is_none() {
+            fields.text("balloon.enabled", self.balloon.enabled);
+        }
         fields.text("balloon.minimum", self.balloon.minimum);
         fields.text("agent.enabled", self.agent.enabled);
         fields.text("agent.trim", self.agent.trim);

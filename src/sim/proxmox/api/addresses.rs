@@ -36,7 +36,8 @@ impl Interface {
             listed
                 .push(json!({"ip-address": address.addr(), "ip-address-type": family, "prefix": address.prefix_len()}));
             if kind == Kind::Container {
-                (row["hwaddr"], row[family]) = (json!(self.mac), json!(address.to_string()));
+                row["hwaddr"] = json!(self.mac);
+                row[family] = json!(address.to_string());
             }
         }
         row["ip-addresses"] = listed.into();
@@ -46,7 +47,10 @@ impl Interface {
 
 /// The NICs of a running guest, with the addresses that it gave them.
 pub fn interfaces(site: &mut Site, guest: &Guest) -> Vec<Interface> {
-    let nics = guest.config.slots("net").filter(|_| guest.running);
+    if !guest.running {
+        return Vec::new();
+    }
+    let nics = guest.config.slots("net");
     nics.map(|(slot, nic)| {
         let index = slot.trim_start_matches("net");
         let at_boot = guest.booted_instance.as_ref().and_then(|instance| instance.get(&format!("ipconfig{index}")));

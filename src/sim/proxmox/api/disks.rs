@@ -152,7 +152,8 @@ fn reassign(site: &mut Site, call: &Call) -> Outcome {
     let (receiver, slot, value) = check_reassignment(site, call)?;
     site.require_writable(call)?;
     let origin = volume_of(&value);
-    let (storage, volume) = (Storage::of(origin)?, site.volume(call.host, origin)?.clone());
+    let storage = Storage::of(origin)?;
+    let volume = site.volume(call.host, origin)?.clone();
     let (volid, size) = match base_of(origin) {
         Some(base) => {
             let name = site.free_disk_name(storage, call.host, receiver, Some(base));

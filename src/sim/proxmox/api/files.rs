@@ -155,9 +155,14 @@ pub fn attributes(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn allocate(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let (storage, name, size) = (storage(call)?, call.params.text("filename"), call.params.text("size"));
+    let storage = storage(call)?;
+    let name = call.params.text("filename");
+    let size = call.params.text("size");
     ensure!(storage.holds("images"), "storage '{}' does not support vm images", storage.id);
-    let (stem, format) = name.rsplit_once('.').filter(|_| storage.has_files()).unwrap_or((name, "raw"));
+    let (stem, format) = match name.rsplit_once('.') {
+        Some(parts) if storage.has_files() => parts,
+        _ => (name, "raw"),
+    };
     let volid = storage.volid(call.vmid(), stem, format);
     ensure!(
         owner(&volid) == Some(call.vmid()) && !name.contains('/'),

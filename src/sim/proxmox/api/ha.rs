@@ -187,7 +187,10 @@ fn digest(site: &Site) -> String {
 fn row(site: &Site, guest: &Guest) -> Value {
     let mut row = json!({"sid": sid(guest), "type": guest.kind.pick("vm", "ct"), "digest": digest(site)});
     for (key, value) in site.ha_resources.get(&guest.vmid).into_iter().flat_map(Properties::iter) {
-        row[key] = value.parse::<u64>().ok().filter(|_| key != "comment").map_or(value.into(), Value::from);
+        row[key] = match value.parse::<u64>() {
+            Ok(number) if key != "comment" => number.into(),
+            _ => value.into(),
+        };
     }
     row
 }

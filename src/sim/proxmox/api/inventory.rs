@@ -64,7 +64,8 @@ pub fn nodes(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn node_status(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let (total, used) = (site.hosts[call.host].memory, used_memory(site, call.host));
+    let total = site.hosts[call.host].memory;
+    let used = used_memory(site, call.host);
     reply(json!({
         "pveversion": format!("pve-manager/{}/0000000000000000", release(call).1),
         "cpuinfo": {"cpus": HOST_CPUS, "cores": HOST_CPUS, "sockets": 1, "model": "Simulated CPU"},
@@ -135,9 +136,13 @@ fn node_rows(site: &Site, call: &Call) -> Vec<Value> {
         if site.is_online(name, call.host) {
             row["status"] = json!("online");
             if site.allows(&call.caller, &format!("/nodes/{name}"), "Sys.Audit") {
-                (row["maxmem"], row["mem"]) = (json!(host.memory), json!(used_memory(site, name)));
-                (row["maxdisk"], row["disk"]) = (json!(LOCAL.capacity), json!(site.used_space(LOCAL, name)));
-                (row["maxcpu"], row["cpu"], row["uptime"]) = (json!(HOST_CPUS), json!(0), json!(3600));
+                row["maxmem"] = json!(host.memory);
+                row["mem"] = json!(used_memory(site, name));
+                row["maxdisk"] = json!(LOCAL.capacity);
+                row["disk"] = json!(site.used_space(LOCAL, name));
+                row["maxcpu"] = json!(HOST_CPUS);
+                row["cpu"] = json!(0);
+                row["uptime"] = json!(3600);
             }
         }
         row

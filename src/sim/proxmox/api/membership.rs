@@ -51,7 +51,8 @@ fn member_rows(site: &Site) -> Vec<Value> {
             row[format!("{}_addr", link.replace("link", "ring"))] = address.into();
         }
         if let Some(host) = site.hosts.get(name.as_str()) {
-            (row["pve_addr"], row["pve_fp"]) = (json!(host.address), json!(host.identity.fingerprint));
+            row["pve_addr"] = json!(host.address);
+            row["pve_fp"] = json!(host.identity.fingerprint);
         }
         row
     };
@@ -169,7 +170,9 @@ fn check_joiner(site: &Site, task: &Task) -> Outcome<String> {
         (!site.guests.is_empty()).then(|| "this host already contains virtual guests".to_owned()),
         foreign_link(&links(&task.call, &address), &address),
     ];
-    problems.iter().flatten().for_each(|problem| task.log(format!("* {problem}")));
+    for problem in problems.iter().flatten() {
+        task.log(format!("* {problem}"));
+    }
     ensure!(
         problems.iter().all(Option::is_none) || task.call.params.flag("force"),
         "Check if node may join a cluster failed!"
@@ -178,7 +181,8 @@ fn check_joiner(site: &Site, task: &Task) -> Outcome<String> {
 }
 
 fn find_peer(world: &World, call: &Call) -> Outcome<HostName> {
-    let (wanted, fingerprint) = (call.params.text("hostname"), call.params.get("fingerprint"));
+    let wanted = call.params.text("hostname");
+    let fingerprint = call.params.get("fingerprint");
     let mut hosts =
         world.sites.iter().flat_map(|site| &site.hosts).filter(|(name, host)| **name != call.host && host.is_up());
     let found = hosts.find(|(name, host)| {

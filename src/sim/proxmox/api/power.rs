@@ -39,7 +39,9 @@ pub fn start_task(call: &Call) -> Reply {
             check_lock(guest, &task.call)?;
             ensure!(!guest.running, "{} {} already running", guest.kind.label(), guest.vmid);
             boot(site, guest)?;
-            vm::start_warnings(guest).iter().for_each(|warning| task.warn(warning));
+            for warning in vm::start_warnings(guest).iter() {
+                task.warn(warning);
+            }
             Ok(())
         })
     })
@@ -67,7 +69,8 @@ pub fn boot(site: &mut Site, guest: &mut Guest) -> Outcome {
         vm::check_mappings(site, guest, guest.host)?;
         vm::cloud_init::boot(site, guest)?;
     }
-    (guest.running, guest.started) = (true, unix_time());
+    guest.running = true;
+    guest.started = unix_time();
     guest.pid = fastrand::u32(1000..4_000_000);
     guest.boots += 1;
     Ok(())

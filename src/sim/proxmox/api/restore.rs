@@ -154,7 +154,9 @@ impl Restore {
         if call.params.flag("unique") {
             renew_addresses(&mut guest.config);
         }
-        self.overrides.iter().for_each(|(key, value)| guest.store(key, value));
+        for (key, value) in self.overrides.iter() {
+            guest.store(key, value);
+        }
         guest
     }
 

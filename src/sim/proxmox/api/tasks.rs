@@ -6,7 +6,7 @@ use crate::sim::locked;
 use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{ApiError, Outcome};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::tasks::Record;
+use crate::sim::proxmox::tasks::TaskRecord;
 
 const DEFAULT_PAGE: usize = 50;
 
@@ -35,7 +35,7 @@ pub fn stop(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 pub fn list(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let params = &call.params;
-    let wanted = |record: &&Record| {
+    let wanted = |record: &&TaskRecord| {
         let source = if record.exitstatus.is_some() { "archive" } else { "active" };
         record.node == call.host
             && [source, "all"].contains(&params.get("source").unwrap_or("archive"))
@@ -52,13 +52,14 @@ pub fn list(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn cluster_list(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let visible =
-        |record: &&Record| site.hosts.contains_key(record.node) && authorise(site, call, record, "Sys.Audit").is_ok();
+    let visible = |record: &&TaskRecord| {
+        site.hosts.contains_key(record.node) && authorise(site, call, record, "Sys.Audit").is_ok()
+    };
     let records = locked(&call.simulator.tasks.records);
     reply(page(call, records.values().rev().filter(visible).map(list_row)))
 }
 
-fn read<T>(site: &Site, call: &Call, privilege: &str, view: impl FnOnce(&Record) -> T) -> Outcome<T> {
+fn read<T>(site: &Site, call: &Call, privilege: &str, view: impl FnOnce(&TaskRecord) -> T) -> Outcome<T> {
     let records = locked(&call.simulator.tasks.records);
     let record = records.get(call.params.text("upid")).filter(|record| record.node == call.host);
     let record = record.ok_or_else(|| ApiError::parameter("upid", "no such task"))?;
@@ -66,7 +67,7 @@ fn read<T>(site: &Site, call: &Call, privilege: &str, view: impl FnOnce(&Record)
     Ok(view(record))
 }
 
-fn authorise(site: &Site, call: &Call, record: &Record, privilege: &str) -> Outcome {
+fn authorise(site: &Site, call: &Call, record: &TaskRecord, privilege: &str) -> Outcome {
     if record.user == call.caller.id {
         return Ok(());
     }
@@ -81,7 +82,7 @@ fn page(call: &Call, rows: impl Iterator<Item = Value>) -> Value {
     rows.skip(call.params.number("start").unwrap_or(0)).take(limit).collect()
 }
 
-fn summary(record: &Record) -> Value {
+fn summary(record: &TaskRecord) -> Value {
     let (user, token) = record.user.split_once('!').unwrap_or((&record.user, ""));
     let mut row = json!({
         "upid": record.upid,
@@ -99,7 +100,7 @@ fn summary(record: &Record) -> Value {
     row
 }
 
-fn list_row(record: &Record) -> Value {
+fn list_row(record: &TaskRecord) -> Value {
     let mut row = summary(record);
     row["status"] = json!(record.exitstatus.as_deref().unwrap_or("RUNNING"));
     if let Some(endtime) = record.endtime {

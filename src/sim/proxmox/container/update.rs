@@ -96,7 +96,9 @@ fn apply(site: &mut Site, guest: &mut Guest, key: &str) -> Outcome {
     if owner(&former) == Some(guest.vmid) && !is_in_use {
         match family(key) {
             "mp" => guest.add_unused(&former),
-            "unused" => drop(site.free(guest.host, &former)),
+            "unused" => {
+                site.free(guest.host, &former);
+            }
             _ => {}
         }
     }

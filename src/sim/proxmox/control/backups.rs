@@ -61,7 +61,9 @@ fn start(simulator: &Arc<Simulator>, site: &mut Site, entry: HostName, vmid: u32
             // With the old volumes gone their names are free, so that a container comes back with the same config.
             site.free_volumes_of(&current);
             site.remove_guest(vmid);
-            params.0.extend(current.pool.map(|pool| ("pool".to_owned(), pool)));
+            if let Some(pool) = current.pool {
+                params.0.insert("pool".to_owned(), pool);
+            }
         }
     }
     let restore = Restore { archive, placement: Placement::OwnName, overrides: Properties::default() };

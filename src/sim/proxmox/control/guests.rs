@@ -26,8 +26,12 @@ pub fn route(site: &mut Site, host: HostName, method: &str, path: &[&str], body:
         ("GET", []) => return existing(site, vmid).map(|guest| state::guest(site, &guest)),
         ("POST", []) => change(site, existing(site, vmid)?, parse(body)?)?,
         ("POST", ["write"]) => write(site, &existing(site, vmid)?)?,
-        ("POST", ["force"]) => drop(site.forced.insert(vmid, parse(body)?)),
-        ("DELETE", ["force"]) => drop(site.forced.remove(&vmid)),
+        ("POST", ["force"]) => {
+            site.forced.insert(vmid, parse(body)?);
+        }
+        ("DELETE", ["force"]) => {
+            site.forced.remove(&vmid);
+        }
         ("POST", ["exec"]) => {
             let guest = existing(site, vmid)?;
             ensure!(guest.kind == Kind::Container && guest.running, "container '{vmid}' not running!");

@@ -88,7 +88,9 @@ fn route(simulator: &Arc<Simulator>, host: HostName, method: &str, path: &[&str]
             let Hold { r#type, phase } = parse(body)?;
             locked(&tasks.holds).insert(r#type, phase);
         }
-        ("POST", ["release"]) => drop(locked(&tasks.holds).remove(&parse::<Hold>(body)?.r#type)),
+        ("POST", ["release"]) => {
+            locked(&tasks.holds).remove(&parse::<Hold>(body)?.r#type);
+        }
         ("POST", ["faults"]) => locked(&simulator.faults).add(parse(body)?).map_err(|error| failure!("{error}"))?,
         ("DELETE", ["faults"]) => *locked(&simulator.faults) = Faults::default(),
         ("POST", ["statistics"]) => simulator.with(host, Site::collect_statistics_now),
@@ -210,7 +212,9 @@ fn change_settings(simulator: &Simulator, host: HostName, settings: Settings) {
     simulator.with(host, |site| {
         site.statistics.period = settings.statistics_millis.map_or(site.statistics.period, Duration::from_millis);
         if let Some(bridges) = settings.bridges {
-            site.hosts.values_mut().for_each(|host| host.bridges.clone_from(&bridges));
+            for host in site.hosts.values_mut() {
+                host.bridges.clone_from(&bridges);
+            }
         }
         if let Some(millis) = settings.ha_round_millis {
             site.ha_manager.round = Duration::from_millis(millis);

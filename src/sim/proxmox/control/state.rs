@@ -50,7 +50,9 @@ pub fn guest(site: &mut Site, guest: &Guest) -> Value {
 fn volumes<'a>(host: Option<&'a str>, volumes: &'a Volumes) -> impl Iterator<Item = Value> + 'a {
     volumes.iter().map(move |(volid, volume)| {
         let mut row = json!(volume);
-        (row["volid"], row["host"], row["vmid"]) = (json!(volid), json!(host), json!(owner(volid)));
+        row["volid"] = json!(volid);
+        row["host"] = json!(host);
+        row["vmid"] = json!(owner(volid));
         row
     })
 }

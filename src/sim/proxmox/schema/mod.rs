@@ -330,7 +330,9 @@ impl Table {
                 }
                 Some(rule) => rule.check(key, value, version).err(),
             };
-            problems.extend(problem.map(|problem| (key.to_owned(), problem)));
+            if let Some(problem) = problem {
+                problems.insert(key.to_owned(), problem);
+            }
         }
         problems
     }
@@ -363,9 +365,9 @@ impl Table {
             }
             let key = rule.and_then(|rule| rule.alias).unwrap_or(key);
             let is_boolean = self.0.get(key).is_some_and(|rule| rule.kind == Kind::Boolean);
-            match parse_boolean(value).filter(|_| is_boolean) {
-                Some(truth) => add(key, if truth { "1" } else { "0" })?,
-                None => add(key, value)?,
+            match parse_boolean(value) {
+                Some(truth) if is_boolean => add(key, if truth { "1" } else { "0" })?,
+                _ => add(key, value)?,
             }
         }
         Ok(values)

@@ -155,7 +155,8 @@ async fn copy(task: &Task, mut plan: Plan) -> Outcome {
     task.with(|site| {
         let guest = site.edit(plan.newid)?;
         guest.store_all(&plan.config);
-        (guest.host, guest.password) = (plan.target, plan.password);
+        guest.host = plan.target;
+        guest.password = plan.password;
         if let Some(firewall) = site.firewalls.get(&task.call.vmid()).cloned() {
             site.firewalls.insert(plan.newid, firewall);
         }

@@ -43,7 +43,9 @@ fn build(site: &mut Site, call: &Call, guest: &mut Guest, mut options: Propertie
     if let Some(machine) = hardware::pinned_machine(call, options.text("ostype"), options.text("machine")) {
         options.set("machine", machine);
     }
-    if let Some(tags) = options.get("tags").filter(|_| call.version() > 8) {
+    if call.version() > 8
+        && let Some(tags) = options.get("tags")
+    {
         options.set("tags", normalise_tags(tags));
     }
     guest.password = options.get("cipassword").map(str::to_owned);

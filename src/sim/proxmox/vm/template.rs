@@ -33,7 +33,10 @@ pub fn convert_to_base(site: &mut Site, guest: &mut Guest) {
         guest.config.0.iter_mut().filter(|(slot, value)| is_attached_volume(slot) && !drives::is_cdrom(value))
     {
         let volid = volume_of(value).to_owned();
-        let Some(storage) = Storage::of(&volid).ok().filter(|_| owner(&volid) == Some(guest.vmid)) else { continue };
+        if owner(&volid) != Some(guest.vmid) {
+            continue;
+        }
+        let Ok(storage) = Storage::of(&volid) else { continue };
         let shelf = site.shelf_mut(storage, guest.host);
         if let Some(volume) = shelf.remove(&volid) {
             *value = value.replacen(&format!("vm-{}-", guest.vmid), &format!("base-{}-", guest.vmid), 1);

@@ -91,7 +91,10 @@ impl Edit<'_> {
 
     /// Discards a pending value, without losing a disk that only it refers to.
     fn drop_pending(&mut self, key: &str, successor: &str) {
-        let Some(value) = self.guest.pending.remove(key).filter(|_| is_attached_volume(key)) else { return };
+        let Some(value) = self.guest.pending.remove(key) else { return };
+        if !is_attached_volume(key) {
+            return;
+        }
         if ![successor, self.guest.config.text(key)].map(volume_of).contains(&volume_of(&value)) {
             drives::detach(self.site, self.guest, &value);
         }
@@ -173,7 +176,9 @@ impl Edit<'_> {
     }
 
     fn set_drive(&mut self, slot: &str, value: &str) -> Outcome {
-        if let Some(current) = self.guest.config.get(slot).filter(|_| slot == "tpmstate0") {
+        if slot == "tpmstate0"
+            && let Some(current) = self.guest.config.get(slot)
+        {
             let version = |drive| drives::parse(drive).get("version").unwrap_or("v1.2").to_owned();
             let same_state = volume_of(current) == volume_of(value);
             ensure!(

@@ -87,7 +87,10 @@ fn of_volume(
         let is_marked_shared = live.properties(slot).get("shared").is_some_and(is_true);
         return (!is_marked_shared).then(|| bound_to_host(live, slot, &format!("{} on that host", volume.id)));
     }
-    let storage = volume.storage().filter(|_| !volume.is_cdrom)?;
+    if volume.is_cdrom {
+        return None;
+    }
+    let storage = volume.storage()?;
     if inventory.is_shared(storage) {
         return Some(Requirement::volume_storage(host, storage, live.guest_type));
     }

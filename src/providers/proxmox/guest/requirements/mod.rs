@@ -175,7 +175,9 @@ fn of_template(work: &Work, template: &LiveGuest, host: &str, inventory: &Invent
     for slot in template.keys() {
         found.extend(of_device(GuestType::Vm, slot, &future_device(work, Some(template), slot), host));
     }
-    found.extend(work.spec.clone_storage().map(|name| Requirement::volume_storage(host, name, GuestType::Vm)));
+    if let Some(name) = work.spec.clone_storage() {
+        found.push(Requirement::volume_storage(host, name, GuestType::Vm));
+    }
     if host != template.host {
         found.extend(migration::of_local_images(work, template, inventory));
     }
@@ -188,7 +190,9 @@ fn of_field(work: &Work, present: Option<&LiveGuest>, field: &str, host: &str) -
     if !spec.values.contains_key(field) {
         return Vec::from_iter(of_removal(work, field));
     }
-    if let Some(seed) = spec.seed.as_ref().filter(|_| Seed::holds(field)) {
+    if let Some(seed) = &spec.seed
+        && Seed::holds(field)
+    {
         return vec![Requirement::storage(host, seed.file.parts().0, "iso")];
     }
     if field == CLOUD_INIT_DRIVE && !present.is_some_and(|guest| guest.has_cloud_init_drive(View::Configured)) {
