@@ -286,8 +286,7 @@ impl Mirror {
             }
         };
         repository.reference(OUTGOING, id, true, "")?;
-        let force = if commit.anew_from.is_some() { "+" } else { "" };
-        self.remote.push(repository, &format!("{force}{OUTGOING}"), commit.branch)?;
+        self.remote.push(repository, OUTGOING, commit.branch, commit.anew_from.is_some())?;
         repository.reference(&tracking(commit.branch), id, true, "")?;
         Ok(())
     }

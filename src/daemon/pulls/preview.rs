@@ -90,9 +90,12 @@ impl Previewer {
     /// The enforced revision, with the same placeholders for secrets as a pull request gets.
     pub async fn load_baseline(self: &Arc<Self>, basis: &Basis) -> Result<Option<Arc<Loaded>>, Error> {
         let Some(commit) = basis.enforced else { return Ok(None) };
-        let this = self.clone();
-        let load =
-            move || this.mirror.read(commit, &this.folder, |tree| this.config.load_project(Trust::Untrusted, tree));
+        let (this, is_head) = (self.clone(), commit == basis.base);
+        let load = move || {
+            // The loop may be compacting its own copy meanwhile, so that one is read only where it has to be.
+            let copy = if is_head { &this.heads } else { &*this.mirror };
+            copy.read(commit, &this.folder, |tree| this.config.load_project(Trust::Untrusted, tree))
+        };
         Ok(blocking(load).await?.ok().map(Arc::new))
     }
 

@@ -1,6 +1,7 @@
 //! Talking to the Git server, and noticing the refusals that libgit2 reports as success.
 
 mod explanation;
+mod local;
 
 use super::address::{Address, SshServer, is_http};
 use super::host_keys::HostKeys;
@@ -12,8 +13,7 @@ use crate::config::GitConfig;
 use crate::net::proxy::{Payload, Route};
 use crate::net::{Credential, fence};
 use git2::{
-    AutotagOption, ErrorClass, ErrorCode, FetchOptions, FetchPrune, ProxyOptions, PushOptions, RemoteRedirect,
-    Repository,
+    AutotagOption, ErrorClass, FetchOptions, FetchPrune, ProxyOptions, PushOptions, RemoteRedirect, Repository,
 };
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -116,12 +116,20 @@ impl Remote {
         })
     }
 
-    pub(super) fn push(&self, repository: &Repository, reference: &str, branch: &str) -> Result<(), Error> {
+    /// `reference` leads to one new commit.
+    pub(super) fn push(
+        &self,
+        repository: &Repository,
+        reference: &str,
+        branch: &str,
+        is_forced: bool,
+    ) -> Result<(), Error> {
         let target = format!("refs/heads/{branch}");
-        if let Some(checkout) = self.local_checkout() {
-            return pull_into(&checkout, repository, reference, &target)
-                .map_err(|error| self.explain("push to", Failure::Git(error)));
+        if let Some(here) = self.local_repository() {
+            let pushed = local::push(repository, repository.refname_to_id(reference)?, &here, &target, is_forced);
+            return pushed.map_err(|error| self.explain("push to", Failure::Git(error)));
         }
+        let refspec = format!("{}{reference}:{target}", if is_forced { "+" } else { "" });
         let route = self.checked_route("push to")?;
         let refusal = RefCell::new(None);
         let remarks = RefCell::new(Vec::new());
@@ -144,7 +152,7 @@ impl Remote {
                 let mut options = PushOptions::new();
                 options.remote_callbacks(callbacks).proxy_options(proxy_options(&route));
                 options.follow_redirects(redirects(&route));
-                remote.push(&[format!("{reference}:{target}")], Some(&mut options))
+                remote.push(&[&refspec], Some(&mut options))
             })
         });
         match (pushed, refusal.take()) {
@@ -162,7 +170,7 @@ impl Remote {
 
     /// Gets as far as a push does before it sends anything. Hooks and branch rules come later.
     pub fn knock(&self) -> Result<(), Error> {
-        if self.local_checkout().is_some() {
+        if self.local_repository().is_some() {
             return Ok(());
         }
         let _exclusive = process::exclusive();
@@ -174,14 +182,13 @@ impl Remote {
         connected.map_err(|failure| self.explain("push to", failure))
     }
 
-    /// libgit2 cannot push to a local repository that has a work tree.
-    fn local_checkout(&self) -> Option<Repository> {
+    fn local_repository(&self) -> Option<Repository> {
         let path = match Url::parse(&self.url) {
             Ok(url) if url.scheme() == "file" => url.to_file_path().ok()?,
             Ok(_) => return None,
             Err(_) => PathBuf::from(&self.url),
         };
-        Repository::open(path).ok().filter(|repository| !repository.is_bare())
+        Repository::open(path).ok()
     }
 
     /// Plain HTTP goes around a proxy even with no password. libgit2 would connect to the server all the same, treat it as
@@ -285,23 +292,4 @@ fn redirects(route: &Route) -> RemoteRedirect {
 
 fn check_fence() -> Result<(), git2::Error> {
     fence::check().map_err(|closed| git2::Error::from_str(&closed.to_string()))
-}
-
-fn pull_into(checkout: &Repository, cache: &Repository, reference: &str, target: &str) -> Result<(), git2::Error> {
-    if checkout.head().is_ok_and(|head| head.name_bytes() == target.as_bytes()) {
-        return Err(git2::Error::from_str("the status branch is checked out there"));
-    }
-    let mut options = FetchOptions::new();
-    options.download_tags(AutotagOption::None).update_fetchhead(false);
-    check_fence()?;
-    checkout.remote_anonymous(&cache.path().to_string_lossy())?.fetch(
-        &[format!("{reference}:{target}")],
-        Some(&mut options),
-        None,
-    )?;
-    if checkout.refname_to_id(target)? == cache.refname_to_id(reference)? {
-        Ok(())
-    } else {
-        Err(git2::Error::new(ErrorCode::NotFastForward, ErrorClass::Reference, "the branch has moved"))
-    }
 }
