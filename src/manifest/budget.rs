@@ -9,8 +9,17 @@ const MAX_NODES: usize = 100_000;
 const MAX_DOCUMENTS: usize = 500_000;
 const MAX_TEMPLATE_STEPS: usize = 100_000_000;
 
+/// How much of each limit a load may use.
+#[derive(Clone, Copy, Default)]
+pub enum Share {
+    #[default]
+    Whole,
+    Tenth,
+}
+
 #[derive(Default)]
 pub struct Budget {
+    share: Share,
     bytes: Cell<usize>,
     values: Cell<usize>,
     nodes: Cell<usize>,
@@ -21,46 +30,54 @@ pub struct Budget {
 
 /// `what` names the file or group that is charged. After the first overrun, everything fails with that same fault.
 impl Budget {
+    pub fn new(share: Share) -> Self {
+        Self { share, ..Self::default() }
+    }
+
     pub fn check(&self) -> Result<(), Problem> {
         self.overrun.get().cloned().map_or(Ok(()), Err)
     }
 
     pub fn spend_bytes(&self, bytes: usize, what: &str) -> Result<(), Problem> {
-        self.spend(&self.bytes, bytes, MAX_BYTES, || (what, format!("{} MiB of text", MAX_BYTES >> 20)))
+        self.spend(&self.bytes, bytes, MAX_BYTES, what, |most| format!("{} MiB of text", most >> 20))
     }
 
     pub fn spend_values(&self, values: usize, what: &str) -> Result<(), Problem> {
-        self.spend(&self.values, values, MAX_VALUES, || (what, format!("{MAX_VALUES} values")))
+        self.spend(&self.values, values, MAX_VALUES, what, |most| format!("{most} values"))
     }
 
     pub fn spend_nodes(&self, nodes: usize, what: &str) -> Result<(), Problem> {
-        self.spend(&self.nodes, nodes, MAX_NODES, || (what, format!("{MAX_NODES} cluster nodes")))
+        self.spend(&self.nodes, nodes, MAX_NODES, what, |most| format!("{most} cluster nodes"))
     }
 
     pub fn spend_template_steps(&self, steps: usize, what: &str) -> Result<(), Problem> {
-        let words = || (what, format!("{MAX_TEMPLATE_STEPS} template steps"));
-        self.spend(&self.template_steps, steps, MAX_TEMPLATE_STEPS, words)
+        self.spend(&self.template_steps, steps, MAX_TEMPLATE_STEPS, what, |most| format!("{most} template steps"))
     }
 
     /// Aliases and clusters make a document far larger than its file.
     pub fn spend_document(&self, root: &Node, what: &str) -> Result<(), Problem> {
         let weight = root.weight();
-        self.spend(&self.documents, 1, MAX_DOCUMENTS, || (what, format!("{MAX_DOCUMENTS} documents")))?;
+        self.spend(&self.documents, 1, MAX_DOCUMENTS, what, |most| format!("{most} documents"))?;
         self.spend_values(weight.values, what)?;
         self.spend_bytes(weight.bytes, what)
     }
 
-    fn spend<'a>(
+    fn spend(
         &self,
         spent: &Cell<usize>,
         more: usize,
-        most: usize,
-        words: impl FnOnce() -> (&'a str, String),
+        whole_limit: usize,
+        what: &str,
+        in_words: impl FnOnce(usize) -> String,
     ) -> Result<(), Problem> {
+        let most = match self.share {
+            Share::Whole => whole_limit,
+            Share::Tenth => whole_limit / 10,
+        };
         spent.set(spent.get().saturating_add(more));
         if spent.get() > most {
             self.overrun.get_or_init(|| {
-                let (what, limit) = words();
+                let limit = in_words(most);
                 Problem::new(format!("{what} takes the project past its limit of {limit}"))
                     .hint("split the project, count fewer nodes, or list what is no manifest under `exclude`")
             });

@@ -1,6 +1,6 @@
 //! Loads a whole project, and finds every fault that it can in one run.
 
-use super::budget::Budget;
+use super::budget::{Budget, Share};
 use super::cluster::{self, ClusterSpec};
 use super::envelope::{Envelope, Parsed};
 use super::project::{self, ProjectSpec};
@@ -38,9 +38,19 @@ impl Loaded {
 
 /// Without a host, providers and secrets are not looked up.
 pub fn load(registry: &Registry, trust: Trust, tree: &dyn Tree, host: Option<&dyn Host>) -> Result<Loaded, Faults> {
+    load_within(Share::Whole, registry, trust, tree, host)
+}
+
+pub fn load_within(
+    share: Share,
+    registry: &Registry,
+    trust: Trust,
+    tree: &dyn Tree,
+    host: Option<&dyn Host>,
+) -> Result<Loaded, Faults> {
     let mut sources = Sources::default();
     let mut diagnostics = Vec::new();
-    let budget = Budget::default();
+    let budget = Budget::new(share);
     let (mut desired, mut documents) = read_tree(registry, tree, host, &budget, &mut sources, &mut diagnostics)?;
     desired.trust = trust;
     let mut declared = HashMap::new();

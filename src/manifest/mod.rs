@@ -27,12 +27,13 @@ mod stand_in;
 mod text;
 pub mod tree;
 
+pub use budget::Share;
 pub use envelope::{AnyManifest, Manifest, Written};
 pub use expand::{CLUSTER_LABEL, GROUP_LABEL};
 pub use guest::{GuestDns, GuestLifecycle, Lease, PublishedGuest, Restart, WhenMissing};
 pub use host::Host;
 pub use lifecycle::Lifecycle;
-pub use load::{Loaded, load, recipients};
+pub use load::{Loaded, load, load_within, recipients};
 pub use redaction::{Redacted, is_shown};
 pub use registry::{GuestLayout, Registry};
 pub use renderer::{RENDERER_FLAG, serve_templates};

@@ -36,7 +36,8 @@ enum Ownership<'a> {
 impl<K: Kind> Subject<'_, K> {
     pub fn blank_mark(&self) -> Mark {
         let mark = Mark::new(&self.scene.desired.project, self.resource.owner.text(), &self.resource.address.key);
-        let mut mark = Mark { notes: self.resource.notes.clone(), generation: self.generation, ..mark };
+        let notes = self.resource.notes.iter().map(|(name, text)| ((*name).to_owned(), text.clone())).collect();
+        let mut mark = Mark { notes, generation: self.generation, ..mark };
         if self.is_registered {
             mark.notes.insert(REGISTERED_NOTE.into(), "1".into());
         }

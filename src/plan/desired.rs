@@ -7,7 +7,7 @@ use crate::base::mark::{Mark, Stamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -93,8 +93,8 @@ pub struct Resource {
     pub fields: Vec<Field>,
     pub rules: Arc<Rules>,
     pub needs: Vec<Need>,
-    /// Kept in the mark.
-    pub notes: BTreeMap<String, String>,
+    /// Kept in the mark. Few resources have any, and then one or two.
+    pub notes: Vec<(&'static str, String)>,
     pub origin: Option<Span>,
     /// Why the fields cannot be worked out yet. What exists is left as it is.
     pub undetermined: Option<Box<Obstacle>>,
@@ -112,7 +112,7 @@ impl Resource {
             fields,
             rules: Arc::default(),
             needs: Vec::new(),
-            notes: BTreeMap::new(),
+            notes: Vec::new(),
             origin: None,
             undetermined: None,
             guest: None,

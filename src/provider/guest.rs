@@ -69,7 +69,7 @@ pub struct Traits<'a> {
 impl GuestLifecycle {
     pub fn apply_to(&self, resource: &mut Resource, traits: Traits) {
         if self.stop_on_destroy == Some(true) {
-            resource.notes.insert(STOP_ON_DESTROY_NOTE.into(), "1".into());
+            resource.notes.push((STOP_ON_DESTROY_NOTE, "1".into()));
         }
         resource.guest = Some(Box::new(GuestRules {
             generation: self.generation.unwrap_or(0),

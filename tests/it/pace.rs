@@ -185,3 +185,14 @@ fn a_pull_request_that_spells_ten_million_files_is_refused_unmerged() {
     assert!(forge.comments(number)[0].contains("more than 1000000 files"));
     assert_eq!(forge.head_states(number), ["failure"]);
 }
+
+#[test]
+fn a_fork_cannot_make_a_small_project_load_thirty_thousand_nodes() {
+    let lab = Lab::new();
+    lab.declare(zone("lab.test", ""));
+    let forge = Forge::of(&lab, Product::GitHub);
+    lab.declare(nodes(30_000, ""));
+    let number = forge.open(true);
+    lab.run(&["run", "--once"]).exits(0);
+    assert!(forge.comments(number)[0].contains("past its limit of 10000 cluster nodes"));
+}

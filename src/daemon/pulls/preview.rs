@@ -7,7 +7,7 @@ use crate::daemon::revisions::Revisions;
 use crate::engine::Engine;
 use crate::git::forge::{Error, PullRequest};
 use crate::git::{self, MAX_ENTRIES, Merge, Mirror};
-use crate::manifest::{self, Host, Loaded};
+use crate::manifest::{self, Host, Loaded, Share};
 use crate::plan::{Desired, History, Trust, World};
 use crate::report::Report;
 use crate::report::impact::Impact;
@@ -20,6 +20,8 @@ use tokio::runtime::Handle;
 
 /// What one pull request may add to the cache.
 const MAX_FETCHED_BYTES: usize = 128 << 20;
+/// A project with fewer resources needs far less than a tenth of a load's limits, so a stranger gets no more than that.
+const SMALL_PROJECT: usize = 2000;
 
 /// What a pass has left for reviews to go on.
 pub struct Basis {
@@ -122,7 +124,12 @@ impl Previewer {
                     let problem = Problem::new(format!("it has more than {MAX_ENTRIES} files and folders"));
                     Err(problem.hint("a repository of that size cannot be merged in order to plan it").into())
                 }
-                Merge::Clean(commit) => this.load(commit, may_plan)?,
+                Merge::Clean(commit) => {
+                    let is_small =
+                        baseline.as_ref().is_none_or(|loaded| loaded.desired.resources().len() < SMALL_PROJECT);
+                    let share = if pull.is_fork && is_small { Share::Tenth } else { Share::Whole };
+                    this.load(commit, may_plan, share)?
+                }
             };
             Ok(match loaded {
                 Err(faults) => review::invalid(&revision, &faults),
@@ -133,11 +140,12 @@ impl Previewer {
         .await
     }
 
-    fn load(&self, commit: Oid, may_plan: bool) -> Result<Result<Loaded, Faults>, git::Error> {
+    fn load(&self, commit: Oid, may_plan: bool, share: Share) -> Result<Result<Loaded, Faults>, git::Error> {
         // Without the configuration, not even the names of providers and secrets can be tried out.
         let host = may_plan.then_some(&*self.config as &dyn Host);
         let registry = &self.config.builtins.registry;
-        self.heads.read(commit, &self.folder, |tree| manifest::load(registry, Trust::Untrusted, tree, host))
+        self.heads
+            .read(commit, &self.folder, |tree| manifest::load_within(share, registry, Trust::Untrusted, tree, host))
     }
 
     async fn plan(&self, revision: &str, mut proposed: Loaded, basis: &Basis, baseline: Option<&Loaded>) -> Comment {

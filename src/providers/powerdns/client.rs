@@ -15,7 +15,7 @@ use crate::plan::{Desired, Inventory as _, Kind};
 use crate::provider::checkup::{Finding, reach, too_old};
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -178,7 +178,7 @@ impl PowerDns {
     }
 
     /// The zones that are not the project's own but hold records of it.
-    async fn shared_zones(&self, desired: &Desired) -> Result<Vec<String>, Error> {
+    async fn shared_zones(&self, desired: &Desired) -> Result<BTreeSet<String>, Error> {
         #[derive(Deserialize)]
         struct Hit {
             zone: Option<String>,
@@ -208,15 +208,11 @@ impl PowerDns {
             }
         };
         let uses_mark_records = scope.everything && self.mark_store().await? == MarkStore::Records;
-        if scope.everything && !uses_mark_records {
-            wanted.extend(self.shared_zones(scope.desired).await?);
-        }
         let zones_on_server = self.zones_on_server.load(Relaxed);
-        let look = async |head: ZoneHead| {
+        let look = async |head: ZoneHead, is_wanted: bool| {
             let name = Domain::from_server(&head.name).to_string();
             let may_be_ours = scope.everything
                 && (uses_mark_records || head.account.as_deref().is_some_and(|account| !account.is_empty()));
-            let is_wanted = wanted.contains(&name);
             if !is_wanted && !may_be_ours {
                 return (name, Sight::Listed, None);
             }
@@ -232,8 +228,22 @@ impl PowerDns {
             };
             (name, sight, register)
         };
+
+        let (named, others): (Vec<_>, Vec<_>) =
+            heads.into_iter().partition(|head| wanted.contains(Domain::from_server(&head.name).as_str()));
+        // The search finds every record that the project has in a shared zone, so it can take as long as reading them.
+        let needs_search = scope.everything && !uses_mark_records && !others.is_empty();
+        let search = async { if needs_search { self.shared_zones(scope.desired).await } else { Ok(BTreeSet::new()) } };
+        let (mut seen, shared) = join(join_all(named.into_iter().map(|head| look(head, true))), search).await;
+        wanted.extend(shared?);
+        let look_if_shared = |head: ZoneHead| {
+            let is_shared = wanted.contains(Domain::from_server(&head.name).as_str());
+            look(head, is_shared)
+        };
+        seen.extend(join_all(others.into_iter().map(look_if_shared)).await);
+
         let mut inventory = Inventory::default();
-        for (name, sight, register) in join_all(heads.into_iter().map(look)).await {
+        for (name, sight, register) in seen {
             if let Some(register) = register {
                 inventory.registers.insert(name.clone(), register);
             }

@@ -108,7 +108,7 @@ impl Publication {
         // An address that is not known yet is no surprise while the guest is still to be created.
         let until = if matches!(undetermined, Some(Obstacle::Waiting(..))) { Until::Exists } else { Until::Addressed };
         resource.needs.push(Need { address: self.guest.clone(), until });
-        resource.notes.insert(OWNER_KEY_NOTE.into(), self.guest.key.to_string());
+        resource.notes.push((OWNER_KEY_NOTE, self.guest.key.to_string()));
         Resource {
             owner: self.owner.clone(),
             rules: self.rules.clone(),

@@ -37,7 +37,7 @@ impl RecordSpec {
         resource.needs = needs;
         resource.origin = origin;
         if !zone_is_owned {
-            resource.notes.insert(marks::SHARED_ZONE_NOTE.0.into(), marks::SHARED_ZONE_NOTE.1.into());
+            resource.notes.push((marks::SHARED_ZONE_NOTE.0, marks::SHARED_ZONE_NOTE.1.into()));
         }
         resource
     }
