@@ -1,11 +1,12 @@
 """Many VMs on the simulator, with a delay on every reply."""
 
 import hashlib
+import hmac
 import ipaddress
 import re
 import uuid
 
-from lab import Lab, Proxmox, manifest, require
+from lab import PROJECT, Lab, Proxmox, manifest, require
 from measure import Cost, Results, summarise
 
 GUESTS = 1000
@@ -46,13 +47,20 @@ def fingerprint(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
-def copy_of(model: dict[str, str], index: int) -> dict[str, str]:
+def password_fingerprint(lab: Lab, name: str) -> str:
+    parts = ["fingerprint", PROJECT, f"ProxmoxVM/{name}", "cloudInit.password", lab.config["secrets"]["node-password"]]
+    message = b"".join(len(part).to_bytes(8) + part.encode() for part in parts)
+    return hashlib.sha256(hmac.digest(bytes.fromhex(lab.config["secretKey"]), message, "sha256")).hexdigest()[:8]
+
+
+def copy_of(lab: Lab, model: dict[str, str], index: int) -> dict[str, str]:
     """The configuration that trueup would have given another node. docs/dev/formats.md describes the mark."""
     mac = re.search(r"virtio=([^,]+)", model["net0"])
     require(mac, "the first VM has no NIC")
     name, address, generation = f"fleet-node-{index + 1}", f"{FIRST_ADDRESS + index}/15", str(uuid.uuid4())
     swaps = {"fleet-node-1": name, f"{FIRST_ADDRESS}/15": address, model["vmgenid"]: generation}
     swaps |= {fingerprint(old): fingerprint(new) for old, new in swaps.items()}
+    swaps |= {password_fingerprint(lab, "fleet-node-1"): password_fingerprint(lab, name)}
     swaps |= {mac[1]: (2 << 40 | index).to_bytes(6).hex(":").upper()}
     pattern = "|".join([*map(re.escape, swaps), rf"\b{FIRST_VMID}\b"])
     config = {
@@ -70,7 +78,12 @@ def fleet(lab: Lab, count: int, latency_ms: int = LATENCY_MS) -> Proxmox:
     lab.apply("Applied: 1 created")
     model = proxmox.control("GET", f"guests/{FIRST_VMID}")["config"]
     copies = [
-        {"vmid": FIRST_VMID + index, "host": f"pve{index % 3 + 1}", "running": True, "config": copy_of(model, index)}
+        {
+            "vmid": FIRST_VMID + index,
+            "host": f"pve{index % 3 + 1}",
+            "running": True,
+            "config": copy_of(lab, model, index),
+        }
         for index in range(1, count)
     ]
     for start in range(0, len(copies), 500):

@@ -128,7 +128,7 @@ fn an_idle_pass_reads_other_peoples_guests_once_and_still_finds_one_that_is_rest
     lab.declare(vm("db", 204, ""));
     lab.policy("destroy: [ProxmoxVM/web]");
     lab.converge();
-    lab.cause("guests", json!({"vmid": 700, "host": "pve1", "config": {"name": "theirs"}}));
+    lab.cause("guests", json!([{"vmid": 700, "host": "pve1", "type": "qemu", "config": {"name": "theirs"}}]));
     lab.cause("statistics", json!({}));
     let origin = Origin::of(&lab);
     let _daemon = lab.spawn(&["run"]);

@@ -26,16 +26,23 @@ impl Pass {
         self.unsurveyed = self.engine.providers.keys().cloned().collect();
         let mut plan_at = None;
         while !self.unsurveyed.is_empty() {
-            tokio::select! {
-                surveyed = surveys.next() => self.take_survey(surveyed).await,
-                ended = self.jobs.next_ended() => self.take_ended(ended).await,
+            // There are few surveys, but there may be many steps, and a plan for each would cost their square.
+            let pause = tokio::select! {
+                surveyed = surveys.next() => {
+                    self.take_survey(surveyed).await;
+                    GATHERING
+                }
+                ended = self.jobs.next_ended() => {
+                    self.take_ended(ended).await;
+                    self.pause_between_plans(GATHERING)
+                }
                 () = sleep_until(plan_at.unwrap_or_else(Instant::now)), if plan_at.is_some() => {
                     self.start_early_steps().await;
                     plan_at = None;
                     continue;
                 }
-            }
-            plan_at.get_or_insert(Instant::now() + self.pause_between_plans(GATHERING));
+            };
+            plan_at = plan_at.into_iter().chain([Instant::now() + pause]).min();
         }
     }
 

@@ -76,12 +76,13 @@ fn an_upload_that_was_cut_off_never_passes_for_whole() {
             + &image("base", &file, "name: base, lifecycle: {ignore: [source]}")
             + &stopped("vm", "disks: {vda: {pool: store, base: base}}"),
     );
-    lab.kvm().cut_after(Some(8));
+    // libvirt may throw away what it has not yet written when a connection ends, so this one only stalls.
+    lab.kvm().pause_after(Some(8));
     let applying = lab.spawn(&["apply", "--yes"]);
     let uploaded = lab.kvm().file("store/base");
     until("part of the upload", || lab.kvm().is_cut() && uploaded.metadata().is_ok_and(|file| file.len() > 0));
     drop(applying);
-    lab.kvm().cut_after(None);
+    lab.kvm().pause_after(None);
 
     assert_ne!(sha256(&uploaded), sha256(&file));
     assert_eq!(lab.kvm().virsh("list --all"), "");
