@@ -9,6 +9,10 @@ use crate::base::mark::Fingerprint;
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
+/// So many fit a register with room to spare. Of a larger zone, those with the lowest fingerprints are kept, which stay
+/// the same from pass to pass. Any other that is deleted by hand looks like a new one.
+const MAX_REMEMBERED: usize = 40_000;
+
 fn fingerprint(address: &Address) -> u32 {
     Fingerprint::of(&*address.key).into()
 }
@@ -59,6 +63,7 @@ impl Planner<'_> {
             made.extend(remembered.iter().filter(is_kept));
             made.sort_unstable();
             made.dedup();
+            made.truncate(MAX_REMEMBERED);
             if made != remembered {
                 place.amend(Amendment::Records(K::NAME, made));
             }
@@ -70,5 +75,18 @@ impl Planner<'_> {
         let inventories = self.world.providers_of(K::PROVIDER).flat_map(|name| self.world.inventory::<K>(name));
         let own = inventories.flat_map(K::all).filter(|(_, live)| self.desired.owns(K::stamp(live)));
         own.map(|(key, _)| Fingerprint::of(key).into()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::register::{MAX_REGISTER_BYTES, Packing};
+
+    #[test]
+    fn all_that_is_remembered_fits_a_register() {
+        let mut made: Vec<u32> = (0..MAX_REMEMBERED).map(|number| Fingerprint::of(number.to_string()).into()).collect();
+        made.sort_unstable();
+        assert!(Packing { name: "test", version: 1 }.pack(&made).len() < MAX_REGISTER_BYTES * 3 / 4);
     }
 }
