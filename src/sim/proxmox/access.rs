@@ -1,20 +1,15 @@
-//! Who is calling, and what they may do.
+//! What a caller may do.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hyper::HeaderMap;
-use indexmap::IndexMap;
-
-use super::acl::Acl;
-use super::error::{ApiError, Outcome};
-use super::properties::{Properties, random_uuid};
+use super::backup::backup_owner;
+use super::error::{ApiError, Outcome, ensure};
+use super::properties::Properties;
 use super::site::Site;
-use crate::sim::net::{header, percent_decode};
-use crate::sim::{random_hex, unix_time};
+use super::volume::owner;
 
 pub const ROOT: &str = "root@pam";
-const TICKET_LIFETIME_SECONDS: i64 = 2 * 3600;
 const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Audit \
     Group.Allocate Mapping.Audit Mapping.Modify Mapping.Use Permissions.Modify Pool.Allocate Pool.Audit Realm.Allocate \
     Realm.AllocateUser SDN.Allocate SDN.Audit SDN.Use Sys.AccessNetwork Sys.Audit Sys.Console Sys.Incoming Sys.Modify \
@@ -43,12 +38,14 @@ pub struct Caller {
     pub inherited: Arc<Rights>,
     /// The paths that have an entry which does not propagate, with all that is held there.
     pub direct: Arc<Rights>,
+    /// For a token with rights of its own: its user, whose rights it cannot exceed.
+    pub limit: Option<Arc<Caller>>,
 }
 
 impl Caller {
     pub fn root(version: u8) -> Self {
         let inherited = Arc::new(Rights::from([("/".to_owned(), all_privileges(version))]));
-        Self { id: ROOT.to_owned(), inherited, direct: Arc::default() }
+        Self { id: ROOT.to_owned(), inherited, ..Self::default() }
     }
 
     /// A token of root is not root.
@@ -58,7 +55,9 @@ impl Caller {
 
     /// Whether a privilege that is held on `path` also reaches below it.
     pub fn propagates(&self, path: &str, privilege: &str) -> bool {
-        !self.direct.contains_key(path) || self.inherited.get(path).is_some_and(|held| held.contains(privilege))
+        let is_inherited = self.inherited.get(path).is_some_and(|held| held.contains(privilege));
+        (is_inherited || !self.direct.contains_key(path))
+            && self.limit.as_ref().is_none_or(|user| user.propagates(path, privilege))
     }
 
     fn granted(&self, mut path: &str) -> Option<&Privileges> {
@@ -77,107 +76,14 @@ impl Caller {
     }
 }
 
-struct Ticket {
-    user: String,
-    csrf_token: String,
-    issued: i64,
-}
-
-pub struct Accounts {
-    pub acl: Acl,
-    /// The secret of each token.
-    tokens: IndexMap<String, String>,
-    /// The password of each user but root.
-    users: HashMap<String, Option<String>>,
-    tickets: HashMap<String, Ticket>,
-}
-
-impl Accounts {
-    pub fn new(version: u8) -> Self {
-        Self { acl: Acl::new(version), tokens: IndexMap::new(), users: HashMap::new(), tickets: HashMap::new() }
-    }
-
-    /// Adds a token and its user, and returns it as `user@realm!id=secret`. A token made again keeps its secret.
-    pub fn add_token(&mut self, id: &str, rights: Rights) -> String {
-        self.acl.set_rights(id, rights);
-        self.users.entry(id.split('!').next().unwrap_or_default().to_owned()).or_default();
-        format!("{id}={}", self.tokens.entry(id.to_owned()).or_insert_with(random_uuid))
-    }
-
-    pub fn has_token(&self, id: &str) -> bool {
-        self.tokens.contains_key(id)
-    }
-
-    pub fn add_user(&mut self, id: &str, password: Option<String>) {
-        self.users.insert(id.to_owned(), password);
-    }
-
-    pub fn has_user(&self, id: &str) -> bool {
-        id == ROOT || self.users.contains_key(id)
-    }
-
-    /// Its tokens, tickets and entries in the ACL go too.
-    pub fn remove_user(&mut self, id: &str) {
-        let is_own = |account: &str| account.split('!').next() == Some(id);
-        self.users.remove(id);
-        self.tokens.retain(|token, _| !is_own(token));
-        self.tickets.retain(|_, ticket| ticket.user != id);
-        self.acl.grants.retain(|grant, _| !is_own(&grant.ugid));
-    }
-
-    pub fn first_token(&self) -> String {
-        self.tokens.first().map(|(id, secret)| format!("{id}={secret}")).unwrap_or_default()
-    }
-
-    pub fn expire_tickets(&mut self) {
-        self.tickets.clear();
-    }
-
-    /// Trades a password or a valid ticket for a new ticket and its CSRF token.
-    pub fn log_in(&mut self, user: &str, password: &str, root_password: &str) -> Outcome<(String, String)> {
-        let renews = self.valid_ticket(password).is_some_and(|ticket| ticket.user == user);
-        let is_known = self.users.get(user).is_some_and(|expected| expected.as_deref() == Some(password));
-        let is_root = user == ROOT && password == root_password;
-        if !(renews || is_known || is_root) {
-            return Err(ApiError::Status(401, "authentication failure".to_owned()));
-        }
-        let issued = unix_time();
-        let ticket = format!("PVE:{user}:{issued:08X}::{}+/{}==", random_hex(12), random_hex(12));
-        let csrf_token = format!("{issued:08X}:{}", random_hex(16));
-        self.tickets.insert(ticket.clone(), Ticket { user: user.to_owned(), csrf_token: csrf_token.clone(), issued });
-        Ok((ticket, csrf_token))
-    }
-
-    pub fn authenticate(&self, method: &str, headers: &HeaderMap) -> Outcome<Caller> {
-        let refusal = |reason: &str| ApiError::Bare(401, reason.to_owned());
-        let authorization = header(headers, "authorization").unwrap_or_default();
-        let mut cookies = header(headers, "cookie").unwrap_or_default().split(';').chain([authorization]);
-        if let Some(cookie) = cookies.find_map(|cookie| cookie.trim().strip_prefix("PVEAuthCookie=")) {
-            let ticket = self.valid_ticket(&percent_decode(cookie)).ok_or_else(|| refusal("Authentication failed!"))?;
-            if method != "GET" && header(headers, "csrfpreventiontoken") != Some(&ticket.csrf_token) {
-                return Err(refusal("Permission denied - invalid csrf token"));
-            }
-            return Ok(self.acl.caller(&ticket.user));
-        }
-        let token = authorization.strip_prefix("PVEAPIToken").and_then(|rest| rest.strip_prefix(['=', ' ']));
-        let token = percent_decode(token.ok_or_else(|| refusal("No ticket"))?);
-        let (id, secret) = token.rsplit_once('=').unwrap_or_default();
-        let account = self.tokens.get(id).filter(|expected| *expected == secret);
-        account.map(|_| self.acl.caller(id)).ok_or_else(|| refusal("Authentication failed!"))
-    }
-
-    fn valid_ticket(&self, ticket: &str) -> Option<&Ticket> {
-        self.tickets.get(ticket).filter(|ticket| unix_time() - ticket.issued < TICKET_LIFETIME_SECONDS)
-    }
-}
-
 impl Site {
     pub fn allows(&self, caller: &Caller, path: &str, privilege: &str) -> bool {
         let holds = |path: &str| caller.granted(path).is_some_and(|privileges| privileges.contains(privilege));
         let of_guest = path.strip_prefix("/vms/").and_then(|vmid| self.pool_of(vmid.parse().ok()?));
         let of_storage = self.pooled_storages.iter().filter(|(_, id)| path.strip_prefix("/storage/") == Some(id));
         let mut pools = of_storage.map(|(pool, _)| pool.as_str()).chain(of_guest);
-        holds(path) || pools.any(|pool| holds(&format!("/pool/{pool}")))
+        let is_granted = holds(path) || pools.any(|pool| holds(&format!("/pool/{pool}")));
+        is_granted && caller.limit.as_ref().is_none_or(|user| self.allows(user, path, privilege))
     }
 
     /// Requires one of the privileges, which `|` separates.
@@ -200,11 +106,34 @@ impl Site {
         self.require(caller, &format!("/storage/{storage}"), privileges)
     }
 
+    /// Checks the right to use or see an existing volume.
+    pub fn require_volume(&self, caller: &Caller, volid: &str) -> Outcome {
+        if volid.starts_with('/') {
+            ensure!(caller.is_root(), "Only root can pass arbitrary filesystem paths.");
+            return Ok(());
+        }
+        let storage = self.storage_of(volid)?.id;
+        let content = self.content_of(volid)?;
+        let as_administrator = self.require_on_storage(caller, storage, "Datastore.Allocate");
+        match (content, owner(volid)) {
+            _ if as_administrator.is_ok() => Ok(()),
+            ("iso" | "vztmpl" | "import", _) => {
+                self.require_on_storage(caller, storage, "Datastore.AllocateSpace|Datastore.Audit")
+            }
+            ("backup", _) if let Some(owner) = backup_owner(volid) => {
+                self.require_on_storage(caller, storage, "Datastore.AllocateSpace")?;
+                self.require_on_guest(caller, owner, None, "VM.Backup")
+            }
+            (_, Some(owner)) => self.require_on_guest(caller, owner, None, "VM.Config.Disk"),
+            _ => as_administrator,
+        }
+    }
+
     pub fn require_bridge(&self, caller: &Caller, nic: &str) -> Outcome {
         let nic = Properties::read(nic, "model");
         let Some(bridge) = nic.get("bridge") else { return Ok(()) };
         let vlan = nic.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
-        self.require(caller, &format!("/sdn/zones/localnetwork/{bridge}{vlan}"), "SDN.Use")
+        self.require(caller, &format!("/sdn/zones/{}/{bridge}{vlan}", self.zone_of_bridge(bridge)), "SDN.Use")
     }
 
     /// Checks the right to bring `vmid` into being.

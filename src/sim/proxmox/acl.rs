@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::access::{Caller, Privileges, ROOT, Rights, all_privileges};
-use super::properties::among;
+use super::properties::{among, family};
+use super::sections::Sections;
 
 pub const NO_ACCESS: &str = "NoAccess";
 const ADMINISTRATOR: &str = "Administrator";
@@ -37,8 +38,8 @@ pub struct Acl {
     pub roles: BTreeMap<String, Privileges>,
     /// Each entry, and whether it propagates.
     pub grants: BTreeMap<Grant, bool>,
-    /// They have no members, and exist to be named in entries.
-    pub groups: BTreeSet<String>,
+    /// With the `comment` of each. Their members are kept with the users.
+    pub groups: Sections,
 }
 
 pub fn is_built_in(role: &str) -> bool {
@@ -71,27 +72,45 @@ impl Acl {
                 give(format!("PVE{area}User"));
             }
         }
-        Self { roles, grants: BTreeMap::new(), groups: BTreeSet::new() }
+        Self { roles, grants: BTreeMap::new(), groups: Sections::new() }
     }
 
-    /// The rights that an account has now. A token has only those of its own entries.
-    pub fn caller(&self, id: &str) -> Caller {
+    /// The rights that the entries of an account and of its groups give.
+    pub fn caller(&self, id: &str, groups: &BTreeSet<String>) -> Caller {
+        let mut by_path = BTreeMap::<&str, Vec<(&Grant, bool)>>::new();
+        for (grant, propagates) in &self.grants {
+            let applies = if grant.holder == Holder::Group { groups.contains(&grant.ugid) } else { grant.ugid == id };
+            if applies && id != ROOT {
+                by_path.entry(&grant.path).or_default().push((grant, *propagates));
+            }
+        }
         let mut inherited = Rights::new();
         let mut direct = Rights::new();
         if id == ROOT {
             inherited.insert("/".to_owned(), self.roles.get(ADMINISTRATOR).cloned().unwrap_or_default());
         }
-        let own = || self.grants.iter().filter(|(grant, _)| grant.holder != Holder::Group && grant.ugid == id);
-        for (grant, propagates) in own() {
-            let is_denied = own().any(|(other, _)| other.path == grant.path && other.roleid == NO_ACCESS);
-            let privileges = if is_denied { None } else { self.roles.get(&grant.roleid) };
-            let rights = if *propagates { &mut inherited } else { &mut direct };
-            rights.entry(grant.path.clone()).or_default().extend(privileges.into_iter().flatten());
+        for (path, entries) in by_path {
+            let all: Vec<_> = entries.iter().map(|(grant, _)| *grant).collect();
+            let propagating: Vec<_> = entries.iter().filter(|entry| entry.1).map(|(grant, _)| *grant).collect();
+            if propagating.len() < all.len() {
+                direct.insert(path.to_owned(), self.privileges(all));
+            }
+            if !propagating.is_empty() {
+                inherited.insert(path.to_owned(), self.privileges(propagating));
+            }
         }
-        for (path, privileges) in &mut direct {
-            privileges.extend(inherited.get(path).into_iter().flatten());
+        Caller { id: id.to_owned(), inherited: Arc::new(inherited), direct: Arc::new(direct), limit: None }
+    }
+
+    /// What the entries on one path give together. A user's own replace its groups', and `NoAccess` voids the rest.
+    fn privileges(&self, mut grants: Vec<&Grant>) -> Privileges {
+        if grants.iter().any(|grant| grant.holder != Holder::Group) {
+            grants.retain(|grant| grant.holder != Holder::Group);
         }
-        Caller { id: id.to_owned(), inherited: Arc::new(inherited), direct: Arc::new(direct) }
+        if grants.iter().any(|grant| grant.roleid == NO_ACCESS) {
+            return Privileges::new();
+        }
+        grants.iter().filter_map(|grant| self.roles.get(&grant.roleid)).flatten().copied().collect()
     }
 
     /// Replaces the entries of an account, making a role for each set of privileges that none has yet.
@@ -99,7 +118,9 @@ impl Acl {
         self.grants.retain(|grant, _| grant.ugid != id);
         let holder = if id.contains('!') { Holder::Token } else { Holder::User };
         for (path, privileges) in rights {
-            let existing = self.roles.iter().find(|(_, held)| **held == privileges).map(|(role, _)| role.clone());
+            // A role that a client made is not shared, since the client may change or delete it.
+            let mut reusable = self.roles.iter().filter(|(role, _)| is_built_in(role) || family(role) == "Role");
+            let existing = reusable.find(|(_, held)| **held == privileges).map(|(role, _)| role.clone());
             let unused = || (1..).map(|number| format!("Role{number}")).find(|role| !self.roles.contains_key(role));
             let roleid = existing.or_else(unused).unwrap_or_default();
             self.roles.insert(roleid.clone(), privileges);

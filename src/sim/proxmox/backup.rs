@@ -11,8 +11,9 @@ use super::firewall::Firewall;
 use super::guest::{Guest, Kind, is_attached_volume, volume_of};
 use super::properties::{MIB, Properties, family};
 use super::site::{HostName, Site};
-use super::storage::{Storage, Volume, is_cloud_init};
+use super::storage::Storage;
 use super::vm::drives;
+use super::volume::{Volume, is_cloud_init};
 use crate::sim::unix_time;
 
 /// Each retention option, and the date format under which backups of the same period look alike.
@@ -98,6 +99,13 @@ impl Site {
         let format = format!("{}{compression}", kind.pick("vma", "tar"));
         let time = print_time(ctime, "%Y_%m_%d-%H_%M_%S");
         let volid = format!("{}:backup/vzdump-{}-{vmid}-{time}.{format}", storage.id, kind.pick("qemu", "lxc"));
+        // Proxmox Backup Server has snapshots in groups, and no files.
+        let (volid, format) = if storage.plugin == "pbs" {
+            let (group, time) = (kind.pick("vm", "ct"), print_time(ctime, "%FT%TZ"));
+            (format!("{}:backup/{group}/{vmid}/{time}", storage.id), format!("pbs-{group}"))
+        } else {
+            (volid, format)
+        };
         let volume = Volume { ctime, backup: Some(backup), ..Volume::new("backup", &format, 2 * MIB) };
         self.shelf_mut(storage, host).insert(volid, volume);
     }
@@ -114,7 +122,12 @@ impl Site {
 
 /// The guest that a backup's name gives.
 pub fn backup_owner(volid: &str) -> Option<u32> {
-    volid.split_once(":backup/vzdump-")?.1.split('-').nth(1)?.parse().ok()
+    let (_, name) = volid.split_once(":backup/")?;
+    let vmid = match name.strip_prefix("vzdump-") {
+        Some(rest) => rest.split('-').nth(1),
+        None => name.split('/').nth(1),
+    };
+    vmid?.parse().ok()
 }
 
 /// A `prune-backups` setting.

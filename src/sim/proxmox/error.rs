@@ -40,6 +40,21 @@ impl ApiError {
         }
     }
 
+    /// Where several checks could have passed, Proxmox names none of them.
+    pub fn forbidden_without_reason() -> Self {
+        Self::Status(403, "Permission check failed".to_owned())
+    }
+
+    /// An error that Proxmox catches and raises again as text, so that its status and details are in the message.
+    pub fn flattened(self) -> Self {
+        if matches!(self, Self::Failed(_)) {
+            return self;
+        }
+        let details = self.errors().into_iter().flatten();
+        let details: String = details.map(|(key, problem)| format!("\n{key}: {problem}")).collect();
+        Self::Failed(format!("{} {self}{details}", self.status()))
+    }
+
     pub fn prefixed(self, prefix: &str) -> Self {
         Self::Failed(format!("{prefix}{self}"))
     }

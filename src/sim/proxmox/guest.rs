@@ -9,9 +9,8 @@ use sha1::{Digest, Sha1};
 use super::error::{Outcome, ensure};
 use super::properties::{MIB, Properties, among, family, parse_size};
 use super::schema::{self, Table};
-use super::site::HostName;
+use super::site::{HostName, Site};
 use super::snapshot::Snapshot;
-use super::storage::Storage;
 
 pub const PASSWORD_MASK: &str = "**********";
 /// Calls differ in how they word a stale digest.
@@ -237,8 +236,8 @@ impl Guest {
         entries.filter(|(key, _)| is_volume(key)).map(|(key, value)| (key, volume_of(value)))
     }
 
-    pub fn has_local_volumes(&self) -> bool {
-        self.volumes().any(|(_, volid)| Storage::of(volid).is_ok_and(|storage| !storage.shared))
+    pub fn has_local_volumes(&self, site: &Site) -> bool {
+        self.volumes().any(|(_, volid)| site.storage_of(volid).is_ok_and(|storage| !storage.shared))
     }
 
     /// A value in the JSON type that the API gives it.

@@ -40,13 +40,17 @@ impl State {
 
 pub struct Manager {
     pub round: Duration,
+    /// Without it, requests are filed and nothing acts on them.
+    pub runs: bool,
+    /// When the cluster got its first resource. Until then no host becomes the manager.
+    pub first_resource: Option<Instant>,
     /// The passing state that each resource last entered, and when.
     transitions: HashMap<u32, (State, Instant)>,
 }
 
 impl Default for Manager {
     fn default() -> Self {
-        Self { round: DEFAULT_ROUND, transitions: HashMap::new() }
+        Self { round: DEFAULT_ROUND, runs: true, first_resource: None, transitions: HashMap::new() }
     }
 }
 
@@ -58,6 +62,12 @@ impl Manager {
 }
 
 impl Site {
+    /// Rules are checked against the hosts in the manager's status, which is empty until its first round.
+    pub fn hosts_known_to_ha(&self) -> usize {
+        let manager = &self.ha_manager;
+        if manager.first_resource.is_some_and(|since| since.elapsed() >= manager.round) { self.hosts.len() } else { 0 }
+    }
+
     /// The default is `started`, so adding a stopped guest starts it.
     pub fn requested_ha_state(&self, vmid: u32) -> Option<&str> {
         match self.ha_resources.get(&vmid)?.get("state") {

@@ -13,6 +13,10 @@ use super::guest::PASSWORD_MASK;
 use super::request::ApiRequest;
 use crate::sim::locked;
 
+fn is_secret(key: &str) -> bool {
+    key.ends_with("password") || matches!(key, "encryption-key" | "keyring")
+}
+
 pub struct Journal(Mutex<File>);
 
 impl Journal {
@@ -24,12 +28,12 @@ impl Journal {
 
     pub fn record(&self, request: &ApiRequest, error: Option<&ApiError>, fault: Option<Effect>) {
         let mut params = request.params.clone();
-        for (_, value) in params.0.iter_mut().filter(|(key, _)| key.ends_with("password")) {
+        for (_, value) in params.0.iter_mut().filter(|(key, _)| is_secret(key)) {
             PASSWORD_MASK.clone_into(value);
         }
         let status = error.map_or(200, ApiError::status);
         let mut line = json!({"method": request.method, "path": request.path, "params": params, "status": status});
-        for (key, items) in request.lists.iter().filter(|(key, _)| !key.ends_with("password")) {
+        for (key, items) in request.lists.iter().filter(|(key, _)| !is_secret(key)) {
             line["params"][key] = json!(items);
         }
         if let Some(error) = error {

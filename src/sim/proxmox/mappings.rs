@@ -16,6 +16,8 @@ const LARGEST_FILE: u64 = MIB;
 pub enum Bus {
     Pci,
     Usb,
+    /// Directories are mapped as devices are, though they are on no bus.
+    Dir,
 }
 
 impl Bus {
@@ -23,6 +25,7 @@ impl Bus {
         match self {
             Self::Pci => "pci",
             Self::Usb => "usb",
+            Self::Dir => "dir",
         }
     }
 
@@ -52,6 +55,7 @@ impl Mapping {
         match bus {
             Bus::Pci => "path=0000:41:00.0,id=10de:1eb8,iommugroup=1",
             Bus::Usb => "id=1d6b:0104",
+            Bus::Dir => "path=/mnt",
         }
     }
 
@@ -110,6 +114,7 @@ impl Site {
         match bus {
             Bus::Pci => &self.pci_mappings,
             Bus::Usb => &self.usb_mappings,
+            Bus::Dir => &self.dir_mappings,
         }
     }
 
@@ -117,6 +122,7 @@ impl Site {
         match bus {
             Bus::Pci => &mut self.pci_mappings,
             Bus::Usb => &mut self.usb_mappings,
+            Bus::Dir => &mut self.dir_mappings,
         }
     }
 

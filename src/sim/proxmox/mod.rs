@@ -1,6 +1,7 @@
 //! Three Proxmox VE hosts. A request passes through `server`, `request`, `dispatch` and a handler named in `routes`.
 
 mod access;
+mod accounts;
 mod acl;
 mod api;
 mod backup;
@@ -14,22 +15,30 @@ mod error;
 mod faults;
 mod firewall;
 mod guest;
+mod ha_conflicts;
 mod ha_manager;
 mod journal;
 mod mappings;
 mod network;
 mod properties;
+mod replication;
 mod request;
 mod routes;
 mod schema;
+mod sdn;
+mod sections;
 mod seed;
 mod server;
 mod site;
 mod snapshot;
 mod statistics;
 mod storage;
+mod storage_config;
+mod storage_types;
 mod tasks;
+mod users;
 mod vm;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -64,6 +73,7 @@ impl Simulator {
         let mut world = locked(&self.world);
         let site = world.site_of(host);
         site.collect_statistics();
+        site.run_replication_scheduler();
         action(site)
     }
 }

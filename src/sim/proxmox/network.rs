@@ -13,7 +13,7 @@ impl Site {
     pub fn check_bridge(&self, host: HostName, nic: &str) -> Outcome {
         if let Some(bridge) = Properties::read(nic, "model").get("bridge") {
             let exists = self.hosts.get(host).is_some_and(|host| host.bridges.contains(bridge));
-            ensure!(exists, "bridge '{bridge}' does not exist");
+            ensure!(exists || self.has_vnet(host, bridge), "bridge '{bridge}' does not exist");
         }
         Ok(())
     }
@@ -21,7 +21,9 @@ impl Site {
     /// The MTU of the NIC and that of its bridge, if the bridge cannot carry it.
     pub fn excessive_mtu(&self, host: HostName, nic: &str) -> Option<(u32, u32)> {
         let nic = Properties::read(nic, "model");
-        let most = self.hosts.get(host)?.mtus.get(nic.text("bridge")).copied().unwrap_or(DEFAULT_MTU);
+        let bridge = nic.text("bridge");
+        let stated = self.hosts.get(host)?.mtus.get(bridge).copied().or_else(|| self.vnet_mtu(host, bridge));
+        let most = stated.unwrap_or(DEFAULT_MTU);
         nic.number("mtu").filter(|mtu| *mtu > most).map(|mtu| (mtu, most))
     }
 }
@@ -43,11 +45,7 @@ pub fn interfaces(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let host = &site.hosts[call.host];
     let wanted =
         matches!(call.params.get("type"), None | Some("bridge" | "any_bridge" | "any_local_bridge" | "include_sdn"));
-    let is_visible = |bridge: &&String| {
-        let path = format!("/sdn/zones/localnetwork/{bridge}");
-        let vlans = call.caller.inherited.keys().filter(|below| below.starts_with(&format!("{path}/")));
-        wanted && vlans.chain([&path]).any(|path| site.require(&call.caller, path, "SDN.Audit|SDN.Use").is_ok())
-    };
+    let is_visible = |bridge: &&String| wanted && may_see(site, call, "localnetwork", bridge);
     let row = |bridge: &String| {
         let mut row = json!({"iface": bridge, "type": "bridge", "active": 1, "autostart": 1});
         if let Some(mtu) = host.mtus.get(bridge) {
@@ -59,5 +57,26 @@ pub fn interfaces(site: &mut Site, call: &Call) -> Outcome<Reply> {
         }
         row
     };
-    reply(host.bridges.iter().filter(is_visible).map(row).collect::<Value>())
+    let mut rows: Vec<Value> = host.bridges.iter().filter(is_visible).map(row).collect();
+    if matches!(call.params.text("type"), "any_bridge" | "include_sdn" | "vnet") {
+        for (id, vnet, zone) in site.applied_vnets(call.host) {
+            if may_see(site, call, vnet.text("zone"), id) {
+                rows.push(json!({
+                    "iface": id,
+                    "type": "vnet",
+                    "active": "1",
+                    "ipam": u8::from(zone.has("ipam")),
+                    "vlanaware": u8::from(vnet.flag("vlanaware")),
+                    "comments": vnet.get("alias"),
+                }));
+            }
+        }
+    }
+    reply(rows)
+}
+
+fn may_see(site: &Site, call: &Call, zone: &str, bridge: &str) -> bool {
+    let path = format!("/sdn/zones/{zone}/{bridge}");
+    let vlans = call.caller.inherited.keys().filter(|below| below.starts_with(&format!("{path}/")));
+    vlans.chain([&path]).any(|path| site.require(&call.caller, path, "SDN.Audit|SDN.Use").is_ok())
 }

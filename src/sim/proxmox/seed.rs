@@ -1,18 +1,26 @@
 //! What the hosts hold when the simulator starts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::{fs, io};
+use std::io;
+
+use indexmap::IndexMap;
 
 use super::HOSTS;
-use super::access::{Accounts, Rights, all_privileges};
+use super::access::{Rights, all_privileges};
+use super::accounts::Accounts;
 use super::certificates::Authority;
+use super::firewall::Firewall;
 use super::guest::{Guest, Kind};
 use super::ha_manager::Manager;
 use super::mappings::MappingFile;
 use super::properties::{GIB, MIB, Properties, random_mac, random_uuid};
+use super::replication::Replication;
+use super::sdn::Sdn;
 use super::site::{Host, HostName, Member, Membership, Site, World};
 use super::statistics::Statistics;
-use super::storage::{LOCAL, SHARED, Volume, Volumes};
+use super::storage::{LOCAL, SHARED};
+use super::storage_types::StorageType;
+use super::volume::{Volume, Volumes};
 use crate::sim::Options;
 
 const TOKEN: &str = "trueup@pve!sim";
@@ -47,16 +55,24 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
         ha_resources: BTreeMap::new(),
         pooled_ids: BTreeMap::new(),
         pooled_storages: BTreeSet::new(),
+        ha_groups: BTreeMap::new(),
+        ha_rules: IndexMap::new(),
         ha_manager: Manager::default(),
+        backup_jobs: BTreeMap::new(),
+        replication: Replication::default(),
+        sdn: Sdn::default(),
+        options: Properties::default(),
         cpu_models: BTreeSet::new(),
         downloads: HashMap::new(),
         pci_mappings: MappingFile::default(),
         usb_mappings: MappingFile::default(),
+        dir_mappings: MappingFile::default(),
         statistics: Statistics::default(),
         history: BTreeMap::new(),
         forced: BTreeMap::new(),
         firewalls: BTreeMap::new(),
-        storage_settings: BTreeMap::new(),
+        cluster_firewall: Firewall::default(),
+        storages: BTreeMap::new(),
         leases: HashMap::new(),
     };
     site.map_devices(&["pci/gpu", "usb/dongle"]);
@@ -72,11 +88,23 @@ fn site(options: &Options, names: &[HostName]) -> io::Result<Site> {
             volumes: Volumes::new(),
         };
         site.hosts.insert(name, host);
-        for storage in [LOCAL, SHARED] {
-            fs::create_dir_all(site.folder(storage, name).join("snippets"))?;
-        }
     }
+    add_storages(&mut site)?;
+    site.collect_statistics_now();
     Ok(site)
+}
+
+fn add_storages(site: &mut Site) -> io::Result<()> {
+    let definitions = [
+        (LOCAL.id, LOCAL.plugin, vec![("content", LOCAL.content)]),
+        ("local-lvm", "lvmthin", vec![("thinpool", "data"), ("vgname", "pve")]),
+        (SHARED.id, SHARED.plugin, vec![("content", SHARED.content), ("export", "/shared"), ("server", "192.0.2.10")]),
+    ];
+    for (id, plugin, settings) in definitions {
+        let kind = StorageType::named(plugin).map_err(io::Error::other)?;
+        site.define_storage(id, kind, Properties::from_iter(settings), Properties::default())?;
+    }
+    Ok(())
 }
 
 fn add_template(site: &mut Site) {

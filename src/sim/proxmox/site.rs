@@ -5,9 +5,10 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::access::Accounts;
+use super::accounts::Accounts;
 use super::api::downloads::Served;
 use super::call::Call;
 use super::certificates::{Authority, Identity};
@@ -17,8 +18,12 @@ use super::guest::Guest;
 use super::ha_manager::Manager;
 use super::mappings::MappingFile;
 use super::properties::Properties;
+use super::replication::Replication;
+use super::sdn::Sdn;
+use super::sections::Sections;
 use super::statistics::Statistics;
-use super::storage::Volumes;
+use super::storage_config::Definition;
+use super::volume::Volumes;
 
 pub type HostName = &'static str;
 
@@ -87,21 +92,30 @@ pub struct Site {
     /// Pairs of a pool and a storage in it.
     pub pooled_storages: BTreeSet<(String, String)>,
     pub ha_resources: BTreeMap<u32, Properties>,
+    pub ha_groups: Sections,
+    /// In the order of their making.
+    pub ha_rules: IndexMap<String, Properties>,
     pub ha_manager: Manager,
+    pub backup_jobs: Sections,
+    pub replication: Replication,
+    pub sdn: Sdn,
+    /// Those of `/cluster/options`.
+    pub options: Properties,
     /// The names of the custom CPU models.
     pub cpu_models: BTreeSet<String>,
     /// By URL.
     pub downloads: HashMap<String, Served>,
     pub pci_mappings: MappingFile,
     pub usb_mappings: MappingFile,
+    pub dir_mappings: MappingFile,
     pub statistics: Statistics,
     pub history: BTreeMap<u32, History>,
     /// Values put back after every write; `None` removes the key.
     pub forced: BTreeMap<u32, BTreeMap<String, Option<String>>>,
     /// By vmid, whether or not a guest has it.
     pub firewalls: BTreeMap<u32, Firewall>,
-    /// What has been added to the definition of each storage.
-    pub storage_settings: BTreeMap<&'static str, Properties>,
+    pub cluster_firewall: Firewall,
+    pub storages: BTreeMap<String, Definition>,
     pub leases: HashMap<String, Ipv4Addr>,
 }
 

@@ -8,8 +8,9 @@ use super::error::{Outcome, ensure, failure};
 use super::guest::{Guest, Kind, is_attached_volume, volume_of};
 use super::properties::{Properties, family, random_uuid};
 use super::site::Site;
-use super::storage::{Storage, Volume, owner};
+use super::storage::Storage;
 use super::vm::drives;
+use super::volume::{Volume, owner};
 use crate::sim::unix_time;
 
 #[derive(Clone, Serialize)]
@@ -46,7 +47,7 @@ impl Guest {
 
     pub fn can_snapshot(&self, site: &Site) -> bool {
         self.writable_volumes().iter().all(|volid| {
-            let is_thin = Storage::of(volid).is_ok_and(|storage| !storage.has_files());
+            let is_thin = site.storage_of(volid).is_ok_and(Storage::has_snapshots);
             is_thin || self.kind == Kind::Vm && site.volume(self.host, volid).is_ok_and(|disk| disk.format == "qcow2")
         })
     }
@@ -89,7 +90,7 @@ impl Guest {
     pub fn roll_back(&mut self, site: &mut Site, name: &str) -> Outcome {
         let snapshot = self.snapshot(name)?.clone();
         for (volid, saved) in &snapshot.volumes {
-            let volume = site.shelf_mut(Storage::of(volid)?, self.host).get_mut(volid);
+            let volume = site.shelf_mut(site.storage_of(volid)?, self.host).get_mut(volid);
             ensure!(volume.is_some(), "volume '{volid}' does not exist");
             if let Some(volume) = volume {
                 volume.data = saved.data;

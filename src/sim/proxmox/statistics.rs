@@ -50,6 +50,9 @@ impl Site {
     }
 
     pub fn collect_statistics_now(&mut self) {
+        for definition in self.storages.values_mut() {
+            definition.is_sampled = true;
+        }
         let Statistics { collected, samples, outdated, .. } = &mut self.statistics;
         *collected = Instant::now();
         outdated.retain(|vmid| {

@@ -1,4 +1,4 @@
-//! The access control list, and as much of roles, users and groups as its entries need.
+//! The access control list, and the roles that it gives out.
 
 use serde_json::{Value, json};
 
@@ -10,8 +10,11 @@ use crate::sim::proxmox::properties::split_list;
 use crate::sim::proxmox::schema::Pattern;
 use crate::sim::proxmox::site::Site;
 
-static ACL_PATH: Pattern =
-    Pattern::new(r"/|/(access|mapping|pool|sdn)(/[\w.-]+){0,4}|/(nodes|storage)(/[\w.-]+)?|/vms(/[1-9][0-9]{2,})?");
+static ACL_PATH: Pattern = Pattern::new(concat!(
+    r"/|/access(/(groups|realm)(/[\w.-]+)?)?|/(nodes|storage)(/[\w.-]+)?|/pool(/[\w.-]+){0,3}|/mapping(/[\w.-]+){0,2}",
+    r"|/vms(/[1-9][0-9]{2,})?|/sdn(/(controllers|dns|fabrics|ipams)(/[\w-]+)?)?",
+    r"|/sdn/zones(/[\w.-]+(/[\w.-]+(/[1-9][0-9]{0,3})?)?)?",
+));
 
 /// Who may allocate an object may also give out rights on it.
 pub fn require_delegation(site: &Site, call: &Call, path: &str) -> Outcome {
@@ -56,7 +59,7 @@ pub fn update(site: &mut Site, call: &Call) -> Outcome<Reply> {
         for (holder, ugid) in holders.iter().copied() {
             let (label, exists) = match holder {
                 Holder::User => ("user", site.accounts.has_user(ugid)),
-                Holder::Group => ("group", site.accounts.acl.groups.contains(ugid)),
+                Holder::Group => ("group", site.accounts.acl.groups.contains_key(ugid)),
                 Holder::Token => ("token", site.accounts.has_token(ugid)),
             };
             ensure!(exists, "ACL update failed: {label} '{ugid}' does not exist");
@@ -94,6 +97,14 @@ fn sent_privileges(call: &Call) -> Outcome<Privileges> {
     let known = all_privileges(call.version());
     let unknown = |name| ApiError::parameter("privs", format!("invalid format - invalid privilege '{name}'\n"));
     split_list(call.params.text("privs")).map(|name| known.get(name).copied().ok_or_else(|| unknown(name))).collect()
+}
+
+pub fn list_roles(site: &mut Site, _: &Call) -> Outcome<Reply> {
+    let row = |(role, privileges): (&String, &Privileges)| {
+        let privileges = Vec::from_iter(privileges.iter().copied()).join(",");
+        json!({"roleid": role, "privs": privileges, "special": u8::from(is_built_in(role))})
+    };
+    reply(site.accounts.acl.roles.iter().map(row).collect::<Value>())
 }
 
 pub fn read_role(site: &mut Site, call: &Call) -> Outcome<Reply> {
@@ -134,39 +145,5 @@ pub fn delete_role(site: &mut Site, call: &Call) -> Outcome<Reply> {
     named_role(site, role).map_err(|error| error.prefixed("delete role failed: "))?;
     site.accounts.acl.roles.remove(role);
     site.accounts.acl.grants.retain(|grant, _| grant.roleid != role);
-    Ok(Reply::nothing())
-}
-
-fn existing_user<'a>(site: &Site, call: &'a Call) -> Outcome<&'a str> {
-    let user = call.params.text("userid");
-    ensure!(site.accounts.has_user(user), "no such user ('{user}')");
-    Ok(user)
-}
-
-/// No call can disable a user, let it expire or put it in a group.
-pub fn read_user(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    existing_user(site, call)?;
-    reply(json!({"enable": 1, "expire": 0, "groups": [], "tokens": null}))
-}
-
-pub fn create_user(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let user = call.params.text("userid");
-    site.require_quorum()?;
-    ensure!(!site.accounts.has_user(user), "create user failed: user '{user}' already exists");
-    site.accounts.add_user(user, call.params.get("password").map(str::to_owned));
-    Ok(Reply::nothing())
-}
-
-pub fn delete_user(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    site.require_quorum()?;
-    let user = existing_user(site, call)?;
-    site.accounts.remove_user(user);
-    Ok(Reply::nothing())
-}
-
-pub fn create_group(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let group = call.params.text("groupid");
-    site.require_quorum()?;
-    ensure!(site.accounts.acl.groups.insert(group.to_owned()), "create group failed: group '{group}' already exists");
     Ok(Reply::nothing())
 }

@@ -1,10 +1,11 @@
 //! Destroying guests.
 
+use super::ha::sid;
 use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::guest::{Guest, Kind};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{STORAGES, owner};
+use crate::sim::proxmox::volume::owner;
 
 pub fn destroy(site: &mut Site, call: &Call) -> Outcome<Reply> {
     call.refuse_root_options(&["skiplock"])?;
@@ -22,13 +23,27 @@ pub fn destroy(site: &mut Site, call: &Call) -> Outcome<Reply> {
                 "base volume '{volid}' is still in use by linked cloned"
             );
         }
+        // Version 9 goes on without a storage that is gone, and leaves the disk behind.
+        for (_, volid) in guest.volumes().filter(|(_, volid)| owner(volid) == Some(guest.vmid)) {
+            match site.storage_of(volid) {
+                Ok(_) => {}
+                Err(error) if call.version() == 8 => return Err(error),
+                Err(error) => task.warn(&format!("Could not remove disk '{volid}', check manually: {error}")),
+            }
+        }
         site.free_volumes_of(&guest);
         if call.params.flag("destroy-unreferenced-disks") {
-            for storage in STORAGES {
+            for storage in site.all_storages() {
                 site.shelf_mut(storage, guest.host).retain(|volid, _| owner(volid) != Some(guest.vmid));
             }
         }
-        site.ha_resources.remove(&guest.vmid);
+        if site.ha_resources.remove(&guest.vmid).is_some() {
+            site.purge_from_ha_rules(&sid(&guest));
+        }
+        if call.params.flag("purge") {
+            site.purge_from_backup_jobs(guest.vmid);
+            site.replication.purge(guest.vmid);
+        }
         site.firewalls.remove(&guest.vmid);
         site.accounts.acl.forget_path(&format!("/vms/{}", guest.vmid));
         site.remove_guest(guest.vmid);
@@ -45,6 +60,9 @@ fn check<'a>(site: &'a Site, call: &Call) -> Outcome<&'a Guest> {
         call.params.flag("purge") || !site.ha_resources.contains_key(&vmid),
         "unable to remove {label} {vmid} - used in HA resources and purge parameter not set."
     );
+    if !call.params.flag("purge") {
+        site.check_not_replicated(vmid)?;
+    }
     match guest.kind {
         Kind::Vm => {
             ensure!(!guest.running, "VM {vmid} is running - destroy failed");

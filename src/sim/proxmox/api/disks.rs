@@ -5,9 +5,10 @@ use crate::sim::proxmox::error::{ApiError, Outcome, ensure, ensure_parameter, fa
 use crate::sim::proxmox::guest::{Guest, Kind, MODIFIED, STALE_DIGEST, is_attached_volume, volume_of};
 use crate::sim::proxmox::properties::{Properties, parse_size, print_size};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{Storage, Volume, base_of, is_cloud_init};
+use crate::sim::proxmox::storage::Storage;
 use crate::sim::proxmox::vm::drives;
 use crate::sim::proxmox::vm::update::{boot_order, print_boot_order};
+use crate::sim::proxmox::volume::{Volume, base_of, is_cloud_init};
 
 /// The volume that a resize call names, its size, and the size asked for.
 pub fn resize_request(site: &Site, call: &Call) -> Outcome<(String, u64, u64)> {
@@ -20,7 +21,7 @@ pub fn resize_request(site: &Site, call: &Call) -> Outcome<(String, u64, u64)> {
     let value = guest.config.get(disk).ok_or_else(|| failure!("disk '{disk}' does not exist"))?;
     ensure!(!drives::is_cdrom(value), "you can't resize a cdrom");
     let volid = volume_of(value);
-    site.require_on_storage(&call.caller, Storage::of(volid)?.id, "Datastore.AllocateSpace")?;
+    site.require_on_storage(&call.caller, site.storage_of(volid)?.id, "Datastore.AllocateSpace")?;
     let size = site.volume(call.host, volid)?.size;
     let wanted = match call.params.text("size").strip_prefix('+') {
         Some(growth) => parse_size(growth).map(|growth| growth.saturating_add(size)),
@@ -57,7 +58,7 @@ pub fn move_disk(site: &mut Site, call: &Call) -> Outcome<Reply> {
     match (call.params.get("storage"), call.params.has("target-vmid")) {
         (Some(storage), false) => {
             site.require_on_storage(&call.caller, storage, "Datastore.AllocateSpace")?;
-            let storage = Storage::named(storage)?;
+            let storage = site.storage_on(storage, call.host)?;
             check_move(site, call, storage)?;
             Ok(call.allocating_task(task_type, vec![storage], |site, task| move_to_storage(site, &task.call, storage)))
         }
@@ -97,10 +98,14 @@ fn check_move(site: &Site, call: &Call, storage: &Storage) -> Outcome<String> {
     );
     let same_format = call.params.get("format").is_none_or(|format| format == volume.format);
     ensure!(
-        Storage::of(value)?.id != storage.id || !same_format,
+        site.storage_of(value)?.id != storage.id || !same_format,
         "you can't move to the same storage with same format"
     );
     ensure_parameter!(storage.holds("images"), "storage", "storage '{}' does not support vm images", storage.id);
+    ensure!(
+        site.suits_replication(guest.vmid, storage, value),
+        "Cannot move disk to a replicated VM. Storage does not support replication!"
+    );
     Ok(value.to_owned())
 }
 
@@ -144,7 +149,7 @@ fn check_reassignment(site: &Site, call: &Call) -> Outcome<(u32, String, String)
         !giver.running || !is_attached_volume(moved_slot(call)),
         "Cannot move disk to another VM while the source VM is running - detach first"
     );
-    site.require_on_storage(&call.caller, Storage::of(value)?.id, "Datastore.AllocateSpace")?;
+    site.require_on_storage(&call.caller, site.storage_of(value)?.id, "Datastore.AllocateSpace")?;
     Ok((receiver_id, slot.to_owned(), value.to_owned()))
 }
 
@@ -152,7 +157,7 @@ fn reassign(site: &mut Site, call: &Call) -> Outcome {
     let (receiver, slot, value) = check_reassignment(site, call)?;
     site.require_writable(call)?;
     let origin = volume_of(&value);
-    let storage = Storage::of(origin)?;
+    let storage = site.storage_of(origin)?;
     let volume = site.volume(call.host, origin)?.clone();
     let (volid, size) = match base_of(origin) {
         Some(base) => {

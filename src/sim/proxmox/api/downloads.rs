@@ -7,8 +7,9 @@ use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::{Outcome, ensure, failure};
 use crate::sim::proxmox::properties::{GIB, MIB, among};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{Storage, Volume};
+use crate::sim::proxmox::storage::Storage;
 use crate::sim::proxmox::tasks::Task;
+use crate::sim::proxmox::volume::Volume;
 
 /// What a URL serves.
 #[derive(Clone, Default, Deserialize)]
@@ -32,7 +33,7 @@ pub fn download(site: &mut Site, call: &Call) -> Outcome<Reply> {
         site.require(&call.caller, &format!("/nodes/{}", call.host), "Sys.AccessNetwork")?;
     }
     let usual_size = if call.params.text("content") == "import" { 2 * GIB } else { 100 * MIB };
-    let (storage, volid, volume) = incoming(call, usual_size)?;
+    let (storage, volid, volume) = incoming(site, call, usual_size)?;
     let name = volid.rsplit('/').next().unwrap_or_default().to_owned();
     Ok(call.start_task("download", name, |task| async move {
         if let Some(compression) = task.call.params.get("compression") {

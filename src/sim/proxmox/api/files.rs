@@ -1,4 +1,4 @@
-//! Storages as the API shows them, and the files on them.
+//! Storages as a host sees them, and the files on them.
 
 use std::fs;
 
@@ -10,71 +10,28 @@ use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{ApiError, Outcome, ensure, ensure_parameter, failure};
 use crate::sim::proxmox::properties::{KIB, among, parse_size, split_list};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{STORAGES, Storage, Volume, content_of, owner};
+use crate::sim::proxmox::storage::Storage;
+use crate::sim::proxmox::volume::{Volume, owner};
 
-fn storage(call: &Call) -> Outcome<&'static Storage> {
-    Storage::named(call.params.text("storage"))
+fn storage(site: &Site, call: &Call) -> Outcome<&'static Storage> {
+    site.storage_on(call.params.text("storage"), call.host)
 }
 
-fn visible_storages<'a>(site: &'a Site, call: &'a Call) -> impl Iterator<Item = &'static Storage> + 'a {
-    let privileges = "Datastore.Audit|Datastore.AllocateSpace";
-    STORAGES.into_iter().filter(move |storage| site.require_on_storage(&call.caller, storage.id, privileges).is_ok())
-}
-
-fn definition_row(site: &Site, call: &Call, storage: &Storage) -> Value {
-    let mut row = json!({"storage": storage.id, "type": storage.plugin, "content": storage.content});
-    row["digest"] = hex::encode(sha1::Sha1::digest(format!("{:?}", site.storage_settings))).into();
-    if storage.has_files() {
-        row["path"] = site.folder(storage, call.host).to_string_lossy().into();
-    }
-    if storage.shared {
-        row["shared"] = 1.into();
-    }
-    for (key, value) in site.storage_settings(storage).iter() {
-        row[key] = value.parse::<i64>().map_or(value.into(), Value::from);
-    }
-    row
-}
-
+/// A storage that is disabled, or not meant for the host, is listed with no space at all.
 fn status_row(site: &Site, call: &Call, storage: &Storage) -> Value {
-    let used = site.used_space(storage, call.host);
+    let is_enabled = site.storage_on(storage.id, call.host).is_ok();
+    let (total, used) = if is_enabled { (storage.capacity, site.used_space(storage, call.host)) } else { (0, 0) };
     json!({
         "storage": storage.id,
         "type": storage.plugin,
         "content": storage.content,
         "shared": u8::from(storage.shared),
-        "active": 1,
-        "enabled": 1,
-        "total": storage.capacity,
+        "active": u8::from(is_enabled),
+        "enabled": u8::from(is_enabled),
+        "total": total,
         "used": used,
-        "avail": storage.capacity - used,
+        "avail": total - used,
     })
-}
-
-pub fn definitions(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let wanted = |storage: &&Storage| call.params.get("type").is_none_or(|plugin| plugin == storage.plugin);
-    reply(
-        visible_storages(site, call)
-            .filter(wanted)
-            .map(|storage| definition_row(site, call, storage))
-            .collect::<Value>(),
-    )
-}
-
-pub fn definition(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    reply(definition_row(site, call, storage(call)?))
-}
-
-/// Only the retention of backups can be changed.
-pub fn configure(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    site.require_quorum()?;
-    let storage = storage(call)?;
-    let settings = site.storage_settings.entry(storage.id).or_default();
-    settings.0.extend(call.params.filtered(|key| among(key, "max-protected-backups prune-backups")).0);
-    for key in split_list(call.params.text("delete")) {
-        settings.remove(key);
-    }
-    reply(json!({"storage": storage.id, "type": storage.plugin}))
 }
 
 /// The guest whose disk or backup this is.
@@ -84,15 +41,23 @@ fn guest_of(volid: &str) -> Option<u32> {
 
 pub fn storages(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let wanted = |storage: &&Storage| {
-        call.params.get("storage").is_none_or(|id| id == storage.id)
+        site.require_on_storage(&call.caller, storage.id, "Datastore.Audit|Datastore.AllocateSpace").is_ok()
+            && call.params.get("storage").is_none_or(|id| id == storage.id)
+            && (!call.params.flag("enabled") || site.storage_on(storage.id, call.host).is_ok())
             && call.params.get("content").is_none_or(|list| split_list(list).any(|content| storage.holds(content)))
             && call.params.get("target").is_none_or(|target| target == call.host || storage.shared)
     };
-    reply(visible_storages(site, call).filter(wanted).map(|storage| status_row(site, call, storage)).collect::<Value>())
+    reply(
+        site.all_storages()
+            .into_iter()
+            .filter(wanted)
+            .map(|storage| status_row(site, call, storage))
+            .collect::<Value>(),
+    )
 }
 
 pub fn storage_status(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    reply(status_row(site, call, storage(call)?))
+    reply(status_row(site, call, storage(site, call)?))
 }
 
 /// Snippets arrive behind the API's back, so the folder is their only record.
@@ -107,7 +72,7 @@ fn snippets(site: &Site, call: &Call, storage: &Storage) -> Vec<(String, Volume)
 }
 
 pub fn content(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let storage = storage(call)?;
+    let storage = storage(site, call)?;
     let snippets = snippets(site, call, storage);
     let all = site.volumes_on(storage, call.host).chain(snippets.iter().map(|(volid, volume)| (volid, volume)));
     let wanted = all.filter(|(volid, volume)| {
@@ -138,15 +103,15 @@ pub fn content(site: &mut Site, call: &Call) -> Outcome<Reply> {
     reply(wanted.map(row).collect::<Value>())
 }
 
-pub fn named_volume(call: &Call) -> Outcome<String> {
-    let (storage, volume) = (storage(call)?.id, call.params.text("volume"));
+pub fn named_volume(site: &Site, call: &Call) -> Outcome<String> {
+    let (storage, volume) = (storage(site, call)?.id, call.params.text("volume"));
     let Some((named, _)) = volume.split_once(':') else { return Ok(format!("{storage}:{volume}")) };
     ensure_parameter!(named == storage, "volume", "storage ID mismatch ({named} != {storage})");
     Ok(volume.to_owned())
 }
 
 pub fn attributes(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let volid = named_volume(call)?;
+    let volid = named_volume(site, call)?;
     site.require_volume(&call.caller, &volid)?;
     let Volume { format, size, .. } = site.volume(call.host, &volid)?;
     reply(
@@ -155,7 +120,7 @@ pub fn attributes(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn allocate(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let storage = storage(call)?;
+    let storage = storage(site, call)?;
     let name = call.params.text("filename");
     let size = call.params.text("size");
     ensure!(storage.holds("images"), "storage '{}' does not support vm images", storage.id);
@@ -176,14 +141,14 @@ pub fn allocate(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 /// Nothing here asks whether a guest still uses the volume.
 pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let (storage, volid) = (storage(call)?, named_volume(call)?);
+    let (storage, volid) = (storage(site, call)?, named_volume(site, call)?);
     if backup_owner(&volid).is_some() {
         site.require_volume(&call.caller, &volid)?;
     } else {
         site.require_on_storage(&call.caller, storage.id, "Datastore.Allocate")?;
     }
     let path = site.file_path(call.host, &volid)?;
-    let is_disk = content_of(&volid)? == "images";
+    let is_disk = site.content_of(&volid)? == "images";
     let id = guest_of(&volid).map_or(storage.id.to_owned(), |vmid| format!("{vmid}@{}", storage.id));
     Ok(call.start_task("imgdel", id, |task| async move {
         task.begin_work().await?;
@@ -204,8 +169,8 @@ pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 /// The id that a downloaded or uploaded file gets, and its record.
-pub fn incoming(call: &Call, size: u64) -> Outcome<(&'static Storage, String, Volume)> {
-    let (storage, content) = (storage(call)?, call.params.text("content"));
+pub fn incoming(site: &Site, call: &Call, size: u64) -> Outcome<(&'static Storage, String, Volume)> {
+    let (storage, content) = (storage(site, call)?, call.params.text("content"));
     ensure!(storage.has_files(), "can't upload to storage type '{}', not a file based storage!", storage.plugin);
     let base_name = call.params.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
     let name = base_name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
@@ -221,13 +186,13 @@ pub fn incoming(call: &Call, size: u64) -> Outcome<(&'static Storage, String, Vo
     ensure!(storage.holds(content), "storage '{}' is not configured for content-type '{content}'", storage.id);
     let volid = format!("{}:{content}/{name}", storage.id);
     let checksum = call.params.get("checksum").map(str::to_lowercase);
-    let volume = Volume { checksum, ..Volume::new(content_of(&volid)?, &format, size) };
+    let volume = Volume { checksum, ..Volume::new(site.content_of(&volid)?, &format, size) };
     Ok((storage, volid, volume))
 }
 
 pub fn upload(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let data = call.upload.clone().ok_or_else(|| failure!("missing temporary file name"))?;
-    let (storage, volid, volume) = incoming(call, data.len() as u64)?;
+    let (storage, volid, volume) = incoming(site, call, data.len() as u64)?;
     let path = site.file_path(call.host, &volid)?;
     Ok(call.start_task("imgcopy", "", |task| async move {
         task.begin_work().await?;

@@ -1,5 +1,7 @@
 //! High availability: calls file a request, and the manager acts on it in a task of its own.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
 
@@ -83,8 +85,12 @@ pub fn update(site: &mut Site, call: &Call) -> Outcome<Reply> {
 pub fn delete(site: &mut Site, call: &Call) -> Outcome<Reply> {
     site.require_quorum()?;
     let name = call.params.text("sid");
-    let vmid = managed(site, call).map_err(|_| failure!("cannot delete service '{name}', not HA managed!"))?.vmid;
+    let guest = managed(site, call).map_err(|_| failure!("cannot delete service '{name}', not HA managed!"))?;
+    let (vmid, sid) = (guest.vmid, sid(guest));
     site.ha_resources.remove(&vmid);
+    if call.params.get("purge") != Some("0") {
+        site.purge_from_ha_rules(&sid);
+    }
     Ok(Reply::nothing())
 }
 
@@ -122,6 +128,9 @@ fn configure(site: &mut Site, call: &Call, vmid: u32) -> Outcome {
         call.version() == 8 || !call.params.has("group"),
         "invalid parameter 'group': ha groups have been migrated to rules"
     );
+    if let Some(group) = call.params.get("group") {
+        ensure!(site.ha_groups.contains_key(group), "HA group '{group}' does not exist");
+    }
     change_resource(site, call, vmid, |resource| {
         resource.0.extend(call.params.filtered(|key| among(key, SETTINGS)).0);
         for key in split_list(call.params.text("delete")) {
@@ -136,6 +145,10 @@ fn change_resource(site: &mut Site, call: &Call, vmid: u32, change: impl FnOnce(
     let should_run = |site: &Site| site.is_ha_managed(vmid).then(|| site.requested_ha_state(vmid) == Some("started"));
     let before = should_run(site);
     change(site.ha_resources.entry(vmid).or_default());
+    if !site.ha_manager.runs {
+        return;
+    }
+    site.ha_manager.first_resource.get_or_insert_with(Instant::now);
     let Some(runs) = should_run(site) else { return };
     match before {
         None => site.ha_manager.enter(vmid, State::Queued),
@@ -153,7 +166,7 @@ fn change_resource(site: &mut Site, call: &Call, vmid: u32, change: impl FnOnce(
 /// Version 9 silently drops the order when the resource next changes state.
 fn order_move(site: &mut Site, call: &Call, guest: &Guest, target: HostName) {
     let is_dropped = call.version() > 8 && !site.ha_state(guest).is_some_and(State::is_settled);
-    if guest.host != target && !is_dropped {
+    if guest.host != target && !is_dropped && site.ha_manager.runs {
         site.ha_manager.enter(guest.vmid, State::Migrate);
         migrate::migration_task(&as_manager(call, guest), target);
     }
@@ -164,7 +177,7 @@ fn as_manager(call: &Call, guest: &Guest) -> Call {
     Call::internal(&call.simulator, guest.host, guest.kind, params)
 }
 
-fn sid(guest: &Guest) -> String {
+pub fn sid(guest: &Guest) -> String {
     format!("{}:{}", guest.kind.pick("vm", "ct"), guest.vmid)
 }
 

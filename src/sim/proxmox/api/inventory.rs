@@ -9,7 +9,7 @@ use crate::sim::proxmox::guest::{Guest, Kind};
 use crate::sim::proxmox::properties::GIB;
 use crate::sim::proxmox::site::{HostName, Site};
 use crate::sim::proxmox::statistics::Sample;
-use crate::sim::proxmox::storage::{LOCAL, STORAGES, Storage};
+use crate::sim::proxmox::storage::{LOCAL, Storage};
 
 const HOST_CPUS: u32 = 16;
 const HOST_OWN_MEMORY: u64 = 2 * GIB;
@@ -155,15 +155,17 @@ fn node_rows(site: &Site, call: &Call) -> Vec<Value> {
 
 fn storage_rows(site: &Site, call: &Call) -> Vec<Value> {
     let mut rows = Vec::new();
-    for storage in STORAGES.iter().filter(|it| site.require_on_storage(&call.caller, it.id, "Datastore.Audit").is_ok())
-    {
-        rows.extend(site.hosts.keys().map(|name| storage_row(site, storage, name)));
+    for storage in site.all_storages() {
+        if site.require_on_storage(&call.caller, storage.id, "Datastore.Audit").is_ok() {
+            let hosts = site.hosts.keys().filter(|host| site.storage_on(storage.id, host).is_ok());
+            rows.extend(hosts.map(|host| storage_row(site, storage, host)));
+        }
     }
     rows
 }
 
 pub fn storage_row(site: &Site, storage: &Storage, host: HostName) -> Value {
-    let is_up = site.hosts[host].is_up();
+    let is_known = site.hosts[host].is_up() && site.definition(storage.id).is_ok_and(|it| it.is_sampled);
     let mut row = json!({
         "id": format!("storage/{host}/{}", storage.id),
         "type": "storage",
@@ -172,9 +174,9 @@ pub fn storage_row(site: &Site, storage: &Storage, host: HostName) -> Value {
         "plugintype": storage.plugin,
         "content": storage.content,
         "shared": u8::from(storage.shared),
-        "status": if is_up { "available" } else { "unknown" },
+        "status": if is_known { "available" } else { "unknown" },
     });
-    if is_up {
+    if is_known {
         row["maxdisk"] = storage.capacity.into();
         row["disk"] = site.used_space(storage, host).into();
     }

@@ -23,7 +23,7 @@ pub fn permissions(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let caller = match call.params.get("userid") {
         Some(other) if other != call.caller.id => {
             site.require(&call.caller, "/access", "Sys.Audit")?;
-            site.accounts.acl.caller(other)
+            site.accounts.caller(other)
         }
         _ => call.caller.clone(),
     };

@@ -1,4 +1,4 @@
-//! `/cluster/mapping/pci` and `/cluster/mapping/usb`.
+//! `/cluster/mapping/pci`, `/cluster/mapping/usb` and `/cluster/mapping/dir`.
 
 use serde_json::{Value, json};
 
@@ -6,10 +6,12 @@ use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{Outcome, ensure, failure};
 use crate::sim::proxmox::guest::MODIFIED;
 use crate::sim::proxmox::mappings::{Bus, Mapping, MappingFile};
-use crate::sim::proxmox::properties::{Properties, split_list};
+use crate::sim::proxmox::properties::{Properties, among, split_list};
 use crate::sim::proxmox::site::Site;
 
 pub const TO_READ: &str = "Mapping.Audit|Mapping.Use|Mapping.Modify";
+/// The directories that every simulated host has. The real file system is never asked.
+const DIRECTORIES: &str = "/home /media /mnt /opt /srv /tmp /var/lib/vz";
 const FLAGS: [&str; 2] = ["mdev", "live-migration-capable"];
 
 pub fn list(site: &mut Site, call: &Call, bus: Bus) -> Outcome<Reply> {
@@ -23,7 +25,7 @@ pub fn list(site: &mut Site, call: &Call, bus: Bus) -> Outcome<Reply> {
         let mut row = describe(mapping, bus, &digest);
         row["id"] = json!(id);
         if let Some(host) = call.params.get("check-node") {
-            let key = if bus == Bus::Pci { "checks" } else { "errors" };
+            let key = if bus == Bus::Usb { "errors" } else { "checks" };
             row[key] = mismatches(mapping, bus, site.host_named(host)?).into();
         }
         rows.push(row);
@@ -40,7 +42,8 @@ pub fn read(site: &mut Site, call: &Call, bus: Bus) -> Outcome<Reply> {
 
 pub fn create(site: &mut Site, call: &Call, bus: Bus) -> Outcome<Reply> {
     let id = call.params.text("id");
-    rewrite(site, bus, "create hardware mapping failed: ", |file| {
+    check_directories(call, bus)?;
+    rewrite(site, bus, &format!("create {} mapping failed: ", noun(bus)), |file| {
         ensure!(!file.0.contains_key(id), "{} ID '{id}' already defined", bus.name());
         file.0.insert(id.to_owned(), Mapping { map: call.list("map"), options: sent_options(call) });
         Ok(())
@@ -49,7 +52,8 @@ pub fn create(site: &mut Site, call: &Call, bus: Bus) -> Outcome<Reply> {
 
 pub fn update(site: &mut Site, call: &Call, bus: Bus) -> Outcome<Reply> {
     let id = call.params.text("id");
-    rewrite(site, bus, "update hardware mapping failed: ", |file| {
+    rewrite(site, bus, &format!("update {} mapping failed: ", noun(bus)), |file| {
+        check_directories(call, bus)?;
         let digest = call.params.text("digest");
         ensure!(digest.is_empty() || digest == file.digest(), "{MODIFIED}");
         let mapping = file.0.get_mut(id).ok_or_else(|| failure!("{} ID '{id}' does not exist", bus.name()))?;
@@ -83,6 +87,25 @@ fn rewrite(site: &mut Site, bus: Bus, context: &str, edit: impl FnOnce(&mut Mapp
     Ok(Reply::nothing())
 }
 
+fn noun(bus: Bus) -> &'static str {
+    if bus == Bus::Dir { "directory" } else { "hardware" }
+}
+
+/// Only the host that takes the call looks for its directory.
+fn check_directories(call: &Call, bus: Bus) -> Outcome {
+    if bus != Bus::Dir {
+        return Ok(());
+    }
+    let entries: Vec<_> = call.list("map").iter().map(|entry| Properties::read(entry, "node")).collect();
+    for entry in &entries {
+        let (node, path) = (entry.text("node"), entry.text("path"));
+        ensure!(node != call.host || among(path, DIRECTORIES), "Path {path} does not exist");
+        let count = entries.iter().filter(|other| other.text("node") == node).count();
+        ensure!(count == 1, "Node '{node}' is specified {count} times.");
+    }
+    Ok(())
+}
+
 fn sent_options(call: &Call) -> Properties {
     call.params.filtered(|key| key == "description" || FLAGS.contains(&key))
 }
@@ -102,6 +125,11 @@ fn mismatches(mapping: &Mapping, bus: Bus, host: &str) -> Vec<Value> {
     let devices = mapping.devices_on(host);
     if devices.is_empty() {
         return vec![json!({"severity": "warning", "message": format!("No mapping for node {host}.")})];
+    }
+    if bus == Bus::Dir {
+        let absent = devices.iter().map(|entry| entry.text("path")).filter(|path| !among(path, DIRECTORIES));
+        let message = |path| format!("Invalid configuration: Path {path} does not exist\n");
+        return absent.map(|path| json!({"severity": "error", "message": message(path)})).collect();
     }
     let key = if bus == Bus::Pci { "path" } else { "id" };
     let installed = Properties::read(Mapping::installed_device(bus), key);

@@ -6,9 +6,10 @@ use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter, failure};
 use crate::sim::proxmox::guest::{Guest, Kind};
 use crate::sim::proxmox::properties::split_list;
 use crate::sim::proxmox::site::{HostName, Site};
-use crate::sim::proxmox::storage::{Storage, base_of, is_cloud_init, owner};
+use crate::sim::proxmox::storage::Storage;
 use crate::sim::proxmox::tasks::{Phase, Task};
 use crate::sim::proxmox::vm;
+use crate::sim::proxmox::volume::{base_of, is_cloud_init, owner};
 
 pub fn migrate(site: &mut Site, call: &Call) -> Outcome<Reply> {
     ensure_parameter!(call.params.text("target") != call.host, "target", "target is local node.");
@@ -27,8 +28,16 @@ pub fn migrate(site: &mut Site, call: &Call) -> Outcome<Reply> {
     if call.params.get("targetstorage").is_some_and(|map| map != "1") {
         site.require_on_guest(&call.caller, guest.vmid, None, "VM.Config.Disk")?;
     }
-    for (_, storage) in local_volumes(guest) {
-        let destination = destination(call, storage)?;
+    if guest.running && guest.kind == Kind::Vm && !call.params.flag("force") {
+        let targets: Vec<_> = site.replication.jobs_of(guest.vmid).map(|(_, job)| job.text("target")).collect();
+        ensure!(
+            targets.is_empty() || targets.contains(&target),
+            "Cannot live-migrate replicated VM to node '{target}' - not a replication target. Use 'force' to override."
+        );
+    }
+    for storage in guest.volumes().filter_map(|(_, volid)| site.storage_of(volid).ok()) {
+        let destination = if storage.shared { storage } else { destination(site, call, storage)? };
+        site.storage_on(destination.id, target)?;
         if destination.id != storage.id {
             site.require_on_storage(&call.caller, destination.id, "Datastore.AllocateSpace")?;
             ensure!(destination.holds("images"), "storage '{}' does not support vm images", destination.id);
@@ -83,15 +92,19 @@ fn restart(site: &mut Site, guest: &mut Guest, task: &Task) -> Outcome {
     })
 }
 
-fn local_volumes(guest: &Guest) -> impl Iterator<Item = (&str, &'static Storage)> {
-    guest.volumes().filter_map(|(_, volid)| Some((volid, Storage::of(volid).ok().filter(|storage| !storage.shared)?)))
+fn local_volumes<'a>(site: &'a Site, guest: &'a Guest) -> impl Iterator<Item = (&'a str, &'static Storage)> {
+    guest
+        .volumes()
+        .filter_map(|(_, volid)| Some((volid, site.storage_of(volid).ok().filter(|storage| !storage.shared)?)))
 }
 
 /// Where the request wants the volumes of `source`.
-fn destination(call: &Call, source: &'static Storage) -> Outcome<&'static Storage> {
+fn destination(site: &Site, call: &Call, source: &'static Storage) -> Outcome<&'static Storage> {
     let pairs = || split_list(call.params.text(call.kind.pick("targetstorage", "target-storage")));
     let mapped = pairs().find_map(|pair| pair.split_once(':').filter(|(from, _)| *from == source.id).map(|(_, to)| to));
-    mapped.or_else(|| pairs().find(|pair| !pair.contains(':') && *pair != "1")).map_or(Ok(source), Storage::named)
+    mapped
+        .or_else(|| pairs().find(|pair| !pair.contains(':') && *pair != "1"))
+        .map_or(Ok(source), |id| site.storage(id))
 }
 
 fn obstacle(guest: &Guest, call: &Call, volid: &str) -> Option<String> {
@@ -131,7 +144,7 @@ fn relocate(site: &mut Site, guest: &mut Guest, task: &Task, target: HostName) -
         }
     }
 
-    let mut moving: Vec<_> = local_volumes(guest).map(|(volid, storage)| (volid.to_owned(), storage)).collect();
+    let mut moving: Vec<_> = local_volumes(site, guest).map(|(volid, storage)| (volid.to_owned(), storage)).collect();
     moving.sort_by(|a, b| a.0.cmp(&b.0));
     moving.dedup_by(|a, b| a.0 == b.0);
     for (volid, _) in &moving {
@@ -144,7 +157,7 @@ fn relocate(site: &mut Site, guest: &mut Guest, task: &Task, target: HostName) -
 
     let mut renames = Vec::new();
     for (volid, source) in moving {
-        let storage = destination(call, source)?;
+        let storage = destination(site, call, source)?;
         let mut volume = site.volume(guest.host, &volid)?.clone();
         volume.format = storage.settle_format(&volume.format).to_owned();
         let name = volid.rsplit([':', '/']).next().and_then(|file| file.split('.').next()).unwrap_or_default();
@@ -161,6 +174,7 @@ fn relocate(site: &mut Site, guest: &mut Guest, task: &Task, target: HostName) -
             *value = value.replacen(old, new, 1);
         }
     }
+    site.replication.follow_migration(guest.vmid, guest.host, target);
     guest.host = target;
     guest.migrations += 1;
     Ok(())

@@ -9,7 +9,7 @@ use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::guest::Guest;
 use crate::sim::proxmox::properties::split_list;
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{STORAGES, Storage};
+use crate::sim::proxmox::storage::Storage;
 
 /// Asking for one pool by name needs no right on it.
 pub fn list(site: &mut Site, call: &Call) -> Outcome<Reply> {
@@ -127,7 +127,8 @@ fn guests<'a>(site: &'a Site, pool: &'a str) -> impl Iterator<Item = &'a Guest> 
 }
 
 fn storages<'a>(site: &'a Site, pool: &'a str) -> impl Iterator<Item = &'static Storage> + 'a {
-    STORAGES.into_iter().filter(move |storage| site.pooled_storages.contains(&(pool.to_owned(), storage.id.to_owned())))
+    let members = site.pooled_storages.iter().filter(move |(other, _)| other == pool);
+    members.filter_map(|(_, id)| site.storage(id).ok())
 }
 
 fn row(pool: &str, comment: &str) -> Value {

@@ -59,6 +59,7 @@ pub fn boot(site: &mut Site, guest: &mut Guest) -> Outcome {
     }
     for (_, volid) in guest.volumes().filter(|(slot, volid)| is_attached_volume(slot) && volid.contains(':')) {
         if !volid.starts_with('/') {
+            site.check_storage_of(guest.host, volid)?;
             ensure!(site.volume(guest.host, volid).is_ok(), "volume '{volid}' does not exist");
         }
     }

@@ -9,9 +9,10 @@ use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter};
 use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, is_volume, mac_of, volume_of};
 use crate::sim::proxmox::properties::{MIB, Properties, family, parse_size, random_mac, random_uuid};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{LOCAL, STORAGES, Storage, Volume, base_of, is_cloud_init, owner};
+use crate::sim::proxmox::storage::{LOCAL, Storage};
 use crate::sim::proxmox::tasks::Task;
 use crate::sim::proxmox::vm::{drives, template};
+use crate::sim::proxmox::volume::{Volume, base_of, is_cloud_init, owner};
 
 #[derive(Clone, Copy)]
 pub enum Placement {
@@ -44,12 +45,12 @@ pub fn restore(site: &mut Site, call: &Call, volid: &str, overrides: Properties)
     ensure!(!overrides.keys().any(is_volume), "the simulator cannot restore with drives or mount points given");
 
     let placement = match (call.params.get("storage"), call.kind) {
-        (Some(storage), _) => Placement::On(Storage::named(storage)?),
+        (Some(storage), _) => Placement::On(site.storage(storage)?),
         (None, Kind::Vm) => Placement::OwnStorage,
-        (None, Kind::Container) => Placement::On(LOCAL),
+        (None, Kind::Container) => Placement::On(site.storage(LOCAL.id)?),
     };
     let restore = Restore { archive, placement, overrides };
-    for storage in restore.storages()? {
+    for storage in restore.storages(site)? {
         let (content, purpose) = call.kind.pick(("images", "vm images"), ("rootdir", "container directories"));
         ensure_parameter!(storage.holds(content), "storage", "storage '{}' does not support {purpose}", storage.id);
         site.require_on_storage(&call.caller, storage.id, "Datastore.AllocateSpace")?;
@@ -69,7 +70,7 @@ fn refusal(call: &Call) -> String {
 impl Restore {
     /// Locks the guest, or reserves its id, and leaves the rest to a task.
     pub fn start(self, site: &mut Site, call: &Call) -> Outcome<Reply> {
-        let storages = self.storages()?;
+        let storages = self.storages(site)?;
         let vmid = call.vmid();
         let former = site.guests.get(&vmid).cloned();
         let is_new = former.is_none();
@@ -167,20 +168,20 @@ impl Restore {
         slots
     }
 
-    fn storage_for(&self, value: &str) -> Outcome<&'static Storage> {
+    fn storage_for(&self, site: &Site, value: &str) -> Outcome<&'static Storage> {
         match self.placement {
             Placement::On(storage) => Ok(storage),
-            Placement::OwnStorage | Placement::OwnName => Storage::of(value),
+            Placement::OwnStorage | Placement::OwnName => site.storage_of(value),
         }
     }
 
-    fn storages(&self) -> Outcome<Vec<&'static Storage>> {
-        self.slots().into_iter().map(|(_, value)| self.storage_for(value)).collect()
+    fn storages(&self, site: &Site) -> Outcome<Vec<&'static Storage>> {
+        self.slots().into_iter().map(|(_, value)| self.storage_for(site, value)).collect()
     }
 
     fn allocate(&self, site: &mut Site, guest: &mut Guest) -> Outcome {
         for (slot, value) in self.slots() {
-            let (storage, former) = (self.storage_for(value)?, volume_of(value));
+            let (storage, former) = (self.storage_for(site, value)?, volume_of(value));
             let content = guest.kind.pick("images", "rootdir");
             let volume = match self.archive.disks.get(slot) {
                 Some(saved) => {
@@ -220,7 +221,7 @@ impl Restore {
         let call = &task.call;
         guest.pool = call.params.get("pool").map(str::to_owned).or(site.guest(call)?.pool.clone());
         if guest.kind == Kind::Vm {
-            let all = STORAGES.into_iter().flat_map(|storage| site.volumes_on(storage, call.host));
+            let all = site.all_storages().into_iter().flat_map(|storage| site.volumes_on(storage, call.host));
             for (volid, _) in all.filter(|(volid, _)| owner(volid) == Some(call.vmid())) {
                 if guest.volumes().all(|(_, used)| used != volid) {
                     guest.add_unused(volid);

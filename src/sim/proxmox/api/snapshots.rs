@@ -39,7 +39,7 @@ pub fn feature(site: &mut Site, call: &Call) -> Outcome<Reply> {
     };
     let mut answer = json!({"hasFeature": u8::from(has_feature)});
     if guest.kind == Kind::Vm {
-        let is_bound = guest.has_local_volumes();
+        let is_bound = guest.has_local_volumes(site);
         answer["nodes"] = site.hosts.keys().copied().filter(|host| !is_bound || *host == guest.host).collect();
     }
     reply(answer)

@@ -40,7 +40,8 @@ pub fn vzdump(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let id = if let [only] = vmids[..] { only.to_string() } else { String::new() };
     Ok(call.start_task("vzdump", id, |task| async move {
         let prefix = format!("could not get storage information for '{storage}': ");
-        let storage = Storage::named(&storage).map_err(|error| error.prefixed(&prefix))?;
+        let storage = task.with(|site| site.storage_on(&storage, task.call.host));
+        let storage = storage.map_err(|error| error.prefixed(&prefix))?;
         ensure!(storage.holds("backup"), "{prefix}can't use storage '{}' for backups - wrong content type", storage.id);
         for vmid in &vmids {
             task.with(|site| site.require_on_guest(&task.call.caller, *vmid, None, "VM.Backup"))?;
@@ -133,7 +134,7 @@ fn check_protected_room(site: &Site, call: &Call, storage: &Storage, vmid: u32) 
     Ok(())
 }
 
-fn check_notes(template: &str) -> Outcome {
+pub fn check_notes(template: &str) -> Outcome {
     for (start, _) in template.match_indices("{{") {
         let Some((name, _)) = template[start + 2..].split_once("}}") else { continue };
         if !among(name, NOTE_VARIABLES) {
@@ -155,9 +156,9 @@ fn fill_notes(site: &Site, template: &str, guest: &Guest) -> String {
 }
 
 pub fn update_attributes(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let volid = named_volume(call)?;
+    let volid = named_volume(site, call)?;
     site.require_volume(&call.caller, &volid)?;
-    let storage = Storage::of(&volid)?;
+    let storage = site.storage_of(&volid)?;
     let mut backup = site.backup(call.host, &volid)?.clone();
     if call.params.flag("protected") && !backup.protected {
         check_protected_room(site, call, storage, backup.archive.guest.vmid)?;
@@ -176,7 +177,7 @@ pub fn update_attributes(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 /// What pruning would do.
 pub fn preview_pruning(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    let storage = Storage::named(call.params.text("storage"))?;
+    let storage = site.storage(call.params.text("storage"))?;
     let retention = retention(site, call, storage);
     let mut rows = Vec::new();
     for (volid, volume) in site.volumes_on(storage, call.host) {

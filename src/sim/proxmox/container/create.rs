@@ -8,7 +8,6 @@ use crate::sim::proxmox::guest::{Guest, is_attached_volume};
 use crate::sim::proxmox::properties::Properties;
 use crate::sim::proxmox::schema::formats::check_ssh_keys;
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{Storage, content_of};
 
 const DISTRIBUTIONS: [&str; 9] =
     ["alpine", "archlinux", "centos", "devuan", "fedora", "gentoo", "nixos", "opensuse", "ubuntu"];
@@ -34,13 +33,16 @@ pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
     check_hook_script(site, call)?;
     let template = call.params.text("ostemplate");
     site.require_volume(&call.caller, template)?;
-    ensure!(content_of(template)? == "vztmpl", "unable to use volume {template} - content type needs to be 'vztmpl'");
+    ensure!(
+        site.content_of(template)? == "vztmpl",
+        "unable to use volume {template} - content type needs to be 'vztmpl'"
+    );
 
     options.set_default("rootfs", format!("{}:4", call.params.get("storage").unwrap_or("local")));
     let mut storages = Vec::new();
     for (_, value) in options.iter().filter(|(key, _)| is_attached_volume(key)) {
         volumes::check_access(site, call, value)?;
-        storages.extend(Storage::of(value));
+        storages.extend(site.storage_of(value));
     }
     Ok(site.creation_task(call, storages, move |site, call, guest| build(site, call, guest, options)))
 }

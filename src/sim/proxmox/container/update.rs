@@ -7,7 +7,7 @@ use crate::sim::proxmox::error::{ApiError, Outcome, ensure};
 use crate::sim::proxmox::guest::{Guest, MODIFIED, is_volume, volume_of};
 use crate::sim::proxmox::properties::{among, family};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::owner;
+use crate::sim::proxmox::volume::owner;
 
 const IMMEDIATE: &str = "cores cpulimit cpuunits description hookscript hostname lock memory net onboot protection startup swap tags unused";
 
@@ -47,6 +47,7 @@ fn check(site: &Site, call: &Call, change: &Change) -> Outcome {
     guest.check_digest(call.params.get("digest"), MODIFIED)?;
     check_hook_script(site, call)?;
     check_mtu(site, call, &change.set)?;
+    site.check_added_volumes(guest.vmid, &change.set)?;
     for (key, value) in named {
         let verb = if value.is_some() { "modify" } else { "delete" };
         ensure!(key != "unprivileged", "unable to {verb} read-only option: 'unprivileged'");

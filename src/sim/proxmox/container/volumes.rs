@@ -6,7 +6,7 @@ use crate::sim::proxmox::error::{Outcome, ensure, ensure_parameter};
 use crate::sim::proxmox::guest::{Guest, Kind, volume_of};
 use crate::sim::proxmox::properties::{GIB, MIB, Properties, parse_decimal, print_size};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{Storage, Volume};
+use crate::sim::proxmox::volume::Volume;
 
 /// The storage and size that `<storage>:<GiB>` asks for, in whole MiB.
 pub fn allocation(value: &str) -> Option<(&str, u64)> {
@@ -16,7 +16,7 @@ pub fn allocation(value: &str) -> Option<(&str, u64)> {
 
 pub fn check_access(site: &Site, call: &Call, value: &str) -> Outcome {
     let Some((storage, _)) = allocation(value) else { return site.require_volume(&call.caller, volume_of(value)) };
-    let holds_containers = Storage::named(storage)?.holds("rootdir");
+    let holds_containers = site.storage_on(storage, call.host)?.holds("rootdir");
     ensure_parameter!(holds_containers, "storage", "storage '{storage}' does not support container directories");
     site.require_on_storage(&call.caller, storage, "Datastore.AllocateSpace")
 }
@@ -30,7 +30,7 @@ pub fn realise(site: &mut Site, guest: &Guest, value: &str) -> Outcome<String> {
         return Ok(value.to_owned());
     };
     let (volid, size) =
-        site.allocate(Storage::named(storage)?, guest.host, guest.vmid, Volume::new("rootdir", "raw", size))?;
+        site.allocate(site.storage(storage)?, guest.host, guest.vmid, Volume::new("rootdir", "raw", size))?;
     let mut mount = Properties::read(value, "volume");
     mount.set("volume", volid);
     mount.set("size", print_size(size));

@@ -17,7 +17,8 @@ use crate::sim::proxmox::error::{Outcome, failure};
 use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume};
 use crate::sim::proxmox::properties::Properties;
 use crate::sim::proxmox::site::{HostName, Site};
-use crate::sim::proxmox::storage::{LOCAL, is_cloud_init, owner};
+use crate::sim::proxmox::storage::LOCAL;
+use crate::sim::proxmox::volume::{is_cloud_init, owner};
 
 pub async fn back_up(simulator: &Arc<Simulator>, entry: HostName, vmid: u32) -> Outcome<Value> {
     let host = simulator.with(entry, |site| site.guests.get(&vmid).map(|guest| guest.host));

@@ -12,8 +12,8 @@ use crate::sim::proxmox::error::{Outcome, ensure, failure};
 use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, mac_of, volume_of};
 use crate::sim::proxmox::properties::{MIB, Properties, parse_size};
 use crate::sim::proxmox::site::{HostName, Site};
-use crate::sim::proxmox::storage::{Storage, Volume, next_serial, owner};
 use crate::sim::proxmox::vm::drives;
+use crate::sim::proxmox::volume::{Volume, next_serial, owner};
 
 pub fn route(site: &mut Site, host: HostName, method: &str, path: &[&str], body: &[u8]) -> Outcome<Value> {
     let Some((vmid, action)) = path.split_first() else {
@@ -73,7 +73,8 @@ fn add(site: &mut Site, host: HostName, new: NewGuest) -> Outcome {
 /// Makes the guest's own volumes, at the sizes that its configuration names.
 fn conjure_volumes(site: &mut Site, guest: &Guest) -> Outcome {
     for (slot, volid) in guest.volumes().filter(|(_, volid)| owner(volid) == Some(guest.vmid)) {
-        site.shelf_mut(Storage::of(volid)?, guest.host).insert(volid.to_owned(), described_volume(guest, slot, volid));
+        site.shelf_mut(site.storage_of(volid)?, guest.host)
+            .insert(volid.to_owned(), described_volume(guest, slot, volid));
     }
     Ok(())
 }
@@ -121,7 +122,7 @@ fn change(site: &mut Site, mut guest: Guest, change: Change) -> Outcome {
         // As if replicated: HA moves no disks.
         for (_, volid) in guest.volumes().filter(|(_, volid)| owner(volid).is_some()) {
             if let Some(volume) = site.free(guest.host, volid) {
-                site.shelf_mut(Storage::of(volid)?, target).insert(volid.to_owned(), volume);
+                site.shelf_mut(site.storage_of(volid)?, target).insert(volid.to_owned(), volume);
             }
         }
         guest.host = target;
@@ -140,7 +141,7 @@ fn change(site: &mut Site, mut guest: Guest, change: Change) -> Outcome {
 fn write(site: &mut Site, guest: &Guest) -> Outcome {
     for (slot, value) in guest.config.iter().filter(|(slot, _)| is_attached_volume(slot)) {
         if owner(volume_of(value)).is_some() && !drives::is_cdrom(value) {
-            let volume = site.shelf_mut(Storage::of(value)?, guest.host).get_mut(volume_of(value));
+            let volume = site.shelf_mut(site.storage_of(value)?, guest.host).get_mut(volume_of(value));
             volume.ok_or_else(|| failure!("the volume of {slot} does not exist"))?.data = next_serial();
         }
     }

@@ -1,6 +1,7 @@
 //! The control API under `/sim/`, through which tests see the truth and make things go wrong.
 
 mod backups;
+mod datacenter;
 mod guests;
 mod state;
 
@@ -24,8 +25,8 @@ use super::guest::Kind;
 use super::mappings::Mapping;
 use super::properties::Properties;
 use super::site::{HostName, Site};
-use super::storage::{Storage, Volume, content_of};
 use super::tasks::Phase;
+use super::volume::Volume;
 use super::{HOSTS, Simulator};
 use crate::sim::locked;
 use crate::sim::net::{self, Hangup, Request, Response};
@@ -74,7 +75,7 @@ fn route(simulator: &Arc<Simulator>, host: HostName, method: &str, path: &[&str]
             let account: Account = parse(body)?;
             let rights = account.rights(simulator.version)?;
             simulator.with(host, |site| {
-                site.accounts.add_user(&account.id, Some(account.password));
+                site.accounts.users.entry(account.id.clone()).or_default().password = Some(account.password);
                 site.accounts.acl.set_rights(&account.id, rights);
             });
         }
@@ -169,12 +170,13 @@ impl Account {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct HostChange {
     up: Option<bool>,
     memory: Option<u64>,
     bridges: Option<BTreeSet<String>>,
     mtus: Option<BTreeMap<String, u32>>,
+    reload_fails: Option<bool>,
 }
 
 fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
@@ -186,6 +188,11 @@ fn change_host(simulator: &Simulator, name: HostName, change: HostChange) {
         }
         if let Some(mtus) = change.mtus {
             host.mtus = mtus;
+        }
+        if change.reload_fails == Some(true) {
+            site.sdn.failing_hosts.insert(name);
+        } else if change.reload_fails == Some(false) {
+            site.sdn.failing_hosts.remove(name);
         }
         if let Some(up) = change.up {
             host.down_since = (!up).then(Instant::now);
@@ -200,6 +207,7 @@ struct Settings {
     step_millis: Option<u64>,
     statistics_millis: Option<u64>,
     ha_round_millis: Option<u64>,
+    ha_manager_runs: Option<bool>,
     cpu_models: Option<BTreeSet<String>>,
     bridges: Option<BTreeSet<String>>,
     mappings: Option<Vec<String>>,
@@ -219,6 +227,7 @@ fn change_settings(simulator: &Simulator, host: HostName, settings: Settings) {
         if let Some(millis) = settings.ha_round_millis {
             site.ha_manager.round = Duration::from_millis(millis);
         }
+        site.ha_manager.runs = settings.ha_manager_runs.unwrap_or(site.ha_manager.runs);
         if let Some(models) = settings.cpu_models {
             site.cpu_models = models;
         }
@@ -237,11 +246,13 @@ struct NewVolume {
 }
 
 fn add_volume(simulator: &Simulator, host: HostName, NewVolume { volid, size, checksum }: NewVolume) -> Outcome {
-    let (storage, content) = (Storage::of(&volid)?, content_of(&volid)?);
-    let format = volid.rsplit_once('.').map_or("raw", |(_, extension)| extension);
-    let volume = Volume { checksum, ..Volume::new(content, format, size) };
-    simulator.with(host, |site| site.shelf_mut(storage, host).insert(volid, volume));
-    Ok(())
+    simulator.with(host, |site| {
+        let (storage, content) = (site.storage_of(&volid)?, site.content_of(&volid)?);
+        let format = volid.rsplit_once('.').map_or("raw", |(_, extension)| extension);
+        let volume = Volume { checksum, ..Volume::new(content, format, size) };
+        site.shelf_mut(storage, host).insert(volid, volume);
+        Ok(())
+    })
 }
 
 #[derive(Deserialize)]

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::datacenter;
 use crate::sim::locked;
 use crate::sim::proxmox::Simulator;
 use crate::sim::proxmox::api::addresses::interfaces;
 use crate::sim::proxmox::guest::{Guest, is_volume, volume_of};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{Volumes, owner};
+use crate::sim::proxmox::volume::{Volumes, owner};
 
 pub fn everything(simulator: &Simulator, site: &mut Site) -> Value {
     let guests: Vec<_> = site.guests.values().cloned().collect();
@@ -24,10 +25,8 @@ pub fn everything(simulator: &Simulator, site: &mut Site) -> Value {
         "pools": site.pools,
         "ha": site.ha_resources,
         "firewalls": site.firewalls,
-        "acl": site.accounts.acl.grants.keys().collect::<Vec<_>>(),
-        "pciMappings": site.pci_mappings,
-        "usbMappings": site.usb_mappings,
     });
+    datacenter::add_to(&mut state, site);
     state["guests"] = guests;
     state["volumes"] = volumes(None, &site.shared_volumes).chain(local).collect();
     state["tasks"] = tasks(simulator);

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::Value;
 
-use super::{Firewall, IpSet, check_digest, comment, digest, edit, read, row};
+use super::{Firewall, IpSet, NUMERIC, comment, edit, read, row};
 use crate::sim::proxmox::call::{Call, Reply, reply};
 use crate::sim::proxmox::error::{ApiError, Outcome, ensure, ensure_parameter, failure};
 use crate::sim::proxmox::properties::Properties;
+use crate::sim::proxmox::sections::{check_digest, digest, typed};
 use crate::sim::proxmox::site::Site;
 
 /// Of an address or a network.
@@ -38,12 +39,18 @@ pub fn aliases(site: &mut Site, call: &Call) -> Outcome<Reply> {
     reply(firewall.aliases.values().map(|alias| row(alias, &digest)).collect::<Value>())
 }
 
+pub fn read_alias(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let firewall = read(site, call);
+    let alias = firewall.aliases.get(&name(call)).ok_or_else(|| ApiError::parameter("name", "no such alias"))?;
+    reply(typed(alias, NUMERIC))
+}
+
 pub fn create_alias(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| add_alias(firewall, call, call.params.text("name")))
+    edit(site, call, |firewall, _| add_alias(firewall, call, call.params.text("name")))
 }
 
 pub fn update_alias(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, _| {
         check_digest(call, &firewall.aliases)?;
         firewall.aliases.remove(&name(call)).ok_or_else(|| ApiError::parameter("name", "no such alias"))?;
         add_alias(firewall, call, call.params.get("rename").unwrap_or(call.params.text("name")))
@@ -51,7 +58,7 @@ pub fn update_alias(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn delete_alias(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, _| {
         check_digest(call, &firewall.aliases)?;
         firewall.aliases.remove(&name(call));
         Ok(())
@@ -85,7 +92,7 @@ pub fn sets(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 /// With `rename`, this changes the set of that name. Rules keep the old name.
 pub fn create_set(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, _| {
         let mut set = IpSet::default();
         if let Some(former) = call.params.get("rename") {
             check_digest(call, &set_list(firewall))?;
@@ -103,7 +110,7 @@ pub fn create_set(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn delete_set(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, _| {
         let is_empty = named_set(firewall, call)?.entries.is_empty();
         ensure!(is_empty || call.params.flag("force"), "IPSet '{}' is not empty", name(call));
         firewall.ipsets.remove(&name(call));
@@ -111,8 +118,10 @@ pub fn delete_set(site: &mut Site, call: &Call) -> Outcome<Reply> {
     })
 }
 
+/// Unlike an alias, a set is found only by its name in lower case.
 fn named_set<'a>(firewall: &'a mut Firewall, call: &Call) -> Outcome<&'a mut IpSet> {
-    firewall.ipsets.get_mut(&name(call)).ok_or_else(|| failure!("no such IPSet '{}'", call.params.text("name")))
+    let name = call.params.text("name");
+    firewall.ipsets.get_mut(name).ok_or_else(|| failure!("no such IPSet '{name}'"))
 }
 
 pub fn entries(site: &mut Site, call: &Call) -> Outcome<Reply> {
@@ -122,14 +131,19 @@ pub fn entries(site: &mut Site, call: &Call) -> Outcome<Reply> {
     reply(entries.values().map(|entry| row(entry, &digest)).collect::<Value>())
 }
 
+pub fn read_entry(site: &mut Site, call: &Call) -> Outcome<Reply> {
+    let mut firewall = read(site, call).into_owned();
+    let entries = &named_set(&mut firewall, call)?.entries;
+    let entry =
+        entries.get(call.params.text("cidr")).ok_or_else(|| ApiError::parameter("cidr", "no such IP/Network"))?;
+    reply(row(entry, &digest(entries)))
+}
+
 pub fn create_entry(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, scope| {
         let sent = call.params.text("cidr");
         ensure_parameter!(!sent.ends_with("/0"), "cidr", "a zero prefix is not allowed in ipset entries");
-        if ip_version(sent).is_none() {
-            let alias = sent.strip_prefix("guest/").unwrap_or(sent).to_lowercase();
-            ensure!(firewall.aliases.contains_key(&alias), "no such alias '{sent}'");
-        }
+        ensure!(ip_version(sent).is_some() || scope.alias(sent).is_some(), "no such alias '{sent}'");
         let network = sent.parse::<Ipv4Net>().map_or(sent.to_owned(), |network| network.trunc().to_string());
         let cidr = without_host_prefix(&network);
         let entries = &mut named_set(firewall, call)?.entries;
@@ -140,7 +154,7 @@ pub fn create_entry(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn update_entry(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, _| {
         let cidr = call.params.text("cidr");
         let entries = &mut named_set(firewall, call)?.entries;
         check_digest(call, entries)?;
@@ -151,7 +165,7 @@ pub fn update_entry(site: &mut Site, call: &Call) -> Outcome<Reply> {
 }
 
 pub fn delete_entry(site: &mut Site, call: &Call) -> Outcome<Reply> {
-    edit(site, call, |firewall| {
+    edit(site, call, |firewall, _| {
         let entries = &mut named_set(firewall, call)?.entries;
         check_digest(call, entries)?;
         entries.remove(call.params.text("cidr"));

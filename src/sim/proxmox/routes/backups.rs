@@ -2,7 +2,7 @@
 
 use super::Permission::{On, User};
 use super::{Route, STORAGE, VM, on_guest, route};
-use crate::sim::proxmox::api::{files, snapshots, vzdump};
+use crate::sim::proxmox::api::{snapshots, vzdump};
 use crate::sim::proxmox::schema::{boolean, choice, format, integer, table, text, vmid};
 
 pub fn of_snapshots(guest: &str) -> Vec<Route> {
@@ -43,17 +43,12 @@ pub fn of_archives() -> Vec<Route> {
         "remove quiet" => boolean(),
         "bwlimit" => integer().min(0),
     });
-    let preview = retention.clone().with("type", choice("qemu lxc")).with("vmid", vmid());
+    let preview = retention.with("type", choice("qemu lxc")).with("vmid", vmid());
     let attributes = table! { "notes" => text(), "protected" => boolean() };
-    let settings = retention.and(&table! {
-        "max-protected-backups" => integer().min(-1),
-        "delete" => format("pve-configid-list").max_length(4096),
-    });
     let audit = On("/storage/{storage}", "Datastore.Audit|Datastore.AllocateSpace");
     vec![
         route("POST /nodes/{node}/vzdump", User, vzdump::vzdump, backup),
         route(&format!("GET {STORAGE}/prunebackups"), audit, vzdump::preview_pruning, preview),
         route(&format!("PUT {STORAGE}/content/{{volume}}"), User, vzdump::update_attributes, attributes),
-        route("PUT /storage/{storage}", On("/storage", "Datastore.Allocate"), files::configure, settings),
     ]
 }

@@ -1,9 +1,9 @@
-//! The calls on hardware mappings.
+//! The calls on mappings of hardware and directories.
 
 use super::Permission::{On, User};
-use super::{Route, route};
+use super::{Route, editing_section, route};
 use crate::sim::proxmox::api::mappings::{TO_READ, create, delete, list, read, update};
-use crate::sim::proxmox::mappings::Bus::{Pci, Usb};
+use crate::sim::proxmox::mappings::Bus::{Dir, Pci, Usb};
 use crate::sim::proxmox::schema::{Table, array, boolean, format, integer, pattern, properties, table, text};
 
 const DEVICE_ID: &str = "[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}";
@@ -22,10 +22,6 @@ fn named() -> Table {
     table! { "id" => format("pve-configid").required(), "description" => text().max_length(4096) }
 }
 
-fn editing() -> Table {
-    table! { "delete" => format("pve-configid-list").max_length(4096), "digest" => text().max_length(64) }
-}
-
 fn checking() -> Table {
     table! { "check-node" => format("pve-node") }
 }
@@ -35,7 +31,7 @@ pub fn usb() -> Vec<Route> {
     let settings = named().with("map", array(properties(entry)).required());
     let on_all = || On("/mapping/usb", "Mapping.Modify");
     let on_one = |privileges| On("/mapping/usb/{id}", privileges);
-    let changes = settings.clone().and(&editing());
+    let changes = settings.clone().and(&editing_section());
     vec![
         route("GET /cluster/mapping/usb", User, |site, call| list(site, call, Usb), checking()),
         route("POST /cluster/mapping/usb", on_all(), |site, call| create(site, call, Usb), settings),
@@ -55,12 +51,30 @@ pub fn pci() -> Vec<Route> {
     let settings = named().with("mdev live-migration-capable", boolean()).with("map", map.clone().required());
     let on_all = || On("/mapping/pci", "Mapping.Modify");
     let on_one = |privileges| On("/mapping/pci/{id}", privileges);
-    let changes = settings.clone().and(&editing()).with("map", map);
+    let changes = settings.clone().and(&editing_section()).with("map", map);
     vec![
         route("GET /cluster/mapping/pci", User, |site, call| list(site, call, Pci), checking()),
         route("POST /cluster/mapping/pci", on_all(), |site, call| create(site, call, Pci), settings),
         route("GET /cluster/mapping/pci/{id}", on_one(TO_READ), |site, call| read(site, call, Pci), table! {}),
         route("PUT /cluster/mapping/pci/{id}", on_one("Mapping.Modify"), |site, call| update(site, call, Pci), changes),
         route("DELETE /cluster/mapping/pci/{id}", on_all(), |site, call| delete(site, call, Pci), table! {}),
+    ]
+}
+
+pub fn directories() -> Vec<Route> {
+    let map = array(properties(table! {
+        "node" => format("pve-node").required(),
+        "path" => format("pve-storage-path-in-property-string").required(),
+    }));
+    let settings = named().with("map", map.clone().required());
+    let on_all = || On("/mapping/dir", "Mapping.Modify");
+    let on_one = |privileges| On("/mapping/dir/{id}", privileges);
+    let changes = named().and(&editing_section()).with("map", map);
+    vec![
+        route("GET /cluster/mapping/dir", User, |site, call| list(site, call, Dir), checking()),
+        route("POST /cluster/mapping/dir", on_all(), |site, call| create(site, call, Dir), settings),
+        route("GET /cluster/mapping/dir/{id}", on_one(TO_READ), |site, call| read(site, call, Dir), table! {}),
+        route("PUT /cluster/mapping/dir/{id}", on_one("Mapping.Modify"), |site, call| update(site, call, Dir), changes),
+        route("DELETE /cluster/mapping/dir/{id}", on_all(), |site, call| delete(site, call, Dir), table! {}),
     ]
 }

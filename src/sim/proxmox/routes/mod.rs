@@ -3,16 +3,21 @@
 mod access;
 mod backups;
 mod firewall;
+mod ha;
+mod jobs;
 mod mappings;
+mod options;
+mod sdn;
+mod storages;
 
 use super::api::{
-    addresses, destroy, disks, downloads, files, guests, ha, inventory, login, membership, migrate, pools, power, tasks,
+    addresses, destroy, disks, downloads, files, guests, inventory, login, membership, migrate, pools, power, tasks,
 };
 use super::call::{Call, Reply};
 use super::error::Outcome;
 use super::properties::Properties;
 use super::schema::{
-    self, Table, boolean, choice, format, integer, number, pattern, properties, slot_names, table, text, vmid,
+    self, Rule, Table, boolean, choice, format, integer, number, pattern, properties, slot_names, table, text, vmid,
 };
 use super::site::Site;
 use super::{container, network, vm};
@@ -25,6 +30,7 @@ const NEW_SIZE: &str = r"\+?[0-9]+(\.[0-9]+)?[KMGT]?";
 
 type Handler = fn(&mut Site, &Call) -> Outcome<Reply>;
 
+#[derive(Clone, Copy)]
 pub enum Permission {
     Anyone,
     /// The handler does its own checks.
@@ -107,6 +113,14 @@ fn on_guest(privileges: &'static str) -> Permission {
     On("/vms/{vmid}", privileges)
 }
 
+fn editing_section() -> Table {
+    table! { "delete" => format("pve-configid-list").max_length(4096), "digest" => text().max_length(64) }
+}
+
+fn bandwidth_limits() -> Rule {
+    properties(table! { "clone default migration move restore" => number().min(0) })
+}
+
 pub fn all(version: u8) -> Vec<Route> {
     let groups = [
         general(version),
@@ -116,18 +130,25 @@ pub fn all(version: u8) -> Vec<Route> {
         vm_operations(version),
         any_guest(CONTAINER),
         containers(),
-        storages(version),
+        storage_contents(),
+        storages::all(version),
         pool_routes(),
-        ha_routes(),
+        ha::all(version),
         cluster_forming(),
         access::all(),
         backups::of_snapshots(VM),
         backups::of_snapshots(CONTAINER),
         backups::of_archives(),
-        firewall::of(VM),
-        firewall::of(CONTAINER),
+        jobs::of_backups(),
+        jobs::of_replication(),
+        firewall::of_cluster(),
+        firewall::of_guest(VM),
+        firewall::of_guest(CONTAINER),
         mappings::pci(),
         mappings::usb(),
+        mappings::directories(),
+        sdn::all(version),
+        options::all(),
     ];
     groups.into_iter().flatten().collect()
 }
@@ -356,11 +377,9 @@ fn containers() -> Vec<Route> {
     ]
 }
 
-fn storages(version: u8) -> Vec<Route> {
+fn storage_contents() -> Vec<Route> {
     let on_storage = |privileges| On("/storage/{storage}", privileges);
     let audit = || on_storage("Datastore.Audit|Datastore.AllocateSpace");
-    let plugins = "btrfs cephfs cifs dir esxi iscsi iscsidirect lvm lvmthin nfs pbs rbd zfs zfspool";
-    let plugins = format!("{plugins} {}", if version == 8 { "glusterfs" } else { "" });
     let filters = table! {
         "content" => format("pve-storage-content-list"),
         "enabled format" => boolean(),
@@ -387,8 +406,6 @@ fn storages(version: u8) -> Vec<Route> {
     let content = table! { "content" => format("pve-storage-content"), "vmid" => vmid() };
     let add_file = || on_storage("Datastore.AllocateTemplate");
     vec![
-        route("GET /storage", User, files::definitions, table! { "type" => choice(&plugins) }),
-        route("GET /storage/{storage}", on_storage("Datastore.Allocate"), files::definition, table! {}),
         route("GET /nodes/{node}/storage", User, files::storages, filters),
         route(&format!("GET {STORAGE}/status"), audit(), files::storage_status, table! {}),
         route(&format!("GET {STORAGE}/content"), audit(), files::content, content),
@@ -424,32 +441,6 @@ fn pool_routes() -> Vec<Route> {
         ),
         route("PUT /pools/{poolid}", manage(), pools::update, update),
         route("DELETE /pools/{poolid}", manage(), pools::delete, table! {}),
-    ]
-}
-
-fn ha_routes() -> Vec<Route> {
-    let (audit, manage) = (|| On("/", "Sys.Audit"), || On("/", "Sys.Console"));
-    let settings = table! {
-        "comment" => text().max_length(4096),
-        "failback" => boolean().only_in(9),
-        "group" => format("pve-configid"),
-        "max_relocate max_restart" => integer().min(0),
-        "state" => choice("started stopped enabled disabled ignored"),
-    };
-    let typed = table! { "type" => choice("ct vm") };
-    let create = settings.clone().and(&typed).with("sid", format("pve-ha-resource-or-vm-id").required());
-    let update =
-        settings.with("delete", format("pve-configid-list").max_length(4096)).with("digest", text().max_length(64));
-    let destination = || table! { "node" => format("pve-node").required() };
-    vec![
-        route("GET /cluster/ha/status/current", audit(), ha::status, table! {}),
-        route("GET /cluster/ha/resources", audit(), ha::list, typed),
-        route("POST /cluster/ha/resources", manage(), ha::create, create),
-        route("GET /cluster/ha/resources/{sid}", audit(), ha::read, table! {}),
-        route("PUT /cluster/ha/resources/{sid}", manage(), ha::update, update),
-        route("DELETE /cluster/ha/resources/{sid}", manage(), ha::delete, table! { "purge" => boolean().only_in(9) }),
-        route("POST /cluster/ha/resources/{sid}/migrate", manage(), ha::relocate, destination()),
-        route("POST /cluster/ha/resources/{sid}/relocate", manage(), ha::relocate, destination()),
     ]
 }
 

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::Pattern;
+use super::{Pattern, datacenter_formats};
 use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::properties::{among, family, parse_size, split_list};
 
@@ -102,7 +102,7 @@ pub fn check(format: &str, value: &str) -> Result<(), String> {
         ),
         "urlencoded" if value.is_empty() || consists_of(value, "-_.!~*'()%") => return Ok(()),
         "urlencoded" => return Err(format!("invalid urlencoded string: {value}")),
-        _ => return Err(format!("undefined format '{format}'")),
+        _ => return datacenter_formats::check(format, value),
     };
     if valid { Ok(()) } else { Err(problem.to_owned()) }
 }

@@ -1,6 +1,8 @@
 //! Parameter rules, and the checks that hold a request to them.
 
+mod calendar;
 pub mod container;
+mod datacenter_formats;
 pub mod formats;
 pub mod vm;
 
@@ -14,8 +16,8 @@ use super::error::{ApiError, Outcome};
 use super::properties::{Lists, Properties, family, parse_boolean};
 
 pub const NEWEST: u8 = 9;
-const MISSING: &str = "property is missing and it is not optional";
-const UNKNOWN: &str = "property is not defined in schema and the schema does not allow additional properties";
+pub const MISSING: &str = "property is missing and it is not optional";
+pub const UNKNOWN: &str = "property is not defined in schema and the schema does not allow additional properties";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Kind {

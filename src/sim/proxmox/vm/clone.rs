@@ -7,8 +7,9 @@ use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, volume_of};
 use crate::sim::proxmox::properties::{Properties, family, print_size, random_uuid};
 use crate::sim::proxmox::schema::vm::OPTIONS;
 use crate::sim::proxmox::site::{HostName, Site};
-use crate::sim::proxmox::storage::{Storage, Volume, is_cloud_init};
+use crate::sim::proxmox::storage::Storage;
 use crate::sim::proxmox::tasks::{Phase, Task};
+use crate::sim::proxmox::volume::{Volume, is_cloud_init};
 
 struct Plan {
     newid: u32,
@@ -55,7 +56,7 @@ pub fn clone(site: &mut Site, call: &Call) -> Outcome<Reply> {
 fn plan(site: &Site, call: &Call) -> Outcome<Plan> {
     let params = &call.params;
     let target = site.host_named(params.get("target").filter(|name| *name != "localhost").unwrap_or(call.host))?;
-    let storage = params.get("storage").map(Storage::named).transpose()?;
+    let storage = params.get("storage").map(|id| site.storage_on(id, target)).transpose()?;
     if let Some(storage @ Storage { id, .. }) = storage {
         ensure_parameter!(storage.holds("images"), "storage", "storage '{id}' does not support vm images");
         ensure!(storage.shared || target == call.host, "can't clone to non-shared storage '{id}'");
@@ -101,7 +102,7 @@ fn check_inherited(site: &Site, call: &Call, source: &Guest, storage: Option<&St
         } else if let Some((bus, id)) = mapping_of(key, value) {
             site.require(&call.caller, &bus.acl_path(&id), "Mapping.Use")?;
         } else if is_attached_volume(key) && value.contains(':') {
-            let origin = Storage::of(volume_of(value))?;
+            let origin = site.storage_of(volume_of(value))?;
             if drives::is_plain_cdrom(value) {
                 site.require_volume(&call.caller, volume_of(value))?;
             } else {
@@ -140,7 +141,7 @@ async fn copy(task: &Task, mut plan: Plan) -> Outcome {
     let _file_lock = task.call.lock_guest(plan.newid).await?;
     task.begin_work().await?;
     for (index, (slot, drive)) in plan.drives.clone().iter().enumerate() {
-        let storage = plan.storage.map_or_else(|| Storage::of(volume_of(drive)), Ok)?;
+        let storage = plan.storage.map_or_else(|| task.with(|site| site.storage_of(volume_of(drive))), Ok)?;
         let copy_and_record = |site: &mut Site| {
             let copied = copy_drive(site, task, &plan, storage, slot, drive)?;
             plan.config.set(slot, copied);

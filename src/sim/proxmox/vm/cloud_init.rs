@@ -7,7 +7,7 @@ use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::guest::Guest;
 use crate::sim::proxmox::properties::Properties;
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::is_cloud_init;
+use crate::sim::proxmox::volume::is_cloud_init;
 
 const ALWAYS_LISTED: [&str; 8] =
     ["cicustom", "cipassword", "citype", "ciupgrade", "ciuser", "nameserver", "searchdomain", "sshkeys"];

@@ -24,7 +24,7 @@ pub fn create(site: &mut Site, call: &Call) -> Outcome<Reply> {
         permissions::check_value(site, call, key, value, "set")?;
     }
     check_balloon(&options)?;
-    let storages = drives::allocating_storages(&options);
+    let storages = drives::allocating_storages(site, &options);
     let prefix = format!("unable to create VM {} - ", call.vmid());
     site.check_unused_id(call.vmid()).map_err(|error| error.prefixed(&prefix))?;
     Ok(site.creation_task(call, storages, move |site, call, guest| build(site, call, guest, options)))

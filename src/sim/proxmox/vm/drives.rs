@@ -7,7 +7,8 @@ use crate::sim::proxmox::guest::{Guest, Kind, is_attached_volume, is_volume, vol
 use crate::sim::proxmox::properties::{GIB, KIB, MIB, Properties, family, parse_decimal, print_size};
 use crate::sim::proxmox::schema::vm::OPTIONS;
 use crate::sim::proxmox::site::{HostName, Site};
-use crate::sim::proxmox::storage::{Storage, Volume, content_of, is_cloud_init, owner};
+use crate::sim::proxmox::storage::Storage;
+use crate::sim::proxmox::volume::{Volume, is_cloud_init, owner};
 
 enum Source<'a> {
     /// An empty or physical CD drive.
@@ -40,7 +41,7 @@ pub fn is_plain_cdrom(value: &str) -> bool {
     is_cdrom(value) && !is_cloud_init(volume_of(value))
 }
 
-pub fn respell(slot: &str, value: &str) -> Outcome<String> {
+pub fn respell(site: &Site, slot: &str, value: &str) -> Outcome<String> {
     let mut drive = OPTIONS.properties_of(slot, value);
     let file = drive.text("file");
     if drive.has("import-from") {
@@ -53,7 +54,7 @@ pub fn respell(slot: &str, value: &str) -> Outcome<String> {
     let is_disc = drive.text("media") == "cdrom";
     let unfit_for_disc = drive.has("format") || drive.flag("snapshot") || family(slot) == "virtio";
     ensure_parameter!(!(is_disc && unfit_for_disc) && throttles_agree(&drive), slot, "unable to parse drive options");
-    let is_iso = content_of(file).is_ok_and(|content| content == "iso");
+    let is_iso = site.content_of(file).is_ok_and(|content| content == "iso");
     ensure_parameter!(is_disc || !is_iso, slot, "explicit 'media=cdrom' is required for iso images");
     if matches!(source(file), Source::NoVolume) {
         drive.set_default("media", "cdrom");
@@ -76,7 +77,7 @@ pub fn check_access(site: &Site, call: &Call, slot: &str, value: &str) -> Outcom
         Source::CloudInit(storage) | Source::New(storage, _) => {
             site.require_on_storage(&call.caller, storage, "Datastore.AllocateSpace")?;
             ensure_parameter!(
-                Storage::named(storage)?.holds("images"),
+                site.storage_on(storage, call.host)?.holds("images"),
                 "storage",
                 "storage '{storage}' does not support vm images"
             );
@@ -85,7 +86,7 @@ pub fn check_access(site: &Site, call: &Call, slot: &str, value: &str) -> Outcom
     }
     if let Some(image) = drive.get("import-from") {
         site.require_volume(&call.caller, image)?;
-        let content = if image.starts_with('/') { "images" } else { content_of(image)? };
+        let content = if image.starts_with('/') { "images" } else { site.content_of(image)? };
         ensure_parameter!(
             matches!(content, "images" | "import"),
             slot,
@@ -96,9 +97,9 @@ pub fn check_access(site: &Site, call: &Call, slot: &str, value: &str) -> Outcom
 }
 
 /// The storages on which these options allocate.
-pub fn allocating_storages(options: &Properties) -> Vec<&'static Storage> {
+pub fn allocating_storages(site: &Site, options: &Properties) -> Vec<&'static Storage> {
     let storage = |(_, value)| match source(volume_of(value)) {
-        Source::CloudInit(storage) | Source::New(storage, _) => Storage::named(storage).ok(),
+        Source::CloudInit(storage) | Source::New(storage, _) => site.storage(storage).ok(),
         _ => None,
     };
     options.iter().filter(|(key, _)| is_volume(key)).filter_map(storage).collect()
@@ -120,12 +121,12 @@ pub fn realise(site: &mut Site, guest: &Guest, slot: &str, value: &str) -> Outco
             let wanted = drive.remove("format");
             drive.set(
                 "file",
-                allocate_cloud_init(site, Storage::named(storage)?, guest.host, guest.vmid, wanted.as_deref())?,
+                allocate_cloud_init(site, site.storage(storage)?, guest.host, guest.vmid, wanted.as_deref())?,
             );
             drive.set("media", "cdrom");
         }
         Source::New(storage, gib) => {
-            let storage = Storage::named(storage)?;
+            let storage = site.storage(storage)?;
             let format = drive.remove("format").unwrap_or_else(|| "raw".to_owned());
             let volume = match drive.remove("import-from") {
                 Some(image) => {
@@ -191,7 +192,7 @@ pub fn detach(site: &mut Site, guest: &mut Guest, value: &str) {
 pub fn destroy(site: &mut Site, guest: &mut Guest, caller: &Caller, slot: &str) -> Outcome {
     let volid = volume_of(guest.config.text(slot));
     if owner(volid) == Some(guest.vmid) {
-        site.require_on_storage(caller, Storage::of(volid)?.id, "Datastore.AllocateSpace")?;
+        site.require_on_storage(caller, site.storage_of(volid)?.id, "Datastore.AllocateSpace")?;
         let is_attached_elsewhere = guest.volumes().any(|(other, used)| other != slot && used == volid);
         ensure!(
             !is_attached_elsewhere && !guest.is_in_snapshot(volid),

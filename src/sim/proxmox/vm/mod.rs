@@ -87,7 +87,7 @@ fn requested_options(site: &Site, call: &Call) -> Outcome<Properties> {
                 site.check_hook_script(call.host, value)
                     .map_err(|error| ApiError::parameter(key, error.to_string()))?;
             }
-            _ if is_volume(key) => *value = drives::respell(key, value)?,
+            _ if is_volume(key) => *value = drives::respell(site, key, value)?,
             _ => {}
         }
     }

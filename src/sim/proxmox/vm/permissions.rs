@@ -6,7 +6,7 @@ use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::guest::{is_cloud_init_key, is_volume, volume_of};
 use crate::sim::proxmox::properties::{Properties, among, family};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::is_cloud_init;
+use crate::sim::proxmox::volume::is_cloud_init;
 
 const GROUPS: [(&str, &str); 7] = [
     ("VM.Config.CPU", "cores cpu cpulimit cpuunits numa smp sockets vcpus"),

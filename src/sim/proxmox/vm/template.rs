@@ -4,7 +4,7 @@ use crate::sim::proxmox::call::{Call, Reply};
 use crate::sim::proxmox::error::{Outcome, ensure};
 use crate::sim::proxmox::guest::{Guest, is_attached_volume, volume_of};
 use crate::sim::proxmox::site::Site;
-use crate::sim::proxmox::storage::{Storage, owner};
+use crate::sim::proxmox::volume::owner;
 
 use super::drives;
 
@@ -36,7 +36,7 @@ pub fn convert_to_base(site: &mut Site, guest: &mut Guest) {
         if owner(&volid) != Some(guest.vmid) {
             continue;
         }
-        let Ok(storage) = Storage::of(&volid) else { continue };
+        let Ok(storage) = site.storage_of(&volid) else { continue };
         let shelf = site.shelf_mut(storage, guest.host);
         if let Some(volume) = shelf.remove(&volid) {
             *value = value.replacen(&format!("vm-{}-", guest.vmid), &format!("base-{}-", guest.vmid), 1);

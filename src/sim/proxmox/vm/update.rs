@@ -17,7 +17,7 @@ pub fn now(site: &mut Site, call: &Call) -> Outcome<Reply> {
 
 pub fn in_task(site: &mut Site, call: &Call) -> Outcome<Reply> {
     let change = prepare(site, call)?;
-    let storages = drives::allocating_storages(&change.set);
+    let storages = drives::allocating_storages(site, &change.set);
     Ok(call.allocating_task("qmconfig", storages, move |site, task| apply(site, &task.call, &change)))
 }
 
@@ -26,6 +26,7 @@ fn prepare(site: &Site, call: &Call) -> Outcome<Change> {
     let change = Change::new(call, requested_options(site, call)?)?;
     change.delete.iter().try_for_each(|key| permissions::check_key(site, call, key))?;
     permissions::check_options(site, call, &change.set)?;
+    site.check_added_volumes(call.vmid(), &change.set)?;
     check_state(site.guest(call)?, call, &change)?;
     Ok(change)
 }
