@@ -29,6 +29,22 @@ async fn a_rule_outlives_the_set_and_the_alias_that_it_names() {
 }
 
 #[tokio::test]
+async fn a_guest_uses_the_names_of_the_cluster_and_follows_a_renamed_group() {
+    let sim = Sim::with_vm("").await;
+    let rules = format!("{VM}/firewall/rules");
+    sim.api.post("/cluster/firewall/ipset", "name=admins").await.succeeded();
+    sim.api.post("/cluster/firewall/groups", "group=web").await.succeeded();
+    sim.api.post("/cluster/firewall/groups/web", "type=group action=web").await.rejects("type", "invalid rule type");
+    sim.api.post(&rules, "type=in action=ACCEPT source=+dc/admins").await.succeeded();
+    sim.api.post(&rules, "type=group action=web").await.succeeded();
+    sim.api.post("/cluster/firewall/groups", "group=www rename=web").await.succeeded();
+
+    let state = sim.look("state").await;
+    assert_eq!(state["firewalls"]["100"]["rules"][0]["action"], "www");
+    assert_eq!(state["clusterFirewall"]["groups"], json!({"www": {"comment": "", "rules": []}}));
+}
+
+#[tokio::test]
 async fn entries_in_the_acl_take_effect_and_go_with_their_guest() {
     let sim = Sim::with_vm("").await;
     let viewer = sim.token("ops@pve!viewer", json!({})).await;

@@ -1,6 +1,7 @@
 //! Holds the simulators to the behaviour of the real servers, through `trueup sim` and a plain HTTP client.
 
 mod access;
+mod accounts;
 mod backups;
 mod clients;
 mod clones;
@@ -13,6 +14,7 @@ mod files;
 mod firewall;
 mod harness;
 mod inventory;
+mod jobs;
 mod mappings;
 mod pending;
 mod power;
@@ -21,4 +23,6 @@ mod replay;
 mod requests;
 mod rewrites;
 mod schemas;
+mod sdn;
 mod snapshots;
+mod storages;

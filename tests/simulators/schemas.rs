@@ -13,17 +13,29 @@ use crate::harness::{Sim, text};
 
 const VERSIONS: [&str; 2] = ["8", "9"];
 /// Optional parameters of simulated calls that the simulator refuses, by the end of their path.
-const NOT_SIMULATED: [(&str, &str); 7] = [
+const NOT_SIMULATED: [(&str, &str); 6] = [
     ("/access/ticket", "path privs"),
     ("/tasks", "statusfilter"),
     ("/log", "download"),
     ("/qemu", "live-restore"),
-    ("/access/groups", "comment"),
     ("/template", "disk"),
     ("/upload", "tmpfilename"),
 ];
 /// Calls of which only a few optional parameters are simulated.
-const PARTLY_SIMULATED: [&str; 3] = ["POST /nodes/{node}/vzdump", "PUT /storage/{storage}", "POST /access/users"];
+const PARTLY_SIMULATED: [&str; 6] = [
+    "POST /nodes/{node}/vzdump",
+    "POST /storage",
+    "PUT /storage/{storage}",
+    "POST /cluster/sdn/zones",
+    "PUT /cluster/sdn/zones/{zone}",
+    "PUT /cluster/options",
+];
+/// The published schema is that of 9.1, and the simulator follows the recordings of 9.2. There a token can be
+/// regenerated, and the ids of zones and vnets have a pattern in the place of a named format.
+const CHANGED_IN_9_2: &str =
+    r"^9: (PUT \S+/token/\S+ regenerate:|\w+ \S+/sdn/\S+ (zone|vnet) (format|pattern|m..Length):)";
+/// Where the versions differ so much that a client must know which it talks to. A request there need fit only one.
+const SPLIT_BY_VERSION: [&str; 3] = ["/cluster/ha/rules", "/cluster/sdn", "/access/users/"];
 /// What hosts pass to each other during a migration.
 const MIGRATION_INTERNALS: &str = "force-cpu machine migratedfrom migration_network migration_type nets-host-mtu stateuri targetstorage with-conntrack-state";
 /// Two spellings of a pattern must agree on each of these.
@@ -62,7 +74,10 @@ struct Patterns(HashMap<String, Regex>);
 impl Patterns {
     fn matches(&mut self, perl: &str, value: &str) -> bool {
         let compile = || {
-            Regex::new(&format!("^(?:{})$", perl.replace("(?^:", "(?:").replace("{,", "{0,").replace(r"\0", r"\x00")))
+            let flags_respelled = perl.replace("(?^:", "(?:").replace("(?^i:", "(?i:");
+            // Hundreds of repeats of a class with all of Unicode's letters would be too large to compile.
+            let source = flags_respelled.replace("{,", "{0,").replace(r"\0", r"\x00").replace(r"\s]{0,256}", r"\s]*");
+            Regex::new(&format!("^(?:{source})$"))
         };
         self.0.entry(perl.to_owned()).or_insert_with(|| compile().unwrap()).is_match(value)
     }
@@ -136,6 +151,8 @@ async fn the_parameter_table_matches_the_published_schemas() {
             comparison.tables(&format!("{version}: {call}"), ours, theirs, &may_lack);
         }
     }
+    let changed = Regex::new(CHANGED_IN_9_2).unwrap();
+    comparison.differences.retain(|difference| !changed.is_match(difference));
     assert!(comparison.differences.is_empty(), "{}", comparison.differences.join("\n"));
 }
 
@@ -241,6 +258,7 @@ fn was_refused(line: &Value) -> bool {
     let reports_state = |(_, problem): (&String, &Value)| {
         let problem = text(problem);
         problem.starts_with("hotplug problem")
+            || problem.starts_with("No such job")
             || line["path"] == "/cluster/nextid" && problem.ends_with("already exists")
     };
     let excused = line["fault"] == "status" || entries(&line["errors"]).next().is_some_and(reports_state);
@@ -264,8 +282,13 @@ fn logged_requests_fit_the_published_schemas() {
             if was_refused(&line) {
                 report("the simulator refused it".to_owned());
             }
+            let mut problems = Vec::new();
             for (version, checker) in &mut checkers {
-                checker.request(&line).unwrap_or_else(|problem| report(format!("version {version}: {problem}")));
+                problems.extend(checker.request(&line).err().map(|problem| format!("version {version}: {problem}")));
+            }
+            let may_fit_one = SPLIT_BY_VERSION.iter().any(|start| text(&line["path"]).starts_with(start));
+            if !may_fit_one || problems.len() == VERSIONS.len() {
+                problems.into_iter().for_each(report);
             }
         }
     }

@@ -7,8 +7,11 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 /// The fields that tell the rows of a list apart. A firewall rule has its position.
-const ROW_NAMES: [&str; 11] = ["key", "volid", "name", "id", "sid", "pos", "cidr", "path", "roleid", "ugid", "poolid"];
-const TIMES_AND_USAGE: [&str; 3] = ["ctime", "snaptime", "used"];
+const ROW_NAMES: [&str; 16] = [
+    "key", "volid", "name", "id", "sid", "pos", "cidr", "path", "roleid", "ugid", "poolid", "tokenid", "group", "rule",
+    "zone", "vnet",
+];
+const TIMES_AND_USAGE: [&str; 4] = ["ctime", "next-run", "snaptime", "used"];
 /// In the status of a guest.
 const LOAD: [&str; 10] =
     ["cpu", "disk", "diskread", "diskwrite", "mem", "memhost", "netin", "netout", "uptime", "maxswap"];
@@ -22,12 +25,13 @@ static GENERATED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&patterns.join("|")).unwrap()
 });
 static DIGEST: LazyLock<Regex> = LazyLock::new(|| Regex::new("^[0-9a-f]{40}$").unwrap());
-static MASKS: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| {
+static MASKS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
     [
         (r"^UPID:(\w+):\w+:\w+:\w+:(\w+):([^:]*):.*", "task $2 for '$3' on $1"),
         (r"creation-qemu=[\d.]+,ctime=\d+", "creation-qemu=VERSION,ctime=TIME"),
         (r"(pc-q35|pc-i440fx)-[\d.]+(\+pve\d+)?", "$1-VERSION"),
         (r"tmp_dwnl\.\d+", "tmp_dwnl.PID"),
+        (r"\.pm line \d+", ".pm line NUMBER"),
         // The recorded `local-lvm` was a directory, which spells the names of its volumes differently.
         (r"local-lvm:\d+/([\w-]+)\.\w+", "local-lvm:$1"),
     ]
@@ -99,11 +103,11 @@ fn collect(place: String, value: &Value, generated: &mut Generated, facts: &mut 
                 collect(format!("{place}[{}]", generated.mask(&name)), row, generated, facts);
             }
         }
-        // A storage lists its content types in a new order each time.
-        Value::String(types) if place.ends_with(".content") => {
-            let mut types: Vec<_> = types.split(',').collect();
-            types.sort_unstable();
-            facts.insert(place, json!(types).to_string());
+        // A storage lists its content types in a new order each time, and so does an HA group its hosts.
+        Value::String(list) if place.ends_with(".content") || place.ends_with(".nodes") => {
+            let mut items: Vec<_> = list.split(',').collect();
+            items.sort_unstable();
+            facts.insert(place, json!(items).to_string());
         }
         Value::String(text) => {
             facts.insert(place, json!(generated.mask(text)).to_string());
@@ -121,6 +125,8 @@ fn is_compared(object: &Value, key: &str) -> bool {
         || is_guest && LOAD.contains(&key)
         || is_member && STATISTICS.contains(&key)
         || object["type"] == "storage" && ["disk", "maxdisk"].contains(&key)
+        // The recordings have zeros for the secret of every token.
+        || object.get("full-tokenid").is_some() && key == "value"
         || object["content"] == "backup" && key == "size";
     !is_ignored
 }

@@ -15,9 +15,8 @@ use crate::harness::{Answer, Sim, text};
 use crate::schemas::folder;
 use answers::Generated;
 
-/// Of each version. A case is replayed up to its first call that is not simulated.
-const FEWEST_WHOLE_CASES: usize = 23;
-const FEWEST_EXCHANGES: usize = 992;
+/// Each version, with the fewest whole cases and exchanges to replay. A case ends at a call that is not simulated.
+const FLOORS: [(&str, usize, usize); 2] = [("8", 35, 1362), ("9", 36, 1420)];
 const UNKNOWN_PARAMETER: &str = "property is not defined in schema";
 
 /// The lines of a recording, by case.
@@ -26,21 +25,22 @@ fn cases(version: &str) -> BTreeMap<String, Vec<Value>> {
     let lines = fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     let mut cases = BTreeMap::<_, Vec<_>>::new();
     for line in lines.lines() {
-        let mut exchange: Value = serde_json::from_str(line).unwrap();
-        // Proxmox serves the rules of the cluster and of a guest with the same code, and only a guest's are simulated.
-        if exchange["case"] == "firewall-rules" {
-            exchange["path"] = text(&exchange["path"]).replace("/cluster/", "/nodes/pve1/qemu/100/").into();
-        }
+        let exchange: Value = serde_json::from_str(line).unwrap();
         cases.entry(text(&exchange["case"]).to_owned()).or_default().push(exchange);
     }
     cases
 }
 
-/// One empty host, which can download what the recorded one could. The cases named `-two-hosts` need a second only for
-/// replication and HA rules, where they end anyway since those are not simulated.
-async fn empty_server(version: &str) -> Sim {
+/// One empty host, or a cluster of two, which can download what the recorded one could.
+async fn empty_server(version: &str, case: &str) -> Sim {
     let sim = Sim::with(&["--standalone", "--pve", version]).await;
-    sim.control("settings", json!({"stepMillis": 0, "mappings": []})).await;
+    // The recorded hosts had no HA manager, and were read before they had sent statistics of anything new.
+    let settings = json!({"stepMillis": 0, "mappings": [], "haManagerRuns": false, "statisticsMillis": 3_600_000});
+    sim.control("settings", settings).await;
+    if case.ends_with("-two-hosts") {
+        sim.control("pvecm/create", json!({"clustername": "lab"})).await;
+        sim.control("pvecm/add?host=pve2", json!({"hostname": "pve1"})).await;
+    }
     let files = json!({
         "tiny.qcow2": {"size": 18_612_224, "diskSize": 32 << 20, "format": "qcow2"},
         "alpine-3.22-default_amd64.tar.xz": {"size": 878_208, "format": "raw"},
@@ -106,7 +106,7 @@ fn is_not_simulated(theirs: &Value, ours: &Value) -> bool {
 /// Adds a line to `differences` for each that it finds, and returns how many exchanges were replayed.
 async fn replay(version: &str, case: &str, exchanges: &[Value], differences: &mut Vec<String>) -> usize {
     let mut replay =
-        Replay { sim: empty_server(version).await, theirs: Generated::default(), ours: Generated::default() };
+        Replay { sim: empty_server(version, case).await, theirs: Generated::default(), ours: Generated::default() };
     for (index, recorded) in exchanges.iter().enumerate() {
         let answer = replay.send(recorded).await;
         if is_not_simulated(recorded, &answer) {
@@ -129,7 +129,7 @@ async fn replay(version: &str, case: &str, exchanges: &[Value], differences: &mu
 #[ignore = "needs TRUEUP_PVE_SCHEMAS"]
 async fn the_simulator_answers_as_the_recorded_servers_did() {
     let (mut differences, mut problems) = (Vec::new(), Vec::new());
-    for version in ["8", "9"] {
+    for (version, fewest_cases, fewest_exchanges) in FLOORS {
         let (mut whole_cases, mut total) = (0, 0);
         for (case, exchanges) in cases(version) {
             let replayed = replay(version, &case, &exchanges, &mut differences).await;
@@ -138,7 +138,7 @@ async fn the_simulator_answers_as_the_recorded_servers_did() {
             total += replayed;
         }
         println!("{version}: {whole_cases} whole cases, {total} exchanges");
-        if whole_cases < FEWEST_WHOLE_CASES || total < FEWEST_EXCHANGES {
+        if whole_cases < fewest_cases || total < fewest_exchanges {
             problems.push(format!("only {whole_cases} whole cases and {total} exchanges of {version} were replayed"));
         }
     }
