@@ -25,3 +25,9 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn short(revision: &str) -> &str {
     revision.get(..8).unwrap_or(revision)
 }
+
+/// The first few things of a list, and how many more there are.
+pub fn some_of(things: &[impl AsRef<str>], shown: usize) -> String {
+    let first = things.iter().take(shown).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if things.len() > shown { format!("{first} and {} more", things.len() - shown) } else { first }
+}

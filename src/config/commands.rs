@@ -1,4 +1,4 @@
-//! The commands that manifests may name as health checks and hooks.
+//! The commands that manifests may name as health checks, as hooks, and to take a new token.
 
 use super::process_group::ProcessGroup;
 use crate::base::document::{Diagnostic, Node, Problem, did_you_mean};
@@ -27,7 +27,7 @@ static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([${]?)\{([a
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandConfig {
-    /// The program and its arguments; no shell reads them. `{name}`, `{hostname}`, `{cluster}`, `{group}`, `{id}`, `{host}` and `{address}` stand for the node's.
+    /// The program and its arguments; no shell reads them. `{name}`, `{hostname}`, `{cluster}`, `{group}`, `{id}`, `{host}` and `{address}` stand for the node's. For a command that takes a token, `{name}` and `{id}` stand for the token's.
     #[schemars(length(min = 1))]
     run: Vec<String>,
     /// Further environment variables.
@@ -92,7 +92,10 @@ impl Commands {
 
     /// Its output goes to the log alone: it may hold secrets, and would change the status with every run.
     pub async fn run(&self, name: &str, node: &NodeFacts, extra: &[(&str, String)]) -> Health {
-        let (mut command, secrets, limit) = match self.prepare(name, node, extra) {
+        let known = [&node.name, &node.hostname, &node.cluster, &node.group, &node.id].map(|text| Some(text.clone()));
+        let values = known.into_iter().chain([node.host.clone(), node.address.map(|address| address.to_string())]);
+        let facts = FACTS.into_iter().zip(values).filter_map(|(fact, value)| Some((fact, value?))).collect();
+        let (mut command, secrets, limit) = match self.prepare(name, "node", &facts, extra) {
             Ok(prepared) => prepared,
             Err(problem) => return Health::Unknown(problem.message),
         };
@@ -121,22 +124,20 @@ impl Commands {
         Health::Unhealthy(why)
     }
 
-    fn prepare(
+    /// `subject` is what the facts are about, as in `node`.
+    pub(super) fn prepare(
         &self,
         name: &str,
-        node: &NodeFacts,
+        subject: &str,
+        facts: &BTreeMap<&str, String>,
         extra: &[(&str, String)],
     ) -> Result<(tokio::process::Command, Vec<String>, Interval), Problem> {
         let config = self.find(name)?;
-        let known = [&node.name, &node.hostname, &node.cluster, &node.group, &node.id].map(|text| Some(text.clone()));
-        let values = known.into_iter().chain([node.host.clone(), node.address.map(|address| address.to_string())]);
-        let facts: BTreeMap<&str, String> =
-            FACTS.into_iter().zip(values).filter_map(|(fact, value)| Some((fact, value?))).collect();
         let mut words = Vec::new();
         for word in &config.run {
             let mut wanted = PLACEHOLDER.captures_iter(word).filter(|found| found[1].is_empty());
             if let Some(lacking) = wanted.find(|found| !facts.contains_key(&found[2])) {
-                return Err(Problem::new(format!("the node's {} is not known", &lacking[2])));
+                return Err(Problem::new(format!("the {subject}'s {} is not known", &lacking[2])));
             }
             let fill = |found: &Captures| match facts.get(&found[2]) {
                 Some(value) if found[1].is_empty() => value.clone(),
@@ -155,7 +156,7 @@ impl Commands {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.envs(INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         for (fact, value) in facts.iter().chain(extra.iter().map(|(fact, value)| (fact, value))) {
-            command.env(format!("TRUEUP_NODE_{}", fact.to_uppercase()), value);
+            command.env(format!("TRUEUP_{subject}_{fact}").to_uppercase(), value);
         }
         let mut secrets = Vec::new();
         for (variable, credential) in &config.env {

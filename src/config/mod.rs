@@ -1,13 +1,16 @@
 //! The host configuration: endpoints, credentials and permissions. It never comes from a fetched repository.
 
 mod commands;
+mod delivery;
 mod election;
 mod file;
 mod home;
 mod outreach;
 mod process_group;
 
+use crate::manifest::Courier;
 pub use commands::Commands;
+use delivery::Delivery;
 pub use election::{ElectionConfig, EtcdConfig};
 pub use file::{GitConfig, SignersConfig, StatusConfig};
 pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style, Topic};
@@ -192,6 +195,10 @@ impl Host for HostConfig {
 
     fn check_command(&self, name: &str) -> Result<(), Problem> {
         self.commands.find(name).map(drop)
+    }
+
+    fn courier(&self, command: &str) -> Arc<dyn Courier> {
+        Arc::new(Delivery { commands: self.commands.clone(), name: command.to_owned() })
     }
 
     fn check_secret(&self, name: &str) -> Result<(), Problem> {

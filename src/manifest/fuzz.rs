@@ -72,6 +72,7 @@ fn manifests() {
         include_str!("../../tests/formats/manifests/v1/dns.yaml"),
         include_str!("../../tests/formats/manifests/v1/libvirt.yaml"),
         include_str!("../../tests/formats/manifests/v1/proxmox.yaml"),
+        include_str!("../../tests/formats/manifests/v1-datacenter/datacenter.yaml"),
     ];
     // Templates are rendered by another process of the real program, which a unit test is not.
     let corpus = corpus.map(|text| text.replace("{template: ", "{file: "));

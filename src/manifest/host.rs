@@ -4,6 +4,7 @@ use crate::base::document::Problem;
 use crate::base::encryption::Keys;
 use crate::base::secret::Secret;
 use crate::base::secret_key::Keyring;
+use async_trait::async_trait;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub trait Host {
 
     fn check_command(&self, name: &str) -> Result<(), Problem>;
 
+    fn courier(&self, command: &str) -> Arc<dyn Courier>;
+
     /// Checks that there is such a secret, without reading it.
     fn check_secret(&self, name: &str) -> Result<(), Problem>;
 
@@ -28,4 +31,11 @@ pub trait Host {
 
     /// `None` if there is no `secretKey`.
     fn read_keyring(&self) -> Result<Option<Keyring>, Problem>;
+}
+
+/// A command of the host configuration that takes a new credential.
+#[async_trait]
+pub trait Courier: Send + Sync {
+    /// `name` and `id` say which credential it is. The error never holds any of it.
+    async fn deliver(&self, name: &str, id: &str, credential: &Secret) -> Result<(), String>;
 }

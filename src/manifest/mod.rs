@@ -31,7 +31,7 @@ pub use budget::Share;
 pub use envelope::{AnyManifest, Manifest, Written};
 pub use expand::{CLUSTER_LABEL, GROUP_LABEL};
 pub use guest::{GuestDns, GuestLifecycle, Lease, PublishedGuest, Restart, WhenMissing};
-pub use host::Host;
+pub use host::{Courier, Host};
 pub use lifecycle::Lifecycle;
 pub use load::{Loaded, load, load_within, recipients};
 pub use redaction::{Redacted, is_shown};

@@ -2,12 +2,13 @@
 
 use super::budget::Budget;
 use super::envelope::Parsed;
-use super::{GuestDns, Host, Lifecycle, Manifest, PublishedGuest, Registry};
+use super::{Courier, GuestDns, Host, Lifecycle, Manifest, PublishedGuest, Registry};
 use crate::base::document::{Diagnostic, Problem, Span, did_you_mean};
 use crate::base::secret::Secret;
 use crate::base::secret_key::Keyring;
 use crate::base::value::Name;
 use crate::manifest::tree::Tree;
+use crate::plan::rollout::Cluster;
 use crate::plan::{Address, Derivation, Desired, Field, Kind, Obstacle, Resource, ResourceId, Rules};
 use std::any::{Any, TypeId};
 use std::cell::{OnceCell, RefCell};
@@ -236,6 +237,22 @@ impl<'a> Resolver<'a, '_> {
         of_kind.filter_map(|other| Some((&other.metadata.name, (&*other.spec as &dyn Any).downcast_ref()?)))
     }
 
+    pub fn labels_of<M: Manifest>(&self, name: &Name) -> Option<&'a BTreeMap<String, String>> {
+        let other: &'a Parsed = self.catalogue.by_kind.get(M::KIND)?.get(name.as_str())?;
+        Some(&other.metadata.labels)
+    }
+
+    /// Every `Cluster`, whether or not it has nodes.
+    pub fn clusters(&self) -> &[Cluster] {
+        &self.desired.clusters
+    }
+
+    /// Checks that the host configuration has the command. A pull request gets no way to run it.
+    pub fn courier(&mut self, pointer: &str, command: &str) -> Option<Arc<dyn Courier>> {
+        self.check(pointer, self.catalogue.host?.check_command(command))?;
+        Some(self.keeper_of_secrets()?.courier(command))
+    }
+
     /// Something that is worked out from all manifests, once in a load. Going through them for each manifest would cost
     /// the square of their number.
     pub fn index<T: Any>(&self, make: impl FnOnce() -> T) -> Rc<T> {
@@ -259,9 +276,14 @@ impl<'a> Resolver<'a, '_> {
         self.get(name)
     }
 
+    /// True also for a manifest that is too faulty to be read.
+    pub fn is_declared<M: Manifest>(&self, name: &Name) -> bool {
+        self.catalogue.declared.contains_key(&ResourceId { kind: M::KIND, name: name.to_string() })
+    }
+
     /// A declared name that `name` may be a misspelling of, unless it is declared itself.
     pub fn near_miss<M: Manifest>(&self, name: &Name) -> Option<String> {
-        if self.catalogue.declared.contains_key(&ResourceId { kind: M::KIND, name: name.to_string() }) {
+        if self.is_declared::<M>(name) {
             return None;
         }
         did_you_mean(name.as_str(), self.all::<M>().map(|(name, _)| name.as_str()))

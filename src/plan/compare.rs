@@ -2,7 +2,7 @@
 
 use super::field::is_within;
 use super::rollout::Aspect;
-use super::{Cause, Change, Disruption, DriftPolicy, Field, Kind, Resource, Value, View};
+use super::{Cause, Change, Disruption, DriftPolicy, Field, Kind, Resource, Scene, Value, View};
 use crate::base::document::Problem;
 use crate::base::mark::{Fingerprint, Keys, Mark};
 
@@ -27,6 +27,8 @@ pub struct Comparer<'a, K: Kind> {
     pub resource: &'a Resource,
     pub spec: &'a K::Spec,
     pub live: &'a K::Live,
+    /// Without it, each field is wanted just as it is declared. See [`Kind::wanted`].
+    pub scene: Option<&'a Scene<'a, K>>,
     /// `None` when the object is being adopted.
     pub mark: Option<&'a Mark>,
     pub drift: DriftPolicy,
@@ -67,6 +69,9 @@ impl<K: Kind> Comparer<'_, K> {
                 left_out.push(&*field.key);
             } else if self.missing.iter().any(|part| is_within(&field.key, part)) {
                 self.keep_applied(&field.key, &mut result);
+            } else if let Some(value) = self.scene.and_then(|scene| K::wanted(scene, self.spec, self.live, &field.key))
+            {
+                self.compare_declared(&Field { value, ..Field::clone(field) }, &mut result);
             } else {
                 self.compare_declared(field, &mut result);
             }

@@ -271,6 +271,7 @@ impl<'a> Planner<'a> {
             return entry.obstruct(twin_obstacle(resource, twin));
         }
         show_creation::<K>(resource, entry);
+        entry.foresees_needs = K::FORESEES_NEEDS;
         if resource.rules.adopt.is_some() && K::MACHINE.is_some() {
             entry.notes.push("there is nothing here to adopt, so it is created from the manifest alone".into());
         }
@@ -292,7 +293,8 @@ impl<'a> Planner<'a> {
             }
             entry.needs.push(Need { address, until: Until::Displaced });
         }
-        if resource.needs.iter().any(|need| need.until == Until::Exists && self.uncreated.contains(&need.address)) {
+        let is_uncreated = |need: &Need| need.until == Until::Exists && self.uncreated.contains(&need.address);
+        if !K::FORESEES_NEEDS && resource.needs.iter().any(is_uncreated) {
             return entry.obstruct(Obstacle::After(Vec::new()));
         }
         if let Some(problem) = resource.key_problem(None) {

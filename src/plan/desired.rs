@@ -211,7 +211,8 @@ pub enum Trust {
 #[derive(Default)]
 pub struct Desired {
     pub trust: Trust,
-    /// Set while `import` tries out its drafts. It asks what an adoption would change, not whether one is allowed yet.
+    /// Set for `import`. Its survey reads other people's objects too, and its plans ask what an adoption would change,
+    /// not whether one is allowed yet.
     pub is_import_trial: bool,
     pub project: String,
     pub former_projects: Vec<String>,

@@ -206,6 +206,8 @@ pub struct Entry {
     /// Whether it is a guest that was compared, and has no new address still to take.
     pub(super) is_addressed: bool,
     pub(super) declared: bool,
+    /// See [`super::Kind::FORESEES_NEEDS`].
+    pub(super) foresees_needs: bool,
 }
 
 impl Entry {
@@ -234,6 +236,7 @@ impl Entry {
             needs: Vec::new(),
             exists: false,
             is_addressed: false,
+            foresees_needs: false,
             declared: false,
         }
     }

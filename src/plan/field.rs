@@ -119,12 +119,18 @@ pub struct Field {
     pub value: Value,
     /// Set at creation and left alone afterwards.
     pub initial: bool,
+    /// Worked out from other resources, as by a selector. `capture` must not replace that with its present result.
+    pub is_derived: bool,
     pub span: Option<Span>,
 }
 
 impl Field {
     pub fn new(key: impl Into<Cow<'static, str>>, value: Value) -> Self {
-        Self { key: key.into(), value, initial: false, span: None }
+        Self { key: key.into(), value, initial: false, is_derived: false, span: None }
+    }
+
+    pub fn derived(self) -> Self {
+        Self { is_derived: true, ..self }
     }
 
     pub fn initial(self) -> Self {

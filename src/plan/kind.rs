@@ -79,6 +79,11 @@ pub trait Kind: Sized + 'static {
     const HOLDS_DATA: bool = true;
     /// Whether a step writes values and mark together or not at all.
     const ATOMIC: bool = false;
+    /// Whether an update's step itself notes in the mark which keys are about to change, so that no step does before it.
+    const MARKS_WITHIN_STEP: bool = false;
+    /// Whether [`Self::create`] takes declared objects into account that do not exist yet. If not, what it refuses while
+    /// it still needs one of them may come from that, and the plan does not show it.
+    const FORESEES_NEEDS: bool = false;
     /// False for what a server has only one of and trueup never removes. Nobody owns that, so it needs no mark.
     const OWNED: bool = true;
     /// How a person brings stored changes into force.
@@ -116,6 +121,17 @@ pub trait Kind: Sized + 'static {
         None
     }
 
+    /// What a field is to be for now, where other objects make that more than its manifest says. A list of guests
+    /// keeps those that have become orphans.
+    fn wanted(_scene: &Scene<Self>, _spec: &Self::Spec, _live: &Self::Live, _key: &str) -> Option<Value> {
+        None
+    }
+
+    /// Why the object does not work, although it may be as declared.
+    fn trouble(_live: &Self::Live) -> Option<Problem> {
+        None
+    }
+
     /// Whether a stored value that is not in force has to wait for a restart. If not, it is a change like any other.
     fn needs_restart(_spec: &Self::Spec, _live: &Self::Live, _key: &str) -> bool {
         true
@@ -143,6 +159,11 @@ pub trait Kind: Sized + 'static {
         false
     }
 
+    /// Marks that are kept apart from their objects and have outlived them: each key, and the step that removes its mark.
+    fn stale_marks(_scene: &Scene<Self>) -> Vec<(String, Next<Self>)> {
+        Vec::new()
+    }
+
     /// The next step towards destroying the object, or one part of it. Executing it must read the mark again first.
     fn destroy(scene: &Scene<Self>, live: &Self::Live, part: Option<&str>) -> Next<Self>;
 
@@ -155,8 +176,8 @@ pub trait Kind: Sized + 'static {
         WHOLE_SERVER
     }
 
-    /// What a server may be too small for, each with the key of an object that it concerns.
-    fn shortages(_scene: &Scene<Self>) -> Vec<(String, Problem)> {
+    /// What an operator should know, such as that a server is too small. Each has the key of an object that it concerns.
+    fn warnings(_scene: &Scene<Self>) -> Vec<(String, Problem)> {
         Vec::new()
     }
 }
@@ -227,7 +248,8 @@ impl<K: Kind> AnyKind for Planned<K> {
             planner.remember_made::<K>();
         }
         planner.plan_leftovers::<K>(&leftovers);
-        planner.warn_of_shortages::<K>();
+        planner.clear_stale_marks::<K>();
+        planner.gather_warnings::<K>();
         planner.respect_holds::<K>();
     }
 

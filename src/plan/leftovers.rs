@@ -166,7 +166,7 @@ impl<'a> Planner<'a> {
         for leftover in all.iter_mut().filter(|leftover| !leftover.is_declared_elsewhere()) {
             let mark_on_data = if K::HOLDS_DATA { leftover.mark } else { None };
             let Some(mark) = mark_on_data else {
-                let names = [format!("{}/{}", K::NAME, K::CONTAINED.name(&leftover.address.key))];
+                let names = [name_without_data::<K>(leftover)];
                 if self.consents.has(Consent::Release, &names) {
                     leftover.decision = Decision::Release;
                 } else if self.consents.has(Consent::Destroy, &names) {
@@ -250,6 +250,22 @@ impl<'a> Planner<'a> {
                 entry.obstruct(obstacle);
             }
             self.entries.push(entry);
+        }
+    }
+
+    /// Such a mark would claim whatever someone else gives that name. A declared object's is replaced when that is made.
+    pub(super) fn clear_stale_marks<K: Kind>(&mut self) {
+        for scene in self.world.providers_of(K::PROVIDER).filter_map(|name| self.scene::<K>(name)).collect::<Vec<_>>() {
+            for (key, removal) in K::stale_marks(&scene) {
+                let address = Address::of::<K>(scene.provider, &key);
+                if let Ok(step) = removal
+                    && self.declared_at(&address).is_none()
+                    && !self.world.is_in_doubt(&address)
+                {
+                    let entry = Entry::new(format!("{}/{key}", K::NAME), address);
+                    self.entries.push(Entry { step: Some(step.erased()), ..entry });
+                }
+            }
         }
     }
 
@@ -375,6 +391,14 @@ impl<K: Kind> Leftover<'_, K> {
 
     fn is_declared_elsewhere(&self) -> bool {
         self.twin.is_some_and(|twin| twin.address.key == self.address.key)
+    }
+}
+
+/// That of its manifest, if it had one to itself.
+fn name_without_data<K: Kind>(leftover: &Leftover<K>) -> String {
+    match leftover.mark {
+        Some(mark) if mark.resource.split('/').next() == Some(K::NAME) => mark.resource.clone(),
+        _ => format!("{}/{}", K::NAME, K::CONTAINED.name(&leftover.address.key)),
     }
 }
 

@@ -48,7 +48,9 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
         && entry.changes.iter().filter(|change| change.goes_ahead()).all(|change| change.cause == Cause::Drift);
     let has_work = entry.step.is_some() || entry.state == State::Pending;
     // What stands in the way of a creation may well come from the missing object, such as a record's zone.
-    let is_blocked_creation = entry.action == Action::Create && matches!(entry.state, State::Conflict | State::Waiting);
+    let is_blocked_creation = entry.action == Action::Create
+        && matches!(entry.state, State::Conflict | State::Waiting)
+        && !entry.foresees_needs;
     let mut unmet = Vec::new();
     for (need, target) in entry.needs.iter().zip(targets) {
         let target = target.map(|target| &entries[target]);

@@ -146,9 +146,9 @@ impl<'a> Planner<'a> {
         self.uncompared.borrow_mut().insert(id);
     }
 
-    pub(super) fn warn_of_shortages<K: Kind>(&mut self) {
+    pub(super) fn gather_warnings<K: Kind>(&mut self) {
         for provider in self.world.providers_of(K::PROVIDER) {
-            for (key, problem) in self.scene::<K>(provider).iter().flat_map(K::shortages) {
+            for (key, problem) in self.scene::<K>(provider).iter().flat_map(K::warnings) {
                 let origin = self.desired.at(&Address::of::<K>(provider, &key)).and_then(|resource| resource.origin);
                 self.warnings.push(Diagnostic::warning(origin, problem));
             }

@@ -2,6 +2,7 @@
 
 use super::{Action, Entry, Plan, State};
 use crate::base::document::{Diagnostic, Problem};
+use crate::base::words::some_of;
 use globset::GlobSet;
 use std::collections::{HashMap, HashSet};
 
@@ -52,14 +53,9 @@ impl Selection {
             plan.outages.retain(|(name, _)| plan.entries.iter().any(|entry| *entry.address.provider == **name));
         }
         if !differing.is_empty() {
-            let message = format!("not selected, and not known to be true to the manifests: {}", some_of(&differing));
+            let ids: Vec<&str> = differing.iter().map(|entry| entry.id.as_str()).collect();
+            let message = format!("not selected, and not known to be true to the manifests: {}", some_of(&ids, 3));
             plan.warnings.push(Diagnostic::warning(None, Problem::new(message)));
         }
     }
-}
-
-fn some_of(entries: &[&Entry]) -> String {
-    const SHOWN: usize = 3;
-    let names = entries.iter().take(SHOWN).map(|entry| entry.id.as_str()).collect::<Vec<_>>().join(", ");
-    if entries.len() > SHOWN { format!("{names} and {} more", entries.len() - SHOWN) } else { names }
 }

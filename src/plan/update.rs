@@ -8,7 +8,7 @@ use super::parts::{LOST_PART_NOTE, VanishedParts, track_parts, without_parts};
 use super::planner::{INSTANCE_NOTE, Planner};
 use super::register::{Clearance, RAN_NOTE, Tracker};
 use super::rollout::{Course, Renewal, has_turn};
-use super::{Action, Cause, Change, Entry, Kind, Next, State, Step, Update, Value};
+use super::{Action, Cause, Change, Entry, Kind, Next, Obstacle, State, Step, Update, Value};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
 
@@ -91,7 +91,8 @@ impl Planner<'_> {
             entry.notes.push("trueup shut it down to destroy it, and it is declared again, so it is started".into());
             entry.proceed(start);
         }
-        report_key_problem(entry, comparison.key_problem);
+        report_doubt(entry, comparison.key_problem);
+        report_doubt(entry, K::trouble(live));
         if vanished.awaits_register {
             entry.clearance = Clearance::AwaitsRegister;
         }
@@ -123,6 +124,7 @@ fn compare<K: Kind>(
         resource: subject.resource,
         spec: subject.spec,
         live,
+        scene: Some(&subject.scene),
         mark: without_recreated.as_ref().or(mark),
         drift: subject.scene.desired.policy.drift,
         replaced,
@@ -200,6 +202,13 @@ fn choose_step<K: Kind>(
             member.stand_back();
         }
         entry.proceed(write_mark());
+        if K::FORESEES_NEEDS
+            && !going.is_empty()
+            && let Err(Obstacle::Conflict(problem) | Obstacle::Held(problem)) =
+                next_change(subject, live, settled, settled, &going)
+        {
+            entry.notes.push(format!("its changes will then be refused: {problem}"));
+        }
     } else if let Some(mark) = mark
         && !going.is_empty()
     {
@@ -219,8 +228,8 @@ fn choose_step<K: Kind>(
     }
 }
 
-/// An object whose secrets could not be compared is not known to be in sync.
-fn report_key_problem(entry: &mut Entry, problem: Option<Problem>) {
+/// An object whose secrets could not be compared, or that is known not to work, is not in sync.
+fn report_doubt(entry: &mut Entry, problem: Option<Problem>) {
     match problem {
         Some(problem) if entry.state == State::InSync => {
             entry.state = State::Held;
@@ -238,6 +247,7 @@ pub fn plan_unowned<K: Kind>(subject: &Subject<K>, live: &K::Live, entry: &mut E
         resource,
         spec,
         live,
+        scene: Some(scene),
         mark: None,
         drift: scene.desired.policy.drift,
         replaced: &[],
@@ -281,7 +291,7 @@ pub fn next_change<K: Kind>(
     let step = K::update(&subject.scene, subject.spec, live, &Update { changes: going, mark: &done })?;
     let begun =
         going.iter().filter(|change| change.cause == Cause::Manifest && subject.resource.manages_key(&change.key));
-    if K::ATOMIC || begun.clone().all(|change| mark.keys.get(&change.key) == Some(&None)) {
+    if K::ATOMIC || K::MARKS_WITHIN_STEP || begun.clone().all(|change| mark.keys.get(&change.key) == Some(&None)) {
         return Ok(step);
     }
     let mut intent = settled.clone();

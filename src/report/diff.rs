@@ -62,8 +62,13 @@ fn words_for(text: &TextChange, was_set: bool) -> String {
     }
 }
 
+/// A text that takes the place of a set counts as its one item.
 fn items(value: &Option<Shown>) -> &[String] {
-    if let Some(Shown::Set(items)) = value { items } else { &[] }
+    match value {
+        Some(Shown::Set(items)) => items,
+        Some(Shown::Text(text)) if !text.is_empty() => std::slice::from_ref(text),
+        _ => &[],
+    }
 }
 
 fn text(value: &Option<Shown>) -> &str {

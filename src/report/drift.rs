@@ -49,7 +49,7 @@ pub(super) fn value(shown: &Option<Shown>) -> String {
     let text = match shown {
         None => "(none)".to_owned(),
         Some(Shown::Present(_)) => "(there)".to_owned(),
-        Some(Shown::Text(text)) => text.clone(),
+        Some(Shown::Text(text)) => text.lines().collect::<Vec<_>>().join("; "),
         Some(Shown::Set(items)) => items.join(", "),
     };
     if text.is_empty() { "(empty)".into() } else { clip(&text, MAX_VALUE) }
@@ -79,7 +79,22 @@ impl Drift {
         if self.key == WHOLE {
             return "was deleted".into();
         }
-        format!("{}: {} in Git, {} found", self.key, value(&self.declared), value(&self.found))
+        let [declared, found] = self.sides();
+        format!("{}: {declared} in Git, {found} found", self.key)
+    }
+
+    /// What is declared and what was found. Of a text too long to show, these are the lines that differ.
+    fn sides(&self) -> [String; 2] {
+        match (&self.declared, &self.found) {
+            (Some(Shown::Text(declared)), Some(Shown::Text(found))) if declared.len().max(found.len()) > MAX_VALUE => {
+                let lines = super::diff::between(declared, found);
+                ['-', '+'].map(|sign| {
+                    let own: Vec<&str> = lines.iter().filter_map(|line| line.strip_prefix(sign)).collect();
+                    if own.is_empty() { "(no such line)".to_owned() } else { clip(&own.join("; "), MAX_VALUE) }
+                })
+            }
+            _ => [value(&self.declared), value(&self.found)],
+        }
     }
 
     fn fate(&self) -> String {
@@ -160,8 +175,8 @@ pub fn table(drift: &[Drift]) -> String {
         String::from("| resource | field | in Git | found | since | outcome |\n|---|---|---|---|---|---|\n");
     let (ended, standing): (Vec<_>, Vec<_>) = drift.iter().partition(|drift| drift.ended.is_some());
     for drift in standing.into_iter().chain(ended.into_iter().rev()).take(MAX_ROWS) {
-        let cells = [&drift.resource, &drift.key, &value(&drift.declared), &value(&drift.found)]
-            .map(|text| markdown::code(text));
+        let [declared, found] = drift.sides();
+        let cells = [&drift.resource, &drift.key, &declared, &found].map(|text| markdown::code(text));
         let fate =
             drift.held.as_ref().map_or_else(|| drift.fate(), |why| format!("not corrected: {}", markdown::code(why)));
         let _ = writeln!(table, "| {} | {} | {fate} |", cells.join(" | "), drift.since.map_or("unknown".into(), time));

@@ -77,12 +77,15 @@ fn host_configuration(all: &proxmox::Endpoints, dir: &Path, dns: &powerdns::Endp
     token: "{}"
     fingerprint: "{}"
     rootPassword: "{}"
-    allow: [snippets, hookScripts]
+    allow: [snippets, hookScripts, access, firewall, storage, mappings, sdn]
     hosts:
 {}  dns:
     type: powerdns
     url: "{}"
     apiKey: "{}"
+commands:
+  store-token:
+    run: [sh, -c, 'umask 077; cat >"$0/token-$TRUEUP_TOKEN_NAME"', {}]
 secrets:
   node-password: "{}"
 secretKey: "{}"
@@ -94,6 +97,7 @@ secretKey: "{}"
         all.hosts.iter().map(access).collect::<String>(),
         dns.url,
         dns.api_key,
+        json!(dir.to_string_lossy()),
         random_hex(10),
         random_hex(32)
     )

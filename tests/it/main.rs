@@ -5,6 +5,7 @@ mod support;
 mod cli;
 mod credentials;
 mod daemon;
+mod datacenter;
 mod deploy;
 mod dns_edits;
 mod dns_register;

@@ -27,11 +27,11 @@ pub fn candidates(
 ) -> Vec<String> {
     let file = File::parse(text);
     let spellings = spellings(loaded, resource, edit);
+    let in_spec = path(["spec"].into_iter().chain(edit.key.split('.')));
     let found = match find_manifest(&file, resource.owner.kind, &resource.owner.name) {
-        Some(document) if resource.id == resource.owner => {
-            Some(set_or_remove(&file, document, &path(["spec"].into_iter().chain(edit.key.split('.'))), &spellings))
-        }
-        Some(document) => in_list_item(loaded, resource, (&file, document), edit, &spellings),
+        Some(document) if resource.id == resource.owner => Some(set_or_remove(&file, document, &in_spec, &spellings)),
+        Some(document) => in_list_item(loaded, resource, (&file, document), edit, &spellings)
+            .or_else(|| file.has(document, &in_spec).then(|| set_or_remove(&file, document, &in_spec, &spellings))),
         None => in_node(layout, loaded, resource, &file, edit, &spellings),
     };
     found.unwrap_or_default()
@@ -54,7 +54,20 @@ pub fn additions(container: &Resource, text: &str, listing: &Listing) -> Vec<Str
 
 /// Empty when the field is no longer set.
 fn spellings(loaded: &Loaded, resource: &Resource, edit: &HandEdit) -> Vec<Written> {
+    let is_map = |item: &str| item.starts_with('{');
     match &edit.found {
+        // A list of maps whose order counts has one of them on each line.
+        Some(Value::Text(text)) if text.ends_with("}\n") && text.lines().all(is_map) => {
+            vec![Written::Items { items: text.lines().map(String::from).collect(), is_ordered: true }]
+        }
+        Some(Value::Text(text)) if text.is_empty() => vec![Written::Scalar(String::new()), Written::List(Vec::new())],
+        Some(Value::Set(items)) if items.iter().any(|item| is_map(item)) => {
+            vec![Written::Items { items: items.clone(), is_ordered: false }]
+        }
+        // The entries of a map.
+        Some(Value::Set(items)) if items.iter().all(|item| item.ends_with('}')) => {
+            vec![Written::List(items.clone()), Written::Verbatim(format!("{{{}}}", items.join(", ")))]
+        }
         Some(Value::Text(text)) => {
             // `8GiB` stays without a space if it was written so.
             let span = resource.fields.iter().find(|field| field.key == edit.key).and_then(|field| field.span);

@@ -22,6 +22,7 @@ const SUPERSEDED: &str = "it has been corrected, and lasts only until the next r
 const MISSING: &str = "it is missing; restore it or, if it was deleted on purpose, remove it from the manifests";
 const DELETED: &str = "it was deleted; if that was on purpose, remove it from the manifests";
 const MAY_HOLD_SECRET: &str = "it may hold a password or a key, which must not go into Git; edit the manifest by hand";
+const DERIVED: &str = "it follows from a selector, which would be lost; edit the manifest by hand";
 const ABSENT_ON_HOLD: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
 
 /// One field that was changed outside Git.
@@ -177,6 +178,9 @@ impl Capture<'_> {
         let by_hand = || "there is no place for it that changes nothing else; edit the manifest by hand".to_owned();
         let declaring = edit.listing.as_ref().map_or(&edit.address, |listing| &listing.container);
         let resource = self.loaded.desired.at(declaring).ok_or_else(by_hand)?;
+        if resource.fields.iter().any(|field| field.key == edit.key && field.is_derived) {
+            return Err(DERIVED.to_owned());
+        }
         let origin = self.loaded.sources.place(resource.origin.ok_or_else(by_hand)?);
         let bytes = self.tree.read(&origin.file).map_err(|problem| format!("{} {problem}", origin.file))?;
         let before = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));

@@ -15,6 +15,11 @@ pub enum Written {
     List(Vec<String>),
     /// A list in exactly this order.
     Sequence(Vec<String>),
+    /// A list whose items are given as YAML on one line. In a block list, those that stay keep their lines.
+    Items {
+        items: Vec<String>,
+        is_ordered: bool,
+    },
 }
 
 fn scalar(text: &str) -> String {
@@ -32,6 +37,7 @@ impl Written {
         match (keys.split_first(), self) {
             (Some((key, rest)), _) => format!("{{{}: {}}}", scalar(key), self.below(rest)),
             (None, Self::Verbatim(yaml)) => yaml.clone(),
+            (None, Self::Items { items, .. }) => format!("[{}]", items.join(", ")),
             (None, Self::Scalar(text)) => scalar(text),
             (None, Self::Quoted(text)) => serde_json::json!(text).to_string(),
             (None, Self::List(items) | Self::Sequence(items)) => {
@@ -122,6 +128,9 @@ impl File {
             (Written::List(new), Data::List(old)) if missing.is_empty() && is_block && !new.is_empty() => {
                 self.edit_block_list(old, new, range)
             }
+            (Written::Items { items, is_ordered }, Data::List(old)) if missing.is_empty() && is_block => {
+                self.edit_block_items(old, items, *is_ordered)
+            }
             (Written::List(new), Data::List(old)) if missing.is_empty() => {
                 let staying = old.iter().filter_map(Node::as_str).filter(|old| new.iter().any(|new| new == old));
                 let ordered: indexmap::IndexSet<&str> = staying.chain(new.iter().map(String::as_str)).collect();
@@ -166,6 +175,38 @@ impl File {
             top..bottom,
             &staying.map(|(_, line)| line.to_owned()).chain(added).collect::<Vec<_>>().join(self.newline()),
         )
+    }
+
+    /// An item that stays keeps its lines, and the comments above it.
+    fn edit_block_items(&self, old: &[Node], new: &[String], is_ordered: bool) -> Option<String> {
+        let text = self.text();
+        let mut present: Vec<(serde_json::Value, Range<usize>)> = Vec::new();
+        let mut indent = 0;
+        for item in old {
+            let start = self.brace(item).unwrap_or(self.offset(item.span));
+            let dash = text[..start].trim_end().strip_suffix('-')?.len();
+            indent = scan::column(text, dash);
+            let top =
+                present.last().map_or(scan::line_start(text, dash), |(_, above)| scan::next_line(text, above.end));
+            present.push((item.to_json(), top..scan::line_end(text, scan::block_end(text, start, indent, false))));
+        }
+        let whole = present.first()?.1.start..present.last()?.1.end;
+
+        // Each with where it stood, which for a new one is the end.
+        let mut lines: Vec<(usize, String)> = Vec::new();
+        for item in new {
+            let value: serde_json::Value = serde_yaml::from_str(item).ok()?;
+            lines.push(
+                match present.iter().position(|(other, _)| *other == value).map(|index| present.remove(index).1) {
+                    Some(range) => (range.start, text.get(range)?.to_owned()),
+                    None => (whole.end, format!("{}- {item}", " ".repeat(indent))),
+                },
+            );
+        }
+        if !is_ordered {
+            lines.sort_by_key(|(position, _)| *position);
+        }
+        self.splice(whole, &lines.into_iter().map(|(_, line)| line).collect::<Vec<_>>().join(self.newline()))
     }
 
     /// Adds a map to the list at `path`, which need not exist yet.
@@ -298,6 +339,7 @@ mod tests {
             let file = File::parse(&format!("a:{}", rest.replace('¦', "|")));
             for key in ["a", "a.b", "a.a", "a.0", "a.0.b", "b.a"] {
                 file.set(0, &path(key), &Written::List(path("a.c")));
+                file.set(0, &path(key), &Written::Items { items: vec!["{a: 1}".into()], is_ordered: true });
                 file.remove(0, &path(key));
                 file.push(0, &path(key), &[]);
                 file.rename(0, &path(key), "c");

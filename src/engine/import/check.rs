@@ -76,6 +76,8 @@ fn objections_to(entry: &Entry, sources: &Sources) -> Vec<Objection> {
     let reason = match &entry.problem {
         Some(problem) => problem.to_string(),
         None if (entry.action, entry.state) == (Action::Adopt, State::Pending) => return Vec::new(),
+        // What nobody owns needs no adoption.
+        None if (entry.action, entry.state) == (Action::None, State::InSync) => return Vec::new(),
         None => "declaring it would do more than adopt it".into(),
     };
     at(None).map(|place| (place, reason)).into_iter().collect()

@@ -51,17 +51,21 @@ fn chosen<'a>(
 
 /// A suspended project or a register that cannot be written would hold every adoption, which says nothing about the
 /// drafts.
-async fn plan(engine: &Engine, loaded: &mut Loaded, world: &mut World) -> Plan {
+fn make_trial(loaded: &mut Loaded) {
     if let Some(desired) = Arc::get_mut(&mut loaded.desired) {
         desired.policy.suspend = false;
         desired.is_import_trial = true;
     }
+}
+
+async fn plan(engine: &Engine, loaded: &Loaded, world: &mut World) -> Plan {
     engine.plan(&loaded.desired, world, &History::default()).await
 }
 
 pub async fn from_servers(destination: &Destination, config: &HostConfig, filter: &Filter) -> Result<Import, Faults> {
     let chosen = chosen(config, filter)?;
     let mut project = config.load_project(Trust::Trusted, &destination.with(&[]))?;
+    make_trial(&mut project);
     let engine = Engine::new(config);
     let others = config.providers.iter().filter(|other| chosen.iter().all(|(provider, _)| provider.name != other.name));
     let resting: BTreeMap<_, _> =
@@ -73,7 +77,7 @@ pub async fn from_servers(destination: &Destination, config: &HostConfig, filter
             Err(error) => world.set_survey(provider.name.clone(), importer.provider_type(), Err(error.to_string())),
         }
     }
-    let before = plan(&engine, &mut project, &mut world).await;
+    let before = plan(&engine, &project, &mut world).await;
     if destination.is_new() {
         check::is_first_root(&project, &before)?;
     }
@@ -91,7 +95,8 @@ pub async fn from_servers(destination: &Destination, config: &HostConfig, filter
     let mut check = Check::new(destination, findings);
     loop {
         let mut loaded = check.until_valid(Some(config))?;
-        let after = plan(&engine, &mut loaded, &mut world).await;
+        make_trial(&mut loaded);
+        let after = plan(&engine, &loaded, &mut world).await;
         if check.only_adopts(&loaded, &after) {
             check::spares_the_rest(&loaded, &before, &after)?;
             return Ok(check.finish());

@@ -5,8 +5,16 @@ use DriftPolicy::{Correct, Enforce, Report};
 
 /// Each change with its cause and whatever sets it apart, then the orphaned parts, then any refusal.
 fn compare(resource: &Resource, live: &Live, drift: DriftPolicy) -> String {
-    let comparer =
-        Comparer::<Chest> { resource, spec: &"", live, mark: live.stamp.mark(), drift, replaced: &[], missing: &[] };
+    let comparer = Comparer::<Chest> {
+        resource,
+        spec: &"",
+        live,
+        scene: None,
+        mark: live.stamp.mark(),
+        drift,
+        replaced: &[],
+        missing: &[],
+    };
     let result = comparer.compare();
     let describe = |change: &Change| {
         let flags = [(change.reset, " reset"), (change.written, " written"), (change.held.is_some(), " held")];

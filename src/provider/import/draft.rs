@@ -68,6 +68,14 @@ fn take(value: &mut Value, path: &[String]) -> Option<Value> {
     Some(taken)
 }
 
+fn close_gaps(value: &mut Value) {
+    match value {
+        Value::Object(map) => map.values_mut().for_each(close_gaps),
+        Value::Array(items) => items.retain(|item| !item.is_null()),
+        _ => {}
+    }
+}
+
 impl Draft {
     pub fn new(kind: &'static str, name: String, folder: &str) -> Self {
         let (file, spec) = ((slug(folder), slug(&name)), json!({}));
@@ -133,10 +141,7 @@ impl Draft {
     }
 
     pub fn close_gaps(&mut self) {
-        let lists = self.spec.as_object_mut().into_iter().flatten().filter_map(|(_, value)| value.as_array_mut());
-        for items in lists {
-            items.retain(|item| !item.is_null());
-        }
+        close_gaps(&mut self.spec);
     }
 
     pub fn manifest(&self) -> Value {

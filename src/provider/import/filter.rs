@@ -75,7 +75,7 @@ fn passes<T>(wishes: &[T], is_met: impl Fn(&T) -> bool) -> bool {
 }
 
 impl Filter {
-    fn picks_machines(&self) -> bool {
+    pub(super) fn picks_machines(&self) -> bool {
         !(self.vmids.is_empty() && self.tags.is_empty() && self.pools.is_empty())
     }
 

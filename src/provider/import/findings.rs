@@ -96,6 +96,10 @@ impl<'a> Findings<'a> {
         self.filter.admits(&self.filter.at_best(traits))
     }
 
+    pub fn may_select_anything_but_guests(&self) -> bool {
+        self.filter.wants_machines() && !self.filter.picks_machines()
+    }
+
     /// A wish that nothing meets is most likely mistyped.
     pub fn check_filter(&self) -> Result<(), Problem> {
         let unmet = self.filter.unmet(&self.admitted);

@@ -70,6 +70,20 @@ impl ApiEndpoints {
         self.spellings.lock().unwrap_or_else(PoisonError::into_inner).get(host).map_or(host, String::as_str).to_owned()
     }
 
+    /// A parameter's value, with the cluster's own spelling of each host that it names.
+    pub fn spell_in(&self, parameter: &str, value: &str) -> String {
+        let spell_item = |item: &str| match parameter {
+            "map" => item.strip_prefix("node=").map_or(item.to_owned(), |host| format!("node={}", self.spell(host))),
+            // An HA rule has a priority after each.
+            "node" | "nodes" | "target" => match item.split_once(':') {
+                Some((host, priority)) => format!("{}:{priority}", self.spell(host)),
+                None => self.spell(item),
+            },
+            _ => item.to_owned(),
+        };
+        value.split(',').map(spell_item).collect::<Vec<_>>().join(",")
+    }
+
     pub fn choose(&self, position: usize) {
         self.current.store(position, Ordering::Relaxed);
     }
@@ -167,6 +181,30 @@ impl Api {
         path: &[&str],
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Failure> {
+        let is_read = method == Method::GET;
+        endpoint.decode(&self.exchange(endpoint, method, path, fill).await?, is_read)
+    }
+
+    /// Whether a host's network configuration has been edited and not yet applied. The reply says so beside its data.
+    pub async fn has_staged_interfaces(&self, host: &str) -> Result<bool, Failure> {
+        #[derive(Default, Deserialize)]
+        struct Beside {
+            #[serde(default)]
+            changes: Loose,
+        }
+        let endpoint = self.endpoints.current();
+        let reply = self.exchange(endpoint, Method::GET, &["nodes", host, "network"], |request| request).await?;
+        endpoint.decode::<Loose>(&reply, true)?;
+        Ok(!serde_json::from_slice::<Beside>(&reply.body).unwrap_or_default().changes.0.is_empty())
+    }
+
+    async fn exchange(
+        &self,
+        endpoint: &ApiEndpoint,
+        method: Method,
+        path: &[&str],
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Reply, Failure> {
         let mut path: Vec<String> = path.iter().map(|step| (*step).to_owned()).collect();
         if let [first, host, ..] = &mut path[..]
             && first == "nodes"
@@ -183,7 +221,7 @@ impl Api {
         if reply.status == StatusCode::UNAUTHORIZED {
             reply = send(self.credentials(endpoint, Some(&credentials)).await?).await?;
         }
-        endpoint.decode(&reply, method == Method::GET)
+        Ok(reply)
     }
 }
 
@@ -223,8 +261,15 @@ impl ApiEndpoint {
 
 /// Proxmox has one status for every failure in a handler or a task, so the words must tell them apart.
 pub fn classify(said: String) -> Error {
-    const PASSING: [&str; 5] =
-        ["can't lock file", "got no worker upid", "got lock request timeout", "no quorum", "Internal Server Error"];
+    const PASSING: [&str; 6] = [
+        "can't lock file",
+        "got no worker upid",
+        "got lock request timeout",
+        "no quorum",
+        "Internal Server Error",
+        // HA knows of no host until its manager's first round. A rule that really has too many is refused in the plan.
+        "more resources than available nodes",
+    ];
     const OVERTAKEN: [&str; 10] = [
         "container is running",
         " not running",

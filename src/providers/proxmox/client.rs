@@ -2,13 +2,15 @@
 
 use super::api::{Api, Loose, Params};
 use super::config::Timeouts;
+use super::datacenter;
 use super::execute::Operation;
-use super::guest::work::spec_of;
+use super::guest::{self, work::spec_of};
 use super::inventory::{Inventory, Sight, Storage};
 use super::listing::Row;
 use super::permission::Permission;
 use super::preflight::Preflight;
 use super::register::Mappings;
+use super::section::Datacenter;
 use super::shell::{Shell, Ssh};
 use super::{File, Vm};
 use crate::base::document::Problem;
@@ -22,6 +24,7 @@ use async_trait::async_trait;
 use futures_util::future::{join, join_all};
 use reqwest::Method;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub struct Proxmox {
@@ -31,6 +34,8 @@ pub struct Proxmox {
     pub(super) root_password: Option<Secret>,
     pub(super) hosts: BTreeMap<String, HostAccess>,
     pub(super) allowed: Vec<Permission>,
+    /// Empty unless the host configuration names them.
+    pub(super) client_addresses: Vec<IpAddr>,
     pub(super) timeouts: Timeouts,
     /// Held while a register is rewritten. A pool's comment has no digest, and writes to the mapping would only
     /// make each other start over.
@@ -71,25 +76,36 @@ impl Provider for Proxmox {
             row.node.0.make_ascii_lowercase();
         }
         take_in_resources(&mut inventory, &rows);
+        if scope.everything && scope.desired.is_import_trial {
+            inventory.stored_files = self.list_all_files(&inventory).await;
+        }
         let names = |kind: &str| scope.everything || scope.objects.iter().any(|address| address.kind == kind);
-        let registers_and_files = async {
-            if !names(REGISTER) && !names(File::NAME) {
+        let names_sections = datacenter::TABLES.iter().any(|table| names(table.kind));
+        let all_but_guests = async {
+            if !names(REGISTER) && !names(File::NAME) && !names_sections {
                 return None;
             }
             let mappings = self.observe_mappings(scope.desired).await;
-            let files = self.observe_files(scope, &inventory, &mappings).await;
-            Some((mappings, files))
+            let files = self.observe_files(scope, &inventory, &mappings);
+            let (files, datacenter) = join(files, self.observe_datacenter(scope, &mappings)).await;
+            Some((mappings, files, datacenter))
         };
-        let (guests, others) = join(self.observe_guests(scope, &rows, &inventory.hosts), registers_and_files).await;
-        inventory.set_guests(guests);
-        if let Some((mappings, (files, register_fault))) = others {
+        let (mut guests, others) = join(self.observe_guests(scope, &rows, &inventory.hosts), all_but_guests).await;
+        if let Some((mappings, (files, register_fault), datacenter)) = others {
             inventory.files = files;
             inventory.register_fault = register_fault;
+            inventory.datacenter = datacenter;
             inventory.is_mapping_writable = mappings.as_ref().ok().map(Mappings::is_writable);
             if names(REGISTER) {
                 inventory.register = Some(Mappings::sight(&mappings, scope.desired, self.api.login.id()));
             }
         }
+        // Whether something may go depends on what other people's guests use now, not on what they used an hour ago.
+        if !inventory.datacenter.leaving.is_empty() && scope.earlier.is_some() {
+            guests = self.observe_guests(&Scope { earlier: None, ..*scope }, &rows, &inventory.hosts).await;
+        }
+        self.add_outside_settings(scope, &inventory.datacenter, &mut guests).await;
+        inventory.set_guests(guests);
         if scope.everything {
             let (restores, preflight) =
                 join(self.observe_restores(scope.desired, &inventory), self.preflight(scope, &inventory)).await;
@@ -125,7 +141,10 @@ impl Provider for Proxmox {
     }
 
     async fn execute(&self, operations: &[&Operation]) -> Vec<Result<(), Error>> {
-        join_all(operations.iter().map(|operation| self.carry_out(operation)).collect::<Vec<_>>()).await
+        match operations.iter().map(|operation| operation.as_staged()).collect::<Option<Vec<_>>>() {
+            Some(staged) => self.stage_and_apply(&staged).await,
+            None => join_all(operations.iter().map(|operation| self.carry_out(operation)).collect::<Vec<_>>()).await,
+        }
     }
 
     async fn store_register(&self, write: &RegisterWrite) -> Result<(), Error> {
@@ -133,10 +152,13 @@ impl Provider for Proxmox {
     }
 }
 
-/// What is read of a VM does not depend on its manifest, unless that wants its leased address.
+/// What is read of a VM does not depend on its manifest, unless that wants its leased address, its firewall or its
+/// replication.
 fn is_seen_in_full(scope: &Scope<'_>, survey: &Inventory, address: &Address) -> bool {
-    let wants_lease = scope.desired.at(address).and_then(spec_of).is_some_and(|spec| spec.publishes_lease);
+    let spec = scope.desired.at(address).and_then(spec_of);
+    let wants_lease = spec.is_some_and(|spec| spec.publishes_lease);
     match survey.guests.get(&*address.key) {
+        Some(Sight::Guest(guest)) if spec.is_some_and(|spec| guest::lacks_outside_settings(spec, guest)) => false,
         Some(Sight::Guest(guest)) => address.kind == Vm::NAME && !(wants_lease && guest.interfaces.is_empty()),
         Some(Sight::Free | Sight::Unreadable { .. }) => super::guests::is_guest(address),
         None => false,
@@ -177,7 +199,9 @@ impl Proxmox {
             storages: BTreeMap::new(),
             guests: BTreeMap::new(),
             files: BTreeMap::new(),
+            stored_files: Default::default(),
             register_fault: None,
+            datacenter: Datacenter::new(self.api.login.id(), &self.allowed),
             register: None,
             is_mapping_writable: None,
             restores: BTreeMap::new(),

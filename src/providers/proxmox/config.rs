@@ -7,7 +7,7 @@ use super::permission::Permission;
 use super::shell::Ssh;
 use crate::base::document::{OneOrMany, Problem};
 use crate::base::secret::Secret;
-use crate::base::value::Interval;
+use crate::base::value::{Interval, Ip};
 use crate::net::Credential;
 use crate::net::http::{Endpoint, Http, Settings};
 use crate::net::tls::Pin;
@@ -32,6 +32,10 @@ pub struct Config {
     /// What manifests may do that amounts to being root on a host. Default: none of it.
     #[serde(default)]
     allow: Vec<Permission>,
+    /// The addresses that trueup's connections come from, as the hosts see them. No change to the firewall may shut
+    /// them out. Default: this machine's own, which is wrong behind NAT or a proxy.
+    #[serde(default)]
+    client_address: OneOrMany<Ip>,
     /// How to log in to the hosts that have an `address` under `hosts`.
     ssh: Option<SshConfig>,
     /// Direct access to single hosts, by name: for snippets, `firstBoot` and joining a cluster.
@@ -219,6 +223,7 @@ impl ProviderConfig for Config {
             root_password,
             api: Api { endpoints, login },
             allowed: self.allow,
+            client_addresses: self.client_address.0.iter().map(|address| address.0).collect(),
             timeouts: self.timeouts,
             register: tokio::sync::Mutex::default(),
         })

@@ -3,6 +3,7 @@
 use super::api::{Api, Params};
 use super::client::Proxmox;
 use super::guest::GuestType;
+use super::section::{self, Work};
 use super::{cluster, file, guest};
 use crate::net::Error;
 use reqwest::Method;
@@ -13,6 +14,17 @@ pub enum Operation {
     Guest(guest::execute::Target, guest::execute::Action),
     File(file::Operation),
     Cluster(cluster::Operation),
+    Section(Box<section::Operation>),
+}
+
+impl Operation {
+    /// For a step that takes effect only when the SDN configuration is applied.
+    pub fn as_staged(&self) -> Option<&section::Operation> {
+        match self {
+            Self::Section(operation) if operation.table.is_staged && operation.work != Work::Mark => Some(operation),
+            _ => None,
+        }
+    }
 }
 
 impl Proxmox {
@@ -30,6 +42,7 @@ impl Proxmox {
             Operation::Guest(target, action) => self.act_on_guest(target, action).await,
             Operation::File(operation) => self.act_on_file(operation).await,
             Operation::Cluster(operation) => self.form_cluster(operation).await,
+            Operation::Section(operation) => self.act_on_section(operation).await,
         }
     }
 
@@ -43,18 +56,20 @@ pub fn copies_data(request: &Params) -> bool {
     request.contains_key("ostemplate") || request.values().any(|value| value.contains("import-from="))
 }
 
-/// A refusal may quote what it was sent.
 pub fn without_password(error: Error, request: &Params) -> Error {
-    let is_quoted = |password: &String| {
-        let as_sent: String = url::form_urlencoded::byte_serialize(password.as_bytes()).collect();
-        // Replies have their spaces tidied.
-        let tidied = password.split_whitespace().collect::<Vec<_>>().join(" ");
-        [password, &as_sent, &tidied].iter().any(|spelling| error.to_string().contains(*spelling))
-    };
     match request.get("cipassword").or(request.get("password")) {
-        Some(password) if is_quoted(password) => {
-            Error::Rejected("Proxmox refused a change that included the password".into())
-        }
-        _ => error,
+        Some(password) => without_secret(error, password),
+        None => error,
     }
+}
+
+/// A refusal may quote what it was sent.
+pub fn without_secret(error: Error, secret: &str) -> Error {
+    let as_sent: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+    // Replies have their spaces tidied.
+    let tidied = secret.split_whitespace().collect::<Vec<_>>().join(" ");
+    if [secret, &as_sent, &tidied].iter().any(|spelling| error.to_string().contains(*spelling)) {
+        return Error::Rejected("Proxmox refused a change that included the password".into());
+    }
+    error
 }

@@ -270,10 +270,10 @@ impl Proxmox {
         if guest.running && guest_type.pick(guest.has_agent(), true) && is_wanted {
             guest.interfaces = self.interfaces(guest_type, path).await;
         }
-        if guest_type == GuestType::Container
+        if let Some(spec) = spec.filter(|_| guest_type == GuestType::Container)
             && scope.desired.at(&address).is_some_and(|resource| may_be_rebuilt(resource, &guest))
         {
-            guest.belongings = Some(self.belongings(path).await?);
+            guest.belongings = Some(self.belongings(path, spec).await?);
         }
         Ok(guest)
     }

@@ -4,14 +4,16 @@ use super::api::Loose;
 use super::cluster::LiveCluster;
 use super::config::Timeouts;
 use super::description;
-use super::file::LiveFile;
+use super::file::{LiveFile, StoredFiles};
 use super::guest::{Belongings, GuestType, Unmet};
 use super::preflight::Preflight;
 use super::properties::{Properties, family, is_drive, is_true};
 use super::restores::Restores;
+use super::section::{Datacenter, Row, Stored};
 use crate::base::document::{Problem, Scalar};
 use crate::base::mark::Stamp;
 use crate::base::value::{Mac, Size};
+use crate::net::Error;
 use crate::plan::register::{RegisterSight, WHOLE_SERVER};
 use crate::plan::rollout::has_turn;
 use crate::plan::{self, Obstacle, View};
@@ -35,8 +37,10 @@ pub struct Inventory {
     pub guests: BTreeMap<String, Sight>,
     /// By volume id, likewise. A file that is known not to exist is `None`.
     pub files: BTreeMap<String, Result<Option<LiveFile>, Problem>>,
+    pub stored_files: StoredFiles,
     /// Why the project's undeclared files are not known.
     pub register_fault: Option<Problem>,
+    pub datacenter: Datacenter,
     /// `None` if this look did not ask for it.
     pub register: Option<RegisterSight>,
     /// Whether the records of files can be written to the project's USB mapping. `None` if this look did not tell.
@@ -115,6 +119,10 @@ pub struct LiveGuest {
     pub interfaces: Vec<(Mac, Vec<IpAddr>)>,
     /// Read only for a container that may be about to be rebuilt.
     pub belongings: Option<Belongings>,
+    /// Its firewall's options and rules. `None` if they were not asked for.
+    pub firewall: Option<Result<Stored, Error>>,
+    /// Its replication jobs, likewise.
+    pub replication: Option<Vec<Row>>,
     /// Its part of [`Inventory::preflight`].
     pub unmet: Unmet,
 }
@@ -201,6 +209,8 @@ impl LiveGuest {
             failed_removals: Vec::new(),
             interfaces: Vec::new(),
             belongings: None,
+            firewall: None,
+            replication: None,
             unmet: Unmet::new(),
         }
     }
@@ -358,6 +368,20 @@ impl Inventory {
     pub fn set_guests(&mut self, guests: BTreeMap<String, Sight>) {
         for (vmid, mut sight) in guests {
             hand_out_unmet(&self.preflight, &mut sight);
+            // Rules that have just been taken out are no longer read, but an IP set may be waiting for just that.
+            if let (Sight::Guest(newer), Some(older)) = (&mut sight, self.guest(&vmid))
+                && newer.firewall.is_none()
+            {
+                newer.firewall.clone_from(&older.firewall);
+            }
+            let has_departed = self.guest(&vmid).is_some_and(|older| match &sight {
+                Sight::Guest(newer) => older.ha_state.is_some() && newer.ha_state.is_none(),
+                Sight::Free => true,
+                Sight::Unreadable { .. } => false,
+            });
+            if has_departed {
+                self.datacenter.note_departure(&vmid);
+            }
             let is_indexed = sight.is_indexed();
             let earlier = self.guests.insert(vmid, sight);
             if is_indexed || earlier.is_some_and(|earlier| earlier.is_indexed()) {
@@ -453,6 +477,7 @@ impl plan::Inventory for Inventory {
         }
         self.cluster.absorb(newer.cluster);
         self.files.extend(newer.files);
+        self.datacenter.absorb(newer.datacenter);
         self.restores.extend(newer.restores);
         self.set_guests(newer.guests);
         self.is_mapping_writable = newer.is_mapping_writable.or(self.is_mapping_writable);
@@ -468,6 +493,8 @@ impl plan::Inventory for Inventory {
     fn is_fully_seen(&self, kind: &str) -> bool {
         if kind == <super::File as plan::Kind>::NAME {
             self.register_fault.is_none() && self.files.values().all(Result::is_ok)
+        } else if super::datacenter::TABLES.iter().any(|table| table.kind == kind) {
+            self.datacenter.is_fully_seen(kind)
         } else {
             self.unreadable().next().is_none()
         }
@@ -477,6 +504,7 @@ impl plan::Inventory for Inventory {
         let offline = self.hosts.iter().filter(|(_, online)| !**online);
         let mut warnings: Vec<_> = offline.map(|(host, _)| format!("the host {host} is offline")).collect();
         warnings.extend(self.register_fault.iter().map(ToString::to_string));
+        warnings.extend(self.datacenter.warnings());
         warnings.extend(self.preflight.lacking_privileges.clone());
         let unread = self
             .guests

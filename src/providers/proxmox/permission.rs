@@ -9,7 +9,8 @@ use crate::manifest::Resolver;
 choices! {
     Permission {
         Snippets = "snippets", HookScripts = "hookScripts", RawDevices = "rawDevices", BindMounts = "bindMounts",
-        PrivilegedContainers = "privilegedContainers", ContainerFeatures = "containerFeatures", RootOptions = "rootOptions"
+        PrivilegedContainers = "privilegedContainers", ContainerFeatures = "containerFeatures", RootOptions = "rootOptions",
+        Access = "access", Firewall = "firewall", Storage = "storage", Mappings = "mappings", Sdn = "sdn"
     }
 }
 
@@ -54,6 +55,11 @@ impl Permission {
             Self::PrivilegedContainers => "root in a privileged container is root on the host",
             Self::ContainerFeatures => "this feature weakens the container's isolation from the host",
             Self::RootOptions => "Proxmox keeps this key for root, since it can reach into the host",
+            Self::Access => "users, groups and roles can hand out every right in Proxmox",
+            Self::Firewall => "the cluster's firewall decides who can reach its hosts",
+            Self::Storage => "a storage can mount or expose any folder of a host",
+            Self::Mappings => "a mapping lets guests take one of a host's own devices",
+            Self::Sdn => "SDN rewrites and reloads the network of every host",
         }
     }
 
@@ -63,9 +69,16 @@ impl Permission {
         if !proxmox.allowed.contains(&self) {
             let hint = format!("add `{self}` to `allow` of provider `{provider}` in the host configuration");
             resolver.error(pointer, Problem::new(self.danger()).hint(hint));
-        } else if !matches!(self, Self::Snippets | Self::PrivilegedContainers) {
+        } else if self.takes_root() {
             require_root(resolver, provider, pointer);
         }
+    }
+
+    fn takes_root(self) -> bool {
+        matches!(
+            self,
+            Self::HookScripts | Self::RawDevices | Self::BindMounts | Self::ContainerFeatures | Self::RootOptions
+        )
     }
 }
 

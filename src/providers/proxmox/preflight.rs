@@ -6,6 +6,7 @@ use super::access::Rights;
 use super::api::{Loose, Params, params};
 use super::checkup::version;
 use super::client::Proxmox;
+use super::datacenter::{firewall, is_on_its_way};
 use super::file::{self, File};
 use super::guest::requirements::{Bus, GuestPlace, Requirement, cannot_move_live, for_restart, requirements};
 use super::guest::work::Work;
@@ -13,9 +14,10 @@ use super::guest::{self, Unmet};
 use super::inventory::Inventory;
 use super::privileges::Needs;
 use super::properties::{Properties, family, is_drive};
+use super::section::{self, Extent, Surroundings};
 use super::vm::Seed;
 use crate::base::document::{Problem, did_you_mean};
-use crate::plan::{Address, View};
+use crate::plan::{Address, Obstacle, View};
 use crate::provider::Scope;
 use futures_util::future::join_all;
 use serde::Deserialize;
@@ -147,7 +149,10 @@ impl Evidence<'_> {
         {
             return None;
         }
-        Some(Problem::new(format!("there is no pool {name}")).hint("create it in Proxmox first"))
+        Some(
+            Problem::new(format!("there is no pool {name}"))
+                .hint("declare it as a `ProxmoxPool`, or create it in Proxmox first"),
+        )
     }
 
     fn missing_storage(&self, host: &str, name: &str) -> Option<Problem> {
@@ -219,12 +224,20 @@ enum Purpose {
 impl Proxmox {
     pub(super) async fn preflight(&self, scope: &Scope<'_>, inventory: &Inventory) -> Preflight {
         let mut needs = Needs::default();
+        let around = Surroundings { desired: scope.desired, provider: scope.provider, inventory };
+        needs.learn_vnets(scope, Some(inventory));
         let mut required: Vec<(u32, Purpose, Requirement)> = Vec::new();
         for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
             if let Some(work) = Work::outstanding(scope.desired, resource, inventory) {
                 guest::needs_of_work(&work, scope, Some(inventory), &mut needs);
                 for (field, requirement) in requirements(&work, inventory) {
                     required.push((work.spec.vmid, Purpose::Field(field), requirement));
+                }
+                if work.touches("firewall.rules")
+                    && let Err(Obstacle::Conflict(problem)) = firewall::guest::check_references(&around, work.spec)
+                {
+                    let field = Purpose::Field("firewall.rules".into());
+                    required.push((work.spec.vmid, field, Requirement::Impossible(problem)));
                 }
                 for requirement in for_restart(&work, inventory) {
                     required.push((work.spec.vmid, Purpose::Restart, requirement));
@@ -237,6 +250,7 @@ impl Proxmox {
             }
         }
         guest::needs_of_listed(scope.desired, inventory, &mut needs);
+        section::add_needs(scope, Some(inventory), Extent::Outstanding, &mut needs);
         if needs.paths().is_empty() {
             return Preflight::default();
         }
@@ -245,6 +259,7 @@ impl Proxmox {
             Requirement::File { id, .. } => scope.desired.at(&Address::of::<File>(scope.provider, &id.0)).is_none(),
             _ => true,
         });
+        required.retain(|(_, _, requirement)| !is_on_its_way(&around, requirement));
         if !needs.cpu_models.is_empty()
             && let Ok(version) = version(&self.api, self.api.endpoints.current()).await
         {

@@ -1,9 +1,11 @@
 //! Which privileges a project needs, and the commands that grant those that are lacking.
 
+use super::datacenter::Vnet;
 use super::file::{self, File};
 use super::guest::{self, work::Work};
 use super::inventory::Inventory;
 use super::register;
+use super::section::{self, Extent, Section, section_spec};
 use crate::provider::Scope;
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,6 +21,8 @@ pub struct Needs {
     by_path: Grants,
     /// By guest's path: the pool through which it has rights once it is created.
     pools: BTreeMap<String, String>,
+    /// The zone of each vnet that is known.
+    zones: BTreeMap<String, String>,
     /// The custom CPU models that are to be used. What they take depends on the version; see [`Self::add_cpu_models`].
     pub cpu_models: BTreeSet<String>,
     /// False if something that decides what is needed, such as a template, could not be seen.
@@ -27,7 +31,13 @@ pub struct Needs {
 
 impl Default for Needs {
     fn default() -> Self {
-        Self { by_path: Grants::new(), pools: BTreeMap::new(), cpu_models: BTreeSet::new(), is_whole: true }
+        Self {
+            by_path: Grants::new(),
+            pools: BTreeMap::new(),
+            zones: BTreeMap::new(),
+            cpu_models: BTreeSet::new(),
+            is_whole: true,
+        }
     }
 }
 
@@ -46,6 +56,8 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, version: &str) -> Ne
     if needs_register(scope) {
         register::add_needs(&scope.desired.project, &mut needs);
     }
+    needs.learn_vnets(scope, inventory);
+    section::add_needs(scope, inventory, Extent::Everything, &mut needs);
     for (path, privilege) in TO_PLAN.iter() {
         needs.add(*path, privilege);
     }
@@ -82,9 +94,10 @@ fn applies_on(path: &str, privilege: &str) -> bool {
         "nodes" => &["Sys."],
         "sdn" => &["SDN."],
         "mapping" => &["Mapping."],
+        "access" => &["Sys.", "User.", "Group.", "Realm."],
         _ => &["Sys."],
     };
-    families.iter().any(|family| privilege.starts_with(family))
+    privilege == "Permissions.Modify" || families.iter().any(|family| privilege.starts_with(family))
 }
 
 impl Needs {
@@ -94,6 +107,24 @@ impl Needs {
 
     pub fn on_storage(&mut self, storage: &str, privilege: &str) {
         self.add(format!("/storage/{storage}"), privilege);
+    }
+
+    /// A vnet has its rights under its zone, and a host's own bridge under one that stands for all of those.
+    pub fn on_bridge(&mut self, bridge: &str, vlan: Option<&str>) {
+        let zone = self.zones.get(bridge).map_or("localnetwork", String::as_str);
+        let vlan = vlan.map(|tag| format!("/{tag}")).unwrap_or_default();
+        self.add(format!("/sdn/zones/{zone}/{bridge}{vlan}"), "SDN.Use");
+    }
+
+    pub fn learn_vnets(&mut self, scope: &Scope, inventory: Option<&Inventory>) {
+        let kind = Vnet::TABLE.kind;
+        for vnet in inventory.into_iter().flat_map(|inventory| inventory.datacenter.objects(kind)) {
+            self.zones.insert(vnet.id.clone(), vnet.stored().row.text("zone"));
+        }
+        let declared = scope.objects.iter().filter(|address| address.kind == kind);
+        for vnet in declared.filter_map(|address| scope.desired.at(address)).filter_map(section_spec) {
+            self.zones.insert(vnet.id.clone(), vnet.declared.text("zone").unwrap_or_default().to_owned());
+        }
     }
 
     /// Before 9.2 a custom CPU model has no path of its own, so nothing could be granted there.
@@ -119,6 +150,7 @@ impl Needs {
     /// By the path on which to grant them.
     pub fn lacking(&self, held: &Grants) -> Grants {
         let holds = |path: &str, privilege: &str| holds(held, path, privilege);
+        let holds_alike = |one: &str, other: &str| held.get(one) == held.get(other);
         let mut lacking = Grants::new();
         for (path, privileges) in &self.by_path {
             let has = |privilege: &str| {
@@ -127,8 +159,17 @@ impl Needs {
                     || privilege == "Sys.AccessNetwork" && holds("/", "Sys.Audit") && holds("/", "Sys.Modify")
             };
             // Rights that differ from the parent's come from an entry of its own, which hides the parent's.
-            let place = wider(path).filter(|parent| held.get(*parent) == held.get(path)).unwrap_or(path);
-            for privilege in privileges.iter().filter(|privilege| !has(privilege)) {
+            let place = wider(path).filter(|parent| holds_alike(parent, path)).unwrap_or(path);
+            // What is granted on all pools reaches each. An entry on a pool itself would stand in the way of deleting it.
+            let comes_from_above = |privilege: &str| {
+                ["/pool", "/storage"].into_iter().any(|parent| {
+                    let is_below = path.strip_prefix(parent).is_some_and(|rest| rest.starts_with('/'));
+                    is_below
+                        && holds_alike(parent, path)
+                        && self.by_path.get(parent).is_some_and(|all| all.contains(privilege))
+                })
+            };
+            for privilege in privileges.iter().filter(|privilege| !has(privilege) && !comes_from_above(privilege)) {
                 lacking.entry(place.to_owned()).or_default().insert(privilege.clone());
             }
         }

@@ -41,7 +41,10 @@ fn expected_after(operation: &Operation) -> Option<Expected> {
         Operation::Clone { host, params, .. } => {
             Some(row(GuestType::Vm, params.get("newid")?, params.get("target").unwrap_or(host), params.get("pool")))
         }
-        Operation::Guest(Target { is_in_ha: true, .. }, _) | Operation::File(_) | Operation::Cluster(_) => None,
+        Operation::Guest(Target { is_in_ha: true, .. }, _)
+        | Operation::File(_)
+        | Operation::Cluster(_)
+        | Operation::Section(_) => None,
         Operation::Guest(Target { guest_type, vmid, host, pool, .. }, action) => match action {
             Action::Destroy { .. } => Some(Expected::Gone { vmid: vmid.clone() }),
             Action::Configure { .. }
@@ -49,6 +52,7 @@ fn expected_after(operation: &Operation) -> Option<Expected> {
             | Action::Resize { .. }
             | Action::DestroyVolume(_)
             | Action::FirstBoot { .. }
+            | Action::Outside(_)
             | Action::MakeTemplate
             | Action::Start
             | Action::Shutdown
@@ -84,7 +88,9 @@ impl Proxmox {
         if matches!(sight, Sight::Unreadable { .. }) {
             return None;
         }
-        inventory.set_guests([(vmid.clone(), sight)].into());
+        let mut sights = [(vmid.clone(), sight)].into();
+        self.add_outside_settings(scope, &inventory.datacenter, &mut sights).await;
+        inventory.set_guests(sights);
         inventory.restores = self.observe_late_restores(scope.desired, &inventory).await;
         Some(inventory)
     }

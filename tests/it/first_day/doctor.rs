@@ -52,7 +52,7 @@ fn follow_advice(lab: &Lab, acl: &mut Acl) -> usize {
 
 #[test]
 fn the_examples_apply_with_exactly_what_doctor_asks_for() {
-    for (example, version) in [("k3s", "9"), ("talos", "8"), ("containers", "9")] {
+    for (example, version) in [("k3s", "9"), ("talos", "8"), ("containers", "9"), ("datacenter", "9")] {
         let (lab, mut acl) = (Lab::start(Backend::Simulated, &["--pve", version]), Acl::new());
         lab.copy(&format!("example-repo/{example}"));
         assert!(follow_advice(&lab, &mut acl) > 0);

@@ -1,6 +1,7 @@
 //! What an earlier release has stored is still read, and what it printed is still printed. The samples in
 //! `tests/formats` are frozen: a change that fails here needs another change, not another sample.
 
+mod datacenter;
 mod marks;
 mod outputs;
 pub mod sample;

@@ -180,7 +180,7 @@ fn any_guests_and_zones_come_back_as_they_were_declared() {
     for (seed, version) in [(1, "8"), (2, "9")] {
         let lab = Lab::start(Backend::Simulated, &["--pve", version]);
         lab.cause("volumes", json!({"volid": "shared:vztmpl/alpine.tar.xz", "size": 1024}));
-        let allowed = json!(["bindMounts", "containerFeatures", "privilegedContainers"]);
+        let allowed = json!(["bindMounts", "containerFeatures", "privilegedContainers", "storage", "mappings"]);
         lab.configure(|config| config["providers"]["pve"]["allow"] = allowed);
         round_trip(&lab, seed, |rng| {
             (0..24).map(|number| [vm, vm, container, zone][number as usize % 4](rng, number)).collect()

@@ -33,7 +33,7 @@ fn filters_pick_and_narrow_and_one_that_matches_nothing_is_refused() {
         ("--tag prod --vmid 100-101", "ProxmoxVM/web-1"),
         ("--tag prod --name WEB*", "ProxmoxVM/web-1"),
         ("--vmid 200 --zone b.test", "DnsZone/b.test ProxmoxVM/db"),
-        ("--name *b", "ProxmoxVM/db"),
+        ("--name *b", "ProxmoxCluster/lab ProxmoxVM/db"),
     ];
     let run = |flags: &str| lab.run(&[&["import", "-o", "json"], &flags.split(' ').collect::<Vec<_>>()[..]].concat());
     for (flags, wanted) in cases {
@@ -51,7 +51,7 @@ fn a_folder_that_is_no_project_becomes_one() {
     let lab = estate();
     lab.configure(|config| config["project"] = json!("site"));
     lab.run(&["import", "../new/site"]).exits(0).says("Project/site");
-    assert_eq!(adoptions(&lab, "../new/site").len(), 8);
+    assert_eq!(adoptions(&lab, "../new/site").len(), 13);
     let root = lab.root.path().join("new/site");
     let text = std::fs::read_to_string(root.join("pve/db.yaml")).unwrap();
     assert!(root.join("pve").join(text.lines().next().unwrap().split_once("$schema=").unwrap().1).is_file());
@@ -94,7 +94,8 @@ fn no_file_is_overwritten_and_what_has_an_owner_stays_out() {
     lab.policy("");
     lab.declare(ours + &vm("gone", 302, ""));
     let wanted = "DnsRecord/stray.ours.test/A DnsRecord/www.a.test/A DnsRecord/www.b.test/A DnsZone/a.test DnsZone/b.test \
-                  ProxmoxVM/db-200 ProxmoxVM/debian-12-cloud ProxmoxVM/web-1";
+                  ProxmoxMapping/dongle ProxmoxMapping/gpu ProxmoxStorage/local ProxmoxStorage/local-lvm \
+                  ProxmoxStorage/shared ProxmoxVM/db-200 ProxmoxVM/debian-12-cloud ProxmoxVM/web-1";
     let mut adopted = adoptions(&lab, ".");
     adopted.sort();
     assert_eq!(adopted.join(" "), wanted);
@@ -117,7 +118,7 @@ fn what_cannot_be_read_is_an_error_and_a_second_run_adds_it() {
     let lab = estate();
     lab.cause("hosts/pve3", json!({"up": false}));
     lab.dns.meddle(|_, _| None);
-    lab.run(&["import"]).exits(2).says("its host pve3 is offline").says("provider `dns`:").says("Imported 3 resources");
+    lab.run(&["import"]).exits(2).says("its host pve3 is offline").says("provider `dns`:").says("Imported 9 resources");
     lab.run(&["import", "--vmid", "100"]).exits(0);
     lab.cause("hosts/pve3", json!({"up": true}));
     lab.dns.stop_meddling();

@@ -25,6 +25,14 @@ adopt:
   keys:
     lifecycle.adopt: [true, 'said …adopt…Applied|said …adopted', false, 'exit 2', {default: 2}]
 
+# For what has no identity to prove, and so is never adopted twice under one number. `$other` turns the manifest into
+# one for an object that was made by hand.
+adoptOnce:
+  born: true
+  probe: [{set: {$it: $other}, run: [plan]}]
+  keys:
+    lifecycle.adopt: [true, 'said …1 to adopt', false, 'exit 2', {default: 2}]
+
 renamedFrom:
   born: true
   probe: [{set: {$it: {/metadata.name: former, lifecycle.renamedFrom: [$own]}}}, {run: [plan, -o, json]}]
@@ -138,3 +146,135 @@ readiness:
   probe: [{set: {$it: {template.spec.memory: 2GiB}}, run: [plan]}]
   keys:
     $at.health: [[{kubernetes: one}], 'web1 GET /api/v1/nodes', [{kubernetes: two}], 'web2 GET /api/v1/nodes']
+
+# For the datacenter's kinds. `$old` is a sign of the object itself.
+
+provider:
+  born: true
+  needs: [second]
+  keys:
+    provider: [pve, $old, pve-b, b/$old, {default: 1, change: {refused: pve}}]
+
+# What holds no data is known by its id alone, so a former name has nothing to say.
+formerNames:
+  born: true
+  keys:
+    lifecycle.renamedFrom: [[former], $old, [another], null, {always: kept}]
+
+# `$named` is the start of the lines about an object, before its name.
+name:
+  born: true
+  keys:
+    name: [first, $namedfirst, second, $namedsecond, {default: $named$own}]
+
+# A list of rules is `$at` a path, and its lines begin with `$list`.
+rules:
+  declare: &named
+    ProxmoxFirewall/lab: {aliases: {one: 203.0.113.1, two: 203.0.113.2}}
+    ProxmoxIpSet/one: {}
+    ProxmoxIpSet/two: {}
+    Cluster/one: &selectable
+      template: {kind: ProxmoxVM, spec: {power: stopped, cloudInit: {storage: shared}, nics: {net0: {bridge: vmbr0}}}}
+      groups: [{name: a, count: 1, first: {vmid: 701, address: 192.0.2.71/24}}, {name: b, count: 1, first: {vmid: 702, address: 192.0.2.72/24}}]
+    Cluster/two:
+      <<: *selectable
+      groups: [{name: b, count: 1, first: {vmid: 703, address: 192.0.2.73/24}}]
+  keys:
+    $at:
+      - - {direction: in, action: accept, protocol: tcp, port: [80, 8000-8100], sourcePort: 1, log: info, description: one}
+        - {direction: in, action: accept, macro: http, enabled: false}
+        - {direction: in, action: accept, protocol: icmp, icmpType: echo-request}
+        - {direction: in, action: accept, source: [{ipSet: one}], destination: [{alias: one}]}
+        - {direction: in, action: accept, source: [{alias: one}], destination: [{ipSet: one}]}
+        - {direction: in, action: accept, source: [{cluster: one, group: a}], destination: [{cluster: one, group: a}]}
+        - {direction: in, action: accept, source: [{labels: {trueup/group: a}}], destination: [{name: one-a-1}]}
+        - {direction: in, action: accept, source: [{name: one-a-1}], destination: [{labels: {trueup/group: a}}]}
+      - >-
+        $list.0 action=ACCEPT comment=one dport=80,8000:8100 enable=1 log=info proto=tcp sport=1 type=in
+        && $list.1 action=ACCEPT enable=0 macro=HTTP && $list.2 …icmp-type=echo-request
+        && $list.3 …dest=dc/one …source=.dc/one && $list.4 …dest=.dc/one …source=dc/one
+        && $list.5 …dest=192.0.2.71 …source=192.0.2.71 && $list.6 …dest=192.0.2.71 …source=192.0.2.71
+        && $list.7 …dest=192.0.2.71 …source=192.0.2.71
+      - - {direction: out, action: drop, protocol: udp, port: 53, sourcePort: 2, log: debug, description: two}
+        - {direction: in, action: accept, macro: DNS, enabled: true}
+        - {direction: in, action: accept, protocol: icmp, icmpType: echo-reply}
+        - {direction: in, action: accept, source: [{ipSet: two}], destination: [{alias: two}]}
+        - {direction: in, action: accept, source: [{alias: two}], destination: [{ipSet: two}]}
+        - {direction: in, action: accept, source: [{cluster: two, group: b}], destination: [{cluster: two, group: b}]}
+        - {direction: in, action: accept, source: [{labels: {trueup/group: b}}], destination: [{name: one-b-1}]}
+        - {direction: in, action: accept, source: [{name: one-b-1}], destination: [{labels: {trueup/group: b}}]}
+      - >-
+        $list.0 action=DROP comment=two dport=53 enable=1 log=debug proto=udp sport=2 type=out
+        && $list.1 action=ACCEPT enable=1 macro=DNS && $list.2 …icmp-type=echo-reply
+        && $list.3 …dest=dc/two …source=.dc/two && $list.4 …dest=.dc/two …source=dc/two
+        && $list.5 …dest=192.0.2.73 …source=192.0.2.73 && $list.6 …dest=192.0.2.72 …source=192.0.2.72,192.0.2.73
+        && $list.7 …dest=192.0.2.72,192.0.2.73 …source=192.0.2.72
+
+groupRules:
+  declare: {ProxmoxSecurityGroup/one: {}, ProxmoxSecurityGroup/two: {}}
+  keys:
+    $at: [[{group: one, interface: net0}], '$list.0 action=one …iface=net0', [{group: two, interface: net1}], '$list.0 action=two …iface=net1']
+
+# An IP set's entries.
+entries:
+  declare: *named
+  keys:
+    $at:
+      - [{alias: one}, {cluster: one, group: a}, 198.51.100.0/28]
+      - $list.dc/one$mark && $list.192.0.2.71$mark && $list.198.51.100.0/28$mark
+      - [{alias: two}, {cluster: two, group: b}]
+      - $list.dc/two$mark && $list.192.0.2.73$mark
+
+entriesOfGuests:
+  declare: *named
+  keys:
+    $at:
+      - [{name: one-a-1}, {labels: {trueup/cluster: two}}]
+      - $list.192.0.2.71$mark && $list.192.0.2.73$mark
+      - [{name: one-b-1}, {labels: {trueup/group: a}}]
+      - $list.192.0.2.72$mark && $list.192.0.2.71$mark
+
+# A list of guests, whose line begins with `$list`.
+guests:
+  born: true
+  prepare:
+    - sim: [guests, [{vmid: 801, host: pve1, type: qemu, config: {name: theirs}}, {vmid: 802, host: pve1, type: qemu, config: {name: theirs}}]]
+    - pve: [POST, /cluster/ha/resources, {sid: "vm:801", state: ignored}]
+    - pve: [POST, /cluster/ha/resources, {sid: "vm:802", state: ignored}]
+  declare:
+    Cluster/one: &underHa
+      template: {kind: ProxmoxVM, spec: {power: stopped, ha: true}}
+      groups: [{name: a, count: 1, first: {vmid: 701}}, {name: b, count: 1, first: {vmid: 702}}, {name: c, count: 2, first: {vmid: 703}}]
+    Cluster/two:
+      <<: *underHa
+      groups: [{name: d, count: 1, first: {vmid: 705}}, {name: e, count: 1, first: {vmid: 706}}]
+  keys:
+    $at:
+      - [{cluster: one, group: a}, {labels: {trueup/group: b}}, {name: one-c-1}, {vmid: 801}]
+      - $list=(vm:)?701,(vm:)?702,(vm:)?703,(vm:)?801$
+      - [{cluster: two, group: d}, {labels: {trueup/group: e}}, {name: one-c-2}, {vmid: 802}]
+      - $list=(vm:)?704,(vm:)?705,(vm:)?706,(vm:)?802$
+      - {unset: $unset}
+
+# The options of the guest `$vmid`'s firewall, and its replication.
+guestFirewall:
+  keys:
+    firewall.enabled: [true, firewalls.$vmid.options.enable=1, false, null]
+    firewall.policyIn: [drop, firewalls.$vmid.options.policy_in=DROP, accept, firewalls.$vmid.options.policy_in=ACCEPT]
+    firewall.policyOut: [reject, firewalls.$vmid.options.policy_out=REJECT, accept, firewalls.$vmid.options.policy_out=ACCEPT]
+    firewall.dhcp: [true, firewalls.$vmid.options.dhcp=1, false, firewalls.$vmid.options.dhcp=0]
+    firewall.ndp: [true, firewalls.$vmid.options.ndp=1, false, firewalls.$vmid.options.ndp=0]
+    firewall.routerAdvertisements: [true, firewalls.$vmid.options.radv=1, false, null]
+    firewall.macFilter: [false, firewalls.$vmid.options.macfilter=0, true, null]
+    firewall.ipFilter: [true, firewalls.$vmid.options.ipfilter=1, false, null]
+    firewall.logIn: [info, firewalls.$vmid.options.log_level_in=info, debug, firewalls.$vmid.options.log_level_in=debug]
+    firewall.logOut: [info, firewalls.$vmid.options.log_level_out=info, debug, firewalls.$vmid.options.log_level_out=debug]
+
+replication:
+  declare: {ProxmoxStorage/tank: {type: zfspool, pool: tank, content: [images, rootdir]}}
+  keys:
+    replication:
+      - [{target: pve2, schedule: "*/5", rate: 10, enabled: false, description: one}]
+      - replication.…target=pve2 && replication.…schedule=./5 && replication.…rate=10 && replication.…disable=1 && replication.…comment=one
+      - [{target: pve3, schedule: hourly, rate: 2.5, enabled: true, description: two}]
+      - replication.…target=pve3 && replication.…schedule=hourly && replication.…rate=2.5 && replication.…comment=two

@@ -2,6 +2,7 @@
 
 use super::bench::Bench;
 use crate::support::action::files;
+use crate::support::datacenter;
 use crate::support::lab::Lab;
 use crate::support::libvirt::Libvirtd;
 use crate::support::process::succeed;
@@ -32,7 +33,10 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 /// `204.memory=1024` for a setting in force, and `204:host=pve1` for what else is known of a guest.
 fn proxmox(lab: &Lab) -> Vec<String> {
-    let (mut state, mut lines) = (lab.state(), Vec::new());
+    let mut state = lab.state();
+    // Proxmox lists a job until its copies have been deleted.
+    state["replication"].as_object_mut().unwrap().retain(|_, job| job["remove_job"].is_null());
+    let mut lines = datacenter::lines(&state);
     for (vmid, guest) in state["guests"].as_object_mut().unwrap().iter_mut().filter(|(vmid, _)| *vmid != TEMPLATE) {
         lines.extend(pairs(&guest["config"].take()).map(|pair| format!("{vmid}.{pair}")));
         lines.extend(pairs(guest).map(|pair| format!("{vmid}:{pair}")));

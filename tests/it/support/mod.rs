@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod authority;
+pub mod datacenter;
 pub mod dns;
 pub mod etcd;
 pub mod forge;

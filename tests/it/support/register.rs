@@ -15,7 +15,12 @@ pub fn is_write(write: &str) -> bool {
 
 /// The register that stands somewhere in a text.
 pub fn within(text: &str) -> Option<Value> {
-    let (_, rest) = text.split_once(PREFIX)?;
+    unpack(PREFIX, text)
+}
+
+/// What stands after this prefix, somewhere in a text.
+pub fn unpack(prefix: &str, text: &str) -> Option<Value> {
+    let (_, rest) = text.split_once(prefix)?;
     let encoded = rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).next()?;
     let json = miniz_oxide::inflate::decompress_to_vec_zlib(&URL_SAFE_NO_PAD.decode(encoded).unwrap()).unwrap();
     Some(serde_json::from_slice(&json).unwrap())

@@ -3,7 +3,7 @@
 use super::stage::{POOLS, Stage, names, virsh_each};
 use super::tap::dns::record_sets;
 use crate::support::libvirt::Libvirtd;
-use crate::support::register;
+use crate::support::{datacenter, register};
 use regex::{Captures, Regex};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -78,6 +78,9 @@ impl Snapshot {
         for key in ["cluster", "quorate", "pools", "ha"] {
             self.add(key, state[key].to_string());
         }
+        datacenter::lines(state).into_iter().for_each(|line| self.add("datacenter", line));
+        datacenter::marks(state).into_iter().for_each(|line| self.add("datacenter marks", line));
+        self.add("SDN has changes pending", (state["sdn"]["staged"] != state["sdn"]["running"]).to_string());
         entries(&state["hosts"]).keys().for_each(|host| self.add("hosts", host.clone()));
         for (vmid, guest) in entries(&state["guests"]) {
             let subject = format!("guest {vmid}");
@@ -116,6 +119,8 @@ impl Snapshot {
             }
             most_down = most_down.max(down.len());
         }
+        // What was staged before a fault is applied at once, and the rest with a reload of its own.
+        counts.retain(|(_, kind), _| !["reloadnetworkall", "srvreload"].contains(kind));
         counts.into_iter().for_each(|((subject, kind), times)| self.add(&subject, format!("{kind} {times} times")));
         self.add("most VMs down at once", most_down.to_string());
     }

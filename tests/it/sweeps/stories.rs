@@ -132,6 +132,27 @@ pub const STORIES: &[Story] = &[
         outcome: &[r"guest 301: volume .*shared.*\(new\)", r#"guest 900000301: .*"destroys":1"#],
         ..PLAIN
     },
+    Story {
+        name: "datacenter",
+        prepare: |stage| datacenter(&stage.lab),
+        outcome: &[
+            "datacenter: users.kubernetes@pve.tokens.csi.privsep=0",
+            "datacenter: firewalls.601.rules.1 .*source=.dc/k8s-nodes",
+            "datacenter: sdn.subnets.*gateway=192.0.2.1",
+            "datacenter: haRules.*resources=vm:601,vm:602",
+            "SDN has changes pending: false",
+        ],
+        ..PLAIN
+    },
+    Story {
+        name: "datacenter-teardown",
+        prepare: |stage| datacenter_teardown(&stage.lab),
+        outcome: &[
+            "!datacenter: (sdn|clusterFirewall|roles|haRules|backupJobs|pools|storages.backups)",
+            "!datacenter marks",
+        ],
+        ..PLAIN
+    },
 ];
 
 /// Drops the lines that hold any of these texts.
@@ -159,6 +180,33 @@ fn containers(lab: &Lab) {
     lab.copy("example-repo/containers");
     lab.edit("cluster.yaml", "count: 2", "count: 0");
     lab.edit("cluster.yaml", "count: 3", "count: 1");
+}
+
+fn datacenter(lab: &Lab) {
+    lab.copy("example-repo/datacenter");
+    lab.edit("cluster.yaml", "count: 2", "count: 0");
+    lab.edit("cluster.yaml", "count: 3", "count: 2");
+}
+
+/// All but the guests goes.
+fn datacenter_teardown(lab: &Lab) {
+    let guest = |name: &str, vmid: u32, more: &str| vm(name, vmid, &format!("ha: true, power: stopped, {more}"));
+    lab.copy("example-repo/datacenter");
+    lab.policy("");
+    lab.edit("network.yaml", "{cluster: k8s}", "192.0.2.11");
+    lab.write(
+        "cluster.yaml",
+        guest("one", 601, "pool: k8s, firewall: {rules: [{group: k8s-api}]}")
+            + &manifest("ProxmoxPool", "k8s", "")
+            + &manifest("ProxmoxHaRule", "home", "guests: {name: one}, hosts: [pve1]")
+            + &manifest("ProxmoxStorage", "backups", "type: dir, path: /srv/backups, content: backup")
+            + &manifest("ProxmoxBackupJob", "nightly", "guests: {name: one}, schedule: daily, storage: backups"),
+    );
+    lab.apply().exits(0);
+    lab.write("access.yaml", "");
+    lab.write("network.yaml", "");
+    lab.write("cluster.yaml", guest("one", 601, ""));
+    lab.policy("maxDeletes: 20, destroy: [ProxmoxUser/kubernetes, ProxmoxStorage/backups, ProxmoxBackupJob/nightly]");
 }
 
 fn rollout(lab: &Lab) {

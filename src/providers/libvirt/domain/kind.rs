@@ -300,7 +300,7 @@ impl Kind for Domain {
             .map(|name| format!("{name} in libvirt"))
     }
 
-    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+    fn warnings(scene: &Scene<Self>) -> Vec<(String, Problem)> {
         links::faults(scene)
     }
 }

@@ -223,7 +223,7 @@ impl Kind for Network {
         live.step("destroy", Action::Destroy)
     }
 
-    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+    fn warnings(scene: &Scene<Self>) -> Vec<(String, Problem)> {
         let here = scene.desired.resources().iter().filter(|resource| resource.address.provider == *scene.provider);
         let lacking = |spec: &NetworkSpec| {
             let bridge = spec.written.bridge.as_ref()?.to_string();

@@ -1,10 +1,12 @@
 //! `ProxmoxCluster`: makes a cluster of standalone hosts. It only ever adds, so it needs no mark.
 
 mod form;
+mod import;
 mod kind;
 mod manifest;
 
 pub use form::Operation;
+pub use import::describe;
 pub use kind::HostCluster;
 pub use manifest::{ClusterManifest, await_cluster};
 
@@ -21,6 +23,12 @@ pub struct ClusterSpec {
     /// Each member's links, as Proxmox's parameters.
     members: BTreeMap<String, Params>,
     confirmed: Vec<String>,
+}
+
+impl ClusterSpec {
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.members.keys().map(String::as_str)
+    }
 }
 
 #[derive(Clone)]

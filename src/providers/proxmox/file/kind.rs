@@ -1,13 +1,17 @@
 //! Files, as the planner sees them: one object, with a copy on each host.
 
+use super::super::datacenter::Storage;
 use super::super::execute::Operation as AnyOperation;
 use super::super::inventory::{Inventory, LiveGuest};
 use super::super::names::FileId;
+use super::super::section::{Section, SectionKind, Surroundings};
+use super::Source;
 use super::execute::{Action, Operation};
 use super::register::Store;
 use super::{Copy, FileSpec, LiveFile, SHARED, content_value};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp, storing};
+use crate::plan::{Address, Need};
 use crate::plan::{Change, Data, Effect, Hold, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value, View};
 use crate::provider::guest::in_words;
 use std::collections::BTreeMap;
@@ -113,7 +117,7 @@ impl Kind for File {
         let declared = declared?;
         if is_source(key) {
             // A checksum that is added later cannot be checked against what is there.
-            let is_other = mark.is_some()
+            let is_other = mark.is_some_and(|mark| mark.keys.contains_key("url"))
                 && applied.is_none_or(|applied| applied.is_some_and(|applied| !declared.was_applied_as(applied)));
             let has_copies = live.copies.values().any(|copy| matches!(copy, Copy::Ours(_) | Copy::Unknown(_)));
             let is_downloaded =
@@ -154,6 +158,14 @@ impl Kind for File {
 
     fn create(scene: &Scene<Self>, spec: &FileSpec, mark: &Mark) -> Next<Self> {
         let (storage, ..) = spec.id.parts();
+        spec.source()?;
+        // Until a declared storage is as declared, nothing is known of what it holds or who shares it.
+        let around = Surroundings { desired: scene.desired, provider: scene.provider, inventory: scene.inventory };
+        if around.is_outstanding(Storage::TABLE, storage) {
+            return Err(Obstacle::After(
+                Need::in_place(&Address::of::<SectionKind<Storage>>(scene.provider, storage)).into(),
+            ));
+        }
         if spec.values.contains_key(SHARED) && !scene.inventory.is_shared(storage) {
             return Err(Obstacle::Conflict(needs_hosts(spec)));
         }
@@ -166,8 +178,12 @@ impl Kind for File {
         let put = |place: &str, host: Option<&str>, replaces| {
             check_content(scene.inventory, &live.id)?;
             let verb = if spec.values.contains_key("url") { "download" } else { "write" };
-            let action =
-                Action::Put { place: place.into(), host: host.map(Into::into), source: spec.source.clone(), replaces };
+            let action = Action::Put {
+                place: place.into(),
+                host: host.map(Into::into),
+                source: spec.source()?.clone(),
+                replaces,
+            };
             Ok(step(scene, &live.id, Some(live), format!("{verb} it {}", at(place)), action))
         };
         let changed = |key: &str| update.changes.iter().any(|change| change.key == key);
@@ -266,6 +282,11 @@ impl Data<Self> for File {
 }
 
 impl FileSpec {
+    fn source(&self) -> Result<&Source, Obstacle> {
+        let problem = || Problem::new(format!("{} is not there, and has no `url`", self.id));
+        self.source.as_ref().ok_or_else(|| Obstacle::Conflict(problem().hint("say where the hosts download it from")))
+    }
+
     fn wants(&self, live: &LiveFile, place: &str) -> bool {
         live.is_shared || self.values.contains_key(&format!("hosts.{place}"))
     }

@@ -2,8 +2,10 @@
 
 use super::super::client::Proxmox;
 use super::super::cluster::await_cluster;
+use super::super::datacenter::Storage;
 use super::super::names::{FileId, HostName, Identifier};
 use super::super::permission::Permission;
+use super::super::section::SectionManifest;
 use super::super::{ContainerManifest, VmManifest};
 use super::{File, FileRef, FileSpec, SHARED, Source, content_value};
 use crate::base::document::{Problem, Scalar, choices};
@@ -35,7 +37,7 @@ pub struct FileManifest {
     pub hosts: Vec<HostName>,
     /// Its name on the storage. Default: `metadata.name`, for a download with a hash of its source and an extension.
     pub file_name: Option<Identifier>,
-    /// Where the hosts download it from.
+    /// Where the hosts download it from. A file that is adopted under its `fileName` can do without.
     pub url: Option<DownloadUrl>,
     /// The SHA-256 that the download must have.
     pub sha256: Option<Checksum<32>>,
@@ -68,6 +70,11 @@ impl Content {
 }
 
 impl FileManifest {
+    /// Whether it stands for a file that is there already, as an imported one does.
+    fn is_only_named(&self) -> bool {
+        self.content != Content::Snippets && self.file_name.is_some() && self.url.is_none() && self.checksum().is_none()
+    }
+
     fn checksum(&self) -> Option<(&'static str, String)> {
         let short = self.sha256.as_ref().map(|sum| ("sha256", sum.to_string()));
         short.or_else(|| self.sha512.as_ref().map(|sum| ("sha512", sum.to_string())))
@@ -127,7 +134,10 @@ impl FileManifest {
             resolver.error("/sha512", Problem::new("Proxmox checks only one checksum").hint("keep one"));
         }
         let Some(DownloadUrl(url)) = &self.url else {
-            resolver.missing("", Problem::new("the file has no `url`").hint("say where the hosts download it from"));
+            if !self.is_only_named() {
+                resolver
+                    .missing("", Problem::new("the file has no `url`").hint("say where the hosts download it from"));
+            }
             return None;
         };
         let is_packed = [".xz", ".gz", ".zst", ".bz2"].iter().any(|extension| url.path().ends_with(extension));
@@ -212,7 +222,9 @@ impl Manifest for FileManifest {
             Content::Snippets => self.snippet(resolver, &provider, &mut fields),
             _ => self.download(resolver, &mut fields),
         };
-        let Some(source) = source else { return };
+        if source.is_none() && !self.is_only_named() {
+            return;
+        }
         fields.add(SHARED, self.hosts.is_empty().then_some(Value::Present));
         for host in self.hosts.iter().collect::<std::collections::BTreeSet<_>>() {
             fields.add(format!("hosts.{host}"), Some(Value::Present));
@@ -221,6 +233,7 @@ impl Manifest for FileManifest {
         let values = fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect();
         let mut resource = resolver.resource::<File>(address, FileSpec { id, source, values }, fields.0);
         resource.needs = await_cluster(resolver, &provider);
+        resource.needs.extend(SectionManifest::<Storage>::need(resolver, &provider, "/storage", &self.storage.0));
         resolver.declare(resource);
     }
 }

@@ -3,6 +3,7 @@
 //! A file can carry no mark, so each project keeps a register of its files.
 
 mod execute;
+mod import;
 mod kind;
 mod manifest;
 mod observe;
@@ -11,10 +12,12 @@ mod reference;
 mod register;
 
 pub use execute::Operation;
+pub use import::{StoredFiles, describe_files};
 pub use kind::File;
 pub use manifest::{Content, FileManifest};
 pub use privileges::{lacks_a_copy, needs_of_listed};
 pub use reference::{FileRef, UsedFile};
+pub use register::{is_register_pool, size_in_user_config};
 
 use super::inventory::Inventory;
 use super::names::FileId;
@@ -28,7 +31,8 @@ const SHARED: &str = "shared";
 
 pub struct FileSpec {
     id: FileId,
-    source: Source,
+    /// `None` for a file that was put there by other means.
+    source: Option<Source>,
     values: BTreeMap<String, Value>,
 }
 

@@ -60,6 +60,7 @@ impl Proxmox {
     ) -> (BTreeMap<String, Result<Option<LiveFile>, Problem>>, Option<Problem>) {
         let asked = scope.objects.iter().filter(|address| address.kind == File::NAME);
         let mut ids: BTreeSet<String> = asked.map(|address| address.key.to_string()).collect();
+        ids.extend(inventory.stored_files.ids().cloned());
         if ids.is_empty() && !scope.everything {
             return Default::default();
         }

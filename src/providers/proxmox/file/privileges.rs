@@ -28,7 +28,7 @@ pub fn lacks_a_copy(inventory: &Inventory, id: &str) -> bool {
 impl FileSpec {
     pub fn add_needs(&self, inventory: Option<&Inventory>, needs: &mut Needs) {
         let (storage, ..) = self.id.parts();
-        if matches!(self.source, Source::Snippet { .. }) {
+        if matches!(self.source, Some(Source::Snippet { .. })) {
             // To learn the storage's folder.
             return needs.on_storage(storage, "Datastore.Allocate");
         }

@@ -7,7 +7,7 @@
 
 use super::super::api::{Loose, Params, params};
 use super::super::client::Proxmox;
-use super::super::register::{Mappings, Section};
+use super::super::register::{MappingSection, Mappings};
 use crate::base::document::Problem;
 use crate::base::mark::{Fingerprint, Mark, Stamp};
 use crate::net::Error;
@@ -100,8 +100,12 @@ fn read_section(text: &str) -> Result<Register, UnpackError> {
     if text.is_empty() { Ok(Register::new()) } else { FORMAT.unpack(text) }
 }
 
+pub fn is_register_pool(id: &str) -> bool {
+    id.starts_with(POOL_PREFIX)
+}
+
 /// Proxmox percent-encodes these bytes in `user.cfg`.
-fn stored_size(comment: &str) -> usize {
+pub fn size_in_user_config(comment: &str) -> usize {
     comment.bytes().map(|byte| if b":%".contains(&byte) || !(b' '..=b'~').contains(&byte) { 3 } else { 1 }).sum()
 }
 
@@ -113,11 +117,11 @@ impl Proxmox {
     pub(super) async fn file_registers(&self, mappings: &Mappings) -> Result<Registers, Error> {
         let mut registers = Registers::new();
         for pool in self.list_pools().await? {
-            if pool.poolid.0.starts_with(POOL_PREFIX) {
+            if is_register_pool(&pool.poolid.0) {
                 registers.insert(Store::Pool(pool.poolid.0), read_comment(&pool.comment.0));
             }
         }
-        for (id, text) in mappings.sections(Section::Files) {
+        for (id, text) in mappings.sections(MappingSection::Files) {
             registers.insert(Store::Mapping(id.to_owned()), read_section(&text));
         }
         Ok(registers)
@@ -174,7 +178,7 @@ impl Proxmox {
                 let pool = self.list_pools().await?.into_iter().find(|pool| pool.poolid.0 == *id);
                 read_comment(&pool.map(|pool| pool.comment.0).unwrap_or_default())
             }
-            Store::Mapping(id) => read_section(&self.read_section(id, Section::Files).await?),
+            Store::Mapping(id) => read_section(&self.read_section(id, MappingSection::Files).await?),
         };
         read.map_err(|error| Error::Conflict(store.unreadable(error).to_string()))
     }
@@ -189,7 +193,7 @@ impl Proxmox {
         };
         match store {
             Store::Mapping(id) => {
-                self.rewrite_section(id, Section::Files, |stored| match changed(read_section(stored))? {
+                self.rewrite_section(id, MappingSection::Files, |stored| match changed(read_section(stored))? {
                     Some(register) => section_text(&register, stored),
                     None => Ok(stored.to_owned()),
                 })
@@ -227,8 +231,8 @@ fn section_text(register: &Register, stored: &str) -> Result<String, Error> {
 /// A comment that is too long already may still shrink.
 fn check_comment(id: &str, comment: &str, pools: &[Pool]) -> Result<(), Error> {
     let (own, others): (Vec<&Pool>, Vec<&Pool>) = pools.iter().partition(|pool| pool.poolid.0 == id);
-    let total = |pools: &[&Pool]| pools.iter().map(|pool| stored_size(&pool.comment.0)).sum::<usize>();
-    let size = stored_size(comment);
+    let total = |pools: &[&Pool]| pools.iter().map(|pool| size_in_user_config(&pool.comment.0)).sum::<usize>();
+    let size = size_in_user_config(comment);
     if size <= total(&own) || (size <= MAX_COMMENT_BYTES && size + total(&others) <= MAX_ALL_COMMENTS_BYTES) {
         return Ok(());
     }

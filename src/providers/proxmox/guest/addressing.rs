@@ -11,9 +11,10 @@ use super::binding::binding;
 use super::{Device, Group, GuestSpec};
 use crate::base::mark::Fingerprint;
 use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
-use crate::plan::{Cause, Change, StaticAddress, Value, View};
-use crate::provider::guest::addresses_on;
+use crate::plan::{Cause, Change, Identity, StaticAddress, Value, View};
+use crate::provider::guest::{address_identities, addresses_on};
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 const META_DATA: &str = "cloudInit.metaData";
 
@@ -28,6 +29,17 @@ fn read(live: &LiveGuest, key: &str, view: View) -> Option<Value> {
 
 pub fn addresses(live: &LiveGuest, slot: &str, view: View) -> Option<Value> {
     read(live, &format!("nics.{slot}.address"), view)
+}
+
+/// Its static addresses on every NIC, also those that it gives up when it restarts.
+pub fn all_of(live: &LiveGuest) -> Vec<IpAddr> {
+    let nics = live.keys().filter(|key| family(key) == "net");
+    let values =
+        nics.flat_map(|slot| [View::Configured, View::InForce].map(|view| addresses(live, slot, view))).flatten();
+    let identities = values.flat_map(|value| address_identities(&value).into_iter().collect::<Vec<_>>());
+    identities
+        .filter_map(|identity| if let Identity::Address(address) = identity { Some(address) } else { None })
+        .collect()
 }
 
 fn network(bridge: Option<&str>, vlan: Option<&str>) -> Option<String> {

@@ -2,11 +2,13 @@
 
 use super::super::api::{Failure, Loose, Params};
 use super::super::client::Proxmox;
+use super::super::datacenter::firewall;
 use super::super::inventory::LiveGuest;
 use super::super::privileges::holds;
+use super::super::section::{Row, Stored};
 use super::binding::binding;
 use super::execute::Configuration;
-use super::{Device, GuestSpec, read};
+use super::{Device, GuestSpec, read, replication};
 use crate::base::document::Problem;
 use crate::net::Error;
 use crate::plan::{Resource, View};
@@ -87,7 +89,7 @@ pub fn undeclared_settings(resource: &Resource, spec: &GuestSpec, live: &LiveGue
 
 impl Proxmox {
     /// `guest` is the container's path in the API.
-    pub(in super::super) async fn belongings(&self, guest: [&str; 4]) -> Result<Belongings, Error> {
+    pub(in super::super) async fn belongings(&self, guest: [&str; 4], spec: &GuestSpec) -> Result<Belongings, Error> {
         let acl_path = format!("/vms/{}", guest[3]);
         // Proxmox leaves out the entries that the caller may not see, so an empty list alone proves nothing.
         let held = self.held([acl_path.clone(), "/access".to_owned()]).await?;
@@ -98,7 +100,7 @@ impl Proxmox {
                 Problem::new("these credentials cannot see who has permissions on it, which a rebuild deletes");
             return Ok(Err(problem.hint(format!("grant VM.Allocate on {acl_path}, as `trueup doctor` asks"))));
         }
-        match self.read_belongings(guest, &acl_path).await {
+        match self.read_belongings(guest, spec, &acl_path).await {
             Ok(found) => Ok(Ok(found)),
             Err(Failure { status: Some(StatusCode::FORBIDDEN), error }) => Ok(Err(Problem::new(format!(
                 "its firewall and permissions, which a rebuild deletes, cannot be read: {error}"
@@ -107,21 +109,31 @@ impl Proxmox {
         }
     }
 
-    async fn read_belongings(&self, guest: [&str; 4], acl_path: &str) -> Result<Vec<String>, Failure> {
+    async fn read_belongings(
+        &self,
+        guest: [&str; 4],
+        spec: &GuestSpec,
+        acl_path: &str,
+    ) -> Result<Vec<String>, Failure> {
         let nothing = Params::new();
         let mut found = Vec::new();
         let lists = [("rules", "its firewall rules"), ("aliases", "its firewall aliases"), ("ipset", "its IP sets")];
         let paths: Vec<Vec<&str>> = lists.iter().map(|(list, _)| [&guest[..], &["firewall", list]].concat()).collect();
         let reads: Vec<_> = paths.iter().map(|path| self.api.get::<Vec<Loose>>(path, &nothing)).collect();
-        for (rows, (_, words)) in try_join_all(reads).await?.iter().zip(lists) {
-            if !rows.is_empty() {
+        let is_declared = |key: &str| spec.values.contains_key(&format!("firewall.{key}"));
+        for (rows, (list, words)) in try_join_all(reads).await?.iter().zip(lists) {
+            if !rows.is_empty() && !is_declared(list) {
                 found.push(words.to_owned());
             }
         }
-        let options: Configuration = self.api.get(&[&guest[..], &["firewall", "options"]].concat(), &nothing).await?;
-        let is_set = |(name, value): (&String, &Loose)| name != "digest" && (name != "enable" || value.is_true());
-        if options.iter().any(is_set) {
+        let row = self.api.get(&[&guest[..], &["firewall", "options"]].concat(), &nothing).await?;
+        if !firewall::guest::describe(&Stored { row, ..Stored::default() }).keys().all(|key| is_declared(key)) {
             found.push("its firewall options".to_owned());
+        }
+        // Proxmox does not destroy a container that has one, unless it also takes it out of backup jobs and HA.
+        let jobs: Vec<Row> = self.api.get(&replication::JOBS, &nothing).await?;
+        if jobs.iter().any(|job| job.text("guest") == guest[3]) {
+            found.push("its replication jobs".to_owned());
         }
         // The list of pending changes, from which the rest is read, leaves these lines out.
         let config: Configuration = self.api.get(&[&guest[..], &["config"]].concat(), &nothing).await?;

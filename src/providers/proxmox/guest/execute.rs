@@ -5,6 +5,7 @@ use super::super::client::Proxmox;
 use super::super::description;
 use super::super::execute::{Operation, copies_data, without_password};
 use super::super::properties::{Properties, family};
+use super::super::section;
 use super::super::shell::script;
 use super::super::vm::Seed;
 use super::GuestType;
@@ -84,6 +85,8 @@ pub enum Action {
         awaits_lease: bool,
         confirm: Mark,
     },
+    /// Changes its firewall or its replication jobs.
+    Outside(Vec<section::Action>),
     MakeTemplate,
     Start,
     Shutdown,
@@ -223,6 +226,7 @@ impl<'a> Guest<'a> {
                 self.first_boot(commands, *awaits_lease).await?;
                 self.confirm(confirm).await
             }
+            Action::Outside(actions) => proxmox.perform_all(actions).await,
             Action::MakeTemplate => api.run(Method::POST, &self.path(&["template"]), &Params::new(), task).await,
             Action::Start => self.set_power("start", Params::new(), timeouts.task).await,
             Action::Stop => self.set_power("stop", Params::new(), timeouts.task).await,

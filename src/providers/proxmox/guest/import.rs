@@ -1,14 +1,15 @@
 //! Describes guests as manifests, by reading the bindings the other way round.
 
-use super::super::inventory::{LiveGuest, Sight, Volume};
+use super::super::datacenter::firewall;
+use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
 use super::super::properties::{Properties, family, is_drive};
 use super::super::vm::Seed;
-use super::super::{Container, PROVIDER, Vm};
+use super::super::{Container, Vm};
 use super::binding::{Binding, Codec, binding, ip_config};
-use super::{Device, EMPTY_DRIVE, GuestType, PASSWORD, cicustom, medium, options};
-use crate::plan::{Address, Kind, Value, View, World};
+use super::{Device, EMPTY_DRIVE, GuestType, PASSWORD, cicustom, medium, options, replication};
+use crate::plan::{Address, Kind, Value, View};
 use crate::provider::import;
-use crate::provider::import::{Draft, Findings, Importer, Traits, slug};
+use crate::provider::import::{Draft, Findings, Traits, slug};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,44 +31,33 @@ const USUAL_OPTIONS: &str = "acpi=1 arch=amd64 cmode=tty console=1 kvm=1 tablet=
 /// Proxmox takes 8192 characters, and a mark seldom needs a thousand.
 const LONGEST_NOTES: usize = 7000;
 
-pub struct Guests;
-
-impl Importer for Guests {
-    fn provider_type(&self) -> &'static str {
-        PROVIDER
-    }
-
-    fn describe(&self, provider: &Arc<str>, world: &World, findings: &mut Findings) {
-        let Ok(inventory) = world.inventory::<Vm>(provider) else { return };
-        let mut guests: Vec<_> = inventory.guests.iter().collect();
-        guests.sort_by_key(|(vmid, _)| vmid.parse::<u32>().ok());
-        for (vmid, sight) in guests {
-            let subject = format!("guest {vmid} on provider `{provider}`");
-            let traits = |name| Traits { vmid: vmid.parse().ok(), ..Traits::named(name) };
-            match sight {
-                Sight::Unreadable { obstacle, name } if findings.may_select(traits(name)) => {
-                    findings.obstructed(subject, obstacle)
-                }
-                Sight::Guest(live) => {
-                    let address = live
-                        .guest_type
-                        .pick(Address::of::<Vm>(provider, vmid), Address::of::<Container>(provider, vmid));
-                    let name = live.value(name_key(live)).unwrap_or_default();
-                    let tags =
-                        live.value("tags").unwrap_or_default().split([';', ',', ' ']).map(String::from).collect();
-                    let traits = Traits { tags, pools: live.pool.iter().cloned().collect(), ..traits(name) };
-                    if findings.selects(traits) && findings.is_free(&address, &subject, &live.stamp) {
-                        match why_not(live) {
-                            Some(reason) => findings.leave_out(&subject, reason),
-                            None => {
-                                let draft = Describer::describe(live, provider, findings);
-                                findings.add(address, draft);
-                            }
+pub fn describe_guests(provider: &Arc<str>, inventory: &Inventory, findings: &mut Findings) {
+    let mut guests: Vec<_> = inventory.guests.iter().collect();
+    guests.sort_by_key(|(vmid, _)| vmid.parse::<u32>().ok());
+    for (vmid, sight) in guests {
+        let subject = format!("guest {vmid} on provider `{provider}`");
+        let traits = |name| Traits { vmid: vmid.parse().ok(), ..Traits::named(name) };
+        match sight {
+            Sight::Unreadable { obstacle, name } if findings.may_select(traits(name)) => {
+                findings.obstructed(subject, obstacle)
+            }
+            Sight::Guest(live) => {
+                let address =
+                    live.guest_type.pick(Address::of::<Vm>(provider, vmid), Address::of::<Container>(provider, vmid));
+                let name = live.value(name_key(live)).unwrap_or_default();
+                let tags = live.value("tags").unwrap_or_default().split([';', ',', ' ']).map(String::from).collect();
+                let traits = Traits { tags, pools: live.pool.iter().cloned().collect(), ..traits(name) };
+                if findings.selects(traits) && findings.is_free(&address, &subject, &live.stamp) {
+                    match why_not(live) {
+                        Some(reason) => findings.leave_out(&subject, reason),
+                        None => {
+                            let draft = Describer::describe(live, provider, findings);
+                            findings.add(address, draft);
                         }
                     }
                 }
-                _ => {}
             }
+            _ => {}
         }
     }
 }
@@ -122,6 +112,7 @@ impl<'a> Describer<'a> {
         describer.devices();
         describer.cloud_init();
         describer.options();
+        describer.outside_settings();
         describer.draft
     }
 
@@ -309,6 +300,21 @@ impl<'a> Describer<'a> {
         let addresses = self.live.keys().filter(|key| family(key) == "net").map(ip_config);
         for key in keys.chain(addresses).filter(|key| self.rest.remove(key.as_str())) {
             self.draft.omit(key, "it has no effect, since the guest has no cloud-init drive");
+        }
+    }
+
+    fn outside_settings(&mut self) {
+        match &self.live.firewall {
+            Some(Ok(stored)) => {
+                for (key, value) in firewall::guest::describe(stored) {
+                    self.draft.set(&format!("firewall.{key}"), value);
+                }
+            }
+            Some(Err(error)) => self.draft.omit("firewall", format!("it could not be read: {error}")),
+            None => {}
+        }
+        if let Some(jobs) = replication::describe(self.live) {
+            self.draft.set(replication::FIELD, jobs);
         }
     }
 

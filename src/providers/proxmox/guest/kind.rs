@@ -1,14 +1,16 @@
 //! Guests, as the planner sees them.
 
+use super::super::datacenter::firewall;
 use super::super::execute::Operation;
 use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
 use super::super::properties::family;
+use super::super::section::Surroundings;
 use super::super::vm::Seed;
 use super::super::{api::params, description};
 use super::binding::binding;
 use super::execute::Action;
 use super::update::step;
-use super::{Device, Group, GuestSpec, GuestType, Next};
+use super::{Device, Group, GuestSpec, GuestType, Next, replication};
 use crate::base::document::{Problem, Scalar};
 use crate::base::mark::{Fingerprint, Mark, Stamp, storing};
 use crate::base::value::Mac;
@@ -77,6 +79,8 @@ impl<T: Technology> Kind for GuestKind<T> {
         match key {
             "description" => Some(Value::text("")),
             "ha" => Some(Value::text(false)),
+            replication::FIELD => Some(Value::Set(Vec::new())),
+            _ if firewall::guest::holds(key) => firewall::guest::default(key),
             _ => binding(T::TYPE, key)?.default(),
         }
     }
@@ -152,8 +156,11 @@ impl<T: Technology> Kind for GuestKind<T> {
         }
     }
 
-    fn shortages(scene: &Scene<Self>) -> Vec<(String, Problem)> {
-        super::capacity::shortages(scene.desired, scene.provider, scene.inventory, T::TYPE)
+    fn warnings(scene: &Scene<Self>) -> Vec<(String, Problem)> {
+        let mut warnings = super::capacity::shortages(scene.desired, scene.provider, scene.inventory, T::TYPE);
+        let around = Surroundings { desired: scene.desired, provider: scene.provider, inventory: scene.inventory };
+        warnings.extend(firewall::guest::warnings(&around, T::KIND));
+        warnings
     }
 }
 

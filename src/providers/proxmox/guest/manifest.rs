@@ -1,7 +1,9 @@
 //! The keys that `ProxmoxVM` and `ProxmoxContainer` share.
 
+use super::super::datacenter::firewall::guest::GuestFirewall;
 use super::super::file::FileRef;
 use super::super::names::{HostName, Identifier, PoolName, Tag};
+use super::replication::Job;
 use crate::base::document::OneOrMany;
 use crate::base::value::{Interval, Ip, Mac, Memory, NicAddress};
 use crate::manifest::{GuestDns, GuestLifecycle, Text};
@@ -27,7 +29,7 @@ pub struct Common {
     pub description: Option<Text>,
     /// Its whole set of tags.
     pub tags: Option<Vec<Tag>>,
-    /// The resource pool that it belongs to. The pool must exist.
+    /// The resource pool that it belongs to: a `ProxmoxPool`, or one that exists.
     pub pool: Option<PoolName>,
     /// Keep it running or stopped. Without this it is started once, when it is created.
     pub power: Option<Power>,
@@ -44,6 +46,10 @@ pub struct Common {
     pub memory: Option<Memory>,
     /// A snippet that the host runs as root when the guest starts and stops. The provider must allow `hookScripts`.
     pub hook_script: Option<FileRef>,
+    /// Its own firewall. It filters the NICs that have `firewall: true`, while the cluster's firewall is enabled.
+    pub firewall: Option<GuestFirewall>,
+    /// All the jobs that copy its ZFS volumes to other hosts.
+    pub replication: Option<OneOrMany<Job>>,
     /// Further keys of Proxmox's configuration, under Proxmox's own names.
     #[serde(default)]
     #[schemars(extend("additionalProperties" = {"type": ["string", "integer", "number", "boolean"]}, "propertyNames" = {

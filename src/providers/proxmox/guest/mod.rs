@@ -17,10 +17,12 @@ mod machine;
 pub mod manifest;
 mod migrate;
 mod options;
+mod outside;
 mod pending;
 mod privileges;
 mod read;
 mod rebuild;
+mod replication;
 pub mod requirements;
 pub mod resolve;
 pub mod scratch;
@@ -35,13 +37,15 @@ pub use belongings::Belongings;
 pub use create::Source;
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
-pub use import::Guests;
+pub use import::describe_guests;
 pub use kind::{GuestKind, Technology};
+pub use outside::lacks_outside_settings;
 pub use privileges::{needs_by_version, needs_of_listed, needs_of_work};
 pub use read::{medium, read};
 
 use super::execute::Operation;
 use super::file::UsedFile;
+use super::section::Declared;
 use super::vm::Seed;
 use crate::base::document::{Problem, Scalar};
 use crate::base::secret::Secret;
@@ -49,6 +53,7 @@ use crate::base::value::{Mac, Size};
 use crate::plan::{Obstacle, Step, Value};
 use crate::provider::guest::SshKey;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The field for the drive that carries cloud-init data, which is added where a template has none.
 pub const CLOUD_INIT_DRIVE: &str = "cloudInit.drive";
@@ -102,6 +107,8 @@ pub struct GuestSpec {
     pub first_boot: Vec<String>,
     /// Whether DNS wants an address that only the running guest knows.
     pub publishes_lease: bool,
+    pub firewall: Option<Arc<Declared>>,
+    pub replication: Vec<replication::Job>,
 }
 
 impl GuestSpec {

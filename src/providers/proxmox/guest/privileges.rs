@@ -1,6 +1,7 @@
 //! The privileges that it takes to bring a guest to its manifest and keep it there.
 
 use super::super::Vm;
+use super::super::datacenter::firewall;
 use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
 use super::super::permission::Permission;
 use super::super::privileges::Needs;
@@ -9,7 +10,7 @@ use super::super::vm::{CloneSource, Seed, find_template};
 use super::options::home;
 use super::rebuild::boot_disk;
 use super::work::{Work, may_be_rebuilt};
-use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, PASSWORD, Source, read};
+use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, PASSWORD, Source, read, replication};
 use crate::plan::{Desired, Listed, View};
 use crate::provider::Scope;
 
@@ -54,6 +55,11 @@ pub fn needs_by_version(work: &Work, is_version_8: bool, needs: &mut Needs) {
     let is_checked = place.is_some_and(|place| place.rules.asks_guests());
     if (spec.publishes_lease || is_checked) && spec.guest_type == GuestType::Vm {
         needs.add(format!("/vms/{}", spec.vmid), if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
+    }
+    if work.touches(replication::FIELD) && is_version_8 {
+        needs.add("/storage", "Datastore.Allocate");
+    } else if work.touches(replication::FIELD) {
+        needs.add(format!("/vms/{}", spec.vmid), "VM.Replicate");
     }
     let is_made = live.map_or(resource.rules.adopt.is_none(), |live| may_be_rebuilt(resource, live));
     if is_made && spec.text("unprivileged") == Some("false") && !is_version_8 {
@@ -198,6 +204,8 @@ fn for_field(spec: &GuestSpec, field: &str) -> Vec<&'static str> {
         "power" => vec![POWER],
         "template" if spec.text(field) == Some("true") => vec![ALLOCATE],
         "host" | "pool" | "ha" => Vec::new(),
+        _ if replication::holds(field) => Vec::new(),
+        _ if firewall::guest::holds(field) => vec!["VM.Config.Network"],
         PASSWORD => vec![CLOUD_INIT],
         CLOUD_INIT_DRIVE => vec![CLOUD_INIT, CDROM],
         // A seed takes the place of the cloud-init drive that a template has.
@@ -307,10 +315,7 @@ fn of_devices(work: &Work, present: Option<&LiveGuest>, needs: &mut Needs) {
 /// The network or mapping that a device uses.
 fn of_device<'a>(slot: &str, property: impl Fn(&str) -> Option<&'a str>, needs: &mut Needs) {
     match (family(slot), property("bridge"), property("mapping")) {
-        ("net", Some(bridge), _) => {
-            let vlan = property("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
-            needs.add(format!("/sdn/zones/localnetwork/{bridge}{vlan}"), "SDN.Use");
-        }
+        ("net", Some(bridge), _) => needs.on_bridge(bridge, property("tag")),
         ("hostpci", _, Some(mapping)) => needs.add(format!("/mapping/pci/{mapping}"), "Mapping.Use"),
         ("usb", _, Some(mapping)) => needs.add(format!("/mapping/usb/{mapping}"), "Mapping.Use"),
         _ => {}

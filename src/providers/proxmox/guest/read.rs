@@ -1,12 +1,13 @@
 //! Reads a field from a live guest.
 
+use super::super::datacenter::firewall;
 use super::super::inventory::{LiveGuest, Volume};
 use super::super::properties::Properties;
 use super::super::vm::Seed;
 use super::binding::{Unset, binding, format_in};
 use super::cicustom::Override;
 use super::options::{SMBIOS, home, smbios_as_declared};
-use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, FIRST_BOOT, GuestSpec, PASSWORD, UNSEEN, size};
+use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, FIRST_BOOT, GuestSpec, PASSWORD, UNSEEN, replication, size};
 use crate::plan::{Value, View};
 use crate::provider::guest::Power;
 
@@ -45,6 +46,8 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         }
         "power" => declared.map(|_| Value::text(if live.running { Power::Running } else { Power::Stopped })),
         "description" => Some(Value::text(&live.description)),
+        _ if replication::holds(key) => replication::read(spec, live, key),
+        _ if firewall::guest::holds(key) => firewall::guest::read(spec, live, key),
         "pool" => live.pool.as_ref().map(Value::text),
         "ha" => Some(Value::text(live.ha_state.is_some())),
         "template" => declared.map(|_| Value::text(live.flag("template"))),

@@ -1,11 +1,13 @@
 //! From the keys that all guests share to their fields, and from the fields to a resource.
 
 use super::super::cluster::await_cluster;
+use super::super::datacenter::needs_of_guest;
 use super::super::description;
 use super::super::file::{Content, FileRef};
 use super::super::permission::Permission;
+use super::super::section::Declaration;
 use super::manifest::{Common, Link};
-use super::{GuestKind, GuestSpec, GuestType, Source, Technology, options};
+use super::{GuestKind, GuestSpec, GuestType, Source, Technology, options, replication};
 use crate::base::document::{Problem, flag};
 use crate::base::value::{Interval, Mac, Name, NicAddress, Size};
 use crate::manifest::{Claim, Resolver};
@@ -52,6 +54,8 @@ impl<'m> Draft<'m> {
             seed: None,
             first_boot: Vec::new(),
             publishes_lease: false,
+            firewall: None,
+            replication: Vec::new(),
         };
         let needs = await_cluster(resolver, &provider);
         Self { common, provider, fields: Fields::default(), spec, needs, published: &[] }
@@ -164,14 +168,28 @@ impl<'m> Draft<'m> {
         }
     }
 
+    fn outside_settings(&mut self, resolver: &mut Resolver) {
+        if let Some(firewall) = &self.common.firewall {
+            let Declaration { declared, fields, needs, .. } = firewall.declare(resolver, &self.provider);
+            self.spec.firewall = (!fields.is_empty()).then(|| Arc::new(declared));
+            self.fields.0.extend(fields);
+            self.needs.extend(needs);
+        }
+        if let Some(jobs) = &self.common.replication {
+            self.spec.replication = replication::declare(&jobs.0, resolver, &mut self.fields);
+        }
+    }
+
     /// `starts` is false for what cannot run.
     pub fn declare<T: Technology>(mut self, resolver: &mut Resolver, hostname: &Name, starts: bool) {
         self.options(resolver, T::TYPE);
+        self.outside_settings(resolver);
         if starts {
             self.with_default("power".into(), self.common.power, Power::Running);
         }
-        let Self { common, provider, fields, mut spec, needs, published } = self;
+        let Self { common, provider, fields, mut spec, mut needs, published } = self;
         spec.values = fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect();
+        needs.extend(needs_of_guest(resolver, &provider, &spec));
         spec.publishes_lease = published.iter().any(|address| address.fixed().is_none());
         let address = Address::of::<GuestKind<T>>(&provider, &common.vmid.to_string());
         let addresses =

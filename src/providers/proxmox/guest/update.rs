@@ -1,6 +1,7 @@
 //! The next step for a guest that differs: stop, move, grow, configure, start, hand over to HA, in that order.
 
 use super::super::api::{Params, params};
+use super::super::datacenter::firewall;
 use super::super::description;
 use super::super::execute::Operation;
 use super::super::inventory::{Inventory, LiveGuest};
@@ -11,14 +12,14 @@ use super::execute::{Action, Target};
 use super::migrate::migrate;
 use super::pending::boot_slots;
 use super::write::{Writer, cd_drive};
-use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, addressing, effect, read, size};
+use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, addressing, effect, read, replication, size};
 use crate::base::document::Problem;
 use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
-use crate::plan::{Change, Obstacle, Resource, Step, Update, View};
+use crate::plan::{Change, Obstacle, Resource, Step, Update, Value, View, is_within};
 
 /// Fields that have steps of their own, after the configuration. Adding a CD drive rewrites `boot`, even when that
 /// is sent along.
-const LAST: [&str; 6] = ["bootOrder", "pool", "power", FIRST_BOOT, "ha", "template"];
+const LAST: [&str; 7] = ["bootOrder", "pool", "power", FIRST_BOOT, "ha", replication::FIELD, "template"];
 
 /// Any step on a guest that exists. A locked guest takes none.
 pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Action) -> Next {
@@ -40,7 +41,9 @@ pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Ac
         let summary = format!("take back the pending removal of {}", live.failed_removals.join(", "));
         return Ok(Step::new(summary, Operation::Guest(target, take_back_removal(live, &live.failed_removals))));
     }
-    Ok(Step::new(summary, Operation::Guest(target, action)))
+    let departs = matches!(action, Action::Destroy { .. } | Action::LeaveHa);
+    let lane = departs.then(|| super::super::section::departure_lane(&live.vmid));
+    Ok(Step::new(summary, Operation::Guest(target, action)).in_lanes(lane))
 }
 
 fn take_back_removal(live: &LiveGuest, slots: &[String]) -> Action {
@@ -93,8 +96,21 @@ pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live
     if renews_instance || update.changes.iter().any(|change| Seed::holds(&change.key)) {
         return replace_seed(inventory, spec, live, update, renews_instance);
     }
-    let mut settings: Vec<&Change> =
-        update.changes.iter().copied().filter(|change| !LAST.contains(&change.key.as_str())).collect();
+    let (of_firewall, mut settings): (Vec<&Change>, Vec<&Change>) = update
+        .changes
+        .iter()
+        .filter(|change| !LAST.iter().any(|last| is_within(&change.key, last)))
+        .partition(|change| firewall::guest::holds(&change.key));
+    // New rules are whole before a NIC is filtered by them, and a NIC that is no longer to be filtered never meets them.
+    let stops_filtering =
+        |change: &&Change| change.key.ends_with(".firewall") && change.from == Some(Value::text(true));
+    if !of_firewall.is_empty() && settings.iter().any(stops_filtering) {
+        settings.retain(stops_filtering);
+    } else if !of_firewall.is_empty() {
+        let fields: Vec<&str> = of_firewall.iter().map(|change| change.key.as_str()).collect();
+        let action = Action::Outside(firewall::guest::actions(spec, live, &fields)?);
+        return step(inventory, live, "set its firewall".into(), action);
+    }
     // Protection would make Proxmox refuse changes to volumes that are still to be sent.
     if settings.len() > 1 {
         settings.retain(|change| change.key != "protection");
@@ -119,6 +135,9 @@ pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live
         // A new HA resource is started unless it says otherwise.
         Some("ha") if live.ha_state.is_none() => ("hand over to HA".into(), Action::JoinHa { running: live.running }),
         Some("ha") => ("take out of HA".into(), Action::LeaveHa),
+        Some(replication::FIELD) => {
+            ("set its replication".into(), Action::Outside(replication::actions(inventory, spec, live)?))
+        }
         Some("template") if live.running => ("shut down".into(), Action::Shutdown),
         Some("template") => ("convert to a template".into(), Action::MakeTemplate),
         _ => ("start".into(), Action::Start),

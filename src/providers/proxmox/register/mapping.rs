@@ -9,7 +9,7 @@ use super::super::properties::Properties;
 use crate::base::mark::Fingerprint;
 use serde::Deserialize;
 
-const ID_PREFIX: &str = "trueup-";
+pub const ID_PREFIX: &str = "trueup-";
 const NO_DEVICE: &str = "0000:0000";
 const PIECE_LENGTH: usize = 4000;
 
@@ -18,18 +18,21 @@ pub const PLACEHOLDER: &str = "node=trueup,id=0000:0000";
 pub const DESCRIPTION: &str = "The register of a trueup project. Do not edit or delete it.";
 
 #[derive(Clone, Copy)]
-pub enum Section {
+pub enum MappingSection {
     /// The planner's register.
     Register,
     /// The marks of the project's files.
     Files,
+    /// The marks of its pools, users and the rest of the datacenter.
+    Marks,
 }
 
-impl Section {
+impl MappingSection {
     fn host(self) -> &'static str {
         match self {
             Self::Register => "trueup",
             Self::Files => "trueup-files",
+            Self::Marks => "trueup-sections",
         }
     }
 
@@ -83,13 +86,13 @@ impl Mapping {
     }
 
     /// Empty if the section has never been written.
-    pub fn text(&self, section: Section) -> String {
+    pub fn text(&self, section: MappingSection) -> String {
         let pieces = self.entries().filter(|entry| section.has(entry));
         pieces.filter_map(|entry| entry.get("description").map(str::to_owned)).collect()
     }
 
     /// All of its entries, with this text in place of the section's present one.
-    pub fn entries_with(&self, section: Section, text: &str) -> Vec<String> {
+    pub fn entries_with(&self, section: MappingSection, text: &str) -> Vec<String> {
         let kept = self.map.iter().filter(|entry| !section.has(&Properties::parse("map", &entry.0)));
         let mut entries: Vec<String> = kept.map(|entry| entry.0.clone()).collect();
         for piece in text.as_bytes().chunks(PIECE_LENGTH) {
@@ -127,18 +130,18 @@ mod tests {
     fn writing_one_section_keeps_the_others() {
         let later = "node=trueup-later,id=0000:0000,description=kept";
         let long = "0123456789".repeat(1000);
-        let first = mapping(&mapping(&[PLACEHOLDER, later]).entries_with(Section::Register, &long));
-        let second = mapping(&first.entries_with(Section::Files, "files"));
-        assert_eq!(second.text(Section::Register), long);
-        assert_eq!(second.text(Section::Files), "files");
+        let first = mapping(&mapping(&[PLACEHOLDER, later]).entries_with(MappingSection::Register, &long));
+        let second = mapping(&first.entries_with(MappingSection::Files, "files"));
+        assert_eq!(second.text(MappingSection::Register), long);
+        assert_eq!(second.text(MappingSection::Files), "files");
         assert!(second.map.iter().any(|entry| entry.0 == later));
         assert!(second.entries().all(|entry| entry.get("description").is_some_and(|piece| piece.len() <= 4096)));
     }
 
     #[test]
     fn emptying_the_only_section_leaves_an_entry() {
-        let files = mapping(&Mapping::default().entries_with(Section::Files, "files"));
-        assert_eq!(files.entries_with(Section::Files, ""), [PLACEHOLDER]);
+        let files = mapping(&Mapping::default().entries_with(MappingSection::Files, "files"));
+        assert_eq!(files.entries_with(MappingSection::Files, ""), [PLACEHOLDER]);
     }
 
     #[test]

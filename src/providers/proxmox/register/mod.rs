@@ -6,7 +6,7 @@ mod mapping;
 mod observe;
 mod store;
 
-pub use mapping::{Section, mapping_of};
+pub use mapping::{ID_PREFIX, MappingSection, mapping_of};
 pub use observe::{Mappings, add_needs, path_of};
 
 /// Where the API has the USB mappings.

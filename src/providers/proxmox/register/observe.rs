@@ -3,7 +3,7 @@
 use super::super::api::Params;
 use super::super::client::Proxmox;
 use super::super::privileges::{Grants, Needs, holds, pveum};
-use super::mapping::{DESCRIPTION, Mapping, PLACEHOLDER, Section, mapping_of};
+use super::mapping::{DESCRIPTION, Mapping, MappingSection, PLACEHOLDER, mapping_of};
 use super::{ALL_MAPPINGS, AUDIT, COLLECTION, MODIFY};
 use crate::base::document::Problem;
 use crate::net::Error;
@@ -65,7 +65,7 @@ impl Mappings {
     }
 
     /// For each project's mapping: its id and the text of this section.
-    pub fn sections(&self, section: Section) -> impl Iterator<Item = (&str, String)> {
+    pub fn sections(&self, section: MappingSection) -> impl Iterator<Item = (&str, String)> {
         let registers = self.listed.iter().filter(|mapping| mapping.is_register());
         registers.map(move |mapping| (mapping.id(), mapping.text(section)))
     }
@@ -82,11 +82,19 @@ impl Mappings {
         !self.is_taken() && !self.needs_making_by_hand() && holds(&self.held, &path_of(&self.own), MODIFY)
     }
 
+    fn may_see(&self, id: &str) -> bool {
+        [AUDIT, MODIFY, "Mapping.Use"].iter().any(|privilege| holds(&self.held, &path_of(id), privilege))
+    }
+
+    /// Whether the project may have a mapping that the list left out.
+    pub fn is_own_hidden(&self) -> bool {
+        self.find(&self.own).is_none() && !self.may_see(&self.own)
+    }
+
     fn reading(&self, id: &str) -> Reading {
-        let may_see = [AUDIT, MODIFY, "Mapping.Use"].iter().any(|privilege| holds(&self.held, &path_of(id), privilege));
         match self.find(id) {
-            Some(mapping) => Reading::of(&mapping.text(Section::Register), &format!("the USB mapping {id}")),
-            None if may_see => Reading::NotMade,
+            Some(mapping) => Reading::of(&mapping.text(MappingSection::Register), &format!("the USB mapping {id}")),
+            None if self.may_see(id) => Reading::NotMade,
             None => Reading::Forbidden,
         }
     }
@@ -132,7 +140,7 @@ impl Mappings {
             ..RegisterSight::new(reading(&desired.project))
         };
         if let Ok(mappings) = mappings {
-            let others = mappings.sections(Section::Register).filter(|(id, _)| *id != mappings.own);
+            let others = mappings.sections(MappingSection::Register).filter(|(id, _)| *id != mappings.own);
             sight.find_later(&desired.project, others.map(|(_, text)| text));
         }
         sight

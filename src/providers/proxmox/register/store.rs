@@ -3,7 +3,7 @@
 use super::super::api::Loose;
 use super::super::client::Proxmox;
 use super::super::privileges::holds;
-use super::mapping::{DESCRIPTION, Mapping, Section, mapping_of, stored_line_size};
+use super::mapping::{DESCRIPTION, Mapping, MappingSection, mapping_of, stored_line_size};
 use super::observe::not_a_register;
 use super::{ALL_MAPPINGS, AUDIT, COLLECTION};
 use crate::net::Error;
@@ -19,17 +19,20 @@ const MAX_TRIES: u64 = 8;
 const MAX_ALL_MAPPINGS: usize = 768 << 10;
 /// For credentials that cannot see the other mappings, and so cannot add them up: a twelfth of the above.
 const MAX_WITHOUT_AUDIT: usize = 64 << 10;
+/// A mapping is always sent whole, and Proxmox takes 512 KiB in a request.
+const MAX_ONE_MAPPING: usize = 496 << 10;
 
 impl Proxmox {
     pub(in super::super) async fn write_register(&self, write: &RegisterWrite) -> Result<(), Error> {
         let id = mapping_of(&write.project);
         let place = format!("the USB mapping {id}");
         let _sole_writer = self.register.lock().await;
-        self.rewrite_section(&id, Section::Register, |stored| Ok(write.text(&Reading::of(stored, &place))?)).await
+        self.rewrite_section(&id, MappingSection::Register, |stored| Ok(write.text(&Reading::of(stored, &place))?))
+            .await
     }
 
     /// Empty if there is no such mapping.
-    pub(in super::super) async fn read_section(&self, id: &str, section: Section) -> Result<String, Error> {
+    pub(in super::super) async fn read_section(&self, id: &str, section: MappingSection) -> Result<String, Error> {
         let listed = self.list_mappings().await?;
         Ok(listed.iter().find(|mapping| mapping.id() == id).map(|mapping| mapping.text(section)).unwrap_or_default())
     }
@@ -38,7 +41,7 @@ impl Proxmox {
     pub(in super::super) async fn rewrite_section(
         &self,
         id: &str,
-        section: Section,
+        section: MappingSection,
         change: impl Fn(&str) -> Result<String, Error>,
     ) -> Result<(), Error> {
         let mut tries = 1;
@@ -73,6 +76,12 @@ impl Proxmox {
     async fn check_room(&self, id: &str, entries: &[String], listed: &[Mapping]) -> Result<(), Error> {
         let own: usize = entries.iter().map(|entry| stored_line_size(entry)).sum();
         let others: usize = listed.iter().filter(|mapping| mapping.id() != id).map(Mapping::stored_size).sum();
+        if own > MAX_ONE_MAPPING {
+            return Err(Error::Rejected(format!(
+                "the USB mapping {id} would pass {} KiB, which is all that Proxmox takes at once; split the project in two",
+                MAX_ONE_MAPPING >> 10
+            )));
+        }
         if own + others > MAX_ALL_MAPPINGS {
             return Err(Error::Rejected(format!(
                 "the USB mapping {id} cannot grow, since all USB mappings together would pass {} KiB, and Proxmox \

@@ -2,8 +2,10 @@
 
 use super::Permission::{self, On, User};
 use super::{Route, on_guest, route};
+use crate::sim::proxmox::call::reply;
 use crate::sim::proxmox::firewall::{self, addresses, groups, rules};
 use crate::sim::proxmox::schema::{Rule, Table, boolean, choice, format, integer, pattern, properties, table, text};
+use serde_json::json;
 
 const LOG_LEVELS: &str = "emerg alert crit err warning notice info debug nolog";
 
@@ -63,6 +65,8 @@ pub fn of_cluster() -> Vec<Route> {
     routes.extend(of_rules(&place, "groups/{group}", &group));
     routes.extend([
         route("GET /cluster/firewall/groups", User, groups::list, table! {}),
+        // A host's own rules cannot be set here, so it never has any.
+        route("GET /nodes/{node}/firewall/rules", On("/nodes/{node}", "Sys.Audit"), |_, _| reply(json!([])), table! {}),
         place.route("POST groups", groups::create, new_group),
         place.route("DELETE groups/{group}", groups::delete, group),
     ]);

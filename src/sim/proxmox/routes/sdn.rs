@@ -1,9 +1,11 @@
 //! The calls on SDN zones, vnets and subnets, and those that apply them.
 
 use super::Permission::{On, User};
-use super::{Route, editing_section, route};
+use super::{Handler, Route, editing_section, route};
+use crate::sim::proxmox::call::reply;
 use crate::sim::proxmox::schema::{Rule, Table, array, boolean, choice, format, integer, pattern, table, text};
 use crate::sim::proxmox::sdn::{apply, hosts, subnets, vnets, zones};
+use serde_json::json;
 
 pub fn all(version: u8) -> Vec<Route> {
     [of_zones(version), of_vnets(version), of_subnets(version), of_applying(version)].into_iter().flatten().collect()
@@ -99,8 +101,12 @@ fn of_applying(version: u8) -> Vec<Route> {
     let manage = On("/sdn", "SDN.Allocate");
     let finishing = || writing(table! { "release-lock" => boolean().only_in(9) });
     let mut routes = vec![route("PUT /cluster/sdn", manage, apply::apply, finishing())];
+    // Controllers and fabrics cannot be made here, so there never are any.
+    routes.push(route("GET /cluster/sdn/controllers", User, |_, _| reply(json!([])), viewing(table! {})));
     if version > 8 {
+        let no_fabrics: Handler = |_, _| reply(json!({"fabrics": [], "nodes": []}));
         routes.extend([
+            route("GET /cluster/sdn/fabrics/all", User, no_fabrics, viewing(table! {})),
             route("POST /cluster/sdn/rollback", manage, apply::roll_back, finishing()),
             route("POST /cluster/sdn/lock", manage, apply::lock, table! { "allow-pending" => boolean() }),
             route("DELETE /cluster/sdn/lock", manage, apply::unlock, writing(table! { "force" => boolean() })),

@@ -40,9 +40,10 @@
     sha512: [$sha512-1, 'volume …$sha512-1', $sha512-2, 'volume …$sha512-2', {always: orphans}]
 
 - of: ProxmoxFile/hook
-  shared: [ignore, dependsOn, adopt, renamedFrom]
+  shared: [ignore, dependsOn, adoptOnce, renamedFrom]
+  prepare: [{file: [sim/hosts/pve1/local/snippets/theirs.sh, old]}]
   declare: {ProxmoxFile/hook: {content: snippets, storage: local, hosts: [pve1], fileName: hook.sh, data: old}}
-  with: {key: data, field: data, next: new, old: snippet … old, new: snippet … new, ids: [ProxmoxFile/hook]}
+  with: {key: data, field: data, next: new, old: snippet … old, new: snippet … new, other: {/metadata.name: theirs, fileName: theirs.sh}}
 
 - name: forming
   of: ProxmoxCluster/lab

@@ -12,7 +12,7 @@ use super::super::properties::{Properties, family};
 use super::super::vm::{Seed, find_template};
 use super::binding::{Unset, binding};
 use super::work::{Work, may_be_rebuilt};
-use super::{CLOUD_INIT_DRIVE, Device, GuestType, Source, read};
+use super::{CLOUD_INIT_DRIVE, Device, GuestType, Source, read, replication};
 use crate::base::document::{Problem, Scalar};
 use crate::plan::View;
 use crate::plan::rollout::has_turn;
@@ -142,6 +142,12 @@ pub fn requirements(work: &Work, inventory: &Inventory) -> Vec<(String, Requirem
     }
     if work.touches("bootOrder") && present.is_some() {
         add("bootOrder", Vec::from_iter(of_boot_order(work, present)));
+    }
+    if work.touches(replication::FIELD) {
+        add(
+            replication::FIELD,
+            Vec::from_iter(replication::objection(work, present, host, inventory).map(Requirement::Impossible)),
+        );
     }
     match (template, live) {
         (Some(template), _) => add("host", of_template(work, template, host, inventory)),

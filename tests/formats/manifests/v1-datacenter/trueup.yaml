@@ -1,0 +1,3 @@
+apiVersion: trueup/v1
+kind: Project
+metadata: {name: lab}
