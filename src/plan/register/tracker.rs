@@ -201,6 +201,16 @@ impl<'a, K: Kind> Tracker<'a, K> {
     /// Drops the consents for parts that have done their work, so that they cannot act again in the same place.
     pub fn end_consents_for_parts(&mut self, is_there: impl Fn(&str) -> bool) {
         let Known { consents, parts, .. } = &mut self.known;
+        // The mark may have lost its ticket before the register heard that the part had gone.
+        for (ticket, bound) in self.stored.iter().flat_map(|stored| &stored.consents) {
+            if let Some(Purpose::Destroy(Some(part))) = Purpose::of_ticket(ticket)
+                && bound.begun
+                && self.restore.is_none()
+                && !is_there(part)
+            {
+                parts.remove(part);
+            }
+        }
         consents.retain(|ticket, _| match Purpose::of_ticket(ticket) {
             Some(Purpose::Destroy(Some(part))) if !is_there(part) => {
                 parts.remove(part);

@@ -88,6 +88,26 @@ fn a_revert_does_not_destroy_the_next_disk_in_that_slot() {
 }
 
 #[test]
+fn a_destroyed_disk_is_forgotten_whichever_write_to_the_register_fails() {
+    let with_disk = vm("db", 204, "disks: {scsi1: {storage: shared, size: 1GiB}}");
+    for skip in 0..4 {
+        let lab = with(&with_disk);
+        lab.declare(vm("db", 204, ""));
+        lab.policy("destroy: [ProxmoxVM/db/disks/scsi1]");
+        let refusal =
+            json!({"method": "PUT", "path": "/mapping/usb/", "skip": skip, "action": "status", "status": 400});
+        lab.cause("faults", refusal);
+        lab.apply();
+        lab.control("DELETE", "faults", Value::Null);
+        lab.converge();
+        lab.declare(&with_disk);
+        lab.policy("");
+        lab.converge();
+        assert_ne!(lab.setting(204, "scsi1"), "", "write {skip}");
+    }
+}
+
+#[test]
 fn a_consent_that_was_held_still_fits_its_guest_until_that_is_declared_again() {
     let with_disk = vm("app", 206, "disks: {scsi1: {storage: shared, size: 1GiB}}");
     let lab = with(vm("db", 204, "") + &vm("web", 205, "") + &with_disk);
