@@ -4,6 +4,7 @@ use super::{KEY, adoptions, imported, leave, list, specs, text};
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
 use crate::support::register::METADATA_PREFIX;
+use crate::support::{datacenter, register};
 use crate::support::{http, until};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -223,17 +224,18 @@ fn a_messy_estate_is_adopted_and_left_with_nothing_changed() {
         "tokens",
         json!({"id": "ops@pve!ro", "acl": {"/": ["Sys.Audit", "VM.Audit", "Datastore.Audit", "Pool.Audit"]}}),
     );
-    lab.configure(|config| config["providers"]["pve"]["token"] = reader["token"].clone());
+    let use_token = |of: &Value| lab.configure(|config| config["providers"]["pve"]["token"] = of["token"].clone());
+    use_token(&reader);
     let in_pools = lab.run(&["import", "--dry-run", "--pool", "prod,Images", "--name", "[wd]*", "-o", "json"]);
     let needed = "LibvirtDomain/db_main LibvirtNetwork/lan LibvirtPool/images LibvirtVolume/tools.iso ProxmoxVM/web";
     assert_eq!(imported(&in_pools.exits(0)).join(" "), needed);
     let report = lab.run(&["import"]).exits(0);
     assert_eq!(lab.writes(), writes);
-    lab.configure(|config| config["providers"]["pve"]["token"] = lab.sim["hosts"]["pve1"]["token"].clone());
+    use_token(&lab.sim["hosts"]["pve1"]);
     let files = report.stdout.lines().filter_map(|line| line.strip_prefix("+ ")?.split(' ').next());
     let files: String =
         files.map(|path| format!("\n==> {path}\n{}", std::fs::read_to_string(lab.dir().join(path)).unwrap())).collect();
-    let made_up = regex::Regex::new(r"BC:24:11:[0-9A-F:]{8}|pc-i440fx-[0-9.+pve]+").unwrap();
+    let made_up = regex::Regex::new(r"BC:24:11:[0-9A-F:]{8}|pc-i440fx-[0-9.+pve]+|/\S+/sim/hosts").unwrap();
     insta::assert_snapshot!(made_up.replace_all(&(report.all() + &files), "..."));
     assert_eq!(specs(&lab, ".")["ProxmoxContainer/cache"]["nics"]["net0"]["mac"], "BC:24:11:00:02:00");
     assert!(!files.contains("canary"));
@@ -241,7 +243,8 @@ fn a_messy_estate_is_adopted_and_left_with_nothing_changed() {
     let adopted = adoptions(&lab, ".");
     let requests = lab.proxmox_writes().len();
     lab.converge();
-    for request in &lab.proxmox_writes()[requests..] {
+    let is_in_own_mapping = |request: &&Value| text(&request["path"]).starts_with("/cluster/mapping/usb");
+    for request in lab.proxmox_writes()[requests..].iter().filter(|request| !is_in_own_mapping(request)) {
         let keys: Vec<_> = request["params"].as_object().unwrap().keys().filter(|key| *key != "digest").collect();
         assert_eq!(keys, ["description"], "{request}");
     }
@@ -249,8 +252,12 @@ fn a_messy_estate_is_adopted_and_left_with_nothing_changed() {
     assert!(during.keys().eq(before.keys()));
     during.iter().for_each(|(name, object)| assert_eq!(unmarked(object), unmarked(&before[name]), "{name}"));
     let marks = during.values().filter(|object| object.contains("trueup:v1")).count() + lab.kvm().records().len();
+    let files = register::unpack("trueup-files:v2:", &lab.state()["usbMappings"].to_string()).unwrap();
+    let marks = marks + datacenter::marks(&lab.state()).len() + files.to_string().matches("ProxmoxFile/").count();
     assert!(marks >= adopted.len() && adopted.len() > 20, "{marks} marks for {adopted:?}");
+    use_token(&reader);
     lab.run(&["import"]).exits(0).says("Found nothing to import");
+    use_token(&lab.sim["hosts"]["pve1"]);
 
     leave(&lab);
     everything(&lab).iter().for_each(|(name, object)| assert_eq!(object, &before[name], "{name}"));

@@ -60,7 +60,7 @@ fn leave(lab: &Lab) {
     lab.policy("");
     let plan = lab.run(&["plan", "-o", "json"]).json();
     let orphans: Vec<_> = list(&plan["resources"])
-        .filter(|resource| resource["state"] == "orphaned")
+        .filter(|resource| resource["state"] == "orphaned" || text(&resource["id"]).starts_with("ProxmoxPool/"))
         .map(|resource| &resource["id"])
         .collect();
     lab.policy(&format!("release: {}", json!(orphans)));

@@ -28,6 +28,9 @@ const MAX_ID: usize = 64;
 
 pub struct User;
 
+/// The user that the manual makes for trueup.
+const USUAL_LOGIN: &str = "trueup@pve";
+
 checked_text! {
     EmailAddress, "proxmox-email", "a mail address", "write it as in `ops@example.test`",
     |text| {
@@ -155,7 +158,9 @@ impl Behaviour for User {
     }
 
     fn import(&self, live: &LiveObject, around: &Surroundings) -> Import {
-        if check_not_own(around, &live.id).is_ok() { Import::Wanted } else { Import::BuiltIn }
+        // An import may run with other credentials than the daemon's.
+        let is_own = live.id == USUAL_LOGIN || check_not_own(around, &live.id).is_err();
+        if is_own { Import::BuiltIn } else { Import::Wanted }
     }
 
     fn complete_draft(&self, live: &LiveObject, _: &Surroundings, draft: &mut Draft) {
