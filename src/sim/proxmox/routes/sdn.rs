@@ -102,7 +102,8 @@ fn of_applying(version: u8) -> Vec<Route> {
     let finishing = || writing(table! { "release-lock" => boolean().only_in(9) });
     let mut routes = vec![route("PUT /cluster/sdn", manage, apply::apply, finishing())];
     // Controllers and fabrics cannot be made here, so there never are any.
-    routes.push(route("GET /cluster/sdn/controllers", User, |_, _| reply(json!([])), viewing(table! {})));
+    let of_type = table! { "type" => choice("bgp evpn faucet isis") };
+    routes.push(route("GET /cluster/sdn/controllers", User, |_, _| reply(json!([])), viewing(of_type)));
     if version > 8 {
         let no_fabrics: Handler = |_, _| reply(json!({"fabrics": [], "nodes": []}));
         routes.extend([

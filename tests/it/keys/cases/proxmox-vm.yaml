@@ -84,6 +84,8 @@
       vmid: 204
       host: pve1
       clone: {from: debian-12-cloud}
+      # A running guest takes a new address only when it restarts.
+      power: stopped
       nics: {net0: {bridge: vmbr0}, net1: {bridge: vmbr0, address: 198.51.100.5/24}}
   keys:
     description: ['public:notes one', '204.description=notes one', 'public:notes two', '204.description=notes two']
