@@ -74,10 +74,13 @@
   with: {key: size, field: size, next: 2MiB, old: file …>1048576</capacity, new: file …>2097152</capacity}
 
 - of: LibvirtVolume/data
-  shared: [adopt, renamedFrom]
+  shared: [adoptOnce, renamedFrom]
   needs: [libvirt]
-  declare: *blank
-  with: {ids: [LibvirtVolume/data]}
+  prepare:
+    - {virsh: pool-define-as theirs dir --target /var/lib/libvirt/theirs; pool-build theirs; pool-start theirs}
+    - {virsh: vol-create-as theirs made 1M --format qcow2}
+  declare: {<<: *blank, LibvirtPool/theirs: {path: /var/lib/libvirt/theirs, lifecycle: {adopt: true}}}
+  with: {other: {/metadata.name: theirs, pool: theirs, name: made}}
 
 - name: settings
   of: LibvirtNetwork/lan

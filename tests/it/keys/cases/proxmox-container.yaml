@@ -152,7 +152,8 @@
 - of: ProxmoxContainer/ct
   shared: [ignore, dependsOn, adopt, renamedFrom, whenMissing]
   prepare: *prepare
-  declare: {ProxmoxContainer/ct: {<<: *bare, tags: [old]}}
+  # Its MAC address is what proves that it is the same one.
+  declare: {ProxmoxContainer/ct: {<<: *bare, tags: [old], nics: {net0: {bridge: vmbr0}}}}
   with: {key: tags, field: tags, next: [new], old: 400.tags=old, new: 400.tags=new, ids: [ProxmoxContainer/ct], vanish: [{deleteGuest: 400}]}
 
 - name: stopOnDestroy
