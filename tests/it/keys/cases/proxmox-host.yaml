@@ -41,7 +41,7 @@
 
 - of: ProxmoxFile/hook
   shared: [ignore, dependsOn, adoptOnce, renamedFrom]
-  prepare: [{file: [sim/hosts/pve1/local/snippets/theirs.sh, old]}]
+  prepare: [{file: [sim/hosts/pve1/local/snippets/theirs.sh, other]}]
   declare: {ProxmoxFile/hook: {content: snippets, storage: local, hosts: [pve1], fileName: hook.sh, data: old}}
   with: {key: data, field: data, next: new, old: snippet … old, new: snippet … new, other: {/metadata.name: theirs, fileName: theirs.sh}}
 
