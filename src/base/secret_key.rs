@@ -4,6 +4,7 @@
 use crate::base::document::{Problem, Scalar, scalar};
 use crate::base::mark::{Fingerprint, KeyId};
 use crate::base::secret::Secret;
+use base64::Engine;
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 
@@ -44,6 +45,11 @@ impl SecretKey {
 
     pub fn id(&self) -> KeyId {
         self.id
+    }
+
+    /// The value of `{generated: NAME}`. Guests keep it, so how it is derived is a stored format.
+    pub fn derive(&self, name: &str) -> Secret {
+        Secret::new(base64::engine::general_purpose::STANDARD.encode(sign(&self.key, &["generated", name])))
     }
 
     /// The same secret has another fingerprint in every other project, resource and field.
@@ -87,6 +93,12 @@ mod tests {
     fn a_fingerprint_stays_what_it_is() {
         let found = key("a").fingerprint("lab", "ProxmoxVM/db", "cloudInit.password", &Secret::new("hunter2"));
         assert_eq!(found.to_string(), "6d399a67.kb6000060");
+    }
+
+    /// Likewise.
+    #[test]
+    fn a_generated_secret_stays_what_it_is() {
+        assert_eq!(key("a").derive("join-token").expose(), "kyRMaWBS0SJ94+Mixaxs//nVAIxI/myU/oEY3yPW0CM=");
     }
 
     #[test]

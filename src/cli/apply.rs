@@ -8,7 +8,6 @@ use crate::engine::{Engine, Options, Setbacks, WriteRight, WriterLock};
 use crate::manifest::Loaded;
 use crate::manifest::tree::Folder;
 use crate::net::Stop;
-use crate::plan::Trust;
 use crate::plan::{Entry, History, State};
 use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, markdown, text};
 use crate::text_cache::TextCache;
@@ -61,7 +60,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         if args.watch {
             return watch::follow(&folder, &mut session).await;
         }
-        let loaded = session.config.load_project(Trust::Trusted, &folder)?;
+        let loaded = Engine::new(&session.config).load_project(&session.config, &folder).await?;
         let right = WriteRight::take(&session.config, &loaded.desired.project, "apply", &session.stop).await?;
         let outcome = session.apply(&loaded, &right.lock).await;
         right.end().await?;

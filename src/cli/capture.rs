@@ -5,7 +5,6 @@ use crate::base::words::count;
 use crate::engine::Engine;
 use crate::engine::capture::{self, ChangedFile};
 use crate::manifest::tree::Folder;
-use crate::plan::Trust;
 use crate::plan::{Action, Cause, Entry, State};
 use crate::report::{FORMAT_VERSION, Verdict, markdown, patch};
 use serde_json::json;
@@ -31,9 +30,10 @@ pub struct Args {
 pub fn run(args: &Args, global: &Global) -> Outcome {
     let folder = Folder::around(&args.dir)?;
     let config = global.load_config()?;
-    let loaded = config.load_project(Trust::Trusted, &folder)?;
     block_on(async {
-        let mut plan = Engine::new(&config).preview(&loaded.desired).await;
+        let engine = Engine::new(&config);
+        let loaded = engine.load_project(&config, &folder).await?;
+        let mut plan = engine.preview(&loaded.desired).await;
         let ids = || plan.entries.iter().map(|entry| entry.id.as_str());
         if let Some(name) = args.only.iter().find(|name| ids().all(|id| id != *name)) {
             let hint = crate::base::document::did_you_mean(name, ids())
@@ -42,7 +42,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         }
         plan.entries.retain(|entry| args.only.is_empty() || args.only.contains(&entry.id));
         let unseen = plan.entries.iter().filter(|entry| entry.state == State::Unknown).count();
-        let patch = capture::capture(&folder, &config, &capture::hand_edits(&plan))?;
+        let patch = capture::capture(&folder, &config, &loaded.desired.ids, &capture::hand_edits(&plan))?;
         if args.write {
             patch.files.iter().try_for_each(|file| replace(folder.root(), file))?;
         }

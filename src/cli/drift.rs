@@ -28,7 +28,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
         None
     });
     block_on(async {
-        let plan = Engine::new(&config).preview(&loaded.desired).await;
+        let engine = Engine::new(&config);
+        let loaded = engine.with_ids(loaded, &config, &folder).await?;
+        let plan = engine.preview(&loaded.desired).await;
         let report = DriftReport::of_plan(&Report::new(&loaded, &plan), status.as_ref());
         match global.output {
             Format::Text => print(&text::with_summary(&report.lines(), &report.summary)),

@@ -10,6 +10,7 @@ mod encrypt;
 mod explain;
 mod import;
 mod init;
+mod inventory;
 mod logging;
 mod manpages;
 mod output;
@@ -29,8 +30,7 @@ mod watch;
 use crate::base::document::{Faults, Problem};
 use crate::config::HostConfig;
 use crate::manifest::tree::Tree;
-use crate::manifest::{self, Loaded};
-use crate::plan::Trust;
+use crate::manifest::{Loaded, Loader};
 use crate::report::Verdict;
 use clap::{Parser, Subcommand};
 use output::Format;
@@ -73,6 +73,7 @@ enum Verb {
     Status(status::Args),
     Drift(drift::Args),
     Capture(capture::Args),
+    Inventory(inventory::Args),
     Demo(demo::Args),
     Sim(sim::Args),
     Encrypt(encrypt::Args),
@@ -93,7 +94,7 @@ impl Global {
 
 /// Without a host configuration, so that providers and secrets are not looked up.
 fn load_offline(tree: &dyn Tree) -> Result<Loaded, Faults> {
-    manifest::load(&BUILTINS.registry, Trust::Trusted, tree, None)
+    Loader::offline(&BUILTINS.registry).load(tree)
 }
 
 impl From<std::io::Error> for Faults {
@@ -126,10 +127,11 @@ pub fn main() -> u8 {
         Verb::Status(args) => status::run(&args, &global),
         Verb::Drift(args) => drift::run(&args, &global),
         Verb::Capture(args) => capture::run(&args, &global),
+        Verb::Inventory(args) => inventory::run(&args, &global),
         Verb::Demo(args) => demo::run(&args),
         Verb::Sim(args) => block_on(async { Ok(sim::run(args).await.map(|()| Verdict::InSync)?) }),
         Verb::Encrypt(args) => encrypt::run(&args, &global),
-        Verb::Secret(_) => secret::run(&global),
+        Verb::Secret(args) => secret::run(&args, &global),
         Verb::Schema(args) => schema::run(&args),
         Verb::Explain(args) => explain::run(&args, &global),
         Verb::Completions(args) => completions::run(&args),

@@ -2,7 +2,7 @@ use super::selector::Selector;
 use super::{Global, Outcome, block_on};
 use crate::engine::Engine;
 use crate::manifest::tree::Folder;
-use crate::plan::{History, Trust};
+use crate::plan::History;
 use crate::report::Report;
 use crate::text_cache::TextCache;
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     let config = global.load_config()?;
     block_on(async {
         let engine = Engine::new(&config);
-        let loaded = config.load_project(Trust::Trusted, &folder)?;
+        let loaded = engine.load_project(&config, &folder).await?;
         let history = History { selection: args.selector.select(&loaded)?, ..History::default() };
         let mut world = engine.survey(&loaded.desired, &BTreeMap::new()).await;
         let plan = engine.plan_with_health(&loaded.desired, &mut world, &history).await;

@@ -19,13 +19,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     if let Some(folder) = &args.write {
-        let write = |(name, schema): &(&str, serde_json::Value)| {
-            std::fs::write(folder.join(format!("{name}.json")), format!("{schema:#}\n"))
+        let write = |(name, schema): (&str, serde_json::Value)| {
+            std::fs::write(folder.join(format!("{name}.json")), format!("{:#}\n", manifest::for_editors(schema)))
         };
-        let written = std::fs::create_dir_all(folder).and_then(|()| schemas().iter().try_for_each(write));
+        let written = std::fs::create_dir_all(folder).and_then(|()| schemas().into_iter().try_for_each(write));
         written.map_err(|error| Problem::new(format!("cannot write to {}: {error}", folder.display())))?;
     } else if let Some(kind) = &args.kind {
-        print_json(&find(kind)?.1);
+        print_json(&manifest::for_editors(find(kind)?.1));
     } else {
         for (name, _) in schemas().iter() {
             print(&format!("{name}\n"));

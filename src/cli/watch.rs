@@ -4,9 +4,8 @@ use super::Outcome;
 use super::apply::Session;
 use super::output::remark;
 use crate::base::document::Problem;
-use crate::engine::WriteRight;
+use crate::engine::{Engine, WriteRight};
 use crate::manifest::tree::Folder;
-use crate::plan::Trust;
 use crate::report::Verdict;
 use notify::{Event, RecursiveMode, Watcher};
 use std::sync::Arc;
@@ -55,7 +54,7 @@ async fn end(right: &mut HeldRight) -> Result<(), Problem> {
 async fn apply_on_change(folder: &Folder, session: &mut Session, changed: &Notify, right: &mut HeldRight) -> Outcome {
     let (stop, mut last_faults) = (session.stop.clone(), None);
     while !stop.is_set() {
-        match session.config.load_project(Trust::Trusted, folder) {
+        match Engine::new(&session.config).load_project(&session.config, folder).await {
             Ok(loaded) => {
                 let project = loaded.desired.project.to_string();
                 let lock = match &*right {

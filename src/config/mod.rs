@@ -22,7 +22,7 @@ use crate::base::secret::Secret;
 use crate::base::secret_key::{Keyring, SecretKey};
 use crate::base::value::Name;
 use crate::manifest::tree::Tree;
-use crate::manifest::{self, Host, Loaded};
+use crate::manifest::{Host, Loaded, Loader};
 use crate::net::Credential;
 use crate::plan::Trust;
 use crate::provider::Builtins;
@@ -167,7 +167,11 @@ impl HostConfig {
 
     /// Loads a project with this host's providers and secrets.
     pub fn load_project(&self, trust: Trust, tree: &dyn Tree) -> Result<Loaded, Faults> {
-        manifest::load(&self.builtins.registry, trust, tree, Some(self))
+        self.loader(trust).load(tree)
+    }
+
+    pub fn loader(&self, trust: Trust) -> Loader<'_> {
+        Loader { trust, host: Some(self), ..Loader::offline(&self.builtins.registry) }
     }
 
     fn secret_source(&self, name: &str) -> Result<&Credential, Problem> {

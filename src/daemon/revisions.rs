@@ -5,8 +5,8 @@ use crate::base::document::{Faults, Problem};
 use crate::config::{GitConfig, HostConfig};
 use crate::engine::Backoff;
 use crate::git::{self, Mirror, RollbackGuard, Signers};
-use crate::manifest::Loaded;
-use crate::plan::Trust;
+use crate::manifest::{Loaded, Loader};
+use crate::plan::{Ids, Trust};
 use crate::report::status::Refused;
 use git2::Oid;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ pub struct Revisions {
     /// Of the branch, as last fetched and judged.
     pub head: Option<Oid>,
     pub accepted: Option<(Oid, Loaded)>,
+    /// What the servers have last said of the guests whose manifests give no id.
+    pub ids: Ids,
     pub refused: Option<Refused>,
     pub source_error: Option<String>,
     /// Whether the server answered the last fetch.
@@ -46,6 +48,7 @@ impl Revisions {
             backoff,
             head: None,
             accepted: None,
+            ids: Ids::default(),
             refused: None,
             source_error: None,
             is_reachable: false,
@@ -96,6 +99,17 @@ impl Revisions {
             self.accepted = Some((commit, loaded));
         }
         self.accepted.as_ref().map(|(commit, _)| *commit) != before
+    }
+
+    /// Loads the revision in force again with other ids.
+    pub async fn take_ids(&mut self, ids: Ids) {
+        self.ids = ids;
+        let Some((commit, _)) = self.accepted else { return };
+        match self.load(commit).await {
+            Ok(Ok(loaded)) => self.accepted = Some((commit, loaded)),
+            Ok(Err(faults)) => self.refused = Some(Refused { revision: commit.to_string(), faults }),
+            Err(error) => self.source_error = Some(error.to_string()),
+        }
     }
 
     /// Fails if neither the accepted revision nor the head, as they are in the cache, is valid with this configuration.
@@ -155,7 +169,7 @@ impl Revisions {
 
     async fn load(&self, commit: Oid) -> Result<Result<Loaded, Faults>, git::Error> {
         let (mirror, config, folder) = (self.mirror.clone(), self.config.clone(), self.folder.clone());
-        let signers = self.signers.clone();
+        let (signers, ids) = (self.signers.clone(), self.ids.clone());
         blocking(move || {
             // Before anything in the commit is read, let alone given a secret.
             if let Some(signers) = signers
@@ -163,7 +177,7 @@ impl Revisions {
             {
                 return Ok(Err(problem.into()));
             }
-            mirror.read(commit, &folder, |tree| config.load_project(Trust::Trusted, tree))
+            mirror.read(commit, &folder, |tree| Loader { ids: Some(&ids), ..config.loader(Trust::Trusted) }.load(tree))
         })
         .await
     }

@@ -70,10 +70,11 @@ impl Daemon {
         let mut is_new_revision = false;
         for attempt in 1.. {
             is_new_revision |= stop.unless_set(self.follow_source(pass)).await?;
+            let has_other_ids = stop.unless_set(self.settle_ids(pass, resting)).await?;
             let Some(desired) = self.desired() else { return Some(Start::NoRevision) };
             let retried = self.setbacks.due_for_retry();
             let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
-            if !is_survey_due && !is_new_revision {
+            if !is_survey_due && !is_new_revision && !has_other_ids {
                 stop.unless_set(pass.take_up_for_retry(&desired, history, retried)).await?;
                 return Some(Start::Retry);
             }
@@ -147,7 +148,8 @@ impl Daemon {
         if is_new_revision {
             pass.leave_revision();
             self.setbacks.forget_steps();
-            if let Some((commit, _)) = &self.revisions.accepted {
+            if let Some((commit, loaded)) = &self.revisions.accepted {
+                self.shared_status.set_guest_providers(loaded.desired.guest_providers());
                 let subject = self.revisions.mirror.subject(*commit).unwrap_or_default();
                 self.shared_status.accepted(Commit { revision: commit.to_string(), subject });
             }
@@ -157,6 +159,18 @@ impl Daemon {
             pulls.before_apply(&self.revisions).await;
         }
         is_new_revision
+    }
+
+    /// Says whether the revision had to be loaded again, since some guest's automatic id is not what it was loaded with.
+    async fn settle_ids(&mut self, pass: &Pass, resting: &BTreeMap<String, String>) -> bool {
+        let Some(desired) = self.desired() else { return false };
+        let other = self.engine.other_ids(&desired, pass.world(), resting).await;
+        let has_changed = other.is_some();
+        match other {
+            Some(ids) => self.revisions.take_ids(ids).await,
+            None => self.revisions.ids.clone_from(&desired.ids),
+        }
+        has_changed
     }
 
     /// Whether work that is still going on is worth a status commit now.

@@ -5,6 +5,7 @@ use crate::report::status::Status;
 use crate::report::{Report, Verdict, applied_summary};
 use chrono::{DateTime, SubsecRound, Utc};
 use prometheus_client::metrics::histogram::Histogram;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -21,6 +22,8 @@ pub struct Posted {
     pub edition: u64,
     pub activity: Activity,
     pub totals: Totals,
+    /// The providers on which the revision in force declares guests.
+    pub guest_providers: BTreeSet<String>,
     began: Option<Instant>,
 }
 
@@ -72,7 +75,14 @@ impl SharedStatus {
             last_in_sync: None,
             counted_at: None,
         };
-        let posted = Posted { status: placeholder(project), edition: 0, activity, totals, began: None };
+        let posted = Posted {
+            status: placeholder(project),
+            edition: 0,
+            activity,
+            totals,
+            guest_providers: BTreeSet::new(),
+            began: None,
+        };
         Self(Arc::new(Mutex::new(posted)))
     }
 
@@ -105,6 +115,10 @@ impl SharedStatus {
         let activity = &mut self.posted().activity;
         activity.leader = seen.clone().ok();
         activity.election_error = seen.err();
+    }
+
+    pub fn set_guest_providers(&self, providers: BTreeSet<String>) {
+        self.posted().guest_providers = providers;
     }
 
     pub fn accepted(&self, commit: Commit) {

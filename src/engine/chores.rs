@@ -19,6 +19,13 @@ pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
                     return Err(Error::Rejected(format!("the hook `{name}` failed: {why}")));
                 }
             }
+            Chore::Command(name) => {
+                if let Health::Unhealthy(why) | Health::Unknown(why) =
+                    engine.commands.run(name, &member.facts, &[]).await
+                {
+                    return Err(Error::Rejected(why));
+                }
+            }
             Chore::Drain { provider, limit } => {
                 let service = match (member.is_running(), member.is_out_of_service) {
                     (false, _) => Service::Stopped,

@@ -2,6 +2,7 @@
 //!
 //! Nothing is remembered between steps but what the servers say, so resuming after a crash is the ordinary path.
 
+mod automatic_ids;
 mod backlog;
 mod backoff;
 pub mod capture;

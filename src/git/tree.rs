@@ -4,18 +4,19 @@ use super::surroundings::Commit;
 use crate::base::document::{MAX_FILE_BYTES, Problem};
 use crate::manifest::Registry;
 use crate::manifest::tree::links::LinkCheck;
-use crate::manifest::tree::{SUBMODULE, Tree, is_link, not_followed};
+use crate::manifest::tree::{SUBMODULE, Tree, is_link, no_such_folder, not_followed, step_to};
 use crate::net::{file_is_missing, file_is_too_large};
 use git2::{ErrorClass, ErrorCode, FileMode, ObjectType, Oid, Repository};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 /// Git can name one folder many times over in a few bytes.
 pub const MAX_ENTRIES: usize = 1_000_000;
 
 pub struct GitTree {
-    repository: Repository,
+    repository: Rc<Repository>,
     /// The commit's tree, and the project's folder in it.
     top: Oid,
     folder: PathBuf,
@@ -24,7 +25,7 @@ pub struct GitTree {
     /// The plain files that [`Tree::list`] has found. libgit2 would parse a large folder anew for each file in it.
     listed: RefCell<HashMap<String, Oid>>,
     /// A fault of the copy, which must not pass for a fault of the revision.
-    damage: RefCell<Option<git2::Error>>,
+    damage: Rc<RefCell<Option<git2::Error>>>,
 }
 
 /// Whether a path leads to nothing, rather than through a folder whose object is damaged or lost.
@@ -36,26 +37,28 @@ fn is_absence(error: &git2::Error) -> bool {
 impl GitTree {
     pub(super) fn new(repository: Repository, commit: Oid, folder: &str) -> Result<Self, git2::Error> {
         let top = repository.find_commit(commit)?.tree_id();
-        let root = match folder {
-            "" => Some(top),
-            folder => match repository.find_tree(top)?.get_path(Path::new(folder)) {
+        Self::at(Rc::new(repository), top, folder.into(), Rc::default())
+    }
+
+    fn at(
+        repository: Rc<Repository>,
+        top: Oid,
+        folder: PathBuf,
+        damage: Rc<RefCell<Option<git2::Error>>>,
+    ) -> Result<Self, git2::Error> {
+        let mut root = Some(top);
+        if folder != Path::new("") {
+            root = match repository.find_tree(top)?.get_path(&folder) {
                 Ok(entry) => (entry.kind() == Some(ObjectType::Tree)).then(|| entry.id()),
                 Err(error) if is_absence(&error) => None,
                 Err(damage) => return Err(damage),
-            },
-        };
-        Ok(Self {
-            repository,
-            top,
-            folder: folder.into(),
-            root,
-            listed: RefCell::default(),
-            damage: RefCell::default(),
-        })
+            };
+        }
+        Ok(Self { repository, top, folder, root, listed: RefCell::default(), damage })
     }
 
     pub(super) fn into_damage(self) -> Option<git2::Error> {
-        self.damage.into_inner()
+        self.damage.take()
     }
 
     fn damaged(&self, error: git2::Error) -> Problem {
@@ -98,6 +101,16 @@ pub(super) fn has_too_many_entries(repository: &Repository, tree: Oid) -> Result
 }
 
 impl Tree for GitTree {
+    fn beside(&self, folder: &str) -> Result<Box<dyn Tree + '_>, Problem> {
+        let folder = step_to(Path::new(""), &self.folder, folder)?;
+        let tree = Self::at(self.repository.clone(), self.top, folder, self.damage.clone());
+        let tree = tree.map_err(|error| self.damaged(error))?;
+        if tree.root.is_none() {
+            return Err(no_such_folder());
+        }
+        Ok(Box::new(tree))
+    }
+
     fn list(&self, registry: &Registry, is_excluded: &dyn Fn(&str) -> bool) -> Result<Vec<String>, Problem> {
         let mut files = Vec::new();
         let mut folders: Vec<_> = self.root.map(|root| (root, String::new())).into_iter().collect();

@@ -56,8 +56,13 @@ impl Budget {
 
     /// Aliases and clusters make a document far larger than its file.
     pub fn spend_document(&self, root: &Node, what: &str) -> Result<(), Problem> {
-        let weight = root.weight();
         self.spend(&self.documents, 1, MAX_DOCUMENTS, what, |most| format!("{most} documents"))?;
+        self.spend_copy(root, what)
+    }
+
+    /// For what a profile, `vars` or an expression adds to a document.
+    pub fn spend_copy(&self, node: &Node, what: &str) -> Result<(), Problem> {
+        let weight = node.weight();
         self.spend_values(weight.values, what)?;
         self.spend_bytes(weight.bytes, what)
     }

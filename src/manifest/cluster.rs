@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-pub const KIND: &str = "Cluster";
+pub const KIND: &str = crate::plan::rollout::CLUSTER;
 /// The keys of a [`ClusterNode`] that stand for one of its guest's.
 pub const NODE_KEYS: [&str; 4] = ["vmid", "host", "address", "mac"];
 
@@ -23,12 +23,15 @@ pub struct ClusterSpec {
     pub template: Template,
     /// The nodes, in groups.
     pub groups: Vec<Group>,
-    /// Values for templates. Groups and nodes can override them.
+    /// Values for templates and expressions, over those of the project. Groups and nodes can override them.
     #[serde(rename = "vars")]
     _vars: Option<Layer>,
     /// Applies to every node. `renamedFrom` is the cluster's former name, which counted nodes have in theirs.
     #[serde(default)]
     pub lifecycle: GuestLifecycle,
+    /// Commands of the host configuration that run for the first node of a new cluster, once its first group is ready. They never run for a cluster that existed before.
+    #[serde(default)]
+    pub bootstrap: OneOrMany<String>,
     /// How changes that disturb nodes are rolled out.
     #[serde(default)]
     pub rollout: RolloutSpec,

@@ -1,6 +1,7 @@
 //! What every manifest has around its spec, and what a kind of manifest must offer.
 
 use super::normal_form::{drop_unset, withhold_private_keys};
+use super::profiles::blame;
 use super::{API_VERSION, Lifecycle, Resolver};
 use crate::base::document::{Checker, Diagnostic, Node, Sources, schema_for};
 use crate::base::value::Name;
@@ -10,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::any::Any;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
@@ -18,6 +20,10 @@ pub trait Manifest: DeserializeOwned + Serialize + JsonSchema + Any + Send + Syn
     const KIND: &'static str;
     /// Whether a `Cluster` can be made of it.
     const GUEST: bool = false;
+    /// Whether it is a guest that its server knows by a number, which trueup chooses where the manifest has none.
+    const HAS_ID: bool = false;
+    /// The keys that give a guest its host name, the strongest first.
+    const HOSTNAME_KEYS: &'static [&'static str] = &["hostname"];
 
     /// Checks what the schema cannot, and declares the objects that should exist.
     fn resolve(&self, resolver: &mut Resolver);
@@ -45,6 +51,13 @@ pub struct Metadata {
     /// Free-form labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct OnlyVars {
+    /// Values for templates and expressions, over those of the project.
+    #[serde(rename = "vars")]
+    _vars: Option<serde_json::Map<String, Value>>,
 }
 
 /// The schema of a whole manifest, as editors take it.
@@ -106,6 +119,8 @@ impl<M: Manifest> AnySpec for M {
 pub trait AnyManifest: Sync {
     fn name(&self) -> &'static str;
     fn is_guest(&self) -> bool;
+    fn has_id(&self) -> bool;
+    fn hostname_keys(&self) -> &'static [&'static str];
     fn schema(&self) -> Value;
     fn parse(&self, documents: Vec<Node>, sources: &Sources, diagnostics: &mut Vec<Diagnostic>) -> Vec<Parsed>;
 }
@@ -125,6 +140,14 @@ impl<M: Manifest> AnyManifest for Written<M> {
         M::GUEST
     }
 
+    fn has_id(&self) -> bool {
+        M::HAS_ID
+    }
+
+    fn hostname_keys(&self) -> &'static [&'static str] {
+        M::HOSTNAME_KEYS
+    }
+
     fn schema(&self) -> Value {
         published_schema::<M>(M::KIND)
     }
@@ -134,8 +157,22 @@ impl<M: Manifest> AnyManifest for Written<M> {
             return Vec::new();
         }
         let checker = Checker::<Envelope<M>>::new();
+        let vars_checker = LazyCell::new(Checker::<OnlyVars>::new);
         let parse = |mut node: Node| {
-            let checked = checker.check(&mut node, sources, diagnostics)?;
+            let earlier = diagnostics.len();
+            // Only a guest has them among its keys. For any other kind they are checked apart, and kept for its templates.
+            let vars = if M::GUEST { None } else { node.take(&["spec", "vars"]) };
+            let checked = checker.check(&mut node, sources, diagnostics);
+            if let Some(vars) = vars {
+                let mut holder = Node::empty_map(vars.span);
+                holder.set(&["vars"], vars);
+                vars_checker.check(&mut holder, sources, diagnostics);
+                if let Some(vars) = holder.take(&["vars"]) {
+                    node.set(&["spec", "vars"], vars);
+                }
+            }
+            blame(&mut diagnostics[earlier..], &node);
+            let checked = checked?;
             let Envelope { metadata, spec, .. } = checked.value;
             let lifecycle = node.find("/spec/lifecycle").and_then(|node| serde_json::from_value(node.to_json()).ok());
             let id = ResourceId { kind: M::KIND, name: metadata.name.to_string() };

@@ -3,7 +3,9 @@
 use super::budget::Budget;
 use super::cluster::{ClusterSpec, First, Group};
 use super::envelope::Envelope;
-use super::{API_VERSION, GuestLayout, Registry};
+use super::merge::{Nulls, merge, put};
+use super::profiles::Profiles;
+use super::{API_VERSION, AnyManifest, GuestLayout, Registry};
 use crate::base::document::{Data, Diagnostic, Entry, Node, Problem, Scalar, Span, did_you_mean};
 use crate::base::value::{Mac, Name, NicAddress};
 use serde_json::Value;
@@ -20,6 +22,7 @@ struct Expansion<'a> {
     root: &'a Node,
     kind: &'static str,
     layout: &'a GuestLayout,
+    profiles: &'a Profiles,
     /// The schema of the guests' spec.
     schema: Value,
     diagnostics: &'a mut Vec<Diagnostic>,
@@ -34,25 +37,37 @@ struct Member<'a> {
     written: Option<&'a Node>,
 }
 
-pub fn expand(
+/// The kind of the cluster's nodes.
+pub fn guest_kind(
     registry: &Registry,
     cluster: &Envelope<ClusterSpec>,
     root: &Node,
-    budget: &Budget,
     diagnostics: &mut Vec<Diagnostic>,
-) -> Result<Vec<(&'static str, Node)>, Problem> {
+) -> Option<&'static dyn AnyManifest> {
     let written = &cluster.spec.template.kind;
-    let Some(kind) = registry.guests().find(|kind| kind.name() == written) else {
+    let kind = registry.guests().find(|kind| kind.name() == written);
+    if kind.is_none() {
         let names = || registry.guests().map(|kind| kind.name());
         let hint = did_you_mean(written, names())
             .unwrap_or_else(|| format!("use one of {}", names().collect::<Vec<_>>().join(", ")));
         let problem = Problem::new(format!("`{written}` is not a kind of guest")).hint(hint);
         diagnostics.push(Diagnostic::error(root.locate("/spec/template/kind"), problem));
-        return Ok(Vec::new());
-    };
-    let schema = kind.schema()["properties"]["spec"].take();
+    }
+    kind
+}
+
+pub fn expand(
+    registry: &Registry,
+    profiles: &Profiles,
+    kind: &dyn AnyManifest,
+    cluster: &Envelope<ClusterSpec>,
+    root: &Node,
+    budget: &Budget,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Result<Vec<Node>, Problem> {
+    let schema = registry.spec_schema(kind.name());
     let mut expansion =
-        Expansion { cluster, root, kind: kind.name(), layout: &registry.guest_layout, schema, diagnostics };
+        Expansion { cluster, root, kind: kind.name(), layout: &registry.guest_layout, profiles, schema, diagnostics };
     let mut nodes = Vec::new();
     let mut names = HashMap::new();
     for (group, written) in cluster.spec.groups.iter().zip(root.find("/spec/groups").map_or(&[][..], Node::items)) {
@@ -74,7 +89,7 @@ pub fn expand(
             let manifest = expansion.manifest(group, written, &member);
             budget.spend_document(&manifest, &what)?;
             // A node that could not be counted would only draw further errors for what it lacks.
-            nodes.extend((expansion.diagnostics.len() == faults).then_some((kind.name(), manifest)));
+            nodes.extend((expansion.diagnostics.len() == faults).then_some(manifest));
         }
     }
     Ok(nodes)
@@ -90,6 +105,10 @@ pub fn own_generations(cluster: &Node) -> HashSet<Span> {
 impl Expansion<'_> {
     fn error(&mut self, span: Span, message: String, hint: impl Into<String>) {
         self.diagnostics.push(Diagnostic::error(span, Problem::new(message).hint(hint)));
+    }
+
+    fn is_own(&self, span: Span) -> bool {
+        self.profiles.holding(span).is_none()
     }
 
     fn members<'n>(&mut self, group: &Group, written: &'n Node) -> Vec<Member<'n>> {
@@ -148,7 +167,8 @@ impl Expansion<'_> {
     }
 
     fn manifest(&mut self, group: &Group, written: &Node, member: &Member) -> Node {
-        let span = member.name.span;
+        // A group that comes from a profile serves several clusters, so its nodes are found by their cluster's name.
+        let span = if self.is_own(member.name.span) { member.name.span } else { self.root.locate("/metadata/name") };
         let mut spec = Node::empty_map(span);
         if let Some(mut lifecycle) = self.root.find("/spec/lifecycle").cloned() {
             lifecycle.take(&["renamedFrom"]);
@@ -177,7 +197,7 @@ impl Expansion<'_> {
             self.overlay(&mut spec, node.get("spec"), node.get("vars"));
             for (key, path) in layout.node_keys() {
                 if let Some(value) = node.get(key) {
-                    spec.set(&path, value.clone());
+                    put(&mut spec, &path, value.clone());
                 }
             }
         }
@@ -186,7 +206,7 @@ impl Expansion<'_> {
         let mut manifest = Node::empty_map(span);
         manifest.set(&["apiVersion"], Node::text(span, API_VERSION));
         manifest.set(&["kind"], Node::text(span, self.kind));
-        manifest.set(&["metadata", "name"], member.name.clone());
+        manifest.set(&["metadata", "name"], Node { span, ..member.name.clone() });
         if let Some(labels) = self.root.find("/metadata/labels") {
             manifest.set(&["metadata", "labels"], labels.clone());
         }
@@ -202,10 +222,10 @@ impl Expansion<'_> {
         if let Some(vars) = vars {
             let mut layer = Node::empty_map(vars.span);
             layer.set(&["vars"], vars.clone());
-            merge(spec, &layer, &self.schema);
+            merge(spec, &layer, &self.schema, Nulls::Unset);
         }
         if let Some(layer) = layer {
-            merge(spec, layer, &self.schema);
+            merge(spec, layer, &self.schema, Nulls::Unset);
         }
     }
 
@@ -231,7 +251,7 @@ impl Expansion<'_> {
             match counted.collect::<Option<Vec<_>>>() {
                 Some(items) if items.is_empty() => {}
                 Some(items) => {
-                    spec.set(&[layout.nics, slot, layout.nic_address], Node { span, data: Data::List(items) })
+                    put(spec, &[layout.nics, slot, layout.nic_address], Node { span, data: Data::List(items) })
                 }
                 None => self.error(
                     span,
@@ -242,7 +262,7 @@ impl Expansion<'_> {
             let span = group.locate(&format!("{pointer}/mac"));
             match mac.map(|mac| Mac::advanced(mac, offset)) {
                 None => {}
-                Some(Some(next)) => spec.set(&[layout.nics, slot, layout.nic_mac], Node::text(span, next.to_string())),
+                Some(Some(next)) => put(spec, &[layout.nics, slot, layout.nic_mac], Node::text(span, next.to_string())),
                 Some(None) => self.error(span, "counting up from this MAC address runs out".into(), "start lower"),
             }
         }
@@ -256,43 +276,7 @@ impl Expansion<'_> {
             clusters.flat_map(|cluster| groups().map(move |group| format!("{cluster}-{group}-{}", member.index)));
         let former: Vec<_> = names.skip(1).map(|name| Node::text(member.name.span, name)).collect();
         if !former.is_empty() {
-            spec.set(&["lifecycle", "renamedFrom"], Node { span: member.name.span, data: Data::List(former) });
+            put(spec, &["lifecycle", "renamedFrom"], Node { span: member.name.span, data: Data::List(former) });
         }
-    }
-}
-
-/// Maps merge, null unsets, and everything else replaces, as does a map that holds one of several keys.
-fn merge(base: &mut Node, over: &Node, schema: &Value) {
-    let Data::Map(overrides) = &over.data else {
-        *base = over.clone();
-        return;
-    };
-    let is_secret = |node: &Node| matches!(node.entries(), [only] if ["secret", "age"].contains(&&*only.key) && only.node.as_str().is_some());
-    if !matches!(base.data, Data::Map(_)) || schema["maxProperties"] == 1 || is_secret(base) && is_secret(over) {
-        base.data = Data::Map(Vec::new());
-    }
-    base.span = over.span;
-    let Data::Map(entries) = &mut base.data else { return };
-    for entry in overrides {
-        let position = entries.iter().position(|known| known.key == entry.key);
-        if matches!(entry.node.data, Data::Null) {
-            if let Some(position) = position {
-                entries.remove(position);
-            }
-            continue;
-        }
-        let position = position.unwrap_or_else(|| {
-            entries.push(Entry {
-                key: entry.key.clone(),
-                key_span: entry.key_span,
-                node: Node::empty_map(entry.node.span),
-            });
-            entries.len() - 1
-        });
-        merge(
-            &mut entries[position].node,
-            &entry.node,
-            schema["properties"].get(&entry.key).unwrap_or(&schema["additionalProperties"]),
-        );
     }
 }

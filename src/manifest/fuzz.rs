@@ -7,7 +7,7 @@ use crate::base::fuzz;
 use crate::cli::registry::BUILTINS;
 use crate::manifest::tree::{PROJECT_FILE, Tree};
 use crate::plan;
-use crate::plan::Trust;
+
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -31,10 +31,14 @@ impl Tree for Files<'_> {
             _ => "some text".into(),
         })
     }
+
+    fn beside(&self, _: &str) -> Result<Box<dyn Tree + '_>, Problem> {
+        Err(super::tree::no_such_folder())
+    }
 }
 
 fn load(files: &Files) -> Result<Loaded, Faults> {
-    super::load(&BUILTINS.registry, Trust::Trusted, files, None)
+    super::Loader::offline(&BUILTINS.registry).load(files)
 }
 
 /// What the planner is given, by resource and key.

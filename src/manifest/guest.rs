@@ -1,6 +1,7 @@
 //! The keys that every kind of guest has, whichever provider runs it.
 
 use super::{Lifecycle, Resolver};
+use crate::base::document::OneOrMany;
 use crate::base::value::{Domain, Name, NicAddress, Ttl};
 use crate::plan::{Address, World};
 use schemars::JsonSchema;
@@ -23,6 +24,17 @@ pub struct GuestLifecycle {
     pub restart: Option<Restart>,
     /// When the guest has vanished: `report` it as missing (the default), or `recreate` it, for one that holds nothing worth keeping.
     pub when_missing: Option<WhenMissing>,
+    /// Commands of the host configuration that run at points in the guest's life.
+    #[serde(default)]
+    pub hooks: Hooks,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hooks {
+    /// They run in order when a new or rebuilt guest is running and has an address. It is not ready until they have succeeded.
+    #[serde(default, skip_serializing_if = "OneOrMany::is_empty")]
+    pub created: OneOrMany<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -1,11 +1,12 @@
 //! `kind: Project`, the root of a tree of manifests.
 
-use super::Registry;
-use crate::base::document::{Diagnostic, Node, OneOrMany, Problem, Scalar, closest, scalar};
+use super::profiles::Profiles;
+use super::{Registry, cluster};
+use crate::base::document::{Data, Diagnostic, Node, OneOrMany, Problem, Scalar, checked_text, closest, scalar};
 use crate::base::encryption::Recipient;
 use crate::base::value::Name;
 use crate::plan::rollout::Window;
-use crate::plan::{Desired, DriftPolicy, Listed, Policy, Value, spellings};
+use crate::plan::{Desired, DriftPolicy, IdRange, Listed, Policy, Value, spellings};
 use globset::{Glob, GlobBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,12 +18,17 @@ const DEFAULT_MAX_DELETES: u32 = 25;
 
 /// The root of a tree of manifests, in `trueup.yaml`. Its name is the owner in every ownership mark.
 #[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
 pub struct ProjectSpec {
-    /// Files and folders not to read, as patterns in the manner of `.gitignore`, without `!`.
-    #[serde(default)]
-    pub exclude: Vec<Pattern>,
-    /// Orphans that may be destroyed, exactly as the plan prints them, such as `ProxmoxVM/db` or `ProxmoxVM/db/disks/scsi1`. Each entry acts once.
+    #[serde(flatten)]
+    _reach: Reach,
+    /// Values for templates and expressions, beneath every other `vars`.
+    #[serde(rename = "vars")]
+    _vars: Option<serde_json::Map<String, serde_json::Value>>,
+    /// The ids from which a Proxmox guest with no `vmid` gets a free one, as in `1000-1999`. It keeps that id.
+    vmids: Option<IdRange>,
+    /// Orphans that may be destroyed, exactly as the plan prints them, such as `ProxmoxVM/db` or `ProxmoxVM/db/disks/scsi1`. `Cluster/NAME` stands for all its orphaned nodes. Each entry acts once.
     #[serde(default)]
     destroy: Vec<OrphanName>,
     /// Orphans to unmark and leave alone.
@@ -40,12 +46,60 @@ pub struct ProjectSpec {
     windows: OneOrMany<Window>,
     /// Observe and report, but change nothing.
     suspend: Option<bool>,
-    /// The age public keys to which `trueup encrypt` encrypts: those of each host that applies the project, and of each person who may read its secrets.
-    #[serde(default)]
-    pub recipients: Vec<Recipient>,
     /// How the project is carried through a change of name.
     #[serde(default)]
     lifecycle: ProjectLifecycle,
+}
+
+/// The keys that are needed before any profile can be read.
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct Reach {
+    /// Files and folders not to read, as patterns in the manner of `.gitignore`, without `!`.
+    #[serde(default)]
+    pub exclude: Vec<Pattern>,
+    /// Further folders of the same repository, as in `../base`. They are read for profiles and the files that those name.
+    #[serde(default)]
+    pub include: OneOrMany<IncludedFolder>,
+    /// The age public keys to which `trueup encrypt` encrypts: those of each host that applies the project, and of each person who may read its secrets.
+    #[serde(default)]
+    pub recipients: Vec<Recipient>,
+}
+
+const REACH_KEYS: [&str; 3] = ["exclude", "include", "recipients"];
+
+pub fn with_only_reach(project: &Node) -> Node {
+    let mut head = project.clone();
+    if let Some(Node { data: Data::Map(entries), .. }) = head.get_mut("spec") {
+        entries.retain(|entry| REACH_KEYS.contains(&entry.key.as_str()));
+    }
+    head
+}
+
+/// They would come too late to count.
+pub fn reach_from_profiles(project: &Node, profiles: &Profiles) -> Vec<Diagnostic> {
+    let entries = project.get("spec").map_or(&[][..], Node::entries).iter();
+    let late = entries.filter(|entry| REACH_KEYS.contains(&&*entry.key) && profiles.holding(entry.node.span).is_some());
+    late.map(|entry| {
+        let problem = Problem::new(format!("`{}` cannot come from a profile", entry.key));
+        Diagnostic::error(entry.node.span, problem.hint("write it in trueup.yaml"))
+    })
+    .collect()
+}
+
+checked_text! {
+    /// From the project's folder, with any `..` at the front. A folder above the project would hold the project itself.
+    IncludedFolder, "included-folder", "a folder beside the project", "write its path from the folder of trueup.yaml, as in `../base`",
+    |text| {
+        let mut steps: Vec<&str> = Vec::new();
+        for step in text.split(['/', '\\']).filter(|step| !["", "."].contains(step)) {
+            match steps.last() {
+                Some(last) if step == ".." && *last != ".." => _ = steps.pop(),
+                _ => steps.push(step),
+            }
+        }
+        let leads_down = steps.last().is_some_and(|last| *last != "..");
+        (leads_down && !text.starts_with('/') && !steps.contains(&".git")).then(|| steps.join("/"))
+    };
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -69,6 +123,12 @@ impl ProjectSpec {
             for (index, name) in names.iter().enumerate() {
                 let span = node.locate(&format!("/spec/{key}/{index}"));
                 match name.normal_form(registry) {
+                    Ok(name) if key != "destroy" && name.split('/').next() == Some(cluster::KIND) => {
+                        let problem =
+                            Problem::new(format!("only `destroy` takes a whole cluster, and `{key}` does not"));
+                        diagnostics
+                            .push(Diagnostic::error(span, problem.hint("list its nodes as the plan prints them")));
+                    }
                     Ok(name) => listed.push(Listed { name, span }),
                     Err(problem) => diagnostics.push(Diagnostic::error(span, problem)),
                 }
@@ -83,6 +143,7 @@ impl ProjectSpec {
             drift: self.drift.unwrap_or_default(),
             windows: self.windows.0.clone(),
             suspend: self.suspend.unwrap_or(false),
+            ids: self.vmids,
         };
         Desired::new(name, self.lifecycle.renamed_from.0.iter().map(Name::to_string).collect(), policy)
     }
@@ -142,7 +203,7 @@ impl OrphanName {
         let usage = || invalid("write it as the plan prints it, such as `ProxmoxVM/db`".into());
         let (written, rest) = text.trim().split_once('/').filter(|(_, rest)| !rest.is_empty()).ok_or_else(usage)?;
         let objects = registry.objects.iter().map(|kind| kind.name());
-        let kinds = objects.chain(registry.manifests.iter().map(|kind| kind.name()));
+        let kinds = objects.chain(registry.manifests.iter().map(|kind| kind.name())).chain([cluster::KIND]);
         let kind = closest(written, kinds).ok_or_else(usage)?;
         if !kind.eq_ignore_ascii_case(written) {
             return Err(invalid(format!("did you mean `{kind}/{rest}`?")));
@@ -152,7 +213,7 @@ impl OrphanName {
         if holds_data && rest.contains(['*', '?', '[', '{']) {
             return Err(invalid("patterns are not accepted; list each one by name".into()));
         }
-        let (name, tail) = rest.split_at(rest.find(['@', '/']).unwrap_or(rest.len()));
+        let (name, tail) = rest.split_at(rest.find(['@', '/', '+']).unwrap_or(rest.len()));
         Ok(format!("{kind}/{}{tail}", Name::parse(name).map_or(name.to_owned(), |name| name.to_string())))
     }
 }

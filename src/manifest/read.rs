@@ -3,25 +3,24 @@
 use super::budget::Budget;
 use super::{API_VERSION, Registry, recognise, stand_in};
 use crate::base::document::{self, Data, Diagnostic, Node, Problem, Sources, closest, did_you_mean};
-use crate::manifest::tree::{PROJECT_FILE, Tree};
+use crate::manifest::tree::PROJECT_FILE;
 
 /// Our documents in a file, each with its kind. It stops where the budget ends.
 pub fn read(
     registry: &Registry,
-    tree: &dyn Tree,
+    content: Result<Vec<u8>, Problem>,
     path: &str,
     budget: &Budget,
     sources: &mut Sources,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<(&'static str, Node)> {
-    let text =
-        match tree.read(path).and_then(|bytes| stand_in::visible_text(bytes).map_err(|why| or_exclude(why, path))) {
-            Ok(text) => text,
-            Err(problem) => {
-                diagnostics.push(Diagnostic::error(None, about_file(path, problem)));
-                return Vec::new();
-            }
-        };
+    let text = match content.and_then(|bytes| stand_in::visible_text(bytes).map_err(|why| or_exclude(why, path))) {
+        Ok(text) => text,
+        Err(problem) => {
+            diagnostics.push(Diagnostic::error(None, about_file(path, problem)));
+            return Vec::new();
+        }
+    };
     if budget.spend_bytes(text.len(), path).is_err() {
         return Vec::new();
     }

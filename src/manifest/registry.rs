@@ -1,11 +1,13 @@
 //! The kinds that a project may declare. Providers define them, so this layer is handed the list.
 
 use super::guest::Publisher;
-use super::{AnyManifest, cluster, project};
+use super::{AnyManifest, cluster, profiles, project};
+use crate::base::document::schema_for;
 use crate::plan::AnyKind;
+use serde_json::Value;
 
 pub struct Registry {
-    /// What a manifest may declare, besides `Project` and `Cluster`.
+    /// What a manifest may declare, besides `Project`, `Cluster` and `Profile`.
     pub manifests: &'static [&'static dyn AnyManifest],
     /// What servers hold, in the order that plans show it.
     pub objects: &'static [&'static dyn AnyKind],
@@ -42,12 +44,24 @@ impl GuestLayout {
 impl Registry {
     /// Of every kind of manifest.
     pub(super) fn kind_names(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
-        [project::KIND, cluster::KIND].into_iter().chain(self.manifests.iter().map(|kind| kind.name()))
+        [project::KIND, cluster::KIND, profiles::KIND].into_iter().chain(self.manifests.iter().map(|kind| kind.name()))
     }
 
     /// The kinds that a `Cluster` can be made of.
     pub(super) fn guests(&self) -> impl Iterator<Item = &'static dyn AnyManifest> + use<> {
         self.manifests.iter().copied().filter(|kind| kind.is_guest())
+    }
+
+    /// Null for a kind that there is not.
+    pub(super) fn spec_schema(&self, kind: &str) -> Value {
+        match kind {
+            project::KIND => schema_for::<project::ProjectSpec>(),
+            cluster::KIND => schema_for::<cluster::ClusterSpec>(),
+            _ => {
+                let known = self.manifests.iter().find(|known| known.name() == kind);
+                known.map(|known| known.schema()["properties"]["spec"].take()).unwrap_or_default()
+            }
+        }
     }
 
     pub fn object(&self, name: &str) -> Option<&'static dyn AnyKind> {

@@ -1,7 +1,9 @@
 //! What a kind has at hand while it turns its manifest into objects.
 
 use super::budget::Budget;
+use super::context::Groups;
 use super::envelope::Parsed;
+use super::profiles::{Profiles, blame};
 use super::{Courier, GuestDns, Host, Lifecycle, Manifest, PublishedGuest, Registry};
 use crate::base::document::{Diagnostic, Problem, Span, did_you_mean};
 use crate::base::secret::Secret;
@@ -16,9 +18,20 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+/// Where the texts of manifests come from, and what they can know.
+#[derive(Clone, Copy)]
+pub struct Library<'a> {
+    pub tree: &'a dyn Tree,
+    /// By their path from the project's folder.
+    pub included: &'a BTreeMap<String, Box<dyn Tree + 'a>>,
+    pub profiles: &'a Profiles,
+    /// By the cluster's name.
+    pub groups: &'a HashMap<String, Groups>,
+}
+
 /// Everything in the project.
 pub struct Catalogue<'a> {
-    pub(super) tree: &'a dyn Tree,
+    pub(super) library: Library<'a>,
     registry: &'a Registry,
     pub(super) host: Option<&'a dyn Host>,
     pub(super) budget: &'a Budget,
@@ -49,20 +62,24 @@ pub struct Claim {
     pub scope: Arc<str>,
     /// As in `the vmid 201`.
     pub what: String,
-    /// Shared claims clash only with those that are not.
-    pub shared: bool,
+    /// Claims that are shared for one purpose do not clash with each other.
+    pub shared_for: Option<&'static str>,
 }
 
 impl Claim {
     pub fn new(scope: impl AsRef<str>, what: String) -> Self {
-        Self { scope: scope.as_ref().into(), what, shared: false }
+        Self { scope: scope.as_ref().into(), what, shared_for: None }
     }
 }
 
+type Holders<'a> = HashMap<(Arc<str>, String), (&'a ResourceId, Span, Option<&'static str>)>;
+
 #[derive(Default)]
 struct Ledger<'a> {
-    /// By scope and thing: who has it, where it says so, and whether it is shared.
-    claims: HashMap<(Arc<str>, String), (&'a ResourceId, Span, bool)>,
+    /// By scope and thing: who has it, where it says so, and for what it is shared.
+    claims: Holders<'a>,
+    /// The same for what draws only a warning.
+    mentions: Holders<'a>,
     links: Vec<Link>,
 }
 
@@ -80,7 +97,7 @@ pub struct Resolver<'a, 'r> {
 impl<'a> Catalogue<'a> {
     pub fn new(
         registry: &'a Registry,
-        tree: &'a dyn Tree,
+        library: Library<'a>,
         host: Option<&'a dyn Host>,
         budget: &'a Budget,
         manifests: &'a [Parsed],
@@ -91,7 +108,7 @@ impl<'a> Catalogue<'a> {
             by_kind.entry(manifest.id.kind).or_default().insert(manifest.id.name.as_str(), manifest);
         }
         Self {
-            tree,
+            library,
             registry,
             host,
             budget,
@@ -121,6 +138,7 @@ impl<'a> Catalogue<'a> {
             });
             let ignore = lifecycle.ignore.iter().cloned().chain(same_field).collect();
             let rules = Arc::new(Rules { ignore, adopt: lifecycle.adoption(), renamed_from });
+            let earlier = diagnostics.len();
             if let Some(vars) = manifest.node.find("/spec/vars") {
                 super::exposure::in_vars(vars, diagnostics);
             }
@@ -133,6 +151,7 @@ impl<'a> Catalogue<'a> {
                 ledger: &mut ledger,
                 diagnostics,
             });
+            blame(&mut diagnostics[earlier..], &manifest.node);
         }
         ledger.links
     }
@@ -196,9 +215,9 @@ impl<'a> Resolver<'a, '_> {
         let key = (claim.scope, claim.what);
         match self.ledger.claims.get(&key) {
             None => {
-                self.ledger.claims.insert(key, (id, span, claim.shared));
+                self.ledger.claims.insert(key, (id, span, claim.shared_for));
             }
-            Some((_, _, shared)) if *shared && claim.shared => {}
+            Some((_, _, purpose)) if purpose.is_some() && *purpose == claim.shared_for => {}
             Some((holder, first, _)) => {
                 let mut problem = clash(&key.1);
                 if *holder != id {
@@ -212,6 +231,17 @@ impl<'a> Resolver<'a, '_> {
             }
         }
         true
+    }
+
+    /// For what two manifests may well both have, but seldom mean to.
+    pub fn warn_if_repeated(&mut self, pointer: &str, claim: Claim, hint: &str) {
+        let (id, span) = (self.id(), self.span(pointer));
+        let what = claim.what.clone();
+        let (holder, first, _) = *self.ledger.mentions.entry((claim.scope, claim.what)).or_insert((id, span, None));
+        if first != span {
+            let problem = Problem::new(format!("{what} is declared twice, by {holder} and {id}")).hint(hint);
+            self.diagnostics.push(Diagnostic::warning(span, problem).first_at(first));
+        }
     }
 
     /// Offline, a provider is known only by the name that the manifest gives it, if any.
@@ -245,6 +275,17 @@ impl<'a> Resolver<'a, '_> {
     /// Every `Cluster`, whether or not it has nodes.
     pub fn clusters(&self) -> &[Cluster] {
         &self.desired.clusters
+    }
+
+    /// The id that was chosen for a guest whose manifest has none.
+    pub fn automatic_id<M: Manifest>(&self, name: &Name) -> Option<u32> {
+        self.desired.ids.given.get(&ResourceId { kind: M::KIND, name: name.to_string() }).copied()
+    }
+
+    pub fn check_command(&mut self, pointer: &str, command: &str) {
+        if let Some(host) = self.catalogue.host {
+            self.check(pointer, host.check_command(command));
+        }
     }
 
     /// Checks that the host configuration has the command. A pull request gets no way to run it.
@@ -311,6 +352,10 @@ impl<'a> Resolver<'a, '_> {
             && let Some(problem) = self.unreadable_secret.get()
         {
             resource.undetermined = Some(Box::new(Obstacle::Unknown(problem.clone())));
+        }
+        if let Some(range) = self.desired.policy.ids.filter(|_| self.desired.ids.crowded_out.contains(&resource.id)) {
+            let problem = Problem::new(format!("no id in {range} is free")).hint("widen that range in trueup.yaml");
+            resource.undetermined = Some(Box::new(Obstacle::Conflict(problem)));
         }
         self.desired.add(Resource { owner: self.id().clone(), ..resource });
     }

@@ -162,6 +162,11 @@ pub fn resolve(
             diagnostics.push(Diagnostic::error(root.locate(&format!("{parent}/rollout{pointer}")), problem));
         }
     }
+    for (index, command) in spec.bootstrap.0.iter().enumerate() {
+        if let Some(Err(problem)) = host.map(|host| host.check_command(command)) {
+            diagnostics.push(Diagnostic::error(root.locate(&format!("/spec/bootstrap/{index}")), problem));
+        }
+    }
     let groups = spec.groups.iter().enumerate().map(|(position, group)| {
         let rules = Arc::new(group.rollout.over(&spec.rollout));
         let place = Place { cluster: name.to_string(), group: group.name.to_string(), position, rules };
@@ -171,6 +176,7 @@ pub fn resolve(
     Cluster {
         names: std::iter::once(name.to_string()).chain(former).collect(),
         groups: groups.collect(),
+        bootstrap: spec.bootstrap.0.clone(),
         rules: Arc::new(spec.rollout.over(&RolloutSpec::default())),
     }
 }

@@ -2,18 +2,22 @@
 
 use super::Registry;
 use super::cluster::{self, ClusterSpec};
-use super::envelope::published_schema;
+use super::envelope::{OnlyVars, published_schema};
+use super::extends::EXTENDS;
+use super::profiles::{self, ProfileSpec};
 use super::project::{self, ProjectSpec};
-use crate::base::document::partial_schema;
+use crate::base::document::{partial_schema, schema_for};
 use serde_json::{Value, json};
 
-/// Each schema with its name: one for each kind, and `manifest` for a file of any kinds.
+/// Each schema with its name: one for each kind, and `manifest` for a file of any kinds. They describe values as they
+/// are once profiles and expressions have done their work; [`super::for_editors`] adds those.
 pub fn schemas(registry: &Registry) -> Vec<(&'static str, Value)> {
     let mut schemas = vec![
-        (project::KIND, published_schema::<ProjectSpec>(project::KIND)),
-        (cluster::KIND, cluster_schema(registry)),
+        (project::KIND, with_common_keys(published_schema::<ProjectSpec>(project::KIND))),
+        (cluster::KIND, with_common_keys(cluster_schema(registry))),
+        (profiles::KIND, with_common_keys(published_schema::<ProfileSpec>(profiles::KIND))),
     ];
-    schemas.extend(registry.manifests.iter().map(|kind| (kind.name(), kind.schema())));
+    schemas.extend(registry.manifests.iter().map(|kind| (kind.name(), with_common_keys(kind.schema()))));
     let by_kind = schemas.iter().map(|(kind, _)| {
         json!({"if": {"required": ["kind"], "properties": {"kind": {"const": kind}}}, "then": {"$ref": format!("{kind}.json")}})
     });
@@ -28,6 +32,20 @@ pub fn schemas(registry: &Registry) -> Vec<(&'static str, Value)> {
     });
     schemas.push(("manifest", any));
     schemas
+}
+
+/// The keys that every spec takes, and that no kind sees itself.
+fn with_common_keys(mut schema: Value) -> Value {
+    let keys = &mut schema["properties"]["spec"]["properties"];
+    keys[EXTENDS] = json!({
+        "description": "The profiles whose keys lie beneath this spec's own, the lowest first.",
+        "type": ["array", "string"],
+        "items": {"type": "string"}
+    });
+    if keys.get("vars").is_none() {
+        keys["vars"] = schema_for::<OnlyVars>()["properties"]["vars"].take();
+    }
+    schema
 }
 
 /// Adds what the three layers of spec may hold, which depends on the template's kind.
@@ -50,7 +68,7 @@ fn cluster_schema(registry: &Registry) -> Value {
         json!(["object", "null"]);
     schema["definitions"] = registry
         .guests()
-        .map(|kind| (kind.name(), partial_schema(kind.schema()["properties"]["spec"].take())))
+        .map(|kind| (kind.name(), partial_schema(with_common_keys(kind.schema())["properties"]["spec"].take())))
         .collect();
     schema
 }

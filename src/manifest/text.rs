@@ -1,20 +1,20 @@
 //! Text that is given in place, read from a file, rendered from a template, or taken from a secret.
 
 use super::Host;
-use super::expand::{CLUSTER_LABEL, GROUP_LABEL, INDEX_LABEL};
+use super::context::{self, Context, Groups, names_variable};
+use super::expand::CLUSTER_LABEL;
 use super::renderer::{Failure, MAX_STEPS, Rendered};
-use super::{Resolver, exposure, stand_in};
+use super::secret_form::{GeneratedName, SecretForm, no_key_to_generate};
+use super::{Resolver, braces, exposure, is_shown, stand_in};
 use crate::base::document::{Problem, Scalar};
 use crate::base::encryption::Ciphertext;
 use crate::base::secret::Secret;
-use crate::base::value::Mac;
 use crate::manifest::tree::inside_tree;
 use crate::plan::{self, Trust};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::collections::hash_map::Entry;
 
 const PLACEHOLDER: &str = "not read";
@@ -27,6 +27,7 @@ pub enum Text {
     Template { template: String },
     Secret { secret: String },
     Age { age: Ciphertext },
+    Generated { generated: GeneratedName },
 }
 
 impl JsonSchema for Text {
@@ -39,13 +40,18 @@ impl JsonSchema for Text {
         let about =
             "A secret as `trueup encrypt` or `age --armor` prints it. Valid only in passwords and cloud-init data.";
         age.insert("description".into(), about.into());
+        let mut generated = GeneratedName::json_schema(generator);
+        let about =
+            "The name of a secret that is derived from `secretKey`. Valid only in passwords and cloud-init data.";
+        generated.insert("description".into(), about.into());
         json_schema!({
             "type": ["string", "object"],
             "properties": {
                 "file": {"type": "string", "description": "A file to take as it is, relative to the project's root."},
                 "template": {"type": "string", "description": "A Jinja template, relative to the project's root."},
                 "secret": {"type": "string", "description": "The name of a secret in the host configuration. Valid only in passwords and cloud-init data."},
-                "age": age
+                "age": age,
+                "generated": generated
             },
             "additionalProperties": false,
             "minProperties": 1,
@@ -81,9 +87,21 @@ impl Content {
     }
 }
 
-/// Whether any of the paths that a template uses leads to this key of `vars`.
-pub(super) fn names_variable(used: &HashSet<String>, key: &str) -> bool {
-    used.iter().any(|path| path == "vars" || path.split('.').take(2).eq(["vars", key]))
+/// A file that a manifest names.
+pub(super) struct NamedFile<'a> {
+    /// The included folder in which it lies, if a profile there names it.
+    folder: Option<&'a str>,
+    path: &'a str,
+}
+
+/// From the project's folder.
+impl std::fmt::Display for NamedFile<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.folder {
+            Some(folder) => write!(f, "{folder}/{}", self.path),
+            None => f.write_str(self.path),
+        }
+    }
 }
 
 impl Resolver<'_, '_> {
@@ -123,11 +141,16 @@ impl Resolver<'_, '_> {
         let hidden = |text: Secret| Content { text, sensitive: true };
         let content = match text {
             Text::Literal(text) => Ok(Content::public(in_git(text.clone()))),
-            Text::File { file } => self.read(file).map(in_git).map(Content::public),
-            Text::Template { template } if self.has_failed(template) => return None,
+            Text::File { file } => self.read(&self.named_file(pointer, "file", file)).map(in_git).map(Content::public),
             Text::Template { template } => {
-                self.read(template).and_then(|source| self.render(template, &in_git(source)))
+                let file = self.named_file(pointer, "template", template);
+                let path = file.to_string();
+                if self.has_failed(&path) {
+                    return None;
+                }
+                self.read(&file).and_then(|source| self.render(&path, &in_git(source)))
             }
+            Text::Generated { generated } => Ok(hidden(self.generate(generated))),
             Text::Secret { secret } => self.secret(secret).map(hidden),
             Text::Age { age } => Ok(hidden(self.decrypt(age))),
         };
@@ -138,15 +161,41 @@ impl Resolver<'_, '_> {
             self.warn(pointer, Problem::new("this host cannot read this secret, so what uses it is left as it is"));
         }
         let content = self.check(pointer, content)?;
+        if let Text::File { file } = text
+            && !is_shown(&pointer.trim_start_matches('/').replace('/', "."))
+            && let Some(name) = braces::placeholder_in(content.text.expose())
+        {
+            let problem =
+                Problem::new(format!("`{file}` is taken as it is, so `{{{{ {name} }}}}` in it is plain text"));
+            self.warn(pointer, problem.hint("to have it expanded, write `template` in place of `file`"));
+        }
         self.keep_redacted(pointer, text, &content);
         Some(content)
     }
 
-    fn read(&self, path: &str) -> Result<String, Problem> {
+    /// `key` is the one under `pointer` that has the path.
+    pub(super) fn named_file<'f>(&'f self, pointer: &str, key: &str, path: &'f str) -> NamedFile<'f> {
+        let profile = self.catalogue.library.profiles.holding(self.span(&format!("{pointer}/{key}")));
+        NamedFile { folder: profile.and_then(|profile| profile.folder.as_deref()), path }
+    }
+
+    pub(super) fn bytes_of(&self, file: &NamedFile) -> Result<Vec<u8>, Problem> {
+        let library = &self.catalogue.library;
+        match file.folder.and_then(|folder| library.included.get(folder)) {
+            Some(included) => {
+                let leaves =
+                    |_| Problem::new("lies outside the folder of its profile").hint("name a file in that folder");
+                included.read(&inside_tree(file.path).map_err(leaves)?)
+            }
+            None => library.tree.read(&inside_tree(file.path)?),
+        }
+    }
+
+    fn read(&self, file: &NamedFile) -> Result<String, Problem> {
         self.catalogue.budget.check()?;
-        let text = inside_tree(path).and_then(|path| self.catalogue.tree.read(&path)).and_then(stand_in::named_text);
-        let text = text.map_err(|problem| Problem { message: format!("`{path}` {}", problem.message), ..problem })?;
-        self.catalogue.budget.spend_bytes(text.len(), path)?;
+        let text = self.bytes_of(file).and_then(stand_in::named_text);
+        let text = text.map_err(|problem| Problem { message: format!("`{file}` {}", problem.message), ..problem })?;
+        self.catalogue.budget.spend_bytes(text.len(), file.path)?;
         Ok(text)
     }
 
@@ -174,6 +223,15 @@ impl Resolver<'_, '_> {
         self.or_placeholder(read.clone())
     }
 
+    fn generate(&self, name: &GeneratedName) -> Secret {
+        let Some(host) = self.keeper_of_secrets() else { return Secret::new(PLACEHOLDER) };
+        self.or_placeholder(match self.catalogue.keyring.get_or_init(|| host.read_keyring()) {
+            Ok(Some(keyring)) => Ok(keyring.current.derive(&name.0)),
+            Ok(None) => Err(no_key_to_generate()),
+            Err(problem) => Err(problem.clone()),
+        })
+    }
+
     /// A secret that this host cannot read holds the resource that uses it, and leaves the revision valid.
     fn or_placeholder(&self, read: Result<Secret, Problem>) -> Secret {
         read.unwrap_or_else(|problem| {
@@ -194,14 +252,14 @@ impl Resolver<'_, '_> {
             return overrun;
         }
         match failure {
-            Failure::Mistake { line, kind, detail } => {
+            Failure::Mistake { line, kind, detail, .. } => {
                 let line = line.map(|line| format!(":{line}")).unwrap_or_default();
                 let detail = match detail {
                     Some(detail) if !sensitive => format!(": {detail}"),
                     _ => String::new(),
                 };
                 Problem::new(format!("{path}{line}: {kind}{detail}"))
-                    .hint("a template knows `name`, `cluster`, `group`, `index`, `vmid`, `host`, `nics` and `vars`")
+                    .hint(format!("a template knows {}", context::KNOWN_NAMES))
             }
             Failure::Limit(excess) => Problem::new(format!("{path} {excess}")).hint("check its loops"),
             Failure::Broken(why) => Problem::new(format!("cannot render {path}: {why}"))
@@ -220,25 +278,38 @@ impl Resolver<'_, '_> {
         };
         let mut context = self.template_context();
         if context.get("host").is_none()
-            && used.iter().any(|path| path.split('.').next() == Some("host"))
-            && let Some(why) = why_host_is_not_fixed(&self.manifest.spec.to_json(None))
+            && context::names(&*used, "host")
+            && let Some(why) = context::why_host_is_not_fixed(&self.manifest.spec.to_json(None))
         {
             self.catalogue.failed_templates.borrow_mut().insert(path.to_owned());
             return Err(Problem::new(format!("{path} uses `host`, but the host of {} is not fixed: {why}", self.id()))
                 .hint("tie the guest to one `host`, or give the template the value under `vars`"));
         }
         let mut sensitive = false;
-        if let Some(vars) = context["vars"].as_object_mut() {
+        if let Some(Value::Object(vars)) = context.get_mut("vars") {
             // Only what the template names, so that one secret does not make every template a secret.
-            vars.retain(|key, _| names_variable(used, key));
+            vars.retain(|key, _| names_variable(&*used, key));
             vars.values_mut().try_for_each(|value| self.reveal(value, &mut sensitive))?;
         }
         if sensitive && self.unreadable_secret.get().is_some() {
             // The template might fail on the placeholder, which would refuse the whole revision.
             return Ok(Content { text: Secret::new(PLACEHOLDER), sensitive });
         }
+        let groups = if context::names(&*used, "groups") { self.groups() } else { None };
         let Rendered { mut text, steps } =
-            renderer.render(source, context).map_err(|failure| self.template_fault(path, failure, sensitive))?;
+            renderer.render(source, context, groups).map_err(|failure| match failure {
+                Failure::Mistake { is_undefined: true, .. }
+                    if context::names(&*used, "vmid") && self.desired.ids.given.contains_key(self.id()) =>
+                {
+                    self.catalogue.failed_templates.borrow_mut().insert(path.to_owned());
+                    Problem::new(format!(
+                        "{path} uses `vmid`, but the id of {} is chosen only when it is created",
+                        self.id()
+                    ))
+                    .hint("use `name` or `index`, or give the guest a `vmid`")
+                }
+                failure => self.template_fault(path, failure, sensitive),
+            })?;
         self.catalogue.budget.spend_template_steps(steps as usize, path)?;
         self.catalogue.budget.spend_bytes(text.len(), path)?;
         if source.ends_with('\n') && !text.ends_with('\n') {
@@ -248,63 +319,29 @@ impl Resolver<'_, '_> {
     }
 
     fn reveal(&self, value: &mut Value, sensitive: &mut bool) -> Result<(), Problem> {
-        match value {
-            Value::Object(map) => {
-                let only = |key: &str| if map.len() == 1 { map.get(key).and_then(Value::as_str) } else { None };
-                let secret = match (only("secret"), only("age")) {
-                    (Some(name), _) => self.secret(name)?,
-                    (_, Some(text)) => self.decrypt(&Ciphertext::parse(text)?),
-                    _ => return map.values_mut().try_for_each(|value| self.reveal(value, sensitive)),
+        let secret = match SecretForm::of_json(value) {
+            Some(SecretForm::Named(name)) => self.secret(name)?,
+            Some(SecretForm::Encrypted(text)) => self.decrypt(&Ciphertext::parse(text)?),
+            Some(SecretForm::Generated(name)) => self.generate(&GeneratedName::parse(name)?),
+            None => {
+                return match value {
+                    Value::Object(map) => map.values_mut().try_for_each(|value| self.reveal(value, sensitive)),
+                    Value::Array(items) => items.iter_mut().try_for_each(|value| self.reveal(value, sensitive)),
+                    _ => Ok(()),
                 };
-                *value = secret.expose().into();
-                *sensitive = true;
             }
-            Value::Array(items) => items.iter_mut().try_for_each(|value| self.reveal(value, sensitive))?,
-            _ => {}
-        }
+        };
+        *value = secret.expose().into();
+        *sensitive = true;
         Ok(())
     }
 
-    pub(super) fn template_context(&self) -> Value {
-        let mut spec = self.manifest.spec.to_json(self.manifest.node.get("spec"));
-        for (slot, nic) in spec["nics"].as_object_mut().into_iter().flatten() {
-            if let Some(nic) = nic.as_object_mut() {
-                nic.entry("mac").or_insert_with(|| json!(Mac::derived(self.project(), self.name().as_str(), slot)));
-            }
-        }
-        let host = match why_host_is_not_fixed(&spec) {
-            Some(_) => Value::Null,
-            None => spec.get("host").unwrap_or(&spec["hosts"][0]).clone(),
-        };
-        let labels = &self.manifest.metadata.labels;
-        let mut context = json!({
-            "name": self.name(),
-            "cluster": labels.get(CLUSTER_LABEL),
-            "group": labels.get(GROUP_LABEL),
-            "index": labels.get(INDEX_LABEL).and_then(|index| index.parse::<u32>().ok()),
-            "vmid": spec["vmid"],
-            "host": host,
-            "nics": spec["nics"],
-            "vars": spec["vars"].as_object().cloned().unwrap_or_default(),
-        });
-        // What a guest lacks must be undefined, so that using it is an error.
-        if let Some(context) = context.as_object_mut() {
-            context.retain(|_, value| !value.is_null());
-        }
-        context
+    pub(super) fn template_context(&self) -> Context {
+        let node = &self.manifest.node;
+        context::of_manifest(self.project(), node, self.manifest.spec.to_json(node.get("spec")))
     }
-}
 
-/// A guest that may be on any of several hosts stays where it is, which only the server knows.
-fn why_host_is_not_fixed(spec: &Value) -> Option<&'static str> {
-    let ignored = spec["lifecycle"]["ignore"].as_array().map_or(&[][..], Vec::as_slice);
-    if spec["hosts"].as_array().is_some_and(|hosts| hosts.iter().any(|host| *host != hosts[0])) {
-        Some("it may be on any of its `hosts`")
-    } else if spec["ha"] == true {
-        Some("HA may move it")
-    } else if ignored.iter().any(|key| key == "host" || key == "hosts") {
-        Some("`lifecycle.ignore` lets it be moved")
-    } else {
-        None
+    pub(super) fn groups(&self) -> Option<&Groups> {
+        self.catalogue.library.groups.get(self.manifest.metadata.labels.get(CLUSTER_LABEL)?)
     }
 }

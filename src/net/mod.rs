@@ -10,6 +10,7 @@ pub mod ssh;
 mod stop;
 pub mod tls;
 pub mod traffic;
+pub mod unpack;
 
 pub use credential::Credential;
 pub use error::Error;

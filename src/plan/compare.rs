@@ -48,6 +48,11 @@ impl Resource {
         !field.initial && !self.ignores(&field.key)
     }
 
+    /// Whether the manifest has the key, and it is looked after.
+    pub fn declares(&self, key: &str) -> bool {
+        self.fields.iter().any(|field| field.key == key && self.manages(field))
+    }
+
     /// A key that has left the manifest is looked after until it is undone.
     pub(super) fn manages_key(&self, key: &str) -> bool {
         !self.ignores(key) && self.fields.iter().all(|field| field.key != key || !field.initial)

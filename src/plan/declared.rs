@@ -5,12 +5,12 @@ use super::leftovers::{Leftover, Leftovers};
 use super::orphans::Decision;
 use super::planner::Planner;
 use super::register::{Clearance, REGISTERED_NOTE};
-use super::rollout::{Aspect, way_back};
+use super::rollout::{Aspect, Bootstrap, announce_commands, owe_commands, way_back};
 use super::update::plan_unowned;
 use super::vanished::Vanished;
 use super::{
-    Action, Address, Change, Entry, Field, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State, Until,
-    Value,
+    Action, Address, Change, Entry, Field, Inventory, Kind, Need, Next, Observation, Obstacle, Resource, Scene, State,
+    Until, Value,
 };
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
@@ -25,6 +25,8 @@ pub struct Subject<'a, K: Kind> {
     generation: u32,
     /// Whether such a mark says that the project has a register on its server.
     is_registered: bool,
+    /// Set for a node whose cluster has yet to be bootstrapped.
+    pub bootstrap: Option<&'a Bootstrap>,
 }
 
 /// By what right the project may change an object that exists.
@@ -55,8 +57,17 @@ impl<K: Kind> Subject<'_, K> {
         Mark { creating: !K::ATOMIC, keys: keys.collect(), ..self.blank_mark() }
     }
 
+    /// The same for an object that starts out empty, and so is owed its hooks.
+    pub fn mark_of_new(&self) -> Mark {
+        let mut mark = self.first_mark();
+        if let Some(guest) = &self.resource.guest {
+            owe_commands(guest, self.bootstrap, &mut mark);
+        }
+        mark
+    }
+
     pub fn create(&self) -> Next<K> {
-        K::create(&self.scene, self.spec, &self.first_mark())
+        K::create(&self.scene, self.spec, &self.mark_of_new())
     }
 }
 
@@ -97,7 +108,7 @@ impl<'a> Planner<'a> {
         let spec = resource.spec::<K>()?;
         let scene = self.scene(&resource.address.provider)?;
         let Some(guest) = &resource.guest else {
-            return Some(Subject { resource, spec, scene, generation: 0, is_registered: false });
+            return Some(Subject { resource, spec, scene, generation: 0, is_registered: false, bootstrap: None });
         };
         let (generation, is_registered) = match mark {
             // A mark is never rewritten only to say that there is a register, so that an upgrade touches no guest.
@@ -107,7 +118,8 @@ impl<'a> Planner<'a> {
                 (self.first_generation::<K>(resource), place.is_some_and(|place| place.is_made()))
             }
         };
-        Some(Subject { resource, spec, scene, generation, is_registered })
+        let bootstrap = self.groundwork.bootstraps.of(resource);
+        Some(Subject { resource, spec, scene, generation, is_registered, bootstrap })
     }
 
     /// Adds its entry, and those of its orphaned and missing parts.
@@ -138,6 +150,9 @@ impl<'a> Planner<'a> {
         if let (Observation::Present(live), Some(subject), Some(mark)) = (&seen, &subject, own_mark) {
             let should_run = resource.guest.as_ref().map(|guest| guest.should_run);
             entry.way_back = way_back(&subject.scene, *live, mark, should_run, self.occasion.now);
+            if let Some((machine, guest)) = K::MACHINE.zip(resource.guest.as_ref()) {
+                entry.sighting = Some(Box::new(guest.sighting(machine.vitals(live))));
+            }
         }
 
         let mut parts = None;
@@ -277,6 +292,13 @@ impl<'a> Planner<'a> {
         }
         if let Some(note) = K::note_on_creation(spec) {
             entry.notes.push(note.into());
+        }
+        entry.notes.extend(announce_commands(resource, subject.bootstrap));
+        if self.desired.ids.given.contains_key(&resource.id) && !scene.inventory.is_fully_seen(K::NAME) {
+            let problem = Problem::new("it may be among the guests that cannot be read, so no id is chosen for it yet");
+            return entry.obstruct(Obstacle::Unknown(
+                problem.hint("wait until all can be read, or give it an id in its manifest"),
+            ));
         }
         if let Some((occupant, shared)) = leftovers.holder_of_any(|| K::IDENTITIES.declared(spec)) {
             return entry.obstruct(self.make_way(occupant, &shared.to_string()));

@@ -1,13 +1,13 @@
 //! What one revision of the manifests asks for.
 
 use super::rollout::{Cluster, GuestRules, Window};
-use super::{Field, Kind, Obstacle, World};
+use super::{Field, IdRange, Ids, Kind, Obstacle, World};
 use crate::base::document::Span;
 use crate::base::mark::{Mark, Stamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -196,6 +196,8 @@ pub struct Policy {
     pub drift: DriftPolicy,
     pub windows: Vec<Window>,
     pub suspend: bool,
+    /// For guests whose manifests give none.
+    pub ids: Option<IdRange>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -218,6 +220,8 @@ pub struct Desired {
     pub former_projects: Vec<String>,
     pub policy: Policy,
     pub clusters: Vec<Cluster>,
+    /// Those that trueup has chosen.
+    pub ids: Ids,
     pub derivations: Vec<Box<dyn Derivation>>,
     resources: Vec<Resource>,
     by_address: HashMap<Address, usize>,
@@ -276,6 +280,11 @@ impl Desired {
     pub fn on_provider(&self, provider: &str) -> Vec<Address> {
         let addresses = self.resources.iter().map(|resource| &resource.address);
         addresses.filter(|address| *address.provider == *provider).cloned().collect()
+    }
+
+    pub fn guest_providers(&self) -> BTreeSet<String> {
+        let guests = self.resources.iter().filter(|resource| resource.guest.is_some());
+        guests.map(|guest| guest.address.provider.to_string()).collect()
     }
 
     /// The objects that `earlier` does not declare, or declares otherwise.

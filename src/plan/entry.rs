@@ -2,7 +2,7 @@
 
 use super::follow_up::Groundwork;
 use super::register::{Clearance, PlannedWrite};
-use super::rollout::{Aspect, Behind, Member, Probe, Rollout};
+use super::rollout::{Aspect, Behind, Member, Place, Probe, Rollout, Vitals};
 use super::{Address, Need, Until, Value};
 use crate::base::document::{Diagnostic, Problem, Span};
 use serde::{Deserialize, Serialize};
@@ -145,6 +145,17 @@ pub struct Restore {
     pub message: String,
 }
 
+/// A declared guest as it was seen, with what an inventory needs to know of it.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub vitals: Vitals,
+    pub hostname: String,
+    pub place: Option<Arc<Place>>,
+    pub tags: Vec<String>,
+    /// The user whom the manifest lets log in.
+    pub user: Option<String>,
+}
+
 /// Why there is no next step.
 #[derive(Clone, Debug)]
 pub enum Obstacle {
@@ -193,6 +204,7 @@ pub struct Entry {
     /// Set for every node, and for a lone guest that needs a turn.
     pub member: Option<Box<Member>>,
     pub behind: Option<Box<Behind>>,
+    pub sighting: Option<Box<Sighting>>,
     /// Set for a day after a restore was noticed.
     pub restored: Option<Box<Restore>>,
     /// Its step brings back a guest that trueup took down, and so goes out even while the project is suspended.
@@ -229,6 +241,7 @@ impl Entry {
             listing: None,
             member: None,
             behind: None,
+            sighting: None,
             restored: None,
             finishes_turn: false,
             clearance: Clearance::Granted,

@@ -8,7 +8,7 @@ use super::addresses::AddressQueue;
 use super::consent::Consents;
 use super::planner::Planner;
 use super::register::{Clearance, Memory};
-use super::rollout::{Closed, Occasion};
+use super::rollout::{Bootstraps, Closed, Occasion};
 use super::{Address, AnyKind, Desired, Entry, History, Need, Plan, Policy, State, Until, World, guards};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
@@ -19,6 +19,7 @@ use std::sync::OnceLock;
 /// What a whole plan has worked out, and its follow-ups use again.
 pub struct Groundwork {
     pub(super) memory: Memory,
+    pub(super) bootstraps: Bootstraps,
     /// Worked out when the first guest needs it, which none does in an idle pass.
     pub(super) address_queue: OnceLock<AddressQueue>,
     /// The position of each address's entry in the plan. `None` where it has several, as a guest with an orphaned disk has.
@@ -26,8 +27,8 @@ pub struct Groundwork {
 }
 
 impl Groundwork {
-    pub(super) fn new(memory: Memory) -> Self {
-        Self { memory, address_queue: OnceLock::new(), positions: OnceLock::new() }
+    pub(super) fn new(memory: Memory, bootstraps: Bootstraps) -> Self {
+        Self { memory, bootstraps, address_queue: OnceLock::new(), positions: OnceLock::new() }
     }
 }
 
@@ -59,6 +60,11 @@ impl Plan {
         let position = self.position_of(address)?;
         let resource = desired.at(address)?;
         let kind = kinds.iter().find(|kind| kind.name() == address.kind && kind.is_guest())?;
+
+        // Whether a bootstrap is due, or may run, hangs on all the nodes of the cluster.
+        if groundwork.bootstraps.is_due_for(resource) {
+            return None;
+        }
 
         let closed = Closed::at(&desired.policy.windows, now);
         let occasion = Occasion { now, closed, history };

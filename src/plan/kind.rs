@@ -4,7 +4,7 @@ use super::addresses::Census;
 use super::kind_rules::{Contained, Data, Identities, Usual};
 use super::planner::Planner;
 use super::register::WHOLE_SERVER;
-use super::rollout::Machine;
+use super::rollout::{Machine, Vitals};
 use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Resource, Step, Value, World};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
@@ -194,10 +194,19 @@ pub trait AnyKind: Sync {
     fn stamp<'w>(&self, world: &'w World, address: &Address) -> Observation<&'w Stamp>;
     /// The project's marks on one provider, each with the scope of the register that covers its object.
     fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)>;
+    /// The guests that have the project's mark. Any other kind has none.
+    fn own_guests<'w>(&self, desired: &Desired, world: &'w World) -> Vec<OwnGuest<'w>>;
     fn count_addresses(&self, planner: &Planner, census: &mut Census);
     fn plan(&self, planner: &mut Planner);
     /// See [`super::Plan::follow_up`].
     fn plan_alone<'a>(&self, planner: &mut Planner<'a>, resource: &'a Resource);
+}
+
+pub struct OwnGuest<'w> {
+    pub provider: &'w Arc<str>,
+    pub key: &'w str,
+    pub mark: &'w Mark,
+    pub vitals: Vitals,
 }
 
 pub struct Planned<K>(PhantomData<fn() -> K>);
@@ -234,6 +243,19 @@ impl<K: Kind> AnyKind for Planned<K> {
     fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)> {
         let objects = world.inventory::<K>(provider).into_iter().flat_map(K::all);
         objects.filter_map(|(key, live)| Some((K::register_scope(key), desired.own_mark(K::stamp(live))?))).collect()
+    }
+
+    fn own_guests<'w>(&self, desired: &Desired, world: &'w World) -> Vec<OwnGuest<'w>> {
+        let Some(machine) = K::MACHINE else { return Vec::new() };
+        let mut guests = Vec::new();
+        for provider in world.providers_of(K::PROVIDER) {
+            for (key, live) in world.inventory::<K>(provider).into_iter().flat_map(K::all) {
+                if let Some(mark) = desired.own_mark(K::stamp(live)) {
+                    guests.push(OwnGuest { provider, key, mark, vitals: machine.vitals(live) });
+                }
+            }
+        }
+        guests
     }
 
     fn count_addresses(&self, planner: &Planner, census: &mut Census) {

@@ -24,6 +24,8 @@ pub struct Leftover<'a, K: Kind> {
     pub name: String,
     pub decision: Decision,
     restored: Option<Box<Restore>>,
+    /// What would destroy it along with the other orphans of its cluster.
+    cluster_entry: Option<String>,
     /// Set once a new resource turns out to share its identity.
     pub is_perhaps_renamed: Cell<bool>,
     /// The resource that has the same identity at another address.
@@ -121,6 +123,7 @@ impl<'a> Planner<'a> {
                     name: String::new(),
                     decision: Decision::Keep(None),
                     restored: None,
+                    cluster_entry: None,
                     is_perhaps_renamed: Cell::new(false),
                     twin,
                 });
@@ -183,7 +186,11 @@ impl<'a> Planner<'a> {
             let ambiguous = leftover.twin.is_some() || namesakes[mark.resource.as_str()] > 1;
             let restored = restored_as::<K>(live, mark);
             let naming = Naming { id: &mark.resource, key: &address.key, part: None, ambiguous, restored };
-            let Ruling { name, decision } = self.rule_on(&scene, &mut tracker, &naming);
+            // A guest that only its exact name may destroy is not covered by its cluster's.
+            let is_plain = !naming.ambiguous && naming.restored.is_none() && tracker.restore_noticed().is_none();
+            let cluster = if is_plain { self.cluster_consent(mark, &tracker) } else { None };
+            let Ruling { name, decision } = self.rule_on(&scene, &mut tracker, &naming, cluster.as_ref());
+            leftover.cluster_entry = cluster.and_then(|cluster| cluster.advice);
             leftover.restored = restore_of(&tracker, live, mark);
             match decision {
                 // The object was last seen before its latest step, which may have destroyed it, so nothing is recorded.
@@ -412,6 +419,11 @@ fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entr
         }
         Decision::Keep(why_exact) => {
             entry.orphan(K::DATA.as_orphan(orphan.live), &loss, *why_exact);
+            if let Some(cluster) = &orphan.cluster_entry {
+                entry
+                    .notes
+                    .push(format!("under `destroy`, `{cluster}` stands for all the orphaned nodes of its cluster"));
+            }
             // Proxmox may have the destruction of a disk pending. Writing the mark takes that back first.
             if K::MACHINE.is_some() && orphan.mark.is_some() && K::is_mark_incomplete(orphan.live) {
                 entry.step = K::write_mark(scene, orphan.live, orphan.mark).ok().map(super::Step::erased);

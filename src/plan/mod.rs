@@ -2,6 +2,7 @@
 
 mod addresses;
 mod adoption;
+mod cluster_consent;
 mod compare;
 mod consent;
 mod declared;
@@ -11,6 +12,7 @@ mod field;
 mod follow_up;
 mod guards;
 mod hold;
+mod ids;
 mod kind;
 mod kind_rules;
 mod leftovers;
@@ -36,10 +38,13 @@ pub use consent::spellings;
 pub use desired::{
     Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
 };
-pub use entry::{Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, Restore, State, Step};
+pub use entry::{
+    Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, Restore, Sighting, State, Step,
+};
 pub use field::{Field, Fields, Shown, Value, is_within};
 pub use guards::{FailedStep, History};
 pub use hold::{HOLD, Hold};
+pub use ids::{IdRange, Ids, choose_ids};
 pub use kind::{AnyKind, Effect, Kind, Next, Observation, Planned, Scene, Update, View};
 pub use kind_rules::{Aftermath, Contained, Data, Identities, Identity, Listing};
 pub use parts::LOST_PART_NOTE;

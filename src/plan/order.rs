@@ -64,7 +64,9 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
             (Until::Addressed, Some(other)) => {
                 // A node that has halted its rollout runs on its new address all the same.
                 let is_in_turn = other.member.as_ref().is_some_and(|member| member.is_in_turn());
-                let is_stuck = matches!(other.state, State::Conflict | State::Failed) && !is_in_turn;
+                // A hook may have failed only because the guest's name does not resolve yet.
+                let runs_command = other.member.as_ref().is_some_and(|member| member.runs_command());
+                let is_stuck = matches!(other.state, State::Conflict | State::Failed) && !is_in_turn && !runs_command;
                 corrects_drift || other.exists && other.is_addressed && !is_stuck
             }
             (Until::Gone | Until::Vacated, Some(_)) => false,

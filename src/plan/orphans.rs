@@ -1,5 +1,6 @@
 //! What becomes of an object or a part that holds data and is no longer declared.
 
+use super::cluster_consent::ClusterConsent;
 use super::consent::{Consent, Naming};
 use super::planner::Planner;
 use super::register::{Clearance, Purpose, Tracker};
@@ -27,13 +28,21 @@ const WAS_RESTORED: &str = "it was restored from a backup or snapshot, so only t
 
 impl Planner<'_> {
     /// Releasing wins where both are listed, since it loses nothing.
-    pub(super) fn rule_on<K: Kind>(&self, scene: &Scene<K>, tracker: &mut Tracker<K>, naming: &Naming) -> Ruling {
+    pub(super) fn rule_on<K: Kind>(
+        &self,
+        scene: &Scene<K>,
+        tracker: &mut Tracker<K>,
+        naming: &Naming,
+        cluster: Option<&ClusterConsent>,
+    ) -> Ruling {
         let (short, purpose) = (naming.short(), Purpose::Destroy(naming.part));
         self.note_candidate(Consent::Destroy, &short);
         let uses = Consent::Destroy.uses(self.memory, &short);
         // A consent that is bound to this very object still counts, although its name has been used.
         let numbers: Vec<u32> = tracker.bound(purpose).into_iter().chain([uses]).collect();
         let given = numbers.iter().copied().find(|number| self.consents.has(Consent::Destroy, &naming.names(*number)));
+        let through_cluster = cluster.and_then(|cluster| Some((&cluster.short, cluster.given?)));
+        let given = given.or(through_cluster.map(|_| numbers[0]));
         let any_name: Vec<String> = numbers.iter().chain(&[0]).flat_map(|number| naming.names(*number)).collect();
 
         let decision = match given {
@@ -44,6 +53,10 @@ impl Planner<'_> {
                     && tracker.bound(purpose) == Some(number)
                 {
                     Consent::Destroy.spend(self.memory, place, &short, number);
+                    if let Some((cluster, uses)) = through_cluster {
+                        Consent::Destroy.spend(self.memory, place, cluster, uses);
+                        tracker.bind_through_cluster(uses);
+                    }
                 }
                 Decision::Destroy(clearance)
             }

@@ -162,7 +162,7 @@ impl Planner<'_> {
         let key = &subject.resource.address.key;
         let restored = restored_as::<K>(live, mark);
         let naming = Naming { id: &mark.resource, key, part: Some(part), ambiguous: false, restored };
-        let Ruling { name, decision } = self.rule_on(&subject.scene, tracker, &naming);
+        let Ruling { name, decision } = self.rule_on(&subject.scene, tracker, &naming, None);
         let mut entry = part_entry(subject, name);
         let loss = K::DATA.loss(live, Some(part));
         match decision {

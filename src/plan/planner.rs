@@ -3,8 +3,8 @@
 use super::consent::{Consent, Consents};
 use super::follow_up::Groundwork;
 use super::register::{self, Memory};
-use super::rollout::{self, Closed, Generations, Occasion};
-use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, order};
+use super::rollout::{self, Bootstraps, Closed, Generations, Occasion};
+use super::{Address, AnyKind, Desired, Entry, History, Kind, Plan, Resource, Scene, World, guards, ids, order};
 use crate::base::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
@@ -48,7 +48,9 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     let occasion = Occasion { now, closed, history };
     let mut warnings: Vec<_> = world.warnings().map(|text| Diagnostic::warning(None, Problem::new(text))).collect();
     let derived = derive(desired, world, &mut warnings);
-    let groundwork = Arc::new(Groundwork::new(Memory::new(kinds, desired, world, history, now)));
+    let memory = Memory::new(kinds, desired, world, history, now);
+    let bootstraps = Bootstraps::new(kinds, desired, world, &memory, &mut warnings);
+    let groundwork = Arc::new(Groundwork::new(memory, bootstraps));
     let consents = Consents::new(&desired.policy);
     let mut planner = Planner::new(kinds, desired, world, occasion, &derived, consents, &groundwork);
     planner.warnings = warnings;
@@ -74,6 +76,10 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     rollout::bring_back(&mut plan.entries, history);
     if let Some(selection) = &history.selection {
         selection.narrow(&mut plan);
+    }
+    if let Some(guest) = ids::misplaced(kinds, desired, world, &groundwork.memory) {
+        ids::hold_all(&mut plan.entries, guest);
+        return plan;
     }
     groundwork.memory.plan_writes(desired, &awaiting_register, &mut plan);
     plan.groundwork = Some(groundwork);

@@ -2,7 +2,7 @@
 
 use super::consent::{Consent, Named};
 use super::planner::Planner;
-use super::{Address, AnyKind, Entry, Listed, State};
+use super::{Address, AnyKind, Entry, Listed, State, cluster_consent};
 use crate::base::document::{Diagnostic, Problem};
 use std::collections::HashSet;
 
@@ -23,8 +23,14 @@ impl Planner<'_> {
         let missing = self.entries.iter().filter(|entry| entry.state == State::Missing);
         let missing: HashSet<String> = missing.map(|entry| entry.id.clone()).collect();
         for (consent, listed) in unmatched {
-            let kind = self.kinds.iter().copied().find(|kind| listed.name.split('/').next() == Some(kind.name()));
-            let named = Named::parse(&listed.name, |key| kind.is_some_and(|kind| kind.is_part(key)));
+            let (kind, named) = match cluster_consent::parse(&listed.name) {
+                Some(named) => (self.kind_of_nodes(), named),
+                None => {
+                    let kind =
+                        self.kinds.iter().copied().find(|kind| listed.name.split('/').next() == Some(kind.name()));
+                    (kind, Named::parse(&listed.name, |key| kind.is_some_and(|kind| kind.is_part(key))))
+                }
+            };
             let has_acted =
                 consent.counters().is_some_and(|counters| named.uses < self.memory.spent(counters.acted, &named.short));
             if has_acted || kind.is_some_and(|kind| self.spend_if_late(kind, consent, &named)) {

@@ -211,7 +211,7 @@ impl<'a> Planner<'a> {
             && K::MACHINE.is_some_and(|machine| machine.rebuilds_by_creating())
         {
             // It was trueup that destroyed it, in the middle of its rebuild.
-            let mut mark = started_anew(&subject.first_mark(), self.occasion.now);
+            let mut mark = started_anew(&subject.mark_of_new(), self.occasion.now);
             mark.generation = mark.generation.max(rebuild.number);
             self.plan_creation(subject, leftovers, entry, || K::create(scene, spec, &mark));
             entry.finishes_turn = true;

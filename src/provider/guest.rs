@@ -1,6 +1,6 @@
 //! What guests have in common, whichever provider runs them.
 
-use crate::base::document::{Problem, Scalar, choices, scalar};
+use crate::base::document::{Problem, Scalar, choices};
 use crate::base::mark::{Mark, Stamp};
 use crate::base::value::{Domain, Ip, Mac, NicAddress, Size};
 use crate::manifest::{
@@ -8,11 +8,11 @@ use crate::manifest::{
 };
 use crate::plan::rollout::{Aspect, GuestRules};
 use crate::plan::{Address, Identity, Kind, Observation, Resource, StaticAddress, Value, World};
-use base64::Engine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 /// Every kind of guest has these keys in the same places, so that one `Cluster` format serves them all.
 pub const LAYOUT: GuestLayout = GuestLayout {
@@ -67,7 +67,13 @@ pub struct Traits<'a> {
 }
 
 impl GuestLifecycle {
-    pub fn apply_to(&self, resource: &mut Resource, traits: Traits) {
+    pub fn apply_to(&self, resolver: &mut Resolver, resource: &mut Resource, traits: Traits) {
+        for (index, command) in self.hooks.created.0.iter().enumerate() {
+            resolver.check_command(&format!("/lifecycle/hooks/created/{index}"), command);
+        }
+        let field = |key: &str| resource.fields.iter().find(|field| field.key == key).map(|field| &field.value);
+        let tags = if let Some(Value::Set(tags)) = field("tags") { tags.clone() } else { Vec::new() };
+        let user = if let Some(Value::Text(user)) = field("cloudInit.user") { Some(user.clone()) } else { None };
         if self.stop_on_destroy == Some(true) {
             resource.notes.push((STOP_ON_DESTROY_NOTE, "1".into()));
         }
@@ -81,6 +87,9 @@ impl GuestLifecycle {
             should_run: traits.should_run,
             source: traits.source,
             place: None,
+            created_hooks: self.hooks.created.0.clone(),
+            tags,
+            user,
         }));
     }
 }
@@ -101,51 +110,6 @@ impl fmt::Display for Power {
 choices! {
     NicModel { Virtio = "virtio", E1000 = "e1000", E1000e = "e1000e", Vmxnet3 = "vmxnet3", Rtl8139 = "rtl8139" }
 }
-
-/// One line of `authorized_keys`.
-#[derive(Clone, Debug)]
-pub struct SshKey {
-    /// With single blanks, which is the form that is compared.
-    tidied: String,
-    written: String,
-}
-
-impl SshKey {
-    /// Blanks matter inside an option such as `command="..."`.
-    pub fn as_written(&self) -> &str {
-        &self.written
-    }
-}
-
-impl Scalar for SshKey {
-    const FORMAT: &'static str = "ssh-public-key";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        if crate::base::private_keys::is_in(text) {
-            return Err(Problem::new("this is a private key; if it was committed, replace it")
-                .hint("paste the line from the `.pub` file beside it, as in `ssh-ed25519 AAAA... name`"));
-        }
-        let words: Vec<&str> = text.split_whitespace().collect();
-        // The encoded part starts with the key's type, after that name's length.
-        let is_key = |pair: &[&str]| {
-            let bytes = base64::engine::general_purpose::STANDARD.decode(pair[1]).unwrap_or_default();
-            bytes.len() >= 51 && bytes[4..].starts_with(pair[0].as_bytes())
-        };
-        if text.trim().contains('\n') || !words.windows(2).any(is_key) {
-            return Err(Problem::new("this is not one SSH public key")
-                .hint("paste the line from a `.pub` file, as in `ssh-ed25519 AAAA... name`"));
-        }
-        Ok(Self { tidied: words.join(" "), written: text.trim().to_owned() })
-    }
-}
-
-impl fmt::Display for SshKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.tidied)
-    }
-}
-
-scalar!(SshKey);
 
 /// Every provider names these fields of a guest alike.
 pub fn aspect(key: &str) -> Aspect {
@@ -188,11 +152,37 @@ pub fn first_slot<S: AsRef<str> + Ord>(slots: impl Iterator<Item = S>) -> Option
 
 /// Where a NIC is reached: at its static address, or else at the first that it was seen with, IPv4 before IPv6.
 pub fn own_address(configured: Option<&Value>, seen: impl Iterator<Item = IpAddr>) -> Option<IpAddr> {
-    configured
-        .into_iter()
-        .flat_map(static_addresses)
-        .next()
-        .or_else(|| seen.filter(is_reachable).min_by_key(IpAddr::is_ipv6))
+    own_addresses(configured, seen).first().copied()
+}
+
+/// One for each family. Any further ones that it was seen with, such as a cluster's virtual address, come and go.
+pub fn own_addresses(configured: Option<&Value>, seen: impl Iterator<Item = IpAddr>) -> Vec<IpAddr> {
+    let mut addresses: Vec<IpAddr> = configured.into_iter().flat_map(static_addresses).collect();
+    let mut seen: Vec<IpAddr> = seen.filter(is_reachable).collect();
+    seen.sort_by_key(IpAddr::is_ipv6);
+    for address in seen {
+        if addresses.iter().all(|known| known.is_ipv6() != address.is_ipv6()) {
+            addresses.push(address);
+        }
+    }
+    addresses
+}
+
+/// Slots such as `net2` and `net10` by their numbers.
+pub fn in_order<S: AsRef<str> + Ord>(slots: impl Iterator<Item = S>) -> Vec<S> {
+    let mut slots: Vec<S> = slots.collect();
+    slots.sort_by(|one, other| (one.as_ref().len(), one).cmp(&(other.as_ref().len(), other)));
+    slots
+}
+
+/// See [`crate::plan::rollout::Machine::why_no_address`].
+pub fn why_no_address<G: Guest>(
+    inventory: &G::Inventory,
+    live: &G::Live,
+    slot: Option<&str>,
+) -> (String, Option<Duration>) {
+    let lease = slot.map(|slot| G::lease(inventory, live, slot));
+    lease.map_or(("it has no NIC".into(), None), |lease| (lease.why_not, lease.patience))
 }
 
 pub fn is_reachable(address: &IpAddr) -> bool {
@@ -245,6 +235,8 @@ pub struct Addressing<'a> {
     pub mac: Option<Mac>,
     /// Addresses clash only within one network.
     pub network: String,
+    /// The host's bridge, if it is on one and says which. Two of those may or may not lead to one network.
+    pub bridge: Option<String>,
 }
 
 impl Addressing<'_> {
@@ -257,11 +249,7 @@ impl Addressing<'_> {
             if self.addresses[..index].iter().any(|earlier| earlier.is_ipv4() == address.is_ipv4()) {
                 resolver.error(&pointer, one_per_family("address"));
             } else if let Some(net) = address.fixed() {
-                resolver.claim(
-                    &pointer,
-                    Claim::new(&self.network, Identity::Address(net.addr()).to_string()),
-                    "give each guest its own address",
-                );
+                self.claim(resolver, &pointer, net.addr());
             }
         }
         if let Some(mac) = self.mac {
@@ -297,12 +285,30 @@ impl Addressing<'_> {
                 }
                 // A host route has no subnet; its gateway is reached on the link.
                 Some(net) if net.contains(gateway) || is_link_local || net.prefix_len() == net.max_prefix_len() => {}
-                Some(net) => resolver.error(
+                Some(net) => resolver.warn(
                     &pointer,
-                    Problem::new(format!("the gateway {gateway} lies outside the subnet {}", net.trunc()))
-                        .hint("use a gateway in the subnet, or correct the address or its prefix length"),
+                    Problem::new(format!("the gateway {gateway} lies outside the subnet {}", net.trunc())).hint(
+                        "it is taken to be on the same link, as some hosting providers have it; otherwise correct one of them",
+                    ),
                 ),
             }
+        }
+    }
+
+    fn claim(&self, resolver: &mut Resolver, pointer: &str, address: IpAddr) {
+        let claim = |scope: &str| Claim::new(scope, Identity::Address(address).to_string());
+        let hint = "give each guest its own address";
+        // A NIC that takes its bridge from a template may be on any of them.
+        let on_any_bridge = Claim { shared_for: self.bridge.is_some().then_some("bridges"), ..claim(&self.network) };
+        if resolver.claim(pointer, on_any_bridge, hint)
+            && let Some(bridge) = &self.bridge
+            && resolver.claim(pointer, claim(&format!("{} on {bridge}", self.network)), hint)
+        {
+            resolver.warn_if_repeated(
+                pointer,
+                claim(&self.network),
+                "that works only if their bridges lead to separate networks",
+            );
         }
     }
 }

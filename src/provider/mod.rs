@@ -9,6 +9,7 @@ pub mod orchestrator;
 pub mod poll;
 pub mod progress;
 pub mod server_names;
+pub mod ssh_keys;
 
 use crate::manifest::Registry;
 use crate::net::{Error, traffic};

@@ -7,6 +7,7 @@ pub mod drift;
 mod hint;
 pub mod impact;
 pub mod import;
+pub mod inventory;
 pub mod markdown;
 mod model;
 pub mod news;

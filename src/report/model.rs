@@ -1,6 +1,7 @@
 //! A plan as plain data. This is the JSON output, and the other forms are drawn from it.
 
 use super::FORMAT_VERSION;
+use super::inventory::GuestReport;
 use super::redacted::TextChange;
 use super::rollout::NodeReport;
 use crate::base::document::{Faults, Place, Problem, Sources};
@@ -9,6 +10,7 @@ use crate::plan::Shown;
 use crate::plan::rollout::{Behind, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value};
 use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
 /// In the order of the exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -59,6 +61,11 @@ pub struct ResourceReport {
     pub on_hold: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Box<NodeReport>>,
+    /// Those that a guest was seen to have, its first NIC's first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guest: Option<Box<GuestReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behind: Option<Box<Behind>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -128,6 +135,8 @@ impl ResourceReport {
             notes: entry.notes.clone(),
             on_hold: entry.on_hold,
             node: entry.member.as_deref().and_then(NodeReport::new).map(Box::new),
+            addresses: entry.sighting.as_ref().map(|seen| seen.vitals.addresses.clone()).unwrap_or_default(),
+            guest: entry.sighting.as_deref().map(GuestReport::new).map(Box::new),
             behind: entry.behind.clone(),
             restored: entry.restored.clone(),
             at: if entry.state == State::InSync { None } else { entry.origin.map(|span| sources.place(span)) },
@@ -138,7 +147,7 @@ impl ResourceReport {
     pub fn applied(entry: &Entry, sources: &Sources) -> Self {
         let mut report = Self::new(entry, sources);
         report.changes.retain(|change| change.held.is_none() && !change.awaits_restart);
-        Self { node: None, behind: None, restored: None, ..report }
+        Self { node: None, addresses: Vec::new(), guest: None, behind: None, restored: None, ..report }
     }
 
     /// Whether it is known to have been there, and to have been deleted by hand.

@@ -85,7 +85,11 @@ fn host_configuration(all: &proxmox::Endpoints, dir: &Path, dns: &powerdns::Endp
     apiKey: "{}"
 commands:
   store-token:
-    run: [sh, -c, 'umask 077; cat >"$0/token-$TRUEUP_TOKEN_NAME"', {}]
+    run: [sh, -c, 'umask 077; cat >"$0/token-$TRUEUP_TOKEN_NAME"', {folder}]
+  configure:
+    run: [sh, -c, 'echo "configure $1 at $2" >>"$0/commands.log"', {folder}, "{{name}}", "{{address}}"]
+  fetch-kubeconfig:
+    run: [sh, -c, 'echo "fetch-kubeconfig from $1 at $2" >>"$0/commands.log"', {folder}, "{{name}}", "{{address}}"]
 secrets:
   node-password: "{}"
 secretKey: "{}"
@@ -97,9 +101,9 @@ secretKey: "{}"
         all.hosts.iter().map(access).collect::<String>(),
         dns.url,
         dns.api_key,
-        json!(dir.to_string_lossy()),
         random_hex(10),
-        random_hex(32)
+        random_hex(32),
+        folder = json!(dir.to_string_lossy()),
     )
 }
 

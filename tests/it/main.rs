@@ -23,6 +23,7 @@ mod layers;
 mod libvirt;
 mod manifest_files;
 mod manifests;
+mod once;
 mod one_writer;
 mod pace;
 mod powerdns;

@@ -66,7 +66,7 @@ fn bad_input_names_its_place_and_cause() {
         (vm("a", 204, "description: '<!-- trueup:v1 x -->'"), "holds an ownership mark"),
         (vm("a", 204, "vars: {version: 1.10}"), "put it in quotes"),
         (vm("a", 204, &format!("vars: {{serial: {}}}", "1".repeat(200))), "put it in quotes"),
-        (manifest("ProxmoxVM", "a", ""), "lacks the key `vmid`"),
+        (manifest("ProxmoxVM", "a", ""), "the guest has no `vmid`"),
         (manifest("ProxmoxVm", "a", "vmid: 204"), "did you mean `ProxmoxVM`"),
         (vm("a", 204, "").replace("apiVersion: trueup/v1\n", ""), "`apiVersion` is missing"),
         (vm("a", 204, "").replace("trueup/v1", "truup/v1"), "write `apiVersion: trueup/v1`"),

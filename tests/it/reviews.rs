@@ -102,8 +102,8 @@ fn the_query_of_a_download_is_shown_nowhere() {
         let spec = format!("content: iso, storage: shared, url: 'https://images.test/{file}?e=1&s=canary'");
         lab.declare(manifest("ProxmoxFile", "boot", &spec));
     };
-    declare("boot.iso.xz");
-    shows(lab.plan().exits(2), &["https://images.test/boot.iso.xz?***"]);
+    declare("boot.vhd");
+    shows(lab.plan().exits(2), &["https://images.test/boot.vhd?***"]);
     declare("boot.iso");
     for format in ["text", "markdown", "json"] {
         shows(lab.run(&["plan", "-o", format]).exits(1), &["https://images.test/boot.iso?(secret)"]);

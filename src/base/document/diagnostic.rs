@@ -6,7 +6,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 /// More would help nobody, and a faulty file can have millions.
 pub const MAX_FAULTS: usize = 200;
@@ -66,11 +66,13 @@ pub struct Diagnostic {
     pub span: Option<Span>,
     /// The other place, for something declared twice.
     pub first: Option<Span>,
+    /// The document that was being checked, in case the faulty value came into it from another one.
+    pub user: Option<Arc<str>>,
 }
 
 impl Diagnostic {
     pub fn error(span: impl Into<Option<Span>>, problem: Problem) -> Self {
-        Self { severity: Severity::Error, problem, span: span.into(), first: None }
+        Self { severity: Severity::Error, problem, span: span.into(), first: None, user: None }
     }
 
     pub fn warning(span: impl Into<Option<Span>>, problem: Problem) -> Self {
@@ -178,6 +180,8 @@ fn shown_line(line: &str) -> Option<String> {
         Regex::new(r#"(?i)(pa?s+a?w?[ord]*|pwd|token|api_?key)["']?(\s*[:=]\s*|\s+)|https?://[^\s?]*\?"#)
             .expect("a fixed pattern")
     });
+    const SOURCES: [&str; 6] =
+        ["{secret:", "{age: \"-----BEGIN", "{generated:", "{file:", "{template:", "{expr: vars."];
     if line.len() > LONGEST_SHOWN_LINE {
         return None;
     }
@@ -187,8 +191,7 @@ fn shown_line(line: &str) -> Option<String> {
         let word = found.as_str().to_lowercase();
         word.len() > 4 && (word.contains([':', '=']) || word.starts_with("passw"))
     };
-    let names_a_source =
-        |rest: &str| ["{secret:", "{age: \"-----BEGIN", "{file:", "{template:"].iter().any(|key| rest.starts_with(key));
+    let names_a_source = |rest: &str| SOURCES.iter().any(|key| rest.starts_with(key));
     let secret = SENSITIVE.find_iter(line).filter(is_key).find(|found| !names_a_source(&line[found.end()..]));
     Some(match secret {
         Some(found) if found.end() < line.len() => format!("{}********", &line[..found.end()]),

@@ -86,6 +86,39 @@ impl Node {
         steps(pointer).try_fold(self, |node, step| node.get(&step))
     }
 
+    pub fn entries_mut(&mut self) -> &mut [Entry] {
+        match &mut self.data {
+            Data::Map(entries) => entries,
+            _ => &mut [],
+        }
+    }
+
+    pub fn items_mut(&mut self) -> &mut [Node] {
+        match &mut self.data {
+            Data::List(items) => items,
+            _ => &mut [],
+        }
+    }
+
+    /// The value under a key of a map.
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        self.entries_mut().iter_mut().find(|entry| entry.key == key).map(|entry| &mut entry.node)
+    }
+
+    /// The items of a list, or the values of a map.
+    pub fn children(&self) -> impl Iterator<Item = &Node> {
+        self.items().iter().chain(self.entries().iter().map(|entry| &entry.node))
+    }
+
+    /// The items of a list, or the value itself where it stands for a list of one.
+    pub fn one_or_many(&self) -> &[Node] {
+        match &self.data {
+            Data::List(items) => items,
+            Data::Null => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
     /// Where a pointer leads, or the nearest thing above it that was written.
     pub fn locate(&self, pointer: &str) -> Span {
         let mut node = self;
@@ -137,9 +170,25 @@ impl Node {
             weight.values += 1;
             weight.bytes += node.as_str().map_or(0, str::len);
             weight.bytes += node.entries().iter().map(|entry| entry.key.len()).sum::<usize>();
-            open.extend(node.items().iter().chain(node.entries().iter().map(|entry| &entry.node)));
+            open.extend(node.children());
         }
         weight
+    }
+
+    /// A value that was worked out, with all its parts at the place that asked for it.
+    pub fn from_json(span: Span, json: Value) -> Self {
+        let data = match json {
+            Value::Null => Data::Null,
+            Value::Bool(flag) => Data::Bool(flag),
+            Value::Number(number) => Data::Number(number),
+            Value::String(text) => Data::Text(text),
+            Value::Array(items) => Data::List(items.into_iter().map(|item| Self::from_json(span, item)).collect()),
+            Value::Object(map) => {
+                let entry = |(key, value)| Entry { key, key_span: span, node: Self::from_json(span, value) };
+                Data::Map(map.into_iter().map(entry).collect())
+            }
+        };
+        Self { span, data }
     }
 
     pub fn to_json(&self) -> Value {

@@ -1,6 +1,6 @@
 //! Where a file is fetched from, and what it must add up to.
 
-use crate::base::document::{Problem, Scalar, scalar};
+use crate::base::document::{Problem, Scalar, choices, scalar};
 use std::fmt;
 use url::Url;
 
@@ -54,3 +54,19 @@ impl<const BYTES: usize> fmt::Display for Checksum<BYTES> {
 }
 
 scalar!(DownloadUrl, Checksum<32>, Checksum<64>);
+
+choices! {
+    Compression { Gzip = "gz", Bzip2 = "bz2", Xz = "xz", Zstd = "zst" }
+}
+
+impl Compression {
+    /// A file's name or path without the ending that says how it is compressed, and what that says.
+    pub fn split_off(name: &str) -> (&str, Option<Self>) {
+        let Some((stem, ending)) = name.rsplit_once('.') else { return (name, None) };
+        let all = [Self::Gzip, Self::Bzip2, Self::Xz, Self::Zstd];
+        match all.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(ending)) {
+            Some(compression) => (stem, Some(compression)),
+            None => (name, None),
+        }
+    }
+}

@@ -11,7 +11,7 @@ mod time;
 mod word;
 
 pub use domain::Domain;
-pub use download::{Checksum, DownloadUrl};
+pub use download::{Checksum, Compression, DownloadUrl};
 pub use name::Name;
 pub use net::{Ip, Mac, NicAddress};
 pub use size::{Memory, Size};

@@ -138,7 +138,13 @@ impl Pulls {
             && findings.status.source_error.is_none()
         {
             let enforced = findings.revisions.accepted.as_ref().map(|(commit, _)| *commit);
-            self.reviews.request(Basis { base, enforced, report: findings.status.report.clone(), world });
+            self.reviews.request(Basis {
+                base,
+                enforced,
+                ids: findings.revisions.ids.clone(),
+                report: findings.status.report.clone(),
+                world,
+            });
             if let Some(proposals) = &mut self.proposals {
                 result = proposals.propose(&mut self.site, findings).await.and(result);
             }

@@ -7,8 +7,8 @@ use crate::daemon::revisions::Revisions;
 use crate::engine::Engine;
 use crate::git::forge::{Error, PullRequest};
 use crate::git::{self, MAX_ENTRIES, Merge, Mirror};
-use crate::manifest::{self, Host, Loaded, Share};
-use crate::plan::{Desired, History, Trust, World};
+use crate::manifest::{Host, Loaded, Loader, Share};
+use crate::plan::{Desired, History, Ids, Trust, World};
 use crate::report::Report;
 use crate::report::impact::Impact;
 use crate::report::redacted::Rewritten;
@@ -29,6 +29,7 @@ pub struct Basis {
     pub base: Oid,
     /// The revision that is in force. It is not the head if that was refused.
     pub enforced: Option<Oid>,
+    pub ids: Ids,
     pub report: Report,
     pub world: World,
 }
@@ -92,11 +93,13 @@ impl Previewer {
     /// The enforced revision, with the same placeholders for secrets as a pull request gets.
     pub async fn load_baseline(self: &Arc<Self>, basis: &Basis) -> Result<Option<Arc<Loaded>>, Error> {
         let Some(commit) = basis.enforced else { return Ok(None) };
-        let (this, is_head) = (self.clone(), commit == basis.base);
+        let (this, is_head, ids) = (self.clone(), commit == basis.base, basis.ids.clone());
         let load = move || {
             // The loop may be compacting its own copy meanwhile, so that one is read only where it has to be.
             let copy = if is_head { &this.heads } else { &*this.mirror };
-            copy.read(commit, &this.folder, |tree| this.config.load_project(Trust::Untrusted, tree))
+            copy.read(commit, &this.folder, |tree| {
+                Loader { ids: Some(&ids), ..this.config.loader(Trust::Untrusted) }.load(tree)
+            })
         };
         Ok(blocking(load).await?.ok().map(Arc::new))
     }
@@ -128,7 +131,7 @@ impl Previewer {
                     let is_small =
                         baseline.as_ref().is_none_or(|loaded| loaded.desired.resources().len() < SMALL_PROJECT);
                     let share = if pull.is_fork && is_small { Share::Tenth } else { Share::Whole };
-                    this.load(commit, may_plan, share)?
+                    this.load(commit, may_plan, share, &basis)?
                 }
             };
             Ok(match loaded {
@@ -140,12 +143,23 @@ impl Previewer {
         .await
     }
 
-    fn load(&self, commit: Oid, may_plan: bool, share: Share) -> Result<Result<Loaded, Faults>, git::Error> {
+    fn load(
+        &self,
+        commit: Oid,
+        may_plan: bool,
+        share: Share,
+        basis: &Basis,
+    ) -> Result<Result<Loaded, Faults>, git::Error> {
         // Without the configuration, not even the names of providers and secrets can be tried out.
         let host = may_plan.then_some(&*self.config as &dyn Host);
-        let registry = &self.config.builtins.registry;
-        self.heads
-            .read(commit, &self.folder, |tree| manifest::load_within(share, registry, Trust::Untrusted, tree, host))
+        let loader = Loader { host, share, ids: Some(&basis.ids), ..self.config.loader(Trust::Untrusted) };
+        self.heads.read(commit, &self.folder, |tree| {
+            let loaded = loader.load(tree)?;
+            match self.engine.other_ids_in(&loaded.desired, &basis.world).filter(|_| may_plan) {
+                Some(ids) => Loader { ids: Some(&ids), ..loader }.load(tree),
+                None => Ok(loaded),
+            }
+        })
     }
 
     async fn plan(&self, revision: &str, mut proposed: Loaded, basis: &Basis, baseline: Option<&Loaded>) -> Comment {

@@ -37,9 +37,10 @@ impl Proposals {
             return Ok(());
         }
         let (mirror, config, folder) = (revisions.mirror.clone(), revisions.config.clone(), revisions.folder.clone());
-        let edits = capture::hand_edits(plan);
+        let (ids, edits) = (revisions.ids.clone(), capture::hand_edits(plan));
         let patch =
-            blocking(move || mirror.read(commit, &folder, |tree| capture::capture(tree, &config, &edits))).await?;
+            blocking(move || mirror.read(commit, &folder, |tree| capture::capture(tree, &config, &ids, &edits)))
+                .await?;
         let patch = patch.unwrap_or_default();
         let prefix = format!("{}-", site.topic("capture"));
         let changed: Vec<_> = patch.kept.iter().map(|kept| (&kept.resource, &kept.key, &kept.found)).collect();

@@ -2,6 +2,7 @@
 
 mod access;
 mod assets;
+mod inventory;
 mod metrics;
 mod routes;
 

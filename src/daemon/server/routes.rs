@@ -1,7 +1,7 @@
 //! What each path answers.
 
 use super::access::{Access, Denial};
-use super::{assets, metrics};
+use super::{assets, inventory, metrics};
 use crate::daemon::blocking;
 use crate::daemon::shared_status::{Posted, SharedStatus};
 use crate::git::forge::webhook::Delivery;
@@ -80,6 +80,13 @@ fn json(value: &impl serde::Serialize) -> Reply {
     }
 }
 
+fn list_guests(posted: &Posted, query: &inventory::Query) -> Reply {
+    match inventory::answer(posted, query) {
+        Ok(text) => reply(StatusCode::OK, if query.is_json() { JSON } else { TEXT }, text),
+        Err(why) => say(StatusCode::SERVICE_UNAVAILABLE, &why),
+    }
+}
+
 impl Routes {
     pub fn new(shared_status: SharedStatus, wake: Arc<Notify>, access: Access, is_on_loopback: bool) -> Self {
         let access = watch::Sender::new(Arc::new(access));
@@ -98,13 +105,13 @@ impl Routes {
                 Err(text) => say(StatusCode::SERVICE_UNAVAILABLE, text),
             },
             path => match access.admit(request.headers(), self.is_on_loopback) {
-                Ok(()) => self.guarded(path).await,
+                Ok(()) => self.guarded(path, request.uri().query().unwrap_or_default()).await,
                 Err(denial) => deny(denial),
             },
         })
     }
 
-    async fn guarded(&self, path: &str) -> Reply {
+    async fn guarded(&self, path: &str, query: &str) -> Reply {
         match path {
             "/metrics" => self.render(|posted| reply(StatusCode::OK, metrics::FORMAT, metrics::text(&posted))).await,
             "/api/v1/status" => {
@@ -113,6 +120,10 @@ impl Routes {
                 })
                 .await
             }
+            "/api/v1/inventory" => match inventory::Query::parse(query) {
+                Ok(query) => self.render(move |posted| list_guests(&posted, &query)).await,
+                Err(why) => say(StatusCode::BAD_REQUEST, why),
+            },
             "/page/findings" => self.render(|posted| json(&page::findings(&posted.status))).await,
             "/page/activity" => {
                 let Posted { activity, edition, .. } = self.shared_status.read();
@@ -126,7 +137,7 @@ impl Routes {
     }
 
     /// Off the listener's thread, which has to stay free for health checks.
-    async fn render(&self, render: fn(Posted) -> Reply) -> Reply {
+    async fn render(&self, render: impl FnOnce(Posted) -> Reply + Send + 'static) -> Reply {
         let turn = self.rendering.clone().acquire_owned().await;
         let posted = self.shared_status.read();
         blocking(move || {

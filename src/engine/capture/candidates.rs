@@ -29,12 +29,30 @@ pub fn candidates(
     let spellings = spellings(loaded, resource, edit);
     let in_spec = path(["spec"].into_iter().chain(edit.key.split('.')));
     let found = match find_manifest(&file, resource.owner.kind, &resource.owner.name) {
-        Some(document) if resource.id == resource.owner => Some(set_or_remove(&file, document, &in_spec, &spellings)),
+        Some(document) if resource.id == resource.owner => {
+            let mut all = set_or_remove(&file, document, &in_spec, &spellings);
+            if spellings.is_empty() && file.has(document, &path(["spec", "extends"])) {
+                // What a profile sets is unset with a null.
+                all.extend(file.set(document, &in_spec, &Written::Verbatim("null".into())));
+            }
+            Some(all)
+        }
         Some(document) => in_list_item(loaded, resource, (&file, document), edit, &spellings)
             .or_else(|| file.has(document, &in_spec).then(|| set_or_remove(&file, document, &in_spec, &spellings))),
         None => in_node(layout, loaded, resource, &file, edit, &spellings),
     };
     found.unwrap_or_default()
+}
+
+/// Whether the resource's own manifest has an expression for the field, or for a map around it.
+pub fn replaces_expression(resource: &Resource, text: &str, edit: &HandEdit) -> bool {
+    let file = File::parse(text);
+    let manifest = find_manifest(&file, resource.id.kind, &resource.id.name);
+    let mut node = manifest.and_then(|document| file.documents().nth(document)?.get("spec"));
+    edit.key.split('.').any(|step| {
+        node = node.and_then(|map| map.get(step));
+        node.is_some_and(|value| value.get("expr").is_some())
+    })
 }
 
 /// For an object that was added by hand where `container` lays claim to everything.

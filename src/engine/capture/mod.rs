@@ -9,11 +9,11 @@ mod yaml;
 
 use crate::base::document::Faults;
 use crate::config::HostConfig;
-use crate::manifest::Loaded;
 use crate::manifest::tree::{Overlay, Tree};
+use crate::manifest::{Loaded, Loader};
 use crate::plan::Shown;
 use crate::plan::{
-    Action, Address, Cause, Change, Desired, Entry, Listing, Plan, Resource, State, Trust, Value, is_within,
+    Action, Address, Cause, Change, Desired, Entry, Ids, Listing, Plan, Resource, State, Trust, Value, is_within,
 };
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
@@ -23,6 +23,7 @@ const MISSING: &str = "it is missing; restore it or, if it was deleted on purpos
 const DELETED: &str = "it was deleted; if that was on purpose, remove it from the manifests";
 const MAY_HOLD_SECRET: &str = "it may hold a password or a key, which must not go into Git; edit the manifest by hand";
 const DERIVED: &str = "it follows from a selector, which would be lost; edit the manifest by hand";
+const COMPUTED: &str = "it follows from an expression, which would be lost; edit the manifest or its `vars` by hand";
 const ABSENT_ON_HOLD: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
 
 /// One field that was changed outside Git.
@@ -124,13 +125,14 @@ struct Capture<'a> {
 }
 
 /// No secret is needed to see what a text declares, so none is read.
-fn load(tree: &dyn Tree, config: &HostConfig) -> Result<Loaded, Faults> {
-    config.load_project(Trust::Untrusted, tree)
+fn load(tree: &dyn Tree, config: &HostConfig, ids: &Ids) -> Result<Loaded, Faults> {
+    Loader { ids: Some(ids), ..config.loader(Trust::Untrusted) }.load(tree)
 }
 
-pub fn capture(tree: &dyn Tree, config: &HostConfig, edits: &[HandEdit]) -> Result<Patch, Faults> {
+/// `ids` are those that the edits were found with.
+pub fn capture(tree: &dyn Tree, config: &HostConfig, ids: &Ids, edits: &[HandEdit]) -> Result<Patch, Faults> {
     let mut patch = Patch::default();
-    let (loaded, originals) = (load(tree, config)?, BTreeMap::new());
+    let (loaded, originals) = (load(tree, config, ids)?, BTreeMap::new());
     let declared: HashSet<Address> =
         loaded.desired.resources().iter().map(|resource| resource.address.clone()).collect();
     let mut capture = Capture { tree: Overlay::on(tree), config, edits, loaded, originals };
@@ -182,10 +184,18 @@ impl Capture<'_> {
             return Err(DERIVED.to_owned());
         }
         let origin = self.loaded.sources.place(resource.origin.ok_or_else(by_hand)?);
+        let written_at = resource.fields.iter().find(|field| field.key == edit.key).and_then(|field| field.span);
+        if let Some(profile) = resource.origin.and_then(|span| self.loaded.profile_at(span)) {
+            return Err(format!("it is listed in Profile/{profile}, which others may share; edit that by hand"));
+        }
+        let profile = written_at.and_then(|span| self.loaded.profile_at(span)).map(String::from);
         let bytes = self.tree.read(&origin.file).map_err(|problem| format!("{} {problem}", origin.file))?;
         let before = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let before = before.ok_or_else(|| format!("{} is not UTF-8; save it as that", origin.file))?;
         let text = before.trim_start_matches('\u{feff}');
+        if candidates::replaces_expression(resource, text, edit) {
+            return Err(COMPUTED.to_owned());
+        }
         let mut reason = None;
         let candidates = match &edit.listing {
             Some(listing) => candidates::additions(resource, text, listing),
@@ -195,7 +205,7 @@ impl Capture<'_> {
         };
         for after in candidates {
             self.tree.files.insert(origin.file.clone(), format!("{}{after}", &before[..before.len() - text.len()]));
-            match load(&self.tree, self.config) {
+            match load(&self.tree, self.config, &self.loaded.desired.ids) {
                 Ok(loaded) if edit.is_declared_in(&loaded.desired) && self.changes_nothing_else(&loaded.desired) => {
                     self.loaded = loaded;
                     self.originals.entry(origin.file).or_insert(before);
@@ -210,7 +220,10 @@ impl Capture<'_> {
             }
         }
         self.tree.files.insert(origin.file, before);
-        Err(reason.unwrap_or_else(by_hand))
+        let shared = profile.map(|profile| {
+            format!("it comes from Profile/{profile}, and there is no place for a value of its own; edit the manifest by hand")
+        });
+        Err(reason.or(shared).unwrap_or_else(by_hand))
     }
 
     /// An anchor or a template can carry an edit further than it was meant to go.

@@ -11,7 +11,6 @@ use crate::election::Election;
 use crate::git::forge::Forge;
 use crate::manifest::tree::Folder;
 use crate::manifest::{Host, Loaded};
-use crate::plan::Trust;
 use crate::plan::{Address, Desired, Field};
 use crate::provider::Scope;
 use crate::provider::checkup::Finding;
@@ -28,7 +27,10 @@ pub struct Section {
 /// Also gives the faults and warnings of the manifests, which come from `folder` or else from Git.
 pub async fn examine(config: &HostConfig, folder: Option<&Folder>) -> (Vec<Section>, Faults) {
     let (of_git, from_git) = tokio::task::block_in_place(|| repository::examine(config));
-    let loaded = folder.map(|folder| config.load_project(Trust::Trusted, folder)).or(from_git);
+    let loaded = match folder {
+        Some(folder) => Some(super::Engine::new(config).load_project(config, folder).await),
+        None => from_git,
+    };
     let nothing = Desired::default();
     let desired = loaded.iter().flatten().next().map_or(&nothing, |loaded| &*loaded.desired);
 

@@ -81,6 +81,7 @@ impl Revision {
                 should_run: true,
                 source: None,
                 place: is_node(slot).then(|| place.clone()),
+                ..GuestRules::default()
             };
             let renamed_from = declared.renamed_from.iter().map(|name| format!("{KIND}/{name}")).collect();
             let rules = Rules { adopt: declared.adopt, renamed_from, ..Rules::default() };
@@ -89,7 +90,12 @@ impl Revision {
             let resource = Resource::new::<Guest<false>>(declared.name.clone(), address, (), fields);
             desired.add(Resource { guest: Some(guest.into()), rules: rules.into(), ..resource });
         }
-        desired.clusters.push(Cluster { names: vec!["lab".into()], groups: vec![(place, Vec::new())], rules: rollout });
+        desired.clusters.push(Cluster {
+            names: vec!["lab".into()],
+            groups: vec![(place, Vec::new())],
+            rules: rollout,
+            bootstrap: Vec::new(),
+        });
         Arc::new(desired)
     }
 }

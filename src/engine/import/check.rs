@@ -2,10 +2,8 @@
 
 use super::{Destination, Import, NewFile};
 use crate::base::document::{self, Data, Faults, Node, Place, Problem, Severity, Sources};
-use crate::manifest::Host;
 use crate::manifest::tree::PROJECT_FILE;
-use crate::manifest::{self, Loaded};
-use crate::plan::Trust;
+use crate::manifest::{Loaded, Loader};
 use crate::plan::{Action, Change, Entry, Plan, State};
 use crate::provider::import::{Draft, Findings, Omission};
 use std::collections::{BTreeMap, HashMap};
@@ -96,16 +94,11 @@ impl<'a> Check<'a> {
     }
 
     /// Fails if the fault lies in what was there before.
-    pub fn until_valid(&mut self, host: Option<&dyn Host>) -> Result<Loaded, Faults> {
+    pub fn until_valid(&mut self, loader: Loader) -> Result<Loaded, Faults> {
         loop {
             self.files = self.destination.lay_out(&self.drafts);
             self.by_path = self.files.iter().enumerate().map(|(index, file)| (file.path.clone(), index)).collect();
-            let faults = match manifest::load(
-                self.destination.registry,
-                Trust::Trusted,
-                &self.destination.with(&self.files),
-                host,
-            ) {
+            let faults = match loader.load(&self.destination.with(&self.files)) {
                 Ok(loaded) => return Ok(loaded),
                 Err(faults) => faults,
             };

@@ -169,4 +169,8 @@ impl Tree for Extended<'_> {
             (None, None) => Err(Problem::new("does not exist")),
         }
     }
+
+    fn beside(&self, folder: &str) -> Result<Box<dyn Tree + '_>, Problem> {
+        self.destination.folder().ok_or_else(crate::manifest::tree::no_such_folder)?.beside(folder)
+    }
 }

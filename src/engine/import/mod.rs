@@ -12,7 +12,7 @@ pub use destination::{Destination, NewFile};
 use crate::base::document::{Faults, Problem, did_you_mean};
 use crate::config::HostConfig;
 use crate::engine::Engine;
-use crate::manifest::{self, Loaded};
+use crate::manifest::{Loaded, Loader};
 use crate::plan::{History, Plan, Trust, World};
 use crate::provider::config::NamedProvider;
 use crate::provider::import::{Filter, Findings, Importer, Omission};
@@ -64,9 +64,9 @@ async fn plan(engine: &Engine, loaded: &Loaded, world: &mut World) -> Plan {
 
 pub async fn from_servers(destination: &Destination, config: &HostConfig, filter: &Filter) -> Result<Import, Faults> {
     let chosen = chosen(config, filter)?;
-    let mut project = config.load_project(Trust::Trusted, &destination.with(&[]))?;
-    make_trial(&mut project);
     let engine = Engine::new(config);
+    let mut project = engine.load_project(config, &destination.with(&[])).await?;
+    make_trial(&mut project);
     let others = config.providers.iter().filter(|other| chosen.iter().all(|(provider, _)| provider.name != other.name));
     let resting: BTreeMap<_, _> =
         others.map(|other| (other.name.to_string(), "it is not being imported".into())).collect();
@@ -94,7 +94,8 @@ pub async fn from_servers(destination: &Destination, config: &HostConfig, filter
 
     let mut check = Check::new(destination, findings);
     loop {
-        let mut loaded = check.until_valid(Some(config))?;
+        let mut loaded =
+            check.until_valid(Loader { ids: Some(&project.desired.ids), ..config.loader(Trust::Trusted) })?;
         make_trial(&mut loaded);
         let after = plan(&engine, &loaded, &mut world).await;
         if check.only_adopts(&loaded, &after) {
@@ -106,11 +107,11 @@ pub async fn from_servers(destination: &Destination, config: &HostConfig, filter
 
 /// Offline. `describe` adds the drafts, as from zone files.
 pub fn from_files(destination: &Destination, describe: impl FnOnce(&mut Findings)) -> Result<Import, Faults> {
-    let project = manifest::load(destination.registry, Trust::Trusted, &destination.with(&[]), None)?;
+    let project = Loader::offline(destination.registry).load(&destination.with(&[]))?;
     let filter = Filter::default();
     let mut findings = Findings::new(&project, &filter);
     describe(&mut findings);
     let mut check = Check::new(destination, findings);
-    check.until_valid(None)?;
+    check.until_valid(Loader::offline(destination.registry))?;
     Ok(check.finish())
 }

@@ -53,13 +53,14 @@ fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<D
                 should_run: true,
                 source: None,
                 place: Some(place.clone()),
+                ..GuestRules::default()
             };
             desired
                 .add(Resource { guest: Some(rules.into()), ..Resource::new::<Guest>(name, address, memory, fields) });
         }
         groups.push((place, Vec::new()));
     }
-    desired.clusters.push(Cluster { names: vec!["lab".into()], groups, rules: Arc::default() });
+    desired.clusters.push(Cluster { names: vec!["lab".into()], groups, ..Cluster::default() });
     Arc::new(desired)
 }
 

@@ -39,7 +39,7 @@ pub fn schema_hint(path: &str) -> String {
 /// `trueup.yaml`, and the schemas that [`schema_hint`] points at.
 pub fn project(registry: &Registry, name: &str) -> Files {
     let root = schema_hint(PROJECT_FILE) + &named(include_str!("project.yaml"), name);
-    let schemas = schemas(registry).into_iter();
+    let schemas = schemas(registry).into_iter().map(|(kind, schema)| (kind, crate::manifest::for_editors(schema)));
     let schemas = schemas.map(|(kind, schema)| (format!("{SCHEMA_FOLDER}/{kind}.json"), format!("{schema:#}\n")));
     [(PROJECT_FILE.to_owned(), root)].into_iter().chain(schemas).collect()
 }

@@ -1,6 +1,7 @@
 //! Puts masks in the place of secrets: of those that are declared as such, and of those that were left in the clear.
 
 use crate::base::clear_secrets::{self, MASK};
+use crate::manifest::secret_form::SecretForm;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -23,11 +24,12 @@ impl Masks {
     }
 
     pub fn in_variable(&mut self, name: &str, value: &mut Value) {
-        let only = |key: &str| value.as_object().filter(|map| map.len() == 1)?.get(key)?.as_str();
-        let mask = match (only("secret"), only("age"), value.as_str()) {
-            (Some(secret), ..) => Some(clear_secrets::named_mask(secret)),
-            (_, Some(_), _) => Some(MASK.to_owned()),
-            (.., Some(text)) => masked_variable(name, text),
+        let mask = match (SecretForm::of_json(value), value.as_str()) {
+            (Some(SecretForm::Named(secret) | SecretForm::Generated(secret)), _) => {
+                Some(clear_secrets::named_mask(secret))
+            }
+            (Some(SecretForm::Encrypted(_)), _) => Some(MASK.to_owned()),
+            (None, Some(text)) => masked_variable(name, text),
             _ => None,
         };
         if let Some(mask) = mask {

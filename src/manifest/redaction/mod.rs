@@ -4,10 +4,10 @@ mod masks;
 
 use super::Resolver;
 use super::budget::Budget;
+use super::context::{self, Context, Groups};
 use super::renderer::{MAX_STEPS, Renderer};
-use super::text::{Content, Text};
+use super::text::{Content, NamedFile, Text};
 use crate::base::document::decode_text;
-use crate::manifest::tree::inside_tree;
 use masks::Masks;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -42,9 +42,9 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    fn render(&mut self, path: &str, source: &str, context: Value) -> Option<String> {
+    fn render(&mut self, path: &str, source: &str, context: Context, groups: Option<&Groups>) -> Option<String> {
         self.budget.check().ok()?;
-        let rendered = self.renderer.render(source, context).ok();
+        let rendered = self.renderer.render(source, context, groups).ok();
         let steps = rendered.as_ref().map_or(MAX_STEPS, |rendered| rendered.steps);
         self.budget.spend_template_steps(steps as usize, path).ok()?;
         let text = rendered?.text;
@@ -60,8 +60,10 @@ impl Resolver<'_, '_> {
         let mut masks = Masks::default();
         let plain = match text {
             Text::Literal(_) | Text::File { .. } => Some(content.text.expose().to_owned()),
-            Text::Template { template } => self.render_masked(template, content, &mut masks),
-            Text::Secret { .. } | Text::Age { .. } => {
+            Text::Template { template } => {
+                self.render_masked(&self.named_file(pointer, "template", template), content, &mut masks)
+            }
+            Text::Secret { .. } | Text::Age { .. } | Text::Generated { .. } => {
                 masks.hide(&serde_json::to_string(text).unwrap_or_default());
                 None
             }
@@ -78,12 +80,12 @@ impl Resolver<'_, '_> {
         self.catalogue.redactor.borrow_mut().redactions.entry(self.id().text()).or_default().insert(key, redacted);
     }
 
-    fn render_masked(&self, path: &str, content: &Content, masks: &mut Masks) -> Option<String> {
-        let mut context = self.template_context();
-        if let Some(vars) = context["vars"].as_object_mut() {
-            let known = self.catalogue.template_variables.borrow();
-            let used = known.get(path)?;
-            vars.retain(|key, _| super::text::names_variable(used, key));
+    fn render_masked(&self, file: &NamedFile, content: &Content, masks: &mut Masks) -> Option<String> {
+        let (path, mut context) = (file.to_string(), self.template_context());
+        let known = self.catalogue.template_variables.borrow();
+        let used = known.get(&path)?;
+        if let Some(Value::Object(vars)) = context.get_mut("vars") {
+            vars.retain(|key, _| context::names_variable(used, key));
             for (key, value) in vars {
                 masks.in_variable(key, value);
             }
@@ -91,12 +93,13 @@ impl Resolver<'_, '_> {
         if masks.is_empty() {
             return (!content.sensitive).then(|| content.text.expose().to_owned());
         }
-        let source = inside_tree(path).and_then(|path| self.catalogue.tree.read(&path)).and_then(decode_text).ok()?;
-        let rendered = self.catalogue.redactor.borrow_mut().render(path, &source, context.clone());
+        let source = self.bytes_of(file).and_then(decode_text).ok()?;
+        let groups = if context::names(used, "groups") { self.groups() } else { None };
+        let rendered = self.catalogue.redactor.borrow_mut().render(&path, &source, context.clone(), groups);
         if rendered.is_none() {
             // Nothing can be shown, but a change must still be noticed.
             masks.hide(&source);
-            masks.hide(&context.to_string());
+            masks.hide(&Value::Object(context).to_string());
         }
         rendered
     }

@@ -80,6 +80,18 @@ impl Tree for Folder {
         }
         read_file(&full)
     }
+
+    fn beside(&self, folder: &str) -> Result<Box<dyn Tree + '_>, Problem> {
+        let is_repository = |folder: &Path| folder.join(".git").exists();
+        // A copy of the files without Git has no top but the machine's.
+        let top = self.root.ancestors().find(|folder| is_repository(folder)).unwrap_or(Path::new("/"));
+        let root = super::step_to(top, &self.root, folder)?;
+        let mut way_down = root.ancestors().take_while(|step| !self.root.starts_with(step));
+        if !root.is_dir() || way_down.any(|step| step.is_symlink() || is_repository(step)) {
+            return Err(super::no_such_folder());
+        }
+        Ok(Box::new(Self { root }))
+    }
 }
 
 impl Surroundings for Folder {

@@ -8,6 +8,7 @@ pub use folder::Folder;
 use super::Registry;
 use crate::base::document::Problem;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 pub const PROJECT_FILE: &str = "trueup.yaml";
 
@@ -18,6 +19,9 @@ pub trait Tree {
 
     /// Reads a path from [`inside_tree`]. Symbolic links are not followed. A fault's message continues the path.
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem>;
+
+    /// Another folder of the same repository, by its path from this one. A fault's message continues that path.
+    fn beside(&self, folder: &str) -> Result<Box<dyn Tree + '_>, Problem>;
 }
 
 /// A tree in which some files have other contents.
@@ -40,6 +44,10 @@ impl Tree for Overlay<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, Problem> {
         self.files.get(path).map_or_else(|| self.below.read(path), |text| Ok(text.clone().into()))
     }
+
+    fn beside(&self, folder: &str) -> Result<Box<dyn Tree + '_>, Problem> {
+        self.below.beside(folder)
+    }
 }
 
 /// A path in its plain form, provided that it stays inside the tree.
@@ -58,6 +66,24 @@ pub fn inside_tree(path: &str) -> Result<String, Problem> {
         }
     }
     if path.starts_with('/') { Err(leaves()) } else { Ok(parts.join("/")) }
+}
+
+/// The folder that `path` leads to from `start`, unless that lies above `top`.
+pub fn step_to(top: &Path, start: &Path, path: &str) -> Result<PathBuf, Problem> {
+    let mut folder = start.to_owned();
+    for step in path.split('/') {
+        if step != ".." {
+            folder.push(step);
+        } else if folder == top || !folder.pop() {
+            return Err(Problem::new("lies outside the repository").hint("only its own folders can be included"));
+        }
+    }
+    Ok(folder)
+}
+
+pub fn no_such_folder() -> Problem {
+    Problem::new("is no folder of the repository")
+        .hint("check the path; symbolic links and submodules are not followed")
 }
 
 pub fn is_link() -> Problem {

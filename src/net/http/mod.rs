@@ -11,7 +11,7 @@ use super::traffic::{self, Answer};
 use crate::base::document::{Problem, Scalar, scalar};
 use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, StatusCode};
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 use tokio::sync::Semaphore;
@@ -30,19 +30,26 @@ const READ_RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint(Url);
 
+/// The two ends of a connection from this machine.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub local: IpAddr,
+    pub remote: SocketAddr,
+}
+
 impl Endpoint {
     /// Whether what is sent to it can be read on the way.
     pub fn is_exposed(&self) -> bool {
         self.0.scheme() == "http" && !is_loopback(&self.0)
     }
 
-    /// The address from which this machine would reach it. Connecting a UDP socket finds the route and sends nothing.
-    pub async fn local_address(&self) -> Option<IpAddr> {
+    /// Connecting a UDP socket finds the route and sends nothing.
+    pub async fn ends(&self) -> Option<Ends> {
         let name = format!("{}:{}", self.0.host_str()?, self.0.port_or_known_default()?);
         let remote = tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::lookup_host(name)).await.ok()?.ok()?.next()?;
         let socket = tokio::net::UdpSocket::bind(if remote.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await.ok()?;
         socket.connect(remote).await.ok()?;
-        Some(socket.local_addr().ok()?.ip())
+        Some(Ends { local: socket.local_addr().ok()?.ip(), remote })
     }
 
     /// The URL of a path below `root`, which people may or may not have written as part of the endpoint.

@@ -56,6 +56,8 @@ pub enum Counter {
     /// For a part of an object that holds its own register, such as a zone's keys: one more than the times that either
     /// had been destroyed when the part was last seen.
     PartSeen,
+    /// The last round of a cluster's `bootstrap` that has succeeded.
+    Bootstrap,
 }
 
 /// Numbers by name. They only ever rise, so copies of them can be merged in any order.

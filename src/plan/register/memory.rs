@@ -198,10 +198,15 @@ impl Memory {
         Some(&self.places[*position])
     }
 
+    /// The place of the register that covers a provider's guests.
+    pub fn place_on(&self, provider: &str) -> Option<&Place> {
+        Some(&self.places[*self.index.get(provider)?.get(WHOLE_SERVER)?])
+    }
+
     /// Those that planning this guest has asked for.
     pub fn discard_amendments(&self, guest: &Address) {
-        if let Some(position) = self.index.get(&guest.provider).and_then(|scopes| scopes.get(WHOLE_SERVER)) {
-            self.places[*position].take_amendments();
+        if let Some(place) = self.place_on(&guest.provider) {
+            place.take_amendments();
         }
     }
 

@@ -24,6 +24,8 @@ const RESTORE_IS_REPORTED_FOR: TimeDelta = TimeDelta::days(1);
 const DESTROY_TICKET: &str = "destroying";
 const REBUILD_TICKET: &str = "rebuilding";
 const RECREATE_TICKET: &str = "recreating";
+/// Among an object's consents: the use of its cluster's name from which the consent to destroy it came.
+const THROUGH_CLUSTER: &str = "cluster";
 
 /// In the mark of a guest that was running when its destruction began.
 pub const RAN_NOTE: &str = "ran";
@@ -150,6 +152,17 @@ impl<'a, K: Kind> Tracker<'a, K> {
                 }
             }
         }
+        if self.bound(Purpose::WHOLE).is_none() {
+            self.known.consents.remove(THROUGH_CLUSTER);
+        }
+    }
+
+    pub fn bound_through_cluster(&self) -> Option<u32> {
+        self.known.consents.get(THROUGH_CLUSTER).map(|bound| bound.number)
+    }
+
+    pub fn bind_through_cluster(&mut self, number: u32) {
+        self.known.consents.insert(THROUGH_CLUSTER.into(), Bound { number, begun: false });
     }
 
     fn has_ticket(&self, ticket: &str, number: u32) -> bool {
@@ -227,7 +240,7 @@ impl<'a, K: Kind> Tracker<'a, K> {
         self.known.consents.retain(|ticket, _| match Purpose::of_ticket(ticket) {
             Some(Purpose::Destroy(None)) => false,
             Some(Purpose::Destroy(Some(part))) => !is_declared(part),
-            _ => true,
+            _ => ticket != THROUGH_CLUSTER,
         });
     }
 

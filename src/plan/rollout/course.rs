@@ -1,6 +1,7 @@
 //! The way of one declared guest through its turn.
 
 use super::generation::Renewal;
+use super::handover::{self, Command};
 use super::member::{Gate, Move, TurnWriter};
 use super::turn::{Phase, Turn};
 use super::{
@@ -14,7 +15,8 @@ use crate::plan::declared::Subject;
 use crate::plan::register::Purpose;
 use crate::plan::update::next_change;
 use crate::plan::{
-    Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Resource, State, Until, Value, is_within,
+    Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Poll, Resource, State, Until, Value,
+    is_within,
 };
 
 /// In a mark: what the boot disk was made from.
@@ -106,6 +108,7 @@ impl<'a, K: Kind> Course<'a, K> {
             settled.notes.insert(STARTED_WITH_NOTE.into(), note);
         }
         Turn::carry(mark, settled);
+        handover::carry(self.guest, self.subject.bootstrap, mark, settled);
     }
 
     /// Says whether it has given the entry its step and state. Otherwise it has only held what a window must.
@@ -124,10 +127,57 @@ impl<'a, K: Kind> Course<'a, K> {
             self.show_renewal(entry, changes, mark);
             self.sort_changes(&mut member, changes);
             member.is_held_back = self.asks_for_rebuild() && member.work != Some(Work::Rebuild);
-            is_planned = self.steer(entry, &mut member, changes, mark, settled);
+            member.awaits_hooks = handover::due_hook(self.guest, mark).is_some();
+            is_planned = self.steer(entry, &mut member, changes, mark, settled)
+                || !changes.iter().any(Change::goes_ahead) && self.hand_over(entry, &mut member, settled);
         }
-        entry.member = (member.place.is_some() || member.work.is_some() || member.is_in_turn()).then(|| member.into());
+        let has_part = member.place.is_some() || member.work.is_some() || member.is_in_turn() || member.runs_command();
+        entry.member = has_part.then(|| member.into());
         is_planned
+    }
+
+    /// The next command that the guest is owed, with what else stands in its way.
+    fn owed(&self, settled: &Mark) -> Option<(Command, Option<Obstacle>)> {
+        if let Some(hook) = handover::next_hook(self.guest, settled) {
+            return Some((hook, None));
+        }
+        let bootstrap =
+            self.subject.bootstrap.filter(|bootstrap| bootstrap.first_node == self.subject.resource.address)?;
+        Some((handover::next_of_bootstrap(bootstrap, settled)?, bootstrap.obstacle.clone()))
+    }
+
+    fn run(&self, command: Command, member: &Member, writer: &TurnWriter<K>) -> Move<K> {
+        let Command { what, chore, mut mark } = command;
+        if !member.is_running() {
+            return Move::of(Err(Obstacle::Waiting(format!("{what} waits for it to be started"), None)));
+        }
+        if member.facts.address.is_none() {
+            let (why, patience) = self.machine.why_no_address(writer.scene, self.live);
+            let poll = patience.map(|patience| Poll { other: None, patience });
+            return Move::of(Err(Obstacle::Waiting(format!("{what} waits for its address: {why}"), poll)));
+        }
+        if member.is_in_turn() {
+            // The time that it has to become healthy must not be used up by its hooks.
+            mark = Turn::advanced(&mark, Some(Phase::Check), self.occasion.now);
+        }
+        writer.write(&mark, &format!("run {what}")).after(chore.into_iter().collect())
+    }
+
+    /// For a guest that has no turn, and nothing else to do. Says whether it has given the entry its step and state.
+    fn hand_over(&self, entry: &mut Entry, member: &mut Member, settled: &Mark) -> bool {
+        let Some((command, obstacle)) = self.owed(settled) else { return false };
+        if !member.should_run {
+            entry.notes.push(format!("{} runs once the guest does", command.what));
+            return false;
+        }
+        entry.notes.push(format!("{} has yet to succeed", command.what));
+        entry.action = Action::Update;
+        let writer = TurnWriter { scene: &self.subject.scene, live: self.live, mark: settled, now: self.occasion.now };
+        match obstacle {
+            Some(obstacle) => entry.obstruct(obstacle),
+            None => self.run(command, member, &writer).enter(entry, member),
+        }
+        true
     }
 
     fn show_renewal(&self, entry: &mut Entry, changes: &mut Vec<Change>, mark: &Mark) {
@@ -373,6 +423,8 @@ impl<'a, K: Kind> Course<'a, K> {
             (Phase::Start, None) if !is_running => Move::of(self.machine.start(scene, live)).recovering(),
             (Phase::Start, None) => check(),
             _ if needs.work.is_some() => return None,
+            // Its health may depend on them.
+            _ if is_running && let Some((command, None)) = self.owed(writer.mark) => self.run(command, member, writer),
             _ => finish("pass its health checks").behind(Gate::Health),
         })
     }
@@ -384,6 +436,7 @@ impl<'a, K: Kind> Course<'a, K> {
         done.notes.remove(&Purpose::Rebuild.ticket());
         done.generation = self.guest.generation;
         self.guest.stamp(&resource.id.name, &mut done);
+        handover::owe_hooks(self.guest, &mut done);
         // The new disk has yet to be grown and set up, which must not read as drift.
         let is_replaced = |key: &str| self.replaced().iter().any(|field| is_within(key, field));
         for (key, applied) in &mut done.keys {
@@ -391,7 +444,7 @@ impl<'a, K: Kind> Course<'a, K> {
                 *applied = None;
             }
         }
-        let anew = super::started_anew(&self.subject.first_mark(), self.occasion.now);
+        let anew = super::started_anew(&self.subject.mark_of_new(), self.occasion.now);
         self.machine.rebuild(scene, spec, self.live, &Marks { present, done, anew })
     }
 }

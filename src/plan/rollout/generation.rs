@@ -1,6 +1,6 @@
 //! Whether a guest's declared generation asks for a rebuild. Each generation rebuilds a guest at most once.
 
-use super::rules::{CLUSTER_NOTE, GROUP_NOTE};
+use super::rules::{CLUSTER, CLUSTER_NOTE, GROUP_NOTE};
 use super::{Cluster, GuestRules, Place, has_turn};
 use crate::base::document::{Diagnostic, Problem, Span};
 use crate::base::mark::Mark;
@@ -44,7 +44,7 @@ pub struct Generations {
 
 /// A group's name among the register's counters.
 fn group_name(cluster: &str, group: &str) -> String {
-    format!("Cluster/{cluster}/{group}")
+    format!("{CLUSTER}/{cluster}/{group}")
 }
 
 fn group_key(place: &Place) -> (String, String) {

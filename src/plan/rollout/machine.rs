@@ -3,6 +3,7 @@
 use crate::base::mark::Mark;
 use crate::plan::{Change, Kind, Next, Obstacle, Scene, StaticAddress, View};
 use std::net::IpAddr;
+use std::time::Duration;
 
 /// A rebuild of several steps may note in the mark what it replaces. That is kept until the rebuild ends or is withdrawn.
 pub const REPLACED_NOTE: &str = "old";
@@ -19,6 +20,8 @@ pub struct Vitals {
     pub host: Option<String>,
     /// That of its first NIC, as in force or as leased.
     pub address: Option<IpAddr>,
+    /// The same for every NIC and family, in the order of the NICs.
+    pub addresses: Vec<IpAddr>,
     pub agent_answers: bool,
 }
 
@@ -77,6 +80,11 @@ pub trait Machine<K: Kind>: Sync {
     /// Whether changing one key sends the write-only value of another again, as when both lie in one cloud-init seed.
     fn writes_along(&self, _changed: &str, _write_only: &str) -> bool {
         false
+    }
+
+    /// For a running guest whose [`Vitals::address`] is not known: why, and how long it is worth waiting for.
+    fn why_no_address(&self, _scene: &Scene<K>, _live: &K::Live) -> (String, Option<Duration>) {
+        ("it has none".into(), None)
     }
 
     fn declared_addresses(&self, _spec: &K::Spec) -> Vec<StaticAddress> {

@@ -41,6 +41,8 @@ pub(super) enum Gate {
 pub enum Chore {
     /// Runs one of the host configuration's commands.
     Hook(String),
+    /// The same, where that is all that the step is about.
+    Command(String),
     Drain {
         provider: String,
         limit: Duration,
@@ -96,6 +98,8 @@ pub struct Member {
     pub(super) should_run: bool,
     /// Its generation asks for a rebuild that cannot be made.
     pub(super) is_held_back: bool,
+    /// It is new or rebuilt, and has yet to pass its `created` hooks.
+    pub(super) awaits_hooks: bool,
     /// How many guests must give up an address, one after another, before this one can have its own.
     pub(in crate::plan) guests_ahead: usize,
     pub(super) turn: Option<Turn>,
@@ -128,6 +132,7 @@ impl Member {
             failure: None,
             should_run,
             is_held_back: false,
+            awaits_hooks: false,
             guests_ahead: 0,
             turn: None,
             gate: Gate::Open,
@@ -154,6 +159,10 @@ impl Member {
     /// Whether it has halted its rollout after it was changed.
     pub fn has_failed_on_its_change(&self) -> bool {
         self.phase == Some(NodePhase::Halted) && self.turn.is_some_and(|turn| turn.phase >= Phase::Start)
+    }
+
+    pub fn runs_command(&self) -> bool {
+        matches!(self.chores[..], [Chore::Command(_)])
     }
 
     pub fn is_draining(&self) -> bool {

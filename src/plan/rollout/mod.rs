@@ -3,11 +3,13 @@
 //! A guest is disturbed only during its *turn*, whose phase stands in its mark. `course` and `departure` give one
 //! guest's next step and name the gate before it; `gates` looks at a whole cluster and lets some of those steps pass.
 
+mod bootstrap;
 mod course;
 mod departure;
 mod failure;
 mod gates;
 mod generation;
+mod handover;
 mod health;
 mod machine;
 mod member;
@@ -17,11 +19,13 @@ mod rules;
 mod turn;
 mod window;
 
+pub(super) use bootstrap::{Bootstrap, Bootstraps};
 pub(super) use course::Course;
 pub use course::{GENERATION, SOURCE_NOTE};
 pub(super) use failure::failure_prefix;
 pub(super) use gates::guard;
 pub(super) use generation::{Generations, Renewal};
+pub(super) use handover::{announce_commands, owe_commands};
 pub use health::{Checkup, Health, Probe};
 pub use machine::{
     Aspect, INSTANCE_SUFFIX_NOTE, Machine, Marks, REPLACED_NOTE, Replacement, STARTED_WITH_NOTE, Vitals,
@@ -29,7 +33,7 @@ pub use machine::{
 pub use member::{Behind, Chore, Member, NodeFacts, Work};
 pub use progress::{NodePhase, Rollout, RolloutState, Wave};
 pub(super) use recovery::{bring_back, started_anew, way_back};
-pub use rules::{Allowance, Check, Cluster, GuestRules, HttpCheck, Place, RolloutRules};
+pub use rules::{Allowance, CLUSTER, CLUSTER_NOTE, Check, Cluster, GuestRules, HttpCheck, Place, RolloutRules};
 pub use turn::has_turn;
 pub use window::{Closed, Window};
 

@@ -1,14 +1,19 @@
 //! What the manifests say about rolling changes out.
 
+use super::Vitals;
 use crate::base::document::{Problem, Scalar, scalar};
+use crate::plan::Sighting;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// The kind of manifest, as the lists in `trueup.yaml` and the register name it.
+pub const CLUSTER: &str = "Cluster";
+
 /// In a node's mark, since they are needed after its manifest has gone.
-pub(super) const CLUSTER_NOTE: &str = "cluster";
+pub const CLUSTER_NOTE: &str = "cluster";
 pub(super) const GROUP_NOTE: &str = "group";
 pub(super) const HOSTNAME_NOTE: &str = "hostname";
 
@@ -138,7 +143,7 @@ pub struct Place {
     pub rules: Arc<RolloutRules>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Cluster {
     /// Its name, then its former names.
     pub names: Vec<String>,
@@ -146,6 +151,8 @@ pub struct Cluster {
     pub groups: Vec<(Arc<Place>, Vec<String>)>,
     /// For the nodes of a group that is no longer declared.
     pub rules: Arc<RolloutRules>,
+    /// Commands of the host configuration.
+    pub bootstrap: Vec<String>,
 }
 
 impl Cluster {
@@ -162,7 +169,7 @@ impl Cluster {
 }
 
 /// What makes a resource a guest to the planner.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct GuestRules {
     pub generation: u32,
     /// It is a node whose generation is set for it alone, and so does not follow its group's.
@@ -179,9 +186,19 @@ pub struct GuestRules {
     /// What its boot disk is made from, as in `the template debian-12`.
     pub source: Option<String>,
     pub place: Option<Arc<Place>>,
+    /// Commands of the host configuration.
+    pub created_hooks: Vec<String>,
+    /// These two are for inventories.
+    pub tags: Vec<String>,
+    pub user: Option<String>,
 }
 
 impl GuestRules {
+    pub(in crate::plan) fn sighting(&self, vitals: Vitals) -> Sighting {
+        let Self { hostname, place, tags, user, .. } = self;
+        Sighting { vitals, hostname: hostname.clone(), place: place.clone(), tags: tags.clone(), user: user.clone() }
+    }
+
     pub fn restarts_by_itself(&self) -> bool {
         self.restarts.unwrap_or(self.place.is_some())
     }

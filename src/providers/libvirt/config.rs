@@ -2,7 +2,7 @@
 
 use super::client::Libvirt;
 use super::rpc::{Client, Uri};
-use crate::base::document::Problem;
+use crate::base::document::{Problem, choices};
 use crate::base::value::Interval;
 use crate::provider::config::ProviderConfig;
 use schemars::JsonSchema;
@@ -22,6 +22,9 @@ pub struct Config {
     /// As for `virsh --connect`: `qemu:///system`, `qemu:///session` or `qemu+ssh://user@host/system`, with the
     /// parameters `socket`, `keyfile` and `known_hosts`.
     uri: String,
+    /// What manifests may do that reaches into the host. `rawDevices` lets a guest take the host's PCI devices.
+    #[serde(default)]
+    allow: Vec<Permission>,
     /// Folders on the libvirt host, besides `/var/lib/libvirt`, in which pools may lie.
     #[serde(default)]
     allow_paths: Vec<PathBuf>,
@@ -36,7 +39,12 @@ pub struct Config {
     shutdown_timeout: Option<Interval>,
 }
 
+choices! {
+    Permission { RawDevices = "rawDevices" }
+}
+
 pub struct Settings {
+    allowed: Vec<Permission>,
     allow_paths: Vec<PathBuf>,
     allow_files: Vec<PathBuf>,
     pub timeout: Duration,
@@ -61,6 +69,7 @@ impl ProviderConfig for Config {
         }
         let or_seconds = |interval: Option<Interval>, seconds| interval.unwrap_or(Interval::seconds(seconds)).0;
         let settings = Settings {
+            allowed: self.allow,
             allow_paths: self.allow_paths,
             allow_files: self.allow_files.iter().map(|path| folder.join(path)).collect(),
             timeout: or_seconds(self.timeout, 60),
@@ -72,6 +81,10 @@ impl ProviderConfig for Config {
 }
 
 impl Settings {
+    pub fn allows(&self, permission: Permission) -> bool {
+        self.allowed.contains(&permission)
+    }
+
     pub fn permit_pool(&self, path: &str) -> Result<(), Problem> {
         let below_home = Path::new(path).strip_prefix(LIBVIRT_HOME).ok().and_then(|rest| rest.iter().next());
         let is_free = below_home.is_some_and(|name| LIBVIRT_STATE.iter().all(|state| name != *state));
@@ -105,6 +118,7 @@ mod tests {
     fn allowing(folder: &Path) -> Settings {
         let (folders, never) = (vec![folder.to_owned()], Duration::ZERO);
         Settings {
+            allowed: Vec::new(),
             allow_paths: folders.clone(),
             allow_files: folders,
             timeout: never,

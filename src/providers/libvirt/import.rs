@@ -69,7 +69,7 @@ impl Importer for Host {
 pub struct Site<'a, 'f> {
     provider: &'a Arc<str>,
     world: &'a World,
-    inventory: &'a Inventory,
+    pub(super) inventory: &'a Inventory,
     findings: &'a mut Findings<'f>,
 }
 

@@ -145,7 +145,8 @@ impl Target {
     }
 
     fn claim_name(&self, resolver: &mut Resolver, pointer: &str, RecordSpec { name, rtype, .. }: &RecordSpec) -> bool {
-        let claim = |what, shared| Claim { scope: self.scope.clone(), what, shared };
+        let claim =
+            |what, shared: bool| Claim { scope: self.scope.clone(), what, shared_for: shared.then_some("other types") };
         let hint = "keep one, with all the values under `values`";
         let beside = |name: &str| {
             Problem::new(format!("{name} has a CNAME beside other records"))

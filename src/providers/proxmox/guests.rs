@@ -14,6 +14,7 @@ use crate::net::Error;
 use crate::plan::rollout::has_turn;
 use crate::plan::{Address, Kind, Obstacle};
 use crate::provider::Scope;
+use crate::provider::guest::is_reachable;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use reqwest::StatusCode;
@@ -81,6 +82,16 @@ fn is_at_rest(scope: &Scope<'_>, vmid: &str, power: &PowerByHost) -> bool {
         && guest.value("lock").is_none()
         && !guest.stamp.mark().is_some_and(has_turn)
         && !scope.desired.is_checked(&address_of(scope, guest.guest_type, vmid))
+}
+
+/// What a guest has said of its addresses since it last started. An address that only reports show is not asked for
+/// again before the next full sweep.
+fn reported_earlier(scope: &Scope<'_>, guest: &LiveGuest) -> Option<Vec<(Mac, Vec<IpAddr>)>> {
+    let earlier = scope.earlier::<Inventory>()?.guest(&guest.vmid)?;
+    let mut addresses = earlier.interfaces.iter().flat_map(|(_, addresses)| addresses);
+    let is_current =
+        earlier.process == guest.process && addresses.any(|address| address.is_ipv4() && is_reachable(address));
+    is_current.then(|| earlier.interfaces.clone())
 }
 
 impl Proxmox {
@@ -267,8 +278,13 @@ impl Proxmox {
         let address = address_of(scope, guest_type, vmid);
         let is_checked = !scope.everything && scope.desired.is_checked(&address);
         let is_wanted = is_checked || spec.is_some_and(|spec| spec.publishes_lease);
-        if guest.running && guest_type.pick(guest.has_agent(), true) && is_wanted {
-            guest.interfaces = self.interfaces(guest_type, path).await;
+        if guest.running && guest_type.pick(guest.has_agent(), true) {
+            let is_reported = spec.is_some() && scope.desired.owns(&guest.stamp) && addressing::is_leased(&guest);
+            match reported_earlier(scope, &guest) {
+                Some(interfaces) if is_reported && !is_wanted => guest.interfaces = interfaces,
+                _ if is_reported || is_wanted => guest.interfaces = self.interfaces(guest_type, path).await,
+                _ => {}
+            }
         }
         if let Some(spec) = spec.filter(|_| guest_type == GuestType::Container)
             && scope.desired.at(&address).is_some_and(|resource| may_be_rebuilt(resource, &guest))

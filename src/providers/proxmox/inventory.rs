@@ -6,6 +6,7 @@ use super::config::Timeouts;
 use super::description;
 use super::file::{LiveFile, StoredFiles};
 use super::guest::{Belongings, GuestType, Unmet};
+use super::names::VolumeSize;
 use super::preflight::Preflight;
 use super::properties::{Properties, family, is_drive, is_true};
 use super::restores::Restores;
@@ -123,6 +124,8 @@ pub struct LiveGuest {
     pub firewall: Option<Result<Stored, Error>>,
     /// Its replication jobs, likewise.
     pub replication: Option<Vec<Row>>,
+    /// A container's raw `lxc.*` lines, likewise.
+    pub raw_lines: Option<String>,
     /// Its part of [`Inventory::preflight`].
     pub unmet: Unmet,
 }
@@ -169,7 +172,7 @@ impl Volume {
 
 /// A size as a drive's property gives it, where no unit means bytes.
 pub fn drive_size(text: &str) -> Option<Size> {
-    text.parse().map(Size).ok().or_else(|| Size::parse(text).ok())
+    text.parse().map(Size).ok().or_else(|| VolumeSize::parse(text).ok().map(|size| size.0))
 }
 
 impl LiveGuest {
@@ -211,6 +214,7 @@ impl LiveGuest {
             belongings: None,
             firewall: None,
             replication: None,
+            raw_lines: None,
             unmet: Unmet::new(),
         }
     }

@@ -1,14 +1,24 @@
 //! Names and paths in manifests. None of them can hold what would end a part of a property string.
 
 use crate::base::document::{Problem, Scalar, checked_text, scalar};
-use crate::base::value::is_word;
+use crate::base::value::{Size, is_word};
 use std::fmt;
 
 pub fn is_identifier(text: &str) -> bool {
     is_word(text) && !text.starts_with('.')
 }
 
+/// A file that was copied onto a storage by hand may have any name, but a drive cannot hold one with these characters.
+fn is_file_name(text: &str) -> bool {
+    !text.is_empty()
+        && !text.starts_with(['.', '-'])
+        && !text.contains(|c: char| c.is_control() || "/\\,=;".contains(c))
+}
+
 checked_text! {
+    FileName, "file-name", "a file's name that Proxmox takes", "use no slash, comma, `=` or `;`, and start with neither a dot nor a hyphen",
+    |text| is_file_name(text).then(|| text.to_owned());
+
     /// In lower case. `ApiEndpoints` knows how the cluster spells it.
     HostName, "host-name", "a name that Proxmox takes", "use letters, digits, `-`, `_` and dots",
     |text| is_identifier(text).then(|| text.to_ascii_lowercase());
@@ -24,7 +34,7 @@ checked_text! {
     FileId, "file-id", "a file on a storage", "write it as in `local:iso/debian.iso`",
     |text| {
         let (storage, (content, name)) = text.split_once(':').and_then(|(storage, path)| Some((storage, path.split_once('/')?)))?;
-        let is_file = ["iso", "vztmpl", "import", "snippets"].contains(&content) && is_identifier(&name.replace(['+', '~'], "_"));
+        let is_file = ["iso", "vztmpl", "import", "snippets"].contains(&content) && is_file_name(name);
         (is_file && is_identifier(storage)).then(|| text.to_owned())
     };
 
@@ -76,3 +86,29 @@ impl fmt::Display for Tag {
 }
 
 scalar!(Tag);
+
+/// That of a container's volume. 0 is a folder with no limit, on a storage that has those.
+#[derive(Clone, Copy)]
+pub struct VolumeSize(pub Size);
+
+impl Scalar for VolumeSize {
+    const FORMAT: &'static str = "volume-size";
+    const NUMERIC: bool = true;
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        if is_zero(text) { Ok(Self(Size(0))) } else { Size::parse(text).map(Self) }
+    }
+}
+
+impl fmt::Display for VolumeSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+scalar!(VolumeSize);
+
+/// With any unit or none.
+pub fn is_zero(amount: &str) -> bool {
+    amount.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == ' ') == "0"
+}

@@ -2,7 +2,7 @@
 
 use super::client::Proxmox;
 use super::guest::GuestType;
-use super::properties::{Properties, family};
+use super::properties::{Properties, family, is_drive};
 use crate::base::document::{Problem, choices};
 use crate::manifest::Resolver;
 
@@ -10,6 +10,7 @@ choices! {
     Permission {
         Snippets = "snippets", HookScripts = "hookScripts", RawDevices = "rawDevices", BindMounts = "bindMounts",
         PrivilegedContainers = "privilegedContainers", ContainerFeatures = "containerFeatures", RootOptions = "rootOptions",
+        RawLxc = "rawLxc",
         Access = "access", Firewall = "firewall", Storage = "storage", Mappings = "mappings", Sdn = "sdn"
     }
 }
@@ -39,6 +40,11 @@ impl Permission {
                 (!is_mapped && !is_emulated).then_some(Self::RawDevices)
             }
             "mp" => Properties::parse(key, value).get("file")?.starts_with('/').then_some(Self::BindMounts),
+            _ if is_drive(key)
+                && Properties::parse(key, value).get("file").is_some_and(|file| file.starts_with('/')) =>
+            {
+                Some(Self::RawDevices)
+            }
             "features" => {
                 parts().any(|flag| !flag.is_empty() && !flag.starts_with("nesting=")).then_some(Self::ContainerFeatures)
             }
@@ -55,6 +61,7 @@ impl Permission {
             Self::PrivilegedContainers => "root in a privileged container is root on the host",
             Self::ContainerFeatures => "this feature weakens the container's isolation from the host",
             Self::RootOptions => "Proxmox keeps this key for root, since it can reach into the host",
+            Self::RawLxc => "a raw `lxc.*` line can run anything as root on the host",
             Self::Access => "users, groups and roles can hand out every right in Proxmox",
             Self::Firewall => "the cluster's firewall decides who can reach its hosts",
             Self::Storage => "a storage can mount or expose any folder of a host",

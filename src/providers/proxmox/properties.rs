@@ -50,6 +50,7 @@ impl Properties {
             "startup" => "order",
             "machine" => "type",
             "hostpci" | "usb" => "host",
+            "dev" => "path",
             _ => "",
         };
         let mut properties = Self { default_key, pairs: Vec::new() };

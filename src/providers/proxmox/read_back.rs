@@ -52,6 +52,8 @@ fn expected_after(operation: &Operation) -> Option<Expected> {
             | Action::Resize { .. }
             | Action::DestroyVolume(_)
             | Action::FirstBoot { .. }
+            | Action::RootKeys { .. }
+            | Action::RawLines(_)
             | Action::Outside(_)
             | Action::MakeTemplate
             | Action::Start

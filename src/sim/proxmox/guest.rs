@@ -98,6 +98,9 @@ pub struct Guest {
     pub migrations: u32,
     /// What was run inside a container.
     pub commands: Vec<Value>,
+    /// A container's `lxc.*` lines, which no call of the API can set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub raw_lines: Vec<(String, String)>,
     pub ignores_shutdown: bool,
     pub agent_silent: bool,
     pub refuses_unplug: bool,

@@ -162,8 +162,9 @@ impl Site {
         let taken = |index: &u32| {
             let linked = base.map(|base| format!("{base}/{vmid}/vm-{vmid}-disk-{index}.qcow2"));
             let names = ["vm", "base", "subvol"].map(|prefix| format!("{prefix}-{vmid}-disk-{index}"));
-            let volids =
-                names.iter().flat_map(|name| ["raw", "qcow2", "vmdk"].map(|format| storage.volid(vmid, name, format)));
+            let volids = names
+                .iter()
+                .flat_map(|name| ["raw", "qcow2", "vmdk", "subvol"].map(|format| storage.volid(vmid, name, format)));
             volids.chain(linked).any(|volid| shelf.contains_key(&volid))
         };
         format!("vm-{vmid}-disk-{}", (0..u32::MAX).find(|index| !taken(index)).unwrap_or_default())
@@ -180,8 +181,8 @@ impl Site {
         // Linked clones use up numbers too, but are filed under their base.
         let linked = self.guests.get(&vmid).and_then(|guest| guest.volumes().find_map(|(_, volid)| base_of(volid)));
         let mut name = self.free_disk_name(storage, host, vmid, linked);
-        // On ZFS a container gets a file system of its own, and no disk.
-        if storage.plugin == "zfspool" && volume.content == "rootdir" {
+        // On ZFS a container gets a file system of its own, and no disk. Among files, a size of 0 gives it a folder.
+        if volume.content == "rootdir" && (storage.plugin == "zfspool" || storage.has_files() && volume.size == 0) {
             name = name.replacen("vm", "subvol", 1);
             "subvol".clone_into(&mut volume.format);
         }
@@ -196,8 +197,9 @@ impl Site {
         mut volume: Volume,
     ) -> Outcome<(String, u64)> {
         self.storage_on(storage.id, host)?;
-        ensure!(storage.supports(&volume.format), "unsupported format '{}'", volume.format);
-        ensure!((1..=LARGEST_VOLUME).contains(&volume.size), "unable to create image: invalid size");
+        let is_unlimited = volume.format == "subvol" && volume.size == 0 && !storage.plugin.starts_with("lvm");
+        ensure!(is_unlimited || storage.supports(&volume.format), "unsupported format '{}'", volume.format);
+        ensure!(is_unlimited || (1..=LARGEST_VOLUME).contains(&volume.size), "unable to create image: invalid size");
         if storage.plugin.starts_with("lvm") {
             volume.size = volume.size.next_multiple_of(LVM_EXTENT);
         }

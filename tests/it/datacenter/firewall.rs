@@ -214,3 +214,28 @@ fn drift_in_a_long_list_shows_the_rule_that_differs() {
     by_hand(&lab, "PUT /cluster/firewall/groups/web/7", json!({"dport": "4444"}));
     lab.run(&["drift"]).says("port: 8} in Git").says("port: 4444} found").omits("port: 1}");
 }
+
+#[test]
+fn the_guest_in_which_trueup_runs_keeps_its_way_to_the_api() {
+    let lab = Lab::new();
+    lab.configure(|config| config["providers"]["pve"]["clientAddress"] = json!("192.0.2.50"));
+    let guest = |name: &str, vmid: u32, settings: &str| {
+        let nic = format!("{{bridge: vmbr0, firewall: true, address: 192.0.2.{}/24}}", vmid - 200);
+        vm(name, vmid, &format!("nics: {{net0: {nic}}}, firewall: {{enabled: true, {settings}}}"))
+    };
+    let way_out = |rules: &str| manifest("ProxmoxSecurityGroup", "way-out", &format!("rules: [{rules}]"));
+    let (open, tcp) = (firewall(&format!("rules: [{API}]")), "{direction: out, action: accept, protocol: tcp}");
+    let others = open + &guest("other", 251, "policyOut: drop");
+    lab.declare(others.clone() + &way_out(tcp) + &guest("ops", 250, "policyOut: accept"));
+    lab.converge();
+
+    for settings in ["policyOut: drop", "rules: [{direction: out, action: reject, protocol: tcp}]"] {
+        lab.declare(others.clone() + &way_out(tcp) + &guest("ops", 250, settings));
+        lab.apply_without_writes().exits(2).says("would shut trueup out: it runs in ProxmoxVM/ops");
+    }
+    let by_group = guest("ops", 250, "policyOut: drop, rules: [{group: way-out}]");
+    lab.declare(others.clone() + &way_out(tcp) + &by_group);
+    lab.converge();
+    lab.declare(others + &way_out("") + &by_group);
+    lab.apply_without_writes().exits(2).says("it runs in ProxmoxVM/ops");
+}

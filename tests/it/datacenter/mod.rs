@@ -24,7 +24,7 @@ fn lines(lab: &Lab, start: &str) -> Vec<String> {
 }
 
 /// `call` is a method and a path.
-fn by_hand(lab: &Lab, call: &str, body: Value) -> Value {
+pub fn by_hand(lab: &Lab, call: &str, body: Value) -> Value {
     let (method, path) = call.split_once(' ').unwrap();
     proxmox(lab, method, path, body)
 }

@@ -55,3 +55,13 @@ fn a_zones_ipam_changes_only_once_its_subnets_have_gone() {
     lab.declare(network("", ""));
     lab.converge().omits("failed");
 }
+
+#[test]
+fn a_reload_that_failed_after_the_changes_were_committed_is_made_again() {
+    let lab = Lab::new();
+    lab.cause("faults", json!({"method": "PUT", "path": "^/cluster/sdn$", "action": "fail-task", "times": 1}));
+    lab.declare(network(&[10]) + &vm("db", 204, "nics: {net0: {bridge: net10}}"));
+    lab.apply().exits(2).says("simulated failure");
+    lab.apply().exits(0);
+    assert_eq!(lab.guest(204)["running"], true);
+}

@@ -102,7 +102,7 @@ fn explain_finds_a_key_however_deep_it_lies() {
     explain("ProxmoxVM.memory.x").exits(2).says("no keys of its own");
     explain("ProxmoxMV").exits(2).says("did you mean `ProxmoxVM`");
     let vmid = &project.run(&["explain", "ProxmoxVM.vmid", "-o", "json"]).json();
-    assert_eq!((&vmid["takes"], &vmid["required"]), (&json!("whole number, 100 to 999999999"), &json!(true)));
+    assert_eq!((&vmid["takes"], &vmid["required"]), (&json!("whole number, 100 to 999999999"), &json!(false)));
 }
 
 #[test]

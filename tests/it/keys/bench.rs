@@ -11,6 +11,7 @@ use age::secrecy::ExposeSecret;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256, Sha512};
 use std::net::TcpListener;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 /// Marks a value that is tried in every [`Form`].
@@ -94,6 +95,12 @@ impl Bench {
             let file = lab.root.path().join(format!("images/{number}.raw"));
             std::fs::write(&file, image(number)).unwrap();
             define("image", json!(file));
+            // Its name does not say that it is compressed.
+            let packed = lab.root.path().join(format!("images/packed-{number}.raw"));
+            let bytes = Command::new(["gzip", "xz"][number - 1]).arg("-c").arg(&file).output().unwrap().stdout;
+            define("packedSum", hex::encode(Sha256::digest(&bytes)).into());
+            std::fs::write(&packed, bytes).unwrap();
+            define("packed", json!(packed));
             define("sha256-", hex::encode(Sha256::digest(image(number))).into());
             define("sha512-", hex::encode(Sha512::digest(image(number))).into());
             define("recipient", identity.to_public().to_string().into());

@@ -41,9 +41,13 @@ fn varies(case: &Case, key: &str) -> bool {
 
 /// The keys of a kind's schema that no case varies.
 fn untried(cases: &[Case], kind: &str, schema: &Value) -> Vec<String> {
-    // One piece of code reads the envelope of every kind.
-    let is_tried =
-        |key: &str| cases.iter().any(|case| (case.kind() == kind || !key.starts_with("spec.")) && varies(case, key));
+    // One piece of code reads these for every kind.
+    let is_common = |key: &str| !key.starts_with("spec.") || ["spec.extends", "spec.vars"].contains(&key);
+    // No table can choose the value of a generated secret. It goes the way of any other, and `once/` checks it.
+    let is_tried = |key: &str| {
+        let key = key.strip_suffix(".generated").map_or(key.to_owned(), |text| format!("{text}.secret"));
+        cases.iter().any(|case| (case.kind() == kind || is_common(&key)) && varies(case, &key))
+    };
     schema::keys(schema).into_keys().filter(|key| !is_tried(key)).map(|key| format!("{kind} {key}")).collect()
 }
 
@@ -60,7 +64,11 @@ fn every_key_of_every_kind_has_a_case() {
     assert!(missing.is_empty(), "add a row for each of these to tests/it/keys/cases:\n{}", missing.join("\n"));
 
     let mut grown: Value = read("schemas/ProxmoxVM.json");
-    put(&mut grown, "properties.spec.properties.disks.additionalProperties.properties.new", json!({"type": "string"}));
+    put(
+        &mut grown,
+        "properties.spec.properties.disks.anyOf.0.additionalProperties.anyOf.0.properties.new",
+        json!({"type": "string"}),
+    );
     assert_eq!(untried(&cases, "ProxmoxVM", &grown), ["ProxmoxVM spec.disks.*.new"]);
 }
 

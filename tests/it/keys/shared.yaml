@@ -278,3 +278,39 @@ replication:
       - replication.…target=pve2 && replication.…schedule=./5 && replication.…rate=10 && replication.…disable=1 && replication.…comment=one
       - [{target: pve3, schedule: hourly, rate: 2.5, enabled: true, description: two}]
       - replication.…target=pve3 && replication.…schedule=hourly && replication.…rate=2.5 && replication.…comment=two
+
+# The settings of a VM's disk, which is `$at` a path and whose line begins with `$line`.
+tuning:
+  keys:
+    $at.replicate: [false, '$line=…replicate=0', true, null]
+    $at.aio: [threads, '$line=…aio=threads', io_uring, '$line=…aio=io_uring']
+    $at.serial: [one, '$line=…serial=one', two three, '$line=…serial=two%20three']
+    $at.wwn: ["0x5000c500a1b2c3d4", '$line=…wwn=0x5000c500a1b2c3d4', "0x5000c500a1b2c3d5", '$line=…wwn=0x5000c500a1b2c3d5']
+
+throttles:
+  keys:
+    $at.throttle:
+      - {mbps: 10, mbpsBurst: 20, iops: 100, iopsBurst: 200}
+      - $line=…mbps=10 && $line=…mbps_max=20 && $line=…iops=100 && $line=…iops_max=200
+      - {mbps: 1.5, mbpsBurst: 30, iops: 300, iopsBurst: 400}
+      - $line=…mbps=1.5 && $line=…mbps_max=30 && $line=…iops=300 && $line=…iops_max=400
+
+throttles by direction:
+  keys:
+    $at.throttle:
+      - {mbpsRead: 11, mbpsWrite: 12, mbpsReadBurst: 13, mbpsWriteBurst: 14, iopsRead: 15, iopsWrite: 16, iopsReadBurst: 17, iopsWriteBurst: 18}
+      - >-
+        $line=…mbps_rd=11 && $line=…mbps_wr=12 && $line=…mbps_rd_max=13 && $line=…mbps_wr_max=14
+        && $line=…iops_rd=15 && $line=…iops_wr=16 && $line=…iops_rd_max=17 && $line=…iops_wr_max=18
+      - {mbpsRead: 21, mbpsWrite: 22, mbpsReadBurst: 23, mbpsWriteBurst: 24, iopsRead: 25, iopsWrite: 26, iopsReadBurst: 27, iopsWriteBurst: 28}
+      - >-
+        $line=…mbps_rd=21 && $line=…mbps_wr=22 && $line=…mbps_rd_max=23 && $line=…mbps_wr_max=24
+        && $line=…iops_rd=25 && $line=…iops_wr=26 && $line=…iops_rd_max=27 && $line=…iops_wr_max=28
+
+# Only a new guest is owed them, so the probe destroys `$it`, and makes it again. `$id` is its entry under `destroy`.
+created:
+  born: true
+  prepare: *commands
+  probe: [{set: {$it: null, Project/lab: {destroy: [$id]}}}, {}]
+  keys:
+    $at: [[one], 'log one$', [two, three], 'log two three$']

@@ -38,7 +38,7 @@ fn a_bad_source_is_named_and_leaves_no_volume() {
         (remote("good"), format!("its checksum is {}", sha256(&good))),
         (remote("gone"), "404".into()),
         (remote("page"), "it is not a qcow2 image".into()),
-        (remote("packed"), "compressed with xz".into()),
+        (remote("packed"), "set `source.compression: xz`".into()),
         (remote("dropped"), "/dropped: ".into()),
         (pool() + &image("base", &outside, ""), "`allowFiles`".into()),
         (pool() + &image("base", &good, "format: raw"), "set `format: qcow2`".into()),

@@ -6,6 +6,7 @@ mod cloud_init;
 mod connections;
 mod foresight;
 mod guests;
+mod hardware;
 mod images;
 mod invalid;
 mod neighbours;

@@ -105,3 +105,25 @@ fn a_rebuild_that_is_cut_off_keeps_the_new_disk_that_it_has_made() {
     lab.converge();
     assert!(born() != old && volumes_made() == before + 1);
 }
+
+#[test]
+#[ignore = "needs libvirt and curl"]
+fn a_created_hook_reaches_each_real_guest_at_the_address_of_the_inventory() {
+    let lab = lab();
+    let fetch = r#"until curl -fsS --noproxy '*' -m 5 -o "$TRUEUP_NODE_NAME@$TRUEUP_NODE_ADDRESS" "http://$TRUEUP_NODE_ADDRESS:7000/meta-data"
+                   do sleep 1; done"#;
+    lab.configure(|config| {
+        config["providers"].as_object_mut().unwrap().retain(|name, _| name == "kvm");
+        config["commands"]["greet"] = serde_json::json!({"run": ["sh", "-c", fetch], "timeout": "3m"});
+    });
+    let spec = "type: qemu, memory: 192MiB, disks: {vda: {pool: store, base: base}}, nics: {net0: {network: lan}}, \
+                cloudInit: {userData: serve}, lifecycle: {hooks: {created: [greet]}}";
+    let keys = format!("template: {{kind: LibvirtDomain, spec: {{{spec}}}}}, groups: [{{name: cp, count: 2}}]");
+    lab.declare(bootable(&lab, "tiny-guest") + &network("") + &manifest("Cluster", "lab", &keys));
+    inside(&lab, &["apply", "--yes"]).exits(0);
+    let inventory = inside(&lab, &["inventory"]).exits(0).json();
+    for name in ["lab-cp-1", "lab-cp-2"] {
+        let address = inventory["_meta"]["hostvars"][name]["ansible_host"].as_str().unwrap();
+        has(&std::fs::read_to_string(lab.root.path().join(format!("{name}@{address}"))).unwrap(), &[name]);
+    }
+}

@@ -25,8 +25,7 @@ fn the_declared_sizes_are_those_that_a_guest_starts_with_and_its_maximum_stays()
     define(&lab, WITH_HEADROOM);
     lab.run(&["import", "--name", "vm"]).exits(0);
     let imported = std::fs::read_to_string(lab.dir().join("kvm/vm.yaml")).unwrap();
-    has(&imported, &["memory: 256MiB"]);
-    super::lacks(&imported, &["cores"]);
+    has(&imported, &["memory: 256MiB", "maxMemory: 512MiB", "cores: 1", "threads: 2"]);
     std::fs::remove_file(lab.dir().join("kvm/vm.yaml")).unwrap();
     declare(&lab, 1, 256);
     lab.converge();

@@ -19,8 +19,8 @@ fn a_changed_create_only_value_is_reported_while_the_rest_is_applied() {
     assert_eq!((lab.setting(400, "memory"), &lab.guest(400)["password"]), ("1024".into(), &json!("first-password")));
 
     lab.declare(container(&format!("sshKeys: ['{KEY} other']")));
-    lab.apply().exits(1).says("`sshKeys` is set only at creation");
-    lab.declare(container(""));
+    lab.apply().exits(1).says("keys are changed through SSH to its host");
+    lab.declare(container(&format!("sshKeys: ['{KEY}']")));
     lab.converge();
     assert_eq!(lab.state()["history"]["400"]["creates"], 1);
 }

@@ -198,6 +198,8 @@ fn a_guest_under_ha_is_stopped_and_started_for_real() {
 
 #[test]
 fn creating_a_guest_does_not_wait_for_its_agent() {
-    let lab = converged(zone("lab.test", "") + &bare_vm("agent: {enabled: true}, nics: {net0: {bridge: vmbr0}}"));
-    assert!(lab.proxmox_requests().iter().all(|request| !request["path"].as_str().unwrap().contains("/agent")));
+    let lab = Lab::new();
+    lab.cause("faults", json!({"method": "GET", "path": "/agent/", "action": "status", "status": 500}));
+    lab.declare(zone("lab.test", "") + &bare_vm("agent: {enabled: true}, nics: {net0: {bridge: vmbr0}}"));
+    lab.converge().omits("waiting");
 }

@@ -16,6 +16,7 @@ mod restarts;
 mod restores;
 pub mod ssh;
 mod table;
+mod unusual;
 mod vms;
 
 use crate::support::action::proxmox as api;

@@ -17,7 +17,7 @@ fn an_imported_image_becomes_a_template_that_is_cloned_in_the_same_pass() {
                 + &bare_vm("clone: {from: base}"),
         );
     };
-    declare("https://images.test/debian.img");
+    declare("https://images.test/debian.qcow2");
     lab.plan().exits(1);
     lab.converge();
     assert_eq!((lab.setting(8000, "template"), &lab.guest(8000)["boots"]), ("1".into(), &json!(0)));

@@ -52,3 +52,23 @@ pub fn vm(name: &str, vmid: u32, more: &str) -> String {
 pub fn zone(name: &str, more: &str) -> String {
     manifest("DnsZone", name, &format!("nameservers: [ns1.lab.test.], {more}"))
 }
+
+/// Compressed by the usual program for a file with this ending.
+pub fn packed(bytes: &[u8], ending: &str) -> Vec<u8> {
+    let program = match ending {
+        "gz" => "gzip",
+        "bz2" => "bzip2",
+        "zst" => "zstd",
+        other => other,
+    };
+    let mut input = tempfile::tempfile().unwrap();
+    std::io::Write::write_all(&mut input, bytes).unwrap();
+    std::io::Seek::rewind(&mut input).unwrap();
+    // Without `-n`, gzip writes the time into its output.
+    std::process::Command::new(program)
+        .arg(if ending == "gz" { "-cn" } else { "-c" })
+        .stdin(input)
+        .output()
+        .unwrap()
+        .stdout
+}

@@ -9,6 +9,8 @@ pub fn keys(schema: &Value) -> BTreeMap<String, Value> {
     let named = schema["properties"].as_object().into_iter().flatten().map(|(name, child)| (name.as_str(), child));
     let others = [&schema["additionalProperties"], &schema["items"]].into_iter().filter(|child| child.is_object());
     for (name, child) in named.chain(others.map(|child| ("*", child))) {
+        // Any value may be an expression instead.
+        let child = if child["anyOf"][1]["$ref"] == "#/definitions/expr" { &child["anyOf"][0] } else { child };
         let below = keys(child);
         // A list of plain values is one key.
         if below.is_empty() || child["items"].is_object() && below.keys().eq(["*"]) {

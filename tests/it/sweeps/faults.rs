@@ -160,6 +160,8 @@ fn kill(scene: &mut Scene, caught: Caught) -> Result<(), String> {
 fn kill_during_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     let task = json!({"type": scene.write.task});
     scene.cause("hold", task.clone());
+    // A file that is still there is deleted once more, which does no harm.
+    scene.traces.upset.push("for imgdel".into());
     kill(scene, caught)?;
     let mut run = scene.stage.start_apply();
     let deadline = Instant::now() + PATIENCE;
@@ -202,6 +204,11 @@ fn fail_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
         (words.next(), percent_encoding::percent_decode_str(words.next().unwrap()).decode_utf8_lossy());
     let path = format!("^{}$", regex::escape(&path));
     scene.cause("faults", json!({"method": method, "path": path, "action": "fail-task", "times": 1}));
+    // A guest whose rebuild has failed is started again meanwhile, and the next try begins anew.
+    if scene.stage.story.name.starts_with("rebuild") {
+        scene.traces.upset_facts = vec!["boots ", "qmshutdown ", "qmstart ", "vzshutdown ", "vzstart "];
+        scene.traces.upset.push(format!("guest {SCRATCH}"));
+    }
     caught.deliver().answer();
     scene.see_out()
 }
@@ -275,7 +282,7 @@ fn reuse_vmid(scene: &mut Scene, caught: Caught) -> Result<(), String> {
 
     scene.cause(&path, json!({"running": false}));
     let door = &stage.lab.sim["hosts"]["pve1"];
-    let url = format!("{}/api2/json/nodes/{host}/{kind}/{vmid}", door["url"].as_str().unwrap());
+    let url = format!("{}/api2/json/nodes/{host}/{kind}/{vmid}?purge=1", door["url"].as_str().unwrap());
     let token = format!("PVEAPIToken={}", door["token"].as_str().unwrap());
     http::call("DELETE", &url, &[("Authorization", &token)], &Value::Null);
     stage.await_tasks();
@@ -316,6 +323,9 @@ fn edit_by_hand(scene: &mut Scene, caught: Caught) -> Result<(), String> {
                 scene.traces.edits.push(format!("{key} \"{value}\""));
             }
             caught.deliver().answer();
+            if key == "tty" && stage.story.name == "rebuild-container" {
+                return undo_edit_that_holds(scene);
+            }
         }
         (Server::Libvirt, Some(kvm)) => {
             // libvirt has no conditional write, so the edit comes between two calls, not between a call and its arrival.
@@ -332,9 +342,24 @@ fn edit_by_hand(scene: &mut Scene, caught: Caught) -> Result<(), String> {
             let (zone, name) = (scene.object().to_owned(), format!("by-hand.{}", scene.object()));
             stage.lab.dns.api.replace(&zone, &name, "TXT", &format!("\"{THEIR_NOTE}\""));
             scene.traces.upset.push(name.clone());
-            scene.traces.record = (!is_deletion).then_some((zone, name));
+            // The zone may be about to go, whatever this write is.
+            let is_doomed = is_deletion || stage.story.destroys_guests && zone == "old.test.";
+            scene.traces.record = (!is_doomed).then_some((zone, name));
             caught.deliver().answer();
         }
     }
     scene.see_out()
+}
+
+/// A container is not rebuilt while that would lose a setting. Its owner reads so, and removes it.
+fn undo_edit_that_holds(scene: &mut Scene) -> Result<(), String> {
+    scene.see_out()?;
+    let plan = scene.stage.lab.plan().all();
+    if plan.contains("which would lose `tty`") {
+        scene.stage.lab.edit_guest(scene.object().parse().unwrap(), json!({"tty": null}));
+        scene.traces.edits.clear();
+        scene.traces.upset_facts = vec!["vzshutdown ", "vzstart "];
+        scene.traces.upset.push(format!("guest {SCRATCH}"));
+    }
+    Ok(())
 }

@@ -65,8 +65,14 @@ impl Snapshot {
                 }
             }
         }
+        // A generation counts as spent as well while an object has it, so the counter may or may not have it yet.
+        let known = entries(&register["objects"]).into_values().flat_map(|objects| entries(&objects).into_values());
+        let highest = known.filter_map(|known| known["generation"].as_u64()).max();
         for (counter, numbers) in entries(&register["spent"]) {
-            for (name, number) in entries(&numbers) {
+            for (name, mut number) in entries(&numbers) {
+                if counter == "generation" {
+                    number = number.as_u64().max(highest).into();
+                }
                 self.add(&format!("register {place}, counters"), format!("{counter} {name} {number}"));
             }
         }

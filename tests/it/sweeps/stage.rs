@@ -58,6 +58,7 @@ pub fn names(list: &str) -> impl Iterator<Item = &str> {
 pub const POOLS: [&str; 2] = ["k8s", "theirs"];
 
 pub struct Stage<'a> {
+    pub story: &'static Story,
     pub lab: Lab,
     pub kvm: Option<&'a Libvirtd>,
     pub tap: Arc<Tap>,
@@ -67,7 +68,7 @@ pub struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     /// Everything up to the run that is to be disturbed.
-    pub fn set(story: &Story, hypervisor: &'a Hypervisor) -> Self {
+    pub fn set(story: &'static Story, hypervisor: &'a Hypervisor) -> Self {
         let (lab, tap) = (Lab::start(story.dns, story.simulator_flags), Arc::<Tap>::default());
         lab.cause("settings", json!({"stepMillis": 1}));
         // Marks are compared between labs, and have fingerprints under this key.
@@ -96,7 +97,7 @@ impl<'a> Stage<'a> {
                 config["providers"].as_object_mut().unwrap().remove("pve");
             }
         });
-        let stage = Self { lab, kvm, tap, _proxmox_fronts: fronts, _libvirt_front: libvirt_front };
+        let stage = Self { story, lab, kvm, tap, _proxmox_fronts: fronts, _libvirt_front: libvirt_front };
         stage.plant_their_things();
         (story.prepare)(&stage);
         stage.await_tasks();

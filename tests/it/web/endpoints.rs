@@ -131,3 +131,18 @@ fn an_address_that_is_taken_stops_the_daemon_before_it_writes() {
     lab.run(&["run"]).exits(2).says("cannot listen on 127.0.0.1:");
     assert_eq!(lab.writes(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs git"]
+fn the_daemon_serves_the_inventory_that_the_command_prints() {
+    let (lab, origin) = with_origin();
+    lab.declare(vm("db", 300, "agent: {enabled: true}, nics: {net0: {bridge: vmbr0, address: dhcp}}, tags: [sql]"));
+    origin.commit();
+    let daemon = Daemon::start(&lab);
+    daemon.await_status(|status| status["resources"][0]["addresses"][0].is_string());
+    for format in ["ansible", "ssh", "prometheus"] {
+        let printed = lab.run(&["inventory", "--format", format]).exits(0).says("198.51.100.").stdout;
+        assert_eq!(daemon.get(&format!("/api/v1/inventory?format={format}")), (200, printed));
+    }
+    assert_eq!(daemon.get("/api/v1/inventory?format=puppet").0, 400);
+}

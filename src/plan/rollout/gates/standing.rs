@@ -59,6 +59,7 @@ impl<'a> Node<'a> {
             (None, _) => Standing::Unknown("cannot be seen".into()),
             (Some(vitals), _) if !vitals.is_running && !member.should_run => Standing::Spare,
             (Some(vitals), _) if !vitals.is_running => Standing::Unhealthy("is stopped".into()),
+            _ if member.awaits_hooks => Standing::Unhealthy("has not passed its `created` hooks".into()),
             (_, None) => Standing::Unchecked,
             (_, Some(Health::Healthy)) => Standing::Healthy,
             (_, Some(Health::Unhealthy(why))) => Standing::Unhealthy(why.clone()),

@@ -4,7 +4,7 @@ use super::spec::Class;
 use crate::base::document::Scalar;
 use crate::base::value::Mac;
 use crate::net::Error;
-use crate::provider::guest::first_slot;
+use crate::provider::guest::in_order;
 use crate::providers::libvirt::marks;
 use crate::providers::libvirt::rpc::{Code, Connection, DomainRef, Tolerate, View};
 use crate::providers::libvirt::xml::Element;
@@ -101,10 +101,10 @@ impl Definition {
         self.devices().enumerate().filter_map(slot).collect()
     }
 
-    /// The slot with the lowest number, wherever the NIC stands among the devices.
-    pub fn first_nic(&self) -> Option<String> {
+    /// Their slots by number, wherever each NIC stands among the devices.
+    pub fn nics(&self) -> Vec<String> {
         let nics = self.slots().into_iter().filter(|(class, ..)| *class == Class::Nic);
-        first_slot(nics.map(|(_, slot, _)| slot))
+        in_order(nics.map(|(_, slot, _)| slot))
     }
 
     pub fn position(&self, class: Class, slot: &str) -> Option<usize> {
@@ -212,6 +212,6 @@ mod tests {
         let nics = [10, 2, 3].map(|number| format!("<interface><alias name='ua-net{number}'/></interface>")).concat();
         let definition =
             Definition::new(Element::parse(&format!("<domain><devices>{nics}</devices></domain>")).unwrap());
-        assert_eq!(definition.first_nic().unwrap(), "net2");
+        assert_eq!(definition.nics(), ["net2", "net3", "net10"]);
     }
 }

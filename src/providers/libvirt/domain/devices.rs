@@ -9,11 +9,25 @@ use crate::providers::libvirt::side_effects::SideEffects;
 use crate::providers::libvirt::volume::Format;
 use crate::providers::libvirt::xml::Element;
 
+/// The settings that a running guest takes only when it starts again.
+pub const AT_START: [&str; 11] =
+    ["discard", "bus", "cache", "io", "serial", "wwn", "shareable", "model", "mac", "mtu", "portGroup"];
+
+/// The bus that the name of a slot stands for.
+pub fn usual_bus(slot: &str) -> &'static str {
+    match slot.get(..2) {
+        Some("vd") => "virtio",
+        Some("hd") => "ide",
+        _ => "scsi",
+    }
+}
+
 pub fn default(key: DeviceKey) -> Option<Value> {
     Some(Value::text(match key.setting {
-        "discard" => "false",
+        "discard" | "shareable" => "false",
+        "serial" => key.slot,
         "model" => "virtio",
-        "bus" => "scsi",
+        "bus" => usual_bus(key.slot),
         _ => return None,
     }))
 }
@@ -23,6 +37,14 @@ pub fn read(device: &Element, spec: &DomainSpec, key: DeviceKey) -> Option<Value
     match key.setting {
         "discard" => Some(Value::text(device.get("driver", "discard") == Some("unmap"))),
         "bus" => device.get("target", "bus").map(Value::text),
+        "cache" | "io" => device.get("driver", key.setting).map(Value::text),
+        "serial" => device.text_at("serial").map(Value::text),
+        "wwn" => {
+            device.text_at("wwn").map(|wwn| Value::text(format!("0x{}", wwn.to_lowercase().trim_start_matches("0x"))))
+        }
+        "shareable" => Some(Value::text(device.find("shareable").is_some())),
+        "mtu" => device.get("mtu", "size").map(Value::text),
+        "portGroup" => device.get("source", "portgroup").map(Value::text),
         "model" => device.get("model", "type").map(Value::text),
         // A MAC that is no longer declared stays, and with it the guest's lease.
         "mac" => spec.text(&key.sibling("mac")).and(mac_of(device)).map(Value::text),
@@ -76,7 +98,21 @@ pub fn write(device: &mut Element, spec: &DomainSpec, key: DeviceKey, effects: &
     match (key.setting, declared) {
         ("discard", Some("true")) => _ = device.ensure("driver").set("discard", "unmap"),
         ("discard", _) => _ = device.ensure("driver").unset("discard"),
-        ("bus", bus) => _ = device.remove("address").ensure("target").set("bus", bus.unwrap_or("scsi")),
+        ("bus", bus) => _ = device.remove("address").ensure("target").set("bus", bus.unwrap_or(usual_bus(key.slot))),
+        ("cache" | "io", Some(mode)) => _ = device.ensure("driver").set(key.setting, mode),
+        ("cache" | "io", None) => _ = device.ensure("driver").unset(key.setting),
+        // The guest numbers its disks as it finds them; this gives each a lasting name in /dev/disk/by-id.
+        ("serial", serial) => _ = device.ensure("serial").set_text(serial.unwrap_or(key.slot)),
+        ("wwn", Some(wwn)) => _ = device.ensure("wwn").set_text(wwn),
+        ("shareable", Some("true")) => _ = device.ensure("shareable"),
+        ("mtu", Some(size)) => _ = device.ensure("mtu").set("size", size),
+        ("wwn" | "shareable" | "mtu", _) => _ = device.remove(key.setting),
+        ("portGroup", Some(group)) => _ = device.ensure("source").set("portgroup", group),
+        ("portGroup", None) => {
+            if let Some(source) = device.find_mut("source") {
+                source.unset("portgroup");
+            }
+        }
         // It keeps its PCI address, from which the guest derives its name. Only virtio has driver settings.
         ("model", model) => {
             effects.remove_named(device, &["driver"]);
@@ -92,9 +128,13 @@ pub fn write(device: &mut Element, spec: &DomainSpec, key: DeviceKey, effects: &
             if source.attribute(key.setting) != Some(name) {
                 // The rest, such as a port group, belongs to what it was plugged into.
                 source.unset("network").unset("bridge");
-                effects.unset(source, |_| true);
+                let group = spec.text(&key.sibling("portGroup"));
+                effects.unset(source, |attribute| attribute != "portgroup" || group.is_none());
                 effects.remove(source, |_| true);
                 source.set(key.setting, name);
+                if let Some(group) = group {
+                    source.set("portgroup", group);
+                }
             }
         }
         _ => {}
@@ -104,20 +144,18 @@ pub fn write(device: &mut Element, spec: &DomainSpec, key: DeviceKey, effects: &
 /// A device with all its settings but its file.
 pub fn new_device(spec: &DomainSpec, class: Class, slot: &str) -> Element {
     let (mut device, settings) = match class {
-        Class::Nic => (Element::new("interface"), &["network", "bridge", "mac", "model"][..]),
+        Class::Nic => (Element::new("interface"), &["network", "bridge", "portGroup", "mtu", "mac", "model"][..]),
         Class::Cdrom => {
             (Element::new("disk").with("device", "cdrom").with_child(Element::new("readonly")), &["bus"][..])
         }
-        Class::Disk => (Element::new("disk").with("device", "disk"), &["discard"][..]),
+        Class::Disk => (
+            Element::new("disk").with("device", "disk"),
+            &["discard", "bus", "cache", "io", "serial", "wwn", "shareable"][..],
+        ),
     };
     match class {
         Class::Nic => _ = device.ensure("alias").set("name", format!("{ALIAS_PREFIX}{slot}")),
-        Class::Cdrom => _ = device.ensure("target").set("dev", slot),
-        Class::Disk => {
-            device.ensure("target").set("dev", slot).set("bus", if slot.starts_with("vd") { "virtio" } else { "scsi" });
-            // The guest numbers its disks as it finds them; this gives each a lasting name in /dev/disk/by-id.
-            device.ensure("serial").set_text(slot);
-        }
+        Class::Cdrom | Class::Disk => _ = device.ensure("target").set("dev", slot),
     }
     for setting in settings {
         write(&mut device, spec, DeviceKey { class, slot, setting }, &mut SideEffects::default());

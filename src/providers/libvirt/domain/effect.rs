@@ -10,6 +10,8 @@ use crate::provider::guest::refuse_shrinking;
 use crate::providers::libvirt::side_effects::SideEffects;
 use crate::providers::libvirt::xml::Element;
 
+const HOT_PLUG_BUSES: [&str; 2] = ["virtio", "scsi"];
+
 const SAME_INSTANCE: &str = "the guest is not restarted; it gets the new seed at its next start, but cloud-init applies most \
                              of it only to a new instance: change `cloudInit.instanceId` to have it run again";
 const NEW_INSTANCE: &str = "the guest is not restarted; with a new instance id, cloud-init runs again at its next start, \
@@ -75,15 +77,16 @@ fn rehearse(spec: &DomainSpec, live: &LiveDomain, change: &Change) -> Result<Sid
 }
 
 pub fn can_hot_plug(device: &Element) -> bool {
-    device.name == "interface" || matches!(device.get("target", "bus"), Some("virtio" | "scsi"))
+    device.name == "interface" || device.get("target", "bus").is_some_and(|bus| HOT_PLUG_BUSES.contains(&bus))
 }
 
 fn applies_live(spec: &DomainSpec, live: &LiveDomain, key: DeviceKey) -> bool {
     match (live.definitions.running_device(key.class, key.slot), key.setting) {
-        (None, _) => spec.text(&key.sibling("bus")) != Some("sata"),
+        (None, _) if key.class == Class::Nic => true,
+        (None, _) => HOT_PLUG_BUSES.contains(&spec.text(&key.sibling("bus")).unwrap_or(devices::usual_bus(key.slot))),
         (Some(device), "") => can_hot_plug(device),
         (Some(_), "ref") => key.class == Class::Cdrom,
-        (Some(_), setting) => !["discard", "bus", "model", "mac"].contains(&setting),
+        (Some(_), setting) => !devices::AT_START.contains(&setting),
     }
 }
 

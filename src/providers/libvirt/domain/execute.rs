@@ -75,6 +75,8 @@ pub enum LiveEdit {
     Attach(Element),
     Detach(Element),
     Update(Element),
+    /// Puts a NIC back on the bridge that it names. An `Update` to its own definition must follow.
+    Reattach(Element),
     Describe(Option<String>),
 }
 
@@ -139,6 +141,10 @@ async fn define(daemon: &mut Connection, definition: &Element) -> Result<(), Err
         Err(why) if why.contains("virt type 'kvm'") => {
             Err(Error::Rejected(format!("{why}; enable KVM on the host, or set `type: qemu` for emulation")))
         }
+        // Newer versions look for the firmware first, and find none for a type that the host lacks.
+        Err(why) if why.contains("Unable to find 'efi' firmware") => Err(Error::Rejected(format!(
+            "{why}; install OVMF on the host; if it has that, enable KVM on the host, or set `type: qemu` for emulation"
+        ))),
         Err(why) => Err(Error::Rejected(why)),
     }
 }
@@ -244,6 +250,16 @@ impl LiveEdit {
             Self::Attach(device) => daemon.attach_live(domain, &device.to_string()).await,
             Self::Detach(device) => daemon.detach_live(domain, &device.to_string()).await,
             Self::Update(device) => daemon.update_live(domain, &device.to_string()).await,
+            Self::Reattach(device) => {
+                // libvirt 11 leaves a NIC alone unless its bridge or its VLAN changes, and 1 is a bridge's own VLAN.
+                // Older versions refuse that, and go by the change of type.
+                let mut tagged = device.clone();
+                tagged.ensure("vlan/tag").set("id", 1);
+                if daemon.update_live(domain, &tagged.to_string()).await.attempt()?.is_ok() {
+                    return Ok(Ok(()));
+                }
+                daemon.update_live(domain, &device.to_string()).await
+            }
             Self::Describe(text) => daemon.describe_live(domain, text.as_deref()).await,
         };
         Ok(result.attempt()?)

@@ -2,29 +2,27 @@
 
 use super::definition::mac_of;
 use super::manifest::CpuMode;
-use super::spec::{Class, DomainSpec, ON_BOOT};
-use super::{Domain, LiveDomain, seed, settings};
+use super::spec::{Class, DeviceKey, DomainSpec, ON_BOOT};
+use super::{Domain, LiveDomain, devices, hardware, seed, settings, sizes};
 use crate::base::document::Problem;
 use crate::base::value::Size;
 use crate::plan::Value;
 use crate::provider::import;
 use crate::provider::import::Draft;
+use crate::providers::libvirt::config::Permission;
 use crate::providers::libvirt::import::Site;
 use crate::providers::libvirt::volume::VolumeFile;
 use crate::providers::libvirt::xml::Element;
 use crate::providers::libvirt::{Network, Pool};
 use serde_json::json;
 
-const UNMANAGED: [&str; 8] = [
-    "cputune",
-    "numatune",
-    "memoryBacking",
-    "devices/hostdev",
-    "devices/filesystem",
-    "devices/tpm",
-    "devices/shmem",
-    "devices/vsock",
-];
+const UNMANAGED: [&str; 8] =
+    ["cputune", "numatune", "memoryBacking", "memtune", "maxMemory", "cpu/numa", "cpu/feature", "iothreads"];
+const UNMANAGED_DEVICES: [&str; 7] = ["hostdev", "filesystem", "tpm", "shmem", "vsock", "smartcard", "memory"];
+/// Of disks and NICs.
+const UNMANAGED_SETTINGS: [&str; 7] =
+    ["iotune", "encryption", "blockio", "bandwidth", "vlan", "filterref", "virtualport"];
+const NO_WORD: &str = "a manifest has no word for it";
 
 /// Whether a file is one of the guest's disks or seeds, and so no resource of its own.
 pub fn is_part_of(live: &LiveDomain, file: &VolumeFile) -> bool {
@@ -44,37 +42,53 @@ pub fn describe(site: &mut Site, live: &LiveDomain) -> Result<Draft, Problem> {
     if live.autostarts {
         draft.set(ON_BOOT, true);
     }
-    general(&mut draft, live);
+    general(site, &mut draft, live);
     for (class, slot, position) in stored.slots() {
         let Some(device) = stored.devices().nth(position) else { continue };
+        for name in UNMANAGED_SETTINGS.into_iter().filter(|name| device.find(name).is_some()) {
+            draft.omit(format!("<{name}> of {slot}"), NO_WORD);
+        }
         match class {
             Class::Disk if slot == seed::SLOT => {
                 draft.omit(slot, "this slot is for cloud-init data, which cannot be read back")
             }
-            _ if slot.starts_with("hd") => draft.omit(slot, "a manifest has no word for an IDE drive"),
             Class::Disk => disk(site, &mut draft, live, &slot, device),
             Class::Cdrom => cdrom(site, &mut draft, &slot, stored.file_of(device), device),
             Class::Nic => nic(site, &mut draft, &slot, device),
         }
     }
     for path in UNMANAGED.into_iter().filter(|path| stored.xml.find(path).is_some()) {
-        draft.omit(format!("<{}>", path.trim_start_matches("devices/")), "a manifest has no word for it");
+        draft.omit(format!("<{}>", path.trim_start_matches("cpu/")), NO_WORD);
+    }
+    let has_word = |device: &Element| hardware::is_emulated_tpm(device) || hardware::pci_address(device).is_some();
+    for name in UNMANAGED_DEVICES {
+        if stored.devices().any(|device| device.name == name && !has_word(device)) {
+            draft.omit(format!("<{name}>"), NO_WORD);
+        }
     }
     Ok(draft)
 }
 
-fn general(draft: &mut Draft, live: &LiveDomain) {
+fn general(site: &Site, draft: &mut Draft, live: &LiveDomain) {
     let stored = &live.definitions.stored;
     // The default processor depends on the type.
     let values = stored.xml.attribute("type").map(|text| ("type".to_owned(), Value::text(text))).into_iter().collect();
     let spec = DomainSpec { values, ..DomainSpec::default() };
+    let has_topology = settings::read(stored, &spec, sizes::SOCKETS).is_some();
     for key in settings::KEYS.into_iter().chain([settings::BOOT_ORDER]) {
-        match settings::read(stored, &spec, key).filter(|value| Some(value) != settings::default(&spec, key).as_ref()) {
+        // With a topology, the default for the number of processors is all of them.
+        let default = settings::default(&spec, key).filter(|_| key != sizes::CORES || !has_topology);
+        match settings::read(stored, &spec, key).filter(|value| Some(value) != default.as_ref()) {
+            Some(_) if key == hardware::PCI_DEVICES && !site.inventory.settings.allows(Permission::RawDevices) => {
+                draft.omit(key, "the provider does not allow `rawDevices`")
+            }
             Some(Value::Set(items)) => draft.set(key, items),
             Some(Value::Text(text)) => match key {
-                "cpu.cores" => draft.set(key, text.parse::<u32>().unwrap_or_default()),
+                sizes::CORES | sizes::MAX_CORES | sizes::SOCKETS | sizes::SOCKET_CORES | sizes::THREADS => {
+                    draft.set(key, text.parse::<u32>().unwrap_or_default())
+                }
                 "cpu.mode" if serde_json::from_value::<CpuMode>(json!(text)).is_err() => draft.set("cpu.type", text),
-                "memory" => draft.set(key, import::size(text)),
+                sizes::MEMORY | sizes::MAX_MEMORY => draft.set(key, import::size(text)),
                 "agent.enabled" => draft.set(key, true),
                 settings::BOOT_ORDER => draft.set(key, text.split(", ").collect::<Vec<_>>()),
                 _ => draft.set(key, text),
@@ -95,8 +109,25 @@ fn disk(site: &mut Site, draft: &mut Draft, live: &LiveDomain, slot: &str, devic
     if device.get("driver", "type") == Some("raw") {
         draft.set(&key("format"), "raw");
     }
-    if device.get("driver", "discard") == Some("unmap") {
-        draft.set(&key("discard"), true);
+    if device.find("shareable").is_some() {
+        draft.omit(key("shareable"), "only a LibvirtVolume can be shared");
+    }
+    copy_settings(draft, device, Class::Disk, slot, &["discard", "bus", "cache", "io", "serial", "wwn"]);
+}
+
+/// Those that are not at their default.
+fn copy_settings(draft: &mut Draft, device: &Element, class: Class, slot: &str, settings: &[&str]) {
+    for setting in settings {
+        let key = DeviceKey { class, slot, setting };
+        let value = devices::read(device, &DomainSpec::default(), key);
+        let Some(Value::Text(text)) = value.filter(|value| Some(value) != devices::default(key).as_ref()) else {
+            continue;
+        };
+        match *setting {
+            "discard" => draft.set(&key.sibling(setting), true),
+            "mtu" => draft.set(&key.sibling(setting), text.parse::<u32>().unwrap_or_default()),
+            _ => draft.set(&key.sibling(setting), text),
+        }
     }
 }
 
@@ -107,10 +138,7 @@ fn cdrom(site: &mut Site, draft: &mut Draft, slot: &str, path: Option<&str>, dev
         Some(Err(problem)) => draft.omit(key, problem),
         Some(Ok(volume)) => {
             draft.set(&format!("{key}.ref"), volume);
-            let bus = device.get("target", "bus").filter(|bus| *bus != "scsi");
-            if let Some(bus) = bus {
-                draft.set(&format!("{key}.bus"), bus);
-            }
+            copy_settings(draft, device, Class::Cdrom, slot, &["bus"]);
         }
     }
 }
@@ -125,11 +153,7 @@ fn nic(site: &mut Site, draft: &mut Draft, slot: &str, device: &Element) {
             return draft.omit(format!("nics.{slot}"), format!("a manifest has no word for a NIC of type `{kind}`"));
         }
     }
-    if let Some(model) = device.get("model", "type")
-        && model != "virtio"
-    {
-        draft.set(&key("model"), model);
-    }
+    copy_settings(draft, device, Class::Nic, slot, &["portGroup", "mtu", "model"]);
     if let Some(mac) = mac_of(device) {
         draft.set(&key("mac"), mac.to_string());
     }

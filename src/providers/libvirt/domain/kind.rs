@@ -81,6 +81,8 @@ impl LiveDomain {
                 let has_lease = self.addresses_of(key.slot).any(|address| guest::is_reachable(&address));
                 if has_lease && self.is_running() { declared.cloned() } else { None }
             }
+            // A running NIC shows its network's MTU and default port group as its own.
+            ("mtu" | "portGroup", _) if view == View::InForce && declared.is_none() => None,
             ("network", _) if view == View::InForce && self.is_unplugged(key.slot) => {
                 declared.and(device.get("source", "network")).map(|name| Value::text(format!("{name} (unplugged)")))
             }

@@ -84,11 +84,25 @@ impl Machine<Domain> for LibvirtMachine {
     fn vitals(&self, live: &LiveDomain) -> Vitals {
         let stored = &live.definitions.stored;
         let in_force = live.definitions.with_old_addresses().unwrap_or(stored);
-        let address = stored.first_nic().and_then(|slot| {
-            guest::own_address(in_force.seed_value(&format!("nics.{slot}.address")).as_ref(), live.addresses_of(&slot))
-        });
-        let agent_answers = live.definitions.running.as_ref().is_some_and(|running| running.is_agent_connected());
-        Vitals { is_running: live.is_running(), host: None, address, agent_answers }
+        let of_nic = |slot: &String| {
+            guest::own_addresses(in_force.seed_value(&format!("nics.{slot}.address")).as_ref(), live.addresses_of(slot))
+        };
+        let by_nic: Vec<_> = stored.nics().iter().map(of_nic).collect();
+        Vitals {
+            is_running: live.is_running(),
+            host: None,
+            address: by_nic.first().and_then(|addresses| addresses.first().copied()),
+            addresses: by_nic.concat(),
+            agent_answers: live.definitions.running.as_ref().is_some_and(|running| running.is_agent_connected()),
+        }
+    }
+
+    fn why_no_address(&self, scene: &Scene<Domain>, live: &LiveDomain) -> (String, Option<std::time::Duration>) {
+        guest::why_no_address::<Domain>(
+            scene.inventory,
+            live,
+            live.definitions.stored.nics().first().map(String::as_str),
+        )
     }
 
     fn aspect(&self, key: &str) -> Aspect {

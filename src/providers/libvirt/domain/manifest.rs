@@ -1,5 +1,6 @@
 //! The keys of `kind: LibvirtDomain`. Those that a ProxmoxVM has too are spelt as there.
 
+use super::hardware::PciAddress;
 use crate::base::document::{OneOrMany, choices};
 use crate::base::value::{Ip, Mac, Memory, Name, NicAddress, Size, Word};
 use crate::manifest::{GuestDns, GuestLifecycle, Text};
@@ -34,20 +35,23 @@ pub struct DomainManifest {
     pub cpu: Cpu,
     /// Its memory, as in `4GiB`. A bare figure is MiB. Default: `1GiB`.
     pub memory: Option<Memory>,
+    /// What its balloon may raise `memory` to. A guest with no balloon driver has all of this. Default: `memory`.
+    pub max_memory: Option<Memory>,
     /// The machine that QEMU emulates: `q35`, `pc`, or one version of them such as `pc-q35-7.2`. Default: `q35`.
     pub machine: Option<Word>,
     /// The firmware: `seabios` for BIOS, or `ovmf` for UEFI without Secure Boot. Default: `seabios`.
     pub bios: Option<Firmware>,
-    /// Its disks by slot: `vda` and up on virtio, `sda` and up on SCSI. One that is removed here stays, as an orphan.
+    /// Its disks by slot: `vda` and up on virtio, `sda` and up on SCSI, `hda` to `hdd` on IDE. One that is removed
+    /// here stays, as an orphan.
     #[serde(default)]
     #[schemars(extend("propertyNames" = {
-        "pattern": "^(vd[a-y]|sd[a-z])$",
-        "patternErrorMessage": "the slots are vda to vdy and sda to sdz; vdz is for the cloud-init seed"
+        "pattern": "^(vd[a-y]|sd[a-z]|hd[a-d])$",
+        "patternErrorMessage": "the slots are vda to vdy, sda to sdz and hda to hdd; vdz is for the cloud-init seed"
     }))]
     pub disks: BTreeMap<String, Disk>,
     /// Its CD drives by slot, such as `sda`.
     #[serde(default)]
-    #[schemars(extend("propertyNames" = {"pattern": "^sd[a-z]$", "patternErrorMessage": "the slots are sda to sdz"}))]
+    #[schemars(extend("propertyNames" = {"pattern": "^(sd[a-z]|hd[a-d])$", "patternErrorMessage": "the slots are sda to sdz and hda to hdd"}))]
     pub cdroms: BTreeMap<String, Cdrom>,
     /// Its network interfaces by slot, such as `net0`.
     #[serde(default)]
@@ -60,6 +64,13 @@ pub struct DomainManifest {
     pub consoles: Option<Vec<Console>>,
     /// Its screen. It listens where the host's `qemu.conf` says, which is loopback unless changed. Default: `none`.
     pub graphics: Option<Graphics>,
+    /// Its display adapter. Some cloud images do not boot with `none`. Default: `vga`.
+    pub video: Option<Video>,
+    /// An emulated TPM, for which the host needs `swtpm`. What it stores goes with the guest.
+    pub tpm: Option<Tpm>,
+    /// PCI devices that it takes from the host while it runs, such as `"0000:03:00.0"`. The provider must allow
+    /// `rawDevices`.
+    pub pci_devices: Option<Vec<PciAddress>>,
     /// The QEMU guest agent, as in `{enabled: true}`.
     #[serde(default)]
     pub agent: Agent,
@@ -68,7 +79,7 @@ pub struct DomainManifest {
     pub cloud_init: CloudInit,
     /// Publish its addresses in PowerDNS.
     pub dns: Option<GuestDns>,
-    /// Values for templates.
+    /// Values for templates and expressions, over those of the project.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// Adoption, renaming, ignored keys, dependencies and how it is destroyed.
     #[serde(default)]
@@ -76,16 +87,42 @@ pub struct DomainManifest {
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Cpu {
-    /// The number of virtual processors. Default: 1.
+    /// The number of virtual processors that it starts with. Default: all of `topology`, or 1.
     #[schemars(range(min = 1, max = 4096))]
     pub cores: Option<u32>,
+    /// How many it can be given while it runs. Default: all of `topology`, or `cores`.
+    #[schemars(range(min = 1, max = 4096))]
+    pub max_cores: Option<u32>,
+    /// How its processors are laid out, up to `maxCores`. Default: one socket, with one thread in each core.
+    pub topology: Option<Topology>,
     /// How the processor follows the host's. Default: `host-passthrough`, or with `type: qemu` the model `qemu64`.
     pub mode: Option<CpuMode>,
     /// Instead of `mode`: a processor model, such as `EPYC` or `host`.
     #[serde(rename = "type")]
     pub model: Option<Word>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Topology {
+    /// The number of sockets. Default: 1.
+    #[schemars(range(min = 1, max = 4096))]
+    pub sockets: Option<u32>,
+    /// The cores in each socket. Default: 1.
+    #[schemars(range(min = 1, max = 4096))]
+    pub cores: Option<u32>,
+    /// The threads in each core. Default: 1.
+    #[schemars(range(min = 1, max = 4096))]
+    pub threads: Option<u32>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tpm {
+    /// The version of the standard. It cannot change, since the keys would be lost. Default: `v2.0`.
+    pub version: Option<TpmVersion>,
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -111,6 +148,24 @@ pub struct Disk {
     pub volume: Option<Name>,
     /// Pass the guest's TRIM requests to the host. Default: false.
     pub discard: Option<bool>,
+    /// For a slot from `sda` up: the bus that it is on. Default: `scsi`.
+    pub bus: Option<DiskBus>,
+    /// The host's cache mode. Default: QEMU's, which is `writeback`.
+    pub cache: Option<Cache>,
+    /// How the host does its I/O. `native` needs a `cache` of `none` or `directsync`. Default: QEMU's.
+    pub io: Option<Io>,
+    /// The serial number that the guest sees. Default: the slot, which gives it a lasting name in `/dev/disk/by-id`.
+    #[schemars(extend(
+        "pattern" = "^[A-Za-z0-9_.+-]([A-Za-z0-9_.+ -]{0,34}[A-Za-z0-9_.+-])?$",
+        "patternErrorMessage" = "use at most 36 letters, digits, blanks and any of `_.+-`"
+    ))]
+    pub serial: Option<String>,
+    /// The world-wide name that the guest sees, in quotes, as in "0x5000c500a1b2c3d4". Only on SCSI and IDE.
+    #[schemars(extend("pattern" = "^0x[0-9a-fA-F]{16}$", "patternErrorMessage" = "write `0x` and 16 hex digits, in quotes"))]
+    pub wwn: Option<String>,
+    /// With `ref` to a raw volume: let other guests that say the same write to it too. They must agree among
+    /// themselves, as a cluster file system does. Default: false.
+    pub shareable: Option<bool>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -130,6 +185,11 @@ pub struct Nic {
     pub network: Option<Name>,
     /// Instead of `network`: a bridge on the host.
     pub bridge: Option<BridgeName>,
+    /// A port group of that network.
+    pub port_group: Option<Word>,
+    /// The MTU that a `virtio` card tells the guest. Default: that of the network.
+    #[schemars(range(min = 68, max = 65535))]
+    pub mtu: Option<u32>,
     /// The card that the guest sees. Default: `virtio`.
     pub model: Option<NicModel>,
     /// Its MAC address. Default: derived at creation from the project, the guest's name and the slot.
@@ -169,5 +229,10 @@ choices! {
     Console { Serial = "serial", Virtio = "virtio" }
     Graphics { None = "none", Vnc = "vnc", Spice = "spice" }
     DiskFormat { Qcow2 = "qcow2", Raw = "raw" }
+    DiskBus { Scsi = "scsi", Sata = "sata", Usb = "usb" }
+    Cache { None = "none", Through = "writethrough", Back = "writeback", Unsafe = "unsafe", Direct = "directsync" }
+    Io { Native = "native", Threads = "threads", Uring = "io_uring" }
+    Video { Vga = "vga", Virtio = "virtio", Qxl = "qxl", Cirrus = "cirrus", Bochs = "bochs", Ramfb = "ramfb", Vmvga = "vmvga", None = "none" }
+    TpmVersion { One = "v1.2", Two = "v2.0" }
     CdromBus { Scsi = "scsi", Sata = "sata" }
 }

@@ -1,14 +1,16 @@
 //! From a domain's manifest to its fields.
 
-use super::Domain;
-use super::manifest::{CloudInit, CpuMode, Disk, DiskFormat, DomainManifest, Nic};
-use super::seed::{Link, SeedSpec};
+use super::hardware::{self, PciAddress};
+use super::manifest::{CloudInit, CpuMode, Disk, DiskFormat, DomainManifest, Nic, Topology, TpmVersion};
+use super::seed::SeedSpec;
 use super::spec::{DEFINED, DomainSpec, Medium, ON_BOOT, POWER, STATE, WAIT_FOR_LEASE};
+use super::{Domain, limits, sizes};
 use crate::base::document::Problem;
 use crate::base::secret::Secret;
 use crate::base::value::{Mac, Name, NicAddress};
 use crate::manifest::{Claim, Manifest, Resolver, Text};
 use crate::plan::{Address, Field, Fields, Kind, Need, Value};
+use crate::provider::cloud_init::{Link, Network};
 use crate::provider::guest::{self, Addressing, Power, Traits};
 use crate::providers::libvirt::NetworkManifest;
 use crate::providers::libvirt::names::{claim_address, hosted_name};
@@ -37,6 +39,7 @@ impl Manifest for DomainManifest {
         let name = hosted_name(self.name.as_ref(), resolver.name());
         let address = claim_address::<Domain>(resolver, self.provider.as_deref(), &name);
         let hostname = self.hostname.as_ref().unwrap_or(resolver.name());
+        limits::check(self, &address.provider, resolver);
         let (fields, needed, drives, macs) = Default::default();
         let mut draft = Draft { written: self, resolver, address, fields, needed, drives, macs };
         draft.general();
@@ -69,7 +72,7 @@ impl Manifest for DomainManifest {
         resource.needs.extend(needed.iter().flat_map(Need::in_place));
         let should_run = self.power != Some(Power::Stopped);
         let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };
-        self.lifecycle.apply_to(&mut resource, traits);
+        self.lifecycle.apply_to(resolver, &mut resource, traits);
         resolver.declare(resource);
         if let Some(dns) = &self.dns {
             let addresses = self.nics.get(dns.nic()).map(Nic::addresses).unwrap_or_default();
@@ -112,13 +115,13 @@ impl Draft<'_, '_, '_> {
         Some(name)
     }
 
-    fn volume(&mut self, pointer: &str, name: &Name, is_written_to: bool) -> Option<VolumeId> {
+    fn volume(&mut self, pointer: &str, name: &Name, shared_for: Option<&'static str>) -> Option<VolumeId> {
         let (address, id) = refer_to_volume(self.resolver, pointer, name, &self.address)?;
         self.needed.push(address);
-        let claim = Claim { shared: !is_written_to, ..Claim::new("", format!("LibvirtVolume/{name}")) };
+        let claim = Claim { shared_for, ..Claim::new("", format!("LibvirtVolume/{name}")) };
         self.resolver.claim_or(pointer, claim, |volume| {
             Problem::new(format!("{volume} is a writable disk, and is used twice"))
-                .hint("use it as `base` to give each guest its own copy")
+                .hint("use it as `base` to give each guest its own copy, or make it `shareable` for all of them")
         });
         Some(id)
     }
@@ -142,14 +145,23 @@ impl Draft<'_, '_, '_> {
         fields.text("type", self.written.virtualisation);
         fields.text("description", description.as_deref().map(str::trim));
         fields.text(ON_BOOT, self.written.on_boot);
-        fields.text("cpu.cores", cpu.cores);
+        fields.text(sizes::CORES, cpu.cores.map(u64::from).or(cpu.topology.as_ref().map(Topology::total)));
+        fields.text(sizes::MAX_CORES, cpu.max_cores);
+        for (key, level) in sizes::TOPOLOGY.into_iter().zip(cpu.topology.iter().flat_map(Topology::levels)) {
+            fields.text(key, Some(level));
+        }
         fields.text("cpu.mode", cpu.mode);
         fields.text("cpu.type", model);
         fields.text("memory", self.written.memory);
+        fields.text(sizes::MAX_MEMORY, self.written.max_memory);
         fields.text("machine", self.written.machine.as_ref());
         fields.text("bios", self.written.bios);
         fields.add("consoles", self.written.consoles.as_ref().map(Value::set));
         fields.text("graphics", self.written.graphics);
+        fields.text(hardware::VIDEO, self.written.video);
+        fields.text(hardware::TPM, self.written.tpm.as_ref().map(|tpm| tpm.version.unwrap_or(TpmVersion::Two)));
+        let pci_devices = self.written.pci_devices.as_ref().map(|all| Value::set(all.iter().map(PciAddress::in_full)));
+        fields.add(hardware::PCI_DEVICES, pci_devices);
         fields.text("agent.enabled", self.written.agent.enabled);
     }
 
@@ -165,7 +177,12 @@ impl Draft<'_, '_, '_> {
                 ("format", disk.format.is_some()),
             ];
             self.exclude(&pointer, "ref", &own, "the LibvirtVolume says that");
-            let volume = self.volume(&format!("{pointer}/ref"), name, true);
+            let is_shared = disk.shareable == Some(true);
+            let volume = self.volume(&format!("{pointer}/ref"), name, is_shared.then_some("writing"));
+            if is_shared && volume.as_ref().is_some_and(|volume| volume.format == Format::Qcow2) {
+                let problem = Problem::new("two writers would corrupt a qcow2 file");
+                self.resolver.error(&format!("{pointer}/shareable"), problem.hint("share a volume of `format: raw`"));
+            }
             self.fields.text(key("ref"), volume.as_ref().map(VolumeId::key));
             if let Some(volume) = volume {
                 self.drives.insert(slot.to_owned(), Medium::Shared(volume));
@@ -185,7 +202,8 @@ impl Draft<'_, '_, '_> {
                 );
             }
             let pool = disk.pool.as_ref().and_then(|name| self.pool(&format!("{pointer}/pool"), name));
-            let base = disk.base.as_ref().and_then(|name| self.volume(&format!("{pointer}/base"), name, false));
+            let base =
+                disk.base.as_ref().and_then(|name| self.volume(&format!("{pointer}/base"), name, Some("reading")));
             self.fields.text(key("pool"), pool.as_ref());
             if let Some(name) = &disk.base {
                 self.fields.0.push(Field::new(key("base"), Value::text(name)).initial());
@@ -198,6 +216,12 @@ impl Draft<'_, '_, '_> {
             }
         }
         self.fields.text(key("discard"), disk.discard);
+        self.fields.text(key("bus"), disk.bus);
+        self.fields.text(key("cache"), disk.cache);
+        self.fields.text(key("io"), disk.io);
+        self.fields.text(key("serial"), disk.serial.as_ref());
+        self.fields.text(key("wwn"), disk.wwn.as_deref().map(str::to_lowercase));
+        self.fields.text(key("shareable"), disk.shareable);
     }
 
     fn cdroms(&mut self) {
@@ -209,7 +233,7 @@ impl Draft<'_, '_, '_> {
                     Problem::new(format!("the slot {slot} is a disk's")).hint("give the CD drive another"),
                 );
             }
-            let volume = self.volume(&format!("{pointer}/ref"), &cdrom.volume, false);
+            let volume = self.volume(&format!("{pointer}/ref"), &cdrom.volume, Some("reading"));
             self.fields.add(format!("cdroms.{slot}"), Some(Value::Present));
             self.fields.text(format!("cdroms.{slot}.ref"), volume.as_ref().map(VolumeId::key));
             self.fields.text(format!("cdroms.{slot}.bus"), cdrom.bus);
@@ -236,13 +260,21 @@ impl Draft<'_, '_, '_> {
             .as_ref()
             .and_then(|name| refer_to_network(self.resolver, &format!("{pointer}/network"), name, &self.address));
         let scope = nic.network.as_ref().map(|name| format!("LibvirtNetwork/{name}")).unwrap_or_default();
-        Addressing { addresses: &nic.address.0, gateways: &nic.gateway.0, mac: nic.mac, network: scope }
-            .check(self.resolver, &pointer);
+        Addressing {
+            addresses: &nic.address.0,
+            gateways: &nic.gateway.0,
+            mac: nic.mac,
+            network: scope,
+            bridge: nic.bridge.as_ref().map(ToString::to_string),
+        }
+        .check(self.resolver, &pointer);
         let mac = nic.mac.unwrap_or_else(|| Mac::derived(self.resolver.project(), self.resolver.name().as_str(), slot));
         self.macs.insert(slot.to_owned(), mac);
         self.fields.add(format!("nics.{slot}"), Some(Value::Present));
         self.fields.text(key("network"), network.as_ref().map(|network| &network.key));
         self.fields.text(key("bridge"), nic.bridge.as_ref());
+        self.fields.text(key("portGroup"), nic.port_group.as_ref());
+        self.fields.text(key("mtu"), nic.mtu);
         self.fields.text(key("model"), nic.model);
         self.fields.text(key("mac"), nic.mac);
         self.needed.extend(network);
@@ -291,7 +323,7 @@ impl Draft<'_, '_, '_> {
         self.check_seed_keys();
         let written: &CloudInit = &self.written.cloud_init;
         let before = self.fields.0.len();
-        let password = written.shorthand.add_fields(self.resolver, &mut self.fields);
+        let (password, ssh_keys) = written.shorthand.add_fields(self.resolver, &mut self.fields);
         self.fields.text("cloudInit.instanceId", written.instance_id.as_ref());
         let user_data = self.seed_file("userData", written.user_data.as_ref());
         let meta_data = self.seed_file("metaData", written.meta_data.as_ref());
@@ -330,12 +362,14 @@ impl Draft<'_, '_, '_> {
             hostname: hostname.to_string(),
             user: written.shorthand.user.as_ref().map(ToString::to_string),
             password,
-            ssh_keys: written.shorthand.ssh_keys.iter().map(ToString::to_string).collect(),
+            ssh_keys: ssh_keys.iter().map(ToString::to_string).collect(),
             upgrade: written.shorthand.upgrade,
-            nameservers: written.shorthand.nameservers.clone(),
-            search_domains: written.shorthand.search_domains.clone(),
             instance_id: written.instance_id.as_ref().map(ToString::to_string),
-            links,
+            network: Network {
+                links,
+                nameservers: written.shorthand.nameservers.clone(),
+                search_domains: written.shorthand.search_domains.clone(),
+            },
             user_data,
             meta_data,
             network_config,

@@ -8,13 +8,13 @@ use super::observe::LiveDomain;
 use super::spec::DomainSpec;
 use crate::base::document::Problem;
 use crate::base::secret::Secret;
-use crate::base::value::{Domain, Ip, Mac, NicAddress};
+use crate::base::value::Mac;
 use crate::plan::Value;
+use crate::provider::cloud_init::{Network, object};
 use crate::providers::libvirt::marks;
 use crate::providers::libvirt::names::is_derived;
 use crate::providers::libvirt::xml::Element;
-use serde_json::{Map, json};
-use std::collections::BTreeMap;
+use serde_json::json;
 use uuid::Uuid;
 
 pub const LABEL: [u8; 11] = *b"CIDATA     ";
@@ -34,18 +34,11 @@ pub struct SeedSpec {
     pub password: Option<Secret>,
     pub ssh_keys: Vec<String>,
     pub upgrade: Option<bool>,
-    pub nameservers: Vec<Ip>,
-    pub search_domains: Vec<Domain>,
     pub instance_id: Option<String>,
-    pub links: BTreeMap<String, Link>,
+    pub network: Network,
     pub user_data: Option<Secret>,
     pub meta_data: Option<Secret>,
     pub network_config: Option<Secret>,
-}
-
-pub struct Link {
-    pub addresses: Vec<NicAddress>,
-    pub gateways: Vec<Ip>,
 }
 
 /// Whether a key's value lives in the seed.
@@ -68,8 +61,8 @@ impl SeedSpec {
             ("user-data", or_made(&self.user_data, &|| self.default_user_data())),
         ];
         // An empty configuration would switch off cloud-init's own fallback to DHCP.
-        if self.network_config.is_some() || !self.links.is_empty() {
-            files.push(("network-config", or_made(&self.network_config, &|| self.default_network_config(&mac_of))));
+        if self.network_config.is_some() || !self.network.links.is_empty() {
+            files.push(("network-config", or_made(&self.network_config, &|| self.network.config(&mac_of))));
         }
         files
     }
@@ -96,48 +89,6 @@ impl SeedSpec {
         ];
         format!("#cloud-config\n{:#}\n", object(keys))
     }
-
-    fn default_network_config(&self, mac_of: &dyn Fn(&str) -> Option<Mac>) -> String {
-        let has_resolver = !self.nameservers.is_empty() || !self.search_domains.is_empty();
-        let ethernet = |(slot, link): (&String, &Link)| {
-            let fixed: Vec<String> =
-                link.addresses.iter().filter_map(|address| Some(address.fixed()?.to_string())).collect();
-            let flag = |address| link.addresses.contains(&address).then_some(json!(true));
-            let route = |Ip(via): &Ip| {
-                let is_in_subnet =
-                    link.addresses.iter().filter_map(|address| address.fixed()).any(|net| net.contains(via));
-                let to = if via.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
-                object([
-                    ("to", Some(json!(to))),
-                    ("via", Some(json!(via))),
-                    ("on-link", (!is_in_subnet).then_some(json!(true))),
-                ])
-            };
-            let name = slot.replace("net", "eth");
-            let keys = [
-                ("match", Some(json!({"macaddress": mac_of(slot)?.to_string().to_lowercase()}))),
-                ("set-name", Some(json!(name))),
-                ("dhcp4", flag(NicAddress::Dhcp)),
-                ("dhcp6", flag(NicAddress::Dhcp6)),
-                ("accept-ra", flag(NicAddress::Auto)),
-                ("addresses", (!fixed.is_empty()).then(|| json!(fixed))),
-                ("routes", (!link.gateways.is_empty()).then(|| link.gateways.iter().map(route).collect())),
-                (
-                    "nameservers",
-                    has_resolver.then(|| json!({"addresses": self.nameservers, "search": self.search_domains})),
-                ),
-            ];
-            Some((name, object(keys)))
-        };
-        format!(
-            "{:#}\n",
-            json!({"version": 2, "ethernets": self.links.iter().filter_map(ethernet).collect::<Map<_, _>>()})
-        )
-    }
-}
-
-fn object<const N: usize>(keys: [(&str, Option<serde_json::Value>); N]) -> serde_json::Value {
-    keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
 fn is_seed(disk: &Element) -> bool {

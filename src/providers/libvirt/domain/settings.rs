@@ -3,25 +3,32 @@
 use super::definition::Definition;
 use super::manifest::CpuMode;
 use super::spec::DomainSpec;
-use super::{graphics, sizes};
-use crate::base::document::{Problem, Scalar};
-use crate::base::value::Size;
+use super::{graphics, hardware, sizes};
+use crate::base::document::Problem;
 use crate::plan::Value;
 use crate::providers::libvirt::side_effects::SideEffects;
 use crate::providers::libvirt::xml::Element;
 use uuid::Uuid;
 
 /// What a new definition starts with, in an order that works.
-pub const KEYS: [&str; 10] = [
+pub const KEYS: [&str; 18] = [
     "type",
     "description",
-    "cpu.cores",
+    sizes::CORES,
+    sizes::MAX_CORES,
+    sizes::SOCKETS,
+    sizes::SOCKET_CORES,
+    sizes::THREADS,
     "cpu.mode",
-    "memory",
+    sizes::MEMORY,
+    sizes::MAX_MEMORY,
     "machine",
     "bios",
     "consoles",
     "graphics",
+    hardware::VIDEO,
+    hardware::TPM,
+    hardware::PCI_DEVICES,
     "agent.enabled",
 ];
 pub const BOOT_ORDER: &str = "bootOrder";
@@ -38,8 +45,6 @@ pub fn new_definition(spec: &DomainSpec, name: &str, uuid: Uuid) -> Result<Defin
     xml.ensure("features/acpi");
     xml.ensure("features/apic");
     xml.ensure("cpu/topology");
-    // Some cloud images' boot loaders hang without a display adapter, even with nobody to look at it.
-    xml.ensure("devices/video/model").set("type", "vga");
     xml.ensure("devices/rng").set("model", "virtio").ensure("backend").set("model", "random").set_text("/dev/urandom");
     let mut definition = Definition::new(xml);
     for key in KEYS.into_iter().chain([BOOT_ORDER]) {
@@ -65,6 +70,9 @@ pub fn default(spec: &DomainSpec, key: &str) -> Option<Value> {
         "bios" => "seabios",
         "consoles" => return Some(Value::set(["serial"])),
         "graphics" => "none",
+        // Some cloud images' boot loaders hang without a display adapter, even with nobody to look at it.
+        hardware::VIDEO => "vga",
+        hardware::PCI_DEVICES => return Some(Value::Set(Vec::new())),
         "agent.enabled" => "false",
         _ => return None,
     }))
@@ -120,6 +128,9 @@ pub fn read(definition: &Definition, spec: &DomainSpec, key: &str) -> Option<Val
             Some(mode) => mode.to_owned(),
         }),
         sizes::MEMORY => sizes::read_memory(definition, spec)?,
+        sizes::MAX_CORES | sizes::MAX_MEMORY => sizes::read_maximum(xml, spec, key)?,
+        sizes::SOCKETS | sizes::SOCKET_CORES | sizes::THREADS => sizes::read_topology(xml, spec, key)?,
+        hardware::VIDEO | hardware::TPM | hardware::PCI_DEVICES => hardware::read(definition, key)?,
         "machine" => {
             let machine = xml.get("os/type", "machine")?;
             Value::text(if spec.text(key).is_some_and(|wanted| family(wanted) != wanted) {
@@ -158,6 +169,7 @@ pub fn write(
 ) -> Result<(), Problem> {
     let value = spec.values.get(key).cloned().or_else(|| default(spec, key));
     let text = if let Some(Value::Text(text)) = &value { text.as_str() } else { "" };
+    let items = if let Some(Value::Set(items)) = &value { items.as_slice() } else { &[] };
     let xml = &mut definition.xml;
     match key {
         "type" => {
@@ -170,9 +182,13 @@ pub fn write(
         }
         "description" if text.is_empty() => _ = xml.remove("description"),
         "description" => _ = xml.ensure("description").set_text(text),
-        sizes::CORES => sizes::write_cores(xml, text.parse().unwrap_or(1), effects)?,
+        sizes::CORES => sizes::write_cores(xml, spec, text.parse().unwrap_or(1), effects)?,
+        sizes::MAX_CORES | sizes::SOCKETS | sizes::SOCKET_CORES | sizes::THREADS => {
+            sizes::write_layout(xml, spec, key, effects)?
+        }
         "cpu.mode" | "cpu.type" => write_processor(xml, text, effects),
-        sizes::MEMORY => sizes::write_memory(xml, Size::parse(text)?, effects)?,
+        sizes::MEMORY => sizes::write_memory(xml, spec, text, effects)?,
+        sizes::MAX_MEMORY => sizes::write_memory_limit(xml, spec, effects)?,
         "machine" => write_machine(xml, text, effects)?,
         "bios" => {
             let os = xml.ensure("os").unset("firmware").remove("firmware");
@@ -181,10 +197,10 @@ pub fn write(
                 os.set("firmware", "efi").ensure("firmware/feature").set("enabled", "no").set("name", "secure-boot");
             }
         }
-        "consoles" => {
-            let wanted = if let Some(Value::Set(wanted)) = &value { wanted.as_slice() } else { &[] };
-            write_consoles(xml.ensure("devices"), wanted, effects);
-        }
+        "consoles" => write_consoles(xml.ensure("devices"), items, effects),
+        hardware::VIDEO => hardware::write_video(xml.ensure("devices"), text, effects)?,
+        hardware::TPM => hardware::write_tpm(xml.ensure("devices"), text, effects)?,
+        hardware::PCI_DEVICES => hardware::write_pci_devices(xml.ensure("devices"), items),
         "graphics" => graphics::write(xml.ensure("devices"), text, effects)?,
         "agent.enabled" => {
             let devices = xml.ensure("devices").remove_where(is_agent);
@@ -257,6 +273,7 @@ fn write_machine(xml: &mut Element, machine: &str, effects: &mut SideEffects) ->
         device.remove_where(|child| child.name == "address" && child.attribute("type") == Some("pci"));
     }
     if is_q35 {
+        effects.add("gives it the `<watchdog>` of q35, from libvirt 9.1 on");
         let models = std::iter::once("pcie-root").chain(["pcie-root-port"; PCIE_PORTS]);
         for model in models {
             devices.push(Element::new("controller").with("type", "pci").with("model", model));

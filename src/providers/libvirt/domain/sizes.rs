@@ -1,12 +1,13 @@
 //! A domain's vCPUs and memory.
 //!
 //! libvirt has two figures for each: what the guest starts with, and a maximum up to which it can be given more while
-//! it runs. A manifest declares the first. In a domain that trueup made, the maximum is the same. An adopted domain
-//! keeps a higher one, and so does any whose topology or NUMA cells depend on it.
+//! it runs. A manifest declares the first, and may declare the second. If it does not, the maximum is the same in a
+//! domain that trueup made. An adopted domain keeps a higher one, and so does any whose topology or NUMA cells depend
+//! on it.
 
 use super::definition::{Definition, Definitions};
 use super::spec::DomainSpec;
-use crate::base::document::Problem;
+use crate::base::document::{Problem, Scalar};
 use crate::base::value::Size;
 use crate::plan::Value;
 use crate::providers::libvirt::marks;
@@ -16,7 +17,13 @@ use crate::providers::libvirt::xml::Element;
 use uuid::Uuid;
 
 pub const CORES: &str = "cpu.cores";
+pub const MAX_CORES: &str = "cpu.maxCores";
+pub const SOCKETS: &str = "cpu.topology.sockets";
+pub const SOCKET_CORES: &str = "cpu.topology.cores";
+pub const THREADS: &str = "cpu.topology.threads";
+pub const TOPOLOGY: [&str; 3] = [SOCKETS, SOCKET_CORES, THREADS];
 pub const MEMORY: &str = "memory";
+pub const MAX_MEMORY: &str = "maxMemory";
 /// In the metadata: a change of memory that was stored while the guest ran. See [`memory_in_force`].
 const RESIZED_ENTRY: &str = "resized";
 
@@ -58,7 +65,9 @@ fn number(text: Option<&str>) -> Option<u64> {
 }
 
 fn mebibytes(element: &Element) -> Option<u64> {
-    Some(element.text().parse::<u64>().ok()?.div_ceil(1024))
+    let figure = element.text().parse::<u64>().ok()?;
+    // libvirt answers in KiB. MiB is what an earlier edit of the same definition has written.
+    Some(if element.attribute("unit") == Some("MiB") { figure } else { figure.div_ceil(1024) })
 }
 
 fn show_memory(mebibytes: u64) -> Value {
@@ -76,12 +85,51 @@ fn depends_on_maximum(xml: &Element) -> bool {
         || ["cpu/numa", "vcpus", "cputune"].into_iter().any(|path| xml.find(path).is_some())
 }
 
+fn declared_topology(spec: &DomainSpec) -> Option<Topology> {
+    let [sockets, cores, threads] = TOPOLOGY.map(|key| number(spec.text(key)));
+    Some(Topology { sockets: sockets?, cores: cores?, per_core: threads? })
+}
+
+fn declared_max_cores(spec: &DomainSpec) -> Option<u64> {
+    number(spec.text(MAX_CORES)).or(declared_topology(spec).map(Topology::total))
+}
+
+fn declared_mebibytes(spec: &DomainSpec, key: &str) -> Option<u64> {
+    Some(Size::parse(spec.text(key)?).ok()?.mib())
+}
+
 pub fn read_cores(definition: &Definition, spec: &DomainSpec) -> Option<Value> {
-    Some(Amount::cores(&definition.xml)?.read(spec.values.get(CORES), Value::text))
+    let mut amount = Amount::cores(&definition.xml)?;
+    amount.is_tied &= declared_max_cores(spec).is_none();
+    Some(amount.read(spec.values.get(CORES), Value::text))
 }
 
 pub fn read_memory(definition: &Definition, spec: &DomainSpec) -> Option<Value> {
-    Some(Amount::memory(&definition.xml)?.read(spec.values.get(MEMORY), show_memory))
+    let mut amount = Amount::memory(&definition.xml)?;
+    amount.is_tied &= !spec.values.contains_key(MAX_MEMORY);
+    Some(amount.read(spec.values.get(MEMORY), show_memory))
+}
+
+/// Unless it is declared, a maximum is there only if nothing else implies it.
+pub fn read_maximum(xml: &Element, spec: &DomainSpec, key: &str) -> Option<Value> {
+    let is_declared = spec.values.contains_key(key);
+    if key == MAX_MEMORY {
+        let amount = Amount::memory(xml)?;
+        return (is_declared || amount.has_headroom()).then(|| show_memory(amount.maximum));
+    }
+    let amount = Amount::cores(xml)?;
+    (is_declared || amount.has_headroom() && declared_topology(spec).is_none()).then(|| Value::text(amount.maximum))
+}
+
+/// Unless it is declared, a topology is there only if it is not the plain one.
+pub fn read_topology(xml: &Element, spec: &DomainSpec, key: &str) -> Option<Value> {
+    let topology = Topology::of(xml.find("cpu/topology")?);
+    let level = match key {
+        SOCKETS => topology.sockets,
+        SOCKET_CORES => topology.cores,
+        _ => topology.per_core,
+    };
+    (spec.values.contains_key(key) || topology.sockets > 1 || topology.per_core > 1).then(|| Value::text(level))
 }
 
 /// What a running guest was started with. Its live XML does not tell: `currentMemory` there follows the guest's
@@ -125,7 +173,13 @@ pub fn declares_maximum(definition: &Definition, spec: &DomainSpec, key: &str) -
         MEMORY => (Amount::memory(&definition.xml)?, show_memory),
         _ => return None,
     };
-    if was_made(&definition.xml) || !amount.has_headroom() || spec.values.get(key) != Some(&show(amount.maximum)) {
+    let says_both =
+        if key == CORES { declared_max_cores(spec).is_some() } else { spec.values.contains_key(MAX_MEMORY) };
+    if says_both
+        || was_made(&definition.xml)
+        || !amount.has_headroom()
+        || spec.values.get(key) != Some(&show(amount.maximum))
+    {
         return None;
     }
     let problem = Problem::new(format!("the declared `{key}` is its maximum, and it is set to start with less"));
@@ -169,7 +223,12 @@ fn only_cell<'a>(xml: &'a mut Element, what: &str) -> Result<Option<&'a mut Elem
     Ok(xml.find_mut("cpu/numa/cell"))
 }
 
-pub fn write_cores(xml: &mut Element, count: u64, effects: &mut SideEffects) -> Result<(), Problem> {
+pub fn write_cores(xml: &mut Element, spec: &DomainSpec, count: u64, effects: &mut SideEffects) -> Result<(), Problem> {
+    if let Some(maximum) = declared_max_cores(spec) {
+        lay_out(xml, declared_topology(spec), maximum, effects)?;
+        set_vcpus(xml, count, maximum, effects);
+        return Ok(());
+    }
     let old = Amount::cores(xml);
     let is_structured = depends_on_maximum(xml);
     let kept = old.filter(|old| count <= old.maximum && !old.is_tied && (old.has_headroom() || is_structured));
@@ -194,6 +253,57 @@ pub fn write_cores(xml: &mut Element, count: u64, effects: &mut SideEffects) -> 
     if let Some(old) = old.filter(|old| old.maximum != maximum && (old.has_headroom() || count < maximum)) {
         effects.add(format!("changes the maximum from {} to {maximum} vCPUs", old.maximum));
     }
+    set_vcpus(xml, count, maximum, effects);
+    Ok(())
+}
+
+/// Sets `cpu.maxCores` or a level of the topology, or undoes it if it is not declared.
+pub fn write_layout(xml: &mut Element, spec: &DomainSpec, key: &str, effects: &mut SideEffects) -> Result<(), Problem> {
+    let old = Amount::cores(xml);
+    let count = number(spec.text(CORES)).or(old.map(|old| old.current)).unwrap_or(1);
+    let kept = old.filter(|_| key != MAX_CORES && !was_made(xml)).map(|old| old.maximum.max(count));
+    let maximum = declared_max_cores(spec).or(kept).unwrap_or(count);
+    let plain = Topology { sockets: 1, cores: maximum, per_core: 1 };
+    lay_out(xml, declared_topology(spec).or((key != MAX_CORES).then_some(plain)), maximum, effects)?;
+    set_vcpus(xml, count.min(maximum), maximum, effects);
+    Ok(())
+}
+
+/// Makes the topology and the NUMA cell hold exactly `maximum` vCPUs.
+fn lay_out(
+    xml: &mut Element,
+    wanted: Option<Topology>,
+    maximum: u64,
+    effects: &mut SideEffects,
+) -> Result<(), Problem> {
+    if let Some(topology) = wanted {
+        let element = xml.ensure("cpu/topology");
+        for level in ["dies", "clusters"] {
+            if number(element.attribute(level)).is_some_and(|count| count > 1) {
+                effects.add(format!("sets the {level} of `<topology>` to 1"));
+                element.set(level, 1);
+            }
+        }
+        element.set("sockets", topology.sockets).set("cores", topology.cores).set("threads", topology.per_core);
+    } else if let Some(element) = xml.find_mut("cpu/topology") {
+        let topology = Topology::of(element).fitting(maximum);
+        if topology.total() != maximum {
+            let problem = Problem::new(format!("its `<topology>` cannot be made to hold exactly {maximum} vCPUs"));
+            return Err(problem.hint("declare `cpu.topology`"));
+        }
+        let threads = element.attribute("threads").unwrap_or("1").to_owned();
+        element.set("sockets", topology.sockets).set("cores", topology.cores).set("threads", threads);
+    }
+    if Amount::cores(xml).is_some_and(|old| old.maximum != maximum)
+        && let Some(cell) = only_cell(xml, "vCPUs")?
+    {
+        cell.set("cpus", format!("0-{}", maximum.saturating_sub(1)));
+        effects.add("puts the new vCPUs into its NUMA `<cell>`");
+    }
+    Ok(())
+}
+
+fn set_vcpus(xml: &mut Element, count: u64, maximum: u64, effects: &mut SideEffects) {
     let vcpu = xml.ensure("vcpu").set_text(maximum);
     if count < maximum {
         vcpu.set("current", count);
@@ -201,10 +311,10 @@ pub fn write_cores(xml: &mut Element, count: u64, effects: &mut SideEffects) -> 
         vcpu.unset("current");
     }
     if let Some(list) = xml.find_mut("vcpus") {
+        list.remove_where(|vcpu| number(vcpu.attribute("id")).is_some_and(|id| id >= maximum));
         enable_vcpus(list, count, maximum);
         effects.add("changes which of `<vcpus>` are enabled");
     }
-    Ok(())
 }
 
 /// Enables the lowest or disables the highest, until `count` are enabled.
@@ -229,10 +339,34 @@ fn enable_vcpus(list: &mut Element, count: u64, maximum: u64) {
     }
 }
 
-pub fn write_memory(xml: &mut Element, size: Size, effects: &mut SideEffects) -> Result<(), Problem> {
-    let wanted = size.mib();
+/// Sets `maxMemory`, or takes away the headroom if it is not declared.
+pub fn write_memory_limit(xml: &mut Element, spec: &DomainSpec, effects: &mut SideEffects) -> Result<(), Problem> {
+    let Some(current) = declared_mebibytes(spec, MEMORY).or(Amount::memory(xml).map(|old| old.current)) else {
+        return Ok(());
+    };
+    let maximum = declared_mebibytes(spec, MAX_MEMORY).unwrap_or(current);
+    if Amount::memory(xml).is_none_or(|old| old.maximum != maximum) {
+        write_maximum_memory(xml, maximum, effects)?;
+    }
+    xml.ensure("currentMemory").set("unit", "MiB").set_text(current.min(maximum));
+    Ok(())
+}
+
+pub fn write_memory(
+    xml: &mut Element,
+    spec: &DomainSpec,
+    text: &str,
+    effects: &mut SideEffects,
+) -> Result<(), Problem> {
+    let size = Size::parse(text)?;
+    let mut wanted = size.mib();
     let old = Amount::memory(xml);
-    if !old.is_some_and(|old| old.has_headroom() && !old.is_tied && wanted <= old.maximum) {
+    if let Some(maximum) = declared_mebibytes(spec, MAX_MEMORY) {
+        wanted = wanted.min(maximum);
+        if old.is_none_or(|old| old.maximum != maximum) {
+            write_maximum_memory(xml, maximum, effects)?;
+        }
+    } else if !old.is_some_and(|old| old.has_headroom() && !old.is_tied && wanted <= old.maximum) {
         write_maximum_memory(xml, wanted, effects)?;
         if let Some(old) = old.filter(|old| old.has_headroom() && old.maximum != wanted) {
             effects.add(format!("changes the maximum from {} to {size}", Size::from_mib(old.maximum)));

@@ -50,6 +50,10 @@ impl DomainSpec {
         Size::parse(self.text(&format!("disks.{slot}.size"))?).ok()
     }
 
+    pub fn shares(&self, slot: &str) -> bool {
+        self.text(&format!("disks.{slot}.shareable")) == Some("true")
+    }
+
     /// Whether the volume is one of its disks, as opposed to a CD or the base of a disk.
     pub fn writes_to(&self, volume: &VolumeId) -> bool {
         self.drives.iter().any(|(slot, medium)| {

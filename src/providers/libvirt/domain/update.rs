@@ -65,7 +65,7 @@ pub fn check_storage(inventory: &Inventory, spec: &DomainSpec) -> Result<(), Obs
         match medium {
             Medium::Own { size, base: Some(base), .. } => _ = base_file(inventory, slot, base, *size)?,
             Medium::Shared(volume) if spec.values.contains_key(&format!("disks.{slot}")) => {
-                check_writable(inventory, None, &shared_file(inventory, volume)?.path)?
+                check_writable(inventory, None, &shared_file(inventory, volume)?.path, spec.shares(slot))?
             }
             _ => {}
         }
@@ -92,12 +92,20 @@ fn shared_file<'a>(inventory: &'a Inventory, volume: &VolumeId) -> Result<&'a Vo
     Ok(file)
 }
 
-/// Writing to a file corrupts its overlays, and the disk of any other guest that has it.
-fn check_writable(inventory: &Inventory, writer: Option<&LiveDomain>, path: &str) -> Result<(), Obstacle> {
+/// Writing to a file corrupts its overlays, and the disk of any other guest that has it, unless both share it.
+fn check_writable(
+    inventory: &Inventory,
+    writer: Option<&LiveDomain>,
+    path: &str,
+    is_shared: bool,
+) -> Result<(), Obstacle> {
     let needs_it = |domain: &&LiveDomain| {
         let stored = &domain.definitions.stored;
-        if writer.is_some_and(|writer| writer.key == domain.key) {
-            stored.xml.all("devices/disk").flat_map(|disk| domain.backing_files(stored, disk)).any(|file| file == path)
+        let disks = || stored.xml.all("devices/disk");
+        let is_writer = writer.is_some_and(|writer| writer.key == domain.key);
+        let shares_it = |disk: &Element| disk.find("shareable").is_some() && stored.file_of(disk) == Some(path);
+        if is_writer || is_shared && disks().any(shares_it) {
+            disks().flat_map(|disk| domain.backing_files(stored, disk)).any(|file| file == path)
         } else {
             domain.files().any(|file| file == path)
         }
@@ -194,7 +202,7 @@ impl Editor<'_> {
         } else if let Some(mut device) = self.stored.device(class, slot).cloned() {
             for setting in settings {
                 match (*setting, self.spec.drives.get(slot)) {
-                    ("ref", Some(Medium::Shared(volume))) => self.attach(&mut device, class, volume)?,
+                    ("ref", Some(Medium::Shared(volume))) => self.attach(&mut device, key, volume)?,
                     ("size", _) => self.grow(key, &device)?,
                     _ => devices::write(
                         &mut device,
@@ -212,11 +220,14 @@ impl Editor<'_> {
         self.follow_live(key, settings)
     }
 
-    fn attach(&mut self, drive: &mut Element, class: Class, volume: &VolumeId) -> Result<(), Obstacle> {
+    fn attach(&mut self, drive: &mut Element, key: DeviceKey, volume: &VolumeId) -> Result<(), Obstacle> {
         let path = &shared_file(self.inventory, volume)?.path;
-        if class == Class::Disk {
-            check_writable(self.inventory, Some(self.live), path)?;
-            self.work.written_to.push(path.clone());
+        if key.class == Class::Disk {
+            let is_shared = self.spec.shares(key.slot);
+            check_writable(self.inventory, Some(self.live), path, is_shared)?;
+            if !is_shared {
+                self.work.written_to.push(path.clone());
+            }
         }
         devices::set_file(drive, path, volume.format);
         Ok(())
@@ -239,7 +250,7 @@ impl Editor<'_> {
         let mut device = devices::new_device(self.spec, class, slot);
         match self.spec.drives.get(slot) {
             None if device.find("source").is_some() => {}
-            Some(Medium::Shared(volume)) => self.attach(&mut device, class, volume)?,
+            Some(Medium::Shared(volume)) => self.attach(&mut device, key, volume)?,
             Some(Medium::Own { pool, format, size, base }) if size.is_some() || base.is_some() => {
                 let pool = pool::usable(self.inventory, pool)?;
                 // A volume that is there keeps its format. If another is declared, the next plan says so.
@@ -300,7 +311,7 @@ impl Editor<'_> {
             (Some(present), None) if can_hot_plug(present) => self.work.live.push(LiveEdit::Detach(present.clone())),
             (Some(present), Some(wanted)) if settings.iter().any(is_replugged) => {
                 if self.live.is_unplugged(key.slot) {
-                    self.work.live.extend(on_bridge_of_network(self.inventory, present).map(LiveEdit::Update));
+                    self.work.live.extend(on_bridge_of_network(self.inventory, present).map(LiveEdit::Reattach));
                 }
                 // Everything but the source stays as it runs, or libvirt would refuse the lot.
                 let mut device = present.clone();

@@ -5,7 +5,7 @@ use super::source::{Origin, Source};
 use super::{Format, Volume, VolumeId};
 use crate::base::document::Problem;
 use crate::base::mark::Fingerprint;
-use crate::base::value::{Checksum, DownloadUrl, Name, Size};
+use crate::base::value::{Checksum, Compression, DownloadUrl, Name, Size};
 use crate::manifest::{Lifecycle, Manifest, Resolver};
 use crate::plan::{Address, Field, Need, Value};
 use crate::providers::libvirt::PoolManifest;
@@ -24,7 +24,7 @@ pub struct VolumeManifest {
     pool: Name,
     /// The file's name in the pool. Default: `metadata.name`, and for an image a hash of its owner and source after it.
     name: Option<HostedName>,
-    /// The format, which an image must already have. Default: `iso` or `raw` if the source ends so, else `qcow2`.
+    /// The format, which an image must already have. Default: `iso` or `raw` if the source ends so once it is unpacked, else `qcow2`.
     format: Option<Format>,
     /// The capacity. It can grow and never shrinks. Default for an image: its own.
     size: Option<Size>,
@@ -42,9 +42,11 @@ struct WrittenSource {
     url: Option<DownloadUrl>,
     /// A file on the machine that runs trueup, in a folder that the provider lists under `allowFiles`.
     file: Option<AbsolutePath>,
-    /// The image's SHA-256, in hex.
+    /// How it is compressed, where the ending of its name does not say. trueup unpacks it on the way.
+    compression: Option<Compression>,
+    /// The SHA-256 of the file as it is published, in hex.
     sha256: Option<Checksum<32>>,
-    /// The image's SHA-512, in hex, instead of `sha256`.
+    /// Its SHA-512, in hex, instead of `sha256`.
     sha512: Option<Checksum<64>>,
 }
 
@@ -55,9 +57,10 @@ impl WrittenSource {
             (None, Some(file)) => Origin::File(file.0.clone()),
             _ => return Err(Problem::new("a source takes either `url` or `file`").hint("write exactly one")),
         };
+        let compression = self.compression.or(Compression::split_off(&origin.to_string()).1);
         match (&self.sha256, &self.sha512) {
-            (Some(Checksum(sum)), None) => Ok(Source { origin, checksum: sum.to_vec() }),
-            (None, Some(Checksum(sum))) => Ok(Source { origin, checksum: sum.to_vec() }),
+            (Some(Checksum(sum)), None) => Ok(Source { origin, checksum: sum.to_vec(), compression }),
+            (None, Some(Checksum(sum))) => Ok(Source { origin, checksum: sum.to_vec(), compression }),
             _ => {
                 Err(Problem::new("a source needs one checksum")
                     .hint("add `sha256` or `sha512`, as its publisher gives it"))

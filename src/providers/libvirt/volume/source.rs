@@ -1,24 +1,25 @@
 //! Streams an image from a URL or a file to the host, a piece at a time, and checks it on the way.
 
 use super::Format;
+use crate::base::value::Compression;
 use crate::net::Error;
 use crate::net::http::Download;
-use crate::provider::progress;
+use crate::net::unpack::{Pieces, Spool, digest_for, wrong_checksum};
+use crate::provider::progress::Meter;
 use crate::providers::libvirt::config::Settings;
 use crate::providers::libvirt::rpc::Upload;
-use indicatif::HumanBytes;
-use ring::digest::{Context, SHA256, SHA512};
 use std::fmt;
-use std::time::{Duration, Instant};
 use tokio::io::AsyncReadExt;
 use url::Url;
 
 const PIECE_BYTES: usize = 1 << 20;
-const PROGRESS_EVERY: Duration = Duration::from_secs(3);
 const QCOW2_MAGIC: &[u8] = b"QFI\xfb";
 const QCOW2_HEADER_BYTES: usize = 80;
 const ARCHIVES: [(&str, &[u8]); 4] =
-    [("xz", b"\xfd7zXZ"), ("gzip", b"\x1f\x8b\x08"), ("zstd", b"\x28\xb5\x2f\xfd"), ("bzip2", b"BZh")];
+    [("xz", b"\xfd7zXZ"), ("gz", b"\x1f\x8b\x08"), ("zst", b"\x28\xb5\x2f\xfd"), ("bz2", b"BZh")];
+/// Disk formats that a guest would find no partition table in.
+const OTHER_FORMATS: [(&str, &[u8]); 4] =
+    [("VHD", b"conectix"), ("VHDX", b"vhdxfile"), ("VMDK", b"KDMV"), ("VDI", b"<<< ")];
 
 #[derive(Clone)]
 pub enum Origin {
@@ -40,7 +41,9 @@ impl fmt::Display for Origin {
 #[derive(Clone)]
 pub struct Source {
     pub origin: Origin,
+    /// Of the file as it is published, before it is unpacked.
     pub checksum: Vec<u8>,
+    pub compression: Option<Compression>,
 }
 
 impl fmt::Display for Source {
@@ -52,6 +55,7 @@ impl fmt::Display for Source {
 enum Reader {
     Download(Box<Download>),
     File(tokio::fs::File),
+    Unpacked(Pieces),
 }
 
 /// An image whose start has been read and found in order.
@@ -64,7 +68,7 @@ pub struct Image<'a> {
 
 impl Source {
     pub fn apparent_format(&self) -> Format {
-        match self.origin.to_string().rsplit('.').next() {
+        match Compression::split_off(&self.origin.to_string()).0.rsplit('.').next() {
             Some("iso") => Format::Iso,
             Some("raw") => Format::Raw,
             _ => Format::Qcow2,
@@ -90,6 +94,9 @@ impl Source {
             }
         };
         let mut image = Image { source: self, reader, length, piece: Vec::with_capacity(PIECE_BYTES) };
+        if let Some(compression) = self.compression {
+            image.unpack(compression).await?;
+        }
         while image.piece.len() < QCOW2_HEADER_BYTES && image.read_more().await? {}
         check_header(&image.piece, format).map_err(|why| self.unusable(why))?;
         Ok(image)
@@ -104,34 +111,48 @@ impl Image<'_> {
             Reader::File(file) => {
                 file.read_buf(&mut self.piece).await.map(|read| read > 0).map_err(|error| error.to_string())
             }
+            Reader::Unpacked(pieces) => {
+                pieces.recv().await.transpose().map(|piece| piece.map(|piece| self.piece.extend(piece)).is_some())
+            }
         };
         more.map_err(|why| self.source.unusable(why))
     }
 
-    pub async fn send(mut self, mut upload: Upload<'_>) -> Result<(), Error> {
-        let mut digest = Context::new(if self.source.checksum.len() == 32 { &SHA256 } else { &SHA512 });
-        let (mut sent, mut reported) = (0, Instant::now());
-        loop {
-            digest.update(&self.piece);
-            upload.write(&self.piece).await?;
-            sent += self.piece.len() as u64;
+    /// Takes in the whole of it and checks that. What is read from then on is what it holds.
+    async fn unpack(&mut self, compression: Compression) -> Result<(), Error> {
+        let source = self.source;
+        let mut spool = Spool::new(Some(source.checksum.clone())).map_err(|why| source.unusable(why))?;
+        let mut meter = Meter::new("fetched", self.length);
+        while self.read_more().await? {
+            spool.write(&self.piece).await.map_err(|why| source.unusable(why))?;
+            meter.add(self.piece.len());
             self.piece.clear();
-            if reported.elapsed() >= PROGRESS_EVERY {
-                let total = self.length.map(|length| format!(" of {}", HumanBytes(length))).unwrap_or_default();
-                progress::report(format!("{}{total}", HumanBytes(sent)));
-                reported = Instant::now();
+        }
+        let packed = spool.finish(compression).await.map_err(|why| source.unusable(why))?;
+        self.reader = Reader::Unpacked(packed.pieces());
+        self.length = None;
+        Ok(())
+    }
+
+    pub async fn send(mut self, mut upload: Upload<'_>) -> Result<(), Error> {
+        // That of a compressed image has been checked already.
+        let mut digest = self.source.compression.is_none().then(|| digest_for(&self.source.checksum));
+        let mut meter = Meter::new("sent", self.length);
+        loop {
+            if let Some(digest) = &mut digest {
+                digest.update(&self.piece);
             }
+            upload.write(&self.piece).await?;
+            meter.add(self.piece.len());
+            self.piece.clear();
             if !self.read_more().await? {
                 break;
             }
         }
-        let found = digest.finish();
-        if found.as_ref() != self.source.checksum {
-            let why = format!(
-                "its checksum is {}, not the declared one; check the source before changing that",
-                hex::encode(found)
-            );
-            return Err(self.source.unusable(why));
+        if let Some(found) = digest.map(|digest| digest.finish())
+            && found.as_ref() != self.source.checksum
+        {
+            return Err(self.source.unusable(wrong_checksum(found.as_ref())));
         }
         Ok(upload.finish().await?)
     }
@@ -139,7 +160,10 @@ impl Image<'_> {
 
 fn check_header(start: &[u8], format: Format) -> Result<(), String> {
     if let Some((archive, _)) = ARCHIVES.iter().find(|(_, magic)| start.starts_with(magic)) {
-        return Err(format!("it is compressed with {archive}; use an unpacked image"));
+        return Err(format!("it is compressed, and its name does not say so; set `source.compression: {archive}`"));
+    }
+    if let Some((other, _)) = OTHER_FORMATS.iter().find(|(_, magic)| start.starts_with(magic)) {
+        return Err(format!("it is a {other} image; name a qcow2 or raw one, or make that with `qemu-img convert`"));
     }
     match (format, start.get(..QCOW2_HEADER_BYTES).filter(|header| header.starts_with(QCOW2_MAGIC))) {
         (Format::Qcow2, None) => {

@@ -2,11 +2,10 @@
 
 use super::super::file::FileRef;
 use super::super::guest::manifest::{Common, Link};
-use super::super::names::{Identifier, MountPath};
+use super::super::names::{Identifier, MountPath, VolumeSize, is_zero};
 use crate::base::document::{OneOrMany, Problem, Scalar, choices, scalar};
 use crate::base::value::{Domain, Ip, Memory, Name, Size};
 use crate::manifest::{Password, Text};
-use crate::provider::guest::SshKey;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -42,6 +41,12 @@ pub struct ContainerManifest {
     #[serde(default)]
     #[schemars(extend("propertyNames" = mount_slots()))]
     pub bind_mounts: BTreeMap<String, BindMount>,
+    /// Device nodes of the host by slot, such as `dev0`. The provider must allow `rawDevices`.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"pattern": "^dev([1-9]?[0-9]|1[0-9]{2}|2[0-4][0-9]|25[0-5])$", "patternErrorMessage": "the slots are dev0 to dev255"}))]
+    pub devices: BTreeMap<String, DeviceNode>,
+    /// All its raw `lxc.*` lines, as one text. They need SSH to its host, and the provider must allow `rawLxc`.
+    pub lxc: Option<Text>,
     /// Its network interfaces by slot, such as `net0`.
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"pattern": "^net([12]?[0-9]|3[01])$", "patternErrorMessage": "the slots are net0 to net31"}))]
@@ -57,9 +62,9 @@ pub struct ContainerManifest {
     pub features: Features,
     /// Root's password, best given as `{secret: NAME}`. Set only at creation.
     pub password: Option<Password>,
-    /// Root's SSH public keys. Set only at creation.
+    /// Root's SSH public keys. An item may hold several, or name a `{file: PATH}`. Changing them later needs SSH to its host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ssh_keys: Vec<SshKey>,
+    pub ssh_keys: Vec<Text>,
     /// Shell commands that run once inside it, as root and in order, after it first starts. They need SSH to its host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_boot: Vec<Text>,
@@ -75,9 +80,9 @@ pub struct Cpu {
     /// How many of the host's cores it sees. Default: all.
     #[schemars(range(min = 1, max = 8192))]
     pub cores: Option<u32>,
-    /// The most processor time that it gets, in cores. 0 is no limit.
-    #[schemars(range(max = 8192))]
-    pub limit: Option<u32>,
+    /// The most processor time that it gets, in cores, as in `1.5`. 0 is no limit.
+    #[schemars(range(min = 0, max = 8192))]
+    pub limit: Option<serde_json::Number>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -85,8 +90,8 @@ pub struct Cpu {
 pub struct Rootfs {
     /// The storage that holds it. Changing it moves the volume, while the container is stopped.
     pub storage: Identifier,
-    /// The size, with a unit. It grows in place and never shrinks.
-    pub size: Size,
+    /// The size, with a unit. It grows in place and never shrinks. 0 is no limit, on a directory, ZFS or Btrfs.
+    pub size: VolumeSize,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -96,8 +101,8 @@ pub struct Mount {
     pub path: MountPath,
     /// The storage that holds it. Changing it moves the volume, while the container is stopped.
     pub storage: Identifier,
-    /// The size, with a unit. It grows in place and never shrinks.
-    pub size: Size,
+    /// The size, with a unit. It grows in place and never shrinks. 0 is no limit, on a directory, ZFS or Btrfs.
+    pub size: VolumeSize,
     /// Include it in backups. Proxmox's default is false.
     pub backup: Option<bool>,
     /// Mount it read-only.
@@ -112,6 +117,22 @@ pub struct BindMount {
     /// Where it appears in the container.
     pub path: MountPath,
     /// Mount it read-only.
+    pub read_only: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DeviceNode {
+    /// The device on the host, as in `/dev/net/tun`. It appears under the same path in the container.
+    pub path: MountPath,
+    /// Its permissions in the container, in octal and in quotes, as in "0660".
+    #[schemars(extend("pattern" = "^0?[0-7]{3}$", "patternErrorMessage" = "write it as in \"0660\""))]
+    pub mode: Option<String>,
+    /// The user that owns it in the container.
+    pub uid: Option<u32>,
+    /// The group that owns it in the container.
+    pub gid: Option<u32>,
+    /// Deny the container writing to it.
     pub read_only: Option<bool>,
 }
 
@@ -156,8 +177,7 @@ impl Scalar for Swap {
     const NUMERIC: bool = true;
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        let is_zero = text.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == ' ') == "0";
-        if is_zero { Ok(Self(Size(0))) } else { Memory::parse(text).map(|memory| Self(memory.0)) }
+        if is_zero(text) { Ok(Self(Size(0))) } else { Memory::parse(text).map(|memory| Self(memory.0)) }
     }
 }
 

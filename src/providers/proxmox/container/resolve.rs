@@ -3,7 +3,7 @@
 use super::super::client::Proxmox;
 use super::super::file::Content;
 use super::super::guest::resolve::Draft;
-use super::super::guest::{FIRST_BOOT, Technology};
+use super::super::guest::{FIRST_BOOT, ROOT_KEYS, Technology, raw_lines};
 use super::super::permission::{Permission, require_root};
 use super::Lxc;
 use super::manifest::{ContainerManifest, Features};
@@ -11,7 +11,7 @@ use crate::base::clear_secrets;
 use crate::base::document::Problem;
 use crate::manifest::{Manifest, Resolver};
 use crate::plan::Value;
-use crate::provider::guest;
+use crate::provider::{guest, ssh_keys};
 
 const MIN_PASSWORD: usize = 5;
 const MIN_MTU: u32 = 64;
@@ -21,9 +21,10 @@ const MAX_COMMAND: usize = 32 << 10;
 impl Manifest for ContainerManifest {
     const KIND: &'static str = Lxc::KIND;
     const GUEST: bool = true;
+    const HAS_ID: bool = true;
 
     fn resolve(&self, resolver: &mut Resolver) {
-        let mut draft = Draft::new::<Lxc>(resolver, &self.common);
+        let mut draft = Draft::new::<Lxc, Self>(resolver, &self.common);
         let hostname = self.hostname.as_ref().unwrap_or(resolver.name());
         guest::check_host_name(resolver, "/hostname", &hostname.0);
         draft.fields.text("hostname", Some(hostname));
@@ -39,10 +40,12 @@ impl Manifest for ContainerManifest {
         }
         draft.fields.text("osType", self.os_type);
         draft.fields.text("cpu.cores", self.cpu.cores);
-        draft.fields.text("cpu.limit", self.cpu.limit);
+        draft.number("cpu.limit", self.cpu.limit.as_ref());
         draft.fields.text("swap", self.swap);
         self.isolation_fields(resolver, &mut draft);
         self.volume_fields(resolver, &mut draft);
+        self.device_fields(resolver, &mut draft);
+        self.raw_lines_field(resolver, &mut draft);
         for (slot, nic) in &self.nics {
             draft.nic(resolver, slot, &nic.link, true);
             draft.with_default(format!("nics.{slot}.name"), nic.name.as_ref(), slot.replace("net", "eth"));
@@ -84,9 +87,9 @@ impl ContainerManifest {
     }
 
     fn volume_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
-        draft.volume("rootfs", Some(&self.rootfs.storage), Some(self.rootfs.size));
+        draft.volume("rootfs", Some(&self.rootfs.storage), Some(self.rootfs.size.0));
         for (slot, mount) in &self.mounts {
-            draft.volume(&format!("mounts.{slot}"), Some(&mount.storage), Some(mount.size));
+            draft.volume(&format!("mounts.{slot}"), Some(&mount.storage), Some(mount.size.0));
             draft.fields.text(format!("mounts.{slot}.path"), Some(&mount.path));
             draft.fields.text(format!("mounts.{slot}.backup"), mount.backup);
             draft.fields.text(format!("mounts.{slot}.readOnly"), mount.read_only);
@@ -110,6 +113,31 @@ impl ContainerManifest {
         }
     }
 
+    fn device_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        for (slot, device) in &self.devices {
+            let key = |setting: &str| format!("devices.{slot}.{setting}");
+            Permission::RawDevices.require(resolver, &draft.provider, &format!("/devices/{slot}"));
+            if !device.path.0.starts_with("/dev/") {
+                let problem = Problem::new(format!("{} is no device", device.path));
+                resolver
+                    .error(&format!("/devices/{slot}/path"), problem.hint("name one below /dev, or use `bindMounts`"));
+            }
+            draft.fields.add(format!("devices.{slot}"), Some(Value::Present));
+            draft.fields.text(key("path"), Some(&device.path));
+            draft.fields.text(key("mode"), device.mode.as_ref().map(|mode| format!("{mode:0>4}")));
+            draft.fields.text(key("uid"), device.uid);
+            draft.fields.text(key("gid"), device.gid);
+            draft.fields.text(key("readOnly"), device.read_only);
+        }
+    }
+
+    fn raw_lines_field(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        let Some(text) = self.lxc.as_ref().and_then(|text| resolver.plain_text("/lxc", text)) else { return };
+        Permission::RawLxc.require(resolver, &draft.provider, "/lxc");
+        check_shell(resolver, draft, raw_lines::FIELD);
+        draft.fields.text(raw_lines::FIELD, resolver.check("/lxc", raw_lines::normal_form(&text)));
+    }
+
     fn login_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
         let (password, hidden) =
             self.password.as_ref().and_then(|password| resolver.password("/password", password)).unzip();
@@ -118,9 +146,14 @@ impl ContainerManifest {
             resolver.error("/password", problem.hint(format!("use at least {MIN_PASSWORD} characters")));
         }
         draft.spec.password = password;
-        draft.spec.spell_keys(&self.ssh_keys);
+        let keys = ssh_keys::resolve(resolver, "/sshKeys", &self.ssh_keys);
+        draft.spec.spell_keys(&keys);
+        if let Some(proxmox) = resolver.client::<Proxmox>(&draft.provider) {
+            draft.spec.hosts_with_ssh =
+                proxmox.hosts.keys().filter(|host| proxmox.shell(host).is_ok()).cloned().collect();
+        }
         draft.fields.add("password", hidden);
-        draft.fields.add("sshKeys", (!self.ssh_keys.is_empty()).then(|| Value::set(&self.ssh_keys)));
+        draft.fields.add(ROOT_KEYS, (!keys.is_empty()).then(|| Value::set(&keys)));
     }
 
     fn first_boot_field(&self, resolver: &mut Resolver, draft: &mut Draft) {
@@ -141,15 +174,21 @@ impl ContainerManifest {
         // The mark has this value's fingerprint, with which anyone who reads it could test guesses at a password.
         let script = draft.spec.first_boot.join("\n");
         draft.fields.text(FIRST_BOOT, Some(clear_secrets::masked(&script, &clear_secrets::in_text(&script))));
-        match &draft.spec.host {
-            Some(host) => {
-                let access = resolver.client::<Proxmox>(&draft.provider).map(|proxmox| proxmox.shell(host).map(drop));
-                resolver.check("/firstBoot", access.unwrap_or(Ok(())));
-            }
-            None => resolver.missing(
-                "/firstBoot",
-                Problem::new("`firstBoot` needs to know which host to log in to").hint("set `host`"),
-            ),
+        check_shell(resolver, draft, FIRST_BOOT);
+    }
+}
+
+/// For a key whose work is done on the container's host.
+fn check_shell(resolver: &mut Resolver, draft: &Draft, key: &str) {
+    let pointer = format!("/{key}");
+    match &draft.spec.host {
+        Some(host) => {
+            let access = resolver.client::<Proxmox>(&draft.provider).map(|proxmox| proxmox.shell(host).map(drop));
+            resolver.check(&pointer, access.unwrap_or(Ok(())));
+        }
+        None => {
+            let problem = Problem::new(format!("`{key}` needs to know which host to log in to"));
+            resolver.missing(&pointer, problem.hint("set `host`"));
         }
     }
 }

@@ -71,7 +71,7 @@ impl DeclaredGuest {
             guest_type,
             addresses: addresses.map(|address| address.addr()).collect(),
             is_in_ha: common.ha == Some(true),
-            vmid: common.vmid,
+            vmid: common.id::<M>(resolver, name),
             provider: resolver.find_provider::<Vm>(common.provider.as_deref()).unwrap_or_default(),
             labels: resolver.labels_of::<M>(name).cloned().unwrap_or_default(),
             is_template: false,

@@ -1,6 +1,6 @@
 //! Puts files on storages and takes them off, keeping the register a step ahead.
 
-use super::super::api::{Loose, Params, params};
+use super::super::api::Params;
 use super::super::client::Proxmox;
 use super::super::names::FileId;
 use super::register::{FileRecord, Store};
@@ -8,8 +8,6 @@ use super::{SHARED, Source};
 use crate::base::mark::{Mark, Stamp};
 use crate::net::Error;
 use reqwest::Method;
-use reqwest::header::CONTENT_TYPE;
-use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
 /// Replaces `$2` in the folder `$1` with the input, once all `$4` bytes of it have come, and gives it the mode `$3`.
@@ -146,7 +144,7 @@ impl Proxmox {
         }
         self.enter(operation, place, Some(None)).await?;
         let written = match source {
-            Source::Download { url, checksum } => self.download(host, file, url, checksum.as_ref()).await,
+            Source::Download(download) => self.download(host, file, download).await,
             Source::Snippet { text, mode } => self
                 .in_snippets(host, storage, WRITE, &[name, mode, &text.len().to_string()], text.as_bytes())
                 .await
@@ -161,50 +159,6 @@ impl Proxmox {
             Err(_) => {}
         }
         written
-    }
-
-    async fn download(
-        &self,
-        host: &str,
-        file: &FileId,
-        url: &str,
-        checksum: Option<&(&str, String)>,
-    ) -> Result<(), Error> {
-        let ((storage, content, name), limit) = (file.parts(), ("copy", self.timeouts.copy));
-        // One that an earlier run began shows no file until it ends.
-        if let Some(upid) = self.api.active_task(host, "download", name).await? {
-            self.api.finish(&upid, limit).await?;
-            if self.inspect(host, file).await?.is_some() {
-                return Ok(());
-            }
-        }
-        let mut request = params([("content", content), ("filename", name), ("url", url)]);
-        request.extend(
-            checksum.iter().flat_map(|(algorithm, sum)| params([("checksum-algorithm", algorithm), ("checksum", sum)])),
-        );
-        self.api.run(Method::POST, &["nodes", host, "storage", storage, "download-url"], &request, limit).await
-    }
-
-    /// Replaces any file of that name. Proxmox reads the parts of the form in this order only.
-    pub(in super::super) async fn upload(&self, host: &str, file: &FileId, bytes: &[u8]) -> Result<(), Error> {
-        let (storage, content, name) = file.parts();
-        let sum = hex::encode(Sha256::digest(bytes));
-        // No file holds its own hash.
-        let boundary = &sum[..60];
-        let head = |field: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{field}\"");
-        let mut form = String::new();
-        for (field, value) in [("content", content), ("checksum-algorithm", "sha256"), ("checksum", &sum)] {
-            form += &format!("{}\r\n\r\n{value}\r\n", head(field));
-        }
-        form += &format!("{}; filename=\"{name}\"\r\nContent-Type: application/octet-stream\r\n\r\n", head("filename"));
-        let body = [form.as_bytes(), bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
-        let media_type = format!("multipart/form-data; boundary={boundary}");
-        let path = ["nodes", host, "storage", storage, "upload"];
-        let Loose(upid) = self
-            .api
-            .send(Method::POST, &path, |request| request.header(CONTENT_TYPE, &media_type).body(body.clone()))
-            .await?;
-        self.api.finish(&upid, ("task", self.timeouts.task)).await
     }
 
     /// A file that is gone already is no error.

@@ -3,14 +3,15 @@
 use super::super::client::Proxmox;
 use super::super::cluster::await_cluster;
 use super::super::datacenter::Storage;
-use super::super::names::{FileId, HostName, Identifier};
+use super::super::names::{FileId, FileName, HostName, Identifier, is_identifier};
 use super::super::permission::Permission;
 use super::super::section::SectionManifest;
 use super::super::{ContainerManifest, VmManifest};
-use super::{File, FileRef, FileSpec, SHARED, Source, content_value};
+use super::format::Format;
+use super::{Download, File, FileRef, FileSpec, SHARED, Source, content_value};
 use crate::base::document::{Problem, Scalar, choices};
 use crate::base::mark::Fingerprint;
-use crate::base::value::{Checksum, DownloadUrl, Name};
+use crate::base::value::{Checksum, Compression, DownloadUrl, Name};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver, Text};
 use crate::plan::{Address, Fields, Kind, Value};
 use schemars::JsonSchema;
@@ -36,10 +37,14 @@ pub struct FileManifest {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<HostName>,
     /// Its name on the storage. Default: `metadata.name`, for a download with a hash of its source and an extension.
-    pub file_name: Option<Identifier>,
+    pub file_name: Option<FileName>,
     /// Where the hosts download it from. A file that is adopted under its `fileName` can do without.
     pub url: Option<DownloadUrl>,
-    /// The SHA-256 that the download must have.
+    /// The format of the download once it is unpacked, where the ending of `url` or `fileName` does not say.
+    pub format: Option<Format>,
+    /// How an ISO or a disk image is compressed, where the ending of `url` does not say. It is stored unpacked.
+    pub compression: Option<Compression>,
+    /// The SHA-256 that the download must have, before it is unpacked.
     pub sha256: Option<Checksum<32>>,
     /// The SHA-512 that the download must have, instead of `sha256`.
     pub sha512: Option<Checksum<64>>,
@@ -55,18 +60,6 @@ pub struct FileManifest {
 
 choices! {
     Content { Iso = "iso", Template = "vztmpl", Import = "import", Snippets = "snippets" }
-}
-
-impl Content {
-    /// Those that Proxmox takes. A URL that ends in none of them gets the first.
-    fn extensions(self) -> &'static [&'static str] {
-        match self {
-            Self::Iso => &[".iso", ".img"],
-            Self::Template => &[".tar.zst", ".tar.xz", ".tar.gz", ".tar.bz2"],
-            Self::Import => &[".qcow2", ".raw", ".vmdk"],
-            Self::Snippets => &[""],
-        }
-    }
 }
 
 impl FileManifest {
@@ -87,10 +80,11 @@ impl FileManifest {
             (Some(given), _) => given.to_string(),
             (None, None) => stem,
             (None, Some(url)) => {
-                let (path, known) = (url.0.path(), self.content.extensions());
-                let extension = known.iter().find(|extension| path.ends_with(**extension)).unwrap_or(&known[0]);
+                // A manifest whose format is not known has been refused.
+                let extension = self.content.ending_for(url.0.path(), self.format, None).unwrap_or_default();
                 let (_, sum) = self.checksum().unwrap_or_default();
-                format!("{stem}-{}{extension}", Fingerprint::of(format!("{project} {name} {url} {sum}")))
+                let unpacked = self.compression.map(|compression| format!(" {compression}")).unwrap_or_default();
+                format!("{stem}-{}{extension}", Fingerprint::of(format!("{project} {name} {url} {sum}{unpacked}")))
             }
         };
         FileId(format!("{}:{}/{file_name}", self.storage, self.content))
@@ -125,7 +119,7 @@ impl FileManifest {
             &[("data", self.data.is_some()), ("mode", self.mode.is_some())],
             "that is for snippets; remove it",
         );
-        let known = self.content.extensions();
+        let known = self.content.endings();
         if self.file_name.as_ref().is_some_and(|name| !known.iter().any(|extension| name.0.ends_with(extension))) {
             let problem = Problem::new(format!("Proxmox does not take this name for `content: {}`", self.content));
             resolver.error("/fileName", problem.hint(format!("end it in {}", known.join(" or "))));
@@ -140,25 +134,48 @@ impl FileManifest {
             }
             return None;
         };
-        let is_packed = [".xz", ".gz", ".zst", ".bz2"].iter().any(|extension| url.path().ends_with(extension));
-        if is_packed && self.content != Content::Template {
-            resolver.error(
-                "/url",
-                Problem::new("a packed image would be stored as it is").hint("name one that is not compressed"),
-            );
+        let file_name = self.file_name.as_ref().map(|name| name.0.as_str());
+        let pointer = if self.format.is_some() { "/format" } else { "/url" };
+        let ending = resolver.check(pointer, self.content.ending_for(url.path(), self.format, file_name));
+        if let Some((name, ending)) = file_name.zip(ending) {
+            if !is_identifier(name) {
+                let problem = Problem::new("Proxmox would store the download under another name than this");
+                resolver.error("/fileName", problem.hint("use letters, digits, `-`, `_` and dots"));
+            } else if self.content != Content::Iso
+                && !name.ends_with(ending)
+                && known.iter().any(|other| name.ends_with(other))
+            {
+                let problem =
+                    Problem::new(format!("the download is a `{ending}` file, and Proxmox goes by the name's ending"));
+                resolver.error(
+                    "/fileName",
+                    problem.hint(format!("end it in {ending}, or set `format` if the URL misleads")),
+                );
+            }
         }
+        if self.content == Content::Template {
+            let hint = "a container's template is stored as it is; name its `format` instead";
+            self.refuse(resolver, &[("compression", self.compression.is_some())], hint);
+        }
+        let compression = self.compression.or(self.content.compression_of(url.path()).1);
         self.warn_of_renaming(resolver);
         fields.text("url", Some(&url));
         let checksum = self.checksum();
         if let Some((algorithm, sum)) = &checksum {
             fields.text(*algorithm, Some(sum));
         }
-        Some(Source::Download { url: url.to_string(), checksum })
+        let is_fetched_by_host = compression.is_none_or(|compression| self.content.is_unpacked_by_host(compression));
+        Some(Source::Download(Download { url: url.clone(), checksum, compression, is_fetched_by_host }))
     }
 
     fn snippet(&self, resolver: &mut Resolver, provider: &str, fields: &mut Fields) -> Option<Source> {
-        let of_downloads =
-            [("url", self.url.is_some()), ("sha256", self.sha256.is_some()), ("sha512", self.sha512.is_some())];
+        let of_downloads = [
+            ("url", self.url.is_some()),
+            ("sha256", self.sha256.is_some()),
+            ("sha512", self.sha512.is_some()),
+            ("format", self.format.is_some()),
+            ("compression", self.compression.is_some()),
+        ];
         self.refuse(resolver, &of_downloads, "Proxmox downloads no snippets; give the text in `data`");
         Permission::Snippets.require(resolver, provider, "/content");
         if let Some(proxmox) = resolver.client::<Proxmox>(provider) {

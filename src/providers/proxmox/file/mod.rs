@@ -3,6 +3,7 @@
 //! A file can carry no mark, so each project keeps a register of its files.
 
 mod execute;
+mod format;
 mod import;
 mod kind;
 mod manifest;
@@ -10,6 +11,7 @@ mod observe;
 mod privileges;
 mod reference;
 mod register;
+mod transfer;
 
 pub use execute::Operation;
 pub use import::{StoredFiles, describe_files};
@@ -23,6 +25,7 @@ use super::inventory::Inventory;
 use super::names::FileId;
 use crate::base::document::Problem;
 use crate::base::mark::Stamp;
+use crate::base::value::Compression;
 use crate::plan::Value;
 use std::collections::BTreeMap;
 
@@ -38,8 +41,19 @@ pub struct FileSpec {
 
 #[derive(Clone)]
 pub enum Source {
-    Download { url: String, checksum: Option<(&'static str, String)> },
+    Download(Download),
     Snippet { text: String, mode: String },
+}
+
+#[derive(Clone)]
+pub struct Download {
+    url: url::Url,
+    /// Of the file as it is published, with the algorithm's name.
+    checksum: Option<(&'static str, String)>,
+    /// Set if it is to be unpacked.
+    compression: Option<Compression>,
+    /// If not, trueup fetches and unpacks it, and uploads the result.
+    is_fetched_by_host: bool,
 }
 
 #[derive(Clone)]

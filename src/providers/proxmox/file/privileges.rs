@@ -33,6 +33,9 @@ impl FileSpec {
             return needs.on_storage(storage, "Datastore.Allocate");
         }
         needs.on_storage(storage, "Datastore.AllocateTemplate");
+        if matches!(&self.source, Some(Source::Download(download)) if !download.is_fetched_by_host) {
+            return;
+        }
         let mut hosts: Vec<_> = self.values.keys().filter_map(|key| key.strip_prefix("hosts.")).collect();
         if hosts.is_empty() {
             hosts.extend(inventory.into_iter().flat_map(|inventory| inventory.hosts_with(storage)));

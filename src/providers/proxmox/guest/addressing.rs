@@ -7,12 +7,13 @@
 
 use super::super::inventory::LiveGuest;
 use super::super::properties::family;
+use super::super::vm::Seed;
 use super::binding::binding;
 use super::{Device, Group, GuestSpec};
-use crate::base::mark::Fingerprint;
+use crate::base::mark::{Fingerprint, Mark};
 use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
-use crate::plan::{Cause, Change, Identity, StaticAddress, Value, View};
-use crate::provider::guest::{address_identities, addresses_on};
+use crate::plan::{Cause, Change, Identity, Resource, StaticAddress, Value, View};
+use crate::provider::guest::{address_identities, addresses_on, in_order};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
@@ -29,6 +30,18 @@ fn read(live: &LiveGuest, key: &str, view: View) -> Option<Value> {
 
 pub fn addresses(live: &LiveGuest, slot: &str, view: View) -> Option<Value> {
     read(live, &format!("nics.{slot}.address"), view)
+}
+
+/// Their slots by number.
+pub fn nics(live: &LiveGuest) -> Vec<&str> {
+    in_order(live.keys().filter(|key| family(key) == "net"))
+}
+
+/// Whether only the guest itself can tell where it is reached.
+pub fn is_leased(live: &LiveGuest) -> bool {
+    let has_static =
+        |slot: &str| addresses(live, slot, View::InForce).is_some_and(|value| !address_identities(&value).is_empty());
+    nics(live).first().is_some_and(|slot| !has_static(slot))
 }
 
 /// Its static addresses on every NIC, also those that it gives up when it restarts.
@@ -137,4 +150,14 @@ pub fn unrenewable(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Optio
     would_be_ignored.then(|| {
         format!("cloud-init would ignore the new address; change `instance-id` in `{META_DATA}` along with it")
     })
+}
+
+/// The declared seed, with the instance id that the mark asks for and the MACs that the guest really has.
+pub fn seed_for(resource: &Resource, spec: &GuestSpec, live: &LiveGuest, mark: &Mark) -> Option<Seed> {
+    let mac_of = |slot: &str| {
+        // A NIC keeps the MAC that it has, unless the manifest gives one. A clone's is still to be replaced.
+        let is_kept = !live.is_being_created() && !resource.declares(&format!("nics.{slot}.mac"));
+        super::kind::mac(live, slot).filter(|_| is_kept).or(spec.macs.get(slot).copied())
+    };
+    Some(spec.seed.as_ref()?.with_instance_suffix(mark.note(INSTANCE_SUFFIX_NOTE)).with_macs(&mac_of))
 }

@@ -7,8 +7,7 @@ use super::super::inventory::LiveGuest;
 use super::super::privileges::holds;
 use super::super::section::{Row, Stored};
 use super::binding::binding;
-use super::execute::Configuration;
-use super::{Device, GuestSpec, read, replication};
+use super::{Device, GuestSpec, raw_lines, read, replication};
 use crate::base::document::Problem;
 use crate::net::Error;
 use crate::plan::{Resource, View};
@@ -135,9 +134,7 @@ impl Proxmox {
         if jobs.iter().any(|job| job.text("guest") == guest[3]) {
             found.push("its replication jobs".to_owned());
         }
-        // The list of pending changes, from which the rest is read, leaves these lines out.
-        let config: Configuration = self.api.get(&[&guest[..], &["config"]].concat(), &nothing).await?;
-        if config.contains_key("lxc") {
+        if !spec.values.contains_key(raw_lines::FIELD) && !self.read_raw_lines(guest).await?.is_empty() {
             found.push("its raw `lxc.*` lines".to_owned());
         }
         let entries: Vec<AclEntry> = self.api.get(&["access", "acl"], &nothing).await?;

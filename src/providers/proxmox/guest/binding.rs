@@ -2,15 +2,23 @@
 
 use super::super::inventory::drive_size;
 use super::super::properties::{Properties, is_true};
-use super::{Device, Group, GuestType};
+use super::{Device, Group, GuestType, smbios};
 use crate::base::document::Scalar;
 use crate::base::value::{Ip, Mac, NicAddress, Size};
 use crate::plan::{Hold, Value};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Codec {
     Text,
+    /// One that may have a fraction.
+    Number,
+    /// Text with percent signs for what a property cannot hold.
+    Escaped,
+    /// See [`smbios`].
+    Smbios,
     Flag,
     /// A flag that is left out when it is off, since merely naming it may take root.
     Switch,
@@ -92,6 +100,30 @@ pub fn binding(guest_type: GuestType, field: &str) -> Option<Binding> {
 /// Those of the keys under `options` that a running guest takes up.
 const TAKEN_AT_ONCE: [&str; 7] = ["cpulimit", "cpuunits", "shares", "onboot", "protection", "startup", "tablet"];
 
+/// Proxmox takes a disk's limit either for both directions together or for each, so setting one sort removes the other.
+fn clashing_throttles(property: &str) -> impl Iterator<Item = &'static str> {
+    let is_directed = |name: &str| name.contains("_rd") || name.contains("_wr");
+    let all = || THROTTLES.iter().map(|(_, name)| *name);
+    let own = all().find(|name| *name == property);
+    all().filter(move |other| own.is_some_and(|own| own[..4] == other[..4] && is_directed(own) != is_directed(other)))
+}
+
+/// Each key under a disk's `throttle`, with its property.
+pub static THROTTLES: [(&str, &str); 12] = [
+    ("mbps", "mbps"),
+    ("mbpsRead", "mbps_rd"),
+    ("mbpsWrite", "mbps_wr"),
+    ("mbpsBurst", "mbps_max"),
+    ("mbpsReadBurst", "mbps_rd_max"),
+    ("mbpsWriteBurst", "mbps_wr_max"),
+    ("iops", "iops"),
+    ("iopsRead", "iops_rd"),
+    ("iopsWrite", "iops_wr"),
+    ("iopsBurst", "iops_max"),
+    ("iopsReadBurst", "iops_rd_max"),
+    ("iopsWriteBurst", "iops_wr_max"),
+];
+
 fn device_row(guest_type: GuestType, device: &Device) -> Option<Row> {
     use {Codec::*, Unset::*, Uptake::*};
     let network = guest_type.pick(HotPlug("network"), AtOnce);
@@ -100,11 +132,25 @@ fn device_row(guest_type: GuestType, device: &Device) -> Option<Row> {
         (_, "size") => (&["size"], DriveSize, Impossible, AtOnce),
         (_, "storage") => (&["file"], Storage, Impossible, AtOnce),
         (Group::Disks | Group::EfiDisk, "format") => (&["file"], Format, Impossible, AtOnce),
-        (Group::Disks, "discard") => (&["discard"], Discard, Means("ignore"), Restart),
-        (Group::Disks, "ssd") => (&["ssd"], Flag, Means("0"), Restart),
-        (Group::Disks, "ioThread") => (&["iothread"], Flag, Means("0"), Restart),
-        (Group::Disks, "cache") => (&["cache"], Text, Means("none"), Restart),
-        (Group::Disks, "backup") => (&["backup"], Flag, Means("1"), AtOnce),
+        (Group::Disks | Group::HostDisks, "discard") => (&["discard"], Discard, Means("ignore"), Restart),
+        (Group::Disks | Group::HostDisks, "ssd") => (&["ssd"], Flag, Means("0"), Restart),
+        (Group::Disks | Group::HostDisks, "ioThread") => (&["iothread"], Flag, Means("0"), Restart),
+        (Group::Disks | Group::HostDisks, "cache") => (&["cache"], Text, Means("none"), Restart),
+        (Group::Disks | Group::HostDisks, "backup") => (&["backup"], Flag, Means("1"), AtOnce),
+        (Group::Disks | Group::HostDisks, "replicate") => (&["replicate"], Flag, Means("1"), AtOnce),
+        (Group::Disks | Group::HostDisks, "aio") => (&["aio"], Text, Nothing, Restart),
+        (Group::Disks | Group::HostDisks, "serial") => (&["serial"], Escaped, Nothing, Restart),
+        (Group::Disks | Group::HostDisks, "wwn") => (&["wwn"], Text, Nothing, Restart),
+        (Group::Disks | Group::HostDisks, setting) if setting.starts_with("throttle.") => {
+            let (_, property) = THROTTLES.iter().find(|(name, _)| setting.strip_prefix("throttle.") == Some(name))?;
+            (std::slice::from_ref(property), Number, Nothing, AtOnce)
+        }
+        (Group::HostDisks, "hostPath") => (&["file"], Text, Impossible, Restart),
+        (Group::Devices, "path") => (&["path"], Text, Impossible, Restart),
+        (Group::Devices, "mode") => (&["mode"], Text, Nothing, Restart),
+        (Group::Devices, "uid") => (&["uid"], Text, Nothing, Restart),
+        (Group::Devices, "gid") => (&["gid"], Text, Nothing, Restart),
+        (Group::Devices, "readOnly") => (&["deny-write"], Switch, Means("0"), Restart),
         (Group::EfiDisk, "type") => (&["efitype"], Text, Means("2m"), Restart),
         (Group::EfiDisk, "preEnrolledKeys") => (&["pre-enrolled-keys"], Flag, Means("0"), Restart),
         (Group::Tpm, "version") => (&["version"], Text, Means("v1.2"), Restart),
@@ -125,6 +171,8 @@ fn device_row(guest_type: GuestType, device: &Device) -> Option<Row> {
         (Group::Nics, "mac") => (guest_type.pick(&["macaddr"], &["hwaddr"]), Mac, Impossible, network),
         (Group::Nics, "vlan") => (&["tag"], Text, Nothing, network),
         (Group::Nics, "mtu") => (&["mtu"], Text, Nothing, network),
+        (Group::Nics, "queues") => (&["queues"], Text, Nothing, network),
+        (Group::Nics, "rate") => (&["rate"], Number, Nothing, network),
         (Group::Nics, "firewall") => (&["firewall"], Flag, Means("0"), network),
         (Group::Nics, "address") => (&["ip", "ip6"], ByFamily, Nothing, addressing),
         (Group::Nics, "gateway") => (&["gw", "gw6"], ByFamily, Nothing, addressing),
@@ -158,8 +206,16 @@ fn vm_row(field: &str) -> Option<Row> {
         "cpu.cores" => ("cores", &[], Text, Means("1"), Restart),
         "cpu.sockets" => ("sockets", &[], Text, Means("1"), Restart),
         "cpu.type" => ("cpu", &["cputype"], Text, Means("kvm64"), Restart),
+        "cpu.flags" => ("cpu", &["flags"], List(";"), Nothing, Restart),
+        "smbios.uuid" => (smbios::KEY, &["uuid"], Smbios, Impossible, Restart),
+        "smbios.serial" => (smbios::KEY, &["serial"], Smbios, Nothing, Restart),
+        "smbios.manufacturer" => (smbios::KEY, &["manufacturer"], Smbios, Nothing, Restart),
+        "smbios.product" => (smbios::KEY, &["product"], Smbios, Nothing, Restart),
+        "smbios.version" => (smbios::KEY, &["version"], Smbios, Nothing, Restart),
+        "smbios.sku" => (smbios::KEY, &["sku"], Smbios, Nothing, Restart),
+        "smbios.family" => (smbios::KEY, &["family"], Smbios, Nothing, Restart),
         "cpu.numa" => ("numa", &[], Flag, Means("0"), Restart),
-        "cpu.limit" => ("cpulimit", &[], Text, Means("0"), AtOnce),
+        "cpu.limit" => ("cpulimit", &[], Number, Means("0"), AtOnce),
         "memory" => ("memory", &["current"], Mebibytes, Means("512"), HotPlug("memory")),
         "balloon.enabled" => ("balloon", &[], Ballooning, Means("1"), Restart),
         "balloon.minimum" => ("balloon", &[], Mebibytes, Nothing, AtOnce),
@@ -183,7 +239,7 @@ fn container_row(field: &str) -> Option<Row> {
         "osType" => ("ostype", &[], Text, Impossible, Restart),
         "unprivileged" => ("unprivileged", &[], Flag, Means("0"), AtOnce),
         "cpu.cores" => ("cores", &[], Text, Nothing, AtOnce),
-        "cpu.limit" => ("cpulimit", &[], Text, Means("0"), AtOnce),
+        "cpu.limit" => ("cpulimit", &[], Number, Means("0"), AtOnce),
         "memory" => ("memory", &[], Mebibytes, Written("512"), AtOnce),
         "swap" => ("swap", &[], Mebibytes, Written("512"), AtOnce),
         "nameservers" => ("nameserver", &[], List(" "), Nothing, Restart),
@@ -213,6 +269,7 @@ impl Binding {
         let properties = Properties::parse(&self.key, if self.properties.is_empty() { "" } else { stored });
         match self.properties {
             [] => Some(self.codec.decode(stored)),
+            [only] if self.codec == Codec::Smbios => smbios::read(&properties, only).map(Value::Text),
             [only] => properties.get(only).map(|text| self.codec.decode(text)).or_else(|| self.default()),
             by_family => {
                 let address = |name: &&str| {
@@ -240,7 +297,13 @@ impl Binding {
         let mut properties = Properties::parse(&self.key, stored.unwrap_or_default());
         match self.properties {
             [] => return spelt,
-            [only] => properties.set(only, spelt),
+            [only] if self.codec == Codec::Smbios => smbios::write(&mut properties, only, spelt),
+            [only] => {
+                if spelt.is_some() {
+                    clashing_throttles(only).for_each(|other| properties.set(other, None));
+                }
+                properties.set(only, spelt)
+            }
             by_family => {
                 let is_ipv6 = |word: &str| word.contains(':') || ["dhcp6", "auto"].contains(&word);
                 for (name, wants_ipv6) in by_family.iter().zip([false, true]) {
@@ -290,7 +353,9 @@ impl Codec {
     fn decode(self, text: &str) -> Value {
         let words = || text.split([',', ';', ' ']).filter(|word| !word.is_empty());
         let normal = match self {
-            Self::Text => None,
+            Self::Text | Self::Smbios => None,
+            Self::Number => text.parse::<f64>().ok().map(|number| number.to_string()),
+            Self::Escaped => Some(percent_decode_str(text).decode_utf8_lossy().into_owned()),
             Self::Flag | Self::Switch | Self::Discard => Some(is_true(text).to_string()),
             Self::Ballooning => Some((text != "0").to_string()),
             Self::Seconds => Some(format!("{text}s")),
@@ -322,6 +387,7 @@ impl Codec {
             (Self::Tags, Value::Set(tags)) => tags.join(";"),
             // Encoded as a value, and then once more as part of the form.
             (Self::SshKeys, Value::Set(keys)) => utf8_percent_encode(&keys.join("\n"), NON_ALPHANUMERIC).to_string(),
+            (Self::Escaped, Value::Text(text)) => utf8_percent_encode(text, ESCAPED).to_string(),
             (Self::Flag, Value::Text(flag)) => u8::from(flag == "true").to_string(),
             (Self::Switch, Value::Text(flag)) => if flag == "true" { "1" } else { "" }.to_owned(),
             (Self::Ballooning, Value::Text(flag)) => if flag == "true" { "" } else { "0" }.to_owned(),

@@ -61,7 +61,7 @@ pub fn shortages(
 /// What the guest will take beyond what it has: of what, how much, and how much of that is free.
 fn growth(inventory: &Inventory, spec: &GuestSpec, live: Option<&LiveGuest>) -> Vec<(String, u64, Option<u64>)> {
     let template = match &spec.source {
-        Source::Clone(source) if live.is_none() => find_template(inventory, &source.from).ok(),
+        Source::Clone(source) if live.is_none() => find_template(inventory, &source.from, spec.host.as_deref()).ok(),
         _ => None,
     };
     let stays = live.filter(|live| read(spec, live, "host", View::InForce).as_ref() == spec.values.get("host"));

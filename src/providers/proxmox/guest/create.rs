@@ -6,10 +6,10 @@ use super::super::execute::Operation;
 use super::super::inventory::Inventory;
 use super::super::vm::{CloneSource, clone};
 use super::write::Writer;
-use super::{GuestSpec, Next, PASSWORD, UNSEEN};
+use super::{GuestSpec, Next, PASSWORD, ROOT_KEYS, UNSEEN};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
-use crate::plan::{Obstacle, Step, Value};
+use crate::plan::{Obstacle, Step};
 
 pub enum Source {
     Nothing,
@@ -66,9 +66,8 @@ pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mar
         if let Some(password) = &spec.password {
             request.insert("password".into(), password.expose().into());
         }
-        if let Some(Value::Set(keys)) = spec.values.get("sshKeys") {
-            let keys: Vec<&str> = keys.iter().map(|key| spec.spellings.get(key).unwrap_or(key).as_str()).collect();
-            request.insert("ssh-public-keys".into(), keys.join("\n"));
+        if spec.values.contains_key(ROOT_KEYS) {
+            request.insert("ssh-public-keys".into(), spec.root_keys().join("\n"));
         }
     }
     let summary = format!("create on {host}");
@@ -76,7 +75,10 @@ pub fn create_on(inventory: &Inventory, spec: &GuestSpec, host: &str, mark: &Mar
 }
 
 /// A VM's password would be stored in the clear, tags need rights that a pool grants only afterwards, a template's
-/// disks cannot grow, protection bars later volumes, and creating takes parameters that `options` must not reach.
+/// disks cannot grow, protection bars later volumes, creating takes parameters that `options` must not reach, and a
+/// VM that is created with `smbios1` gets no UUID.
 fn is_set_afterwards(key: &str) -> bool {
-    [PASSWORD, "tags", "template", "protection"].contains(&key) || key.starts_with("options.")
+    [PASSWORD, "tags", "template", "protection"].contains(&key)
+        || key.starts_with("options.")
+        || key.starts_with("smbios.")
 }

@@ -5,18 +5,24 @@ use super::super::properties::Properties;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Group {
     Disks,
+    /// Disks of the host, which are not the guest's to destroy.
+    HostDisks,
     EfiDisk,
     Tpm,
     Rootfs,
     Mounts,
     BindMounts,
+    /// A container's device nodes.
+    Devices,
     Nics,
     Pci,
     Usb,
 }
 
 /// Each group's key in the spec, and its slot if it can have only one.
-const GROUPS: [(Group, &str, Option<&str>); 9] = [
+const GROUPS: [(Group, &str, Option<&str>); 11] = [
+    (Group::HostDisks, "hostDisks", None),
+    (Group::Devices, "devices", None),
     (Group::Disks, "disks", None),
     (Group::EfiDisk, "efiDisk", Some("efidisk0")),
     (Group::Tpm, "tpm", Some("tpmstate0")),
@@ -64,9 +70,10 @@ impl<'a> Device<'a> {
         let drive = Properties::parse(self.slot, stored);
         let is_path = drive.get("file").is_some_and(|file| file.starts_with('/'));
         match self.group {
-            Group::Disks if drive.get("media") == Some("cdrom") => Some("a CD drive"),
+            Group::Disks | Group::HostDisks if drive.get("media") == Some("cdrom") => Some("a CD drive"),
+            Group::Disks if is_path => Some("a disk of the host"),
             Group::Mounts if is_path => Some("a bind mount"),
-            Group::BindMounts if !is_path => Some("a volume"),
+            Group::BindMounts | Group::HostDisks if !is_path => Some("a volume"),
             _ => None,
         }
     }

@@ -7,7 +7,8 @@ use super::binding::{Uptake, binding, ip_config};
 use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
 use super::{
-    CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, addressing, read, size, sizing,
+    CLOUD_INIT_DRIVE, Device, FIRST_BOOT, Group, GuestSpec, GuestType, PASSWORD, ROOT_KEYS, addressing, raw_lines,
+    read, root_keys, size, sizing,
 };
 use crate::base::document::Problem;
 use crate::plan::register::REGISTERED_NOTE;
@@ -57,6 +58,7 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         FIRST_BOOT if !live.running && !will_start => {
             Some("`firstBoot` runs once the container has been started".into())
         }
+        ROOT_KEYS => root_keys::hold(spec, live, will_start),
         _ if !moves_volume || !stays_running => None,
         _ if is_running_container => {
             Some("a container's volume moves only while it is stopped; set `power: stopped`".into())
@@ -179,7 +181,7 @@ fn uptake_of(spec: &GuestSpec, live: &LiveGuest, key: &str, is_reset: bool, is_n
             }
         }
         _ if key == PASSWORD => Uptake::NextBoot,
-        _ if key == CLOUD_INIT_DRIVE => Uptake::Restart,
+        _ if key == CLOUD_INIT_DRIVE || key == raw_lines::FIELD => Uptake::Restart,
         // Only the medium of a drive that stays can be changed.
         _ if key.starts_with("cdroms.") && (is_reset || is_new) => Uptake::Restart,
         _ if Seed::holds(key) && Seed::drive(spec, live).is_none() => Uptake::Restart,
@@ -230,7 +232,14 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
 }
 
 pub fn shrinks(slot: &str, from: Option<&Value>, to: Option<&Value>) -> Option<Problem> {
-    refuse_shrinking(&format!("the disk {slot}"), size(from)?, size(to)?)
+    let (from, to) = (size(from)?, size(to)?);
+    if (from.0 == 0) != (to.0 == 0) {
+        let problem = Problem::new(format!("whether the volume {slot} has a limit is set only when it is made"));
+        return Some(
+            problem.hint(format!("put its `size` back to {from}, or use a new volume or rebuild the container")),
+        );
+    }
+    refuse_shrinking(&format!("the disk {slot}"), from, to)
 }
 
 /// What a device lacks to be created from nothing.
@@ -240,7 +249,7 @@ pub fn incomplete(spec: &GuestSpec, device: &Device) -> Option<Problem> {
         Group::Disks | Group::Rootfs | Group::Mounts => &["size", "storage"],
         Group::EfiDisk | Group::Tpm => &["storage"],
         Group::Nics => &["bridge"],
-        Group::BindMounts | Group::Pci | Group::Usb => &[],
+        Group::HostDisks | Group::Devices | Group::BindMounts | Group::Pci | Group::Usb => &[],
     };
     let lacking = needed.iter().find(|setting| match **setting {
         "storage" => spec.storage_of(device).is_none(),

@@ -51,7 +51,7 @@ pub enum Action {
     },
     /// Uploads a seed, changes a CD drive, and deletes a seed that is no longer in it.
     ChangeMedium {
-        upload: Option<Seed>,
+        upload: Option<Box<Seed>>,
         /// A request that empties the drive first.
         eject: Option<Params>,
         request: Params,
@@ -85,6 +85,11 @@ pub enum Action {
         awaits_lease: bool,
         confirm: Mark,
     },
+    RootKeys {
+        keys: String,
+        confirm: Mark,
+    },
+    RawLines(String),
     /// Changes its firewall or its replication jobs.
     Outside(Vec<section::Action>),
     MakeTemplate,
@@ -226,6 +231,11 @@ impl<'a> Guest<'a> {
                 self.first_boot(commands, *awaits_lease).await?;
                 self.confirm(confirm).await
             }
+            Action::RootKeys { keys, confirm } => {
+                self.replace_root_keys(keys).await?;
+                self.confirm(confirm).await
+            }
+            Action::RawLines(lines) => self.write_raw_lines(lines).await,
             Action::Outside(actions) => proxmox.perform_all(actions).await,
             Action::MakeTemplate => api.run(Method::POST, &self.path(&["template"]), &Params::new(), task).await,
             Action::Start => self.set_power("start", Params::new(), timeouts.task).await,
@@ -284,9 +294,13 @@ impl<'a> Guest<'a> {
         freed
     }
 
+    pub(super) async fn run_on_host(&self, words: &[&str]) -> Result<(), Error> {
+        let shell = self.proxmox.shell(&self.target.host).map_err(|problem| Error::Rejected(problem.to_string()))?;
+        shell.run(words, &[], self.proxmox.timeouts.command).await.map(drop)
+    }
+
     async fn first_boot(&self, commands: &[String], awaits_lease: bool) -> Result<(), Error> {
         let (proxmox, Target { guest_type, host, vmid, .. }) = (self.proxmox, self.target);
-        let shell = proxmox.shell(host).map_err(|problem| Error::Rejected(problem.to_string()))?;
         if awaits_lease {
             // Most commands install something. If no address comes, they say themselves what they lack.
             let has_lease = || async {
@@ -305,10 +319,7 @@ impl<'a> Guest<'a> {
             let lock = format!("/run/lock/trueup-first-boot-{vmid}");
             let words = [&["flock", "--close", &lock, "pct", "exec", vmid, "--"], &script(ONCE, &[&done, command])[..]]
                 .concat();
-            shell
-                .run(&words, &[], proxmox.timeouts.command)
-                .await
-                .map_err(|error| Error::Rejected(format!("command {number}: {error}")))?;
+            self.run_on_host(&words).await.map_err(|error| Error::Rejected(format!("command {number}: {error}")))?;
         }
         Ok(())
     }

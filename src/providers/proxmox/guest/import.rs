@@ -5,8 +5,8 @@ use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
 use super::super::properties::{Properties, family, is_drive};
 use super::super::vm::Seed;
 use super::super::{Container, Vm};
-use super::binding::{Binding, Codec, binding, ip_config};
-use super::{Device, EMPTY_DRIVE, GuestType, PASSWORD, cicustom, medium, options, replication};
+use super::binding::{Binding, Codec, THROTTLES, binding, ip_config};
+use super::{Device, EMPTY_DRIVE, GuestType, PASSWORD, cicustom, medium, options, raw_lines, replication, smbios};
 use crate::plan::{Address, Kind, Value, View};
 use crate::provider::import;
 use crate::provider::import::{Draft, Findings, Traits, slug};
@@ -16,14 +16,15 @@ use std::sync::Arc;
 
 /// In the order that they are written. A guest has those that its type has a binding for.
 const SETTINGS: &str = "tags onBoot startup.order startup.up startup.down protection template osType bios machine \
-    cpu.cores cpu.sockets cpu.type cpu.numa cpu.limit memory swap balloon.enabled balloon.minimum agent.enabled agent.trim \
+    cpu.cores cpu.sockets cpu.type cpu.flags cpu.numa cpu.limit memory swap balloon.enabled balloon.minimum agent.enabled agent.trim \
     scsiController bootOrder nameservers searchDomains features.nesting features.keyctl features.fuse features.mknod \
-    features.mount";
+    features.mount smbios.serial smbios.manufacturer smbios.product smbios.version smbios.sku smbios.family";
 const CLOUD_INIT: &str =
     "cloudInit.user cloudInit.sshKeys cloudInit.nameservers cloudInit.searchDomains cloudInit.upgrade";
-const DEVICE_SETTINGS: &str = "name hostPath path storage size discard ssd ioThread cache backup readOnly type \
-    preEnrolledKeys version mapping pcie romBar primaryGpu mdev usb3 model bridge mac vlan mtu firewall address gateway";
-const NUMBERS: [&str; 6] = ["cores", "sockets", "limit", "order", "vlan", "mtu"];
+const DEVICE_SETTINGS: &str = "name hostPath path storage size discard ssd ioThread cache backup replicate aio serial wwn \
+    mode uid gid readOnly type \
+    preEnrolledKeys version mapping pcie romBar primaryGpu mdev usb3 model bridge mac vlan mtu queues rate firewall address gateway";
+const NUMBERS: [&str; 8] = ["cores", "sockets", "order", "vlan", "mtu", "queues", "uid", "gid"];
 /// What a suspended guest or a snapshot leaves in the configuration.
 const RUNTIME_KEYS: [&str; 5] = ["vmstate", "runningmachine", "runningcpu", "running-nets-host-mtu", "snaptime"];
 /// Defaults that tools tend to spell out.
@@ -82,6 +83,7 @@ fn written(field: &str, codec: Codec, value: Value) -> Option<serde_json::Value>
     };
     Some(match codec {
         Codec::Flag | Codec::Switch | Codec::Ballooning | Codec::Discard => json!(text == "true"),
+        Codec::Number => serde_json::Value::Number(text.parse().ok()?),
         Codec::Mebibytes | Codec::DriveSize => json!(import::size(text)),
         Codec::ByFamily if !text.contains(", ") => json!(text),
         Codec::List(_) | Codec::ByFamily => json!(text.split(", ").collect::<Vec<_>>()),
@@ -155,8 +157,10 @@ impl<'a> Describer<'a> {
     fn uncovered(&self, key: &str, bound: &[(String, Binding)]) -> Vec<String> {
         let own: Vec<&Binding> =
             bound.iter().map(|(_, binding)| binding).filter(|binding| binding.key == key).collect();
-        let is_covered =
-            |name: &&str| own.iter().any(|binding| binding.properties.is_empty() || binding.properties.contains(name));
+        let is_covered = |name: &&str| {
+            key == smbios::KEY && smbios::NOT_IMPORTED.contains(name)
+                || own.iter().any(|binding| binding.properties.is_empty() || binding.properties.contains(name))
+        };
         self.live.properties(key).names().filter(|name| !is_covered(name)).map(String::from).collect()
     }
 
@@ -223,6 +227,7 @@ impl<'a> Describer<'a> {
                 "net" => self.device(slot, format!("nics.{slot}")),
                 "hostpci" if properties.get("mapping").is_some() => self.device(slot, format!("pci.{slot}")),
                 "usb" if properties.get("mapping").is_some() => self.device(slot, format!("usb.{slot}")),
+                "dev" => self.device(slot, format!("devices.{slot}")),
                 "serial" if stored == "socket" => self.draft.set(&format!("serials.{slot}"), stored),
                 _ => continue,
             }
@@ -247,7 +252,7 @@ impl<'a> Describer<'a> {
             ("unused", _) => self.draft.omit(slot, format!("{id} is detached")),
             ("mp", _) if id.starts_with('/') => self.device(slot, format!("bindMounts.{slot}")),
             ("rootfs", _) => self.device(slot, slot.to_owned()),
-            _ if id.starts_with('/') => self.draft.omit(slot, format!("{id} is a device of the host")),
+            _ if id.starts_with('/') => self.device(slot, format!("hostDisks.{slot}")),
             // A CSI driver moves such volumes from guest to guest.
             _ if volume.owner().is_some_and(|owner| owner != live.vmid) => {
                 self.draft.omit(slot, format!("{id} belongs to another guest"))
@@ -261,13 +266,15 @@ impl<'a> Describer<'a> {
 
     fn device(&mut self, slot: &str, device: String) {
         let is_vm = self.live.guest_type == GuestType::Vm;
+        let has_volume = Device::parse(&device).is_some_and(|device| device.group.holds_data());
         let applies = |setting: &&str| match *setting {
-            "size" => is_drive(slot) && !["efiDisk", "tpm"].contains(&&*device) && !device.starts_with("bind"),
-            "storage" => is_drive(slot) && !device.starts_with("bind"),
+            "size" => has_volume && !["efiDisk", "tpm"].contains(&&*device),
+            "storage" => has_volume,
             "address" | "gateway" => !is_vm || self.has_cloud_init,
             _ => true,
         };
-        let bound = self.bound(DEVICE_SETTINGS.split(' ').filter(applies).map(|setting| format!("{device}.{setting}")));
+        let settings = DEVICE_SETTINGS.split(' ').filter(applies).map(|setting| format!("{device}.{setting}"));
+        let bound = self.bound(settings.chain(THROTTLES.iter().map(|(name, _)| format!("{device}.throttle.{name}"))));
         self.draft.set(&device, json!({}));
         for (field, binding) in &bound {
             if let Some(value) = self.read(field, binding).flatten() {
@@ -313,6 +320,9 @@ impl<'a> Describer<'a> {
             Some(Err(error)) => self.draft.omit("firewall", format!("it could not be read: {error}")),
             None => {}
         }
+        if let Some(lines) = self.live.raw_lines.as_ref().filter(|lines| !lines.is_empty()) {
+            self.draft.set(raw_lines::FIELD, format!("{lines}\n"));
+        }
         if let Some(jobs) = replication::describe(self.live) {
             self.draft.set(replication::FIELD, jobs);
         }
@@ -322,10 +332,8 @@ impl<'a> Describer<'a> {
         for key in std::mem::take(&mut self.rest) {
             let value = self.live.value(key).unwrap_or_default();
             let is_usual = USUAL_OPTIONS.split(' ').any(|pair| pair.split_once('=') == Some((key, value)));
-            // Proxmox gives each VM a UUID of its own, which a copy of the manifest must not share.
-            let is_own_id = key == "smbios1" && self.live.properties(key).names().eq(["uuid"]);
             match key {
-                _ if is_usual || is_own_id || RUNTIME_KEYS.contains(&key) || options::NOT_SETTINGS.contains(&key) => {}
+                _ if is_usual || RUNTIME_KEYS.contains(&key) || options::NOT_SETTINGS.contains(&key) => {}
                 "env" => self.draft.omit(key, "it may hold secrets"),
                 _ => {
                     let number = value.parse::<u32>().ok().filter(|number| number.to_string() == value);

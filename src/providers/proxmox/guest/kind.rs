@@ -10,7 +10,7 @@ use super::super::{api::params, description};
 use super::binding::binding;
 use super::execute::Action;
 use super::update::step;
-use super::{Device, Group, GuestSpec, GuestType, Next, replication};
+use super::{Device, Group, GuestSpec, GuestType, Next, raw_lines, replication};
 use crate::base::document::{Problem, Scalar};
 use crate::base::mark::{Fingerprint, Mark, Stamp, storing};
 use crate::base::value::Mac;
@@ -77,7 +77,7 @@ impl<T: Technology> Kind for GuestKind<T> {
 
     fn default(_: &GuestSpec, key: &str) -> Option<Value> {
         match key {
-            "description" => Some(Value::text("")),
+            "description" | raw_lines::FIELD => Some(Value::text("")),
             "ha" => Some(Value::text(false)),
             replication::FIELD => Some(Value::Set(Vec::new())),
             _ if firewall::guest::holds(key) => firewall::guest::default(key),
@@ -98,6 +98,8 @@ impl<T: Technology> Kind for GuestKind<T> {
     }
 
     fn update(scene: &Scene<Self>, spec: &GuestSpec, live: &LiveGuest, update: &Update) -> Next {
+        let around = Surroundings { desired: scene.desired, provider: scene.provider, inventory: scene.inventory };
+        firewall::guest::check_changes(&around, &live.vmid, update.changes)?;
         let resource = scene.desired.at(&Address::of::<Self>(scene.provider, &live.vmid));
         let resource = resource.ok_or_else(|| Obstacle::Unknown(Problem::new("it is no longer declared")))?;
         super::update::update(scene.inventory, resource, spec, live, update)

@@ -16,13 +16,23 @@ pub struct ProxmoxMachine;
 
 impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
     fn vitals(&self, live: &LiveGuest) -> Vitals {
-        let address = guest::first_slot(live.keys().filter(|key| family(key) == "net")).and_then(|slot| {
+        let of_nic = |slot: &&str| {
             let in_force = addressing::addresses(live, slot, View::InForce);
             let leased = live.interfaces.iter().filter(|(seen, _)| Some(*seen) == mac(live, slot));
-            guest::own_address(in_force.as_ref(), leased.flat_map(|(_, addresses)| addresses).copied())
-        });
-        let agent_answers = T::TYPE == GuestType::Vm && !live.interfaces.is_empty();
-        Vitals { is_running: live.running, host: Some(live.host.clone()), address, agent_answers }
+            guest::own_addresses(in_force.as_ref(), leased.flat_map(|(_, addresses)| addresses).copied())
+        };
+        let by_nic: Vec<_> = addressing::nics(live).iter().map(of_nic).collect();
+        Vitals {
+            is_running: live.running,
+            host: Some(live.host.clone()),
+            address: by_nic.first().and_then(|addresses| addresses.first().copied()),
+            addresses: by_nic.concat(),
+            agent_answers: T::TYPE == GuestType::Vm && !live.interfaces.is_empty(),
+        }
+    }
+
+    fn why_no_address(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> (String, Option<std::time::Duration>) {
+        guest::why_no_address::<GuestKind<T>>(scene.inventory, live, addressing::nics(live).first().copied())
     }
 
     fn aspect(&self, key: &str) -> Aspect {
@@ -59,7 +69,7 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
     }
 
     fn needs_stopped_guest(&self, spec: &GuestSpec, _: &LiveGuest, change: &Change) -> bool {
-        addressing::is_key(&change.key) && spec.seed.is_some()
+        addressing::is_key(&change.key) && spec.seed.is_some() || change.key == super::raw_lines::FIELD
     }
 
     fn started_with_note(&self, live: &LiveGuest) -> Option<String> {

@@ -10,6 +10,7 @@ use crate::manifest::{GuestDns, GuestLifecycle, Text};
 use crate::provider::guest::Power;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Number;
 use std::collections::BTreeMap;
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -17,9 +18,9 @@ use std::collections::BTreeMap;
 pub struct Common {
     /// The Proxmox provider in the host configuration. Default: the only one, or the default one.
     pub provider: Option<String>,
-    /// The guest's id, unique in the Proxmox cluster.
+    /// The guest's id, unique in the Proxmox cluster. Default: a free one of the project's `vmids`, which it keeps.
     #[schemars(range(min = 100, max = 999_999_999))]
-    pub vmid: u32,
+    pub vmid: Option<u32>,
     /// The Proxmox host that it runs on. Changing it migrates the guest. Default: its template's, or the first one.
     pub host: Option<HostName>,
     /// Hosts on any of which it may run. It is created on `host`, or on one of these chosen by its id.
@@ -58,7 +59,7 @@ pub struct Common {
     pub options: BTreeMap<String, serde_json::Value>,
     /// Publish its addresses in PowerDNS.
     pub dns: Option<GuestDns>,
-    /// Values for templates.
+    /// Values for templates and expressions, over those of the project.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// Adoption, renaming, ignored keys, dependencies, restarts, rebuilds and how it is destroyed.
     #[serde(default)]
@@ -88,6 +89,9 @@ pub struct Link {
     /// The largest packet, in bytes. On a VM, 1 means the bridge's.
     #[schemars(range(min = 1, max = 65520))]
     pub mtu: Option<u32>,
+    /// The most that it may carry, in megabytes a second, as in `12.5`.
+    #[schemars(range(min = 0))]
+    pub rate: Option<Number>,
     /// Filter it through the Proxmox firewall.
     pub firewall: Option<bool>,
     /// One for each family: an address with its prefix length, `dhcp`, `dhcp6` or `auto`. A VM gets it from cloud-init.

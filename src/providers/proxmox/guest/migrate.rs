@@ -9,7 +9,6 @@ use super::update::step;
 use super::work::manages;
 use super::{GuestSpec, GuestType, Next, target_storage};
 use crate::base::document::Problem;
-use crate::plan::rollout::INSTANCE_SUFFIX_NOTE;
 use crate::plan::{Obstacle, Resource, View};
 
 pub fn migrate(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live: &LiveGuest, host: &str) -> Next {
@@ -99,7 +98,7 @@ fn ejection(
                 ejection.when_back.keys.insert(field, None);
             }
         }
-        let declared = spec.seed.as_ref().map(|seed| seed.with_instance_suffix(mark.note(INSTANCE_SUFFIX_NOTE)));
+        let declared = super::addressing::seed_for(resource, spec, live, mark);
         ejection.media.push(Medium::Seed { slot: image.slot.clone(), stored, file: image.id.clone(), declared });
     }
     Ok(Some(Box::new(ejection)))

@@ -20,13 +20,16 @@ mod options;
 mod outside;
 mod pending;
 mod privileges;
+pub mod raw_lines;
 mod read;
 mod rebuild;
 mod replication;
 pub mod requirements;
 pub mod resolve;
+mod root_keys;
 pub mod scratch;
 mod sizing;
+mod smbios;
 mod target_storage;
 mod update;
 pub mod work;
@@ -34,6 +37,7 @@ mod write;
 
 pub use crate::provider::cloud_init::PASSWORD;
 pub use belongings::Belongings;
+pub use binding::THROTTLES;
 pub use create::Source;
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
@@ -45,13 +49,14 @@ pub use read::{medium, read};
 
 use super::execute::Operation;
 use super::file::UsedFile;
+use super::names::VolumeSize;
 use super::section::Declared;
 use super::vm::Seed;
 use crate::base::document::{Problem, Scalar};
 use crate::base::secret::Secret;
 use crate::base::value::{Mac, Size};
 use crate::plan::{Obstacle, Step, Value};
-use crate::provider::guest::SshKey;
+use crate::provider::ssh_keys::SshKey;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -61,7 +66,9 @@ pub const FIRST_BOOT: &str = "firstBoot";
 /// The value of a field under `cdroms` for a drive with nothing in it.
 pub const EMPTY_DRIVE: &str = "empty";
 /// The fields that Proxmox takes when it creates a container, and does not show afterwards.
-const UNSEEN: [&str; 3] = ["osTemplate", "password", "sshKeys"];
+const UNSEEN: [&str; 3] = ["osTemplate", "password", ROOT_KEYS];
+/// The field for the SSH keys of a container's root.
+pub const ROOT_KEYS: &str = "sshKeys";
 
 /// By field: why it cannot be set, such as a bridge that is not there.
 pub type Unmet = BTreeMap<String, Problem>;
@@ -105,6 +112,8 @@ pub struct GuestSpec {
     pub cloud_init_storage: Option<String>,
     pub seed: Option<Seed>,
     pub first_boot: Vec<String>,
+    /// For a container: the hosts on which trueup can run commands.
+    pub hosts_with_ssh: Vec<String>,
     /// Whether DNS wants an address that only the running guest knows.
     pub publishes_lease: bool,
     pub firewall: Option<Arc<Declared>>,
@@ -114,6 +123,12 @@ pub struct GuestSpec {
 impl GuestSpec {
     pub fn text(&self, key: &str) -> Option<&str> {
         if let Some(Value::Text(text)) = self.values.get(key) { Some(text) } else { None }
+    }
+
+    /// As the manifest writes them.
+    pub fn root_keys(&self) -> Vec<&str> {
+        let keys = if let Some(Value::Set(keys)) = self.values.get(ROOT_KEYS) { &keys[..] } else { &[] };
+        keys.iter().map(|key| self.spellings.get(key).unwrap_or(key).as_str()).collect()
     }
 
     pub fn spell_keys(&mut self, keys: &[SshKey]) {
@@ -188,5 +203,5 @@ impl GuestSpec {
 }
 
 pub fn size(value: Option<&Value>) -> Option<Size> {
-    if let Some(Value::Text(text)) = value { Size::parse(text).ok() } else { None }
+    if let Some(Value::Text(text)) = value { VolumeSize::parse(text).ok().map(|size| size.0) } else { None }
 }

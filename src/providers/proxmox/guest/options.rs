@@ -1,6 +1,6 @@
 //! `options`: keys of Proxmox's configuration that the spec has no word for.
 
-use super::super::properties::{Properties, family, is_drive};
+use super::super::properties::{family, is_drive};
 use super::binding::binding;
 use super::{Device, GuestType};
 use crate::base::document::Problem;
@@ -22,27 +22,6 @@ pub const NOT_SETTINGS: [&str; 13] = [
     "parent",
 ];
 
-/// It holds the VM's UUID, which a manifest that names only a serial number says nothing about.
-pub const SMBIOS: &str = "smbios1";
-
-/// The value of `smbios1` as far as this declared one is about it.
-pub fn smbios_as_declared(stored: &str, declared: Option<&str>) -> Option<String> {
-    let mut stored = Properties::parse(SMBIOS, stored);
-    if Properties::parse(SMBIOS, declared.unwrap_or_default()).get("uuid").is_none() {
-        stored.set("uuid", None);
-    }
-    (!stored.is_empty()).then(|| stored.to_string())
-}
-
-/// A new value for `smbios1`, with the stored UUID unless it has its own.
-pub fn smbios_with_uuid(new: Option<&str>, stored: Option<&str>) -> Option<String> {
-    let mut new = Properties::parse(SMBIOS, new.unwrap_or_default());
-    if new.get("uuid").is_none() {
-        new.set("uuid", Properties::parse(SMBIOS, stored.unwrap_or_default()).get("uuid").map(str::to_owned));
-    }
-    (!new.is_empty()).then(|| new.to_string())
-}
-
 /// The key of the configuration in which a field lives.
 pub fn home(guest_type: GuestType, field: &str) -> Option<String> {
     binding(guest_type, field).map(|binding| binding.key).or_else(|| Some(Device::parse(field)?.slot.to_owned()))
@@ -61,7 +40,7 @@ pub fn check<'a>(
             return refuse("it is no setting that a manifest can own; remove it".into());
         }
         _ if is_drive(key) => {
-            guest_type.pick("`disks`, `cdroms`, `efiDisk` or `tpm`", "`rootfs`, `mounts` or `bindMounts`")
+            guest_type.pick("`disks`, `hostDisks`, `cdroms`, `efiDisk` or `tpm`", "`rootfs`, `mounts` or `bindMounts`")
         }
         "cdrom" => "`cdroms`",
         "net" => "`nics`",

@@ -1,4 +1,5 @@
-//! Reads the settings of guests that Proxmox keeps outside their configuration: the firewall, and replication.
+//! Reads the settings of guests that Proxmox keeps outside their configuration: the firewall, replication, and
+//! raw `lxc.*` lines.
 //!
 //! They cost requests of their own, so they are read only where something depends on them.
 
@@ -7,7 +8,7 @@ use super::super::datacenter::firewall;
 use super::super::inventory::{LiveGuest, Sight};
 use super::super::section::{Datacenter, Reader, Row};
 use super::super::{Container, Vm};
-use super::{GuestSpec, replication};
+use super::{GuestSpec, GuestType, raw_lines, replication};
 use crate::base::document::Problem;
 use crate::net::Error;
 use crate::plan::Obstacle;
@@ -20,6 +21,7 @@ const READS_IN_HAND: usize = 128;
 pub fn lacks_outside_settings(spec: &GuestSpec, live: &LiveGuest) -> bool {
     spec.firewall.is_some() && live.firewall.is_none()
         || spec.values.contains_key(replication::FIELD) && live.replication.is_none()
+        || spec.values.contains_key(raw_lines::FIELD) && live.raw_lines.is_none()
 }
 
 /// Whether the guest has such a field in its manifest, or in its mark and so still to be undone.
@@ -48,7 +50,10 @@ impl Proxmox {
         // Anyone's rules may name the set or group that is about to be deleted.
         let wants_all =
             scope.desired.is_import_trial || datacenter.leaving.iter().any(|kind| firewall::KINDS.contains(kind));
-        let reads = sights.values_mut().map(|sight| self.add_firewall(scope, sight, wants_all));
+        let reads = sights.values_mut().map(|sight| async move {
+            self.add_firewall(scope, sight, wants_all).await;
+            self.add_raw_lines(scope, sight).await;
+        });
         stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(READS_IN_HAND).count().await;
         self.add_replication(scope, sights).await;
     }
@@ -63,6 +68,17 @@ impl Proxmox {
         match firewall::guest::observe(&Reader::new(self), path).await {
             Err(error) if is_managed => *sight = unreadable(guest, "firewall", &error),
             seen => guest.firewall = Some(seen),
+        }
+    }
+
+    async fn add_raw_lines(&self, scope: &Scope<'_>, sight: &mut Sight) {
+        let Sight::Guest(guest) = sight else { return };
+        let is_wanted = scope.desired.is_import_trial || manages(scope, guest, |field| field == raw_lines::FIELD);
+        if guest.guest_type == GuestType::Container && is_wanted {
+            match self.read_raw_lines(["nodes", &guest.host, guest.guest_type.path(), &guest.vmid]).await {
+                Ok(lines) => guest.raw_lines = Some(lines),
+                Err(error) => *sight = unreadable(guest, "raw `lxc.*` lines", &error),
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::options::home;
 use super::rebuild::boot_disk;
 use super::work::{Work, may_be_rebuilt};
 use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, PASSWORD, Source, read, replication};
+use crate::plan::rollout::CLUSTER;
 use crate::plan::{Desired, Listed, View};
 use crate::provider::Scope;
 
@@ -53,7 +54,11 @@ pub fn needs_by_version(work: &Work, is_version_8: bool, needs: &mut Needs) {
     let Work { resource, spec, live, .. } = *work;
     let place = resource.guest.as_deref().and_then(|guest| guest.place.as_ref());
     let is_checked = place.is_some_and(|place| place.rules.asks_guests());
-    if (spec.publishes_lease || is_checked) && spec.guest_type == GuestType::Vm {
+    // Hooks and the inventory need the address, which only its agent knows.
+    let is_asked_for_address = resource.guest.as_deref().is_some_and(|guest| {
+        guest.address.is_none() && (!guest.created_hooks.is_empty() || spec.text("agent.enabled") == Some("true"))
+    });
+    if (spec.publishes_lease || is_checked || is_asked_for_address) && spec.guest_type == GuestType::Vm {
         needs.add(format!("/vms/{}", spec.vmid), if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
     }
     if work.touches(replication::FIELD) && is_version_8 {
@@ -83,7 +88,8 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
     if is_new(work, inventory) {
         own.push(ALLOCATE);
         if let Source::Clone(source) = &spec.source {
-            template = inventory.and_then(|inventory| find_template(inventory, &source.from).ok());
+            template =
+                inventory.and_then(|inventory| find_template(inventory, &source.from, spec.host.as_deref()).ok());
             of_cloning(spec, source, template, needs);
             let declared = scope.desired.spec::<Vm>(scope.provider, &source.from);
             if live.is_none() && is_cloned_elsewhere(spec, template, declared, inventory) {
@@ -101,8 +107,9 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
         // For a container this also shows who has permissions on it.
         own.push(spec.guest_type.pick(DISK, ALLOCATE));
         of_rebuilding(spec, live, inventory, needs);
-        let is_remote =
-            |source: &CloneSource| find_template(inventory, &source.from).is_ok_and(|found| found.host != live.host);
+        let is_remote = |source: &CloneSource| {
+            find_template(inventory, &source.from, Some(&live.host)).is_ok_and(|found| found.host != live.host)
+        };
         if spec.guest_type == GuestType::Container || matches!(&spec.source, Source::Clone(source) if is_remote(source))
         {
             let scratch = format!("/vms/{}", super::scratch::id_for(&live.vmid));
@@ -253,7 +260,7 @@ fn of_rebuilding(spec: &GuestSpec, live: &LiveGuest, inventory: &Inventory, need
         needs.on_storage(storage, SPACE);
     }
     if let Source::Clone(source) = &spec.source
-        && let Ok(template) = find_template(inventory, &source.from)
+        && let Ok(template) = find_template(inventory, &source.from, Some(&live.host))
     {
         for privilege in ["VM.Clone", DISK] {
             needs.add(format!("/vms/{}", template.vmid), privilege);
@@ -326,14 +333,19 @@ fn of_device<'a>(slot: &str, property: impl Fn(&str) -> Option<&'a str>, needs: 
 pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Needs) {
     let released = Listed::by_id(&desired.policy.release);
     let destroyed = Listed::by_id(&desired.policy.destroy);
+    let clusters: Vec<&Listed> =
+        desired.policy.destroy.iter().filter(|listed| listed.name.starts_with(CLUSTER)).collect();
     for live in inventory.live_guests() {
         let Some(mark) = desired.own_mark(&live.stamp) else { continue };
         let (id, path) = (mark.resource.as_str(), format!("/vms/{}", live.vmid));
         // A release removes the mark, and a destruction is first noted in it.
-        if released.contains_key(id) || destroyed.contains_key(id) {
+        let goes_with_cluster =
+            desired.named(id).is_none() && clusters.iter().any(|listed| listed.names_cluster_of(mark));
+        if released.contains_key(id) || destroyed.contains_key(id) || goes_with_cluster {
             needs.add(&path, OPTIONS);
         }
-        for part in destroyed.get(id).into_iter().flatten().filter_map(|listed| listed.part_of(id)) {
+        let parts = destroyed.get(id).into_iter().flatten().filter_map(|listed| listed.part_of(id));
+        for part in parts.chain(goes_with_cluster.then_some("")) {
             if !part.is_empty() {
                 let field = part.trim_start_matches('/').replace('/', ".");
                 let slot = Device::parse(&field).map(|device| device.slot);

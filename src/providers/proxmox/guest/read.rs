@@ -6,8 +6,11 @@ use super::super::properties::Properties;
 use super::super::vm::Seed;
 use super::binding::{Unset, binding, format_in};
 use super::cicustom::Override;
-use super::options::{SMBIOS, home, smbios_as_declared};
-use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, FIRST_BOOT, GuestSpec, PASSWORD, UNSEEN, replication, size};
+use super::options::home;
+use super::{
+    CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, FIRST_BOOT, GuestSpec, PASSWORD, ROOT_KEYS, UNSEEN, raw_lines, replication,
+    root_keys, size, smbios,
+};
 use crate::plan::{Value, View};
 use crate::provider::guest::Power;
 
@@ -58,6 +61,8 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
         // Another one is for new guests, and leaves this one behind.
         "osTemplate" => declared.cloned(),
         FIRST_BOOT if has_unmasked_fingerprint(spec, live) => declared.cloned(),
+        ROOT_KEYS => root_keys::read(live, declared),
+        raw_lines::FIELD => live.raw_lines.as_ref().map(Value::text),
         _ if key == FIRST_BOOT || UNSEEN.contains(&key) => remembered(live, key, declared?),
         _ if Seed::holds(key) => {
             let is_wanted = |file: &Volume| spec.seed.as_ref().is_none_or(|seed| seed.file.0 == file.id);
@@ -71,7 +76,9 @@ pub fn read(spec: &GuestSpec, live: &LiveGuest, key: &str, view: View) -> Option
                 binding.filter(|binding| declared.is_some() || !matches!(binding.unset, Unset::Impossible))?;
             let stored = live.get(&binding.key, view);
             let seen = match stored {
-                Some(stored) if binding.key == SMBIOS => smbios_as_declared(stored, spec.text(key)).map(Value::Text),
+                Some(stored) if binding.key == smbios::KEY && binding.properties.is_empty() => {
+                    smbios::as_declared(stored, spec.text(key)).map(Value::Text)
+                }
                 _ => binding.read(stored),
             };
             let is_accepted = declared.zip(seen.as_ref()).is_some_and(|(declared, seen)| accepts(key, declared, seen));
@@ -106,9 +113,11 @@ fn accepts(key: &str, declared: &Value, seen: &Value) -> bool {
             plain(wanted).max(plain(stored)) <= 1
                 && Properties::parse(option, wanted).agrees_with(&Properties::parse(option, stored))
         }
-        Some(_) if key.ends_with(".size") => size(Some(declared))
-            .zip(size(Some(seen)))
-            .is_some_and(|(wanted, seen)| seen.0.checked_sub(wanted.0).is_some_and(|excess| excess < EXTENT)),
+        Some(_) if key.ends_with(".size") => {
+            size(Some(declared)).zip(size(Some(seen))).is_some_and(|(wanted, seen)| {
+                wanted.0 > 0 && seen.0.checked_sub(wanted.0).is_some_and(|excess| excess < EXTENT)
+            })
+        }
         // For Windows, Proxmox pins the version of the machine.
         None if key == "machine" => match wanted.as_str() {
             "q35" => stored.starts_with("pc-q35-"),
@@ -123,7 +132,7 @@ fn accepts(key: &str, declared: &Value, seen: &Value) -> bool {
 pub fn is_fixed(key: &str) -> bool {
     let of_device = Device::parse(key)
         .is_some_and(|device| ["image", "type", "preEnrolledKeys", "version"].contains(&device.setting));
-    of_device || UNSEEN.contains(&key) || [FIRST_BOOT, "unprivileged"].contains(&key)
+    of_device || [FIRST_BOOT, "osTemplate", "password", "unprivileged"].contains(&key)
 }
 
 /// A value that Proxmox does not show, as far as the mark knows it. On adoption it counts as applied.

@@ -94,7 +94,7 @@ fn check_current(inventory: &Inventory, template: &LiveGuest, declared: &Declare
             );
         }
         next = match spec_of(resource).map(|spec| (&spec.source, spec.image_field())) {
-            Some((Source::Clone(source), None)) => find_template(inventory, &source.from).ok(),
+            Some((Source::Clone(source), None)) => find_template(inventory, &source.from, Some(&template.host)).ok(),
             _ => None,
         };
     }
@@ -216,7 +216,7 @@ impl<'a> NewDisk<'a> {
                 (Origin::File(image.to_owned()), Image::Volume(image.to_owned()))
             }
             (None, Source::Clone(source)) => {
-                let template = find_template(inventory, &source.from)?;
+                let template = find_template(inventory, &source.from, Some(&live.host))?;
                 (Origin::Template(template), template_disk(inventory, template, live, slot, wanted_size)?)
             }
             (None, Source::Nothing) => {

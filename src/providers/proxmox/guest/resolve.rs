@@ -10,7 +10,7 @@ use super::manifest::{Common, Link};
 use super::{GuestKind, GuestSpec, GuestType, Source, Technology, options, replication};
 use crate::base::document::{Problem, flag};
 use crate::base::value::{Interval, Mac, Name, NicAddress, Size};
-use crate::manifest::{Claim, Resolver};
+use crate::manifest::{Claim, Manifest, Resolver};
 use crate::plan::{Address, Field, Fields, HOLD, Hold, Need, Value};
 use crate::provider::guest::{Addressing, Power, Traits, first_slot, publish};
 use std::collections::BTreeMap;
@@ -18,6 +18,8 @@ use std::sync::Arc;
 
 /// Proxmox takes 8192 characters, and the mark needs its share.
 const MAX_DESCRIPTION: usize = 4096;
+/// For a guest that has none, which has been reported. It lets its other faults be found.
+const NO_ID: u32 = 0;
 
 /// A guest while its manifest is being read.
 pub struct Draft<'m> {
@@ -35,13 +37,16 @@ pub fn pointer(field: &str) -> String {
 }
 
 impl<'m> Draft<'m> {
-    pub fn new<T: Technology>(resolver: &mut Resolver, common: &'m Common) -> Self {
+    pub fn new<T: Technology, M: Manifest>(resolver: &mut Resolver, common: &'m Common) -> Self {
         let provider = resolver.provider::<GuestKind<T>>("/provider", common.provider.as_deref());
-        resolver.claim("/vmid", Claim::new(&*provider, format!("the vmid {}", common.vmid)), "give each guest its own");
-        let (host, hosts) = common.placement(resolver);
+        let vmid = common.id::<M>(resolver, resolver.name());
+        if vmid != NO_ID {
+            resolver.claim("/vmid", Claim::new(&*provider, format!("the vmid {vmid}")), "give each guest its own");
+        }
+        let (host, hosts) = common.placement(resolver, vmid);
         let spec = GuestSpec {
             guest_type: T::TYPE,
-            vmid: common.vmid,
+            vmid,
             host,
             hosts,
             source: Source::Nothing,
@@ -53,6 +58,7 @@ impl<'m> Draft<'m> {
             cloud_init_storage: None,
             seed: None,
             first_boot: Vec::new(),
+            hosts_with_ssh: Vec::new(),
             publishes_lease: false,
             firewall: None,
             replication: Vec::new(),
@@ -112,8 +118,14 @@ impl<'m> Draft<'m> {
             resolver.missing(&pointer, problem.hint("write it as in `bridge: vmbr0`"));
         }
         let network = link.vlan.map(|vlan| format!("VLAN {vlan}")).unwrap_or_default();
-        Addressing { addresses: &link.address.0, gateways: &link.gateway.0, mac: link.mac, network }
-            .check(resolver, &pointer);
+        Addressing {
+            addresses: &link.address.0,
+            gateways: &link.gateway.0,
+            mac: link.mac,
+            network,
+            bridge: link.bridge.as_ref().map(ToString::to_string),
+        }
+        .check(resolver, &pointer);
         let mac = link.mac.unwrap_or_else(|| Mac::derived(resolver.project(), resolver.name().as_str(), slot));
         self.spec.macs.insert(slot.to_owned(), mac);
         self.fields.add(format!("nics.{slot}"), Some(Value::Present));
@@ -121,6 +133,7 @@ impl<'m> Draft<'m> {
         self.with_default(key("mac"), link.mac, mac);
         self.fields.text(key("vlan"), link.vlan);
         self.fields.text(key("mtu"), link.mtu);
+        self.number(key("rate"), link.rate.as_ref());
         self.fields.text(key("firewall"), link.firewall);
         let (mut addresses, mut gateways) = (link.address.0.clone(), link.gateway.0.clone());
         addresses.sort_by_key(|address| !address.is_ipv4());
@@ -130,6 +143,11 @@ impl<'m> Draft<'m> {
         if self.common.dns.as_ref().is_some_and(|dns| dns.nic() == slot) {
             self.published = &link.address.0;
         }
+    }
+
+    /// One that may have a fraction. `2` and `2.0` give the same field.
+    pub fn number(&mut self, key: impl Into<String>, number: Option<&serde_json::Number>) {
+        self.fields.text(key.into(), number.and_then(serde_json::Number::as_f64));
     }
 
     /// A default is set at creation and left alone afterwards.
@@ -191,7 +209,7 @@ impl<'m> Draft<'m> {
         spec.values = fields.0.iter().map(|field| (field.key.to_string(), field.value.clone())).collect();
         needs.extend(needs_of_guest(resolver, &provider, &spec));
         spec.publishes_lease = published.iter().any(|address| address.fixed().is_none());
-        let address = Address::of::<GuestKind<T>>(&provider, &common.vmid.to_string());
+        let address = Address::of::<GuestKind<T>>(&provider, &spec.vmid.to_string());
         let addresses =
             first_slot(spec.macs.keys()).and_then(|slot| spec.values.get(&format!("nics.{slot}.address"))).cloned();
         let should_run = starts && common.power != Some(Power::Stopped);
@@ -199,7 +217,7 @@ impl<'m> Draft<'m> {
         let mut resource = resolver.resource::<GuestKind<T>>(address.clone(), spec, fields.0);
         resource.needs = needs;
         let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };
-        common.lifecycle.apply_to(&mut resource, traits);
+        common.lifecycle.apply_to(resolver, &mut resource, traits);
         resolver.declare(resource);
         if let Some(dns) = &common.dns {
             publish::<GuestKind<T>>(resolver, dns, &address, &hostname.0, published);
@@ -208,8 +226,13 @@ impl<'m> Draft<'m> {
 }
 
 impl Common {
+    /// Of the guest with this name, which the spec is of.
+    pub fn id<M: Manifest>(&self, resolver: &Resolver, name: &Name) -> u32 {
+        self.vmid.or_else(|| resolver.automatic_id::<M>(name)).unwrap_or(NO_ID)
+    }
+
     /// Where it is created, and where it may be.
-    fn placement(&self, resolver: &mut Resolver) -> (Option<String>, Vec<String>) {
+    fn placement(&self, resolver: &mut Resolver, vmid: u32) -> (Option<String>, Vec<String>) {
         if let Some(host) = self.host.as_ref().filter(|host| !self.hosts.is_empty() && !self.hosts.contains(host)) {
             let problem = Problem::new(format!("`{host}` is not among `hosts`"));
             resolver.error("/host", problem.hint("add it there, or remove one of the two keys"));
@@ -217,7 +240,7 @@ impl Common {
         let mut hosts: Vec<String> = self.hosts.iter().chain(&self.host).map(ToString::to_string).collect();
         hosts.sort();
         hosts.dedup();
-        let spread = || hosts.get((self.vmid as usize).checked_rem(hosts.len())?).cloned();
+        let spread = || hosts.get((vmid as usize).checked_rem(hosts.len())?).cloned();
         (self.host.as_ref().map(ToString::to_string).or_else(spread), hosts)
     }
 

@@ -12,14 +12,18 @@ use super::execute::{Action, Target};
 use super::migrate::migrate;
 use super::pending::boot_slots;
 use super::write::{Writer, cd_drive};
-use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, addressing, effect, read, replication, size};
+use super::{
+    Device, FIRST_BOOT, GuestSpec, GuestType, Next, ROOT_KEYS, addressing, effect, raw_lines, read, replication,
+    root_keys, size,
+};
 use crate::base::document::Problem;
 use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
 use crate::plan::{Change, Obstacle, Resource, Step, Update, Value, View, is_within};
 
 /// Fields that have steps of their own, after the configuration. Adding a CD drive rewrites `boot`, even when that
 /// is sent along.
-const LAST: [&str; 7] = ["bootOrder", "pool", "power", FIRST_BOOT, "ha", replication::FIELD, "template"];
+const LAST: [&str; 9] =
+    ["bootOrder", "pool", raw_lines::FIELD, "power", ROOT_KEYS, FIRST_BOOT, "ha", replication::FIELD, "template"];
 
 /// Any step on a guest that exists. A locked guest takes none.
 pub fn step(inventory: &Inventory, live: &LiveGuest, summary: String, action: Action) -> Next {
@@ -94,7 +98,7 @@ pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live
     }
     let renews_instance = update.changes.iter().any(|change| addressing::needs_new_instance(spec, live, change));
     if renews_instance || update.changes.iter().any(|change| Seed::holds(&change.key)) {
-        return replace_seed(inventory, spec, live, update, renews_instance);
+        return replace_seed(inventory, resource, spec, live, update, renews_instance);
     }
     let (of_firewall, mut settings): (Vec<&Change>, Vec<&Change>) = update
         .changes
@@ -131,6 +135,11 @@ pub fn update(inventory: &Inventory, resource: &Resource, spec: &GuestSpec, live
                 (format!("take out of the pool {pool}"), Action::Pool(params([("poolid", pool), ("delete", "1")])))
             }
         },
+        Some(raw_lines::FIELD) => {
+            let lines = spec.text(raw_lines::FIELD).unwrap_or_default();
+            ("set its raw `lxc.*` lines".into(), Action::RawLines(lines.to_owned()))
+        }
+        Some(ROOT_KEYS) => ("replace root's SSH keys".into(), root_keys::action(spec, update)),
         Some(FIRST_BOOT) => ("run the first-boot commands".into(), first_boot(spec, update)),
         // A new HA resource is started unless it says otherwise.
         Some("ha") if live.ha_state.is_none() => ("hand over to HA".into(), Action::JoinHa { running: live.running }),
@@ -206,6 +215,7 @@ fn convert(inventory: &Inventory, live: &LiveGuest, slot: &str, format: &str) ->
 /// The seed takes the place of Proxmox's own cloud-init drive, since the guest could not tell the two apart.
 fn replace_seed(
     inventory: &Inventory,
+    resource: &Resource,
     spec: &GuestSpec,
     live: &LiveGuest,
     update: &Update,
@@ -232,7 +242,7 @@ fn replace_seed(
         live.volumes(View::Configured).iter().any(|volume| volume.slot == slot && volume.is_cloud_init());
     let with_medium = |file| params([(&slot, &cd_drive(&slot, live.value(&slot), file))]);
     let action = Action::ChangeMedium {
-        upload: spec.seed.as_ref().map(|seed| seed.with_instance_suffix(confirm.note(INSTANCE_SUFFIX_NOTE))),
+        upload: addressing::seed_for(resource, spec, live, &confirm).map(Box::new),
         eject: (live.running && holds_own_drive && file.is_some()).then(|| with_medium(None)),
         request: if is_in_place { Params::new() } else { with_medium(file) },
         discard: if is_in_place { None } else { old },

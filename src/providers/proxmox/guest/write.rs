@@ -9,9 +9,8 @@ use super::super::permission::Permission;
 use super::super::properties::Properties;
 use super::binding::{Codec, binding, ip_config};
 use super::cicustom::{self, Override};
-use super::options::{SMBIOS, smbios_with_uuid};
 use super::pending::with_volume_of;
-use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, Group, GuestSpec, PASSWORD, size};
+use super::{CLOUD_INIT_DRIVE, Device, EMPTY_DRIVE, Group, GuestSpec, PASSWORD, size, smbios};
 use crate::base::document::Problem;
 use crate::plan::{Value, View};
 use std::collections::{BTreeMap, BTreeSet};
@@ -88,7 +87,7 @@ impl<'a> Writer<'a> {
                 let present = codec.items(stored.unwrap_or_default());
                 binding.write(stored, Some(&Value::Set(self.spell(items, &present))))
             }
-            _ if binding.key == SMBIOS => smbios_with_uuid(binding.write(stored, value).as_deref(), stored),
+            _ if binding.key == smbios::KEY => smbios::with_uuid(binding.write(stored, value).as_deref(), stored),
             _ => binding.write(stored, value),
         };
         // Another field that shares the key has just set it.

@@ -13,6 +13,8 @@ pub enum Work {
     Remove,
     /// Only the mark is written.
     Mark,
+    /// Nothing is staged, but the reload that was to put its last change into force is not known to have worked.
+    Reload,
 }
 
 pub struct Operation {
@@ -33,8 +35,23 @@ pub struct Operation {
 
 impl Proxmox {
     pub(in super::super) async fn act_on_section(&self, operation: &Operation) -> Result<(), Error> {
-        let Operation { table, id, project, work, .. } = operation;
-        let mut marks = MarkWriter { proxmox: self, project, table, id, present: operation.seen_mark.clone() };
+        self.act_with(operation, &mut self.mark_writer(operation)).await
+    }
+
+    pub(in super::super) fn mark_writer<'a>(&'a self, operation: &'a Operation) -> MarkWriter<'a> {
+        let Operation { table, id, project, .. } = operation;
+        MarkWriter { proxmox: self, project, table, id, present: operation.seen_mark.clone() }
+    }
+
+    pub(in super::super) async fn act_with(
+        &self,
+        operation: &Operation,
+        marks: &mut MarkWriter<'_>,
+    ) -> Result<(), Error> {
+        let Operation { table, work, .. } = operation;
+        if *work == Work::Reload {
+            return Ok(());
+        }
         if *work == Work::Mark {
             return marks.write(operation.mark.as_ref()).await;
         }

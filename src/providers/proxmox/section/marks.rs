@@ -115,6 +115,13 @@ impl MarkWriter<'_> {
         self.write_text(mark.map(ToString::to_string)).await
     }
 
+    pub async fn remove_note(&mut self, note: &str) -> Result<(), Error> {
+        let Some(mut mark) = self.present.as_ref().and_then(|stored| Mark::parse(&stored.text).ok()) else {
+            return Ok(());
+        };
+        if mark.notes.remove(note).is_some() { self.write(Some(&mark)).await } else { Ok(()) }
+    }
+
     pub async fn write_text(&mut self, text: Option<String>) -> Result<(), Error> {
         let own = mapping_of(self.project);
         let _sole_writer = self.proxmox.register.lock().await;

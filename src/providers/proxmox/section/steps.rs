@@ -18,7 +18,7 @@ type ChecksAndActions = (Vec<Box<dyn Procedure>>, Vec<Action>);
 /// Steps on sections run one at a time. Each look reads whole lists, so one that overtook another would bring back
 /// what that has just changed.
 const LANE: &str = "the datacenter";
-/// In the mark of an SDN object while trueup has changes to it staged.
+/// In the mark of an SDN object from when trueup stages a change to it until a reload has put that into force.
 pub const STAGED_NOTE: &str = "staged";
 const SDN_BATCH: &str = "SDN";
 
@@ -78,6 +78,10 @@ pub fn write_mark(
     seen_mark: Option<&StoredMark>,
     mark: Option<&Mark>,
 ) -> Next {
+    let is_unconfirmed = |seen: Mark| seen.note(STAGED_NOTE).is_some();
+    if mark.is_some() && seen_mark.and_then(|seen| Mark::parse(&seen.text).ok()).is_some_and(is_unconfirmed) {
+        return finish(around, "reload the network".into(), begin(around, table, id, seen_mark, Work::Reload)?);
+    }
     let operation = Operation { mark: mark.cloned(), ..begin(around, table, id, seen_mark, Work::Mark)? };
     Ok(Step::new(storing(mark), AnyOperation::Section(Box::new(operation))).in_lanes([LANE.to_owned()]))
 }

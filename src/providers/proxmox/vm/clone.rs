@@ -8,17 +8,23 @@ use super::manifest::CloneSource;
 use crate::base::document::{Problem, did_you_mean};
 use crate::plan::{Obstacle, Step, View};
 
-pub fn find_template<'a>(inventory: &'a Inventory, from: &str) -> Result<&'a LiveGuest, Obstacle> {
+/// Of several templates with one name, it is the one on `host`.
+pub fn find_template<'a>(inventory: &'a Inventory, from: &str, host: Option<&str>) -> Result<&'a LiveGuest, Obstacle> {
     let vms = || inventory.live_guests().filter(|guest| guest.guest_type == GuestType::Vm);
     let templates = || inventory.templates().filter(|guest| guest.guest_type == GuestType::Vm);
     let is_named =
         |vm: &&LiveGuest| vm.vmid == from || vm.value("name").is_some_and(|name| name.eq_ignore_ascii_case(from));
     let refuse = |message: String, hint: String| Err(Obstacle::Conflict(Problem::new(message).hint(hint)));
-    match templates().filter(is_named).collect::<Vec<_>>()[..] {
+    let mut named: Vec<&LiveGuest> = templates().filter(is_named).collect();
+    let is_local = |template: &&LiveGuest| Some(template.host.as_str()) == host;
+    if named.iter().any(is_local) {
+        named.retain(is_local);
+    }
+    match named[..] {
         [template] => Ok(template),
         [one, other, ..] => refuse(
             format!("the templates {} and {} are both named `{from}`", one.vmid, other.vmid),
-            "set `clone.from` to a vmid".into(),
+            "set `clone.from` to a vmid, or give the guest a `host` that has exactly one of them".into(),
         ),
         [] if vms().any(|vm| is_named(&vm)) => {
             refuse(format!("`{from}` is not a template"), "convert it to one in Proxmox".into())
@@ -62,7 +68,7 @@ fn check_devices(spec: &GuestSpec, template: &LiveGuest) -> Result<(), Problem> 
 /// Proxmox clones to another host only through shared storage. Otherwise the copy is made beside the template and
 /// then migrated, as any guest on the wrong host is.
 pub fn clone(inventory: &Inventory, spec: &GuestSpec, source: &CloneSource, mut request: Params) -> Next {
-    let template = find_template(inventory, &source.from)?;
+    let template = find_template(inventory, &source.from, spec.host.as_deref())?;
     let host = spec.host.as_ref().unwrap_or(&template.host);
     inventory.check_host(host)?;
     check_devices(spec, template).map_err(Obstacle::Conflict)?;

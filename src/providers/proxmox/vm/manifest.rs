@@ -2,14 +2,16 @@
 
 use super::super::file::FileRef;
 use super::super::guest::manifest::{Common, Link};
-use super::super::names::Identifier;
-use crate::base::document::choices;
-use crate::base::value::{Memory, Name, Size};
+use super::super::names::{Identifier, is_identifier};
+use super::disks::{Disk, DiskFormat, HostDisk};
+use crate::base::document::{checked_text, choices};
+use crate::base::value::{Memory, Name};
 use crate::manifest::Text;
 use crate::provider::cloud_init::Shorthand;
 use crate::provider::guest::NicModel;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
+use serde_json::Number;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
@@ -42,6 +44,9 @@ pub struct VmManifest {
     /// Its processors.
     #[serde(default)]
     pub cpu: Cpu,
+    /// What its firmware says of the machine.
+    #[serde(default)]
+    pub smbios: Smbios,
     /// Lets a host that runs short take memory back.
     #[serde(default)]
     pub balloon: Balloon,
@@ -52,11 +57,12 @@ pub struct VmManifest {
     pub scsi_controller: Option<ScsiController>,
     /// Its disks by slot, such as `scsi0` or `virtio0`. A disk that is removed here stays attached, as an orphan.
     #[serde(default)]
-    #[schemars(extend("propertyNames" = {
-        "pattern": "^(ide[0-3]|sata[0-5]|scsi([12]?[0-9]|30)|virtio([0-9]|1[0-5]))$",
-        "patternErrorMessage": "the slots are scsi0 to scsi30, virtio0 to virtio15, sata0 to sata5 and ide0 to ide3"
-    }))]
+    #[schemars(extend("propertyNames" = disk_slots()))]
     pub disks: BTreeMap<String, Disk>,
+    /// Disks of its host by slot, such as `scsi1`. trueup only attaches and detaches them. The provider must allow `rawDevices`.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = disk_slots()))]
+    pub host_disks: BTreeMap<String, HostDisk>,
     /// Its network interfaces by slot, such as `net0`.
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"pattern": "^net([12]?[0-9]|3[01])$", "patternErrorMessage": "the slots are net0 to net31"}))]
@@ -88,10 +94,17 @@ pub struct VmManifest {
     pub cloud_init: CloudInit,
 }
 
+fn disk_slots() -> serde_json::Value {
+    serde_json::json!({
+        "pattern": "^(ide[0-3]|sata[0-5]|scsi([12]?[0-9]|30)|virtio([0-9]|1[0-5]))$",
+        "patternErrorMessage": "the slots are scsi0 to scsi30, virtio0 to virtio15, sata0 to sata5 and ide0 to ide3"
+    })
+}
+
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CloneSource {
-    /// The template's name or vmid, or the name of a `ProxmoxVM` that is one.
+    /// The template's name or vmid, or the name of a `ProxmoxVM` that is one. Of several with one name, it is the one on the guest's host.
     #[schemars(extend("type" = ["string", "integer"], "format" = "name-or-id"))]
     pub from: String,
     /// Copy the disks, rather than link them to the template's. Default: true.
@@ -116,9 +129,37 @@ pub struct Cpu {
     pub model: Option<Identifier>,
     /// Show the guest a NUMA topology.
     pub numa: Option<bool>,
-    /// The most processor time that it gets, in cores. 0 is no limit.
-    #[schemars(range(max = 128))]
-    pub limit: Option<u32>,
+    /// The most processor time that it gets, in cores, as in `1.5`. 0 is no limit.
+    #[schemars(range(min = 0, max = 128))]
+    pub limit: Option<Number>,
+    /// Features to add to the model or take from it, as in `[+aes, -pcid]`. Proxmox takes only some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<CpuFlag>,
+}
+
+checked_text! {
+    CpuFlag, "cpu-flag", "a processor's flag", "start it with `+` or `-`, as in `+aes`",
+    |text| is_identifier(text.strip_prefix(['+', '-'])?).then(|| text.to_ascii_lowercase());
+}
+
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Smbios {
+    /// The machine's UUID. Default: one that Proxmox makes up.
+    #[schemars(extend("pattern" = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$", "patternErrorMessage" = "write 32 hex digits in five groups, as `uuidgen` prints them"))]
+    pub uuid: Option<String>,
+    /// Its serial number. cloud-init and Talos can take the place of their data from it.
+    pub serial: Option<String>,
+    /// Who made it.
+    pub manufacturer: Option<String>,
+    /// The product's name.
+    pub product: Option<String>,
+    /// The product's version.
+    pub version: Option<String>,
+    /// The product's stock number.
+    pub sku: Option<String>,
+    /// The product's family.
+    pub family: Option<String>,
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -211,33 +252,13 @@ pub struct Agent {
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Disk {
-    /// The size, with a unit. A disk grows in place and never shrinks.
-    pub size: Option<Size>,
-    /// The storage that holds it. Changing it moves the disk.
-    pub storage: Option<Identifier>,
-    /// A disk image to fill it from, such as a cloud image. Set only when the disk is created.
-    pub image: Option<FileRef>,
-    /// Its format, where the storage offers a choice. Changing it converts the disk.
-    pub format: Option<DiskFormat>,
-    /// Pass the guest's TRIM requests to the storage.
-    pub discard: Option<bool>,
-    /// Show it to the guest as a solid-state drive. Not on `virtio`.
-    pub ssd: Option<bool>,
-    /// Give it an I/O thread of its own. Only on `scsi` and `virtio`.
-    pub io_thread: Option<bool>,
-    /// The host's cache mode.
-    pub cache: Option<Cache>,
-    /// Include it in backups.
-    pub backup: Option<bool>,
-}
-
-#[derive(Deserialize, Serialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Nic {
     /// The card that the guest sees. Default: the template's, or `virtio`.
     pub model: Option<NicModel>,
+    /// How many packet queues a `virtio` card has, best as many as the guest has cores.
+    #[schemars(range(max = 64))]
+    pub queues: Option<u32>,
     #[serde(flatten)]
     pub link: Link,
 }
@@ -252,7 +273,7 @@ pub struct CloudInit {
     pub user_data: Option<Text>,
     /// Your own meta-data. Default, beside other custom files: a fixed instance id and the host name.
     pub meta_data: Option<Text>,
-    /// Your own network configuration. Default, beside other custom files: DHCP on the first NIC.
+    /// Your own network configuration. Default, beside other custom files: made from the NICs if any has a static address, and otherwise DHCP on the first.
     pub network_config: Option<Text>,
     /// Your own vendor data.
     pub vendor_data: Option<Text>,
@@ -272,8 +293,6 @@ choices! {
     EfiType { Small = "2m", Large = "4m" }
     TpmVersion { Old = "v1.2", Current = "v2.0" }
     Serial { Socket = "socket" }
-    DiskFormat { Raw = "raw", Qcow2 = "qcow2", Vmdk = "vmdk" }
-    Cache { None = "none", Through = "writethrough", Back = "writeback", Unsafe = "unsafe", Direct = "directsync" }
     ScsiController {
         Single = "virtio-scsi-single", Pci = "virtio-scsi-pci", Lsi = "lsi", Lsi810 = "lsi53c810", Mega = "megasas", Vmware = "pvscsi"
     }

@@ -1,6 +1,8 @@
 //! `ProxmoxVM`: what only VMs have.
 
 mod clone;
+mod cloud_init;
+mod disks;
 mod iso;
 mod manifest;
 mod resolve;

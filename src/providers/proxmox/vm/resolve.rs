@@ -2,25 +2,25 @@
 
 use super::super::file::Content;
 use super::super::guest::resolve::Draft;
-use super::super::guest::{CLOUD_INIT_DRIVE, EMPTY_DRIVE, Source, Technology};
-use super::super::properties::family;
-use super::manifest::{CloudInit, Disk, Medium, VmManifest};
-use super::seed::{FILES, Instance, Seed};
+use super::super::guest::{EMPTY_DRIVE, Source, Technology};
+use super::manifest::{Medium, Smbios, VmManifest};
 use super::{Qemu, Vm};
 use crate::base::document::Problem;
 use crate::base::value::Name;
-use crate::manifest::{self, Manifest, Resolver};
+use crate::manifest::{Claim, Manifest, Resolver};
 use crate::plan::{Address, Need, Value};
 use crate::provider::guest::{self, Power};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 impl Manifest for VmManifest {
     const KIND: &'static str = Qemu::KIND;
     const GUEST: bool = true;
+    const HAS_ID: bool = true;
+    const HOSTNAME_KEYS: &'static [&'static str] = &["hostname", "name"];
 
     fn resolve(&self, resolver: &mut Resolver) {
-        let mut draft = Draft::new::<Qemu>(resolver, &self.common);
+        let mut draft = Draft::new::<Qemu, Self>(resolver, &self.common);
         let name = self.name_in_proxmox(resolver.name());
         guest::check_host_name(resolver, if self.name.is_some() { "/name" } else { "/hostname" }, &name.0);
         draft.fields.text("name", Some(name));
@@ -29,12 +29,21 @@ impl Manifest for VmManifest {
         self.machine_fields(resolver, &mut draft);
         self.boot_fields(resolver, &mut draft);
         for (slot, disk) in &self.disks {
-            self.disk_fields(resolver, slot, disk, &mut draft);
+            disk.add_fields(resolver, slot, self.is_new(), &mut draft);
         }
+        for (slot, disk) in &self.host_disks {
+            if self.disks.contains_key(slot) || self.cdroms.contains_key(slot) {
+                let problem = Problem::new(format!("{slot} is another drive's slot too")).hint("give each its own");
+                resolver.error(&format!("/hostDisks/{slot}"), problem);
+            }
+            disk.add_fields(resolver, slot, &mut draft);
+        }
+        self.smbios_fields(resolver, &mut draft);
         self.device_fields(resolver, &mut draft);
         for (slot, nic) in &self.nics {
             draft.nic(resolver, slot, &nic.link, self.is_new());
             draft.fields.text(format!("nics.{slot}.model"), nic.model);
+            draft.fields.text(format!("nics.{slot}.queues"), nic.queues);
         }
         let hostname = self.hostname.as_ref().unwrap_or(name);
         self.cloud_init_fields(resolver, hostname, &mut draft);
@@ -70,7 +79,8 @@ impl VmManifest {
         }
         source.from = source.from.trim().to_owned();
         let templates = resolver.index(|| DeclaredTemplates::of(resolver));
-        if let Some((name, vmid)) = templates.0.get(&(draft.provider.clone(), source.from.to_ascii_lowercase())) {
+        let declared = templates.find(&draft.provider, &source.from, draft.spec.host.as_deref());
+        if let Some(DeclaredTemplate { name, vmid, .. }) = resolver.check("/clone/from", declared).flatten() {
             resolver.refer::<Self>("/clone/from", name);
             source.from = vmid.to_string();
             draft.needs.extend(Need::in_place(&Address::of::<Vm>(&draft.provider, &source.from)));
@@ -79,6 +89,7 @@ impl VmManifest {
     }
 
     fn machine_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        draft.number("cpu.limit", self.cpu.limit.as_ref());
         let fields = &mut draft.fields;
         fields.text("osType", self.os_type);
         fields.text("machine", self.machine.as_ref());
@@ -86,7 +97,7 @@ impl VmManifest {
         fields.text("cpu.sockets", self.cpu.sockets);
         fields.text("cpu.type", self.cpu.model.as_ref());
         fields.text("cpu.numa", self.cpu.numa);
-        fields.text("cpu.limit", self.cpu.limit);
+        fields.list("cpu.flags", &self.cpu.flags);
         if self.balloon.minimum.is_none() {
             fields.text("balloon.enabled", self.balloon.enabled);
         }
@@ -109,6 +120,26 @@ impl VmManifest {
         }
     }
 
+    fn smbios_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
+        let Smbios { uuid, serial, manufacturer, product, version, sku, family } = &self.smbios;
+        if let Some(uuid) = uuid.as_deref().map(str::to_ascii_lowercase) {
+            let claim = Claim::new(&*draft.provider, format!("the UUID {uuid}"));
+            resolver.claim("/smbios/uuid", claim, "give each VM its own, or leave `uuid` out");
+            draft.fields.text("smbios.uuid", Some(uuid));
+        }
+        let texts = [
+            ("serial", serial),
+            ("manufacturer", manufacturer),
+            ("product", product),
+            ("version", version),
+            ("sku", sku),
+            ("family", family),
+        ];
+        for (key, text) in texts {
+            draft.fields.text(format!("smbios.{key}"), text.as_ref().filter(|text| !text.is_empty()));
+        }
+    }
+
     fn boot_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
         draft.fields.text("bios", self.bios);
         if let Some(efi) = &self.efi_disk {
@@ -128,6 +159,7 @@ impl VmManifest {
         let slots = || {
             self.disks
                 .keys()
+                .chain(self.host_disks.keys())
                 .chain(self.cdroms.keys())
                 .chain(self.nics.keys())
                 .chain(self.pci.keys())
@@ -136,36 +168,11 @@ impl VmManifest {
         guest::check_boot_order(resolver, order, |slot| {
             !self.is_new() || slots().chain(self.common.options.keys()).any(|declared| declared == slot)
         });
+        if self.is_new() && order.is_empty() && self.disks.is_empty() && !self.host_disks.is_empty() {
+            let problem = Problem::new("Proxmox does not boot from a disk of the host unless it is told to");
+            resolver.warn("/hostDisks", problem.hint("list its slot under `bootOrder`"));
+        }
         draft.fields.list("bootOrder", order);
-    }
-
-    fn disk_fields(&self, resolver: &mut Resolver, slot: &str, disk: &Disk, draft: &mut Draft) {
-        let key = |setting: &str| format!("disks.{slot}.{setting}");
-        if self.is_new() && (disk.storage.is_none() || disk.size.is_none() && disk.image.is_none()) {
-            let problem = Problem::new(format!("the new disk {slot} needs `size` and `storage`")).hint(
-                "only a clone's disks can take them from a template, and an imported disk its size from its `image`",
-            );
-            resolver.missing(&format!("/disks/{slot}"), problem);
-        }
-        draft.volume(&format!("disks.{slot}"), disk.storage.as_ref(), disk.size);
-        draft.fields.text(key("format"), disk.format);
-        if let Some(image) = &disk.image {
-            draft.file(resolver, &key("image"), image, Content::Import);
-        }
-        let mut offered = |setting: &str, value: Option<bool>, buses: &[&str]| {
-            if value.is_some() && !buses.contains(&family(slot)) {
-                let problem =
-                    Problem::new(format!("Proxmox has no `{setting}` on {} disks, so it is left out", family(slot)));
-                resolver.warn(&format!("/disks/{slot}/{setting}"), problem.hint("remove it, or use a `scsi` slot"));
-                return None;
-            }
-            value
-        };
-        draft.fields.text(key("discard"), disk.discard);
-        draft.fields.text(key("ssd"), offered("ssd", disk.ssd, &["ide", "sata", "scsi"]));
-        draft.fields.text(key("ioThread"), offered("ioThread", disk.io_thread, &["scsi", "virtio"]));
-        draft.fields.text(key("cache"), disk.cache);
-        draft.fields.text(key("backup"), disk.backup);
     }
 
     fn device_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
@@ -199,79 +206,45 @@ impl VmManifest {
             fields.text(format!("usb.{slot}.usb3"), device.usb3);
         }
     }
-
-    fn cloud_init_fields(&self, resolver: &mut Resolver, hostname: &Name, draft: &mut Draft) {
-        let CloudInit { shorthand, storage, .. } = &self.cloud_init;
-        let fields = &mut draft.fields;
-        let before = fields.0.len();
-        draft.spec.password = shorthand.add_fields(resolver, fields);
-        draft.spec.spell_keys(&shorthand.ssh_keys);
-        draft.spec.cloud_init_storage = storage.as_ref().map(ToString::to_string);
-        // A guest without cloud-init gets its address from DHCP anyway, and says so only for the sake of DNS.
-        let has_static_address =
-            self.nics.values().flat_map(|nic| &nic.link.address.0).any(|address| address.fixed().is_some());
-        if self.cloud_init.files().iter().all(Option::is_none) {
-            if fields.0.len() > before || has_static_address {
-                fields.add(CLOUD_INIT_DRIVE, Some(Value::Present));
-            }
-            return;
-        }
-        for field in &fields.0[before..] {
-            let problem = Problem::new(format!(
-                "`{}` has no effect, since custom data replaces all that Proxmox would generate",
-                field.key
-            ));
-            resolver.error(
-                &format!("/{}", field.key.replace('.', "/")),
-                problem.hint("say it in `userData` or `networkConfig` instead"),
-            );
-        }
-        if has_static_address && self.cloud_init.network_config.is_none() {
-            let problem =
-                Problem::new("with custom data, a static address reaches the guest only through `networkConfig`");
-            resolver
-                .missing("/cloudInit", problem.hint("add one; as a template it can take the addresses from `nics`"));
-        }
-        self.seed_fields(resolver, hostname, draft);
-    }
-
-    fn seed_fields(&self, resolver: &mut Resolver, hostname: &Name, draft: &mut Draft) {
-        let vmid = self.common.vmid;
-        let instance = Instance { id: format!("trueup-{vmid}"), hostname: hostname.to_string() };
-        let mut files = Vec::new();
-        for ((key, file), text) in FILES.into_iter().zip(self.cloud_init.files()) {
-            // cloud-init ignores a seed that lacks either of these.
-            let content = match (text, key) {
-                (Some(text), _) => resolver.content(&format!("/cloudInit/{key}"), text),
-                (None, "metaData") => Some(manifest::Content::public(instance.meta_data())),
-                (None, "userData") => Some(manifest::Content::public("#cloud-config\n{}\n".to_owned())),
-                (None, _) => None,
-            };
-            let Some(content) = content else { continue };
-            let field = format!("cloudInit.{key}");
-            draft.fields.add(&field, Some(resolver.write_only(&field, &content)));
-            files.push((file, content.text));
-        }
-        let storage = draft.spec.cloud_init_storage.as_deref().unwrap_or("local");
-        let instance = self.cloud_init.meta_data.is_none().then_some(instance);
-        draft.spec.seed = Some(Seed::new(storage, resolver.project(), vmid, files, instance));
-    }
 }
 
-/// By provider, and by each word that `clone.from` may call a template: its manifest's name, and its vmid.
-struct DeclaredTemplates(HashMap<(Arc<str>, String), (Name, u32)>);
+#[derive(Clone)]
+struct DeclaredTemplate {
+    name: Name,
+    vmid: u32,
+    host: Option<String>,
+}
+
+/// By provider, and by each word that `clone.from` may call a template.
+struct DeclaredTemplates(HashMap<(Arc<str>, String), Vec<DeclaredTemplate>>);
 
 impl DeclaredTemplates {
     fn of(resolver: &Resolver) -> Self {
-        let mut templates = HashMap::new();
+        let mut templates: HashMap<_, Vec<_>> = HashMap::new();
         for (name, vm) in resolver.all::<VmManifest>().filter(|(_, vm)| vm.template == Some(true)) {
             let Ok(provider) = resolver.find_provider::<Vm>(vm.common.provider.as_deref()) else { continue };
-            for word in [name.to_string(), vm.name_in_proxmox(name).to_string(), vm.common.vmid.to_string()] {
-                templates
-                    .entry((provider.clone(), word.to_ascii_lowercase()))
-                    .or_insert((name.clone(), vm.common.vmid));
+            let (vmid, host) =
+                (vm.common.id::<VmManifest>(resolver, name), vm.common.host.as_ref().map(ToString::to_string));
+            let template = DeclaredTemplate { name: name.clone(), vmid, host };
+            for word in BTreeSet::from([name.to_string(), vm.name_in_proxmox(name).to_string(), vmid.to_string()]) {
+                templates.entry((provider.clone(), word)).or_default().push(template.clone());
             }
         }
         Self(templates)
+    }
+
+    /// Of several with one name, it is the one on the guest's host, or else the one whose manifest has that name.
+    fn find(&self, provider: &Arc<str>, from: &str, host: Option<&str>) -> Result<Option<&DeclaredTemplate>, Problem> {
+        let from = from.to_ascii_lowercase();
+        let named = self.0.get(&(provider.clone(), from.clone())).map_or(&[][..], Vec::as_slice);
+        let [one, other, ..] = named else { return Ok(named.first()) };
+        let local = named.iter().find(|template| host.is_some() && template.host.as_deref() == host);
+        local.or_else(|| named.iter().find(|template| template.name.as_str() == from)).map(Some).ok_or_else(|| {
+            Problem::new(format!(
+                "the templates {} and {} are both named `{from}`, and neither is on the guest's host",
+                one.name, other.name
+            ))
+            .hint("name one of their manifests, or give the guest a `host` that has one")
+        })
     }
 }

@@ -9,7 +9,9 @@ use super::super::names::FileId;
 use super::iso;
 use crate::base::mark::Fingerprint;
 use crate::base::secret::Secret;
+use crate::base::value::Mac;
 use crate::plan::View;
+use crate::provider::cloud_init::Network;
 
 const PREFIX: &str = "trueup-seed-";
 
@@ -27,6 +29,8 @@ pub struct Seed {
     files: Vec<(&'static str, Secret)>,
     /// `None` if the manifest has a `metaData` of its own.
     instance: Option<Instance>,
+    /// Set if the network configuration is made from the NICs.
+    network: Option<Network>,
 }
 
 /// What a generated `meta-data` says.
@@ -49,10 +53,11 @@ impl Seed {
         vmid: u32,
         files: Vec<(&'static str, Secret)>,
         instance: Option<Instance>,
+        network: Option<Network>,
     ) -> Self {
         // Two clusters may share a storage, and have a vmid in common.
         let file = FileId(format!("{storage}:iso/{PREFIX}{vmid}-{}.iso", Fingerprint::of(project)));
-        Self { file, files, instance }
+        Self { file, files, instance, network }
     }
 
     pub fn has_own_meta_data(&self) -> bool {
@@ -69,6 +74,16 @@ impl Seed {
             }
         }
         seed
+    }
+
+    /// `mac_of` gives the MAC that the NIC in a slot will really have.
+    pub fn with_macs(mut self, mac_of: &dyn Fn(&str) -> Option<Mac>) -> Self {
+        if let Some(network) = &self.network {
+            for (_, text) in self.files.iter_mut().filter(|(name, _)| *name == "network-config") {
+                *text = Secret::new(network.config(mac_of));
+            }
+        }
+        self
     }
 
     /// Whether a field's value lives in the seed.

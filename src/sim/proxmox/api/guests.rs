@@ -80,7 +80,8 @@ pub fn config(site: &mut Site, call: &Call) -> Outcome<Reply> {
     }
     let config = if call.params.flag("current") { &guest.config } else { &guest.merged() };
     let values = config.iter().map(|(key, value)| (key, guest.typed(key, value)));
-    reply(values.chain([("digest", guest.digest().into())]).collect::<Value>())
+    let raw_lines = (!guest.raw_lines.is_empty()).then(|| ("lxc", json!(guest.raw_lines)));
+    reply(values.chain(raw_lines).chain([("digest", guest.digest().into())]).collect::<Value>())
 }
 
 pub fn pending(site: &mut Site, call: &Call) -> Outcome<Reply> {

@@ -32,6 +32,10 @@ pub fn route(site: &mut Site, host: HostName, method: &str, path: &[&str], body:
         ("DELETE", ["force"]) => {
             site.forced.remove(&vmid);
         }
+        ("POST", ["lxc"]) => {
+            ensure!(existing(site, vmid)?.kind == Kind::Container, "guest {vmid} is no container");
+            site.edit(vmid)?.raw_lines = parse(body)?;
+        }
         ("POST", ["exec"]) => {
             let guest = existing(site, vmid)?;
             ensure!(guest.kind == Kind::Container && guest.running, "container '{vmid}' not running!");

@@ -97,3 +97,18 @@
 - of: Cluster/lab
   shared: *rollout
   with: {at: groups.0.rollout}
+
+# Only a new cluster is owed them, so the probe plans another.
+- name: hand-over
+  of: Cluster/lab
+  born: true
+  prepare: [{config: {commands: {one: {run: ["true"]}, two: {run: ["true"]}}}}]
+  declare:
+    Cluster/lab:
+      template: {kind: ProxmoxVM, spec: {clone: {from: debian-12-cloud}, nics: {net0: {bridge: vmbr0}}}}
+      rollout: *quick
+      groups: [{name: cp, count: 1, first: {vmid: 201, address: 192.0.2.11/24}}]
+  probe: [{set: {Cluster/lab: {/metadata.name: other, groups.0.first: {vmid: 301, address: 192.0.2.31/24}}}, run: [plan]}]
+  keys:
+    lifecycle.hooks.created: [[one], 'said …runs `one` for it', [two], 'said …runs `two` for it']
+    bootstrap: [[one], 'said …the cluster with `one`', [two], 'said …the cluster with `two`']

@@ -65,6 +65,19 @@
       - 'file …>2097152</capacity'
       - {always: orphans, unset: {refused: size}}
 
+- name: compressed files
+  of: LibvirtVolume/data
+  born: true
+  needs: [libvirt]
+  declare: *image
+  keys:
+    source:
+      - {file: $packed1, sha256: $packedSum1, compression: gz}
+      - 'file …>1048576</capacity'
+      - {file: $packed2, sha256: $packedSum2, compression: xz}
+      - 'file …>2097152</capacity'
+      - {always: orphans, unset: {refused: size}}
+
 # A volume only grows, so the one that has grown is destroyed and made again.
 - of: LibvirtVolume/data
   shared: [ignore, dependsOn]
@@ -180,7 +193,7 @@
     nics.net1.gateway: [198.51.100.1, 'seed vm network-config …198.51.100.1', 198.51.100.2, 'seed vm network-config …198.51.100.2']
     cloudInit.user: [alpha, 'seed vm user-data …alpha', beta, 'seed vm user-data …beta']
     cloudInit.password: ['text:first-word', 'seed vm user-data …first-word', 'text:second-word', 'seed vm user-data …second-word']
-    cloudInit.sshKeys: [[$sshKey alice], 'seed vm user-data …alice', [$sshKey bob], 'seed vm user-data …bob']
+    cloudInit.sshKeys: [['public:$sshKey alice'], 'seed vm user-data …alice', ['public:$sshKey bob'], 'seed vm user-data …bob']
     cloudInit.upgrade: [true, 'seed vm user-data …package_upgrade"?: true', false, null]
     cloudInit.nameservers: [[192.0.2.53], 'seed vm network-config …192.0.2.53', [192.0.2.54], 'seed vm network-config …192.0.2.54']
     cloudInit.searchDomains: [[one.test], 'seed vm network-config …one.test', [two.test], 'seed vm network-config …two.test']
@@ -342,3 +355,62 @@
     LibvirtDomain/vm: {<<: *stopped, disks: {vda: {pool: store, base: one}}}
   keys:
     lifecycle.generation: [1, 'domain … gen=1 ', 2, 'domain … gen=2 ', {unset: kept, revert: kept}]
+
+- name: hardware
+  of: LibvirtDomain/vm
+  needs: [libvirt]
+  prepare:
+    - config: {providers.kvm.allow: [rawDevices]}
+    - xml: [net-define, "<network><name>theirs</name><portgroup name='one'/><portgroup name='two'/></network>"]
+    - virsh: net-start theirs
+  declare:
+    LibvirtPool/store: *store
+    LibvirtNetwork/theirs: {existing: true}
+    LibvirtVolume/shared: *iso
+    LibvirtDomain/vm:
+      <<: *stopped
+      cpu: {cores: 2}
+      memory: 256MiB
+      disks: {sda: {pool: store, size: 1MiB, cache: none}, sdb: {pool: store, size: 1MiB}, vda: {ref: shared}}
+      nics: {net0: {network: theirs}}
+  keys:
+    cpu.maxCores: [4, "domain …current='2'>4</vcpu", 6, "domain …current='2'>6</vcpu", {default: "domain …'static'>2</vcpu"}]
+    maxMemory: [1GiB, 'domain …>1048576</memory> <currentMemory…>262144<', 2GiB, 'domain …>2097152</memory> <currentMemory…>262144<', {default: 'domain …>262144</memory'}]
+    video: [virtio, "domain …<video> <model type='virtio'", none, "domain …<video> <model type='none'", {default: "domain …<video> <model type='vga'"}]
+    pciDevices: [["03:00.1"], "domain …<hostdev …bus='0x03' slot='0x00' function='0x1'/> </source", ["0000:0A:1f.0"], "domain …bus='0x0a' slot='0x1f' function='0x0'/> </source"]
+    disks.sda.io: [native, "domain …io='native'", threads, "domain …io='threads'"]
+    disks.sda.wwn: ["0x5000C500A1B2C3D4", 'domain …5000c500a1b2c3d4</wwn', "0x5000c500a1b2c3d5", 'domain …5000c500a1b2c3d5</wwn']
+    disks.sda.serial: [one, 'domain …<serial>one<', two 2, 'domain …<serial>two 2<', {default: 'domain …<serial>sda<'}]
+    disks.sdb.cache: [unsafe, "domain …cache='unsafe'", writeback, "domain …cache='writeback'"]
+    disks.sdb.bus: [sata, "domain …dev='sdb' bus='sata'", usb, "domain …dev='sdb' bus='usb'", {default: "domain …dev='sdb' bus='scsi'"}]
+    disks.vda.shareable: [true, 'domain …<shareable/>', false, null]
+    nics.net0.mtu: [1400, "domain …mtu size='1400'", 9000, "domain …mtu size='9000'"]
+    nics.net0.portGroup: [one, "domain …network='theirs' portgroup='one'", two, "domain …network='theirs' portgroup='two'"]
+
+- name: topology
+  of: LibvirtDomain/vm
+  needs: [libvirt]
+  declare: {LibvirtDomain/vm: *stopped}
+  keys:
+    cpu.topology:
+      - {sockets: 2, cores: 2, threads: 2}
+      - "domain …'static'>8</vcpu…sockets='2' …cores='2' threads='2'"
+      - {sockets: 3, cores: 1, threads: 1}
+      - "domain …'static'>3</vcpu…sockets='3' …cores='1' threads='1'"
+      - default: "domain …'static'>1</vcpu…sockets='1' …cores='1' threads='1'"
+
+- name: TPM
+  of: LibvirtDomain/vm
+  needs: [libvirt]
+  declare: {LibvirtDomain/vm: *stopped}
+  keys:
+    tpm.version: [v2.0, "domain …'emulator' version='2.0'", v1.2, "domain …'emulator' version='1.2'", {change: {held: the guest's keys}}]
+
+- of: LibvirtDomain/vm
+  shared: [created]
+  needs: [libvirt]
+  declare:
+    LibvirtPool/store: *store
+    LibvirtNetwork/lan: *lan
+    LibvirtDomain/vm: {<<: *small, disks: *disk, nics: {net0: {network: lan, address: 198.51.100.5/24}}, lifecycle: {stopOnDestroy: true}}
+  with: {at: lifecycle.hooks.created, id: LibvirtDomain/vm}

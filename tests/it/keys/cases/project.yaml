@@ -89,3 +89,27 @@
   undo: [{set: {Project/lab: {lifecycle.renamedFrom: [former]}}}]
   keys:
     lifecycle.renamedFrom: [[former], '204.description=…v1 lab ', [another], '204.description=…v1 former ', {default: 2}]
+
+- name: vars
+  of: Project/lab
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, power: stopped, description: {expr: "vars.word | default('none')"}}}
+  keys:
+    vars.word: [one, '204.description=one', two, '204.description=two', {default: '204.description=none'}]
+
+- name: include
+  of: Project/lab
+  born: true
+  prepare:
+    - file: [one/size.yaml, "{apiVersion: trueup/v1, kind: Profile, metadata: {name: size}, spec: {memory: 1GiB}}"]
+    - file: [two/size.yaml, "{apiVersion: trueup/v1, kind: Profile, metadata: {name: size}, spec: {memory: 2GiB}}"]
+    - file: [.git/HEAD, "ref: refs/heads/main"]
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, power: stopped, extends: [size]}}
+  keys:
+    include: [[../one], '204.memory=1024', [../two], '204.memory=2048', {unset: {refused: size}}]
+
+- name: vmids
+  of: Project/lab
+  born: true
+  declare: {ProxmoxVM/db: {host: pve1, power: stopped}}
+  keys:
+    vmids: [1000-1009, '100\d:vmid', 2000-2009, '200\d:vmid', {always: kept, unset: {refused: vmid}}]

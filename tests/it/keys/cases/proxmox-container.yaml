@@ -33,6 +33,7 @@
     nics.net0.mac: ["02:00:5E:10:00:01", '400.net0=…5E:10:00:01', "02:00:5E:10:00:02", '400.net0=…5E:10:00:02', {unset: kept}]
     nics.net0.vlan: [5, '400.net0=…tag=5', 6, '400.net0=…tag=6']
     nics.net0.mtu: [1400, '400.net0=…mtu=1400', 1300, '400.net0=…mtu=1300']
+    nics.net0.rate: [12.5, '400.net0=…rate=12.5', 100, '400.net0=…rate=100']
     nics.net0.firewall: [true, '400.net0=…firewall=1', false, null]
     nics.net0.address: [192.0.2.5/24, '400.net0=…ip=192.0.2.5/24', [dhcp, "2001:db8::5/64"], '400.net0=…ip6=2001:db8::5/64']
     nics.net1.bridge: [vmbr1, '400.net1=…bridge=vmbr1', vmbr2, '400.net1=…bridge=vmbr2']
@@ -118,7 +119,14 @@
     osTemplate.ref: [first, '400:osTemplate=…first', second, '400:osTemplate=…second', {always: kept, unset: {refused: osTemplate}}]
     unprivileged: [false, null, true, '400.unprivileged=1', {always: {held: unprivileged}}]
     password: ['text:first-word', '400:password=first-word', 'text:second-word', '400:password=second-word', {always: {held: password}, unset: kept}]
-    sshKeys: [[$sshKey alice], '400:sshKeys=…alice', [$sshKey bob], '400:sshKeys=…bob', {always: {held: sshKeys}, unset: kept}]
+
+- name: keys, with no SSH to the host
+  of: ProxmoxContainer/ct
+  born: true
+  prepare: *prepare
+  declare: {ProxmoxContainer/ct: *bare}
+  keys:
+    sshKeys: [['public:$sshKey alice'], '400:sshKeys=…alice', ['public:$sshKey bob'], '400:sshKeys=…bob', {always: {held: sshKeys}}]
 
 - name: first boot
   of: ProxmoxContainer/ct
@@ -181,3 +189,24 @@
   declare: {ProxmoxContainer/ct: *bare}
   keys:
     lifecycle.generation: [1, '400.description=… gen=1 ', 2, 'history=…"400":\{"creates":2,', {unset: kept, revert: kept}]
+
+- name: devices and raw lines
+  of: ProxmoxContainer/ct
+  needs: [ssh]
+  prepare:
+    - sim: [volumes, {volid: "shared:vztmpl/one.tar.xz", size: 1024}]
+    - config: {providers.pve.allow: [rawDevices, rawLxc]}
+  declare: {ProxmoxContainer/ct: {<<: *bare, lifecycle: {restart: auto}, devices: {dev0: {path: /dev/net/tun}}}}
+  keys:
+    devices.dev0.mode: ["0660", '400.dev0=…mode=0660', "0600", '400.dev0=…mode=0600']
+    devices.dev0.uid: [1000, '400.dev0=…uid=1000', 33, '400.dev0=…uid=33']
+    devices.dev0.gid: [44, '400.dev0=…gid=44', 104, '400.dev0=…gid=104']
+    devices.dev0.readOnly: [true, '400.dev0=…deny-write=1', false, null]
+    devices.dev1.path: [/dev/dri/card0, '400.dev1=…/dev/dri/card0', /dev/fuse, '400.dev1=…/dev/fuse']
+    lxc: ['public:lxc.prlimit.nofile: 1000', '400:rawLines=…"1000"', 'public:lxc.prlimit.nofile = 2000', '400:rawLines=…"2000"']
+
+- of: ProxmoxContainer/ct
+  shared: [created]
+  prepare: *prepare
+  declare: {ProxmoxContainer/ct: {<<: *bare, nics: {net0: {bridge: vmbr0, address: dhcp}}}}
+  with: {at: lifecycle.hooks.created, id: ProxmoxContainer/ct}

@@ -32,6 +32,20 @@
     url: ["https://images.test/one.iso", 'volume …images.test/one', "https://images.test/two.iso", 'volume …images.test/two', {always: orphans, unset: {refused: url}}]
     sha256: [$sha256-1, 'volume …$sha256-1', $sha256-2, 'volume …$sha256-2', {always: orphans}]
 
+- name: formats
+  of: ProxmoxFile/image
+  born: true
+  declare: {ProxmoxFile/image: {content: import, storage: shared, url: "https://images.test/cloud.img"}}
+  keys:
+    format: [qcow2, 'volume …:import/image-\w+.qcow2', raw, 'volume …:import/image-\w+.raw', {always: orphans, unset: {refused: format}}]
+
+- name: compression
+  of: ProxmoxFile/image
+  born: true
+  declare: {ProxmoxFile/image: {content: iso, storage: shared, url: "https://images.test/download"}}
+  keys:
+    compression: [gz, 'volume …:iso/image-16e11b16', zst, 'volume …:iso/image-6fc31dca', {always: orphans}]
+
 - name: the other checksum
   of: ProxmoxFile/image
   born: true

@@ -20,7 +20,7 @@
     cpu.sockets: [3, '204.sockets=3', 2, '204.sockets=2']
     cpu.type: [host, '204.cpu=host', x86-64-v2-AES, '204.cpu=x86-64-v2-AES']
     cpu.numa: [true, '204.numa=1', false, null]
-    cpu.limit: [1, '204.cpulimit=1', 4, '204.cpulimit=4']
+    cpu.limit: [1.5, '204.cpulimit=1.5', 4, '204.cpulimit=4']
     balloon.minimum: [256, '204.balloon=256', 384MiB, '204.balloon=384']
     agent.enabled: [true, '204.agent=(.*enabled=)?1', false, null]
     agent.trim: [false, null, true, '204.agent=…fstrim_cloned_disks=1']
@@ -62,6 +62,8 @@
     nics.net0.mac: ["02:00:5E:10:00:01", '204.net0=…5E:10:00:01', "02:00:5E:10:00:02", '204.net0=…5E:10:00:02', {unset: kept}]
     nics.net0.vlan: [5, '204.net0=…tag=5', 6, '204.net0=…tag=6']
     nics.net0.mtu: [1400, '204.net0=…mtu=1400', 1, '204.net0=…mtu=1(,|$)']
+    nics.net0.queues: [2, '204.net0=…queues=2', 4, '204.net0=…queues=4']
+    nics.net0.rate: [12.5, '204.net0=…rate=12.5', 100, '204.net0=…rate=100']
     nics.net0.firewall: [true, '204.net0=…firewall=1', false, null]
     nics.net1.bridge: [vmbr1, '204.net1=…bridge=vmbr1', vmbr2, '204.net1=…bridge=vmbr2']
     cdroms.ide0.ref: [first, '204.ide0=shared:iso/first', second, '204.ide0=shared:iso/second']
@@ -93,7 +95,7 @@
     nics.net1.gateway: [198.51.100.1, '204.ipconfig1=…gw=198.51.100.1', 198.51.100.2, '204.ipconfig1=…gw=198.51.100.2']
     cloudInit.user: [ops, '204.ciuser=ops', dev, '204.ciuser=dev']
     cloudInit.password: ['text:first-word', '204:password=first-word', 'text:second-word', '204:password=second-word']
-    cloudInit.sshKeys: [[$sshKey alice], '204.sshkeys=…alice', [$sshKey bob], '204.sshkeys=…bob']
+    cloudInit.sshKeys: [['public:$sshKey alice'], '204.sshkeys=…alice', ['public:$sshKey bob'], '204.sshkeys=…bob']
     cloudInit.nameservers: [[192.0.2.53], '204.nameserver=192.0.2.53$', [192.0.2.54, 192.0.2.53], '204.nameserver=192.0.2.54 192.0.2.53']
     cloudInit.searchDomains: [[one.test], '204.searchdomain=one.test', [two.test], '204.searchdomain=two.test']
     cloudInit.upgrade: [false, '204.ciupgrade=0', true, null]
@@ -290,3 +292,64 @@
   declare: {ProxmoxVM/db: *clone}
   keys:
     lifecycle.generation: [1, '204:boots=1', 2, '204.description=… gen=2 ', {unset: kept, revert: kept}]
+
+- name: what the guest sees of its hardware
+  of: ProxmoxVM/db
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, lifecycle: {restart: auto}, cpu: {type: host}}}
+  keys:
+    cpu.flags: [[+aes], '204.cpu=…flags=.aes(,|$)', [+pcid, -spec-ctrl], '204.cpu=…flags=.pcid;-spec-ctrl']
+    smbios.serial: [one, '204.smbios1=…serial=b25l', 'a, b', '204.smbios1=…serial=YSwgYg==']
+    smbios.manufacturer: [one, '204.smbios1=…manufacturer=b25l', 'a, b', '204.smbios1=…manufacturer=YSwgYg==']
+    smbios.product: [one, '204.smbios1=…product=b25l', 'a, b', '204.smbios1=…product=YSwgYg==']
+    smbios.version: [one, '204.smbios1=…version=b25l', 'a, b', '204.smbios1=…version=YSwgYg==']
+    smbios.sku: [one, '204.smbios1=…sku=b25l', 'a, b', '204.smbios1=…sku=YSwgYg==']
+    smbios.family: [one, '204.smbios1=…family=b25l', 'a, b', '204.smbios1=…family=YSwgYg==']
+
+- name: the UUID
+  of: ProxmoxVM/db
+  born: true
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, power: stopped}}
+  keys:
+    smbios.uuid:
+      - 00000000-0000-4000-8000-000000000001
+      - 204.smbios1=…8000-000000000001
+      - 00000000-0000-4000-8000-000000000002
+      - 204.smbios1=…8000-000000000002
+      - {unset: kept}
+
+- of: ProxmoxVM/db
+  shared: [tuning, throttles, throttles by direction]
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, power: stopped, disks: {scsi0: {storage: shared, size: 1GiB}}}}
+  with: {at: disks.scsi0, line: 204.scsi0}
+
+- of: ProxmoxVM/db
+  shared: [tuning, throttles, throttles by direction]
+  prepare: &rawDevices [{config: {providers.pve.allow: [rawDevices]}}]
+  declare: &hostDisk {ProxmoxVM/db: {vmid: 204, host: pve1, power: stopped, hostDisks: {scsi1: {hostPath: /dev/disk/by-id/one}}}}
+  with: {at: hostDisks.scsi1, line: 204.scsi1}
+
+- name: disks of the host
+  of: ProxmoxVM/db
+  prepare: *rawDevices
+  declare: *hostDisk
+  keys:
+    hostDisks.scsi1.discard: [true, '204.scsi1=…discard=on', false, null]
+    hostDisks.scsi1.ssd: [false, null, true, '204.scsi1=…ssd=1']
+    hostDisks.scsi1.ioThread: [true, '204.scsi1=…iothread=1', false, null]
+    hostDisks.scsi1.cache: [writeback, '204.scsi1=…cache=writeback', unsafe, '204.scsi1=…cache=unsafe']
+    hostDisks.scsi1.backup: [false, '204.scsi1=…backup=0', true, null]
+    hostDisks.scsi2.hostPath: [/dev/disk/by-id/two, '204.scsi2=/dev/disk/by-id/two', /dev/disk/by-id/three, '204.scsi2=/dev/disk/by-id/three']
+
+- name: profiles
+  of: ProxmoxVM/db
+  declare:
+    Profile/small: {memory: 1GiB}
+    Profile/large: {memory: 2GiB}
+    ProxmoxVM/db: {vmid: 204, host: pve1, power: stopped}
+  keys:
+    extends: [[large, small], '204.memory=1024', [small, large], '204.memory=2048']
+
+- of: ProxmoxVM/db
+  shared: [created]
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, clone: {from: debian-12-cloud}, nics: {net0: {bridge: vmbr0, address: 192.0.2.5/24}}}}
+  with: {at: lifecycle.hooks.created, id: ProxmoxVM/db}

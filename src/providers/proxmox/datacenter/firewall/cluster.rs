@@ -76,6 +76,9 @@ impl Behaviour for Firewall {
         let firewall = Object { stored: read_firewall(reader, table.path).await?, ..Object::default() };
         let mut found = Found { objects: [(ONLY.to_owned(), firewall)].into(), ..Found::default() };
         found.extras.put(usage::read_host_rules(reader).await?);
+        if let Some(own_end) = network::read_own_end(reader.proxmox).await {
+            found.extras.put(own_end);
+        }
         // Without the permission, nothing that reaches the hosts is ever changed.
         if reader.proxmox.allowed.contains(&Permission::Firewall) {
             found.extras.put(network::read_network(reader).await?);

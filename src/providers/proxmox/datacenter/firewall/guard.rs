@@ -12,7 +12,7 @@ use super::network::{Network, read_network};
 use super::rule::Rule;
 use super::rules::{declared_rules, stored_rules};
 use super::usage::{HostRules, read_host_rules};
-use super::{Alias, Firewall, IpSet, SecurityGroup, alias, kinds};
+use super::{Alias, Firewall, IpSet, SecurityGroup, alias, kinds, own_guest};
 use crate::base::document::Problem;
 use crate::net::Error;
 use crate::plan::Obstacle;
@@ -128,6 +128,7 @@ pub fn review(
     let before = as_seen(around)?;
     let mut after = as_declared(around, before.clone());
     part.clone().put_into(subject.id, &mut after);
+    own_guest::check(around, None, &before, &after).map_err(Obstacle::Conflict)?;
     if !before.uses(table.kind, subject.id) && !after.uses(table.kind, subject.id) {
         return Ok(());
     }
@@ -142,6 +143,15 @@ pub fn review(
     };
     lockout::check(&before, &after, network).map_err(Obstacle::Conflict)?;
     edit.checks.push(Box::new(StaysReachable { id: subject.id.to_owned(), part }));
+    Ok(())
+}
+
+/// Judges what a guest's manifest says of its firewall, before and after the cluster's has changed.
+pub fn review_guest(around: &Surroundings, vmid: &str) -> Result<(), Obstacle> {
+    let before = as_seen(around)?;
+    for after in [before.clone(), as_declared(around, before.clone())] {
+        own_guest::check(around, Some(vmid), &before, &after).map_err(Obstacle::Conflict)?;
+    }
     Ok(())
 }
 

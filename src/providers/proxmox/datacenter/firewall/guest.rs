@@ -16,7 +16,7 @@ use crate::base::document::Problem;
 use crate::base::words::some_of;
 use crate::manifest::Resolver;
 use crate::net::Error;
-use crate::plan::{Field, Obstacle, Resource, Value};
+use crate::plan::{Change, Field, Obstacle, Resource, Value};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, Serializer};
 use std::borrow::Cow;
@@ -129,7 +129,7 @@ pub fn warnings(around: &Surroundings, kind: &str) -> Vec<(String, Problem)> {
     {
         let Some(spec) = spec_of(resource).filter(|spec| spec.firewall.is_some()) else { continue };
         let present = around.inventory.guest(&resource.address.key).or_else(|| match &spec.source {
-            Source::Clone(source) => find_template(around.inventory, &source.from).ok(),
+            Source::Clone(source) => find_template(around.inventory, &source.from, spec.host.as_deref()).ok(),
             Source::Nothing => None,
         });
         if let Some(cause) = why_idle(around, spec, present) {
@@ -143,6 +143,27 @@ pub fn warnings(around: &Surroundings, kind: &str) -> Vec<(String, Problem)> {
     by_cause.into_values().map(warning).collect()
 }
 
+pub(super) fn filters_a_nic(spec: Option<&GuestSpec>, present: Option<&LiveGuest>) -> bool {
+    let devices = spec.into_iter().flat_map(GuestSpec::devices);
+    let declared_nics = devices.filter(|device| device.group == Group::Nics).map(|device| device.slot);
+    let mut nics =
+        declared_nics.chain(present.into_iter().flat_map(LiveGuest::keys).filter(|key| family(key) == "net"));
+    nics.any(|slot| match spec.and_then(|spec| spec.text(&format!("nics.{slot}.firewall"))) {
+        Some(flag) => flag == "true",
+        None => present.is_some_and(|guest| guest.properties(slot).get("firewall").is_some_and(is_true)),
+    })
+}
+
+/// Fails if one of these changes to a guest would cut trueup off, since it runs in that guest.
+pub fn check_changes(around: &Surroundings, vmid: &str, changes: &[&Change]) -> Result<(), Obstacle> {
+    let bears_on_it = changes.iter().any(|change| holds(&change.key) || change.key.ends_with(".firewall"));
+    if bears_on_it && around.datacenter().is_read(kinds::FIREWALL) {
+        super::guard::review_guest(around, vmid)
+    } else {
+        Ok(())
+    }
+}
+
 /// Why a guest's declared firewall filters nothing. `present` is the guest, or the template whose NICs it will have.
 fn why_idle(around: &Surroundings, spec: &GuestSpec, present: Option<&LiveGuest>) -> Option<Problem> {
     let declared = spec.firewall.as_deref().filter(|declared| declared.text("enabled") != Some("false"))?;
@@ -150,14 +171,7 @@ fn why_idle(around: &Surroundings, spec: &GuestSpec, present: Option<&LiveGuest>
     if !declared.has("enabled") && !own.is_some_and(|stored| stored.row.flag("enable")) {
         return Some(Problem::new("the guest's own firewall is off").hint("set `firewall.enabled: true`"));
     }
-    let declared_nics = spec.devices().filter(|device| device.group == Group::Nics).map(|device| device.slot);
-    let mut nics =
-        declared_nics.chain(present.into_iter().flat_map(LiveGuest::keys).filter(|key| family(key) == "net"));
-    let is_filtered = |slot: &str| match spec.text(&format!("nics.{slot}.firewall")) {
-        Some(flag) => flag == "true",
-        None => present.is_some_and(|guest| guest.properties(slot).get("firewall").is_some_and(is_true)),
-    };
-    if !nics.any(is_filtered) {
+    if !filters_a_nic(Some(spec), present) {
         return Some(Problem::new("no NIC is filtered").hint("set `firewall: true` on a NIC"));
     }
     let is_cluster_on = match around

@@ -13,7 +13,7 @@ use super::usage::{HostRules, LOCAL_NETWORK, named_by};
 use crate::base::document::Problem;
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 const API: u16 = 8006;
 const SSH: u16 = 22;
@@ -182,6 +182,29 @@ impl HostFirewall {
         };
         let policy = if flow.is_inbound { self.accepts_in } else { !self.blocks_out };
         self.verdict_of_rules(flow).unwrap_or(is_always_open || policy)
+    }
+
+    /// Whether a guest whose firewall has these rules, and this policy, can open that connection. It shares the
+    /// cluster's groups, sets and aliases.
+    pub fn lets_guest_out(&self, rules: Vec<Rule>, blocks_out: bool, from: IpAddr, to: SocketAddr) -> bool {
+        let firewall = Self { rules, host_rules: HostRules::default(), ..self.clone() };
+        let local = Attachment { address: from, interface: None };
+        let guest = Host {
+            name: String::new(),
+            main: local.clone(),
+            corosync: BTreeMap::new(),
+            ceph: BTreeMap::new(),
+            takes_ssh: false,
+        };
+        let flow = Flow {
+            host: &guest,
+            local: &local,
+            is_inbound: false,
+            remote: to.ip(),
+            is_internal: false,
+            port: to.port(),
+        };
+        !self.is_enabled || firewall.verdict_of_rules(&flow).unwrap_or(!blocks_out)
     }
 
     fn listed_rules(&self) -> impl Iterator<Item = &Rule> {

@@ -9,6 +9,7 @@ mod ip_set;
 mod lockout;
 mod macros;
 mod network;
+mod own_guest;
 mod peer;
 mod rule;
 mod rules;

@@ -1,8 +1,10 @@
 //! The addresses at which the hosts must be able to reach each other, and from which trueup comes.
 
 use super::super::super::api::Params;
+use super::super::super::client::Proxmox;
 use super::super::super::section::{Reader, Row};
 use crate::net::Error;
+use crate::net::http::Ends;
 use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -67,6 +69,24 @@ async fn read_ceph_networks(reader: &Reader<'_>) -> Result<Option<Vec<IpNet>>, E
     Ok(Some(ceph_networks(&configuration.unwrap_or_default())))
 }
 
+/// Trueup's own connection to the API, and the addresses by which a guest is known to be the machine that it runs on.
+pub struct OwnEnd {
+    pub ends: Ends,
+    pub addresses: Vec<IpAddr>,
+}
+
+async fn read_ends(proxmox: &Proxmox) -> Option<Ends> {
+    proxmox.api.endpoints.current().http.endpoint().ends().await
+}
+
+pub async fn read_own_end(proxmox: &Proxmox) -> Option<OwnEnd> {
+    let ends = read_ends(proxmox).await?;
+    let mut addresses = proxmox.client_addresses.clone();
+    // Every container reports a loopback address.
+    addresses.extend(Some(ends.local).filter(|address| !address.is_loopback()));
+    Some(OwnEnd { ends, addresses })
+}
+
 pub async fn read_network(reader: &Reader<'_>) -> Result<Network, Error> {
     let proxmox = reader.proxmox;
     let status = reader.rows(&["cluster", "status"]).await?;
@@ -75,12 +95,14 @@ pub async fn read_network(reader: &Reader<'_>) -> Result<Network, Error> {
     let ceph_networks = read_ceph_networks(reader).await?;
 
     let mut hosts = Vec::new();
+    let mut networks: Vec<IpNet> = Vec::new();
     for row in status.iter().filter(|row| row.text("type") == "node") {
         // A host that has been down since the others started has no known address.
         let Ok(main) = row.text("ip").parse::<IpAddr>() else { continue };
         let name = row.text("name").to_ascii_lowercase();
         let interfaces = if row.flag("online") { reader.rows(&["nodes", &name, "network"]).await? } else { Vec::new() };
         let own = attachments(&interfaces);
+        networks.extend(own.iter().filter_map(|attachment| Some(attachment.interface.as_ref()?.1)));
         let at = |address: IpAddr| {
             own.iter()
                 .find(|known| known.address == address)
@@ -105,8 +127,12 @@ pub async fn read_network(reader: &Reader<'_>) -> Result<Network, Error> {
         });
     }
     let mut client_addresses = proxmox.client_addresses.clone();
-    if client_addresses.is_empty() {
-        client_addresses.extend(proxmox.api.endpoints.current().http.endpoint().local_address().await);
+    if client_addresses.is_empty()
+        && let Some(ends) = read_ends(proxmox).await
+    {
+        // Beyond a router, its address may be translated on the way.
+        let is_direct = ends.local.is_loopback() || networks.iter().any(|network| network.contains(&ends.local));
+        client_addresses.extend(is_direct.then_some(ends.local));
     }
     Ok(Network { hosts, client_addresses })
 }

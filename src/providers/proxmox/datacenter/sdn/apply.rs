@@ -2,7 +2,7 @@
 
 use super::super::super::api::Params;
 use super::super::super::client::Proxmox;
-use super::super::super::section::{Operation, Reader, Work};
+use super::super::super::section::{Operation, Reader, STAGED_NOTE, Work};
 use super::{foreign_changes, kinds, other_changes, tables};
 use crate::net::Error;
 use reqwest::Method;
@@ -31,9 +31,10 @@ impl Proxmox {
         let mut order: Vec<usize> = (0..operations.len()).collect();
         order.sort_by_key(|index| position(operations[*index]));
         let mut results = vec![Ok(()); operations.len()];
+        let mut marks: Vec<_> = operations.iter().map(|operation| self.mark_writer(operation)).collect();
         for index in order {
             let operation = operations[index];
-            results[index] = self.act_on_section(operation).await;
+            results[index] = self.act_with(operation, &mut marks[index]).await;
             // One that met a conflict has found someone else's change.
             if !matches!(results[index], Err(Error::Conflict(_))) {
                 own.push((operation.table.kind, &operation.id));
@@ -41,8 +42,15 @@ impl Proxmox {
         }
 
         // What was staged before a failure is applied too. Left pending, it would hold up everybody else.
-        let applied = self.apply_staged(&own).await;
-        results.into_iter().map(|result| result.and(applied.clone())).collect()
+        let is_owed = operations.iter().any(|operation| operation.work == Work::Reload);
+        let applied = self.apply_staged(&own, is_owed).await;
+        for (result, marks) in results.iter_mut().zip(&mut marks).filter(|(result, _)| result.is_ok()) {
+            *result = match &applied {
+                Ok(()) => marks.remove_note(STAGED_NOTE).await,
+                Err(error) => Err(error.clone()),
+            };
+        }
+        results
     }
 
     /// Says whether anything is staged, and fails if any of that is not among `own`, which are kinds and ids.
@@ -62,8 +70,8 @@ impl Proxmox {
         if foreign.is_empty() { Ok(has_own) } else { Err(Error::Conflict(foreign_changes(&foreign).message)) }
     }
 
-    async fn apply_staged(&self, own: &[(&str, &str)]) -> Result<(), Error> {
-        if !self.check_staged(own).await? {
+    async fn apply_staged(&self, own: &[(&str, &str)], is_owed: bool) -> Result<(), Error> {
+        if !self.check_staged(own).await? && !is_owed {
             return Ok(());
         }
         self.api.run(Method::PUT, &["cluster", "sdn"], &Params::new(), ("task", self.timeouts.task)).await

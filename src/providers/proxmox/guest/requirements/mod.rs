@@ -127,7 +127,7 @@ fn future_host<'a>(work: &Work<'a>, template: Option<&'a LiveGuest>, inventory: 
 pub fn requirements(work: &Work, inventory: &Inventory) -> Vec<(String, Requirement)> {
     let Work { spec, live, .. } = *work;
     let template = match (&spec.source, live) {
-        (Source::Clone(source), None) => find_template(inventory, &source.from).ok(),
+        (Source::Clone(source), None) => find_template(inventory, &source.from, spec.host.as_deref()).ok(),
         _ => None,
     };
     let Some(host) = future_host(work, template, inventory) else { return Vec::new() };
