@@ -89,6 +89,7 @@ pub struct Resolver<'a, 'r> {
     pub(super) desired: &'r mut Desired,
     /// Why a secret that this manifest uses could not be read.
     pub(super) unreadable_secret: OnceCell<Problem>,
+    pub(super) has_generated_under_new_key: std::cell::Cell<bool>,
     rules: Arc<Rules>,
     ledger: &'r mut Ledger<'a>,
     diagnostics: &'r mut Vec<Diagnostic>,
@@ -147,6 +148,7 @@ impl<'a> Catalogue<'a> {
                 manifest,
                 desired,
                 unreadable_secret: OnceCell::new(),
+                has_generated_under_new_key: Default::default(),
                 rules,
                 ledger: &mut ledger,
                 diagnostics,

@@ -158,7 +158,15 @@ impl Resolver<'_, '_> {
             self.warn(pointer, problem);
         }
         if were_all_read && self.unreadable_secret.get().is_some() {
-            self.warn(pointer, Problem::new("this host cannot read this secret, so what uses it is left as it is"));
+            let cause = self.unreadable_secret.get().map(ToString::to_string).unwrap_or_default();
+            let problem = Problem::new("this host cannot read this secret, so what uses it is left as it is");
+            self.warn(pointer, problem.hint(cause));
+        }
+        if self.has_generated_under_new_key.take() {
+            let problem =
+                Problem::new("the `secretKey` is being replaced, and that gives each generated secret a new value");
+            let hint = "to keep a value, print it under the old key with `trueup secret NAME`, and use it as a secret";
+            self.warn(pointer, problem.hint(hint));
         }
         let content = self.check(pointer, content)?;
         if let Text::File { file } = text
@@ -226,7 +234,10 @@ impl Resolver<'_, '_> {
     fn generate(&self, name: &GeneratedName) -> Secret {
         let Some(host) = self.keeper_of_secrets() else { return Secret::new(PLACEHOLDER) };
         self.or_placeholder(match self.catalogue.keyring.get_or_init(|| host.read_keyring()) {
-            Ok(Some(keyring)) => Ok(keyring.current.derive(&name.0)),
+            Ok(Some(keyring)) => {
+                self.has_generated_under_new_key.set(!keyring.former.is_empty() || !keyring.lost.is_empty());
+                Ok(keyring.current.derive(&name.0))
+            }
             Ok(None) => Err(no_key_to_generate()),
             Err(problem) => Err(problem.clone()),
         })

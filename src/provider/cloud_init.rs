@@ -22,10 +22,10 @@ pub struct Shorthand {
     /// That user's SSH public keys. An item may hold several, one on each line, or name a `{file: PATH}` that does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ssh_keys: Vec<Text>,
-    /// DNS servers. Default with Proxmox's own drive: the host's. Beside custom `userData` there are none.
+    /// DNS servers. Default: the host's on Proxmox, none on libvirt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nameservers: Vec<Ip>,
-    /// DNS search domains. Default with Proxmox's own drive: the host's. Beside custom `userData` there are none.
+    /// DNS search domains. Default: the host's on Proxmox, none on libvirt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub search_domains: Vec<Domain>,
     /// Upgrade the guest's packages at first boot. Default: true on Proxmox, false on libvirt.

@@ -109,8 +109,8 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
         let problem = match error.kind() {
             Kind::AdditionalProperties { unexpected } => {
                 let unknown = |key: &String| {
-                    let hint =
-                        did_you_mean(key, known()).unwrap_or_else(|| format!("the keys here are {}", list(known())));
+                    let all = || format!("the keys here are {}", known().collect::<Vec<_>>().join(", "));
+                    let hint = did_you_mean(key, known()).unwrap_or_else(all);
                     let is_bare = node.get(key).is_some_and(|value| matches!(value.data, Data::Null));
                     if is_bare && wanted(&schema["type"]).contains("text") && !key.contains(':') {
                         let problem =

@@ -64,7 +64,7 @@ pub fn needed(scope: &Scope, inventory: Option<&Inventory>, version: &str) -> Ne
     for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
         if let Some(work) = Work::all(resource, inventory) {
             guest::needs_of_work(&work, scope, inventory, &mut needs);
-            guest::needs_by_version(&work, version.starts_with("8."), &mut needs);
+            guest::needs_by_version(&work, scope, inventory, version.starts_with("8."), &mut needs);
         }
         if let Some(spec) = resource.spec::<File>() {
             spec.add_needs(inventory, &mut needs);

@@ -80,3 +80,8 @@ fn may_see(site: &Site, call: &Call, zone: &str, bridge: &str) -> bool {
     let vlans = call.caller.inherited.keys().filter(|below| below.starts_with(&format!("{path}/")));
     vlans.chain([&path]).any(|path| site.require(&call.caller, path, "SDN.Audit|SDN.Use").is_ok())
 }
+
+/// Every host has the same.
+pub fn resolver(_: &mut Site, _: &Call) -> Outcome<Reply> {
+    reply(json!({"search": "sim.test", "dns1": "192.0.2.53"}))
+}

@@ -60,9 +60,7 @@ fn the_examples_apply_with_exactly_what_doctor_asks_for() {
         lab.converge();
         assert_eq!(follow_advice(&lab, &mut acl), 0);
         let refused = lab.proxmox_requests().into_iter().filter(|request| request["status"] == 403);
-        // An agent that only its template declares is asked for the inventory's sake, and may refuse.
-        let is_optional = |path: &str| path == "/cluster/status" || path.contains("/qemu/300/agent/");
-        assert!(refused.into_iter().all(|request| is_optional(request["path"].as_str().unwrap())), "{example}");
+        assert!(refused.into_iter().all(|request| request["path"] == "/cluster/status"), "{example}");
     }
 }
 

@@ -47,7 +47,7 @@ fn a_flood_of_faults_is_cut_short() {
     ] {
         project.declare(text);
         let run = validate_within(256, &project).exits(2).says("there are more than these 200");
-        assert!(run.stderr.len() < 150_000);
+        assert!(run.stderr.len() < 100_000);
     }
     project.declare(zone("lab.test", &format!("records: [{}]", "{},".repeat(400_000))));
     validate_within(256, &project).exits(2).says("lacks the key `name`");

@@ -5,6 +5,7 @@ mod handover;
 mod ids;
 mod inventory;
 mod profiles;
+mod seeds;
 
 use crate::support::lab::Lab;
 use serde_json::json;

@@ -124,4 +124,8 @@ fn a_generated_secret_depends_on_the_key_and_its_name_alone_and_is_never_shown()
     // Clusters have been joined with it, so it may never change.
     lab.configure(|config| config["secretKey"] = "0a1b".repeat(16).into());
     assert_eq!(secret("root"), "7qZoAjKdYsUGRCecRHZqSzuIJocm9kDouJzyeXEtTuI=");
+
+    lab.plan().omits("is being replaced");
+    lab.configure(|config| config["formerSecretKeys"] = serde_json::json!(["2c3d".repeat(16)]));
+    lab.plan().says("gives each generated secret a new value");
 }

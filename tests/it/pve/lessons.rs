@@ -201,5 +201,9 @@ fn creating_a_guest_does_not_wait_for_its_agent() {
     let lab = Lab::new();
     lab.cause("faults", json!({"method": "GET", "path": "/agent/", "action": "status", "status": 500}));
     lab.declare(zone("lab.test", "") + &bare_vm("agent: {enabled: true}, nics: {net0: {bridge: vmbr0}}"));
-    lab.converge().omits("waiting");
+    lab.apply().exits(0).omits("waiting");
+    // It is asked for the inventory's sake each time that the running guest is read, and never in a loop.
+    let requests = lab.proxmox_requests();
+    let asked = requests.iter().filter(|request| request["path"].as_str().unwrap().contains("/agent"));
+    assert!(asked.count() <= 2);
 }

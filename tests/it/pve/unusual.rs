@@ -186,3 +186,27 @@ fn a_container_can_have_a_root_with_no_limit() {
     lab.converge();
     assert_eq!(lab.setting(400, "rootfs"), "shared:400/subvol-400-disk-0.subvol,size=0");
 }
+
+#[test]
+fn what_proxmox_takes_is_taken_and_what_it_refuses_is_found_beforehand() {
+    let lab = Lab::new();
+    let disk = |settings: &str| bare_vm(&format!("power: stopped, disks: {{scsi0: {{storage: shared, size: 1GiB, {settings}}}}}"));
+    for (manifest, warning, key, stored) in [
+        (disk("throttle: {mbps: 0, mbpsRead: 5}"), "", "scsi0", "mbps_rd=5"),
+        (disk("throttle: {iops: 9, iopsBurst: 5}"), "is below `iops`", "scsi0", "iops_max=5"),
+        (disk("aio: native, cache: writeback"), "may not start", "scsi0", "aio=native"),
+        (disk("serial: größe-0123456789-0123456789"), "", "scsi0", "serial=gr%C3%B6"),
+    ] {
+        lab.declare(manifest);
+        lab.converge().says(warning);
+        assert!(lab.setting(204, key).contains(stored), "{}", lab.setting(204, key));
+    }
+    for (settings, exit_code, message) in [
+        ("cpu: {flags: [+aes, -aes]}".to_owned(), 0, "listed twice"),
+        ("nics: {net0: {bridge: vmbr0, model: e1000, queues: 2}}".to_owned(), 0, "has no effect"),
+        (format!("smbios: {{sku: {0}, family: {0}}}", "x".repeat(200)), 2, "too long for Proxmox"),
+    ] {
+        lab.declare(bare_vm(&settings));
+        lab.run(&["validate"]).exits(exit_code).says(message);
+    }
+}

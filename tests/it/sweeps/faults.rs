@@ -2,7 +2,7 @@
 
 use super::snapshot::Snapshot;
 use super::stage::Stage;
-use super::tap::libvirt::END_OF_UPLOAD;
+use super::tap::libvirt::{DEFINE_SECRET, END_OF_UPLOAD};
 use super::tap::{Caught, Server, Write};
 use crate::support::action::{put, read};
 use crate::support::http;
@@ -77,8 +77,13 @@ fn is_to_guest(write: &Write) -> bool {
     write.call.server == Server::Proxmox && write.call.object.is_some()
 }
 
+/// On libvirt, the register and the marks of pools are written beside a domain's steps. While one of those writes is
+/// caught, the tap may be holding a definition between its call and its arrival, where no client can see an edit.
 fn can_be_edited(write: &Write) -> bool {
-    write.call.server == Server::Libvirt || write.call.object.is_some() && !write.call.label.contains(" of ")
+    match write.call.server {
+        Server::Libvirt => !write.call.label.starts_with(DEFINE_SECRET),
+        _ => write.call.object.is_some() && !write.call.label.contains(" of "),
+    }
 }
 
 impl Scene<'_> {

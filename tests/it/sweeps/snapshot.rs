@@ -42,6 +42,9 @@ impl Snapshot {
         let mut snapshot = Self::default();
         snapshot.add_proxmox(&stage.lab.state());
         snapshot.add_dns(stage);
+        // A crash may repeat a command, so only which have run counts.
+        let commands = std::fs::read_to_string(stage.lab.root.path().join("commands.log")).unwrap_or_default();
+        commands.lines().for_each(|line| snapshot.add("commands", line.to_owned()));
         stage.kvm.into_iter().for_each(|kvm| snapshot.add_libvirt(kvm));
         for (event, times) in &stage.tap.state().tally {
             snapshot.add(event, format!("{times} times"));

@@ -133,6 +133,12 @@ pub const STORIES: &[Story] = &[
         ..PLAIN
     },
     Story {
+        name: "hand-over",
+        prepare: |stage| hand_over(&stage.lab),
+        outcome: &["commands: join lab-cp-2", "commands: found lab-cp-1", "commands: fetch lab-cp-1", "!out of order"],
+        ..PLAIN
+    },
+    Story {
         name: "datacenter",
         prepare: |stage| datacenter(&stage.lab),
         outcome: &[
@@ -215,6 +221,22 @@ fn rollout(lab: &Lab) {
     lab.declare(manifest("Cluster", "lab", &format!("template: {template}, rollout: {{soak: 0s}}, groups: [{group}]")));
     lab.apply().exits(0);
     lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
+}
+
+/// Each command leaves a line, and says if the command before it has left none.
+fn hand_over(lab: &Lab) {
+    let script = r#"line="$0 $TRUEUP_NODE_NAME"
+        [ -z "$1" ] || grep -q "^$1" commands.log || line="$line out of order"
+        echo "$line" >>commands.log"#;
+    lab.configure(|config| {
+        for (name, after) in [("join", ""), ("found", "join lab-cp-2"), ("fetch", "found")] {
+            config["commands"][name] = serde_json::json!({"run": ["sh", "-c", script, name, after]});
+        }
+    });
+    let template = "{kind: ProxmoxVM, spec: {clone: {from: debian-12-cloud}, nics: {net0: {bridge: vmbr0}}}}";
+    let group = "{name: cp, count: 2, first: {vmid: 201, address: 192.0.2.11/24}, hosts: [pve2]}";
+    let commands = "lifecycle: {hooks: {created: [join]}}, bootstrap: [found, fetch]";
+    lab.declare(manifest("Cluster", "lab", &format!("template: {template}, groups: [{group}], {commands}")));
 }
 
 fn raise_generation(lab: &Lab, manifests: String) {

@@ -11,11 +11,14 @@ use super::super::vm::Seed;
 use super::binding::binding;
 use super::{Device, Group, GuestSpec};
 use crate::base::mark::{Fingerprint, Mark};
+use crate::base::secret::Secret;
+use crate::base::value::Mac;
 use crate::plan::rollout::{INSTANCE_SUFFIX_NOTE, STARTED_WITH_NOTE};
-use crate::plan::{Cause, Change, Identity, Resource, StaticAddress, Value, View};
+use crate::plan::{Basis, Cause, Change, Identity, Resource, StaticAddress, Value, View, WriteOnly};
 use crate::provider::guest::{address_identities, addresses_on, in_order};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 const META_DATA: &str = "cloudInit.metaData";
 
@@ -137,7 +140,7 @@ pub fn needs_new_instance(spec: &GuestSpec, live: &LiveGuest, change: &Change) -
     let renewed_for = live.stamp.mark().and_then(|mark| mark.note(INSTANCE_SUFFIX_NOTE));
     is_key(&change.key)
         && change.cause == Cause::Manifest
-        && spec.seed.is_some()
+        && spec.seed.as_ref().is_some_and(|seed| !seed.follows_network())
         && !live.is_being_created()
         && renewed_for != Some(&instance_suffix(spec))
 }
@@ -152,12 +155,31 @@ pub fn unrenewable(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Optio
     })
 }
 
+/// By slot: the MACs that the guest will have once it is as declared.
+fn macs(resource: &Resource, spec: &GuestSpec, live: &LiveGuest) -> BTreeMap<String, Mac> {
+    let mut macs = spec.macs.clone();
+    for (slot, mac) in &mut macs {
+        // A NIC keeps the MAC that it has, unless the manifest gives one. A clone's is still to be replaced.
+        if !live.is_being_created() && !resource.declares(&format!("nics.{slot}.mac")) {
+            *mac = super::kind::mac(live, slot).unwrap_or(*mac);
+        }
+    }
+    macs
+}
+
 /// The declared seed, with the instance id that the mark asks for and the MACs that the guest really has.
 pub fn seed_for(resource: &Resource, spec: &GuestSpec, live: &LiveGuest, mark: &Mark) -> Option<Seed> {
-    let mac_of = |slot: &str| {
-        // A NIC keeps the MAC that it has, unless the manifest gives one. A clone's is still to be replaced.
-        let is_kept = !live.is_being_created() && !resource.declares(&format!("nics.{slot}.mac"));
-        super::kind::mac(live, slot).filter(|_| is_kept).or(spec.macs.get(slot).copied())
-    };
-    Some(spec.seed.as_ref()?.with_instance_suffix(mark.note(INSTANCE_SUFFIX_NOTE)).with_macs(&mac_of))
+    Some(spec.seed.as_ref()?.for_guest(macs(resource, spec, live), mark.note(INSTANCE_SUFFIX_NOTE)))
+}
+
+/// The value of a network configuration that is made from the NICs, where their MACs are not the derived ones. That is
+/// so after a rename, an adoption or a change by hand.
+pub fn network_config_for(resource: &Resource, spec: &GuestSpec, live: &LiveGuest) -> Option<Value> {
+    let macs = macs(resource, spec, live);
+    if macs == spec.macs {
+        return None;
+    }
+    let config = spec.seed.as_ref()?.network_config(&macs)?;
+    let basis = Basis::Public(Fingerprint::of(&config));
+    Some(Value::Secret(Arc::new(WriteOnly { text: Secret::new(config), basis, salts: Vec::new() })))
 }

@@ -10,11 +10,17 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
+pub fn escaped(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Codec {
     Text,
     /// One that may have a fraction.
     Number,
+    /// The same, and left out when it is 0, which means no limit.
+    Limit,
     /// Text with percent signs for what a property cannot hold.
     Escaped,
     /// See [`smbios`].
@@ -143,7 +149,7 @@ fn device_row(guest_type: GuestType, device: &Device) -> Option<Row> {
         (Group::Disks | Group::HostDisks, "wwn") => (&["wwn"], Text, Nothing, Restart),
         (Group::Disks | Group::HostDisks, setting) if setting.starts_with("throttle.") => {
             let (_, property) = THROTTLES.iter().find(|(name, _)| setting.strip_prefix("throttle.") == Some(name))?;
-            (std::slice::from_ref(property), Number, Nothing, AtOnce)
+            (std::slice::from_ref(property), Limit, Means("0"), AtOnce)
         }
         (Group::HostDisks, "hostPath") => (&["file"], Text, Impossible, Restart),
         (Group::Devices, "path") => (&["path"], Text, Impossible, Restart),
@@ -354,7 +360,7 @@ impl Codec {
         let words = || text.split([',', ';', ' ']).filter(|word| !word.is_empty());
         let normal = match self {
             Self::Text | Self::Smbios => None,
-            Self::Number => text.parse::<f64>().ok().map(|number| number.to_string()),
+            Self::Number | Self::Limit => text.parse::<f64>().ok().map(|number| number.to_string()),
             Self::Escaped => Some(percent_decode_str(text).decode_utf8_lossy().into_owned()),
             Self::Flag | Self::Switch | Self::Discard => Some(is_true(text).to_string()),
             Self::Ballooning => Some((text != "0").to_string()),
@@ -387,7 +393,8 @@ impl Codec {
             (Self::Tags, Value::Set(tags)) => tags.join(";"),
             // Encoded as a value, and then once more as part of the form.
             (Self::SshKeys, Value::Set(keys)) => utf8_percent_encode(&keys.join("\n"), NON_ALPHANUMERIC).to_string(),
-            (Self::Escaped, Value::Text(text)) => utf8_percent_encode(text, ESCAPED).to_string(),
+            (Self::Escaped, Value::Text(text)) => escaped(text),
+            (Self::Limit, Value::Text(limit)) if limit == "0" => String::new(),
             (Self::Flag, Value::Text(flag)) => u8::from(flag == "true").to_string(),
             (Self::Switch, Value::Text(flag)) => if flag == "true" { "1" } else { "" }.to_owned(),
             (Self::Ballooning, Value::Text(flag)) => if flag == "true" { "" } else { "0" }.to_owned(),

@@ -2,7 +2,7 @@
 
 use super::super::inventory::LiveGuest;
 use super::super::properties::{Properties, family};
-use super::super::vm::Seed;
+use super::super::vm::{NETWORK_CONFIG, Seed};
 use super::binding::{Uptake, binding, ip_config};
 use super::cicustom::Override;
 use super::read::{foreign_volume, is_fixed, medium};
@@ -19,6 +19,8 @@ const NEXT_BOOT: &str = "the guest is not restarted; at its next boot cloud-init
                          which by default replaces its SSH host keys";
 const NEW_ADDRESS: &str = "the guest takes the address when it restarts; cloud-init then runs again as for a new \
                            instance, which by default replaces its SSH host keys";
+const NEW_NETWORK: &str = "the guest takes the new network configuration when it next boots; cloud-init then runs again \
+                           as for a new instance, which by default replaces its SSH host keys";
 const NEW_SEED: &str = "the guest is not restarted; at its next boot cloud-init reads the new data, and repeats its \
                         first-boot work only if the `instance-id` in `metaData` has changed";
 
@@ -43,7 +45,10 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
         _ if live.is_being_created() || live.flag("template") => None,
         "host" if is_running_container => Some("a container cannot migrate live, so it is stopped, moved and started"),
         "osType" if pins_machine(live, change) => Some("for Windows, Proxmox pins the version of the VM's `machine`"),
+        NETWORK_CONFIG if spec.seed.as_ref().is_some_and(Seed::follows_network) => Some(NEW_NETWORK),
         key if Seed::holds(key) => Some(NEW_SEED),
+        // The change of the network configuration that goes with it has the note.
+        key if addressing::is_key(key) && spec.seed.as_ref().is_some_and(Seed::follows_network) => None,
         key if addressing::awaits_restart(spec, live, key) => Some(NEW_ADDRESS),
         _ => (changes_instance && live.has_cloud_init_drive(View::Configured)).then_some(NEXT_BOOT),
     };

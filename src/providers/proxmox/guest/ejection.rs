@@ -74,7 +74,7 @@ impl<'a> Guest<'a> {
             match medium {
                 Medium::Image { .. } => self.put(&config, slot, stored).await?,
                 Medium::Seed { declared: Some(seed), .. } => {
-                    self.proxmox.upload(&self.target.host, &seed.file, &seed.image()).await?;
+                    self.proxmox.upload_seed(&self.target.host, seed).await?;
                     self.put(&config, slot, &cd_drive(slot, Some(stored), Some(&seed.file.0))).await?;
                 }
                 Medium::Seed { declared: None, .. } => {}

@@ -184,7 +184,7 @@ impl<'a> Guest<'a> {
             }
             Action::ChangeMedium { upload, eject, request, discard, confirm } => {
                 if let Some(seed) = upload {
-                    proxmox.upload(host, &seed.file, &seed.image()).await?;
+                    proxmox.upload_seed(host, seed).await?;
                 }
                 let mut digest = digest.clone();
                 if let Some(request) = eject {

@@ -5,7 +5,7 @@ use super::super::execute::Operation;
 use super::super::inventory::{Inventory, LiveGuest, Sight, Volume};
 use super::super::properties::family;
 use super::super::section::Surroundings;
-use super::super::vm::Seed;
+use super::super::vm::{NETWORK_CONFIG, Seed};
 use super::super::{api::params, description};
 use super::binding::binding;
 use super::execute::Action;
@@ -83,6 +83,14 @@ impl<T: Technology> Kind for GuestKind<T> {
             _ if firewall::guest::holds(key) => firewall::guest::default(key),
             _ => binding(T::TYPE, key)?.default(),
         }
+    }
+
+    fn wanted(scene: &Scene<Self>, spec: &GuestSpec, live: &LiveGuest, key: &str) -> Option<Value> {
+        if key != NETWORK_CONFIG {
+            return None;
+        }
+        let resource = scene.desired.at(&Address::of::<Self>(scene.provider, &live.vmid))?;
+        super::addressing::network_config_for(resource, spec, live)
     }
 
     fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {

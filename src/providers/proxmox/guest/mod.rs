@@ -29,7 +29,7 @@ pub mod resolve;
 mod root_keys;
 pub mod scratch;
 mod sizing;
-mod smbios;
+pub mod smbios;
 mod target_storage;
 mod update;
 pub mod work;
@@ -37,7 +37,7 @@ mod write;
 
 pub use crate::provider::cloud_init::PASSWORD;
 pub use belongings::Belongings;
-pub use binding::THROTTLES;
+pub use binding::{THROTTLES, escaped};
 pub use create::Source;
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};

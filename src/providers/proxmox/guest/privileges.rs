@@ -49,14 +49,40 @@ fn is_new(work: &Work, inventory: Option<&Inventory>) -> bool {
     work.live.map_or(is_free || work.resource.rules.adopt.is_none(), LiveGuest::is_being_created)
 }
 
+/// Whether a VM has a guest agent or will have one, by its own manifest or from its template.
+fn has_agent(work: &Work, scope: &Scope, inventory: Option<&Inventory>) -> bool {
+    let Work { spec, live, .. } = *work;
+    if let Some(declared) = spec.text("agent.enabled") {
+        return declared == "true";
+    }
+    match (live, &spec.source) {
+        (Some(live), _) => live.has_agent(),
+        (None, Source::Clone(source)) => {
+            let declared = scope.desired.spec::<Vm>(scope.provider, &source.from);
+            let seen = inventory.and_then(|inventory| find_template(inventory, &source.from, spec.host.as_deref()).ok());
+            declared.is_some_and(|template| template.text("agent.enabled") == Some("true"))
+                || seen.is_some_and(LiveGuest::has_agent)
+        }
+        (None, Source::Nothing) => false,
+    }
+}
+
 /// Those that Proxmox 8 and 9 differ in.
-pub fn needs_by_version(work: &Work, is_version_8: bool, needs: &mut Needs) {
+pub fn needs_by_version(
+    work: &Work,
+    scope: &Scope,
+    inventory: Option<&Inventory>,
+    is_version_8: bool,
+    needs: &mut Needs,
+) {
     let Work { resource, spec, live, .. } = *work;
     let place = resource.guest.as_deref().and_then(|guest| guest.place.as_ref());
     let is_checked = place.is_some_and(|place| place.rules.asks_guests());
     // Hooks and the inventory need the address, which only its agent knows.
     let is_asked_for_address = resource.guest.as_deref().is_some_and(|guest| {
-        guest.address.is_none() && (!guest.created_hooks.is_empty() || spec.text("agent.enabled") == Some("true"))
+        guest.should_run
+            && guest.address.is_none()
+            && (!guest.created_hooks.is_empty() || has_agent(work, scope, inventory))
     });
     if (spec.publishes_lease || is_checked || is_asked_for_address) && spec.guest_type == GuestType::Vm {
         needs.add(format!("/vms/{}", spec.vmid), if is_version_8 { "VM.Monitor" } else { "VM.GuestAgent.Audit" });

@@ -26,7 +26,12 @@ pub fn id_for(vmid: &str) -> String {
 /// One that a broken-off rebuild has left behind is an orphan like any other.
 pub fn is_in_use(inventory: &Inventory, guest: &LiveGuest) -> bool {
     let served = served(guest).and_then(|vmid| inventory.guests.get(vmid));
-    matches!(served, Some(Sight::Guest(served)) if served.stamp.mark().is_some_and(has_turn))
+    match served {
+        Some(Sight::Guest(served)) => served.stamp.mark().is_some_and(has_turn),
+        // Its rebuild may well be under way.
+        Some(Sight::Unreadable { .. }) => true,
+        Some(Sight::Free) | None => false,
+    }
 }
 
 /// The one whose guest was destroyed in the middle of its rebuild. Creating that guest again begins with removing it.

@@ -51,3 +51,13 @@ pub fn with_uuid(new: Option<&str>, stored: Option<&str>) -> Option<String> {
     }
     (!new.is_empty()).then(|| new.to_string())
 }
+
+/// Whether Proxmox has room for these texts beside a UUID.
+pub fn has_room_for(texts: &[(&str, &String)]) -> bool {
+    const MAX_CHARACTERS: usize = 512;
+    let mut stored = Properties::parse(KEY, "uuid=00000000-0000-0000-0000-000000000000");
+    for (name, text) in texts {
+        write(&mut stored, name, Some((*text).clone()));
+    }
+    stored.to_string().len() <= MAX_CHARACTERS
+}

@@ -1,8 +1,8 @@
 //! A VM's disks: their keys, and the fields that those give.
 
 use super::super::file::{Content, FileRef};
-use super::super::guest::THROTTLES;
 use super::super::guest::resolve::{Draft, pointer};
+use super::super::guest::{THROTTLES, escaped};
 use super::super::names::{Identifier, MountPath};
 use super::super::permission::Permission;
 use super::super::properties::family;
@@ -13,6 +13,8 @@ use crate::plan::Value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, json};
+
+const MAX_ESCAPED_SERIAL: usize = 60;
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -56,13 +58,13 @@ struct Settings {
     replicate: Option<bool>,
     /// How the host does its I/O. `native` needs a `cache` of `none` or `directsync`. Default: Proxmox chooses.
     aio: Option<Aio>,
-    /// The serial number that the guest sees, of up to 20 characters.
-    #[schemars(extend("pattern" = "^[!-~]([ -~]{0,18}[!-~])?$", "patternErrorMessage" = "use at most 20 ASCII characters"))]
+    /// The serial number that the guest sees. Most guests see only its first 20 bytes.
+    #[schemars(extend("pattern" = "^\\S(.*\\S)?$", "patternErrorMessage" = "write it on one line, with no blanks around it"))]
     serial: Option<String>,
     /// The world-wide name that the guest sees, in quotes, as in "0x5000c500a1b2c3d4". Not on `virtio`.
     #[schemars(extend("pattern" = "^0x[0-9a-fA-F]{16}$", "patternErrorMessage" = "write `0x` and 16 hex digits, in quotes"))]
     wwn: Option<String>,
-    /// Limits on its speed.
+    /// Limits on its speed. A limit of 0 is none.
     #[serde(default)]
     throttle: Throttle,
 }
@@ -71,40 +73,34 @@ struct Settings {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Throttle {
     /// Megabytes a second, for reading and writing together.
-    #[schemars(extend("exclusiveMinimum" = 0))]
+    #[schemars(range(min = 0))]
     mbps: Option<Number>,
     /// Megabytes a second, for reading.
-    #[schemars(extend("exclusiveMinimum" = 0))]
+    #[schemars(range(min = 0))]
     mbps_read: Option<Number>,
     /// Megabytes a second, for writing.
-    #[schemars(extend("exclusiveMinimum" = 0))]
+    #[schemars(range(min = 0))]
     mbps_write: Option<Number>,
     /// What `mbps` may rise to for a moment.
-    #[schemars(extend("exclusiveMinimum" = 0))]
+    #[schemars(range(min = 0))]
     mbps_burst: Option<Number>,
     /// What `mbpsRead` may rise to for a moment.
-    #[schemars(extend("exclusiveMinimum" = 0))]
+    #[schemars(range(min = 0))]
     mbps_read_burst: Option<Number>,
     /// What `mbpsWrite` may rise to for a moment.
-    #[schemars(extend("exclusiveMinimum" = 0))]
+    #[schemars(range(min = 0))]
     mbps_write_burst: Option<Number>,
     /// Operations a second, for reading and writing together.
-    #[schemars(range(min = 1))]
     iops: Option<u32>,
     /// Operations a second, for reading.
-    #[schemars(range(min = 1))]
     iops_read: Option<u32>,
     /// Operations a second, for writing.
-    #[schemars(range(min = 1))]
     iops_write: Option<u32>,
     /// What `iops` may rise to for a moment.
-    #[schemars(range(min = 1))]
     iops_burst: Option<u32>,
     /// What `iopsRead` may rise to for a moment.
-    #[schemars(range(min = 1))]
     iops_read_burst: Option<u32>,
     /// What `iopsWrite` may rise to for a moment.
-    #[schemars(range(min = 1))]
     iops_write_burst: Option<u32>,
 }
 
@@ -173,30 +169,42 @@ impl Settings {
         draft.fields.text(key("aio"), self.aio);
         draft.fields.text(key("serial"), self.serial.as_ref());
         draft.fields.text(key("wwn"), offered("wwn", self.wwn.clone(), &["ide", "sata", "scsi"]));
-        if self.aio == Some(Aio::Native)
-            && self.cache.is_some_and(|cache| ![Cache::None, Cache::Direct].contains(&cache))
-        {
-            let problem = Problem::new("QEMU does not start with `aio: native` and this `cache`");
-            resolver.error(&pointer(&key("aio")), problem.hint("use `cache: none` or `directsync`, or another `aio`"));
+        let is_cached = self.cache.is_some_and(|cache| ![Cache::None, Cache::Direct].contains(&cache));
+        if self.aio == Some(Aio::Native) && is_cached {
+            let problem = Problem::new("Proxmox takes `aio: native` with this `cache`, but the VM may not start with it");
+            resolver.warn(&pointer(&key("aio")), problem.hint("use `cache: none` or `directsync`, or another `aio`"));
         }
+        if self.serial.as_deref().is_some_and(|serial| escaped(serial).len() > MAX_ESCAPED_SERIAL) {
+            let problem = Problem::new("the serial number is too long for Proxmox").hint(format!(
+                "keep it to {MAX_ESCAPED_SERIAL} letters and digits; any other byte counts as three"
+            ));
+            resolver.error(&pointer(&key("serial")), problem);
+        }
+        self.throttle.add_fields(resolver, &key("throttle"), draft);
+    }
+}
 
-        let limits = json!(self.throttle);
+impl Throttle {
+    fn add_fields(&self, resolver: &mut Resolver, throttle: &str, draft: &mut Draft) {
+        let limits = json!(self);
+        let limit_on = |name: &str| limits[name].as_f64().filter(|limit| *limit > 0.0);
         for (name, _) in &THROTTLES {
-            let Some(limit) = limits[name].as_number() else { continue };
-            let field = key(&format!("throttle.{name}"));
+            let field = format!("{throttle}.{name}");
+            draft.number(&field, limits[name].as_number());
+            let Some(limit) = limit_on(name) else { continue };
             let (steady, total) = (name.trim_end_matches("Burst"), &name[..4]);
-            let fault = if steady != *name && limits[steady].as_f64().is_none_or(|steady| Some(steady) > limit.as_f64())
-            {
-                Some(format!("`{name}` needs `{steady}` beside it, with no higher value"))
-            } else if steady != total && !limits[total].is_null() {
-                Some(format!("`{name}` cannot stand beside `{total}`, which covers reading and writing"))
-            } else {
-                None
-            };
-            if let Some(message) = fault {
-                resolver.error(&pointer(&field), Problem::new(message).hint("correct or remove one of them"));
+            let hint = "correct or remove one of them";
+            if limit_on(steady).is_none() {
+                let problem = Problem::new(format!("`{name}` needs a limit under `{steady}` beside it"));
+                resolver.error(&pointer(&field), problem.hint(hint));
+            } else if steady != total && limit_on(total).is_some() {
+                let problem =
+                    Problem::new(format!("`{name}` cannot stand beside `{total}`, which covers reading and writing"));
+                resolver.error(&pointer(&field), problem.hint(hint));
+            } else if limit_on(steady) > Some(limit) {
+                let problem = Problem::new(format!("`{name}` is below `{steady}`, and the VM may not start with that"));
+                resolver.warn(&pointer(&field), problem.hint(hint));
             }
-            draft.number(field, Some(limit));
         }
     }
 }

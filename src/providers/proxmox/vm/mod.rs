@@ -10,7 +10,7 @@ mod seed;
 
 pub use clone::{clone, find_template};
 pub use manifest::{CloneSource, VmManifest};
-pub use seed::Seed;
+pub use seed::{NETWORK_CONFIG, Seed};
 
 use super::guest::{GuestKind, GuestType, Technology};
 

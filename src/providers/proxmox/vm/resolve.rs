@@ -2,14 +2,14 @@
 
 use super::super::file::Content;
 use super::super::guest::resolve::Draft;
-use super::super::guest::{EMPTY_DRIVE, Source, Technology};
+use super::super::guest::{EMPTY_DRIVE, Source, Technology, smbios};
 use super::manifest::{Medium, Smbios, VmManifest};
 use super::{Qemu, Vm};
 use crate::base::document::Problem;
 use crate::base::value::Name;
 use crate::manifest::{Claim, Manifest, Resolver};
 use crate::plan::{Address, Need, Value};
-use crate::provider::guest::{self, Power};
+use crate::provider::guest::{self, NicModel, Power};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -44,6 +44,10 @@ impl Manifest for VmManifest {
             draft.nic(resolver, slot, &nic.link, self.is_new());
             draft.fields.text(format!("nics.{slot}.model"), nic.model);
             draft.fields.text(format!("nics.{slot}.queues"), nic.queues);
+            if nic.queues.is_some() && nic.model.is_some_and(|model| model != NicModel::Virtio) {
+                let problem = Problem::new("`queues` has no effect on a card that is not `virtio`");
+                resolver.warn(&format!("/nics/{slot}/queues"), problem.hint("remove it, or use `model: virtio`"));
+            }
         }
         let hostname = self.hostname.as_ref().unwrap_or(name);
         self.cloud_init_fields(resolver, hostname, &mut draft);
@@ -90,6 +94,14 @@ impl VmManifest {
 
     fn machine_fields(&self, resolver: &mut Resolver, draft: &mut Draft) {
         draft.number("cpu.limit", self.cpu.limit.as_ref());
+        let mut features = BTreeSet::new();
+        for (index, flag) in self.cpu.flags.iter().enumerate() {
+            let feature = flag.0.trim_start_matches(['+', '-']);
+            if !features.insert(feature) {
+                let problem = Problem::new(format!("the flag `{feature}` is listed twice")).hint("keep one of them");
+                resolver.warn(&format!("/cpu/flags/{index}"), problem);
+            }
+        }
         let fields = &mut draft.fields;
         fields.text("osType", self.os_type);
         fields.text("machine", self.machine.as_ref());
@@ -135,8 +147,14 @@ impl VmManifest {
             ("sku", sku),
             ("family", family),
         ];
+        let mut texts: Vec<_> = texts.into_iter().filter_map(|(key, text)| Some((key, text.as_ref()?))).collect();
+        texts.retain(|(_, text)| !text.is_empty());
+        if !texts.is_empty() && !smbios::has_room_for(&texts) {
+            let problem = Problem::new("the texts under `smbios` are too long for Proxmox");
+            resolver.error("/smbios", problem.hint("keep them to about 300 bytes together"));
+        }
         for (key, text) in texts {
-            draft.fields.text(format!("smbios.{key}"), text.as_ref().filter(|text| !text.is_empty()));
+            draft.fields.text(format!("smbios.{key}"), Some(text));
         }
     }
 

@@ -177,6 +177,7 @@ fn general(version: u8) -> Vec<Route> {
         route("GET /nodes/{node}/version", User, inventory::version, table! {}),
         route("GET /nodes/{node}/status", on_node(), inventory::node_status, table! {}),
         route("GET /nodes/{node}/network", User, network::interfaces, table! { "type" => choice(&interfaces) }),
+        route("GET /nodes/{node}/dns", on_node(), network::resolver, table! {}),
         route("GET /nodes/{node}/certificates/info", User, inventory::certificates, table! {}),
         route("GET /nodes/{node}/qemu", User, guests::list, table! { "full" => boolean() }),
         route("GET /nodes/{node}/lxc", User, guests::list, table! {}),

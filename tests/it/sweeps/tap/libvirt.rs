@@ -17,6 +17,7 @@ const STREAM: u32 = 3;
 const ERROR: u32 = 1;
 const MORE_DATA: u32 = 2;
 
+pub const DEFINE_SECRET: &str = "procedure 142";
 pub const END_OF_UPLOAD: &str = "end of an upload";
 
 /// Defining is left out, since it also changes what exists. A second definition shows as a new UUID or a twin.

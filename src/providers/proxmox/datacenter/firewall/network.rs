@@ -130,15 +130,26 @@ pub async fn read_network(reader: &Reader<'_>) -> Result<Network, Error> {
     if client_addresses.is_empty()
         && let Some(ends) = read_ends(proxmox).await
     {
-        // Beyond a router, its address may be translated on the way.
-        let is_direct = ends.local.is_loopback() || networks.iter().any(|network| network.contains(&ends.local));
-        client_addresses.extend(is_direct.then_some(ends.local));
+        client_addresses.extend(as_seen_from(&networks, ends.local));
     }
     Ok(Network { hosts, client_addresses })
 }
 
+/// What hosts on these networks see of one of trueup's addresses. Beyond a router, it may be translated on the way.
+fn as_seen_from(networks: &[IpNet], own: IpAddr) -> Option<IpAddr> {
+    let is_direct = own.is_loopback() || networks.iter().any(|network| network.contains(&own));
+    is_direct.then_some(own)
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn an_address_beyond_a_router_is_not_taken_for_the_one_that_the_hosts_see() {
+        let networks = ["192.0.2.1/24".parse().unwrap()];
+        let is_known = |address: &str| super::as_seen_from(&networks, address.parse().unwrap()).is_some();
+        assert_eq!(["192.0.2.50", "127.0.0.1", "198.51.100.50", "2001:db8::1"].map(is_known), [true, true, false, false]);
+    }
+
     #[test]
     fn both_of_cephs_networks_are_found_in_either_spelling() {
         let text = "[global]\n\tcluster network = 203.0.113.1/24\n\tmon_host = 192.0.2.1\n\tpublic_network = 198.51.100.0/24, 2001:db8::/64\n";
