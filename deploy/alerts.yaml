@@ -79,6 +79,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A node of {{ $labels.cluster }} in {{ $labels.project }} failed in its turn. See `trueup status`."
+      - alert: TrueupChangeWasRolledBack
+        expr: trueup_rollout_state{state="rolledBack"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A change to {{ $labels.cluster }} in {{ $labels.project }} was rolled back. Revert it, or merge a fix."
       - alert: TrueupRolloutWaits
         expr: trueup_rollout_state{state="waiting"} == 1
         for: 1d

@@ -9,7 +9,7 @@ use crate::manifest::Loaded;
 use crate::manifest::tree::Folder;
 use crate::net::Stop;
 use crate::plan::{Entry, History, State};
-use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, markdown, text};
+use crate::report::{Report, ResourceReport, Verdict, applied_entries_summary, maintenance_lines, markdown, text};
 use crate::text_cache::TextCache;
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -150,6 +150,7 @@ impl Session {
     ) -> Verdict {
         let sources = &loaded.sources;
         let done = (!applied.is_empty()).then(|| applied_entries_summary(applied, sources));
+        let backups: Vec<_> = applied.iter().filter_map(|entry| Some((&entry.id, entry.backup.as_ref()?))).collect();
         let applied = || {
             let mut reports: Vec<_> = applied.iter().map(|entry| ResourceReport::applied(entry, sources)).collect();
             texts.show(applied, &mut reports);
@@ -160,7 +161,11 @@ impl Session {
             Format::Text if !is_news => {}
             Format::Text => {
                 print(&done.map_or("\n".into(), |done| format!("\nApplied: {done}.\n")));
+                for (id, backup) in &backups {
+                    print(&format!("\n{id} was backed up first, as {}\n    {}\n", backup.name, backup.restore));
+                }
                 if report.state == Verdict::InSync {
+                    print(&text::styled(&maintenance_lines(&report)));
                     let what = if self.selector.is_set() { "All that is selected" } else { "All" };
                     print(&format!("{what} is true to the manifests.\n"));
                 } else {

@@ -3,7 +3,7 @@
 use super::output::remark;
 use crate::engine::Progress;
 use crate::net::Error;
-use crate::plan::rollout::{Rollout, RolloutState};
+use crate::plan::rollout::Rollout;
 use crate::report::text::{Line, Tone, styled};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use std::collections::HashMap;
@@ -43,8 +43,8 @@ impl Progress for Bars {
     }
 
     fn rolled(&self, rollout: &Rollout) {
-        let tone = if rollout.state == RolloutState::Halted { Tone::Trouble } else { Tone::Changed };
-        let line = Line::new(tone, format!("  rollout Cluster/{}: {}", rollout.cluster, rollout.message));
+        let tone = if rollout.state.has_failed() { Tone::Trouble } else { Tone::Changed };
+        let line = Line::new(tone, format!("  rollout {}: {}", rollout.subject(), rollout.message));
         self.all.suspend(|| remark(&styled(&[line])));
     }
 

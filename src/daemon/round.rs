@@ -177,7 +177,8 @@ impl Daemon {
     fn has_news(&self, plan: &Plan) -> bool {
         let outline = |rollouts: &[Rollout]| {
             let of = |rollout: &Rollout| {
-                (rollout.state.is_stuck(), rollout.waves.iter().map(|wave| wave.nodes.clone()).collect::<Vec<_>>())
+                let waves: Vec<_> = rollout.waves.iter().map(|wave| wave.nodes.clone()).collect();
+                (rollout.state.is_stuck(), rollout.rollback.is_some(), waves)
             };
             rollouts.iter().map(of).collect::<Vec<_>>()
         };

@@ -69,10 +69,14 @@ fn by_cluster(plan: &Plan) -> BTreeMap<String, Vec<Probe>> {
 impl Engine {
     /// They all count as ending together, so that they can all be fresh at once.
     pub(super) async fn check(&self, probes: Vec<Probe>) -> Found {
+        let began = self.now();
         let examine = |probe: Probe| async move { (self.health_of(&probe).await, probe) };
         let found: Vec<_> = stream::iter(probes).map(examine).buffer_unordered(NODES_AT_ONCE).collect().await;
-        let ended = self.now();
-        found.into_iter().map(|(health, probe)| (probe.address.clone(), Checkup::new(health, &probe, ended))).collect()
+        let ended = tokio::time::Instant::now().into_std();
+        found
+            .into_iter()
+            .map(|(health, probe)| (probe.address.clone(), Checkup::new(health, &probe, began, ended)))
+            .collect()
     }
 
     /// A check that fails says more than one that cannot be made.

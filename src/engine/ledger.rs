@@ -2,7 +2,7 @@
 
 use crate::base::document::Problem;
 use crate::net::Error;
-use crate::plan::rollout::GENERATION;
+use crate::plan::rollout::{BOOT_DISK, GENERATION};
 use crate::plan::{Action, Address, Entry, EntryKey, FailedStep, History, Plan, State};
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
@@ -101,7 +101,8 @@ impl Ledger {
         let mut done = Vec::with_capacity(self.applied.len());
         for (key, entry) in std::mem::take(&mut self.applied) {
             let is_broken_off = |now: &Entry| {
-                entry.action == Action::Rebuild && now.changes.iter().any(|change| change.key == GENERATION)
+                entry.action == Action::Rebuild
+                    && now.changes.iter().any(|change| [GENERATION, BOOT_DISK].contains(&&*change.key))
             };
             // A node that was started again after a failed step halts its rollout too, but has not been changed.
             let has_failed_on_its_change = |now: &Entry| {
@@ -109,6 +110,7 @@ impl Ledger {
                 is_halted && entry.action != Action::Destroy && !is_broken_off(now)
             };
             match left.get(&(&key.0, &key.1)).copied() {
+                Some((_, now)) if now.member.as_ref().is_some_and(|member| member.is_rolled_back()) => {}
                 Some((position, now)) if has_failed_on_its_change(now) => done.push((position, entry)),
                 Some((_, now)) if is_in_turn(now) => {
                     self.applied.insert(key, entry);
@@ -192,9 +194,18 @@ impl Ledger {
     }
 
     pub fn record(&mut self, mut entry: Entry, result: Result<(), Error>, history: &mut History) {
-        if entry.member.as_ref().is_some_and(|member| member.is_noting_failure) {
+        if let Some(member) = entry.member.as_ref().filter(|member| member.is_noting_failure) {
             history.noted.insert(entry.key());
+            if result.is_ok() && member.is_about_to_roll_back {
+                history.failures.remove(&entry.key());
+                self.failures.remove(&entry.key());
+            }
+            // What follows a halt takes the steps of the turn a second time.
+            self.tries_mut(&entry).taken.clear();
             return;
+        }
+        if result.is_ok() && !history.noted.is_empty() && !history.failures.contains_key(&entry.key()) {
+            history.noted.remove(&entry.key());
         }
         let summary = entry.step.take().map(|step| step.summary.clone()).unwrap_or_default();
         if result.is_ok() && entry.action == Action::Destroy {
@@ -239,6 +250,11 @@ impl Ledger {
                 entry.action = Action::Update;
                 entry.notes.clear();
             }
+        }
+        if let Some(first) = self.applied.get_mut(&key)
+            && entry.backup.is_some()
+        {
+            first.backup.clone_from(&entry.backup);
         }
         match self.applied.get_mut(&key) {
             None => {

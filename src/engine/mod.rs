@@ -79,6 +79,7 @@ impl Engine {
         let mut asked = HashSet::new();
         loop {
             let began = Instant::now();
+            world.set_time(began.into_std());
             let mut plan = plan::plan(self.kinds, desired, world, history, self.now());
             plan.time_taken = began.elapsed();
             let lookups: Vec<Address> =

@@ -10,6 +10,7 @@ mod login;
 mod preflight;
 mod process;
 mod remote;
+mod revert;
 mod rollback;
 mod signature;
 mod surroundings;
@@ -17,6 +18,7 @@ mod tree;
 
 pub use process::{configure_process, reconfigure_process};
 pub use remote::Remote;
+pub use revert::Revert;
 pub use rollback::{RollbackGuard, note_to_publish};
 pub use signature::Signers;
 pub use tree::{GitTree, MAX_ENTRIES};
@@ -24,7 +26,7 @@ pub use tree::{GitTree, MAX_ENTRIES};
 use crate::base::document::Problem;
 use crate::config::StatusConfig;
 use git2::build::TreeUpdateBuilder;
-use git2::{ErrorClass, FileMode, Oid, Repository, Signature};
+use git2::{Commit, ErrorClass, FileMode, Oid, Repository, Signature, Tree};
 use signature::{Signed, SigningKey};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -72,6 +74,16 @@ impl Author {
     pub fn new(config: &StatusConfig, folder: &Path) -> Result<Self, Problem> {
         let key = config.signing_key.as_ref().map(|path| SigningKey::new(path, folder)).transpose()?;
         Ok(Self { name: config.author_name.clone(), email: config.author_email.clone(), key })
+    }
+
+    fn commit(&self, repository: &Repository, message: &str, tree: &Tree, parents: &[&Commit]) -> Result<Oid, Error> {
+        let author = Signature::now(&self.name, &self.email)?;
+        let Some(key) = &self.key else {
+            return Ok(repository.commit(None, &author, &author, message, tree, parents)?);
+        };
+        let payload = repository.commit_create_buffer(&author, &author, message, tree, parents)?;
+        let signature = key.sign(&payload).map_err(Error::Unsigned)?;
+        Ok(repository.commit_signed(&String::from_utf8_lossy(&payload), &signature, None)?)
     }
 }
 
@@ -275,19 +287,14 @@ impl Mirror {
             update.upsert(path, repository.blob(content.as_bytes())?, FileMode::Blob);
         }
         let tree = repository.find_tree(update.create_updated(repository, &base)?)?;
-        let author = Signature::now(&commit.author.name, &commit.author.email)?;
-        let parents: Vec<_> = parent.iter().collect();
-        let id = match &commit.author.key {
-            None => repository.commit(None, &author, &author, commit.message, &tree, &parents)?,
-            Some(key) => {
-                let payload = repository.commit_create_buffer(&author, &author, commit.message, &tree, &parents)?;
-                let signature = key.sign(&payload).map_err(Error::Unsigned)?;
-                repository.commit_signed(&String::from_utf8_lossy(&payload), &signature, None)?
-            }
-        };
-        repository.reference(OUTGOING, id, true, "")?;
-        self.remote.push(repository, OUTGOING, commit.branch, commit.anew_from.is_some())?;
-        repository.reference(&tracking(commit.branch), id, true, "")?;
+        let id = commit.author.commit(repository, commit.message, &tree, &Vec::from_iter(&parent))?;
+        self.publish(repository, id, commit.branch, commit.anew_from.is_some())
+    }
+
+    fn publish(&self, repository: &Repository, commit: Oid, branch: &str, is_forced: bool) -> Result<(), Error> {
+        repository.reference(OUTGOING, commit, true, "")?;
+        self.remote.push(repository, OUTGOING, branch, is_forced)?;
+        repository.reference(&tracking(branch), commit, true, "")?;
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! `kind: Cluster`: groups of guests made from one template.
 
 use super::rollout::RolloutSpec;
-use crate::base::document::OneOrMany;
+use crate::base::document::{OneOrMany, choices};
 use crate::base::value::{Mac, Name, NicAddress};
 use crate::manifest::GuestLifecycle;
 use schemars::JsonSchema;
@@ -66,6 +66,8 @@ pub struct Group {
     /// New nodes are spread over these hosts. Afterwards any of them will do.
     #[serde(default)]
     pub hosts: Vec<String>,
+    /// With `strict`, no two nodes share a host while another of the `hosts` has none. Default: `loose`, which moves no node for that.
+    pub spread: Option<Spread>,
     /// The nodes by name. With `count`, overrides for some of the counted ones.
     #[serde(default, rename = "nodes")]
     #[schemars(extend("x-bare-keys" = true))]
@@ -79,6 +81,10 @@ pub struct Group {
     /// Merged over the cluster's vars.
     #[serde(rename = "vars")]
     _vars: Option<Layer>,
+}
+
+choices! {
+    Spread { Loose = "loose", Strict = "strict" }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -20,13 +20,30 @@ pub struct GuestLifecycle {
     /// Raising this destroys the guest's boot disk and builds it again from its image or template. Default: 0.
     #[schemars(range(max = 4_000_000_000u32))]
     pub generation: Option<u32>,
-    /// Whether trueup restarts the guest for a change that needs it. Default: `auto` for a node, `manual` for a lone guest.
+    /// Whether trueup restarts the guest for a change that needs it. Default: `auto` for a node and for a guest with a `rollout`, otherwise `manual`.
     pub restart: Option<Restart>,
     /// When the guest has vanished: `report` it as missing (the default), or `recreate` it, for one that holds nothing worth keeping.
     pub when_missing: Option<WhenMissing>,
     /// Commands of the host configuration that run at points in the guest's life.
     #[serde(default)]
     pub hooks: Hooks,
+    /// A backup that must succeed before the guest or one of its disks is destroyed, and before it is rebuilt. Default: the project's.
+    pub backup: Option<BackupSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BackupSpec {
+    /// A Proxmox storage that takes backups, or a libvirt pool. `none` turns off a backup that is asked for further up.
+    #[schemars(extend("pattern" = "^[A-Za-z0-9][A-Za-z0-9._+-]*$", "patternErrorMessage" = "write the name of a storage or a pool"))]
+    storage: String,
+}
+
+impl BackupSpec {
+    /// Empty for no backup.
+    pub fn target(&self) -> &str {
+        if self.storage == "none" { "" } else { &self.storage }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

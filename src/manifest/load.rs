@@ -119,6 +119,11 @@ impl<'a> Loader<'a> {
             if let Some(guest) = resource.guest.as_mut()
                 && let Some((place, has_own_generation)) = expanded.places.remove(&resource.id)
             {
+                if guest.own_rules.take().is_some() {
+                    let problem = Problem::new("a node cannot have a `rollout` in its own spec")
+                        .hint("set `rollout` on the cluster or on the group, beside `spec`");
+                    faults.push(Diagnostic::error(resource.origin, problem));
+                }
                 guest.place = Some(place);
                 guest.has_own_generation = has_own_generation;
             }

@@ -50,7 +50,7 @@ pub use redaction::{Redacted, is_shown};
 pub use registry::{GuestLayout, Registry};
 pub use renderer::{RENDERER_FLAG, serve_templates};
 pub use resolver::{Claim, Resolver};
-pub use rollout::KUBERNETES;
+pub use rollout::{KUBERNETES, RolloutSpec};
 pub use schemas::schemas;
 pub use secret_form::{GeneratedName, no_key_to_generate};
 pub use text::{Content, Password, Text};

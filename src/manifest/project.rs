@@ -1,5 +1,6 @@
 //! `kind: Project`, the root of a tree of manifests.
 
+use super::guest::BackupSpec;
 use super::profiles::Profiles;
 use super::{Registry, cluster};
 use crate::base::document::{Data, Diagnostic, Node, OneOrMany, Problem, Scalar, checked_text, closest, scalar};
@@ -44,9 +45,12 @@ pub struct ProjectSpec {
     /// When steps that stop, restart, move or destroy something may start. Default: always.
     #[serde(default)]
     windows: OneOrMany<Window>,
+    /// Proxmox hosts that are emptied of the project's guests. Those return when the entry goes.
+    #[serde(default)]
+    maintenance: OneOrMany<Name>,
     /// Observe and report, but change nothing.
     suspend: Option<bool>,
-    /// How the project is carried through a change of name.
+    /// The project's former name, and the backup that all its guests get.
     #[serde(default)]
     lifecycle: ProjectLifecycle,
 }
@@ -108,6 +112,8 @@ struct ProjectLifecycle {
     /// The project's former name. What it owned is kept and marked anew.
     #[serde(default)]
     renamed_from: OneOrMany<Name>,
+    /// A backup that must succeed before a guest or one of its disks is destroyed, and before a guest is rebuilt.
+    backup: Option<BackupSpec>,
 }
 
 impl ProjectSpec {
@@ -135,6 +141,10 @@ impl ProjectSpec {
             }
             listed
         };
+        let host = |(index, name): (usize, &Name)| Listed {
+            name: name.to_string(),
+            span: node.locate(&format!("/spec/maintenance/{index}")),
+        };
         let policy = Policy {
             destroy: listed("destroy", &self.destroy),
             release: listed("release", &self.release),
@@ -144,6 +154,8 @@ impl ProjectSpec {
             windows: self.windows.0.clone(),
             suspend: self.suspend.unwrap_or(false),
             ids: self.vmids,
+            maintenance: self.maintenance.0.iter().enumerate().map(host).collect(),
+            backup: self.lifecycle.backup.as_ref().map(|backup| backup.target().to_owned()),
         };
         Desired::new(name, self.lifecycle.renamed_from.0.iter().map(Name::to_string).collect(), policy)
     }

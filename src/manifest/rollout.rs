@@ -1,19 +1,19 @@
-//! The `rollout` key of a cluster and its groups.
+//! The `rollout` key of a cluster, of its groups, and of a lone guest.
 
-use super::Host;
-use super::cluster::ClusterSpec;
+use super::cluster::{ClusterSpec, Spread};
 use super::envelope::Envelope;
+use super::{Host, Resolver};
 use crate::base::document::{Diagnostic, Node, OneOrMany, Problem};
 use crate::base::value::{Interval, Name, Pause};
-use crate::plan::rollout::{Allowance, Check, Cluster, HttpCheck, Place, RolloutRules};
+use crate::plan::rollout::{Allowance, Check, Cluster, HttpCheck, OnFailure, Place, RolloutRules};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// The `type` of the providers that the `kubernetes` keys of a rollout name.
 pub const KUBERNETES: &str = "kubernetes";
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RolloutSpec {
     /// How many of a group's nodes may be unavailable at once: a number, or a percentage, rounded down to at least 1. Default: 1.
@@ -22,6 +22,8 @@ pub struct RolloutSpec {
     soak: Option<Pause>,
     /// How long a node may take to drain, and how long to become healthy, before the rollout halts. Default: `10m`.
     timeout: Option<Interval>,
+    /// When a node fails in its turn: `halt` (the default), or `rollback` to put every node that the change has reached back as it was.
+    on_failure: Option<OnFailure>,
     /// What makes a running node healthy. It must pass them all.
     health: Option<Vec<CheckSpec>>,
     /// A `kubernetes` provider in the host configuration. Nodes are drained in it, must be Ready, and leave it when destroyed.
@@ -35,14 +37,14 @@ pub struct RolloutSpec {
     after: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DrainSpec {
     /// Also evict pods that no controller would bring back. Otherwise such a pod halts the rollout. Default: false.
     force: Option<bool>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(description = "Give each check an item of its own in the list.", extend("minProperties" = 1, "maxProperties" = 1))]
 struct CheckSpec {
@@ -61,7 +63,7 @@ struct CheckSpec {
     command: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct HttpSpec {
     /// Default: 80, or 443 for `https`.
@@ -71,11 +73,11 @@ struct HttpSpec {
     #[schemars(extend("pattern" = "^/[!-~]*$", "patternErrorMessage" = "write a path, as in `/healthz`; the host is always the node"))]
     path: Option<String>,
     /// The statuses that pass. Default: 200 to 299.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "OneOrMany::is_empty")]
     status: OneOrMany<Status>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 struct Status(#[schemars(range(min = 100, max = 599))] u16);
 
 impl CheckSpec {
@@ -111,6 +113,7 @@ impl RolloutSpec {
         let mut checks: Vec<Check> = declared.filter_map(CheckSpec::check).collect();
         checks.extend(kubernetes.clone().map(Check::Kubernetes).filter(|ready| !checks.contains(ready)));
         RolloutRules {
+            on_failure: self.on_failure.or(base.on_failure).unwrap_or(usual.on_failure),
             max_unavailable: self.max_unavailable.or(base.max_unavailable).unwrap_or(usual.max_unavailable),
             soak: self.soak.or(base.soak).map_or(usual.soak, |soak| soak.0),
             timeout: self.timeout.or(base.timeout).map_or(usual.timeout, |timeout| timeout.0),
@@ -120,6 +123,14 @@ impl RolloutSpec {
             before: list(&self.before, &base.before),
             after: list(&self.after, &base.after),
         }
+    }
+
+    /// Those of the lone guest that is being resolved.
+    pub fn of_guest(&self, resolver: &mut Resolver) -> Arc<RolloutRules> {
+        for (pointer, problem) in self.faults(resolver.id().kind, resolver.catalogue.host) {
+            resolver.error(&format!("/rollout{pointer}"), problem);
+        }
+        Arc::new(self.over(&Self::default()))
     }
 
     /// Each with a pointer below `rollout`.
@@ -169,7 +180,9 @@ pub fn resolve(
     }
     let groups = spec.groups.iter().enumerate().map(|(position, group)| {
         let rules = Arc::new(group.rollout.over(&spec.rollout));
-        let place = Place { cluster: name.to_string(), group: group.name.to_string(), position, rules };
+        let is_spread_strictly = group.spread == Some(Spread::Strict);
+        let place =
+            Place { cluster: name.to_string(), group: group.name.to_string(), position, is_spread_strictly, rules };
         (Arc::new(place), group.renamed_from.0.iter().map(Name::to_string).collect())
     });
     let former = spec.lifecycle.common.former_ids(super::cluster::KIND).map(|id| id.name);
@@ -177,6 +190,7 @@ pub fn resolve(
         names: std::iter::once(name.to_string()).chain(former).collect(),
         groups: groups.collect(),
         bootstrap: spec.bootstrap.0.clone(),
+        backup: spec.lifecycle.backup.as_ref().map(|backup| backup.target().to_owned()),
         rules: Arc::new(spec.rollout.over(&RolloutSpec::default())),
     }
 }

@@ -209,7 +209,7 @@ impl<K: Kind> Comparer<'_, K> {
         if grows && !result.notes.iter().any(|note| note == GROWS) {
             result.notes.push(GROWS.to_owned());
         }
-        let is_node = self.resource.guest.as_ref().is_some_and(|guest| guest.place.is_some());
+        let is_node = self.resource.guest.as_ref().is_some_and(|guest| guest.takes_turns());
         match (change.cause, effect.refusal, self.drift) {
             // A revert must be able to mend a node although its disk has grown.
             (Cause::Manifest, Some(refusal), _) if resizes && is_node && is_finished => {

@@ -130,6 +130,7 @@ impl<'a> Planner<'a> {
         vanished: &Vanished<'a>,
         entries: &mut Vec<Entry>,
     ) {
+        let resource = self.groundwork.adjusted.get(&resource.address).unwrap_or(resource);
         let Some(spec) = resource.spec::<K>() else { return };
         let mut entry = Entry::new(resource.id.text(), resource.address.clone());
         entry.declared = true;
@@ -204,7 +205,7 @@ impl<'a> Planner<'a> {
         if K::HOLDS_DATA && parts.is_none() && (!is_absent || entry.state == State::Unknown) {
             self.note_uncompared(resource.id.text());
         }
-        if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.place.is_some()) {
+        if let Some(guest) = resource.guest.as_ref().filter(|guest| guest.takes_turns()) {
             entry.member.get_or_insert_with(|| guest.member(resource).into());
         }
         if entry.state == State::Pending && takes_addresses(resource, &entry) {

@@ -161,7 +161,7 @@ pub enum DriftPolicy {
     Enforce,
 }
 
-/// An entry under `destroy`, `release` or `recreate`.
+/// An entry of a list in `trueup.yaml`.
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub name: String,
@@ -198,6 +198,16 @@ pub struct Policy {
     pub suspend: bool,
     /// For guests whose manifests give none.
     pub ids: Option<IdRange>,
+    /// The hosts that are to be emptied.
+    pub maintenance: Vec<Listed>,
+    /// The storage for backups, where a guest's manifest does not say.
+    pub backup: Option<String>,
+}
+
+impl Policy {
+    pub fn is_in_maintenance(&self, host: &str) -> bool {
+        self.maintenance.iter().any(|listed| listed.name == host)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -296,11 +306,9 @@ impl Desired {
     /// Whether a rollout may want to know what only the running guest at this address can tell.
     pub fn is_checked(&self, address: &Address) -> bool {
         match self.at(address) {
-            Some(resource) => resource
-                .guest
-                .as_ref()
-                .and_then(|guest| guest.place.as_ref())
-                .is_some_and(|place| place.rules.asks_guests()),
+            Some(resource) => {
+                resource.guest.as_ref().and_then(|guest| guest.rollout_rules()).is_some_and(|rules| rules.asks_guests())
+            }
             // An undeclared guest may be a node that is leaving its cluster, so the rules of every group count.
             None => {
                 self.clusters.iter().flat_map(|cluster| &cluster.groups).any(|(place, _)| place.rules.asks_guests())

@@ -2,7 +2,7 @@
 
 use super::follow_up::Groundwork;
 use super::register::{Clearance, PlannedWrite};
-use super::rollout::{Aspect, Behind, Member, Place, Probe, Rollout, Vitals};
+use super::rollout::{Aspect, Backup, Behind, Evacuation, Member, Place, Probe, Rollout, Vitals};
 use super::{Address, Need, Until, Value};
 use crate::base::document::{Diagnostic, Problem, Span};
 use serde::{Deserialize, Serialize};
@@ -204,6 +204,8 @@ pub struct Entry {
     /// Set for every node, and for a lone guest that needs a turn.
     pub member: Option<Box<Member>>,
     pub behind: Option<Box<Behind>>,
+    /// The one that was made before its present destruction or rebuild.
+    pub backup: Option<Box<Backup>>,
     pub sighting: Option<Box<Sighting>>,
     /// Set for a day after a restore was noticed.
     pub restored: Option<Box<Restore>>,
@@ -241,6 +243,7 @@ impl Entry {
             listing: None,
             member: None,
             behind: None,
+            backup: None,
             sighting: None,
             restored: None,
             finishes_turn: false,
@@ -343,6 +346,7 @@ pub struct Plan {
     /// Objects that the planner needs to know about and that nobody has looked at.
     pub lookups: Vec<Address>,
     pub rollouts: Vec<Rollout>,
+    pub evacuations: Vec<Evacuation>,
     /// Nodes whose checks are due.
     pub probes: Vec<Probe>,
     /// A rollout hangs on checks that are still to be made, or on a soak, so the pass must go on.

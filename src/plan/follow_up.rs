@@ -8,8 +8,8 @@ use super::addresses::AddressQueue;
 use super::consent::Consents;
 use super::planner::Planner;
 use super::register::{Clearance, Memory};
-use super::rollout::{Bootstraps, Closed, Occasion};
-use super::{Address, AnyKind, Desired, Entry, History, Need, Plan, Policy, State, Until, World, guards};
+use super::rollout::{Bootstraps, Closed, Halts, Occasion};
+use super::{Address, AnyKind, Desired, Entry, History, Need, Plan, Policy, Resource, State, Until, World, guards};
 use chrono::{DateTime, Utc};
 use indexmap::IndexMap;
 use std::collections::HashMap;
@@ -20,6 +20,9 @@ use std::sync::OnceLock;
 pub struct Groundwork {
     pub(super) memory: Memory,
     pub(super) bootstraps: Bootstraps,
+    pub(super) halts: Halts,
+    /// See [`AnyKind::adjusted`].
+    pub(super) adjusted: HashMap<Address, Resource>,
     /// Worked out when the first guest needs it, which none does in an idle pass.
     pub(super) address_queue: OnceLock<AddressQueue>,
     /// The position of each address's entry in the plan. `None` where it has several, as a guest with an orphaned disk has.
@@ -27,8 +30,17 @@ pub struct Groundwork {
 }
 
 impl Groundwork {
-    pub(super) fn new(memory: Memory, bootstraps: Bootstraps) -> Self {
-        Self { memory, bootstraps, address_queue: OnceLock::new(), positions: OnceLock::new() }
+    pub(super) fn new(
+        kinds: &[&dyn AnyKind],
+        desired: &Desired,
+        world: &World,
+        memory: Memory,
+        bootstraps: Bootstraps,
+    ) -> Self {
+        let halts = Halts::new(kinds, desired, world, &memory);
+        let adjusted = kinds.iter().flat_map(|kind| kind.adjusted(desired, world, &halts));
+        let adjusted = adjusted.map(|resource| (resource.address.clone(), resource)).collect();
+        Self { memory, bootstraps, halts, adjusted, address_queue: OnceLock::new(), positions: OnceLock::new() }
     }
 }
 

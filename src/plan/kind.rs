@@ -4,7 +4,7 @@ use super::addresses::Census;
 use super::kind_rules::{Contained, Data, Identities, Usual};
 use super::planner::Planner;
 use super::register::WHOLE_SERVER;
-use super::rollout::{Machine, Vitals};
+use super::rollout::{self, Halt, Halts, Machine, Vitals};
 use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Resource, Step, Value, World};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
@@ -196,6 +196,10 @@ pub trait AnyKind: Sync {
     fn own_marks<'w>(&self, desired: &Desired, world: &'w World, provider: &str) -> Vec<(&'w str, &'w Mark)>;
     /// The guests that have the project's mark. Any other kind has none.
     fn own_guests<'w>(&self, desired: &Desired, world: &'w World) -> Vec<OwnGuest<'w>>;
+    /// The declared guests whose marks tell of a halt that still stands.
+    fn halts<'d>(&self, desired: &'d Desired, world: &World) -> Vec<(&'d Resource, Halt)>;
+    /// The declared guests that are planned otherwise than their manifests say.
+    fn adjusted(&self, desired: &Desired, world: &World, halts: &Halts) -> Vec<Resource>;
     fn count_addresses(&self, planner: &Planner, census: &mut Census);
     fn plan(&self, planner: &mut Planner);
     /// See [`super::Plan::follow_up`].
@@ -256,6 +260,14 @@ impl<K: Kind> AnyKind for Planned<K> {
             }
         }
         guests
+    }
+
+    fn halts<'d>(&self, desired: &'d Desired, world: &World) -> Vec<(&'d Resource, Halt)> {
+        rollout::halts::<K>(desired, world)
+    }
+
+    fn adjusted(&self, desired: &Desired, world: &World, halts: &Halts) -> Vec<Resource> {
+        rollout::adjusted::<K>(desired, world, halts)
     }
 
     fn count_addresses(&self, planner: &Planner, census: &mut Census) {

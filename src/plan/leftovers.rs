@@ -5,13 +5,14 @@ use super::orphans::{Decision, Ruling};
 use super::planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, Planner};
 use super::precautions::{Strangers, Successors};
 use super::register::Tracker;
-use super::rollout::way_back;
+use super::rollout::{Precaution, destroy, way_back};
 use super::{
     Action, Address, Cause, Change, DriftPolicy, Entry, Identity, Kind, Need, Observation, Resource, Restore, Scene,
     State, Until,
 };
 use crate::base::document::{Diagnostic, Problem};
 use crate::base::mark::{Mark, Stamp};
+use chrono::{DateTime, Utc};
 use std::cell::Cell;
 use std::collections::HashMap;
 
@@ -222,7 +223,7 @@ impl<'a> Planner<'a> {
                 || Some(self.declared_at(&K::CONTAINED.container(&scene, &leftover.address.key)?)?.owner.to_string());
             entry.owner = leftover.mark.map(|mark| mark.resource.clone()).or_else(container);
             if K::HOLDS_DATA {
-                plan_orphan(&scene, leftover, &mut entry);
+                plan_orphan(&scene, leftover, self.occasion.now, &mut entry);
                 entry.restored = leftover.restored.clone();
                 if let Some(mark) = leftover.mark
                     && !self.world.is_in_doubt(&leftover.address)
@@ -409,10 +410,16 @@ fn name_without_data<K: Kind>(leftover: &Leftover<K>) -> String {
     }
 }
 
-fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, entry: &mut Entry) {
+fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, now: DateTime<Utc>, entry: &mut Entry) {
     let loss = K::DATA.loss(orphan.live, None);
     match &orphan.decision {
-        Decision::Destroy(clearance) => entry.destroy::<K>(&loss, K::destroy(scene, orphan.live, None), clearance),
+        Decision::Destroy(clearance) => {
+            let precaution = orphan.mark.and_then(|mark| Precaution::new(scene, None, orphan.live, mark, now));
+            entry.destroy::<K>(&loss, destroy(precaution.as_ref(), scene, orphan.live, None), clearance);
+            if let Some(precaution) = precaution {
+                precaution.show(entry);
+            }
+        }
         Decision::Release => {
             entry.action = Action::Release;
             entry.proceed(K::write_mark(scene, orphan.live, None));

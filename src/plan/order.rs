@@ -1,10 +1,11 @@
 //! Puts entries in dependency order, and takes the step from those that must wait.
 
-use super::{Action, Address, Cause, Entry, Need, State, Until};
+use super::rollout::CLUSTER;
+use super::{Action, Address, Cause, Change, Entry, Need, State, Until};
 use crate::base::document::Problem;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::DfsPostOrder;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 pub fn resolve(mut entries: Vec<Entry>) -> Vec<Entry> {
     let targets = targets(&entries);
@@ -42,16 +43,24 @@ fn targets(entries: &[Entry]) -> Vec<Vec<Option<usize>>> {
     entries.iter().map(|entry| entry.needs.iter().map(target).collect()).collect()
 }
 
+fn cluster_of(entry: &Entry) -> Option<&str> {
+    Some(&entry.member.as_ref()?.place.as_ref()?.cluster)
+}
+
 fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
     let entry = &entries[index];
+    // What waits for a turn counts too, or a node would begin its turn and then hang in it.
+    let is_beginning = entry.member.as_ref().is_some_and(|member| member.is_beginning());
+    let is_outstanding = |change: &&Change| change.held.is_none() && (!change.written || is_beginning);
     let corrects_drift = entry.action == Action::Update
-        && entry.changes.iter().filter(|change| change.goes_ahead()).all(|change| change.cause == Cause::Drift);
+        && entry.changes.iter().filter(is_outstanding).all(|change| change.cause == Cause::Drift);
     let has_work = entry.step.is_some() || entry.state == State::Pending;
     // What stands in the way of a creation may well come from the missing object, such as a record's zone.
     let is_blocked_creation = entry.action == Action::Create
         && matches!(entry.state, State::Conflict | State::Waiting)
         && !entry.foresees_needs;
     let mut unmet = Vec::new();
+    let mut awaited_clusters = BTreeSet::new();
     for (need, target) in entry.needs.iter().zip(targets) {
         let target = target.map(|target| &entries[target]);
         let is_met = match (need.until, target) {
@@ -59,7 +68,10 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
             (_, None) => true,
             (Until::Exists, Some(other)) => other.exists || entry.exists,
             (Until::Settled, Some(other)) => {
-                corrects_drift || other.exists && matches!(other.state, State::InSync | State::Held)
+                // A change is promoted only from guests that have taken it and soaked with it.
+                let is_unproven =
+                    entry.member.is_some() && other.member.as_ref().is_some_and(|member| member.is_unproven());
+                corrects_drift || other.exists && matches!(other.state, State::InSync | State::Held) && !is_unproven
             }
             (Until::Addressed, Some(other)) => {
                 // A node that has halted its rollout runs on its new address all the same.
@@ -76,7 +88,15 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
             // Then it is something other than a new address that stands in the guest's way.
             let has_other_cause = target.is_some_and(|other| !other.exists || other.is_addressed);
             let until = if need.until == Until::Addressed && has_other_cause { Until::Exists } else { need.until };
-            unmet.push((target.map(|other| (other.id.clone(), other.state)), until));
+            let cluster = target.and_then(cluster_of).filter(|other| Some(*other) != cluster_of(entry));
+            let name = |other: &Entry| match cluster {
+                Some(cluster) if until == Until::Settled && entry.member.is_some() => {
+                    format!("{} of {CLUSTER}/{cluster}", other.id)
+                }
+                _ => other.id.clone(),
+            };
+            unmet.push((target.map(|other| (name(other), other.state)), until));
+            awaited_clusters.extend(cluster.filter(|_| until == Until::Settled).map(String::from));
         }
     }
     if unmet.is_empty() {
@@ -84,6 +104,9 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
     }
     let entry = &mut entries[index];
     entry.step = None;
+    if let Some(member) = &mut entry.member {
+        member.awaited_clusters = awaited_clusters.into_iter().collect();
+    }
     if matches!(entry.state, State::InSync | State::Held) {
         return;
     }

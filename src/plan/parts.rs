@@ -8,6 +8,7 @@ use super::leftovers::restored_as;
 use super::orphans::{Decision, Ruling};
 use super::planner::Planner;
 use super::register::{Clearance, Counter, Purpose, Tracker};
+use super::rollout::{Precaution, destroy};
 use super::{Action, Entry, Kind, Obstacle, State, Value, View};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
@@ -167,7 +168,12 @@ impl Planner<'_> {
         let loss = K::DATA.loss(live, Some(part));
         match decision {
             Decision::Destroy(clearance) => {
-                entry.destroy::<K>(&loss, K::destroy(&subject.scene, live, Some(part)), &clearance);
+                let precaution = Precaution::new(&subject.scene, Some(subject.resource), live, mark, self.occasion.now)
+                    .map(|precaution| precaution.for_part(part));
+                entry.destroy::<K>(&loss, destroy(precaution.as_ref(), &subject.scene, live, Some(part)), &clearance);
+                if let Some(precaution) = precaution {
+                    precaution.show(&mut entry);
+                }
             }
             Decision::Release if mark.keys.contains_key(part) => {
                 entry.action = Action::Release;

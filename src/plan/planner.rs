@@ -50,7 +50,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     let derived = derive(desired, world, &mut warnings);
     let memory = Memory::new(kinds, desired, world, history, now);
     let bootstraps = Bootstraps::new(kinds, desired, world, &memory, &mut warnings);
-    let groundwork = Arc::new(Groundwork::new(memory, bootstraps));
+    let groundwork = Arc::new(Groundwork::new(kinds, desired, world, memory, bootstraps));
     let consents = Consents::new(&desired.policy);
     let mut planner = Planner::new(kinds, desired, world, occasion, &derived, consents, &groundwork);
     planner.warnings = warnings;
@@ -71,7 +71,8 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     for kind in kinds {
         plan.partly_seen.extend(world.all_partly_unseen(*kind).map(|provider| (provider.to_string(), kind.name())));
     }
-    rollout::guard(&mut plan, world, occasion);
+    note_evacuations(desired, world, &mut plan);
+    rollout::guard(&mut plan, world, &groundwork.halts, occasion);
     let awaiting_register = register::hold_back(&mut plan.entries);
     rollout::bring_back(&mut plan.entries, history);
     if let Some(selection) = &history.selection {
@@ -84,6 +85,19 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
     groundwork.memory.plan_writes(desired, &awaiting_register, &mut plan);
     plan.groundwork = Some(groundwork);
     plan
+}
+
+fn note_evacuations(desired: &Desired, world: &World, plan: &mut Plan) {
+    if desired.policy.maintenance.is_empty() {
+        return;
+    }
+    plan.evacuations = world.evacuations(desired);
+    for listed in &desired.policy.maintenance {
+        if plan.outages.is_empty() && plan.evacuations.iter().all(|known| known.host != listed.name) {
+            let problem = Problem::new(format!("no provider has a host {}, so nothing is emptied", listed.name));
+            plan.warnings.push(Diagnostic::warning(Some(listed.span), problem.hint("name it as Proxmox does")));
+        }
+    }
 }
 
 fn derive(desired: &Desired, world: &World, warnings: &mut Vec<Diagnostic>) -> IndexMap<Address, Resource> {

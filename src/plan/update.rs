@@ -7,7 +7,7 @@ use super::leftovers::restore_of;
 use super::parts::{LOST_PART_NOTE, VanishedParts, track_parts, without_parts};
 use super::planner::{INSTANCE_NOTE, Planner};
 use super::register::{Clearance, RAN_NOTE, Tracker};
-use super::rollout::{Course, Renewal, has_turn};
+use super::rollout::{Course, Findings, Renewal, has_turn};
 use super::{Action, Cause, Change, Entry, Kind, Next, Obstacle, State, Step, Update, Value};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
@@ -36,7 +36,13 @@ impl Planner<'_> {
             entry.restored = restore_of(tracker, live, mark);
             self.spend_adoption::<K>(resource);
         }
-        let course = Course::new(subject, live, mark, renewal, self.occasion);
+        let findings = Findings {
+            renewal,
+            is_just_restored: tracker.as_ref().is_some_and(|tracker| tracker.was_restored_since_mark()),
+            halts: &self.groundwork.halts,
+            checkup: self.world.checkup(&resource.address),
+        };
+        let course = Course::new(subject, live, mark, findings, self.occasion);
         let replaced = course.as_ref().map_or(&[][..], Course::replaced);
         let vanished = match tracker.as_mut().zip(mark) {
             Some((tracker, mark)) => self.vanished_parts(subject, live, mark, tracker, replaced),
@@ -71,7 +77,7 @@ impl Planner<'_> {
         }
 
         let first_action = entry.action;
-        let is_steered = course.is_some_and(|course| course.plan(entry, &mut comparison.changes, &settled));
+        let is_steered = course.as_ref().is_some_and(|course| course.plan(entry, &mut comparison.changes, &settled));
         if first_action.changes_owner() {
             entry.action = first_action;
         } else if entry.action == Action::None && !comparison.changes.is_empty() {
@@ -90,6 +96,9 @@ impl Planner<'_> {
             entry.problem = None;
             entry.notes.push("trueup shut it down to destroy it, and it is declared again, so it is started".into());
             entry.proceed(start);
+        }
+        if let Some(course) = &course {
+            course.show_rollback(entry, &mut comparison.changes);
         }
         report_doubt(entry, comparison.key_problem);
         report_doubt(entry, K::trouble(live));

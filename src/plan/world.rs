@@ -1,11 +1,12 @@
 //! What the servers were last seen to hold.
 
 use super::register::RegisterSight;
-use super::rollout::Checkup;
-use super::{Address, AnyKind, Kind, Observation};
+use super::rollout::{Checkup, Evacuation};
+use super::{Address, AnyKind, Desired, Kind, Observation};
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// What one provider saw on its server.
 pub trait Inventory: Any + Send + Sync {
@@ -21,6 +22,11 @@ pub trait Inventory: Any + Send + Sync {
 
     /// Each place for a register that was looked at, by its scope. A server that has no kinds has none.
     fn registers(&self) -> Vec<(&str, &RegisterSight)> {
+        Vec::new()
+    }
+
+    /// Its hosts that are listed under `maintenance`.
+    fn evacuations(&self, _desired: &Desired, _provider: &str) -> Vec<Evacuation> {
         Vec::new()
     }
 
@@ -43,6 +49,8 @@ pub struct World {
     /// Objects that may have changed since they were seen, and could not be read again.
     doubts: HashMap<Address, String>,
     checkups: HashMap<Address, Checkup>,
+    /// The present, by the steady clock of the checkups.
+    now: Option<Instant>,
 }
 
 /// All that a provider has for the project. An object that it lacks does not exist.
@@ -93,7 +101,7 @@ impl World {
     }
 
     pub fn without_checkups(&self) -> Self {
-        Self { servers: self.servers.clone(), doubts: self.doubts.clone(), checkups: HashMap::new() }
+        Self { servers: self.servers.clone(), doubts: self.doubts.clone(), checkups: HashMap::new(), now: None }
     }
 
     pub fn doubt(&mut self, address: Address, why: Option<String>) {
@@ -105,6 +113,14 @@ impl World {
 
     pub fn checkup(&self, address: &Address) -> Option<&Checkup> {
         self.checkups.get(address)
+    }
+
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = Some(now);
+    }
+
+    pub fn age_of(&self, checkup: &Checkup) -> Duration {
+        self.now.map_or(Duration::MAX, |now| now.saturating_duration_since(checkup.ended))
     }
 
     pub fn has_checkups(&self) -> bool {
@@ -180,6 +196,11 @@ impl World {
         let kind_name = kind.name();
         self.providers_of(kind.provider_type())
             .filter(move |name| !self.servers[*name].seen.as_ref().is_ok_and(|seen| seen.is_fully_seen(kind_name)))
+    }
+
+    pub fn evacuations(&self, desired: &Desired) -> Vec<Evacuation> {
+        let seen = self.servers.iter().filter_map(|(name, server)| Some((name, server.seen.as_ref().ok()?)));
+        seen.flat_map(|(name, seen)| seen.evacuations(desired, name)).collect()
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -4,9 +4,9 @@ use crate::base::document::{Problem, Scalar, choices};
 use crate::base::mark::{Mark, Stamp};
 use crate::base::value::{Domain, Ip, Mac, NicAddress, Size};
 use crate::manifest::{
-    Claim, GuestDns, GuestLayout, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, WhenMissing,
+    Claim, GuestDns, GuestLayout, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, RolloutSpec, WhenMissing,
 };
-use crate::plan::rollout::{Aspect, GuestRules};
+use crate::plan::rollout::{Aspect, BACKUP_TO_NOTE, GuestRules};
 use crate::plan::{Address, Identity, Kind, Observation, Resource, StaticAddress, Value, World};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,7 @@ pub struct Traits<'a> {
     pub addresses: Option<&'a Value>,
     pub should_run: bool,
     pub source: Option<String>,
+    pub rollout: Option<&'a RolloutSpec>,
 }
 
 impl GuestLifecycle {
@@ -77,6 +78,9 @@ impl GuestLifecycle {
         if self.stop_on_destroy == Some(true) {
             resource.notes.push((STOP_ON_DESTROY_NOTE, "1".into()));
         }
+        if let Some(backup) = &self.backup {
+            resource.notes.push((BACKUP_TO_NOTE, backup.target().to_owned()));
+        }
         resource.guest = Some(Box::new(GuestRules {
             generation: self.generation.unwrap_or(0),
             has_own_generation: false,
@@ -87,6 +91,7 @@ impl GuestLifecycle {
             should_run: traits.should_run,
             source: traits.source,
             place: None,
+            own_rules: traits.rollout.map(|rollout| rollout.of_guest(resolver)),
             created_hooks: self.hooks.created.0.clone(),
             tags,
             user,

@@ -85,7 +85,12 @@ impl Impact {
             }
         }
 
-        let mut regardless = Report { outages: after.1.outages.clone(), rollouts: Vec::new(), ..current.clone() };
+        let mut regardless = Report {
+            outages: after.1.outages.clone(),
+            rollouts: Vec::new(),
+            maintenance: Vec::new(),
+            ..current.clone()
+        };
         regardless.resources.retain_mut(|resource| {
             let Some(keys) = shared.get(&resource.id) else {
                 return resource.state == State::InSync && resource.restored.is_some();
@@ -108,6 +113,7 @@ impl Impact {
         let has_secrets = fields.any(|field| matches!(field.value, crate::plan::Value::Secret(_)));
         let mut rolled = after.1.clone();
         rolled.rollouts.retain(|rollout| !before.1.rollouts.contains(rollout));
+        rolled.maintenance.retain(|host| !before.1.maintenance.contains(host));
         let behind: HashSet<_> = before.1.resources.iter().map(|resource| (&resource.id, &resource.behind)).collect();
         rolled.resources.retain(|resource| !behind.contains(&(&resource.id, &resource.behind)));
         let is_manual = |resource: &&ResourceReport| {

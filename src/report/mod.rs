@@ -23,6 +23,7 @@ mod tests;
 pub mod text;
 
 pub use model::{Report, ResourceReport, Verdict, applied_entries_summary, applied_summary};
+pub use rollout::maintenance_lines;
 
 use crate::base::words::count;
 

@@ -7,7 +7,7 @@ use super::rollout::NodeReport;
 use crate::base::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::plan::Shown;
-use crate::plan::rollout::{Behind, Rollout};
+use crate::plan::rollout::{Backup, Behind, Evacuation, Rollout};
 use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
@@ -31,6 +31,8 @@ pub struct Report {
     pub resources: Vec<ResourceReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rollouts: Vec<Rollout>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<Evacuation>,
     pub outages: Vec<Outage>,
     pub warnings: Faults,
 }
@@ -68,6 +70,8 @@ pub struct ResourceReport {
     pub guest: Option<Box<GuestReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behind: Option<Box<Behind>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Box<Backup>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored: Option<Box<Restore>>,
     /// Left out of what is in sync, so that moving a manifest changes no report.
@@ -138,6 +142,7 @@ impl ResourceReport {
             addresses: entry.sighting.as_ref().map(|seen| seen.vitals.addresses.clone()).unwrap_or_default(),
             guest: entry.sighting.as_deref().map(GuestReport::new).map(Box::new),
             behind: entry.behind.clone(),
+            backup: entry.backup.clone(),
             restored: entry.restored.clone(),
             at: if entry.state == State::InSync { None } else { entry.origin.map(|span| sources.place(span)) },
         }
@@ -176,13 +181,15 @@ impl Report {
             State::Conflict | State::Unknown | State::Failed => Verdict::Error,
         };
         let worst = resources.iter().map(verdict).max().unwrap_or(Verdict::InSync);
+        let has_failed_rollout = plan.rollouts.iter().any(|rollout| rollout.state.has_failed());
         let mut warnings = loaded.warnings.clone();
         warnings.0.extend(Faults::collect(plan.warnings.clone(), &loaded.sources).0);
         Self {
             version: FORMAT_VERSION,
             project: loaded.desired.project.clone(),
-            state: if plan.outages.is_empty() { worst } else { Verdict::Error },
-            summary: summary(&resources, plan.outages.len()),
+            state: if plan.outages.is_empty() && !has_failed_rollout { worst } else { Verdict::Error },
+            summary: summary(&resources, plan.outages.len()) + &super::rollout::maintenance_in_brief(&plan.evacuations),
+            maintenance: plan.evacuations.clone(),
             resources,
             rollouts: plan.rollouts.clone(),
             outages: plan

@@ -4,7 +4,7 @@ use super::drift::{self, Drift, DriftReport};
 use super::hint::Hint;
 use super::status::Status;
 use super::{FORMAT_VERSION, ResourceReport, Verdict, applied_summary, clip};
-use crate::base::words::{printable, short};
+use crate::base::words::{printable, short, some_of};
 use crate::config::Topic;
 use crate::plan::{Restore, State};
 use chrono::{DateTime, Utc};
@@ -111,6 +111,26 @@ pub fn events(previous: Option<&Status>, status: &Status) -> Vec<Event> {
             Some(_) => Topic::Corrected,
         };
         events.push(Event::new(topic, Some(&drift.resource), &drift.sentence()));
+    }
+    for resource in status.last_applied.iter().flat_map(|applied| &applied.resources) {
+        if let Some(backup) = &resource.backup {
+            let text = format!("{} was backed up first, as {}", resource.id, backup.name);
+            events.push(Event::new(Topic::Applied, Some(&resource.id), &text));
+        }
+    }
+    // A host that could not be seen is no news when it comes back.
+    let earlier =
+        previous.filter(|previous| previous.report.outages.is_empty()).map(|previous| &previous.report.maintenance);
+    for host in status.report.maintenance.iter().filter(|host| host.empty) {
+        if earlier.is_some_and(|earlier| !earlier.iter().any(|was| was.host == host.host && was.empty)) {
+            let others = some_of(&host.others, 10);
+            let others = if others.is_empty() { others } else { format!(", but for other people's: {others}") };
+            events.push(Event::new(
+                Topic::Applied,
+                None,
+                &format!("The host {} has no guests left{others}", host.host),
+            ));
+        }
     }
     events.extend(changed_conditions(previous, status));
     events

@@ -9,6 +9,7 @@ use crate::base::faults;
 use crate::base::words::{count, printable, short};
 use crate::engine::capture::Patch;
 use crate::git::forge::CheckState;
+use crate::plan::rollout::{Rollback, Rollout};
 use crate::plan::{Action, State};
 use std::fmt::Write;
 
@@ -155,7 +156,10 @@ pub fn outcome(status: &Status, applied: &[ResourceReport]) -> Comment {
         ..status.report.clone()
     };
     let any = |states: &[State]| left.resources.iter().any(|resource| states.contains(&resource.state));
-    let (state, lead) = if any(&[State::Failed, State::Conflict, State::Unknown]) || !left.outages.is_empty() {
+    let (state, lead) = if any(&[State::Failed, State::Conflict, State::Unknown])
+        || !left.outages.is_empty()
+        || left.rollouts.iter().any(|rollout| rollout.state.has_failed())
+    {
         (CheckState::Failure, "Not fully applied")
     } else if any(&[State::Pending, State::Waiting, State::Held, State::Missing]) {
         (CheckState::Pending, "Not finished")
@@ -182,5 +186,16 @@ pub fn proposal(patch: &Patch) -> String {
         "These were changed on the servers, outside Git. Merge this to keep them. If you close it, it is not opened again \
          while they stand.\n{}",
         block(&super::patch::account(patch), MAIN_BYTES)
+    )
+}
+
+/// The description of a pull request that reverts a commit whose change was rolled back.
+pub fn revert(commit: &str, rollout: &Rollout, rollback: &Rollback) -> String {
+    let lines =
+        [vec![format!("{}: {}", rollout.subject(), rollout.message)], super::rollout::standing(rollback)].concat();
+    format!(
+        "This reverts {commit}, on which a node has failed. Merge it to make Git agree with the servers again, or close it \
+         and merge a fix.\n{}",
+        block(&lines.join("\n"), MAIN_BYTES)
     )
 }

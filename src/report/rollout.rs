@@ -3,7 +3,7 @@
 use super::Report;
 use super::text::{Line, Tone};
 use crate::base::words::count;
-use crate::plan::rollout::{Behind, Member, NodePhase, Rollout, RolloutState, Wave, Work};
+use crate::plan::rollout::{Behind, Evacuation, Member, NodePhase, Rollback, Rollout, RolloutState, Wave, Work};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -61,20 +61,65 @@ fn verb(work: Option<Work>) -> &'static str {
     }
 }
 
+/// Why a change was taken back, and where each node stands.
+pub(super) fn standing(rollback: &Rollback) -> Vec<String> {
+    let positions = [
+        ("back on their former values", &rollback.back),
+        ("still on the new values", &rollback.changed),
+        ("never changed", &rollback.untouched),
+    ];
+    let lists = positions.into_iter().filter(|(_, nodes)| !nodes.is_empty());
+    let lists = lists.map(|(words, nodes)| format!("{words}: {}", names(nodes)));
+    std::iter::once(format!("{}: {}", rollback.failed, rollback.cause)).chain(lists).collect()
+}
+
+fn state_of(host: &Evacuation) -> String {
+    match (host.empty, host.others.len()) {
+        (true, 0) => format!("{} is empty", host.host),
+        (true, others) => format!("{} is empty but for {}", host.host, count(others, "other guest")),
+        (false, _) => format!("{} still has {}", host.host, count(host.remaining.len(), "guest")),
+    }
+}
+
+/// A sentence for each host, to follow a summary.
+pub(super) fn maintenance_in_brief(hosts: &[Evacuation]) -> String {
+    hosts.iter().map(|host| format!(" In maintenance: {}.", state_of(host))).collect()
+}
+
+pub fn maintenance_lines(report: &Report) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for host in &report.maintenance {
+        let tone = if host.empty { Tone::Quiet } else { Tone::Changed };
+        let margin = if host.online { "maintenance" } else { "maintenance, offline" };
+        lines.push(Line::new(tone, format!("> host {}", state_of(host))).with_margin(margin));
+        for (words, guests) in [("the project's guests", &host.remaining), ("other people's guests", &host.others)] {
+            if !guests.is_empty() {
+                lines.push(Line::new(Tone::Plain, format!("    {words} that are still on it: {}", names(guests))));
+            }
+        }
+    }
+    lines
+}
+
 fn rollout_lines(rollout: &Rollout) -> Vec<Line> {
     let (tone, tag) = match rollout.state {
         RolloutState::Pending => (Tone::Changed, "rollout"),
         RolloutState::Progressing => (Tone::Changed, "rollout, under way"),
         RolloutState::Waiting => (Tone::Changed, "rollout, waiting"),
         RolloutState::Halted => (Tone::Trouble, "rollout, halted"),
+        RolloutState::RolledBack => (Tone::Trouble, "rolled back"),
     };
     let mut lines = vec![
-        Line::new(tone, format!("> Cluster/{}", rollout.cluster)).with_margin(tag),
+        Line::new(tone, format!("> {}", rollout.subject())).with_margin(tag),
         Line::new(Tone::Plain, format!("    {}", rollout.message)),
     ];
+    lines.extend(rollout.rollback.iter().flat_map(standing).map(|line| Line::new(Tone::Plain, format!("    {line}"))));
     let numbered: Vec<(usize, &Wave)> = (1..).zip(&rollout.waves).collect();
     for waves in numbered.chunk_by(|(_, one), (_, other)| one.group == other.group) {
-        lines.push(Line::new(Tone::Plain, format!("    {}: {}", waves[0].1.group, waves[0].1.gate)));
+        let Wave { group, gate, .. } = waves[0].1;
+        // A lone guest has no group.
+        let heading = if group.is_empty() { gate.clone() } else { format!("{group}: {gate}") };
+        lines.push(Line::new(Tone::Plain, format!("    {heading}")));
         lines.extend(waves.iter().take(MAX_WAVES).map(|(number, wave)| {
             Line::new(Tone::Plain, format!("      wave {number}  {}", names(&wave.nodes))).with_margin(verb(wave.work))
         }));
@@ -86,7 +131,7 @@ fn rollout_lines(rollout: &Rollout) -> Vec<Line> {
     lines
 }
 
-/// The guests that are behind, and the waves of each rollout.
+/// The guests that are behind, the waves of each rollout, and the hosts in maintenance.
 pub(super) fn lines(report: &Report) -> Vec<Line> {
     let mut behind: IndexMap<&Behind, Vec<&str>> = IndexMap::new();
     for (resource, sources) in
@@ -112,5 +157,5 @@ pub(super) fn lines(report: &Report) -> Vec<Line> {
             Line::new(Tone::Plain, format!("    {hint}")),
         ]
     });
-    behind.chain(report.rollouts.iter().flat_map(rollout_lines)).collect()
+    behind.chain(report.rollouts.iter().flat_map(rollout_lines)).chain(maintenance_lines(report)).collect()
 }

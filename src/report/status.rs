@@ -73,6 +73,7 @@ impl Report {
             summary: "No revision has been accepted, so nothing is enforced.".into(),
             resources: Vec::new(),
             rollouts: Vec::new(),
+            maintenance: Vec::new(),
             outages: Vec::new(),
             warnings: Faults::default(),
         }

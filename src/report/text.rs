@@ -151,7 +151,9 @@ pub(super) fn remarks(resource: &ResourceReport) -> impl Iterator<Item = String>
     held.retain(|why| resource.problem.as_ref().is_none_or(|problem| problem.message != *why));
     held.dedup();
     let restored = resource.restored.iter().map(|restore| restore.message.clone());
-    held.into_iter().chain(restored).chain(resource.notes.iter().cloned())
+    let backup =
+        resource.backup.iter().flat_map(|backup| [format!("its backup is {}", backup.name), backup.restore.clone()]);
+    held.into_iter().chain(restored).chain(resource.notes.iter().cloned()).chain(backup)
 }
 
 fn disruption_word(disruption: Disruption) -> Option<&'static str> {

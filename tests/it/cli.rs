@@ -7,7 +7,7 @@ use serde_json::json;
 #[test]
 fn the_demo_shows_a_rollout_a_merge_a_correction_and_the_status_commits() {
     let run = Project::new().run(&["demo"]).exits(0);
-    let run = run.says("wave 3  k3s-cp-3").says("8 GiB -> 10 GiB");
+    let run = run.says("wave 3  k3s-cp-3").says("8 GiB -> 10 GiB").says("was rolled back");
     run.says("24 created").says("+ ProxmoxVM/k3s-worker-4").says("- 192.0.2.99").says("1 corrected").says("Refuse ");
 }
 

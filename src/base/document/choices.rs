@@ -3,7 +3,7 @@
 /// Declares enums that are read, described and printed as the words given.
 macro_rules! choices {
     ($($name:ident { $($variant:ident = $word:literal),+ })+) => {$(
-        #[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
         pub enum $name {
             $(#[serde(rename = $word)] $variant),+
         }

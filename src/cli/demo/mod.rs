@@ -10,6 +10,7 @@ use crate::base::words::short;
 use crate::config::HostConfig;
 use crate::daemon::Daemon;
 use crate::net::Stop;
+use crate::plan::rollout::RolloutState;
 use crate::report::status::Status;
 use crate::report::{Report, ResourceReport, Verdict, applied_summary, text};
 use crate::{git, sim};
@@ -98,7 +99,19 @@ async fn story(origin: &Origin, folder: &Path) -> Result<(), Faults> {
     print(&origin.merge("roll", "Give the control plane more memory", PROJECT, &edits)?);
     follow_rollout(origin, third).await?;
 
-    chapter("5. A commit with a typo is refused whole");
+    chapter("5. A node fails its check on too little memory, and the change is rolled back");
+    let edits = [
+        ("cluster.yaml", "memory: 10GiB", "memory: 64MiB"),
+        ("cluster.yaml", "soak: 1s", "soak: 1s, timeout: 2s, onFailure: rollback, health: [{agent: true}]"),
+    ];
+    print(&origin.merge("shrink", "Shrink the control plane", PROJECT, &edits)?);
+    let is_rolled_back = |status: &Status| status.report.rollouts.iter().any(|it| it.state == RolloutState::RolledBack);
+    print(&format!("\n{}", text::plan(&next_status(origin, is_rolled_back).await?.report)));
+    print("With a forge configured, the daemon now opens a pull request that reverts the commit.\n");
+    origin.merge("undo", "Revert the shrinking", PROJECT, &[("cluster.yaml", "memory: 64MiB", "memory: 10GiB")])?;
+    next_status(origin, |status| status.report.state == Verdict::InSync).await?;
+
+    chapter("6. A commit with a typo is refused whole");
     origin.merge(
         "more-memory",
         "Give the control plane still more",
@@ -114,7 +127,7 @@ async fn story(origin: &Origin, folder: &Path) -> Result<(), Faults> {
     origin.merge("revert", "Revert the typo", PROJECT, &[("cluster.yaml", "memroy: 12GiB", "memory: 10GiB")])?;
     next_status(origin, |status| status.refused.is_none()).await?;
 
-    chapter("6. The status branch tells the story: git log trueup/status");
+    chapter("7. The status branch tells the story: git log trueup/status");
     print(&origin.status_log()?);
     Ok(())
 }

@@ -19,6 +19,7 @@ const ROLLOUTS = {
   progressing: { word: "rolling out", tone: "busy" },
   waiting: { word: "rollout waiting", tone: "warn" },
   halted: { word: "rollout halted", tone: "bad" },
+  rolledBack: { word: "rolled back", tone: "bad" },
 };
 
 /** The one thing most worth knowing about a node. @param {Member} member @returns {{ word: string, tone: Tone }} */

@@ -13,6 +13,7 @@ export function verdict(findings, activity) {
   if (activity.role === "standby") return { word: "standing by", tone: "idle" };
   if (!activity.hasFindings) return { word: "starting", tone: "busy" };
   if (findings.rollouts.some(({ state }) => state === "halted")) return { word: "rollout halted", tone: "bad" };
+  if (findings.rollouts.some(({ state }) => state === "rolledBack")) return { word: "rolled back", tone: "bad" };
   if (findings.state === "differs") {
     const missing = findings.resources.filter(({ state }) => state === "missing").length;
     if (missing) return { word: `${number(missing)} missing`, tone: "bad" };

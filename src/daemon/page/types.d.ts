@@ -29,7 +29,7 @@ interface Wave {
 
 interface Rollout {
   cluster: string;
-  state: "pending" | "progressing" | "waiting" | "halted";
+  state: "pending" | "progressing" | "waiting" | "halted" | "rolledBack";
   message: string;
   until?: string;
   nodes: number;

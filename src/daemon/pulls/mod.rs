@@ -3,6 +3,7 @@
 mod merges;
 mod preview;
 mod proposals;
+mod reverts;
 mod reviewer;
 mod reviews;
 
@@ -18,6 +19,7 @@ use crate::report::status::Status;
 use merges::Merges;
 use preview::{Basis, Previewer};
 use proposals::Proposals;
+use reverts::Reverts;
 use reviewer::Reviewer;
 use reviews::Reviews;
 use tokio::time::Instant;
@@ -63,6 +65,7 @@ pub struct Pulls {
     reviews: Reviews,
     merges: Merges,
     proposals: Option<Proposals>,
+    reverts: Reverts,
     backoff: Backoff,
     last_error: Option<String>,
 }
@@ -77,7 +80,7 @@ impl Pulls {
         heads: Mirror,
     ) -> Result<Self, Problem> {
         let project = config.project.as_ref().map(ToString::to_string).unwrap_or_default();
-        let author = forge.capture.then(|| git::Author::new(&config.status, &config.folder)).transpose()?;
+        let author = git::Author::new(&config.status, &config.folder)?;
         let site = Site { forge: Forge::new(forge, &config.folder)?, project, branch: revisions.branch.clone() };
         // With a client of their own, slow reviews keep no commit status waiting.
         let review_site = Site {
@@ -89,7 +92,8 @@ impl Pulls {
             site,
             reviews: Reviews::new(Reviewer::new(review_site, Previewer::new(revisions, heads, engine, forge.forks))),
             merges: Merges::after(revisions.mirror.accepted()),
-            proposals: author.map(Proposals::new),
+            proposals: forge.capture.then(|| Proposals::new(author.clone())),
+            reverts: Reverts::new(author),
             backoff: Backoff::default(),
             last_error: None,
         })
@@ -145,6 +149,7 @@ impl Pulls {
                 report: findings.status.report.clone(),
                 world,
             });
+            result = self.reverts.propose(&mut self.site, findings).await.and(result);
             if let Some(proposals) = &mut self.proposals {
                 result = proposals.propose(&mut self.site, findings).await.and(result);
             }

@@ -29,12 +29,13 @@ const STATES: [(State, &str); 9] = [
     (State::Failed, "failed"),
 ];
 
-const ROLLOUT_STATES: [(Option<RolloutState>, &str); 5] = [
+const ROLLOUT_STATES: [(Option<RolloutState>, &str); 6] = [
     (None, "idle"),
     (Some(RolloutState::Pending), "pending"),
     (Some(RolloutState::Progressing), "progressing"),
     (Some(RolloutState::Waiting), "waiting"),
     (Some(RolloutState::Halted), "halted"),
+    (Some(RolloutState::RolledBack), "rolledBack"),
 ];
 const NODE_CONDITIONS: [&str; 4] = ["running", "unhealthy", "stopped", "unseen"];
 

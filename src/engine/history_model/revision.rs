@@ -68,8 +68,13 @@ impl Revision {
         };
         let mut desired = Desired::new("lab".into(), Vec::new(), policy);
         let rollout = Arc::new(RolloutRules { soak: Duration::ZERO, ..RolloutRules::default() });
-        let place =
-            Arc::new(Place { cluster: "lab".into(), group: "nodes".into(), position: 0, rules: rollout.clone() });
+        let place = Arc::new(Place {
+            cluster: "lab".into(),
+            group: "nodes".into(),
+            position: 0,
+            is_spread_strictly: false,
+            rules: rollout.clone(),
+        });
         for (slot, declared) in self.declared() {
             let guest = GuestRules {
                 generation: self.generation_of(slot),
@@ -95,6 +100,7 @@ impl Revision {
             groups: vec![(place, Vec::new())],
             rules: rollout,
             bootstrap: Vec::new(),
+            backup: None,
         });
         Arc::new(desired)
     }

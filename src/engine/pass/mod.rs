@@ -137,7 +137,7 @@ impl Pass {
     }
 
     pub fn take_up(&mut self, desired: &Arc<Desired>, mut world: World, history: History, is_new_revision: bool) {
-        world.inherit(std::mem::take(&mut self.world), !self.is_finished && !is_new_revision);
+        world.inherit(std::mem::take(&mut self.world), !self.is_finished);
         self.ledger.keep_records_of(&if is_new_revision { HashSet::default() } else { self.jobs.busy() });
         self.jobs.outdate();
         self.register_writes.forget_written();

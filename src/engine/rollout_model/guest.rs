@@ -3,13 +3,14 @@
 use crate::base::mark::{Mark, Stamp};
 use crate::net::Error;
 use crate::plan::register::{Reading, RegisterSight, RegisterWrite, WHOLE_SERVER};
-use crate::plan::rollout::{Machine, Marks, Replacement, Vitals};
+use crate::plan::rollout::{Aspect, FormerValues, KEPT_NOTE, Machine, Marks, Replacement, Undo, Vitals};
 use crate::plan::{
-    Change, Data, Disruption, Effect, Hold, Inventory, Kind, Next, Observation, Obstacle, Scene, Step, Update, Value,
-    View,
+    Change, Data, Disruption, Effect, Field, Hold, Inventory, Kind, Next, Observation, Obstacle, Resource, Scene, Step,
+    Update, Value, View,
 };
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
+use chrono::TimeDelta;
 use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -18,6 +19,9 @@ use tokio::time::{Instant, sleep};
 
 /// A guest that runs with this much memory is never healthy.
 pub const POISON: u32 = 0;
+/// Every guest is declared to be on this host, and goes to the other during its maintenance.
+pub const HOME: &str = "home";
+const ELSEWHERE: &str = "elsewhere";
 /// Nobody can know of an illness at once: a verdict is trusted for two seconds, and a look and a step take time too.
 const NOTICE: Duration = Duration::from_secs(4);
 
@@ -29,6 +33,10 @@ pub struct Live {
     /// Its memory, while it runs.
     running: Option<u32>,
     serves: bool,
+    host: String,
+    /// The generation that made its boot disk, and the same for one that is kept.
+    disk: u32,
+    kept: Option<u32>,
     /// Like a digest, it makes a step that was planned from an older look fail.
     version: u32,
 }
@@ -63,6 +71,10 @@ pub struct Machines {
     budgets: Vec<usize>,
     soak: Duration,
     pub is_stormy: bool,
+    /// How far the wall clock is off.
+    pub clock_error: TimeDelta,
+    /// A guest whose disk is of this generation is never healthy.
+    pub bad_disk: Option<(String, u32)>,
     pub breaches: Vec<String>,
     pub healthy_stops: usize,
 }
@@ -73,7 +85,10 @@ pub enum Deed {
     Mark(Option<Mark>),
     Stop,
     Start,
+    Migrate(String),
     Rebuild(Mark),
+    PutBack(Mark),
+    DiscardKept,
 }
 
 pub struct Operation {
@@ -91,12 +106,19 @@ impl Machines {
             budgets,
             soak,
             is_stormy: false,
+            clock_error: TimeDelta::zero(),
+            bad_disk: None,
             breaches: Vec::new(),
             healthy_stops: 0,
         }
     }
 
     pub fn mischief(&mut self) {
+        match self.rng.u8(..20) {
+            0 => self.clock_error += TimeDelta::hours(1),
+            1 => self.clock_error -= TimeDelta::seconds(30),
+            _ => {}
+        }
         for truth in self.all.values_mut() {
             match self.rng.u8(..40) {
                 0 => {
@@ -123,9 +145,19 @@ impl Machines {
 
     pub fn all_run_with(&self, memory: u32, generation: u32) -> bool {
         self.all.values().all(|Truth { live, disks, .. }| {
-            let is_at_rest = |mark: &Mark| mark.generation == generation && mark.note("turn").is_none();
-            live.running == Some(memory) && live.stamp.mark().is_some_and(is_at_rest) && *disks <= generation + 1
+            let is_at_rest = |mark: &Mark| {
+                mark.generation == generation && ["turn", "undo", "halted"].iter().all(|note| mark.note(note).is_none())
+            };
+            live.running == Some(memory)
+                && (&*live.host, live.disk, live.kept) == (HOME, generation, None)
+                && live.stamp.mark().is_some_and(is_at_rest)
+                && *disks <= generation + 1
         })
+    }
+
+    /// For each guest: the memory that it runs with, and the generation of its disk.
+    pub fn outline(&self) -> Vec<(Option<u32>, u32)> {
+        self.all.values().map(|truth| (truth.live.running, truth.live.disk)).collect()
     }
 
     /// Stopping a guest that serves is what the budget is about.
@@ -151,12 +183,14 @@ impl Machines {
         let (boot, now) = (Duration::from_millis(self.rng.u64(..8000)), Instant::now());
         if let Deed::Create(memory, mark) = deed {
             let (stamp, stored) = (Stamp::Marked(mark.clone()), *memory);
-            let live = Live { name: name.clone(), stamp, stored, running: Some(stored), serves: false, version: 0 };
+            let (running, host, disk) = (Some(stored), HOME.to_owned(), mark.generation);
+            let live =
+                Live { name: name.clone(), stamp, stored, running, serves: false, host, disk, kept: None, version: 0 };
             self.all.insert(name.clone(), Truth { live, serves_from: now, ill_since: None, soaked_at: None, disks: 1 });
             return Ok(());
         } else if self.all[name].live.version != *version {
             return Err(Error::Conflict("changed meanwhile".into()));
-        } else if matches!(deed, Deed::Stop) {
+        } else if matches!(deed, Deed::Stop | Deed::Migrate(_)) {
             self.judge_stop(name);
         }
         let truth = self.all.get_mut(name).unwrap();
@@ -167,15 +201,26 @@ impl Machines {
             Deed::Stop => truth.live.running = None,
             Deed::Start => {
                 truth.live.running = Some(truth.live.stored);
-                truth.serves_from = now + boot;
+                let is_doomed = self.bad_disk == Some((name.clone(), truth.live.disk));
+                truth.serves_from = now + if is_doomed { Duration::from_secs(1 << 20) } else { boot };
                 truth.soaked_at = Some(now + boot + self.soak);
             }
-            Deed::Rebuild(_) if truth.live.running.is_some() => {
+            Deed::Migrate(host) => truth.live.host.clone_from(host),
+            Deed::DiscardKept => truth.live.kept = None,
+            Deed::Rebuild(_) | Deed::PutBack(_) if truth.live.running.is_some() => {
                 self.breaches.push(format!("{name} was rebuilt running"))
             }
             Deed::Rebuild(mark) => {
                 truth.live.stamp = Stamp::Marked(mark.clone());
                 truth.disks += 1;
+                if mark.note(KEPT_NOTE).is_some() {
+                    truth.live.kept.get_or_insert(truth.live.disk);
+                }
+                truth.live.disk = mark.generation;
+            }
+            Deed::PutBack(mark) => {
+                truth.live.stamp = Stamp::Marked(mark.clone());
+                truth.live.disk = truth.live.kept.take().expect("a kept disk");
             }
             Deed::Create(..) => {}
         }
@@ -296,18 +341,21 @@ impl Kind for Guest {
         None
     }
 
-    fn read(_: &u32, live: &Live, _: &str, view: View) -> Option<Value> {
+    fn read(_: &u32, live: &Live, key: &str, view: View) -> Option<Value> {
         match (view, live.running) {
+            _ if key == "host" => Some(Value::text(&live.host)),
             (View::InForce, Some(memory)) => Some(Value::text(memory)),
             _ => Some(Value::text(live.stored)),
         }
     }
 
-    fn effect(_: &u32, live: &Live, _: &Change) -> Effect {
-        Effect {
-            disruption: if live.running.is_some() { Disruption::Restart } else { Disruption::None },
-            ..Effect::default()
-        }
+    fn effect(_: &u32, live: &Live, change: &Change) -> Effect {
+        let disruption = match live.running {
+            _ if change.key == "host" => Disruption::Migrate,
+            Some(_) => Disruption::Restart,
+            None => Disruption::None,
+        };
+        Effect { disruption, ..Effect::default() }
     }
 
     fn create(_: &Scene<Self>, memory: &u32, mark: &Mark) -> Next<Self> {
@@ -317,8 +365,11 @@ impl Kind for Guest {
         ))
     }
 
-    fn update(_: &Scene<Self>, memory: &u32, live: &Live, _: &Update) -> Next<Self> {
-        step(live, "store", Deed::Store(*memory))
+    fn update(_: &Scene<Self>, memory: &u32, live: &Live, update: &Update) -> Next<Self> {
+        match update.changes.iter().find(|change| change.key == "host").and_then(|change| change.to.as_ref()) {
+            Some(Value::Text(host)) => step(live, "migrate", Deed::Migrate(host.clone())),
+            _ => step(live, "store", Deed::Store(*memory)),
+        }
     }
 
     fn write_mark(_: &Scene<Self>, live: &Live, mark: Option<&Mark>) -> Next<Self> {
@@ -354,6 +405,44 @@ impl Machine<Guest> for Guest {
     }
 
     fn rebuild(&self, _: &Scene<Self>, _: &u32, live: &Live, marks: &Marks) -> Next<Self> {
-        step(live, "rebuild", Deed::Rebuild(marks.done.clone()))
+        let mut done = marks.done.clone();
+        if marks.keeps_old {
+            done.notes.insert(KEPT_NOTE.into(), live.disk.to_string());
+        }
+        step(live, "rebuild", Deed::Rebuild(done))
+    }
+
+    fn aspect(&self, key: &str) -> Aspect {
+        if key == "host" { Aspect::Host } else { Aspect::Other }
+    }
+
+    fn undo(&self) -> Option<&'static dyn Undo<Self>> {
+        Some(&Self)
+    }
+
+    fn placed(&self, scene: &Scene<Self>, resource: &Resource, live: Option<&Live>) -> Option<Resource> {
+        let host = if scene.desired.policy.is_in_maintenance(HOME) { ELSEWHERE } else { HOME };
+        let mut placed = live.map(|_| resource.clone())?;
+        placed.fields.retain(|field| field.key != "host");
+        placed.fields.push(Field::new("host", Value::text(host)).derived());
+        Some(placed)
+    }
+}
+
+impl Undo<Guest> for Guest {
+    fn spec_with(&self, memory: &u32, values: &FormerValues) -> u32 {
+        if let Some(Some(Value::Text(former))) = values.get("memory") { former.parse().unwrap() } else { *memory }
+    }
+
+    fn replacement_by_kept(&self, _: &u32, _: &Live) -> Result<Replacement, Obstacle> {
+        Ok(Replacement { fields: Vec::new(), loss: "its new disk".into() })
+    }
+
+    fn put_back(&self, _: &Scene<Self>, _: &u32, live: &Live, _: &Mark, done: &Mark) -> Next<Self> {
+        step(live, "put back", Deed::PutBack(done.clone()))
+    }
+
+    fn discard_kept(&self, _: &Scene<Self>, live: &Live) -> Option<Next<Self>> {
+        live.kept.map(|_| step(live, "discard", Deed::DiscardKept))
     }
 }

@@ -1,17 +1,20 @@
 //! A seeded property test: the real planner and pass roll random clusters of a made-up kind of guest, in virtual time,
-//! while guests fall ill, steps fail, commits arrive and the process is killed.
+//! while guests fall ill, steps fail, commits arrive and are rolled back, a host is emptied, the clock steps and the
+//! process is killed.
 
 mod guest;
+mod rollback;
 mod timing;
 
 use super::{Engine, Pass, Progress};
+use crate::base::document::Span;
 use crate::net::{Error, Stop};
-use crate::plan::rollout::{Allowance, Check, Cluster, GuestRules, Place, RolloutRules};
-use crate::plan::{Address, Desired, Field, History, Planned, Policy, Resource, State, Value};
+use crate::plan::rollout::{Allowance, Check, Cluster, GuestRules, OnFailure, Place, RolloutRules};
+use crate::plan::{Address, Desired, Field, History, Listed, Planned, Policy, Resource, State, Value};
 use crate::provider::AnyProvider;
 use chrono::DateTime;
 use fastrand::Rng;
-use guest::{Guest, Host, Machines, POISON};
+use guest::{Guest, HOME, Host, Machines, POISON};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -28,21 +31,49 @@ impl Progress for Silence {
 /// For each group, its size and its budget.
 type Shape = Vec<(usize, Allowance)>;
 
-fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<Desired> {
-    let mut desired = Desired::new("lab".into(), Vec::new(), Policy { max_deletes: 1000, ..Policy::default() });
+/// What one commit says.
+#[derive(Clone, Copy)]
+struct Revision {
+    memory: u32,
+    generation: u32,
+    soak: Duration,
+    on_failure: OnFailure,
+    is_home_in_maintenance: bool,
+}
+
+impl Revision {
+    fn first(soak: Duration) -> Self {
+        Self { memory: 1, generation: 0, soak, on_failure: OnFailure::Halt, is_home_in_maintenance: false }
+    }
+}
+
+fn desired(shape: &Shape, revision: Revision) -> Arc<Desired> {
+    let Revision { memory, generation, soak, on_failure, is_home_in_maintenance } = revision;
+    let home = is_home_in_maintenance.then(|| Listed { name: HOME.into(), span: Span::default() });
+    let policy = Policy { max_deletes: 1000, maintenance: Vec::from_iter(home), ..Policy::default() };
+    let mut desired = Desired::new("lab".into(), Vec::new(), policy);
     let mut groups = Vec::new();
     for (position, (size, max_unavailable)) in shape.iter().copied().enumerate() {
         let rules = Arc::new(RolloutRules {
+            on_failure,
             max_unavailable,
             soak,
             timeout: TIMEOUT,
             checks: vec![Check::Agent],
             ..Default::default()
         });
-        let place = Arc::new(Place { cluster: "lab".into(), group: position.to_string(), position, rules });
+        let place = Arc::new(Place {
+            cluster: "lab".into(),
+            group: position.to_string(),
+            position,
+            is_spread_strictly: false,
+            rules,
+        });
         for name in (0..size).map(|index| format!("{position}-{index}")) {
-            let (address, fields) =
-                (Address::of::<Guest>(&"host".into(), &name), vec![Field::new("memory", Value::text(memory))]);
+            let (address, fields) = (
+                Address::of::<Guest>(&"host".into(), &name),
+                vec![Field::new("memory", Value::text(memory)), Field::new("host", Value::text(HOME))],
+            );
             let rules = GuestRules {
                 generation,
                 has_own_generation: false,
@@ -65,12 +96,15 @@ fn desired(shape: &Shape, memory: u32, generation: u32, soak: Duration) -> Arc<D
 }
 
 fn engine_of(machines: &Arc<Mutex<Machines>>) -> Engine {
-    let started = Instant::now();
+    let (started, watched) = (Instant::now(), machines.clone());
+    let clock = move || {
+        DateTime::UNIX_EPOCH + Duration::from_secs(1 << 30) + started.elapsed() + watched.lock().unwrap().clock_error
+    };
     Engine {
         providers: BTreeMap::from([("host".into(), Arc::new(Host(machines.clone())) as Arc<dyn AnyProvider>)]),
         commands: Arc::default(),
         kinds: &[&Planned::<Guest>::KIND],
-        clock: Arc::new(move || DateTime::UNIX_EPOCH + Duration::from_secs(1 << 30) + started.elapsed()),
+        clock: Arc::new(clock),
     }
 }
 
@@ -104,21 +138,22 @@ async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
         pass.advance(false, sleep(length)).await
     };
 
-    let (mut pass, mut memory, mut generation) = (start(), 1, 0);
-    round(&mut pass, &desired(&shape, memory, generation, soak), true, Duration::from_secs(600)).await;
+    let on_failure = if rng.bool() { OnFailure::Rollback } else { OnFailure::Halt };
+    let (mut pass, mut revision) = (start(), Revision { on_failure, ..Revision::first(soak) });
+    round(&mut pass, &desired(&shape, revision), true, Duration::from_secs(600)).await;
     sleep(Duration::from_secs(30)).await;
     machines.lock().unwrap().is_stormy = true;
-    for number in 0..rng.u32(5..40) {
-        let is_new = number == 0 || rng.u8(..8) == 0;
+    for number in 0..rng.u32(5..60) {
+        let is_new = number == 0 || rng.u8(..12) == 0;
         if is_new {
-            match rng.u8(..5) {
-                0 => generation += 1,
-                1 => memory = POISON,
-                _ => memory = rng.u32(1..4),
+            match rng.u8(..7) {
+                0 => revision.generation += 1,
+                1 | 2 => revision.memory = POISON,
+                3 => revision.is_home_in_maintenance = !revision.is_home_in_maintenance,
+                _ => revision.memory = rng.u32(1..4),
             }
         }
-        round(&mut pass, &desired(&shape, memory, generation, soak), is_new, Duration::from_millis(rng.u64(1..8000)))
-            .await;
+        round(&mut pass, &desired(&shape, revision), is_new, Duration::from_millis(rng.u64(1..8000))).await;
         if rng.u8(..3) == 0 {
             pass = start();
         }
@@ -127,7 +162,10 @@ async fn roll(seed: u64, cut: usize) -> (usize, Vec<String>) {
     }
 
     machines.lock().unwrap().calm_down();
-    let (last, mut plan) = (desired(&shape, 9, generation, soak), None);
+    // A rebuild that was rolled back has used up its generation, so the last commit asks for another.
+    let generation = revision.generation + 1;
+    let last = desired(&shape, Revision { memory: 9, generation, is_home_in_maintenance: false, ..revision });
+    let mut plan = None;
     for number in 0..30 {
         plan = Some(round(&mut pass, &last, number == 0, Duration::from_secs(3600)).await);
         sleep(Duration::from_secs(5)).await;

@@ -1,11 +1,12 @@
 //! How long soaks and timeouts last, for one node on the model's paused clock.
 
 use super::guest::{Machines, POISON};
-use super::{Silence, TIMEOUT, desired, engine_of};
+use super::{Revision, Silence, TIMEOUT, desired, engine_of};
 use crate::engine::Pass;
 use crate::net::Stop;
 use crate::plan::rollout::{Allowance, RolloutState};
 use crate::plan::{History, Plan};
+use chrono::TimeDelta;
 use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -21,7 +22,7 @@ async fn restart(memory: u32, meanwhile: impl AsyncFnOnce(&Mutex<Machines>)) -> 
     let machines = Arc::new(Mutex::new(Machines::new(Rng::with_seed(1), vec![1], SOAK)));
     let engine = engine_of(&machines);
     let apply = async |memory| {
-        let desired = desired(&vec![(1, Allowance::Nodes(1))], memory, 0, SOAK);
+        let desired = desired(&vec![(1, Allowance::Nodes(1))], Revision { memory, ..Revision::first(SOAK) });
         let mut pass = Pass::new(&engine, &Stop::default(), Arc::new(Silence));
         pass.take_up(&desired, engine.survey(&desired, &BTreeMap::new()).await, History::default(), true);
         let began = Instant::now();
@@ -57,4 +58,18 @@ async fn a_node_that_never_becomes_healthy_halts_the_rollout_at_its_timeout() {
     let (took, plan) = restart(POISON, async |_| {}).await;
     assert_eq!(plan.rollouts[0].state, RolloutState::Halted);
     assert!((TIMEOUT..TIMEOUT + SLACK).contains(&took), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_of_the_clock_neither_ends_a_soak_nor_brings_a_timeout_forward() {
+    for step in [TimeDelta::hours(1), TimeDelta::seconds(-30)] {
+        for (memory, least) in [(2, SOAK), (POISON, TIMEOUT)] {
+            let (took, _) = restart(memory, async |machines| {
+                sleep(Duration::from_secs(15)).await;
+                machines.lock().unwrap().clock_error = step;
+            })
+            .await;
+            assert!((least..least + SLACK).contains(&took), "{step}, {memory}: {took:?}");
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! What a register holds. This is a stored format: `docs/dev/formats.md` describes it.
 
 use crate::plan::Address;
+use crate::plan::rollout::Halt;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,6 +30,9 @@ pub struct Register {
     /// The names that the project has had. If a rename is reverted, the project finds this register by them.
     #[serde(skip_serializing_if = "is_default")]
     pub former_names: BTreeSet<String>,
+    /// By cluster: a change that has failed on one of its nodes, and that the manifests still ask for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub halts: BTreeMap<String, Halt>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -189,6 +193,8 @@ pub enum Amendment {
     Count(Counter, String, u32),
     /// Those of one kind.
     Records(&'static str, Vec<u32>),
+    /// That of one cluster, or its end.
+    Halt(String, Option<Halt>),
 }
 
 impl Register {
@@ -203,6 +209,8 @@ impl Register {
     pub(super) fn amend(&mut self, amendment: Amendment) {
         match amendment {
             Amendment::Make => {}
+            Amendment::Halt(cluster, Some(halt)) => _ = self.halts.insert(cluster, halt),
+            Amendment::Halt(cluster, None) => _ = self.halts.remove(&cluster),
             Amendment::Enter(address, known) => {
                 let name = known.name.clone();
                 let objects = self.objects.entry(address.kind.to_owned()).or_default();
@@ -245,6 +253,9 @@ impl Register {
             }
         }
         self.spent.merge(&former.spent);
+        for (cluster, halt) in &former.halts {
+            self.halts.entry(cluster.clone()).or_insert_with(|| halt.clone());
+        }
         self.former_names.extend(former.former_names.iter().cloned());
         for (kind, records) in &former.records {
             let own = self.records.entry(kind.clone()).or_default();

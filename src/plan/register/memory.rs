@@ -210,6 +210,10 @@ impl Memory {
         }
     }
 
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
     pub fn places_of(&self, provider_type: &str) -> impl Iterator<Item = &Place> {
         self.places.iter().filter(move |place| place.provider_type == provider_type)
     }

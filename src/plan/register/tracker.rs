@@ -198,6 +198,13 @@ impl<'a, K: Kind> Tracker<'a, K> {
         (self.now - noticed < RESTORE_IS_REPORTED_FOR).then_some(noticed)
     }
 
+    /// Whether the phase of the turn that its mark tells of lies before a restore. A later turn is the guest's own.
+    pub fn was_restored_since_mark(&self) -> bool {
+        let Some(noticed) = self.known.restore_noticed else { return false };
+        self.restore.is_some()
+            || crate::plan::rollout::phase_began(self.mark).is_some_and(|began| began.timestamp() < noticed)
+    }
+
     /// The number of the consent that is bound to it for this purpose.
     pub fn bound(&self, purpose: Purpose) -> Option<u32> {
         self.known.consents.get(&purpose.ticket()).map(|bound| bound.number)

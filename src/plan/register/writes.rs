@@ -66,7 +66,7 @@ fn only_enters(place: &Place, amendment: &Amendment) -> bool {
     match amendment {
         Amendment::Enter(address, known) => known.consents.is_empty() && place.register.known(address).is_none(),
         Amendment::Records(..) | Amendment::Make => true,
-        Amendment::Forget(_) | Amendment::Count(..) => false,
+        Amendment::Forget(_) | Amendment::Count(..) | Amendment::Halt(..) => false,
     }
 }
 

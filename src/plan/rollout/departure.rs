@@ -3,7 +3,7 @@
 use super::member::{Gate, Move, TurnWriter};
 use super::rules::{CLUSTER_NOTE, GROUP_NOTE, HOSTNAME_NOTE};
 use super::turn::{Phase, Turn};
-use super::{Chore, Member, NodeFacts, Work};
+use super::{Chore, Member, NodeFacts, Precaution, Work};
 use crate::base::mark::Mark;
 use crate::plan::planner::Planner;
 use crate::plan::{Entry, Kind, Scene, State};
@@ -29,7 +29,8 @@ impl Planner<'_> {
         member.turn = Turn::read(mark);
         if entry.state == State::Pending {
             let writer = TurnWriter { scene, live, mark, now: self.occasion.now };
-            let destroy = || Move::of(K::destroy(scene, live, None));
+            let precaution = Precaution::new(scene, None, live, mark, self.occasion.now);
+            let destroy = || Move::of(super::destroy(precaution.as_ref(), scene, live, None));
             let last_chores = member.chores_after(Chore::Forget);
             let next = match member.turn.map(|turn| turn.phase) {
                 None => writer.begin(&member),

@@ -16,6 +16,10 @@ pub fn failure_prefix(summary: &str) -> String {
     format!("could not {summary}:")
 }
 
+pub(super) fn shortened(cause: &str) -> String {
+    cause.chars().take(MAX_CHARACTERS).collect()
+}
+
 /// Whether the mark notes that the step with this summary has failed.
 pub(super) fn is_noted_as_failed(mark: &Mark, summary: &str) -> bool {
     mark.note(FAILED_NOTE).is_some_and(|noted| noted.starts_with(&failure_prefix(summary)))

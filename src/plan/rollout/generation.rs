@@ -19,6 +19,10 @@ pub enum Renewal {
     Rebase(&'static str),
     /// With what the register has to say before it begins.
     Rebuild(Result<Clearance, Obstacle>),
+    /// Its rebuild has failed, and is made again from what the manifest says now.
+    Mend,
+    /// It gets back the boot disk that its rebuild has kept.
+    Undo,
 }
 
 const HAS_MOVED: &str = "its group has changed, so this is its new base and it is not rebuilt";

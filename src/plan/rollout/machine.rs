@@ -1,7 +1,8 @@
 //! What a kind of guest offers to rollouts. Everything here is pure.
 
+use super::{BackupOrder, FormerValues};
 use crate::base::mark::Mark;
-use crate::plan::{Change, Kind, Next, Obstacle, Scene, StaticAddress, View};
+use crate::plan::{Change, Kind, Next, Obstacle, Resource, Scene, StaticAddress, View};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -63,10 +64,62 @@ pub struct Marks<'a> {
     pub done: Mark,
     /// For a guest that has to be created again.
     pub anew: Mark,
+    /// The old boot disk is not destroyed, and `done` gets its name under [`super::KEPT_NOTE`].
+    pub keeps_old: bool,
+}
+
+/// What a kind of guest offers to rollbacks.
+pub trait Undo<K: Kind>: Sync {
+    /// Whether [`Self::spec_with`] can give this key its former value.
+    fn can_undo(&self, _key: &str) -> bool {
+        true
+    }
+
+    fn spec_with(&self, spec: &K::Spec, values: &FormerValues) -> K::Spec;
+
+    /// What putting the kept boot disk back would do away with.
+    fn replacement_by_kept(&self, spec: &K::Spec, live: &K::Live) -> Result<Replacement, Obstacle>;
+
+    /// The next step of that, for a stopped guest. The first names the new disk under [`super::UNDOING_NOTE`], and the
+    /// last writes `done`.
+    fn put_back(&self, scene: &Scene<K>, spec: &K::Spec, live: &K::Live, present: &Mark, done: &Mark) -> Next<K>;
+
+    /// Destroys the kept boot disk, if there still is one.
+    fn discard_kept(&self, scene: &Scene<K>, live: &K::Live) -> Option<Next<K>>;
+}
+
+/// How a kind of guest is backed up before it loses data.
+pub trait Backups<K: Kind>: Sync {
+    fn work_while_running(&self) -> bool;
+
+    fn check(&self, scene: &Scene<K>, live: &K::Live, order: &BackupOrder) -> Result<(), Obstacle>;
+
+    /// What is about to be destroyed and would not be in the backup, as a note for the plan.
+    fn omission(&self, _live: &K::Live, _order: &BackupOrder) -> Option<String> {
+        None
+    }
+
+    /// Makes the backup, and then writes the mark that [`super::with_backup`] gives.
+    fn back_up(&self, scene: &Scene<K>, live: &K::Live, order: &BackupOrder) -> Next<K>;
+
+    fn how_to_restore(&self, live: &K::Live, backup: &str) -> String;
 }
 
 pub trait Machine<K: Kind>: Sync {
     fn vitals(&self, live: &K::Live) -> Vitals;
+
+    fn undo(&self) -> Option<&'static dyn Undo<K>> {
+        None
+    }
+
+    fn backups(&self) -> Option<&'static dyn Backups<K>> {
+        None
+    }
+
+    /// The guest as it is to be planned, where something besides its manifest decides on which host it runs.
+    fn placed(&self, _scene: &Scene<K>, _resource: &Resource, _live: Option<&K::Live>) -> Option<Resource> {
+        None
+    }
 
     fn aspect(&self, _key: &str) -> Aspect {
         Aspect::Other

@@ -81,6 +81,8 @@ pub struct Member {
     /// `None` for a lone guest.
     pub place: Option<Arc<Place>>,
     pub rules: Arc<RolloutRules>,
+    /// It is a lone guest with a `rollout` of its own.
+    pub(super) has_own_rules: bool,
     pub facts: NodeFacts,
     /// `None` unless it is there, finished and ours.
     pub vitals: Option<Vitals>,
@@ -108,6 +110,30 @@ pub struct Member {
     pub is_recovering: bool,
     /// Its step takes it back to being changed, after it was started again.
     pub(super) is_resuming: bool,
+    /// Once its failure is noted, its next steps take it back. They must not wait for the step that has failed.
+    pub is_about_to_roll_back: bool,
+    /// Its change has failed on another node, and is kept from it.
+    pub(super) is_withheld: bool,
+    /// Set during and after a rollback, for a node that the change was meant for.
+    pub(super) position: Option<Position>,
+    pub(super) wrap_up: Option<WrapUp>,
+    /// The other clusters that must finish before it is changed.
+    pub(in crate::plan) awaited_clusters: Vec<String>,
+}
+
+/// Where a node stands in a rollback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Untouched,
+    Changed,
+    Back,
+}
+
+/// A step that lets go of what was kept for a rollback. It waits until no node of the cluster has a turn to come.
+#[derive(Clone, Debug)]
+pub(super) struct WrapUp {
+    pub step: Arc<Step>,
+    pub destroys_kept_disk: bool,
 }
 
 impl Member {
@@ -138,7 +164,22 @@ impl Member {
             gate: Gate::Open,
             is_recovering: false,
             is_resuming: false,
+            has_own_rules: false,
+            is_about_to_roll_back: false,
+            is_withheld: false,
+            position: None,
+            wrap_up: None,
+            awaited_clusters: Vec::new(),
         }
+    }
+
+    /// Whether it has yet to take its change and soak with it, or never will.
+    pub(in crate::plan) fn is_unproven(&self) -> bool {
+        self.work.is_some() || self.is_in_turn() || self.is_held_back || self.is_withheld || self.position.is_some()
+    }
+
+    pub fn is_rolled_back(&self) -> bool {
+        self.position == Some(Position::Back) && !self.is_in_turn()
     }
 
     pub(super) fn see(&mut self, vitals: Vitals) {
@@ -154,6 +195,7 @@ impl Member {
         self.is_recovering = false;
         self.failure = None;
         self.is_noting_failure = false;
+        self.is_about_to_roll_back = false;
     }
 
     /// Whether it has halted its rollout after it was changed.
@@ -209,11 +251,12 @@ pub(super) struct Move<K: Kind> {
     chores: Vec<Chore>,
     is_recovering: bool,
     is_resuming: bool,
+    is_trial: bool,
 }
 
 impl<K: Kind> Move<K> {
     pub fn of(next: Next<K>) -> Self {
-        Self { next, gate: Gate::Open, chores: Vec::new(), is_recovering: false, is_resuming: false }
+        Self { next, gate: Gate::Open, chores: Vec::new(), is_recovering: false, is_resuming: false, is_trial: false }
     }
 
     pub fn behind(self, gate: Gate) -> Self {
@@ -230,6 +273,25 @@ impl<K: Kind> Move<K> {
 
     pub fn resuming(self) -> Self {
         Self { is_resuming: true, ..self }
+    }
+
+    /// For a step that a bad change makes fail, as it does the start. Others fail for reasons of their own.
+    pub fn trial(self) -> Self {
+        Self { is_trial: true, ..self }
+    }
+
+    pub fn is_trial(&self) -> bool {
+        self.is_trial
+    }
+
+    pub fn is_possible(&self) -> bool {
+        self.next.is_ok()
+    }
+
+    /// Under its usual name, the step would seem to repeat the one that made the change.
+    pub fn for_rollback(self) -> Self {
+        let next = self.next.map(|step| Step { summary: format!("{} (rollback)", step.summary), ..step });
+        Self { next, ..self }
     }
 
     pub fn enter(self, entry: &mut Entry, member: &mut Member) {

@@ -88,5 +88,7 @@ pub fn bring_back(entries: &mut [Entry], history: &History) {
 
 /// The first mark of a guest that its rebuild creates anew, with which its turn goes on.
 pub fn started_anew(first_mark: &Mark, now: DateTime<Utc>) -> Mark {
-    Turn::advanced(first_mark, Some(Phase::Start), now)
+    let mut mark = Turn::advanced(first_mark, Some(Phase::Start), now);
+    super::former::note_rebuilt(&mut mark, first_mark.generation);
+    mark
 }

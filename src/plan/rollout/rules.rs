@@ -1,8 +1,9 @@
 //! What the manifests say about rolling changes out.
 
 use super::Vitals;
-use crate::base::document::{Problem, Scalar, scalar};
-use crate::plan::Sighting;
+use crate::base::document::{Problem, Scalar, choices, scalar};
+use crate::base::mark::Fingerprint;
+use crate::plan::{ResourceId, Sighting};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
@@ -93,8 +94,13 @@ impl fmt::Display for Check {
     }
 }
 
+choices! {
+    OnFailure { Halt = "halt", Rollback = "rollback" }
+}
+
 #[derive(Clone, Debug)]
 pub struct RolloutRules {
+    pub on_failure: OnFailure,
     pub max_unavailable: Allowance,
     pub soak: Duration,
     pub timeout: Duration,
@@ -110,6 +116,7 @@ pub struct RolloutRules {
 impl Default for RolloutRules {
     fn default() -> Self {
         Self {
+            on_failure: OnFailure::Halt,
             max_unavailable: Allowance::Nodes(1),
             soak: Duration::from_secs(30),
             timeout: Duration::from_secs(600),
@@ -127,6 +134,14 @@ impl RolloutRules {
         !(self.checks.is_empty() && self.before.is_empty() && self.after.is_empty())
     }
 
+    pub(super) fn checks_fingerprint(&self) -> Fingerprint {
+        let describe = |check: &Check| match check {
+            Check::Http(http) => format!("{check} {:?}", http.statuses),
+            _ => check.to_string(),
+        };
+        Fingerprint::of(self.checks.iter().map(describe).collect::<Vec<_>>().join("\n"))
+    }
+
     /// No other guest waits for it, so it has nothing to soak for.
     pub(super) fn for_lone_guest() -> Self {
         Self { soak: Duration::ZERO, ..Self::default() }
@@ -140,6 +155,8 @@ pub struct Place {
     pub group: String,
     /// Groups roll in this order.
     pub position: usize,
+    /// No two of its nodes share a host while another of its hosts has none.
+    pub is_spread_strictly: bool,
     pub rules: Arc<RolloutRules>,
 }
 
@@ -153,6 +170,8 @@ pub struct Cluster {
     pub rules: Arc<RolloutRules>,
     /// Commands of the host configuration.
     pub bootstrap: Vec<String>,
+    /// As under [`super::BACKUP_TO_NOTE`]. It covers nodes that have left in the very commit that set it.
+    pub backup: Option<String>,
 }
 
 impl Cluster {
@@ -163,7 +182,13 @@ impl Cluster {
         };
         self.groups.iter().find(is_it).map(|(place, _)| place.clone()).unwrap_or_else(|| {
             let (cluster, position) = (self.names[0].clone(), self.groups.len());
-            Arc::new(Place { cluster, group: group.to_owned(), position, rules: self.rules.clone() })
+            Arc::new(Place {
+                cluster,
+                group: group.to_owned(),
+                position,
+                is_spread_strictly: false,
+                rules: self.rules.clone(),
+            })
         })
     }
 }
@@ -186,6 +211,8 @@ pub struct GuestRules {
     /// What its boot disk is made from, as in `the template debian-12`.
     pub source: Option<String>,
     pub place: Option<Arc<Place>>,
+    /// For a lone guest.
+    pub own_rules: Option<Arc<RolloutRules>>,
     /// Commands of the host configuration.
     pub created_hooks: Vec<String>,
     /// These two are for inventories.
@@ -200,7 +227,21 @@ impl GuestRules {
     }
 
     pub fn restarts_by_itself(&self) -> bool {
-        self.restarts.unwrap_or(self.place.is_some())
+        self.restarts.unwrap_or(self.takes_turns())
+    }
+
+    pub fn rollout_rules(&self) -> Option<&Arc<RolloutRules>> {
+        self.place.as_ref().map(|place| &place.rules).or(self.own_rules.as_ref())
+    }
+
+    /// Whether all that disturbs it takes a turn. Any other guest takes one only to be restarted or rebuilt.
+    pub fn takes_turns(&self) -> bool {
+        self.rollout_rules().is_some()
+    }
+
+    /// What it rolls with: its cluster's name, or for a lone guest its own `Kind/name`.
+    pub fn unit(&self, id: &ResourceId) -> String {
+        self.place.as_ref().map_or_else(|| id.text(), |place| place.cluster.clone())
     }
 
     /// The place of a node that follows its group's generation. `None` for a node with a generation of its own, and

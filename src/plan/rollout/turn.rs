@@ -45,6 +45,10 @@ pub fn has_turn(mark: &Mark) -> bool {
     mark.note(TURN_NOTE).is_some()
 }
 
+pub fn phase_began(mark: &Mark) -> Option<DateTime<Utc>> {
+    Turn::read(mark).map(|turn| turn.since)
+}
+
 impl Turn {
     /// A phase that this version does not know is taken for one that has yet to pass its checks.
     pub fn read(mark: &Mark) -> Option<Self> {
@@ -72,7 +76,11 @@ impl Turn {
             Some((_, word)) => {
                 mark.notes.insert(TURN_NOTE.into(), format!("{word}.{now}"));
             }
-            None => mark.notes.retain(|name, _| name != TURN_NOTE && name != BOOTED_NOTE),
+            None => {
+                mark.notes.retain(|name, _| name != TURN_NOTE && name != BOOTED_NOTE);
+                super::former::end_turn(&mut mark);
+                super::backup::end_turn(&mut mark);
+            }
         }
         if phase == Some(Phase::Start) {
             mark.notes.insert(BOOTED_NOTE.into(), now.to_string());

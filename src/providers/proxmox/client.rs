@@ -76,6 +76,8 @@ impl Provider for Proxmox {
             row.node.0.make_ascii_lowercase();
         }
         take_in_resources(&mut inventory, &rows);
+        let in_maintenance = rows.iter().filter(|row| scope.desired.policy.is_in_maintenance(&row.node.0));
+        inventory.listed_hosts = in_maintenance.map(|row| (row.vmid.0.clone(), row.node.0.clone())).collect();
         if scope.everything && scope.desired.is_import_trial {
             inventory.stored_files = self.list_all_files(&inventory).await;
         }
@@ -198,6 +200,7 @@ impl Proxmox {
             free_memory: BTreeMap::new(),
             storages: BTreeMap::new(),
             guests: BTreeMap::new(),
+            listed_hosts: BTreeMap::new(),
             files: BTreeMap::new(),
             stored_files: Default::default(),
             register_fault: None,

@@ -36,6 +36,8 @@ pub struct Inventory {
     pub storages: BTreeMap<(String, String), Storage>,
     /// By vmid. An id that is not here has not been asked about.
     pub guests: BTreeMap<String, Sight>,
+    /// By vmid: the host that the cluster lists each guest on, if that is in maintenance.
+    pub listed_hosts: BTreeMap<String, String>,
     /// By volume id, likewise. A file that is known not to exist is `None`.
     pub files: BTreeMap<String, Result<Option<LiveFile>, Problem>>,
     pub stored_files: StoredFiles,
@@ -478,6 +480,7 @@ impl plan::Inventory for Inventory {
         if newer.has_listing {
             self.storages = newer.storages;
             self.free_memory = newer.free_memory;
+            self.listed_hosts = newer.listed_hosts;
         }
         self.cluster.absorb(newer.cluster);
         self.files.extend(newer.files);
@@ -502,6 +505,10 @@ impl plan::Inventory for Inventory {
         } else {
             self.unreadable().next().is_none()
         }
+    }
+
+    fn evacuations(&self, desired: &plan::Desired, provider: &str) -> Vec<plan::rollout::Evacuation> {
+        super::placement::evacuations(desired, provider, self)
     }
 
     fn warnings(&self) -> Vec<String> {

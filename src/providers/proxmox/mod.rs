@@ -21,6 +21,7 @@ mod listing;
 mod login;
 mod names;
 mod permission;
+mod placement;
 mod preflight;
 mod privileges;
 mod properties;

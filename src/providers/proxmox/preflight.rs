@@ -12,6 +12,7 @@ use super::guest::requirements::{Bus, GuestPlace, Requirement, cannot_move_live,
 use super::guest::work::Work;
 use super::guest::{self, Unmet};
 use super::inventory::Inventory;
+use super::placement::{Placement, Placements, placed};
 use super::privileges::Needs;
 use super::properties::{Properties, family, is_drive};
 use super::section::{self, Extent, Surroundings};
@@ -19,7 +20,7 @@ use super::vm::Seed;
 use crate::base::document::{Problem, did_you_mean};
 use crate::plan::{Address, Obstacle, View};
 use crate::provider::Scope;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,6 +29,7 @@ const ETHERNET_MTU: u64 = 1500;
 
 #[derive(Clone, Default)]
 pub struct Preflight {
+    pub placements: Placements,
     /// By vmid.
     pub unmet: BTreeMap<String, Unmet>,
     /// By vmid: why a running guest that is due for a restart would stay down.
@@ -90,14 +92,14 @@ impl List {
 }
 
 /// Each list leaves out what the credentials may not see, so something is absent only if they would have seen it.
-struct Evidence<'a> {
+pub(super) struct Evidence<'a> {
     inventory: &'a Inventory,
     rights: &'a Rights,
     lists: BTreeMap<List, Vec<Row>>,
 }
 
 impl Evidence<'_> {
-    fn objection(&self, requirement: &Requirement) -> Option<Problem> {
+    pub(super) fn objection(&self, requirement: &Requirement) -> Option<Problem> {
         let rows: &[Row] = match List::for_requirement(requirement) {
             Some(list) => self.lists.get(&list)?,
             None => &[],
@@ -227,7 +229,12 @@ impl Proxmox {
         let around = Surroundings { desired: scope.desired, provider: scope.provider, inventory };
         needs.learn_vnets(scope, Some(inventory));
         let mut required: Vec<(u32, Purpose, Requirement)> = Vec::new();
+        let placements = self.place(scope, inventory).await;
         for resource in scope.objects.iter().filter_map(|address| scope.desired.at(address)) {
+            let vmid = &*resource.address.key;
+            let placement = placements.get(vmid).filter(|placement| !matches!(placement, Placement::Stuck(_)));
+            let placed = placement.and_then(|placement| placed(resource, inventory.guest(vmid), placement));
+            let resource = placed.as_ref().unwrap_or(resource);
             if let Some(work) = Work::outstanding(scope.desired, resource, inventory) {
                 guest::needs_of_work(&work, scope, Some(inventory), &mut needs);
                 for (field, requirement) in requirements(&work, inventory) {
@@ -252,7 +259,7 @@ impl Proxmox {
         guest::needs_of_listed(scope.desired, inventory, &mut needs);
         section::add_needs(scope, Some(inventory), Extent::Outstanding, &mut needs);
         if needs.paths().is_empty() {
-            return Preflight::default();
+            return Preflight { placements, ..Preflight::default() };
         }
         // A file that is declared, although the guest names it by its volume, may be made in this very pass.
         required.retain(|(_, _, requirement)| match requirement {
@@ -268,12 +275,8 @@ impl Proxmox {
         let rights = self.all_rights().await;
         let lacking_privileges = rights.as_ref().ok().and_then(|rights| self.shortfall_in_words(&needs, rights));
         let rights = rights.unwrap_or_default();
-        let wanted: BTreeSet<List> =
-            required.iter().filter_map(|(.., requirement)| List::for_requirement(requirement)).collect();
-        let reads: Vec<_> = wanted.into_iter().map(|list| self.read_list(list)).collect();
-        let evidence =
-            Evidence { inventory, rights: &rights, lists: join_all(reads).await.into_iter().flatten().collect() };
-        let mut found = Preflight { lacking_privileges, ..Preflight::default() };
+        let evidence = self.evidence(inventory, &rights, required.iter().map(|(.., requirement)| requirement)).await;
+        let mut found = Preflight { placements, lacking_privileges, ..Preflight::default() };
         for (vmid, purpose, requirement) in required {
             let Some(problem) = evidence.objection(&requirement) else { continue };
             match purpose {
@@ -284,6 +287,20 @@ impl Proxmox {
             };
         }
         found
+    }
+
+    /// Reads the lists that tell whether these requirements are met.
+    pub(super) fn evidence<'a, 'r>(
+        &'a self,
+        inventory: &'a Inventory,
+        rights: &'a Rights,
+        requirements: impl Iterator<Item = &'r Requirement>,
+    ) -> BoxFuture<'a, Evidence<'a>> {
+        let wanted: BTreeSet<List> = requirements.filter_map(List::for_requirement).collect();
+        let reads: Vec<_> = wanted.into_iter().map(|list| self.read_list(list)).collect();
+        Box::pin(
+            async move { Evidence { inventory, rights, lists: join_all(reads).await.into_iter().flatten().collect() } },
+        )
     }
 
     async fn read_list(&self, list: List) -> Option<(List, Vec<Row>)> {

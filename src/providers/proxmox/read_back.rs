@@ -56,6 +56,7 @@ fn expected_after(operation: &Operation) -> Option<Expected> {
             | Action::RawLines(_)
             | Action::Outside(_)
             | Action::MakeTemplate
+            | Action::BackUp(_)
             | Action::Start
             | Action::Shutdown
             | Action::Stop => Some(row(*guest_type, vmid, host, pool.as_ref())),

@@ -158,3 +158,20 @@ fn a_destroy_entry_from_before_the_register_is_used_up_by_the_upgrade() {
     lab.apply().exits(1).says("ProxmoxVM/earlier@305+1");
     assert!(!lab.guest(305).is_null());
 }
+
+/// The first node has been rebuilt and keeps its old disk. The second has failed, and is about to go back.
+#[test]
+fn a_rollback_is_finished_and_a_guest_still_knows_its_home_and_its_backup_storage() {
+    let lab = Lab::new();
+    restore(&lab, "rollback");
+    lab.apply().exits(2).says("was rolled back");
+    for vmid in [201, 202] {
+        assert!(lab.setting(vmid, "scsi0").contains("disk-0") && lab.setting(vmid, "memory") == "1024");
+    }
+    lab.policy("");
+    lab.apply().exits(2);
+    assert_eq!(lab.guest(204)["host"], "pve1");
+    lab.write("db.yaml", "");
+    lab.policy("destroy: [ProxmoxVM/db]");
+    lab.apply().says("qmrestore local:backup/");
+}

@@ -42,7 +42,9 @@ fn varies(case: &Case, key: &str) -> bool {
 /// The keys of a kind's schema that no case varies.
 fn untried(cases: &[Case], kind: &str, schema: &Value) -> Vec<String> {
     // One piece of code reads these for every kind.
-    let is_common = |key: &str| !key.starts_with("spec.") || ["spec.extends", "spec.vars"].contains(&key);
+    let is_common = |key: &str| {
+        !key.starts_with("spec.") || key.starts_with("spec.rollout") || ["spec.extends", "spec.vars"].contains(&key)
+    };
     // No table can choose the value of a generated secret. It goes the way of any other, and `once/` checks it.
     let is_tried = |key: &str| {
         let key = key.strip_suffix(".generated").map_or(key.to_owned(), |text| format!("{text}.secret"));

@@ -48,6 +48,14 @@ whenMissing:
   keys:
     lifecycle.whenMissing: [recreate, 'said …without its data', report, 'said …1 missing', {default: 2}]
 
+# `$loss` are the values that make the guest lose data. A backup goes to `$one` or to `$two`.
+backup:
+  born: true
+  prepare: [{pve: [PUT, /storage/shared, {content: "backup,images,import,iso,rootdir,snippets,vztmpl"}]}]
+  probe: [{set: $loss, run: [plan]}]
+  keys:
+    lifecycle.backup: [{storage: $one}, 'said …backed up to $one', {storage: $two}, 'said …backed up to $two']
+
 # The keys of a rollout, which are `$at` a path in a Cluster. Checks go only to the bench's own servers.
 
 waves:
@@ -90,6 +98,13 @@ timeout:
   probe: [{set: {$it: {template.spec.memory: 2GiB, rollout.health: [{command: never}]}}}]
   keys:
     $at.timeout: [1s, 'said …healthy within 1s[^ ]', 500ms, 'said …healthy within 500ms', {default: 'said …healthy within 1s 200ms'}]
+
+onFailure:
+  born: true
+  declare: *node
+  probe: [{set: {$it: {template.spec.memory: 2GiB, groups.0.first.address: 127.0.0.2/8}}, run: [plan]}]
+  keys:
+    $at.onFailure: [rollback, 'said …a rollback cannot undo', halt, null]
 
 network checks:
   born: true

@@ -127,3 +127,76 @@ fn a_created_hook_reaches_each_real_guest_at_the_address_of_the_inventory() {
         has(&std::fs::read_to_string(lab.root.path().join(format!("{name}@{address}"))).unwrap(), &[name]);
     }
 }
+
+/// The tiny guest, with a kernel that does not load the driver of its NIC.
+fn image_without_network(lab: &Lab) -> std::path::PathBuf {
+    let (image, menu) = (super::image_path(lab, "bad.raw"), super::image_path(lab, "syslinux.cfg"));
+    let good = crate::support::libvirt::guest_image("tiny-guest");
+    succeed(Command::new("qemu-img").args(["convert", "-O", "raw"]).arg(good).arg(&image));
+    let options = "initrd=initrd console=ttyS0 quiet module_blacklist=virtio_net";
+    std::fs::write(&menu, format!("DEFAULT linux\nLABEL linux\nKERNEL vmlinuz\nAPPEND {options}\n")).unwrap();
+    succeed(Command::new("mcopy").args(["-o", "-i"]).arg(&image).arg(&menu).arg("::"));
+    image
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn real_guests_that_are_rolled_onto_a_bad_image_come_back_on_the_old_one() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    lab.configure(|config| config["providers"].as_object_mut().unwrap().retain(|name, _| name == "kvm"));
+    let spec = "type: qemu, memory: 192MiB, disks: {vda: {pool: store, base: base}}, nics: {net0: {network: lan}}, \
+                cloudInit: {userData: serve}";
+    let keys = format!(
+        "template: {{kind: LibvirtDomain, spec: {{{spec}}}}}, groups: [{{name: cp, count: 2}}], \
+         rollout: {{soak: 0s, timeout: 40s, health: [{{tcp: 7000}}], onFailure: rollback}}, lifecycle: {{generation: 1}}"
+    );
+    let bad = super::image("bad", &image_without_network(&lab), "");
+    lab.declare(bootable(&lab, "tiny-guest") + &bad + &network("") + &manifest("Cluster", "lab", &keys));
+    inside(&lab, &["apply", "--yes"]).exits(0);
+    let born = || ["lab-cp-1", "lab-cp-2"].map(|name| kvm.disk(name, "vda").metadata().unwrap().created().unwrap());
+    let (disks, volumes) = (born(), kvm.list("vol-list store"));
+
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.edit("main.yaml", "count: 2", "count: 2, nodes: {lab-cp-2: {spec: {disks: {vda: {base: bad}}}}}");
+    let healthy = |report: &serde_json::Value| {
+        report["resources"].as_array().unwrap().iter().filter(|found| found["node"]["healthy"] == true).count()
+    };
+    until("both to serve", || healthy(&inside(&lab, &["plan", "-o", "json"]).json()) == 2);
+    inside(&lab, &["apply", "--yes"]).exits(2).says("was rolled back").says("fails the check `tcp 7000`");
+    assert_eq!(inside(&lab, &["plan", "-o", "json"]).json()["rollouts"][0]["state"], "rolledBack");
+    assert_eq!((born(), kvm.list("vol-list store")), (disks, volumes));
+    assert_eq!(["lab-cp-1", "lab-cp-2"].map(|name| runs(&lab, name).len()), [5, 5]);
+}
+
+#[test]
+#[ignore = "needs libvirt"]
+fn a_domains_disks_are_copied_whole_before_a_rebuild_and_before_its_destruction() {
+    let lab = lab();
+    let kvm = lab.kvm();
+    let disks = "disks: {vda: {pool: store, base: base}, vdb: {pool: store, size: 1MiB, format: raw}}";
+    let estate = pool()
+        + &manifest("LibvirtPool", "safe", "path: /var/lib/libvirt/safe")
+        + &manifest("LibvirtVolume", "base", "pool: store, size: 1MiB");
+    lab.declare(
+        estate.clone() + &stopped("vm", &format!("{disks}, lifecycle: {{generation: 1, backup: {{storage: typo}}}}")),
+    );
+    lab.converge();
+    let boot_disk = format!("/var/lib/libvirt/store/{}", kvm.disk("vm", "vda").file_name().unwrap().display());
+    succeed(&mut kvm.inside(&["qemu-io", "-c", "write -P 7 0 4k", &boot_disk]));
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.apply().exits(1).says("it cannot be backed up");
+    succeed(&mut kvm.inside(&["qemu-io", "-c", "read -P 7 0 4k", &boot_disk]));
+
+    lab.edit("main.yaml", "typo", "safe");
+    lab.converge().says("/var/lib/libvirt/safe/vm-vda-backup-");
+    let copies = kvm.list("vol-list safe");
+    let copy = kvm.file("safe").join(&copies[0]);
+    succeed(Command::new("qemu-io").args(["-c", "read -P 7 0 4k"]).arg(&copy));
+    assert!(!succeed(Command::new("qemu-img").arg("info").arg(&copy)).contains("backing file"));
+
+    lab.declare(estate);
+    lab.policy("destroy: [LibvirtDomain/vm]");
+    lab.converge();
+    assert_eq!((copies.len(), kvm.list("vol-list safe").len(), kvm.list("list --all --name").len()), (2, 4, 0));
+}

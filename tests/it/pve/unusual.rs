@@ -190,7 +190,9 @@ fn a_container_can_have_a_root_with_no_limit() {
 #[test]
 fn what_proxmox_takes_is_taken_and_what_it_refuses_is_found_beforehand() {
     let lab = Lab::new();
-    let disk = |settings: &str| bare_vm(&format!("power: stopped, disks: {{scsi0: {{storage: shared, size: 1GiB, {settings}}}}}"));
+    let disk = |settings: &str| {
+        bare_vm(&format!("power: stopped, disks: {{scsi0: {{storage: shared, size: 1GiB, {settings}}}}}"))
+    };
     for (manifest, warning, key, stored) in [
         (disk("throttle: {mbps: 0, mbpsRead: 5}"), "", "scsi0", "mbps_rd=5"),
         (disk("throttle: {iops: 9, iopsBurst: 5}"), "is below `iops`", "scsi0", "iops_max=5"),

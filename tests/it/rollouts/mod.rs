@@ -1,12 +1,17 @@
 //! Rollouts, with the simulator's request log as the witness and health checks on loopback addresses.
 
 mod addresses;
+mod backups;
 mod daemon;
 mod gates;
+mod halts;
 mod kubernetes;
+mod placement;
+mod promotion;
 mod rebuilds;
 mod recovery;
 mod restarts;
+mod rollback;
 
 use crate::support::http;
 use crate::support::lab::Lab;
@@ -19,6 +24,8 @@ use std::sync::{Arc, Mutex};
 
 /// A node with this much memory runs, but never serves.
 const TOO_LITTLE: &str = "memory: 64MiB";
+/// By this a copy is known, wherever it was made.
+const SIZE_OF_BAD_IMAGE: u64 = 5 << 30;
 const QUICK: &str = "soak: 0s";
 
 /// `lab-cp-1` and on, with the ids 201 and on, at 127.0.0.11 and on. `groups` may add more groups.
@@ -93,7 +100,8 @@ impl Services {
                         .collect();
                     let guest = http::send(hyper::Request::get(&url).body(Vec::new()).unwrap());
                     let guest: Value = serde_json::from_slice(guest.body()).unwrap();
-                    let serves = guest["running"] == true && guest["config"]["memory"] != "64";
+                    let has_bad_image = guest["disks"]["scsi0"]["size"] == SIZE_OF_BAD_IMAGE;
+                    let serves = guest["running"] == true && guest["config"]["memory"] != "64" && !has_bad_image;
                     let status = match head.first().map(String::as_str) {
                         _ if !serves || sick.lock().unwrap().contains(&vmid) => 503,
                         Some("GET /readyz HTTP/1.1") => 200,
@@ -126,4 +134,21 @@ fn with_checked_cluster() -> (Lab, Services) {
 
 fn memories(lab: &Lab) -> [String; 3] {
     [201, 202, 203].map(|vmid| lab.setting(vmid, "memory"))
+}
+
+/// Adds the template `bad`, whose clones run and never serve.
+fn add_bad_template(lab: &Lab) {
+    let disk = "shared:9666/base-9666-disk-0.qcow2,size=5G";
+    let config = serde_json::json!({"name": "bad", "template": "1", "scsi0": disk, "boot": "order=scsi0"});
+    lab.cause("guests", serde_json::json!([{"vmid": 9666, "host": "pve2", "type": "qemu", "config": config}]));
+}
+
+/// Each stands for the data on a node's boot disk.
+fn boot_disks(lab: &Lab) -> [Value; 3] {
+    [201, 202, 203].map(|vmid| lab.guest(vmid)["disks"]["scsi0"]["serial"].take())
+}
+
+fn volumes_of(lab: &Lab, vmid: u32) -> usize {
+    let is_disk = |volume: &&Value| volume["vmid"] == vmid && volume["content"] != "backup";
+    lab.state()["volumes"].as_array().unwrap().iter().filter(is_disk).count()
 }

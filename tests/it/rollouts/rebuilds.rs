@@ -1,6 +1,6 @@
 //! Generations. A volume's serial in the simulator stands for its data.
 
-use super::{Power, QUICK, cluster};
+use super::{Power, QUICK, cluster, volumes_of};
 use crate::support::lab::Lab;
 use crate::support::{manifest, vm};
 use serde_json::{Value, json};
@@ -9,10 +9,6 @@ const DISKS: &str = "disks: {scsi0: {size: 8GiB, discard: true}, scsi1: {storage
 
 fn serial(lab: &Lab, vmid: u32, slot: &str) -> Value {
     Some(lab.guest(vmid)["disks"][slot]["serial"].take()).filter(|serial| !serial.is_null()).expect("a disk")
-}
-
-fn volumes_of(lab: &Lab, vmid: u32) -> usize {
-    lab.state()["volumes"].as_array().unwrap().iter().filter(|volume| volume["vmid"] == vmid).count()
 }
 
 fn add_template(lab: &Lab, storage: &str) {

@@ -21,6 +21,7 @@ pub enum Product {
 pub struct Pull {
     pub head: String,
     pub branch: String,
+    pub text: String,
     pub is_fork: bool,
     pub is_closed: bool,
     pub merged_as: Option<String>,
@@ -181,8 +182,10 @@ impl Api<'_> {
                 return self.write_comment(id / 1000, Some(id % 1000), &body);
             }
             (_, "POST", ["statuses", commit]) => return Some(self.write_status(commit, body)),
-            (GitHub, "POST", ["pulls"]) => return Some(self.open(&body["head"])),
-            (GitLab, "POST", ["merge_requests"]) => return Some(self.open(&body["source_branch"])),
+            (GitHub, "POST", ["pulls"]) => return Some(self.open(&body["head"], &body["body"])),
+            (GitLab, "POST", ["merge_requests"]) => {
+                return Some(self.open(&body["source_branch"], &body["description"]));
+            }
             (GitHub, "PATCH", ["pulls", number]) | (GitLab, "PUT", ["merge_requests", number]) => {
                 self.data.pulls[index(number)].is_closed = body["state"] == "closed" || body["state_event"] == "close";
                 return Some(respond(200, "{}"));
@@ -215,12 +218,18 @@ impl Api<'_> {
         self.data.pulls.iter().enumerate().rev().filter(|(_, pull)| is_wanted(pull)).map(show).collect()
     }
 
-    fn open(&mut self, branch: &Value) -> Response {
-        let branch = branch.as_str().unwrap().to_owned();
+    fn open(&mut self, branch: &Value, text: &Value) -> Response {
+        let [branch, text] = [branch, text].map(|value| value.as_str().unwrap().to_owned());
         let git = |arguments: &[&str]| super::process::succeed(super::git::git(self.repository).args(arguments));
         let head = git(&["rev-parse", &branch]).trim().to_owned();
         git(&["update-ref", &head_ref(self.product, self.data.pulls.len() + 1), &head]);
-        self.data.pulls.push(Pull { head, branch, created_at: chrono::Utc::now().to_rfc3339(), ..Pull::default() });
+        self.data.pulls.push(Pull {
+            head,
+            branch,
+            text,
+            created_at: chrono::Utc::now().to_rfc3339(),
+            ..Pull::default()
+        });
         respond(201, "{}")
     }
 

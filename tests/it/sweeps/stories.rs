@@ -133,6 +133,31 @@ pub const STORIES: &[Story] = &[
         ..PLAIN
     },
     Story {
+        name: "rollback",
+        prepare: |stage| rollback(&stage.lab, "memory: 2GiB"),
+        exit_code: 2,
+        outcome: &[
+            "guest 201: boots 3",
+            "guest 202: boots 3",
+            r#"!guest 20.: memory "(64|2048)""#,
+            "most VMs down at once: 1",
+        ],
+        ..PLAIN
+    },
+    Story {
+        name: "rollback-rebuild",
+        prepare: |stage| rollback(&stage.lab, "memory: 1GiB, lifecycle: {generation: 1}"),
+        exit_code: 2,
+        outcome: &["guest 201: boots 3", "guest 202: boots 3", r"!guest 20.: volume .*disk.*\(new\)"],
+        ..PLAIN
+    },
+    Story {
+        name: "maintenance",
+        prepare: |stage| maintenance(&stage.lab),
+        outcome: &["guest 201: host \"pve3\"", "guest 201: boots 1", "guest 201: description .*home=pve2"],
+        ..PLAIN
+    },
+    Story {
         name: "hand-over",
         prepare: |stage| hand_over(&stage.lab),
         outcome: &["commands: join lab-cp-2", "commands: found lab-cp-1", "commands: fetch lab-cp-1", "!out of order"],
@@ -221,6 +246,23 @@ fn rollout(lab: &Lab) {
     lab.declare(manifest("Cluster", "lab", &format!("template: {template}, rollout: {{soak: 0s}}, groups: [{group}]")));
     lab.apply().exits(0);
     lab.edit("main.yaml", "memory: 1GiB", "memory: 2GiB");
+}
+
+/// The first node passes with the change. The second gets too little memory as well, and its agent never answers.
+fn rollback(lab: &Lab, change: &str) {
+    let template = "{kind: ProxmoxVM, spec: {clone: {from: debian-12-cloud}, memory: 1GiB}}";
+    let group = "{name: cp, count: 2, first: {vmid: 201}, hosts: [pve2]}";
+    let rollout = "{soak: 0s, timeout: 3s, health: [{agent: true}], onFailure: rollback}";
+    lab.declare(manifest("Cluster", "lab", &format!("template: {template}, rollout: {rollout}, groups: [{group}]")));
+    lab.apply().exits(0);
+    lab.edit("main.yaml", "memory: 1GiB", change);
+    lab.edit("main.yaml", "hosts:", "nodes: {lab-cp-2: {spec: {memory: 64MiB}}}, hosts:");
+}
+
+fn maintenance(lab: &Lab) {
+    rollout(lab);
+    lab.edit("main.yaml", "memory: 2GiB", "memory: 1GiB");
+    lab.policy("maintenance: [pve2]");
 }
 
 /// Each command leaves a line, and says if the command before it has left none.

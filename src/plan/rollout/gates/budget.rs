@@ -113,8 +113,10 @@ impl Unit<'_> {
             return Err(Blocker::Window);
         }
         let group = self.group_of(stalled.or_else(|| self.nodes.iter().position(Node::has_work_left)).unwrap_or(last));
-        self.check_groups_before(group.start)?;
-        let is_known = self.watch(group.clone());
+        // A rollback takes the groups in reverse, and a control plane need not wait for its workers.
+        let are_earlier_known =
+            self.halt.is_some_and(|halt| halt.rolls_back) || self.check_groups_before(group.start)?;
+        let is_known = self.watch(group.clone()) && are_earlier_known;
         let nodes = &self.nodes;
         let queued = || group.clone().filter(|index| nodes[*index].is_queued());
         // What disturbs nothing is quick, and waiting for it keeps the order that the plan showed.
@@ -143,20 +145,27 @@ impl Unit<'_> {
         Ok(if is_known { wave } else { Vec::new() })
     }
 
-    /// Workers are not restarted under a control plane that is down.
-    fn check_groups_before(&mut self, end: usize) -> Result<(), Blocker> {
-        let mut start = 0;
+    /// Workers are not restarted under a control plane that is down. Says whether that is known well enough to act on.
+    fn check_groups_before(&mut self, end: usize) -> Result<bool, Blocker> {
+        let (mut start, mut is_known) = (0, true);
         while start < end {
             let group = self.group_of(start);
+            let has_checks = !self.nodes[start].member.rules.checks.is_empty();
+            if has_checks {
+                is_known &= self.watch(group.clone());
+            }
             let counted = || self.nodes[group.clone()].iter().filter(|node| node.standing != Standing::Spare);
-            let stopped = counted().filter(|node| !node.member.is_running()).count();
-            if stopped > self.budget(group.clone()) || stopped > 0 && stopped == counted().count() {
+            let is_down = |node: &&Node| {
+                !node.member.is_running() || has_checks && matches!(node.standing, Standing::Unhealthy(_))
+            };
+            let down = counted().filter(is_down).count();
+            if down > self.budget(group.clone()) || down > 0 && down == counted().count() {
                 self.watch(group.clone());
                 return Err(Blocker::Node { problem: self.exhausted(group), may_pass: true });
             }
             start = group.end;
         }
-        Ok(())
+        Ok(is_known)
     }
 
     fn without_candidates(&self, group: Range<usize>) -> Result<Vec<usize>, Blocker> {

@@ -4,12 +4,11 @@ mod budget;
 mod standing;
 mod verdict;
 
+use super::health::not_healthy_in_time;
 use super::member::Gate;
 use super::turn::Phase;
-use super::{Closed, NodePhase, Occasion, Probe, RolloutState};
-use crate::base::document::Problem;
-use crate::plan::{Entry, Plan, Poll, State, World};
-use chrono::{DateTime, Utc};
+use super::{Closed, Halt, Halts, NodePhase, Occasion, Probe, RolloutState};
+use crate::plan::{Action, Entry, History, Plan, Poll, State, World};
 use indexmap::IndexMap;
 use standing::{Node, Standing};
 use std::time::Duration;
@@ -18,29 +17,38 @@ use std::time::Duration;
 struct Unit<'a> {
     /// In the order of their groups.
     nodes: Vec<Node<'a>>,
-    now: DateTime<Utc>,
+    /// Set if it keeps a change from the nodes, or takes it back.
+    halt: Option<&'a Halt>,
     closed: Option<Closed>,
     /// A decision hangs on checks that are still to be made, or on a soak.
     is_looking: bool,
 }
 
-pub fn guard(plan: &mut Plan, world: &World, Occasion { now, closed, history }: Occasion) {
-    let mut units: IndexMap<(bool, String), Vec<&mut Entry>> = IndexMap::new();
+pub fn guard(plan: &mut Plan, world: &World, halts: &Halts, Occasion { closed, history, .. }: Occasion) {
+    let mut units: IndexMap<String, Vec<&mut Entry>> = IndexMap::new();
     for entry in &mut plan.entries {
         let Some(member) = &entry.member else { continue };
         let name = member.place.as_ref().map_or(&entry.id, |place| &place.cluster).clone();
-        units.entry((member.place.is_some(), name)).or_default().push(entry);
+        units.entry(name).or_default().push(entry);
     }
-    for ((is_cluster, name), entries) in units {
-        let has_work = |entry: &&mut Entry| {
-            entry.member.as_ref().is_some_and(|member| member.work.is_some() || member.is_in_turn())
-        };
-        if !entries.iter().any(has_work) {
+    for (name, entries) in units {
+        let members = || entries.iter().filter_map(|entry| entry.member.as_deref());
+        let halt = halts.of_unit(&name).filter(|halt| halt.withholds());
+        if halt.is_none() && !members().any(|member| member.work.is_some() || member.is_in_turn()) {
+            wrap_up(entries, history);
             continue;
         }
-        let mut nodes: Vec<_> = entries.into_iter().filter_map(|entry| Node::new(entry, world, history, now)).collect();
+        let is_reported = members().any(|member| member.place.is_some() || member.has_own_rules);
+        let mut nodes: Vec<_> = entries.into_iter().filter_map(|entry| Node::new(entry, world, history)).collect();
+        // The last to be changed goes back first, so that no worker is ever ahead of its control plane.
+        if halt.is_some_and(|halt| halt.rolls_back) {
+            nodes.reverse();
+            for node in &mut nodes {
+                node.rank = usize::MAX - node.rank;
+            }
+        }
         nodes.sort_by(|one, other| one.group().cmp(&other.group()));
-        let mut unit = Unit { nodes, now, closed, is_looking: false };
+        let mut unit = Unit { nodes, halt, closed, is_looking: false };
         unit.guard_turns();
         let obstacle = unit.begin_wave();
         // Whoever looks into a halt wants to know how the rest of the group is.
@@ -50,13 +58,44 @@ pub fn guard(plan: &mut Plan, world: &World, Occasion { now, closed, history }: 
         let rollout = unit.conclude(name, obstacle);
         plan.probes.extend(unit.probes());
         plan.is_looking |= unit.is_looking;
-        if is_cluster {
+        if is_reported {
             plan.rollouts.push(rollout);
         }
         let rolling: Vec<_> = unit.nodes.iter().filter(|node| node.is_in_turn()).map(|node| node.group().0).collect();
         for node in unit.nodes {
             let shows_health = node.is_watched || rolling.contains(&node.group().0);
             node.close(shows_health);
+        }
+    }
+}
+
+/// For a cluster in which no node has a turn to come. One that cannot be seen, or cannot be rebuilt yet, may still have.
+fn wrap_up(entries: Vec<&mut Entry>, history: &History) {
+    let may_have_turn = |entry: &&mut Entry| {
+        entry.state == State::Unknown
+            || history.turning.contains(&entry.address)
+            || entry.member.as_ref().is_some_and(|member| member.is_held_back)
+    };
+    if entries.iter().any(may_have_turn) {
+        return;
+    }
+    for entry in entries {
+        let Some(wrap_up) = entry.member.as_mut().and_then(|member| member.wrap_up.take()) else { continue };
+        if !matches!(entry.state, State::InSync | State::Held) || entry.on_hold {
+            continue;
+        }
+        if let Some(failure) = history.failures.get(&entry.key()) {
+            entry.stop(State::Failed, failure.problem.clone());
+            continue;
+        }
+        entry.step = Some(wrap_up.step);
+        if wrap_up.destroys_kept_disk {
+            entry.state = State::Pending;
+            entry.action = Action::Update;
+            entry.problem = None;
+            entry
+                .notes
+                .push("its rollout has ended, so the boot disk that was kept for a rollback is destroyed".into());
         }
     }
 }
@@ -78,8 +117,6 @@ impl Unit<'_> {
         let node = &mut self.nodes[index];
         node.is_watched = true;
         let Some(turn) = node.member.turn.filter(|turn| turn.phase == Phase::Check) else { return };
-        // The time in the mark may come from another machine's clock, so one in the future is not believed.
-        let since = Some(turn.since).filter(|since| *since <= self.now).unwrap_or_default();
         let rules = node.member.rules.clone();
         let checkup = node.checkup.filter(|checkup| checkup.phase_began == Some(turn.since));
         match (checkup, &node.standing) {
@@ -90,12 +127,8 @@ impl Unit<'_> {
                 }
                 node.member.phase = Some(NodePhase::Soaking);
             }
-            (Some(checkup), Standing::Unhealthy(why) | Standing::Unknown(why))
-                if checkup.ended > since + rules.timeout =>
-            {
-                let limit = humantime::format_duration(rules.timeout);
-                let problem = Problem::new(format!("it did not become healthy within {limit}: it {why}"));
-                node.entry.stop(State::Failed, problem.hint(verdict::WAYS_ON));
+            (Some(checkup), Standing::Unhealthy(why) | Standing::Unknown(why)) if checkup.is_past(rules.timeout) => {
+                node.entry.stop(State::Failed, not_healthy_in_time(why, &rules).hint(verdict::WAYS_ON));
                 // With no patience the pass does not wait for the failed node, but a loop still checks it again soon.
                 node.entry.poll = Some(Box::new(Poll { other: None, patience: Duration::ZERO }));
                 self.is_looking |= checkup.is_inherited;

@@ -2,12 +2,12 @@
 
 use super::super::{Checkup, Health, Member, Probe};
 use crate::plan::{Action, Entry, History, State, World};
-use chrono::{DateTime, TimeDelta, Utc};
+use std::time::Duration;
 
 /// Checks are repeated this often while something hangs on them.
-const REPEAT: TimeDelta = TimeDelta::milliseconds(900);
+const REPEAT: Duration = Duration::from_millis(900);
 /// No node is disturbed on the strength of older checks.
-const FRESH: TimeDelta = TimeDelta::seconds(2);
+const FRESH: Duration = Duration::from_secs(2);
 
 /// Reasons go on from the node's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Node<'a> {
     pub entry: &'a mut Entry,
     /// Taken out of the entry until [`Node::close`].
     pub member: Box<Member>,
+    /// Its group's place in the order of rolling.
+    pub rank: usize,
     pub standing: Standing,
     pub checkup: Option<&'a Checkup>,
     /// Its standing may be acted on.
@@ -39,7 +41,7 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn new(entry: &'a mut Entry, world: &'a World, history: &History, now: DateTime<Utc>) -> Option<Self> {
+    pub fn new(entry: &'a mut Entry, world: &'a World, history: &History) -> Option<Self> {
         let member = entry.member.take()?;
         let checkup = world.checkup(&entry.address);
         if matches!(entry.state, State::Pending | State::Failed)
@@ -65,11 +67,12 @@ impl<'a> Node<'a> {
             (_, Some(Health::Unhealthy(why))) => Standing::Unhealthy(why.clone()),
             (_, Some(Health::Unknown(why))) => Standing::Unknown(why.clone()),
         };
-        let age = checkup.filter(|checkup| !checkup.is_inherited).map(|checkup| (now - checkup.ended).abs());
+        let age = checkup.filter(|checkup| !checkup.is_inherited).map(|checkup| world.age_of(checkup));
         Some(Self {
             is_fresh: member.vitals.is_none() || age.is_some_and(|age| age <= FRESH),
             is_due: age.is_none_or(|age| age >= REPEAT),
             is_busy: history.turning.contains(&entry.address),
+            rank: member.place.as_ref().map_or(0, |place| place.position),
             is_watched: false,
             is_stalled: false,
             is_admitted: false,
@@ -93,7 +96,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn group(&self) -> (usize, &str) {
-        (self.member.place.as_ref().map_or(0, |place| place.position), &self.member.facts.group)
+        (self.rank, &self.member.facts.group)
     }
 
     pub fn name(&self) -> &str {

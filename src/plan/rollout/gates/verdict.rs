@@ -2,7 +2,9 @@
 
 use super::super::member::Gate;
 use super::super::turn::Phase;
-use super::super::{NodePhase, Rollout, RolloutRules, RolloutState, Wave};
+use super::super::{
+    CLUSTER, Halt, NodePhase, OnFailure, Position, Rollback, Rollout, RolloutRules, RolloutState, Wave,
+};
 use super::Unit;
 use super::budget::Blocker;
 use super::standing::Node;
@@ -52,7 +54,63 @@ impl Unit<'_> {
                 node.entry.poll = may_pass.then(|| Box::new(Poll { other: None, patience: node.member.rules.timeout }));
             }
         }
-        Rollout { cluster, state, message, until, nodes: self.nodes.len(), waves }
+        let mut after: Vec<String> = self.nodes.iter().flat_map(|node| node.member.awaited_clusters.clone()).collect();
+        after.sort();
+        after.dedup();
+        let mut rollout =
+            Rollout { cluster, state, message, until, nodes: self.nodes.len(), waves, after, rollback: None };
+        match self.halt {
+            Some(halt) if halt.rolls_back => self.describe_rollback(halt, &mut rollout),
+            Some(halt) if rollout.waves.is_empty() => {
+                rollout.state = RolloutState::Halted;
+                rollout.message = format!("{} failed: {}; {}", halt.name_of_node(), halt.cause, halt.way_on());
+            }
+            _ if !rollout.after.is_empty() && !self.nodes.iter().any(Node::is_in_turn) => {
+                let clusters: Vec<_> = rollout.after.iter().map(|name| format!("{CLUSTER}/{name}")).collect();
+                rollout.message =
+                    format!("it waits for {} to finish; {}", clusters.join(" and "), left(&rollout.waves));
+            }
+            _ => {}
+        }
+        rollout
+    }
+
+    fn describe_rollback(&self, halt: &Halt, rollout: &mut Rollout) {
+        let names = |position: Position| -> Vec<String> {
+            let nodes = self.nodes.iter().rev().filter(|node| node.member.position == Some(position));
+            nodes.map(|node| node.name().to_owned()).collect()
+        };
+        let rollback = Rollback {
+            failed: halt.node.clone(),
+            cause: halt.cause.clone(),
+            keys: halt.keys.clone(),
+            back: names(Position::Back),
+            changed: names(Position::Changed),
+            untouched: names(Position::Untouched),
+        };
+        let failed = halt.name_of_node();
+        let is_going_back = |node: &Node| {
+            node.member.position.is_some()
+                && (node.is_in_turn() || node.is_queued() || node.entry.state == State::Pending)
+        };
+        let unseen = self.nodes.iter().find(|node| node.entry.state == State::Unknown);
+        (rollout.state, rollout.message) = match unseen {
+            _ if rollout.state == RolloutState::Halted => {
+                (rollout.state, format!("the rollback is halted at {}", rollout.message))
+            }
+            _ if self.nodes.iter().any(is_going_back) => {
+                (rollout.state, format!("rolling back, since {failed} failed; {}", rollout.message))
+            }
+            _ if !rollback.changed.is_empty() => {
+                let stuck = rollback.changed.join(", ");
+                (RolloutState::Halted, format!("{failed} failed, and the change cannot be rolled back on {stuck}"))
+            }
+            Some(node) => {
+                (RolloutState::Halted, format!("{failed} failed, and the rollback cannot see {}", node.name()))
+            }
+            None => (RolloutState::RolledBack, format!("{failed} failed, so the change was rolled back")),
+        };
+        rollout.rollback = Some(rollback);
     }
 
     /// As they would go if no node fell ill and every ill one were mended by its turn.
@@ -133,5 +191,6 @@ fn gate(rules: &RolloutRules) -> String {
         (false, true) => format!("each node must pass {}", checks.join(", ")),
         (false, false) => format!("each node must pass {} and soak for {soak}", checks.join(", ")),
     };
+    let gate = if rules.on_failure == OnFailure::Rollback { format!("{gate}, or all go back") } else { gate };
     if rules.kubernetes.is_some() { format!("{gate}; its drain deletes emptyDir data") } else { gate }
 }

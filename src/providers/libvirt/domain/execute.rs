@@ -1,5 +1,6 @@
 //! Changes domains on the host. Every write in a step can be made again, so a step may be cut off anywhere.
 
+use super::backup::Copies;
 use super::definition::Definitions;
 use super::roster::Roster;
 use super::spec::Class;
@@ -43,6 +44,10 @@ pub enum Action {
         new: Option<(PoolRef, NewVolume)>,
         definition: Element,
     },
+    /// Deletes a volume that is not attached.
+    Discard(VolumeFile),
+    /// The definition's mark names the copies.
+    BackUp(Copies, Element),
     Destroy(Vec<VolumeFile>),
     DestroyDisk {
         slot: String,
@@ -118,6 +123,13 @@ impl Operation {
                 if let Some((pool, volume)) = new {
                     volume.create(&mut daemon, pool).await?;
                 }
+                redefine(&mut daemon, domain, definition).await
+            }
+            (Action::Discard(file), Some(domain)) if domain.files().all(|used| used != file.path) => {
+                delete_unused(&mut daemon, std::slice::from_ref(file), Some(domain.reference.uuid)).await
+            }
+            (Action::BackUp(copies, definition), Some(domain)) if domain.running.is_none() => {
+                copies.make(&mut daemon).await?;
                 redefine(&mut daemon, domain, definition).await
             }
             (Action::Destroy(files), Some(domain)) if domain.running.is_none() => {

@@ -9,7 +9,7 @@ use super::{Domain, addressing, devices, links, seed, settings};
 use crate::base::document::Problem;
 use crate::base::mark::Fingerprint;
 use crate::base::mark::Mark;
-use crate::plan::rollout::{Aspect, Machine, Marks, REPLACED_NOTE, Replacement, Vitals};
+use crate::plan::rollout::{Aspect, Backups, KEPT_NOTE, Machine, Marks, REPLACED_NOTE, Replacement, Undo, Vitals};
 use crate::plan::{Address, Kind, Need, Next, Observation, Obstacle, Scene, StaticAddress};
 use crate::provider::guest;
 use crate::providers::libvirt::rpc::PoolRef;
@@ -33,11 +33,14 @@ struct BootDisk<'a> {
     pool: PoolRef,
     path: String,
     volume: NewVolume,
+    /// What must go first.
     old: Vec<VolumeFile>,
+    /// The path of a disk that stays for a rollback.
+    kept: Option<String>,
 }
 
 impl<'a> BootDisk<'a> {
-    fn of(scene: &Scene<Domain>, spec: &'a DomainSpec, live: &LiveDomain) -> Result<Self, Obstacle> {
+    fn of(scene: &Scene<Domain>, spec: &'a DomainSpec, live: &LiveDomain, keeps_old: bool) -> Result<Self, Obstacle> {
         let hold = |message: String, hint: &str| Obstacle::Held(Problem::new(message).hint(hint));
         let slot = spec.boot_slot().ok_or_else(|| hold("it has no declared disk".into(), "declare its boot disk"))?;
         let stored = &live.definitions.stored;
@@ -64,7 +67,13 @@ impl<'a> BootDisk<'a> {
             return Err(Obstacle::After(Need::in_place(&Address::of::<Volume>(scene.provider, &base.key())).into()));
         }
         check_pools_run(scene.inventory, live)?;
-        let old: Vec<_> = live.doomed_volumes(Some(slot)).map(|(_, file)| file.clone()).collect();
+        let kept = if keeps_old { attached } else { live.kept_disk() };
+        let name = live.stem.name_beside(slot, *format, kept);
+        let goes = |file: &&VolumeFile| {
+            let path = Some(file.path.as_str());
+            path != kept && (path == attached || file.reference.name == name)
+        };
+        let old: Vec<_> = live.own_volumes.iter().map(|(_, file)| file).filter(goes).cloned().collect();
         check_no_snapshot(live, &old)?;
         if !old.is_empty() {
             scene.inventory.check_domains_known()?;
@@ -75,8 +84,15 @@ impl<'a> BootDisk<'a> {
         }
         let pool = pool::usable(scene.inventory, pool)?;
         let base = base.as_ref().map(|base| base_file(scene.inventory, slot, base, *size)).transpose()?;
-        let volume = NewVolume { name: live.stem.volume_name(slot, *format), format: *format, size: *size, base };
-        Ok(Self { slot, pool: pool.reference.clone(), path: pool.path_of(&volume.name), volume, old })
+        let volume = NewVolume { name, format: *format, size: *size, base };
+        Ok(Self {
+            slot,
+            pool: pool.reference.clone(),
+            path: pool.path_of(&volume.name),
+            volume,
+            old,
+            kept: kept.map(String::from),
+        })
     }
 }
 
@@ -103,6 +119,14 @@ impl Machine<Domain> for LibvirtMachine {
             live,
             live.definitions.stored.nics().first().map(String::as_str),
         )
+    }
+
+    fn undo(&self) -> Option<&'static dyn Undo<Domain>> {
+        Some(&Self)
+    }
+
+    fn backups(&self) -> Option<&'static dyn Backups<Domain>> {
+        Some(&Self)
     }
 
     fn aspect(&self, key: &str) -> Aspect {
@@ -137,7 +161,9 @@ impl Machine<Domain> for LibvirtMachine {
     }
 
     fn has_boot_disk(&self, live: &LiveDomain) -> bool {
-        live.stamp.mark().is_none_or(|mark| mark.note(REPLACED_NOTE).is_none())
+        let is_old_one_attached =
+            live.kept_disk().is_some_and(|kept| live.definitions.stored.slot_of_file(kept).is_some());
+        is_old_one_attached || live.stamp.mark().is_none_or(|mark| mark.note(REPLACED_NOTE).is_none())
     }
 
     /// A guest that could not be started again is not stopped.
@@ -159,13 +185,13 @@ impl Machine<Domain> for LibvirtMachine {
         spec: &DomainSpec,
         live: &LiveDomain,
     ) -> Result<Replacement, Obstacle> {
-        let slot = BootDisk::of(scene, spec, live)?.slot;
+        let slot = BootDisk::of(scene, spec, live, false)?.slot;
         let field = format!("disks.{slot}");
         Ok(Replacement { loss: Domain::DATA.loss(live, Some(&field)), fields: vec![field] })
     }
 
     fn rebuild(&self, scene: &Scene<Domain>, spec: &DomainSpec, live: &LiveDomain, marks: &Marks) -> Next<Domain> {
-        let BootDisk { slot, pool, path, volume, old } = BootDisk::of(scene, spec, live)?;
+        let BootDisk { slot, pool, path, volume, old, kept } = BootDisk::of(scene, spec, live, marks.keeps_old)?;
         let mut stored = live.definitions.stored.clone();
         let size = volume.size.map_or(0, |size| size.0);
         let base = volume.base.as_ref().map_or("", |(path, _)| path);
@@ -175,9 +201,10 @@ impl Machine<Domain> for LibvirtMachine {
         if marks.present.note(REPLACED_NOTE) != Some(&recipe) {
             let mut emptied = marks.present.clone();
             emptied.notes.insert(REPLACED_NOTE.into(), recipe);
+            emptied.notes.extend(kept.map(|path| (KEPT_NOTE.into(), path)));
             live.embed(&mut stored.xml, Some(&emptied));
-            return live
-                .step(format!("delete the old {slot}"), Action::Rebuild { old, new: None, definition: stored.xml });
+            let summary = format!("{} the old {slot}", if marks.keeps_old { "keep" } else { "delete" });
+            return live.step(summary, Action::Rebuild { old, new: None, definition: stored.xml });
         }
         let format = volume.format;
         let new = live.own_volume(&path).is_none().then_some((pool, volume));

@@ -3,7 +3,7 @@
 use super::hardware::PciAddress;
 use crate::base::document::{OneOrMany, choices};
 use crate::base::value::{Ip, Mac, Memory, Name, NicAddress, Size, Word};
-use crate::manifest::{GuestDns, GuestLifecycle, Text};
+use crate::manifest::{GuestDns, GuestLifecycle, RolloutSpec, Text};
 use crate::provider::cloud_init::Shorthand;
 use crate::provider::guest::{NicModel, Power};
 use crate::providers::libvirt::names::{BridgeName, HostedName};
@@ -79,6 +79,8 @@ pub struct DomainManifest {
     pub cloud_init: CloudInit,
     /// Publish its addresses in PowerDNS.
     pub dns: Option<GuestDns>,
+    /// Checks, hooks and rollback for its turns, as a cluster has them. With this, trueup restarts it by default.
+    pub rollout: Option<RolloutSpec>,
     /// Values for templates and expressions, over those of the project.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// Adoption, renaming, ignored keys, dependencies and how it is destroyed.

@@ -1,6 +1,7 @@
 //! `LibvirtDomain`: a virtual machine, with the disks and the cloud-init seed that are made for it.
 
 mod addressing;
+mod backup;
 mod creation;
 mod definition;
 mod devices;
@@ -26,6 +27,7 @@ mod spec;
 mod storage;
 mod surroundings;
 mod traces;
+mod undo;
 mod update;
 
 pub use definition::Definitions;

@@ -71,7 +71,13 @@ impl Manifest for DomainManifest {
         let mut resource = resolver.resource::<Domain>(address.clone(), spec, fields.0);
         resource.needs.extend(needed.iter().flat_map(Need::in_place));
         let should_run = self.power != Some(Power::Stopped);
-        let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };
+        let traits = Traits {
+            hostname: hostname.to_string(),
+            addresses: addresses.as_ref(),
+            should_run,
+            source,
+            rollout: self.rollout.as_ref(),
+        };
         self.lifecycle.apply_to(resolver, &mut resource, traits);
         resolver.declare(resource);
         if let Some(dns) = &self.dns {

@@ -27,6 +27,7 @@ const LARGEST_FOREIGN_SEED: u64 = 16 << 20;
 /// Words that cloud-init's YAML 1.1 reads as something other than text.
 const YAML_WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
 
+#[derive(Clone)]
 pub struct SeedSpec {
     pub pool: String,
     pub hostname: String,

@@ -15,7 +15,7 @@ pub const DEFINED: &str = "defined";
 pub const ON_BOOT: &str = "onBoot";
 pub const WAIT_FOR_LEASE: &str = "waitForLease";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct DomainSpec {
     pub name: String,
     /// Whether `spec.name` says so, rather than the name following the resource's.
@@ -29,6 +29,7 @@ pub struct DomainSpec {
     pub seed: Option<SeedSpec>,
 }
 
+#[derive(Clone)]
 pub enum Medium {
     /// A volume that is made for this guest.
     Own { pool: String, format: Format, size: Option<Size>, base: Option<VolumeId> },

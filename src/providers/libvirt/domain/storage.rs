@@ -9,6 +9,8 @@ use uuid::Uuid;
 
 /// Seeds are numbered, since the running guest, its next start and its clones may each need another.
 const SEED: &str = "seed";
+/// After the slot, in the second of the two names that a disk can have.
+const SPARE: char = 'b';
 
 /// What the names of a domain's volumes are built from.
 #[derive(Clone)]
@@ -29,6 +31,16 @@ impl Stem {
         format!("{}-{part}-{}.{format}", self.name, short(self.uuid))
     }
 
+    /// The name for a new disk in a slot whose former disk, at `kept`, stays beside it.
+    pub fn name_beside(&self, slot: &str, format: Format, kept: Option<&str>) -> String {
+        let is_taken = kept.is_some_and(|kept| self.has_usual_name(kept));
+        if is_taken { self.volume_name(&format!("{slot}{SPARE}"), format) } else { self.volume_name(slot, format) }
+    }
+
+    pub fn has_usual_name(&self, file: &str) -> bool {
+        self.recognise(file).is_some_and(|(part, format)| file.ends_with(&self.volume_name(part, format)))
+    }
+
     pub fn seed_names(&self) -> impl Iterator<Item = String> {
         (1..=u8::MAX).map(|number| self.volume_name(&format!("{SEED}{number}"), Format::Raw))
     }
@@ -37,8 +49,9 @@ impl Stem {
     pub fn recognise<'a>(&self, file: &'a str) -> Option<(&'a str, Format)> {
         let name = file.rsplit('/').next()?;
         let (part, _) = name.strip_prefix(&self.name)?.strip_prefix('-')?.split_once('-')?;
-        let is_slot = part.len() == 3 && (part.starts_with("vd") || part.starts_with("sd"));
         let format = [Format::Qcow2, Format::Raw].into_iter().find(|format| self.volume_name(part, *format) == name)?;
+        let part = if part.len() == 4 { part.strip_suffix(SPARE).unwrap_or(part) } else { part };
+        let is_slot = part.len() == 3 && (part.starts_with("vd") || part.starts_with("sd"));
         (is_slot || is_seed(part)).then_some((part, format))
     }
 

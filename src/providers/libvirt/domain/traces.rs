@@ -41,7 +41,9 @@ pub fn of(live: &LiveDomain) -> Traces {
     let was_made = is_derived(live.stem.uuid);
     for (slot, path) in disks(live) {
         let text = match (live.stem.recognise(&path), path.rsplit_once('/')) {
-            (Some((part, format)), Some((folder, _))) if was_made && part == slot => {
+            (Some((part, format)), Some((folder, _)))
+                if was_made && part == slot && live.stem.has_usual_name(&path) =>
+            {
                 format!("{folder}{OWN_VOLUME}{format}")
             }
             _ => path.clone(),
@@ -85,7 +87,8 @@ fn disks(live: &LiveDomain) -> BTreeMap<String, String> {
         let applied = mark.keys.iter().filter(|(_, applied)| applied.is_some());
         for key in applied.filter_map(|(key, _)| DeviceKey::parse(key)) {
             if key.class == Class::Disk && key.setting.is_empty() && !mark.keys.contains_key(&key.sibling("ref")) {
-                let volume = live.own_volumes.iter().find(|(part, _)| part == key.slot);
+                let mut own = live.own_volumes.iter();
+                let volume = own.find(|(part, file)| part == key.slot && live.kept_disk() != Some(&file.path));
                 disks.insert(key.slot.to_owned(), volume.map(|(_, file)| file.path.clone()).unwrap_or_default());
             }
         }

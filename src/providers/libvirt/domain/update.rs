@@ -254,12 +254,12 @@ impl Editor<'_> {
             Some(Medium::Own { pool, format, size, base }) if size.is_some() || base.is_some() => {
                 let pool = pool::usable(self.inventory, pool)?;
                 // A volume that is there keeps its format. If another is declared, the next plan says so.
-                let mut old =
-                    self.live.own_volumes.iter().filter(|(part, file)| part == slot && pool.holds(&file.path));
-                let old_format =
-                    old.find_map(|(_, file)| self.live.stem.recognise(&file.path)).map(|(_, format)| format);
-                let format = &old_format.unwrap_or(*format);
-                let name = self.live.stem.volume_name(slot, *format);
+                let is_it = |(part, file): &&(String, VolumeFile)| {
+                    part == slot && pool.holds(&file.path) && self.live.kept_disk() != Some(&file.path)
+                };
+                let old = self.live.own_volumes.iter().find(is_it).map(|(_, file)| &file.reference.name);
+                let format = &old.and_then(|name| self.live.stem.recognise(name)).map_or(*format, |(_, format)| format);
+                let name = old.cloned().unwrap_or_else(|| self.live.stem.volume_name(slot, *format));
                 devices::set_file(&mut device, &pool.path_of(&name), *format);
                 // One that is there was made by an interrupted run, or holds the data of a disk that was detached.
                 if self.live.own_volume(&pool.path_of(&name)).is_none() {

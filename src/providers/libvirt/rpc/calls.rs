@@ -2,6 +2,7 @@
 
 use super::xdr::{Decode, Encode, structure};
 use super::{Code, Connection, RpcError, Tolerate, Upload};
+use std::time::Duration;
 use uuid::Uuid;
 
 structure!(DomainRef { pub name: String, pub uuid: Uuid, id: i32 });
@@ -188,6 +189,17 @@ impl Connection {
             Some(secret) => self.secret_xml(&secret).await.tolerate(Code::NotFound),
             None => Ok(None),
         }
+    }
+
+    /// `patience` is added to the time that a call may take.
+    pub async fn copy_volume(
+        &mut self,
+        pool: &PoolRef,
+        xml: &str,
+        original: &VolumeRef,
+        patience: Duration,
+    ) -> Result<VolumeRef, RpcError> {
+        self.call_patiently(125, (pool, xml, original, NO_FLAGS), patience).await
     }
 
     /// Writes from the start of the volume, and neither truncates it nor stops at its capacity.

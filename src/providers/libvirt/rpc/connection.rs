@@ -113,6 +113,20 @@ impl Connection {
         R::decode(&mut reply?.as_slice())
     }
 
+    /// A call that is cancelled leaves the longer timeout behind, on a connection that is not used again.
+    pub(super) async fn call_patiently<R: Decode>(
+        &mut self,
+        procedure: u32,
+        arguments: impl Encode,
+        patience: Duration,
+    ) -> Result<R, RpcError> {
+        let usual = self.timeout;
+        self.timeout = usual + patience;
+        let reply = self.call(procedure, arguments).await;
+        self.timeout = usual;
+        reply
+    }
+
     /// Makes a call that is followed by a stream of data to the daemon.
     pub(super) async fn call_with_upload(
         &mut self,

@@ -8,9 +8,12 @@ use crate::providers::libvirt::xml::Element;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 use uuid::Uuid;
 
 const SECTOR: u64 = 512;
+/// In bytes a second. A copy is one call, which has this much longer than others.
+const SLOWEST_COPY: u64 = 2 << 20;
 /// A new qcow2 file has three clusters of 64 KiB and a table of at most one more. The first write adds two.
 const EMPTY_QCOW2_BYTES: u64 = 4 * (64 << 10);
 
@@ -110,6 +113,20 @@ impl NewVolume {
     }
 
     pub async fn create(&self, daemon: &mut Connection, pool: &PoolRef) -> Result<VolumeRef, Error> {
+        Ok(daemon.create_volume(pool, &self.xml()).await?)
+    }
+
+    pub async fn copy_from(
+        &self,
+        daemon: &mut Connection,
+        pool: &PoolRef,
+        original: &VolumeFile,
+    ) -> Result<VolumeRef, Error> {
+        let patience = Duration::from_secs(original.apparent_capacity / SLOWEST_COPY);
+        Ok(daemon.copy_volume(pool, &self.xml(), &original.reference, patience).await?)
+    }
+
+    fn xml(&self) -> String {
         let mut volume = Element::new("volume");
         volume.ensure("name").set_text(&self.name);
         if let Some(size) = self.size {
@@ -125,7 +142,7 @@ impl NewVolume {
             volume.ensure("backingStore/path").set_text(path);
             volume.ensure("backingStore/format").set("type", format.driver());
         }
-        Ok(daemon.create_volume(pool, &volume.to_string()).await?)
+        volume.to_string()
     }
 }
 

@@ -199,6 +199,24 @@ fn as_group(subject: &Subject, around: &Surroundings, edit: &mut Edit) {
     }
 }
 
+/// Also says whether they are the groups of version 8.
+pub async fn read_ha_rules(reader: &Reader<'_>) -> Result<(Vec<Row>, bool), Error> {
+    let version: Row = reader.get(&["version"], Params::new()).await?;
+    if !version.text("version").starts_with("8.") {
+        return Ok((reader.rows(HaRule::TABLE.path).await?, false));
+    }
+    let mut members: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for resource in reader.rows(&RESOURCES).await? {
+        members.entry(resource.text("group")).or_default().push(resource.text("sid"));
+    }
+    let mut groups = reader.rows(&GROUPS).await?;
+    for group in &mut groups {
+        group.set("resources", members.remove(&group.text("group")).unwrap_or_default());
+        group.set("strict", group.text("restricted"));
+    }
+    Ok((groups, true))
+}
+
 #[async_trait]
 impl Behaviour for HaRule {
     fn check(&self, _: &str, _: &Written, resolver: &mut Resolver, declaration: &mut Declaration) {
@@ -221,21 +239,11 @@ impl Behaviour for HaRule {
     }
 
     async fn list(&self, table: &Table, reader: &Reader<'_>) -> Result<Found, Error> {
-        let version: Row = reader.get(&["version"], Params::new()).await?;
-        if !version.text("version").starts_with("8.") {
-            return Ok(Found::of(&reader.rows(table.path).await?, table.id_parameter));
+        let (rows, are_groups) = read_ha_rules(reader).await?;
+        let mut found = Found::of(&rows, if are_groups { "group" } else { table.id_parameter });
+        if are_groups {
+            found.extras.put(OnlyGroups);
         }
-        let mut members: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for resource in reader.rows(&RESOURCES).await? {
-            members.entry(resource.text("group")).or_default().push(resource.text("sid"));
-        }
-        let mut groups = reader.rows(&GROUPS).await?;
-        for group in &mut groups {
-            group.set("resources", members.remove(&group.text("group")).unwrap_or_default());
-            group.set("strict", group.text("restricted"));
-        }
-        let mut found = Found::of(&groups, "group");
-        found.extras.put(OnlyGroups);
         Ok(found)
     }
 

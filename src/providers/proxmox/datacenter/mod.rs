@@ -18,7 +18,7 @@ pub use access::{Group, Role, User};
 pub use backup::BackupJob;
 pub use firewall::{Alias, Firewall, IpSet, SecurityGroup};
 pub use guest_list::name_guests;
-pub use ha::HaRule;
+pub use ha::{HaRule, read_ha_rules};
 pub use mapping::Mapping;
 pub use pool::Pool;
 pub use references::{is_on_its_way, needs_of_guest};

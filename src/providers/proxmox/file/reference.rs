@@ -44,6 +44,7 @@ impl JsonSchema for FileRef {
 }
 
 /// A declared file that a guest uses.
+#[derive(Clone)]
 pub struct UsedFile {
     resource: ResourceId,
     address: Address,

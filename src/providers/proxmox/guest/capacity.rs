@@ -1,6 +1,7 @@
 //! Whether the hosts have the memory and the storage for what is still to be made or grown.
 
 use super::super::inventory::{Inventory, LiveGuest, Sight};
+use super::super::placement::Placement;
 use super::super::vm::find_template;
 use super::super::{Container, Vm};
 use super::{GuestSpec, GuestType, Source, read, size};
@@ -65,10 +66,11 @@ fn growth(inventory: &Inventory, spec: &GuestSpec, live: Option<&LiveGuest>) -> 
         _ => None,
     };
     let stays = live.filter(|live| read(spec, live, "host", View::InForce).as_ref() == spec.values.get("host"));
-    let Some(host) = stays.map(|live| &live.host).or(spec.host.as_ref()).or(template.map(|template| &template.host))
-    else {
-        return Vec::new();
-    };
+    let chosen = inventory.preflight.placements.get(&spec.vmid.to_string()).and_then(Placement::host).map(String::from);
+    let stays = stays.filter(|live| chosen.as_ref().is_none_or(|chosen| *chosen == live.host));
+    let usual = stays.map(|live| &live.host).or(spec.host.as_ref()).or(template.map(|template| &template.host));
+    let Some(host) = chosen.as_ref().or(usual) else { return Vec::new() };
+    let stays = stays.or(live.filter(|live| live.host == *host));
     let of = |guest: Option<&LiveGuest>, key: &str| size(read(spec, guest?, key, View::InForce).as_ref());
     let more = |key: &str, has: Option<Size>| {
         let wants = size(spec.values.get(key)).or_else(|| of(live.or(template), key));

@@ -11,6 +11,7 @@ use crate::base::document::Problem;
 use crate::base::mark::Mark;
 use crate::plan::{Obstacle, Step};
 
+#[derive(Clone)]
 pub enum Source {
     Nothing,
     Clone(CloneSource),

@@ -56,6 +56,7 @@ pub fn effect(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Effect {
     let stays_running = live.running && spec.text("power") != Some("stopped");
     let will_start = spec.text("power") == Some("running") && live.is_being_created();
     let hold = needs_rebuild(live, change).or_else(|| overridden(spec, live, change));
+    let hold = hold.or_else(|| spec.cannot_move.clone().filter(|_| change.key == "host"));
     let hold = hold.or_else(|| addressing::unrenewable(spec, live, change));
     let hold = hold.or_else(|| format_from_first_release(live, change));
     let hold = hold.or_else(|| sizing::hold(spec, live, &change.key));
@@ -197,7 +198,7 @@ fn uptake_of(spec: &GuestSpec, live: &LiveGuest, key: &str, is_reset: bool, is_n
 fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Problem> {
     let taken =
         |slot: &str, by: &str| Some(Problem::new(format!("the slot {slot} holds {by}")).hint("use another slot"));
-    if let Some(problem) = live.unmet.get(&change.key) {
+    if let Some(problem) = live.unmet.get(&change.key).filter(|_| !spec.is_taken_back) {
         return Some(problem.clone());
     }
     if change.reset {

@@ -9,6 +9,7 @@ use super::super::section;
 use super::super::shell::script;
 use super::super::vm::Seed;
 use super::GuestType;
+use super::backup::Dump;
 use super::ejection::Ejection;
 use crate::base::mark::Mark;
 use crate::base::value::{Interval, Size};
@@ -93,6 +94,7 @@ pub enum Action {
     /// Changes its firewall or its replication jobs.
     Outside(Vec<section::Action>),
     MakeTemplate,
+    BackUp(Box<Dump>),
     Start,
     Shutdown,
     Stop,
@@ -238,6 +240,7 @@ impl<'a> Guest<'a> {
             Action::RawLines(lines) => self.write_raw_lines(lines).await,
             Action::Outside(actions) => proxmox.perform_all(actions).await,
             Action::MakeTemplate => api.run(Method::POST, &self.path(&["template"]), &Params::new(), task).await,
+            Action::BackUp(dump) => self.back_up(dump).await,
             Action::Start => self.set_power("start", Params::new(), timeouts.task).await,
             Action::Stop => self.set_power("stop", Params::new(), timeouts.task).await,
             Action::Shutdown => self.shut_down().await,

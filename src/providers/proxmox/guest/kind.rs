@@ -169,6 +169,7 @@ impl<T: Technology> Kind for GuestKind<T> {
     fn warnings(scene: &Scene<Self>) -> Vec<(String, Problem)> {
         let mut warnings = super::capacity::shortages(scene.desired, scene.provider, scene.inventory, T::TYPE);
         let around = Surroundings { desired: scene.desired, provider: scene.provider, inventory: scene.inventory };
+        warnings.extend(super::super::placement::warnings(scene.desired, scene.provider, scene.inventory, T::TYPE));
         warnings.extend(firewall::guest::warnings(&around, T::KIND));
         warnings
     }
@@ -264,8 +265,8 @@ impl<T: Technology> Guest for GuestKind<T> {
 
 /// How much a mark may grow before its turn ends. One that could no longer be written would leave the guest stopped.
 fn room_for_turn(spec: Option<&GuestSpec>, mark: Option<&Mark>) -> usize {
-    // The times, the old disk and the new one's source, and the cause of a failure.
-    const NOTES: usize = 900;
+    // The times, the old disk and the new one's source, a backup, and the cause of a failure, which may stand twice.
+    const NOTES: usize = 1500;
     // The fingerprint and its separators.
     const BESIDE_A_KEY: usize = 10;
     let keys = spec.into_iter().flat_map(|spec| spec.values.keys());

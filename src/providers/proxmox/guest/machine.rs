@@ -1,6 +1,7 @@
 //! Guests, as rollouts see them.
 
 use super::super::inventory::LiveGuest;
+use super::super::placement;
 use super::super::properties::{family, is_drive};
 use super::super::vm::Seed;
 use super::execute::Action;
@@ -8,8 +9,8 @@ use super::kind::mac;
 use super::update::step;
 use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, addressing, rebuild, requirements};
 use crate::base::mark::Mark;
-use crate::plan::rollout::{Aspect, Machine, Marks, Replacement, Vitals};
-use crate::plan::{Address, Change, Obstacle, Scene, StaticAddress, Value, View};
+use crate::plan::rollout::{Aspect, Backups, Machine, Marks, Replacement, Undo, Vitals};
+use crate::plan::{Address, Change, Obstacle, Resource, Scene, StaticAddress, Value, View};
 use crate::provider::guest;
 
 pub struct ProxmoxMachine;
@@ -33,6 +34,18 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
 
     fn why_no_address(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest) -> (String, Option<std::time::Duration>) {
         guest::why_no_address::<GuestKind<T>>(scene.inventory, live, addressing::nics(live).first().copied())
+    }
+
+    fn undo(&self) -> Option<&'static dyn Undo<GuestKind<T>>> {
+        Some(&Self)
+    }
+
+    fn backups(&self) -> Option<&'static dyn Backups<GuestKind<T>>> {
+        Some(&Self)
+    }
+
+    fn placed(&self, scene: &Scene<GuestKind<T>>, resource: &Resource, live: Option<&LiveGuest>) -> Option<Resource> {
+        placement::placed(resource, live, scene.inventory.preflight.placements.get(&*resource.address.key)?)
     }
 
     fn aspect(&self, key: &str) -> Aspect {

@@ -6,7 +6,7 @@ use super::super::names::{HostName, Identifier, PoolName, Tag};
 use super::replication::Job;
 use crate::base::document::OneOrMany;
 use crate::base::value::{Interval, Ip, Mac, Memory, NicAddress};
-use crate::manifest::{GuestDns, GuestLifecycle, Text};
+use crate::manifest::{GuestDns, GuestLifecycle, RolloutSpec, Text};
 use crate::provider::guest::Power;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,8 @@ pub struct Common {
     pub options: BTreeMap<String, serde_json::Value>,
     /// Publish its addresses in PowerDNS.
     pub dns: Option<GuestDns>,
+    /// Checks, hooks and rollback for its turns, as a cluster has them. With this, trueup restarts it by default.
+    pub rollout: Option<RolloutSpec>,
     /// Values for templates and expressions, over those of the project.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// Adoption, renaming, ignored keys, dependencies, restarts, rebuilds and how it is destroyed.

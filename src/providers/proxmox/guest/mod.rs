@@ -1,6 +1,7 @@
 //! What VMs and containers share: one spec, one comparison, one order of steps.
 
 pub mod addressing;
+mod backup;
 mod belongings;
 mod binding;
 mod capacity;
@@ -31,6 +32,7 @@ pub mod scratch;
 mod sizing;
 pub mod smbios;
 mod target_storage;
+mod undo;
 mod update;
 pub mod work;
 mod write;
@@ -38,11 +40,12 @@ mod write;
 pub use crate::provider::cloud_init::PASSWORD;
 pub use belongings::Belongings;
 pub use binding::{THROTTLES, escaped};
-pub use create::Source;
+pub use create::{Source, create};
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};
 pub use import::describe_guests;
 pub use kind::{GuestKind, Technology};
+pub use migrate::migrate;
 pub use outside::lacks_outside_settings;
 pub use privileges::{needs_by_version, needs_of_listed, needs_of_work};
 pub use read::{medium, read};
@@ -92,6 +95,7 @@ impl GuestType {
     }
 }
 
+#[derive(Clone)]
 pub struct GuestSpec {
     pub guest_type: GuestType,
     pub vmid: u32,
@@ -118,6 +122,12 @@ pub struct GuestSpec {
     pub publishes_lease: bool,
     pub firewall: Option<Arc<Declared>>,
     pub replication: Vec<replication::Job>,
+    /// It has former values in place of the declared ones, to which what the survey has found in the way does not apply.
+    pub is_taken_back: bool,
+    /// Its host was chosen for it, and holds even if HA would otherwise decide.
+    pub is_placed: bool,
+    /// Why it stays on a host that it should leave.
+    pub cannot_move: Option<String>,
 }
 
 impl GuestSpec {

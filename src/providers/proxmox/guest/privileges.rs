@@ -11,8 +11,8 @@ use super::options::home;
 use super::rebuild::boot_disk;
 use super::work::{Work, may_be_rebuilt};
 use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, PASSWORD, Source, read, replication};
-use crate::plan::rollout::CLUSTER;
-use crate::plan::{Desired, Listed, View};
+use crate::plan::rollout::{BACKUP_TO_NOTE, CLUSTER};
+use crate::plan::{Desired, Listed, Resource, View};
 use crate::provider::Scope;
 
 const SPACE: &str = "Datastore.AllocateSpace";
@@ -59,7 +59,8 @@ fn has_agent(work: &Work, scope: &Scope, inventory: Option<&Inventory>) -> bool 
         (Some(live), _) => live.has_agent(),
         (None, Source::Clone(source)) => {
             let declared = scope.desired.spec::<Vm>(scope.provider, &source.from);
-            let seen = inventory.and_then(|inventory| find_template(inventory, &source.from, spec.host.as_deref()).ok());
+            let seen =
+                inventory.and_then(|inventory| find_template(inventory, &source.from, spec.host.as_deref()).ok());
             declared.is_some_and(|template| template.text("agent.enabled") == Some("true"))
                 || seen.is_some_and(LiveGuest::has_agent)
         }
@@ -76,8 +77,11 @@ pub fn needs_by_version(
     needs: &mut Needs,
 ) {
     let Work { resource, spec, live, .. } = *work;
-    let place = resource.guest.as_deref().and_then(|guest| guest.place.as_ref());
-    let is_checked = place.is_some_and(|place| place.rules.asks_guests());
+    let is_checked = scope.desired.is_checked(&resource.address);
+    of_backup(scope.desired, spec.vmid, backup_target(resource), needs);
+    if !scope.desired.policy.maintenance.is_empty() {
+        needs.add(format!("/vms/{}", spec.vmid), MIGRATE);
+    }
     // Hooks and the inventory need the address, which only its agent knows.
     let is_asked_for_address = resource.guest.as_deref().is_some_and(|guest| {
         guest.should_run
@@ -133,6 +137,7 @@ pub fn needs_of_work(work: &Work, scope: &Scope, inventory: Option<&Inventory>, 
         // For a container this also shows who has permissions on it.
         own.push(spec.guest_type.pick(DISK, ALLOCATE));
         of_rebuilding(spec, live, inventory, needs);
+        of_backup(scope.desired, spec.vmid, backup_target(resource), needs);
         let is_remote = |source: &CloneSource| {
             find_template(inventory, &source.from, Some(&live.host)).is_ok_and(|found| found.host != live.host)
         };
@@ -281,6 +286,19 @@ fn of_cloning(spec: &GuestSpec, source: &CloneSource, template: Option<&LiveGues
 }
 
 /// A VM's new boot disk goes beside the old one, and is copied from its template's.
+fn backup_target(resource: &Resource) -> Option<&str> {
+    resource.notes.iter().find(|(name, _)| *name == BACKUP_TO_NOTE).map(|(_, storage)| storage.as_str())
+}
+
+/// `own` is what the guest's manifest or mark says.
+fn of_backup(desired: &Desired, vmid: impl std::fmt::Display, own: Option<&str>, needs: &mut Needs) {
+    if let Some(storage) = own.or(desired.policy.backup.as_deref()).filter(|storage| !storage.is_empty()) {
+        needs.add(format!("/vms/{vmid}"), "VM.Backup");
+        needs.on_storage(storage, SPACE);
+        needs.on_storage(storage, "Datastore.Allocate");
+    }
+}
+
 fn of_rebuilding(spec: &GuestSpec, live: &LiveGuest, inventory: &Inventory, needs: &mut Needs) {
     for storage in boot_disk(live).iter().filter_map(Volume::storage) {
         needs.on_storage(storage, SPACE);
@@ -372,6 +390,7 @@ pub fn needs_of_listed(desired: &Desired, inventory: &Inventory, needs: &mut Nee
         }
         let parts = destroyed.get(id).into_iter().flatten().filter_map(|listed| listed.part_of(id));
         for part in parts.chain(goes_with_cluster.then_some("")) {
+            of_backup(desired, &live.vmid, mark.note(BACKUP_TO_NOTE), needs);
             if !part.is_empty() {
                 let field = part.trim_start_matches('/').replace('/', ".");
                 let slot = Device::parse(&field).map(|device| device.slot);

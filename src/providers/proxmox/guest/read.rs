@@ -167,7 +167,7 @@ pub fn foreign_volume(live: &LiveGuest, device: &Device) -> Option<String> {
 /// through one of its hosts.
 fn is_well_placed(spec: &GuestSpec, live: &LiveGuest, declared: &Value) -> bool {
     let mark = live.stamp.mark().filter(|mark| mark.keys.contains_key("host"));
-    let is_new_wish = mark.is_some_and(|mark| !declared.is_applied_in(mark, "host"));
+    let is_new_wish = spec.is_placed || mark.is_some_and(|mark| !declared.is_applied_in(mark, "host"));
     if live.is_ha_managed() && !is_new_wish {
         true
     } else if live.is_being_created() && !live.running {

@@ -16,7 +16,7 @@ use super::work::spec_of;
 use super::{Device, FIRST_BOOT, GuestSpec, GuestType, Next, Source, UNSEEN, scratch, shrinks, size};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
-use crate::plan::rollout::{Marks, REPLACED_NOTE, Replacement, SOURCE_NOTE};
+use crate::plan::rollout::{KEPT_NOTE, Marks, REPLACED_NOTE, Replacement, SOURCE_NOTE};
 use crate::plan::{Obstacle, Resource, Step, Value, View};
 use crate::provider::guest::in_words;
 
@@ -24,7 +24,7 @@ fn hold<T>(message: impl Into<String>, hint: impl Into<String>) -> Result<T, Obs
     Err(Obstacle::Held(Problem::new(message.into()).hint(hint.into())))
 }
 
-fn describe(volume: &Volume) -> String {
+pub(super) fn describe(volume: &Volume) -> String {
     let size = volume.size.map(|size| format!("{size} ")).unwrap_or_default();
     format!("its {size}disk {} ({})", volume.slot, volume.id)
 }
@@ -352,6 +352,11 @@ pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &M
     }
     match live.volumes(View::Configured).into_iter().find(|volume| volume.id == old && family(&volume.slot) == "unused")
     {
+        Some(volume) if marks.keeps_old => {
+            let mut done = marks.done.clone();
+            done.notes.insert(KEPT_NOTE.into(), super::undo::kept_note(inventory, live, &volume));
+            mark("record the new generation", &done)
+        }
         Some(volume) => step(inventory, live, "destroy the old boot disk".into(), Action::DestroyVolume(volume.slot)),
         None => mark("record the new generation", &marks.done),
     }

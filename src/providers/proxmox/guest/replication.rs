@@ -192,8 +192,7 @@ pub fn objection(work: &Work, present: Option<&LiveGuest>, host: &str, inventory
         }
     }
     let known = |name: &String| inventory.storages.get(&(host.to_owned(), name.clone()));
-    let can_replicate =
-        |name: &String| known(name).is_none_or(|storage| ["zfspool", "btrfs"].contains(&storage.plugin.as_str()));
+    let can_replicate = |name: &String| known(name).is_none_or(|storage| storage.plugin == "zfspool");
     let message = match storages.iter().find(|name| !can_replicate(name) && !inventory.is_shared(name)) {
         Some(name) => format!("Proxmox cannot replicate a volume on {name} to {}", first.target),
         None if storages.iter().any(can_replicate) => return None,

@@ -62,6 +62,9 @@ impl<'m> Draft<'m> {
             publishes_lease: false,
             firewall: None,
             replication: Vec::new(),
+            is_taken_back: false,
+            is_placed: false,
+            cannot_move: None,
         };
         let needs = await_cluster(resolver, &provider);
         Self { common, provider, fields: Fields::default(), spec, needs, published: &[] }
@@ -216,7 +219,13 @@ impl<'m> Draft<'m> {
         let source = spec.origin();
         let mut resource = resolver.resource::<GuestKind<T>>(address.clone(), spec, fields.0);
         resource.needs = needs;
-        let traits = Traits { hostname: hostname.to_string(), addresses: addresses.as_ref(), should_run, source };
+        let traits = Traits {
+            hostname: hostname.to_string(),
+            addresses: addresses.as_ref(),
+            should_run,
+            source,
+            rollout: common.rollout.as_ref(),
+        };
         common.lifecycle.apply_to(resolver, &mut resource, traits);
         resolver.declare(resource);
         if let Some(dns) = &common.dns {

@@ -6,6 +6,7 @@ use super::super::vm::Seed;
 use super::super::{Container, Vm};
 use super::{Device, GuestSpec, effect, read};
 use crate::base::mark::Mark;
+use crate::plan::rollout::has_unproven_disk;
 use crate::plan::{Desired, DriftPolicy, Field, Resource, Value, View, is_within};
 
 pub struct Work<'a> {
@@ -48,9 +49,10 @@ fn is_ignored(resource: &Resource, key: &str) -> bool {
     resource.rules.ignore.iter().any(|ignored| is_within(key, ignored))
 }
 
-/// Whether the manifest's generation is above the guest's. The planner may still decide against a rebuild.
+/// Whether the manifest's generation is above the guest's, or its last rebuild has failed. The planner may still decide against a rebuild.
 pub fn may_be_rebuilt(resource: &Resource, live: &LiveGuest) -> bool {
-    live.stamp.mark().zip(resource.guest.as_deref()).is_some_and(|(mark, rules)| mark.generation < rules.generation)
+    let Some((mark, rules)) = live.stamp.mark().zip(resource.guest.as_deref()) else { return false };
+    mark.generation < rules.generation || has_unproven_disk(mark)
 }
 
 /// The fields that have left the manifest and are not undone yet. A disk that has left is an orphan, and stays.

@@ -171,13 +171,13 @@ impl Settings {
         draft.fields.text(key("wwn"), offered("wwn", self.wwn.clone(), &["ide", "sata", "scsi"]));
         let is_cached = self.cache.is_some_and(|cache| ![Cache::None, Cache::Direct].contains(&cache));
         if self.aio == Some(Aio::Native) && is_cached {
-            let problem = Problem::new("Proxmox takes `aio: native` with this `cache`, but the VM may not start with it");
+            let problem =
+                Problem::new("Proxmox takes `aio: native` with this `cache`, but the VM may not start with it");
             resolver.warn(&pointer(&key("aio")), problem.hint("use `cache: none` or `directsync`, or another `aio`"));
         }
         if self.serial.as_deref().is_some_and(|serial| escaped(serial).len() > MAX_ESCAPED_SERIAL) {
-            let problem = Problem::new("the serial number is too long for Proxmox").hint(format!(
-                "keep it to {MAX_ESCAPED_SERIAL} letters and digits; any other byte counts as three"
-            ));
+            let problem = Problem::new("the serial number is too long for Proxmox")
+                .hint(format!("keep it to {MAX_ESCAPED_SERIAL} letters and digits; any other byte counts as three"));
             resolver.error(&pointer(&key("serial")), problem);
         }
         self.throttle.add_fields(resolver, &key("throttle"), draft);

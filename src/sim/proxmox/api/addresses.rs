@@ -77,10 +77,14 @@ fn listing(site: &mut Site, call: &Call) -> Outcome<Vec<Value>> {
     Ok([loopback].iter().chain(&interfaces(site, &guest)).map(|interface| interface.describe(call.kind)).collect())
 }
 
+/// In MiB. With less, a cloud image's kernel runs out of memory before it has started the agent.
+const LEAST_MEMORY_TO_BOOT: u64 = 128;
+
 fn check_agent(guest: &Guest) -> Outcome {
     ensure!(guest.config.has("agent"), "No QEMU guest agent configured");
     ensure!(guest.running, "VM {} is not running", guest.vmid);
-    ensure!(vm::has_agent(guest) && !guest.agent_silent, "QEMU guest agent is not running");
+    let has_booted = guest.config.number::<u64>("memory").is_none_or(|memory| memory >= LEAST_MEMORY_TO_BOOT);
+    ensure!(vm::has_agent(guest) && has_booted && !guest.agent_silent, "QEMU guest agent is not running");
     Ok(())
 }
 

@@ -91,7 +91,7 @@
 
 # Each of these twice: on the cluster, and on its group.
 - of: Cluster/lab
-  shared: &rollout [waves, hooks, soak, timeout, network checks, command checks, agent checks, kubernetes, forced drain, readiness]
+  shared: &rollout [waves, hooks, soak, timeout, onFailure, network checks, command checks, agent checks, kubernetes, forced drain, readiness]
   with: {at: rollout}
 
 - of: Cluster/lab
@@ -112,3 +112,16 @@
   keys:
     lifecycle.hooks.created: [[one], 'said …runs `one` for it', [two], 'said …runs `two` for it']
     bootstrap: [[one], 'said …the cluster with `one`', [two], 'said …the cluster with `two`']
+
+- of: Cluster/lab
+  shared: [backup]
+  declare: {Cluster/lab: {template: {kind: ProxmoxVM, spec: {clone: {from: debian-12-cloud}}}, groups: [{name: cp, count: 1, first: {vmid: 201}}]}}
+  with: {one: local, two: shared, loss: {Cluster/lab: {lifecycle.generation: 1}}}
+
+- name: spread
+  of: Cluster/lab
+  born: true
+  declare: {Cluster/lab: {template: *bare, rollout: *quick, groups: [{name: cp, count: 2, first: {vmid: 201}, hosts: [pve1]}]}}
+  probe: [{set: {Cluster/lab: {groups.0.hosts: [pve1, pve2]}}, run: [plan]}]
+  keys:
+    groups.0.spread: [strict, 'said …pve1 -> pve2', loose, 'said …while pve2 has none', {default: 2}]

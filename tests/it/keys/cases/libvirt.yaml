@@ -414,3 +414,13 @@
     LibvirtNetwork/lan: *lan
     LibvirtDomain/vm: {<<: *small, disks: *disk, nics: {net0: {network: lan, address: 198.51.100.5/24}}, lifecycle: {stopOnDestroy: true}}
   with: {at: lifecycle.hooks.created, id: LibvirtDomain/vm}
+
+- of: LibvirtDomain/vm
+  shared: [backup]
+  needs: [libvirt]
+  declare:
+    LibvirtPool/store: *store
+    LibvirtPool/safe: {path: /var/lib/libvirt/safe}
+    LibvirtVolume/base: {pool: store, size: 1MiB}
+    LibvirtDomain/vm: {<<: *stopped, disks: {vda: {pool: store, base: base}}}
+  with: {one: store, two: safe, loss: {LibvirtDomain/vm: {lifecycle.generation: 1}}}

@@ -113,3 +113,14 @@
   declare: {ProxmoxVM/db: {host: pve1, power: stopped}}
   keys:
     vmids: [1000-1009, '100\d:vmid', 2000-2009, '200\d:vmid', {always: kept, unset: {refused: vmid}}]
+
+- name: maintenance
+  of: Project/lab
+  declare: {ProxmoxVM/one: {vmid: 201, host: pve1, power: stopped}, ProxmoxVM/two: {vmid: 202, host: pve2, power: stopped}}
+  keys:
+    maintenance: [[pve1], '201:host=pve[23]', [pve2], '202:host=pve[13]', {default: '201:host=pve1 && 202:host=pve2'}]
+
+- of: Project/lab
+  shared: [backup]
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, clone: {from: debian-12-cloud}}}
+  with: {one: local, two: shared, loss: {ProxmoxVM/db: {lifecycle.generation: 1}}}

@@ -210,3 +210,9 @@
   prepare: *prepare
   declare: {ProxmoxContainer/ct: {<<: *bare, nics: {net0: {bridge: vmbr0, address: dhcp}}}}
   with: {at: lifecycle.hooks.created, id: ProxmoxContainer/ct}
+
+- of: ProxmoxContainer/ct
+  shared: [backup]
+  prepare: *prepare
+  declare: {ProxmoxContainer/ct: *bare}
+  with: {one: local, two: shared, loss: {ProxmoxContainer/ct: {lifecycle.generation: 1}}}

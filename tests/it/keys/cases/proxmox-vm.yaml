@@ -353,3 +353,8 @@
   shared: [created]
   declare: {ProxmoxVM/db: {vmid: 204, host: pve1, clone: {from: debian-12-cloud}, nics: {net0: {bridge: vmbr0, address: 192.0.2.5/24}}}}
   with: {at: lifecycle.hooks.created, id: ProxmoxVM/db}
+
+- of: ProxmoxVM/db
+  shared: [backup]
+  declare: {ProxmoxVM/db: {vmid: 204, host: pve1, clone: {from: debian-12-cloud}}}
+  with: {one: local, two: shared, loss: {ProxmoxVM/db: {lifecycle.generation: 1}}}

@@ -147,7 +147,10 @@ mod tests {
     fn an_address_beyond_a_router_is_not_taken_for_the_one_that_the_hosts_see() {
         let networks = ["192.0.2.1/24".parse().unwrap()];
         let is_known = |address: &str| super::as_seen_from(&networks, address.parse().unwrap()).is_some();
-        assert_eq!(["192.0.2.50", "127.0.0.1", "198.51.100.50", "2001:db8::1"].map(is_known), [true, true, false, false]);
+        assert_eq!(
+            ["192.0.2.50", "127.0.0.1", "198.51.100.50", "2001:db8::1"].map(is_known),
+            [true, true, false, false]
+        );
     }
 
     #[test]
