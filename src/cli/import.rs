@@ -1,7 +1,8 @@
 use super::output::{Format, print, print_json, remark};
 use super::registry::BUILTINS;
 use super::{Global, Outcome, block_on};
-use crate::base::document::{Faults, Problem};
+use crate::base::document::{Faults, Problem, Scalar};
+use crate::base::value::Ttl;
 use crate::engine::import::{self, Destination, Import};
 use crate::manifest::tree::PROJECT_FILE;
 use crate::provider::import::Filter;
@@ -25,6 +26,9 @@ pub struct Args {
     /// Read this octoDNS zone, a YAML file or a split zone's folder, instead of the servers; may be repeated
     #[arg(long, value_name = "PATH", conflicts_with_all = OF_SERVERS)]
     octodns: Vec<PathBuf>,
+    /// The time to live of octoDNS records that give none, if its configuration is not beside or just above the zone
+    #[arg(long, value_name = "TIME", requires = "octodns", value_parser = |text: &str| Ttl::parse(text).map_err(|problem| problem.to_string()))]
+    default_ttl: Option<Ttl>,
     /// Take a signed zone file without its keys. Its parent must have no DS record for it
     #[arg(long, requires = "zone_file")]
     without_dnssec: bool,
@@ -74,7 +78,7 @@ fn read_zones(args: &Args) -> Result<Vec<ZoneFile>, Faults> {
         return Err(problem.hint("import them one at a time").into());
     }
     let bind = args.zone_file.iter().map(|path| ZoneFile::bind(path, zones.first()));
-    let octodns = args.octodns.iter().map(|path| ZoneFile::octodns(path, zones.first()));
+    let octodns = args.octodns.iter().map(|path| ZoneFile::octodns(path, zones.first(), args.default_ttl));
     let files = bind.chain(octodns).collect::<Result<Vec<_>, _>>()?;
     if !args.without_dnssec {
         files.iter().try_for_each(ZoneFile::check_unsigned)?;

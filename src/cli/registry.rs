@@ -42,6 +42,7 @@ pub static MANIFESTS: &[&dyn AnyManifest] = &[
     &Written::<libvirt::DomainManifest>::KIND,
     &Written::<powerdns::ZoneManifest>::KIND,
     &Written::<powerdns::RecordsManifest>::KIND,
+    &Written::<powerdns::KeyManifest>::KIND,
 ];
 
 pub static OBJECTS: &[&dyn AnyKind] = &[
@@ -69,6 +70,7 @@ pub static OBJECTS: &[&dyn AnyKind] = &[
     &Planned::<libvirt::Domain>::KIND,
     &Planned::<powerdns::Zone>::KIND,
     &Planned::<powerdns::Record>::KIND,
+    &Planned::<powerdns::TsigKey>::KIND,
 ];
 
 static PROVIDER_TYPES: &[&dyn ProviderType] = &[

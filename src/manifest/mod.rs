@@ -53,6 +53,6 @@ pub use resolver::{Claim, Resolver};
 pub use rollout::{KUBERNETES, RolloutSpec};
 pub use schemas::schemas;
 pub use secret_form::{GeneratedName, no_key_to_generate};
-pub use text::{Content, Password, Text};
+pub use text::{Content, Password, Text, is_placeholder};
 
 pub const API_VERSION: &str = "trueup/v1";

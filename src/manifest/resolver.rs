@@ -350,7 +350,7 @@ impl<'a> Resolver<'a, '_> {
 
     pub fn declare(&mut self, mut resource: Resource) {
         // A guest's records are declared along with it, but use none of its secrets.
-        if resource.id == *self.id()
+        if resource.id.kind == self.id().kind
             && let Some(problem) = self.unreadable_secret.get()
         {
             resource.undetermined = Some(Box::new(Obstacle::Unknown(problem.clone())));

@@ -104,6 +104,11 @@ impl std::fmt::Display for NamedFile<'_> {
     }
 }
 
+/// Whether it stands for a secret that was not read, as offline and in a pull request.
+pub fn is_placeholder(secret: &Secret) -> bool {
+    secret.expose().contains(PLACEHOLDER)
+}
+
 impl Resolver<'_, '_> {
     /// Text that may be shown, and so may hold no secret.
     pub fn plain_text(&mut self, pointer: &str, text: &Text) -> Option<String> {

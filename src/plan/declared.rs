@@ -32,6 +32,8 @@ pub struct Subject<'a, K: Kind> {
 /// By what right the project may change an object that exists.
 enum Ownership<'a> {
     Marked(&'a Mark),
+    /// See [`Kind::LOSES_MARKS`].
+    Remembered,
     Adopting(Clearance),
 }
 
@@ -182,6 +184,10 @@ impl<'a> Planner<'a> {
                 entry.whereabouts = K::whereabouts(Some(spec), Some(live));
                 match self.ownership(&subject, live, leftovers) {
                     Ok(Ownership::Marked(mark)) => parts = self.plan_update(&subject, live, Some(mark), &mut entry),
+                    // What was last applied went with the mark, so every difference counts as drift.
+                    Ok(Ownership::Remembered) => {
+                        self.plan_update(&subject, live, Some(&subject.first_mark()), &mut entry);
+                    }
                     Ok(Ownership::Adopting(clearance)) => {
                         self.plan_update(&subject, live, None, &mut entry);
                         entry.clearance = clearance;
@@ -239,6 +245,7 @@ impl<'a> Planner<'a> {
             }),
             Stamp::Unmarked => match leftovers.twin_of(resource) {
                 Some(twin) => Err(twin_obstacle(resource, twin)),
+                None if K::LOSES_MARKS && self.remembers::<K>(&resource.address) => Ok(Ownership::Remembered),
                 None if K::CONTAINED.is_claimed(&subject.scene, live) => Ok(Ownership::Adopting(Clearance::Granted)),
                 None => self.plan_adoption(subject, live).map(Ownership::Adopting),
             },

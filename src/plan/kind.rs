@@ -5,7 +5,9 @@ use super::kind_rules::{Contained, Data, Identities, Usual};
 use super::planner::Planner;
 use super::register::WHOLE_SERVER;
 use super::rollout::{self, Halt, Halts, Machine, Vitals};
-use super::{Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Resource, Step, Value, World};
+use super::{
+    Address, Change, Desired, Disruption, Hold, Inventory, Obstacle, Outlook, Resource, Step, Upkeep, Value, World,
+};
 use crate::base::document::Problem;
 use crate::base::mark::{Mark, Stamp};
 use std::any::Any;
@@ -86,6 +88,10 @@ pub trait Kind: Sized + 'static {
     const FORESEES_NEEDS: bool = false;
     /// False for what a server has only one of and trueup never removes. Nobody owns that, so it needs no mark.
     const OWNED: bool = true;
+    /// Whether one manifest puts the same object on several servers, so that a second one is no stray twin.
+    const HAS_COPIES: bool = false;
+    /// Whether other tools drop its mark when they edit it. One that the register knows then stays the project's.
+    const LOSES_MARKS: bool = false;
     /// How a person brings stored changes into force.
     const HOW_TO_RESTART: &'static str = "stop and start the guest from its host; a reboot from inside is not enough";
     /// Set for guests, which rollouts stop, start and rebuild.
@@ -130,6 +136,10 @@ pub trait Kind: Sized + 'static {
     /// Why the object does not work, although it may be as declared.
     fn trouble(_live: &Self::Live) -> Option<Problem> {
         None
+    }
+
+    fn upkeep(_outlook: &Outlook, _spec: &Self::Spec, _live: &Self::Live) -> Vec<Upkeep<Self>> {
+        Vec::new()
     }
 
     /// Whether a stored value that is not in force has to wait for a restart. If not, it is a change like any other.

@@ -152,6 +152,9 @@ impl<'a> Planner<'a> {
         if K::HOLDS_DATA {
             return self.desired.named(&mark.resource);
         }
+        if K::HAS_COPIES {
+            return None;
+        }
         let elsewhere = self
             .world
             .providers_of(K::PROVIDER)
@@ -372,6 +375,14 @@ impl<'a> Planner<'a> {
         }
         let kind_name = mark.resource.split('/').next().unwrap_or_default();
         let Some(kind) = self.kinds.iter().find(|kind| kind.name() == kind_name) else { return Fate::Stays };
+        let is_in_place = |owner: &Resource| {
+            let is_ours = matches!(kind.stamp(self.world, &owner.address), Observation::Present(stamp) if self.desired.owns(stamp));
+            is_ours && *owner.address.key == *owner_key
+        };
+        // Then whatever has that key on another server, such as a zone's secondary, is not the owner.
+        if declared.is_some_and(is_in_place) {
+            return Fate::Deleted { after: None };
+        }
         let mut fate = Fate::Stays;
         for provider in self.world.providers_of(kind.provider_type()) {
             let address = Address { provider: provider.clone(), kind: kind.name(), key: owner_key.into() };

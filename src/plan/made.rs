@@ -31,7 +31,7 @@ impl Planner<'_> {
             if is_reported_only {
                 entry.obstruct(obstacle);
             }
-        } else if place.register.records_of(K::NAME).binary_search(&fingerprint(&entry.address)).is_ok() {
+        } else if self.remembers::<K>(&entry.address) {
             show_as_drift(entry);
             if is_reported_only && entry.state == State::Pending {
                 let hint =
@@ -39,6 +39,12 @@ impl Planner<'_> {
                 entry.obstruct(Obstacle::Held(deleted_by_hand().hint(hint)));
             }
         }
+    }
+
+    /// Whether the project had an object at this address when the register was last written.
+    pub(super) fn remembers<K: Kind>(&self, address: &Address) -> bool {
+        let place = self.memory.place_of::<K>(address);
+        place.is_some_and(|place| place.register.records_of(K::NAME).binary_search(&fingerprint(address)).is_ok())
     }
 
     /// To be called once the kind's declared objects have been planned.

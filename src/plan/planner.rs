@@ -41,6 +41,8 @@ pub struct Planner<'a> {
     pub(super) uncreated: HashSet<Address>,
     pub(super) lookups: RefCell<BTreeSet<Address>>,
     pub(super) warnings: Vec<Diagnostic>,
+    /// Warnings that come up while one object is planned.
+    pub(super) advice: RefCell<Vec<Diagnostic>>,
 }
 
 pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &History, now: DateTime<Utc>) -> Plan {
@@ -61,7 +63,8 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         }
     }
     planner.review_unmatched();
-    let Planner { mut entries, mut warnings, lookups, generations, .. } = planner;
+    let Planner { mut entries, mut warnings, advice, lookups, generations, .. } = planner;
+    warnings.extend(advice.into_inner());
     warnings.extend(generations.into_warnings());
     let outages: Vec<_> = world.outages().map(|(name, why)| (name.to_owned(), why.to_owned())).collect();
     guards::apply(&mut entries, &desired.policy, history, closed);
@@ -147,6 +150,7 @@ impl<'a> Planner<'a> {
             uncreated: HashSet::new(),
             lookups: RefCell::default(),
             warnings: Vec::new(),
+            advice: RefCell::default(),
         }
     }
 

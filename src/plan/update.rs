@@ -102,6 +102,7 @@ impl Planner<'_> {
         }
         report_doubt(entry, comparison.key_problem);
         report_doubt(entry, K::trouble(live));
+        self.plan_upkeep(subject, live, entry);
         if vanished.awaits_register {
             entry.clearance = Clearance::AwaitsRegister;
         }

@@ -52,7 +52,7 @@ pub fn once(lab: &Lab) -> crate::support::lab::Run {
 #[test]
 #[ignore = "needs git, pdns_server and dig"]
 fn a_commit_becomes_a_k3s_cluster_with_its_names_in_powerdns() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     lab.copy("example-repo/k3s");
     let origin = Origin::of(&lab);
     let server = origin.serve(false);

@@ -138,7 +138,7 @@ fn swapped_keys_are_held_until_they_are_accepted(lab: &Lab) {
 #[test]
 #[ignore = "needs pdns_server and pdnsutil"]
 fn a_key_that_stops_serving_is_held_and_a_rollover_is_not() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     lab.declare(zone("lab.test", "dnssec: true"));
     lab.converge();
     let first = keys(&lab)[0]["id"].take();

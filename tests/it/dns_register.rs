@@ -146,7 +146,7 @@ fn it_goes_with_its_zone(lab: &Lab) {
 #[test]
 #[ignore = "needs pdns_server"]
 fn one_that_is_too_long_for_a_value_is_kept_in_pieces() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     let names: Vec<String> = (0..11_000).map(|number| format!("h{number}")).collect();
     lab.policy("drift: report");
     lab.declare(zone("lab.test", &records(&names.iter().map(String::as_str).collect::<Vec<_>>())));

@@ -44,7 +44,7 @@ fn writes(lab: &Lab) -> usize {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_new_zone_is_filled_with_no_change_to_its_settings() {
-    for backend in [Backend::Sqlite, Backend::Lmdb] {
+    for backend in [Backend::SQLITE, Backend::LMDB] {
         let lab = lab_with_small_requests(backend);
         lab.declare(zone("lab.test", &records()));
         lab.converge();
@@ -60,7 +60,7 @@ fn a_new_zone_is_filled_with_no_change_to_its_settings() {
 #[ignore = "needs pdns_server"]
 fn a_fill_that_is_broken_off_at_any_write_is_finished_by_the_next_run() {
     for allowed in 2.. {
-        let lab = lab_with_small_requests(Backend::Sqlite);
+        let lab = lab_with_small_requests(Backend::SQLITE);
         lab.declare(zone("lab.test", &records()));
         let seen = AtomicUsize::new(0);
         lab.dns.meddle(move |request, pass_on| {
@@ -81,10 +81,10 @@ fn a_fill_that_is_broken_off_at_any_write_is_finished_by_the_next_run() {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_failure_that_names_no_record_ends_the_fill() {
-    let lab = lab_with_small_requests(Backend::Sqlite);
+    let lab = lab_with_small_requests(Backend::SQLITE);
     lab.declare(zone("lab.test", &records()));
     lab.dns
-        .meddle(|request, pass_on| Some(if request.method() == "PATCH" { respond(422, "") } else { pass_on(request) }));
+        .meddle(|request, pass_on| Some(if request.method() == "PATCH" { respond(403, "") } else { pass_on(request) }));
     lab.apply().exits(2).says("14 failed");
     assert_eq!(lab.dns.requests().iter().filter(|request| request.starts_with("PATCH")).count(), 1);
 }
@@ -93,7 +93,7 @@ fn a_failure_that_names_no_record_ends_the_fill() {
 #[ignore = "needs pdns_server"]
 fn a_fill_that_the_first_release_broke_off_is_finished_even_if_the_zone_is_released() {
     for is_released in [false, true] {
-        let lab = lab_with_small_requests(Backend::Sqlite);
+        let lab = lab_with_small_requests(Backend::SQLITE);
         lab.declare(zone("lab.test", &records()));
         lab.converge();
         lab.dns.api.call("PUT", "/zones/lab.test./metadata/X-TRUEUP-FILLING", &json!({"metadata": ["1"]}));
@@ -116,7 +116,7 @@ fn a_fill_that_the_first_release_broke_off_is_finished_even_if_the_zone_is_relea
 fn a_large_request_is_chunked_unless_a_proxy_refuses_that() {
     const HANGS_UP: u16 = 0;
     for refusal in [None, Some(400), Some(411), Some(HANGS_UP)] {
-        let lab = Lab::start(Backend::Sqlite, &[]);
+        let lab = Lab::start(Backend::SQLITE, &[]);
         lab.configure(|config| config["providers"]["dns"]["maxBodySize"] = json!("400KiB"));
         let text = |index| format!("{{name: t{index}, type: TXT, value: {}}},", "x".repeat(20_000));
         lab.declare(zone("lab.test", &format!("records: [{}]", (0..30).map(text).collect::<String>())));

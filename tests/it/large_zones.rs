@@ -21,7 +21,7 @@ fn rrset(name: &str, is_disabled: bool) -> Value {
 }
 
 fn large() -> Lab {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     declare(&lab, &www("192.0.2.1"));
     lab.converge();
     let others: Vec<_> = (0..1000).map(|number| rrset(&format!("other-{number}"), false)).collect();

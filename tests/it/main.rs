@@ -7,6 +7,7 @@ mod credentials;
 mod daemon;
 mod datacenter;
 mod deploy;
+mod dns;
 mod dns_edits;
 mod dns_register;
 mod drift;

@@ -13,10 +13,10 @@ macro_rules! on_every_backend {
             $(#[test] fn $test() { super::$test(&super::Lab::new()) })+
         }
         mod sqlite {
-            $(#[test] #[ignore = "needs pdns_server"] fn $test() { super::$test(&super::Lab::start(super::Backend::Sqlite, &[])) })+
+            $(#[test] #[ignore = "needs pdns_server"] fn $test() { super::$test(&super::Lab::start(super::Backend::SQLITE, &[])) })+
         }
         mod lmdb {
-            $(#[test] #[ignore = "needs pdns_server"] fn $test() { super::$test(&super::Lab::start(super::Backend::Lmdb, &[])) })+
+            $(#[test] #[ignore = "needs pdns_server"] fn $test() { super::$test(&super::Lab::start(super::Backend::LMDB, &[])) })+
         }
     };
 }
@@ -67,7 +67,7 @@ fn a_change_beyond_the_body_limit_is_split(lab: &Lab) {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_zone_large_enough_to_be_shared_among_cores_loses_and_mixes_up_nothing() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     let reach = |numbers: std::ops::Range<usize>, network: &str, summary: &str| {
         let address = |number: usize| format!("{network}.{}", number % 250);
         let record = |number| format!("{{name: h{number}, type: A, value: {}}},\n", address(number));
@@ -184,7 +184,7 @@ fn pointers_go_to_a_reverse_zone_that_is_already_there(lab: &Lab) {
 #[test]
 #[ignore = "needs pdns_server"]
 fn other_peoples_comments_survive_a_change() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     lab.declare(zone("lab.test", &addresses(["a"], "192.0.2.1")));
     lab.converge();
     let mut comments = lab.dns.api.rrset("lab.test", "a.lab.test", "A")["comments"].take();
@@ -201,7 +201,7 @@ fn other_peoples_comments_survive_a_change() {
 #[test]
 #[ignore = "needs pdns_server and dig"]
 fn a_signed_zone_serves_its_key_and_a_mark_record_is_never_served() {
-    let lab = Lab::start(Backend::Lmdb, &[]);
+    let lab = Lab::start(Backend::LMDB, &[]);
     lab.declare(zone("lab.test", &format!("dnssec: true, {}", addresses(["a"], "192.0.2.1"))));
     lab.converge();
     assert_eq!(lab.dns.dig("lab.test", "DNSKEY").len(), 1);

@@ -36,7 +36,7 @@ pub fn webhook_url(daemon: &Background) -> String {
 #[test]
 #[ignore = "needs gitea and pdns_server"]
 fn a_record_goes_from_a_pull_request_on_gitea_to_the_name_server() {
-    let (gitea, lab) = (Gitea::start(), Lab::start(Backend::Sqlite, &[]));
+    let (gitea, lab) = (Gitea::start(), Lab::start(Backend::SQLITE, &[]));
     lab.declare(www("192.0.2.1"));
     let work = Origin::of(&lab);
     let push = |user: &str, branch: &str| {

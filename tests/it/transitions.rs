@@ -2,6 +2,7 @@
 
 use crate::support::dns::Backend;
 use crate::support::lab::Lab;
+use crate::support::pdns::{Release, Storage};
 use crate::support::table::{self, Row, row};
 use crate::support::{manifest, vm, zone};
 use serde_json::json;
@@ -83,9 +84,6 @@ fn zone_rows() -> Vec<Row<'static>> {
         words.join(" ")
     };
     let plain = || zone("lab.test", "");
-    let secondary = |primaries: &str| {
-        plain() + &manifest("DnsZone", "copy.test", &format!("kind: secondary, primaries: [{primaries}]"))
-    };
     vec![
         row(
             "SOA fields",
@@ -114,6 +112,16 @@ fn zone_rows() -> Vec<Row<'static>> {
         }),
         row("unsigned", plain(), |lab| assert_eq!(lab.dns.api.zone("lab.test")["dnssec"], false))
             .with_policy("destroy: [DnsZone/lab.test/dnssec]"),
+    ]
+}
+
+/// A real secondary needs a real primary, which `dns/transfers.rs` has.
+fn secondary_rows() -> Vec<Row<'static>> {
+    let plain = || zone("lab.test", "");
+    let secondary = |primaries: &str| {
+        plain() + &manifest("DnsZone", "copy.test", &format!("kind: secondary, primaries: [{primaries}]"))
+    };
+    vec![
         row("a secondary", secondary("'127.0.0.1:53'"), |lab| {
             let copy = lab.dns.api.zone("copy.test");
             assert_eq!((&copy["kind"], &copy["masters"]), (&json!("Slave"), &json!(["127.0.0.1"])));
@@ -167,9 +175,10 @@ fn guest_record_rows() -> Vec<Row<'static>> {
 }
 
 fn dns_table(backend: Backend) {
+    let secondary_rows = if backend == Backend::Simulated { secondary_rows() } else { Vec::new() };
     table::run(
         &Lab::start(backend, &[]),
-        [record_rows(), zone_rows(), guest_record_rows()].into_iter().flatten().collect(),
+        [record_rows(), zone_rows(), secondary_rows, guest_record_rows()].into_iter().flatten().collect(),
     );
 }
 
@@ -182,13 +191,26 @@ fn dns_on_the_simulator() {
 #[test]
 #[ignore = "needs pdns_server and dig"]
 fn dns_on_powerdns_with_sqlite() {
-    dns_table(Backend::Sqlite);
+    dns_table(Backend::SQLITE);
 }
 
 #[test]
 #[ignore = "needs pdns_server and dig"]
 fn dns_on_powerdns_with_lmdb() {
-    dns_table(Backend::Lmdb);
+    dns_table(Backend::LMDB);
+}
+
+#[test]
+#[ignore = "needs PowerDNS 4.9 and PostgreSQL"]
+fn dns_on_powerdns_4_9_with_postgres() {
+    dns_table(Backend::Real(Release::V49, Storage::Postgres));
+}
+
+#[test]
+#[ignore = "needs PowerDNS 5.1"]
+fn dns_on_powerdns_5_1_with_sqlite_and_lmdb() {
+    dns_table(Backend::Real(Release::V51, Storage::Sqlite));
+    dns_table(Backend::Real(Release::V51, Storage::Lmdb));
 }
 
 #[track_caller]

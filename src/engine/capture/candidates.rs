@@ -80,7 +80,7 @@ fn spellings(loaded: &Loaded, resource: &Resource, edit: &HandEdit) -> Vec<Writt
         }
         Some(Value::Text(text)) if text.is_empty() => vec![Written::Scalar(String::new()), Written::List(Vec::new())],
         Some(Value::Set(items)) if items.iter().any(|item| is_map(item)) => {
-            vec![Written::Items { items: items.clone(), is_ordered: false }]
+            vec![Written::Items { items: items.clone(), is_ordered: false }, Written::List(items.clone())]
         }
         // The entries of a map.
         Some(Value::Set(items)) if items.iter().all(|item| item.ends_with('}')) => {

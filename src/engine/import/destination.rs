@@ -48,7 +48,8 @@ fn document(draft: &Draft) -> String {
     let notes = draft.unmanaged.iter().take(MAX_COMMENTS);
     let comments: String =
         notes.map(|(key, why)| yaml::comment(&printable(&format!("Not managed: {key}: {why}")))).collect();
-    comments + &yaml::document(&draft.manifest())
+    let own: String = draft.comments.iter().map(|text| yaml::comment(text)).collect();
+    comments + &own + &yaml::document(&draft.manifest())
 }
 
 impl Destination {

@@ -1,5 +1,6 @@
 //! Writes YAML as a person would: small things on one line, and quotes only where some reader could go wrong.
 
+use crate::provider::import::COMMENTS;
 use serde_json::Value;
 use std::fmt::Write;
 
@@ -81,8 +82,13 @@ fn value(out: &mut String, value: &Value, indent: usize, used: usize) {
         (Value::Array(items), _) => {
             out.push('\n');
             for item in items {
+                let mut item = item.clone();
+                let comments = item.as_object_mut().and_then(|keys| keys.shift_remove(COMMENTS)).unwrap_or_default();
+                for text in comments.as_array().into_iter().flatten().filter_map(Value::as_str) {
+                    _ = write!(out, "{pad}{}", comment(text));
+                }
                 _ = write!(out, "{pad}-");
-                self::value(out, item, indent + 2, indent + 1);
+                self::value(out, &item, indent + 2, indent + 1);
             }
         }
         _ if out.ends_with('-') => entries(out, value, indent, " "),

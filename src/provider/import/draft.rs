@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 /// Leaves room for what tells two objects of one name apart.
 const LONGEST_SLUG: usize = 48;
 
+/// In an item of a list in a draft: lines that are written above it as comments.
+pub const COMMENTS: &str = "# comments";
+
 /// Something on a server that the manifests do not describe.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +36,8 @@ pub struct Draft {
     pub spec: Value,
     /// Each with the reason.
     pub unmanaged: Vec<(String, String)>,
+    /// For the top of the manifest.
+    pub comments: Vec<String>,
 }
 
 /// A text as a resource's or a file's name.
@@ -79,7 +84,17 @@ fn close_gaps(value: &mut Value) {
 impl Draft {
     pub fn new(kind: &'static str, name: String, folder: &str) -> Self {
         let (file, spec) = ((slug(folder), slug(&name)), json!({}));
-        Self { kind, name, file, adopts: true, ignored: Vec::new(), essential: &["name"], spec, unmanaged: Vec::new() }
+        Self {
+            kind,
+            name,
+            file,
+            adopts: true,
+            ignored: Vec::new(),
+            essential: &["name"],
+            spec,
+            unmanaged: Vec::new(),
+            comments: Vec::new(),
+        }
     }
 
     pub fn id(&self) -> String {

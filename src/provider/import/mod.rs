@@ -4,7 +4,7 @@ mod draft;
 mod filter;
 mod findings;
 
-pub use draft::{Draft, Omission, size, slug};
+pub use draft::{COMMENTS, Draft, Omission, size, slug};
 pub use filter::{Filter, Traits};
 pub use findings::Findings;
 

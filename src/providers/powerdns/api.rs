@@ -32,6 +32,23 @@ pub struct ZoneHead {
     #[serde(default)]
     pub masters: Vec<String>,
     pub account: Option<String>,
+    /// The catalog zone that it is a member of.
+    pub catalog: Option<String>,
+    /// For a secondary: when it last found itself up to date, in seconds since 1970.
+    #[serde(default)]
+    pub last_check: i64,
+}
+
+impl ZoneHead {
+    /// In a manifest's words.
+    pub fn kind(&self) -> String {
+        self.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary")
+    }
+
+    /// Whether it gets its content by transfer.
+    pub fn is_copy(&self) -> bool {
+        ["secondary", "consumer"].contains(&self.kind().as_str())
+    }
 }
 
 #[derive(Deserialize)]
@@ -40,6 +57,8 @@ pub struct ZoneBody {
     pub dnssec: bool,
     #[serde(default)]
     pub soa_edit_api: String,
+    /// PowerDNS 4.7 leaves it out of the list of zones.
+    pub catalog: Option<String>,
     /// Not optional: a reply without it must not read as an empty zone.
     pub rrsets: Vec<RrSet>,
 }
@@ -77,6 +96,11 @@ pub struct Metadata {
     pub metadata: Vec<String>,
 }
 
+/// The values of one kind.
+pub fn values_of<'m>(metadata: &'m [Metadata], kind: &'m str) -> impl Iterator<Item = &'m str> {
+    metadata.iter().filter(move |entry| entry.kind == kind).flat_map(|entry| &entry.metadata).map(String::as_str)
+}
+
 #[derive(Deserialize)]
 struct Setting {
     name: String,
@@ -86,17 +110,34 @@ struct Setting {
 #[derive(Deserialize)]
 struct Refusal {
     error: String,
+    /// 5.1 lists each record that it refuses here.
+    #[serde(default)]
+    errors: Vec<String>,
 }
 
-/// An error, for callers that treat a missing right apart.
+impl Refusal {
+    fn first_cause(self) -> String {
+        self.errors.into_iter().next().unwrap_or(self.error)
+    }
+}
+
+/// An error, for callers that treat some answers apart.
 pub struct Failure {
     pub error: Error,
-    pub is_forbidden: bool,
+    /// `None` if there was no answer.
+    pub status: Option<StatusCode>,
+}
+
+impl Failure {
+    /// PowerDNS has one key for everything, so only a proxy answers in these ways.
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self.status, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::METHOD_NOT_ALLOWED))
+    }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, is_forbidden: false }
+        Self { error, status: None }
     }
 }
 
@@ -159,6 +200,10 @@ impl Api {
     }
 
     pub async fn write(&self, method: Method, path: &[&str], body: Option<String>) -> Result<(), Error> {
+        Ok(self.attempt(method, path, body).await?)
+    }
+
+    pub async fn attempt(&self, method: Method, path: &[&str], body: Option<String>) -> Result<(), Failure> {
         self.call(method, path, &[], body).await?;
         Ok(())
     }
@@ -195,12 +240,14 @@ impl Api {
             return Ok(reply.body);
         }
         let said = serde_json::from_slice::<Refusal>(&reply.body)
-            .map_or_else(|_| reply.status.to_string(), |refusal| refusal.error);
+            .map_or_else(|_| reply.status.to_string(), Refusal::first_cause);
         let error = match reply.status {
             _ if reply.is_blocked_on_the_way() => Error::Rejected(self.http.describe_block(&reply)),
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Error::Rejected("PowerDNS refused the API key; check `apiKey`".into())
-            }
+            StatusCode::FORBIDDEN => Error::Rejected(format!(
+                "the API key may not {method} {}; check `apiKey`, and its rights in the proxy in front of PowerDNS",
+                path.join("/")
+            )),
+            StatusCode::UNAUTHORIZED => Error::Rejected("PowerDNS refused the API key; check `apiKey`".into()),
             StatusCode::NOT_FOUND if path.len() == 1 => Error::Rejected(format!(
                 "there is no PowerDNS API at {}; check `url` and `serverId`, and that the server has `api=yes`",
                 self.http.endpoint()
@@ -219,9 +266,6 @@ impl Api {
             }
             _ => Error::Rejected(format!("PowerDNS refused: {said}")),
         };
-        // PowerDNS has one key for everything, so only a proxy answers in these ways.
-        let is_forbidden =
-            [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN, StatusCode::METHOD_NOT_ALLOWED].contains(&reply.status);
-        Err(Failure { error, is_forbidden })
+        Err(Failure { error, status: Some(reply.status) })
     }
 }

@@ -34,6 +34,15 @@ pub struct Config {
     max_body_size: Option<Size>,
     /// Where records keep their ownership marks. Default: `records` on LMDB, which stores no comments, else `comments`.
     marks: Option<MarkStore>,
+    /// What manifests may do beyond serving data. Default: nothing.
+    #[serde(default)]
+    allow: Vec<Allowance>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum Allowance {
+    LuaRecords,
 }
 
 impl ProviderConfig for Config {
@@ -61,7 +70,8 @@ impl ProviderConfig for Config {
             refused_registers: Default::default(),
             zones_on_server: Default::default(),
             marks: self.marks,
-            max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX),
+            max_body: usize::try_from(max_body.0).unwrap_or(usize::MAX).into(),
+            allows_lua: self.allow.contains(&Allowance::LuaRecords),
         })
     }
 }

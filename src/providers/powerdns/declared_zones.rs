@@ -19,7 +19,12 @@ pub struct DeclaredZones {
     pub zones: HashMap<(Arc<str>, Domain), DeclaredZone>,
     /// The declared zones below a name, whether or not that is a declared zone itself.
     pub children: HashMap<(Arc<str>, Domain), Vec<Domain>>,
+    /// Those that take records.
     pub reverse_zones: Vec<(Arc<str>, Domain)>,
+    /// By name alone: the providers on which the zone is declared as one that others may transfer.
+    pub sources: HashMap<Domain, Vec<Arc<str>>>,
+    /// The same for those on which it is transferred.
+    pub copies: HashMap<Domain, Vec<Arc<str>>>,
 }
 
 impl DeclaredZones {
@@ -39,10 +44,15 @@ impl DeclaredZones {
             let parent = Domain::from_server(&name.as_str()[dot + 1..]);
             self.children.entry((provider.clone(), parent)).or_default().push(name.clone());
         }
-        if name.as_str().ends_with(".arpa") {
+        let is_secondary = manifest.kind.is_some_and(ZoneKind::is_copy);
+        if name.as_str().ends_with(".arpa") && !is_secondary {
             self.reverse_zones.push((provider.clone(), name.clone()));
         }
-        let is_secondary = manifest.kind == Some(ZoneKind::Secondary);
+        if is_secondary {
+            self.copies.entry(name.clone()).or_default().push(provider.clone());
+        } else if matches!(manifest.kind, Some(ZoneKind::Primary | ZoneKind::Producer)) {
+            self.sources.entry(name.clone()).or_default().push(provider.clone());
+        }
         let default_ttl = manifest.ttl.unwrap_or(DEFAULT_TTL);
         self.zones.insert((provider, name.clone()), DeclaredZone { is_secondary, default_ttl });
     }

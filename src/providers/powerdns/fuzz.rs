@@ -5,7 +5,18 @@ use super::rdata::owner;
 use crate::base::fuzz::{self, any_case, pick};
 use crate::base::value::Domain;
 
-const SAMPLES: [(RecordType, &str); 18] = [
+const SAMPLES: &[(RecordType, &str)] = &[
+    (Apl, "1:192.0.2.7/24 !2:2001:db8::/32"),
+    (Cert, "PKIX 1 RSASHA256 AQID BA=="),
+    (Csync, "1 3 NS a TYPE700"),
+    (Eui48, "00:00:5E:00:53:2A"),
+    (Generic(65280), "\\# 2 0a 1B"),
+    (Hinfo, "x86 \"Debian 12\""),
+    (Ipseckey, "10 3 2 gateway AQID"),
+    (Loc, "52 22 23.5 N 4 53 W -2.25m 15m 100"),
+    (Lua, "A \"pickrandom({'192.0.2.1'})\""),
+    (Nid, "10 14:4FFF:ff20:ee64"),
+    (Rp, "first\\.last.lab.test. info"),
     (A, "192.0.2.1"),
     (Aaaa, "::ffff:192.0.2.1"),
     (Alias, "www.example.test."),
@@ -13,7 +24,7 @@ const SAMPLES: [(RecordType, &str); 18] = [
     (Cname, "bücher"),
     (Dname, "example.test."),
     (Ds, "1 13 2 AA BB"),
-    (Https, "1 . port=443 alpn=\"h2,h3\" ech=aGk= ipv4hint=192.0.2.1 mandatory=port,alpn key9=x"),
+    (Https, "1 . port=443 alpn=\"h2,h3\" ech=aGk= ipv4hint=192.0.2.1 mandatory=port,alpn key9=xy key7=/q"),
     (Mx, "10 mail"),
     (Naptr, "100 10 s SIP+D2U \"\" _sip._udp.lab.test"),
     (Ns, "ns1.lab.test"),
@@ -33,7 +44,7 @@ fn zone() -> Domain {
 /// Otherwise a record would be written again in every pass.
 #[test]
 fn a_value_is_normal_at_once_and_comes_back_from_the_server_as_it_went() {
-    for (rtype, sample) in SAMPLES {
+    for &(rtype, sample) in SAMPLES {
         fuzz::text(1000, &[sample], |text| {
             rtype.read(text);
             let Ok(normal) = rtype.normalise(text, &zone()) else { return false };

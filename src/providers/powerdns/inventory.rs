@@ -1,15 +1,19 @@
 //! What was seen on a PowerDNS server.
 
-use super::api::{Comment, Content, RrSet, ZoneBody, ZoneHead};
+use super::api::{Comment, Content, Metadata, RrSet, ZoneBody, ZoneHead};
+use super::catch_up::Asked;
+use super::parent::DsNote;
 use super::rdata::RecordType;
 use super::signing::Signing;
-use super::{marks, name_lookup};
+use super::transfer::LiveTransfer;
+use super::tsig::Keys;
+use super::{marks, name_lookup, rectify};
 use crate::base::mark::{PREFIX, Stamp};
 use crate::base::value::Domain;
 use crate::plan::register::RegisterSight;
 use crate::plan::{self, HOLD, Hold, Observation};
 use indexmap::IndexMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
@@ -22,6 +26,12 @@ pub struct Inventory {
     pub asked_about: Vec<String>,
     /// For a look at some names only, which says nothing of any zone.
     pub lookup: Option<NameLookup>,
+    /// The zones that get their content by transfer, as of the survey.
+    pub copies: BTreeSet<String>,
+    /// `None` if they were not asked for. An error says why they could not be read.
+    pub keys: Option<Result<Keys, String>>,
+    /// See [`super::client::PowerDns::loses_automatic_hints`].
+    pub loses_automatic_hints: bool,
 }
 
 /// By [`record_key`], and sorted by it.
@@ -63,6 +73,9 @@ pub struct LiveZone {
     pub is_being_filled: bool,
     /// In a manifest's words.
     pub kind: String,
+    pub transfer: LiveTransfer,
+    pub asked: Option<Asked>,
+    pub ds_note: Option<DsNote>,
     pub records: Records,
     /// Of the record set that would put it on hold. Each of its records asks.
     hold_key: String,
@@ -78,8 +91,6 @@ pub struct LiveRecord {
     pub values: Vec<String>,
     /// The records as the server spells them, unless `values` does just that.
     spelling: Vec<Content>,
-    /// Whether `values` leaves out where one TXT string ends and the next begins, though that matters.
-    pub has_separate_strings: bool,
     pub stamp: Stamp,
     /// Other people's.
     pub comments: Vec<Comment>,
@@ -153,14 +164,18 @@ impl plan::Inventory for Inventory {
             };
         }
         self.registers.append(&mut newer.registers);
+        if newer.keys.is_some() {
+            self.keys = newer.keys;
+        }
     }
 
     fn registers(&self) -> Vec<(&str, &RegisterSight)> {
         self.registers.iter().map(|(zone, sight)| (zone.as_str(), sight)).collect()
     }
 
-    fn is_fully_seen(&self, _: &str) -> bool {
-        !self.zones.values().any(|sight| matches!(sight, Sight::Failed(_)))
+    fn is_fully_seen(&self, kind: &str) -> bool {
+        kind == <super::TsigKey as plan::Kind>::NAME
+            || !self.zones.values().any(|sight| matches!(sight, Sight::Failed(_)))
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -188,18 +203,36 @@ impl LiveZone {
         head: ZoneHead,
         stamp: Stamp,
         signing: Signing,
-        is_being_filled: bool,
+        metadata: &[Metadata],
         body: ZoneBody,
         zones_on_server: usize,
     ) -> Self {
+        let head = ZoneHead { catalog: body.catalog, ..head };
         let name = Domain::from_server(&head.name);
         let is_searched = name_lookup::is_worth_it(&name, &body.rrsets, zones_on_server);
         let zone = Arc::new(ZoneRef { id: head.id.clone(), name, is_searched });
         let raises_serial = !["", "OFF"].contains(&body.soa_edit_api.as_str());
         let hold_key = record_key(&zone.name, &Domain::from_server(&format!("_{HOLD}.{}", zone.name)), "TXT");
         let records = read_records(&zone, body.rrsets);
-        let kind = head.kind.to_ascii_lowercase().replace("master", "primary").replace("slave", "secondary");
-        Self { records, zone, head, stamp, signing, raises_serial, is_being_filled, kind, hold_key }
+        Self {
+            kind: head.kind(),
+            is_being_filled: rectify::is_paused(metadata),
+            transfer: LiveTransfer::new(metadata),
+            asked: Asked::find(metadata),
+            ds_note: DsNote::find(metadata),
+            records,
+            zone,
+            head,
+            stamp,
+            signing,
+            raises_serial,
+            hold_key,
+        }
+    }
+
+    /// One of the five numbers of its SOA record, of which the serial is the first.
+    pub fn soa_number(&self, position: usize) -> Option<u32> {
+        self.apex("SOA")?.values.first()?.split(' ').nth(2 + position)?.parse().ok()
     }
 
     /// By a record rather than a comment, which not every backend has.
@@ -238,8 +271,6 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
             let value = rtype.map_or_else(|| record.content.clone(), |rtype| rtype.read(&record.content));
             if record.disabled { format!("{value} (disabled)") } else { value }
         };
-        let is_split = |record: &Content| super::rdata::has_separate_strings(&rrset.name, &record.content);
-        let has_separate_strings = rrset.rtype == "TXT" && rrset.records.iter().any(is_split);
         let mut values: Vec<String> = rrset.records.iter().map(value).collect();
         let is_plain = values.iter().eq(rrset.records.iter().map(|record| &record.content));
         let spelling = if is_plain { Vec::new() } else { rrset.records };
@@ -255,7 +286,6 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
                     ttl,
                     values,
                     spelling,
-                    has_separate_strings,
                     stamp,
                     comments,
                     has_mark_record: false,
@@ -275,7 +305,6 @@ pub fn read_records(zone: &Arc<ZoneRef>, rrsets: Vec<RrSet>) -> Records {
             ttl: 0,
             values: Vec::new(),
             spelling: Vec::new(),
-            has_separate_strings: false,
             stamp: Stamp::Unmarked,
             comments: Vec::new(),
             has_mark_record: true,

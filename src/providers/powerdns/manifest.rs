@@ -1,12 +1,16 @@
 //! `kind: DnsZone`.
 
-use super::rdata::{self, RecordType};
+use super::DEFAULT_TTL;
+use super::declared_zones::DeclaredZones;
+use super::delegation::Delegation;
+use super::rdata::{self, RecordType, mailbox};
 use super::records::{RecordEntry, Target};
-use super::zone::{SOA_KEYS, Zone, ZoneSpec};
+use super::transfer::Transfer;
+use super::zone::{CATALOG, NAMESERVER_TTL, SOA_KEYS, Zone, ZoneSpec};
 use crate::base::document::{Problem, Scalar, scalar};
 use crate::base::value::{Domain, Name, Ttl};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver};
-use crate::plan::{Address, Field, Value};
+use crate::plan::{Address, Field, Need, Until, Value};
 use globset::{Glob, GlobMatcher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,14 +25,22 @@ pub struct ZoneManifest {
     pub(super) provider: Option<String>,
     /// The zone's name on the server, if it is not `metadata.name`.
     name: Option<Name>,
-    /// `native` is replicated by the database, `primary` notifies secondaries, `secondary` is transferred from `primaries`. Default: `native`.
+    /// `native` is replicated by the database, `primary` notifies secondaries, `secondary` is transferred from `primaries`. `producer` and `consumer` are the two sides of a catalog zone. Default: `native`.
     pub(super) kind: Option<ZoneKind>,
     /// For a secondary zone: the addresses to transfer it from, each with an optional port.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     primaries: Vec<Primary>,
+    /// Who may transfer the zone and is notified, or the key with which a secondary asks for it.
+    transfer: Option<Transfer>,
+    /// For a primary zone: the `producer` zone that lists it, so that secondaries pick it up by themselves.
+    catalog: Option<Name>,
     /// The NS records at the apex.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     nameservers: Vec<String>,
+    /// Their time to live. Default: 3600.
+    nameserver_ttl: Option<Ttl>,
+    /// Keep the zone's NS, glue and DS records in its parent zone, on whichever configured server has that.
+    delegate: Option<bool>,
     /// Fields of the SOA record. The serial is the server's.
     #[serde(default)]
     soa: Soa,
@@ -55,6 +67,15 @@ pub enum ZoneKind {
     Native,
     Primary,
     Secondary,
+    Producer,
+    Consumer,
+}
+
+impl ZoneKind {
+    /// Whether it gets its content by transfer.
+    pub(super) fn is_copy(self) -> bool {
+        matches!(self, Self::Secondary | Self::Consumer)
+    }
 }
 
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
@@ -81,8 +102,12 @@ impl ZoneManifest {
         &self.name.as_ref().unwrap_or(metadata_name).0
     }
 
+    fn is_copy(&self) -> bool {
+        self.kind.is_some_and(ZoneKind::is_copy)
+    }
+
     fn check_kind(&self, resolver: &mut Resolver) {
-        if self.kind == Some(ZoneKind::Secondary) {
+        if self.is_copy() {
             if self.primaries.is_empty() {
                 resolver.missing(
                     "/kind",
@@ -93,6 +118,8 @@ impl ZoneManifest {
                 serde_json::json!(self.soa).as_object().is_some_and(|soa| soa.values().any(|value| !value.is_null()));
             let own = [
                 ("nameservers", !self.nameservers.is_empty()),
+                ("nameserverTtl", self.nameserver_ttl.is_some()),
+                ("delegate", self.delegate == Some(true)),
                 ("soa", has_soa),
                 ("dnssec", self.dnssec.is_some()),
                 ("exclusive", self.exclusive == Some(true)),
@@ -109,7 +136,7 @@ impl ZoneManifest {
                 "/primaries",
                 Problem::new("only a secondary zone takes `primaries`").hint("add `kind: secondary`"),
             );
-        } else if self.nameservers.is_empty() && !self.lifecycle.adopts() {
+        } else if self.nameservers.is_empty() && !self.lifecycle.adopts() && self.kind != Some(ZoneKind::Producer) {
             resolver.missing(
                 "",
                 Problem::new("the zone has no `nameservers`")
@@ -125,6 +152,22 @@ impl ZoneManifest {
         }
     }
 
+    /// The name of its catalog on the server.
+    fn catalog(&self, resolver: &mut Resolver, provider: &str) -> Option<Domain> {
+        let name = self.catalog.as_ref()?;
+        if self.kind != Some(ZoneKind::Primary) {
+            resolver.error("/catalog", Problem::new("a catalog lists only primary zones").hint("add `kind: primary`"));
+        }
+        let Some(declared) = resolver.get::<Self>(name) else { return Some(name.0.clone()) };
+        let is_here = resolver.find_provider::<Zone>(declared.provider.as_deref()).is_ok_and(|its| *its == *provider);
+        if declared.kind != Some(ZoneKind::Producer) || !is_here {
+            let problem = Problem::new(format!("DnsZone/{name} is no catalog on this zone's server"));
+            resolver
+                .error("/catalog", problem.hint("name a DnsZone that has `kind: producer` and the same `provider`"));
+        }
+        Some(declared.zone_name(name).clone())
+    }
+
     fn soa_fields(&self, resolver: &mut Resolver, zone: &Domain) -> Vec<Field> {
         let Soa { primary, contact, refresh, retry, expire, minimum, ttl } = &self.soa;
         let primary = primary.as_ref().and_then(|name| resolver.check("/soa/primary", rdata::target(name, zone, true)));
@@ -133,16 +176,6 @@ impl ZoneManifest {
         let values = [primary, contact].into_iter().chain(times);
         SOA_KEYS.into_iter().zip(values).filter_map(|(key, value)| Some(Field::new(key, Value::Text(value?)))).collect()
     }
-}
-
-/// An email address as the SOA spells it.
-fn mailbox(contact: &str, zone: &Domain) -> Result<String, Problem> {
-    let Some((user, domain)) = contact.trim().split_once('@') else { return rdata::target(contact, zone, false) };
-    if user.is_empty() || !user.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c)) {
-        return Err(Problem::new(format!("`{contact}` is not an email address"))
-            .hint("write it as in `hostmaster@example.com`"));
-    }
-    Ok(format!("{}.{}", user.to_ascii_lowercase().replace('.', "\\."), Domain::parse(domain)?.absolute()))
 }
 
 impl Manifest for ZoneManifest {
@@ -160,27 +193,57 @@ impl Manifest for ZoneManifest {
         }
         self.check_kind(resolver);
         let names = self.nameservers.iter().enumerate();
-        let nameservers: Vec<String> = names
+        let mut nameservers: Vec<String> = names
             .filter_map(|(index, name)| {
                 resolver.check(&format!("/nameservers/{index}"), RecordType::Ns.normalise(name, zone))
             })
             .collect();
+        if nameservers.is_empty() && self.kind == Some(ZoneKind::Producer) {
+            // Nobody queries a catalog, and RFC 9432 gives it this name server.
+            nameservers.push("invalid.".into());
+        }
 
-        let mut fields = Vec::new();
+        let (mut fields, mut needs) = (Vec::new(), Vec::new());
         fields.extend(self.kind.map(|kind| Field::new("kind", Value::text(kind))));
         fields.extend((!self.primaries.is_empty()).then(|| Field::new("primaries", Value::set(&self.primaries))));
         fields.extend((!nameservers.is_empty()).then(|| Field::new("nameservers", Value::set(&nameservers))));
+        fields.extend(self.nameserver_ttl.map(|ttl| Field::new(NAMESERVER_TTL, Value::text(ttl))));
+        if let Some(transfer) = &self.transfer {
+            fields.extend(transfer.fields(resolver, &provider, self.is_copy(), &mut needs));
+        }
+        if let Some(catalog) = self.catalog(resolver, &provider) {
+            needs.push(Need { address: Address::of::<Zone>(&provider, catalog.as_str()), until: Until::Exists });
+            fields.push(Field::new(CATALOG, Value::text(catalog)));
+        }
         fields.extend(self.soa_fields(resolver, zone));
         fields.extend(
             self.dnssec.map(|signed| Field::new("dnssec", if signed { Value::Present } else { Value::Absent })),
         );
+        let declared = DeclaredZones::of(resolver);
+        let on = |providers: Option<&Vec<_>>| -> Vec<Address> {
+            providers.into_iter().flatten().map(|provider| Address::of::<Zone>(provider, zone.as_str())).collect()
+        };
+        // Of several primaries with one name, as for split views, it is not known which a secondary follows.
+        let source =
+            Some(on(declared.sources.get(zone))).filter(|sources| sources.len() == 1).and_then(|mut one| one.pop());
+        let copies = if source.is_some() { on(declared.copies.get(zone)) } else { Vec::new() };
+        let source = source.filter(|_| self.is_copy());
+        needs.extend(source.iter().flat_map(Need::in_place));
         let spec = ZoneSpec {
             name: zone.clone(),
             values: fields.iter().map(|field| (field.key.to_string(), field.value.clone())).collect(),
             first_nameserver: nameservers.into_iter().next(),
             spared: (self.exclusive == Some(true)).then(|| self.ignore.clone()),
+            record_ttl: self.ttl.unwrap_or(DEFAULT_TTL),
+            is_delegated: self.delegate == Some(true),
+            source,
         };
-        resolver.declare(resolver.resource::<Zone>(Address::of::<Zone>(&provider, zone.as_str()), spec, fields));
+        let mut resource = resolver.resource::<Zone>(Address::of::<Zone>(&provider, zone.as_str()), spec, fields);
+        resource.needs.append(&mut needs);
+        if self.delegate == Some(true) {
+            resolver.derive(Delegation::new(resolver, &resource.address, copies));
+        }
+        resolver.declare(resource);
         Target::new(resolver, provider, zone.clone()).declare(resolver, &self.records, self.ttl);
     }
 }

@@ -17,6 +17,10 @@ pub const HOLDS_MARK_RECORDS: &str = "X-TRUEUP-RECORDS";
 pub const BEING_FILLED: &str = "X-TRUEUP-FILLING";
 /// The DS records of the keys that a zone with `dnssec` was last seen to be signed with.
 pub const KNOWN_KEYS: &str = "X-TRUEUP-KEYS";
+/// See [`super::parent`].
+pub const DS_IN_PARENT: &str = "X-TRUEUP-DS";
+/// See [`super::catch_up`].
+pub const ASKED_FOR_TRANSFER: &str = "X-TRUEUP-ASKED";
 pub const ACCOUNT_PREFIX: &str = "trueup:";
 pub const COMMENT_ACCOUNT: &str = "trueup";
 const MARK_LABEL: &str = "_trueup";

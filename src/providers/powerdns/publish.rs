@@ -1,10 +1,10 @@
 //! A guest's `dns` key: its A, AAAA and PTR records.
 
-use super::declared_zones::DeclaredZones;
+use super::Zone;
+use super::pointers::{Forward, Pointers};
 use super::rdata::{self, RecordType};
 use super::record::RecordSpec;
 use super::records::Target;
-use super::{Zone, reverse};
 use crate::base::document::{Problem, Span};
 use crate::base::value::{Domain, NicAddress, Ttl};
 use crate::manifest::{GuestDns, Lease, PublishedGuest, Resolver};
@@ -24,8 +24,8 @@ struct Publication {
     zone: Domain,
     name: Domain,
     ttl: Ttl,
-    /// The declared reverse zones, if PTR records are wanted.
-    reverse_zones: Option<Vec<(Arc<str>, Domain)>>,
+    /// If PTR records are wanted.
+    pointers: Option<Pointers>,
     slot: String,
     addresses: Vec<NicAddress>,
     lease: fn(&World, &Address, &str) -> Lease,
@@ -57,7 +57,7 @@ pub fn publish(resolver: &mut Resolver, dns: &GuestDns, guest: &PublishedGuest) 
         zone: target.zone.clone(),
         name,
         ttl: dns.ttl.unwrap_or(target.default_ttl),
-        reverse_zones: (dns.ptr == Some(true)).then(|| DeclaredZones::of(resolver).reverse_zones.clone()),
+        pointers: (dns.ptr == Some(true)).then(|| Pointers::new(resolver, &target.provider)),
         slot: dns.nic().to_owned(),
         addresses: addresses.to_vec(),
         lease: guest.lease,
@@ -66,75 +66,35 @@ pub fn publish(resolver: &mut Resolver, dns: &GuestDns, guest: &PublishedGuest) 
         if addresses[..index].iter().all(|earlier| earlier.is_ipv4() != address.is_ipv4()) {
             target.claim(resolver, "/dns", &publication.forward(*address, &[]));
         }
-        if let Some((provider, record)) = address.fixed().and_then(|net| publication.pointer(net.addr(), [])) {
-            Target::new(resolver, provider, record.zone.clone()).claim(resolver, "/dns/ptr", &record);
+        if let Some((pointers, net)) = publication.pointers.as_ref().zip(address.fixed()) {
+            pointers.claim(resolver, "/dns/ptr", &publication.pointing_back(net.addr()));
         }
     }
     resolver.derive(publication);
 }
 
 impl Publication {
-    fn record(&self, zone: Domain, name: Domain, rtype: RecordType, values: Vec<String>) -> RecordSpec {
-        RecordSpec { zone, name, rtype, ttl: self.ttl, values, is_glue: false }
-    }
-
     fn forward(&self, declared: NicAddress, addresses: &[IpAddr]) -> RecordSpec {
         let rtype = if declared.is_ipv4() { RecordType::A } else { RecordType::Aaaa };
-        self.record(self.zone.clone(), self.name.clone(), rtype, addresses.iter().map(IpAddr::to_string).collect())
+        let values = addresses.iter().map(IpAddr::to_string).collect();
+        RecordSpec { zone: self.zone.clone(), name: self.name.clone(), rtype, ttl: self.ttl, values, is_glue: false }
     }
 
-    /// The most specific zone wins; among equals a declared one, and then one on the forward zone's server.
-    fn pointer(&self, address: IpAddr, on_server: impl IntoIterator<Item = Domain>) -> Option<(Arc<str>, RecordSpec)> {
-        let declared = self.reverse_zones.as_ref()?.iter().cloned().map(|(provider, zone)| (true, provider, zone));
-        let candidates = declared.chain(on_server.into_iter().map(|zone| (false, self.provider.clone(), zone)));
-        let covering = candidates.filter_map(|(is_declared, provider, zone)| {
-            Some((is_declared, provider, reverse::name_in(&zone, address)?, zone))
-        });
-        let (_, provider, name, zone) = covering.max_by_key(|(is_declared, provider, _, zone)| {
-            (zone.as_str().split('.').count(), *is_declared, *provider == self.provider)
-        })?;
-        Some((provider, self.record(zone, name, RecordType::Ptr, vec![self.name.absolute()])))
+    fn pointing_back(&self, address: IpAddr) -> Forward {
+        Forward { address, name: self.name.clone(), ttl: self.ttl }
     }
 
-    fn resource(
-        &self,
-        desired: &Desired,
-        provider: &Arc<str>,
-        record: RecordSpec,
-        undetermined: Option<Obstacle>,
-    ) -> Resource {
-        let is_owned = desired.spec::<Zone>(provider, record.zone.as_str()).is_some();
-        let mut resource = record.into_resource(provider, is_owned, Some(self.origin));
+    /// Makes a record the guest's.
+    fn own(&self, mut resource: Resource) -> Resource {
         // An address that is not known yet is no surprise while the guest is still to be created.
-        let until = if matches!(undetermined, Some(Obstacle::Waiting(..))) { Until::Exists } else { Until::Addressed };
-        resource.needs.push(Need { address: self.guest.clone(), until });
+        let is_awaited = matches!(resource.undetermined.as_deref(), Some(Obstacle::Waiting(..)));
+        let until = if is_awaited { Until::Exists } else { Until::Addressed };
+        resource.needs.insert(1, Need { address: self.guest.clone(), until });
         resource.notes.push((OWNER_KEY_NOTE, self.guest.key.to_string()));
-        Resource {
-            owner: self.owner.clone(),
-            rules: self.rules.clone(),
-            undetermined: undetermined.map(Box::new),
-            ..resource
+        for field in &mut resource.fields {
+            field.span = Some(self.origin);
         }
-    }
-
-    fn pointer_resource(&self, desired: &Desired, world: &World, address: IpAddr) -> Resource {
-        let inventory = world.inventory::<Zone>(&self.provider);
-        let zones =
-            inventory.iter().flat_map(|inventory| inventory.zones.keys()).filter(|name| name.ends_with(".arpa"));
-        if let Some((provider, record)) = self.pointer(address, zones.map(|name| Domain::from_server(name))) {
-            return self.resource(desired, &provider, record, None);
-        }
-        let name = reverse::reverse_name(address);
-        let usual: Vec<&str> = name.as_str().split('.').skip(if address.is_ipv4() { 1 } else { 16 }).collect();
-        let usual = Domain::from_server(&usual.join("."));
-        let problem = Problem::new(format!("no reverse zone covers {address}"))
-            .hint(format!("declare a DnsZone such as {usual}, or unset `dns.ptr`"));
-        self.resource(
-            desired,
-            &self.provider,
-            self.record(usual, name, RecordType::Ptr, Vec::new()),
-            Some(Obstacle::Conflict(problem)),
-        )
+        Resource { owner: self.owner.clone(), rules: self.rules.clone(), origin: Some(self.origin), ..resource }
     }
 }
 
@@ -155,16 +115,14 @@ impl Derivation for Publication {
                 let poll = lease.patience.map(|patience| Poll { other: Some(self.guest.clone()), patience });
                 Obstacle::Waiting(format!("the address of {} is not known: {}", self.owner, lease.why_not), poll)
             });
-            let forward =
-                self.resource(desired, &self.provider, self.forward(*declared, address.as_slice()), undetermined);
-            let to_point_from = if self.reverse_zones.is_some() { address } else { None };
-            let pointer = to_point_from.map(|address| {
-                let mut pointer = self.pointer_resource(desired, world, address);
-                // It must not point at a name that does not resolve.
-                pointer.needs.push(Need { address: forward.address.clone(), until: Until::Settled });
-                pointer
+            let is_owned = desired.spec::<Zone>(&self.provider, self.zone.as_str()).is_some();
+            let forward = self.forward(*declared, address.as_slice()).into_resource(&self.provider, is_owned, None);
+            let pointer = self.pointers.as_ref().zip(address).map(|(pointers, address)| {
+                let on_server = pointers.on_server(world);
+                pointers.resource(desired, &on_server, &self.pointing_back(address), forward.address.clone())
             });
-            resources.extend([forward].into_iter().chain(pointer));
+            let forward = Resource { undetermined: undetermined.map(Box::new), ..forward };
+            resources.extend([forward].into_iter().chain(pointer).map(|resource| self.own(resource)));
         }
         resources
     }

@@ -3,7 +3,7 @@
 use super::client::Operation;
 use super::inventory::{Inventory, LiveRecord, record_key, zone_of};
 use super::patch::{Data, RecordWrite};
-use super::rdata::RecordType;
+use super::rdata::{self, RecordType};
 use super::{WRITE_LANE, Zone, marks};
 use crate::base::document::{Problem, Span};
 use crate::base::mark::{Mark, Stamp, storing};
@@ -48,8 +48,33 @@ impl RecordSpec {
         self.name.is_in(child) && !delegates && !self.is_glue
     }
 
-    fn contents(&self) -> Vec<String> {
-        self.values.iter().map(|value| self.rtype.spell(value)).collect()
+    pub fn has_automatic_hint(&self) -> bool {
+        matches!(self.rtype, RecordType::Https | RecordType::Svcb)
+            && self.values.iter().any(|value| rdata::has_automatic_hint(value))
+    }
+
+    fn contents(&self, inventory: &Inventory) -> Result<Vec<String>, Obstacle> {
+        if inventory.loses_automatic_hints && self.has_automatic_hint() {
+            let problem =
+                Problem::new("PowerDNS before 5.1 could no longer read the zone if an `auto` hint were stored in LMDB");
+            return Err(Obstacle::Conflict(problem.hint("list the addresses in the hint")));
+        }
+        Ok(self.values.iter().map(|value| self.rtype.spell(value)).collect())
+    }
+
+    /// A plain text may be cut anywhere, unless the manifest itself gave the strings that are served.
+    fn as_declared(&self, live: &LiveRecord) -> Value {
+        let (values, exact) = (&live.values, Value::Set(live.values.clone()));
+        let applied = live.stamp.mark().and_then(|mark| mark.keys.get("values"));
+        if !self.rtype.is_text() || applied.is_some_and(|applied| *applied == Some(exact.fingerprint())) {
+            return exact;
+        }
+        let is_declared = |value: &String| self.values.contains(value);
+        let joined = |value: &String| rdata::separate_strings(value).map(|strings| strings.concat()).filter(is_declared);
+        let mut values: Vec<_> =
+            values.iter().map(|value| joined(value).filter(|_| !is_declared(value)).unwrap_or(value.clone())).collect();
+        values.sort();
+        Value::Set(values)
     }
 }
 
@@ -68,6 +93,8 @@ impl Kind for Record {
     const PROVIDER: &'static str = super::PROVIDER;
     const HOLDS_DATA: bool = false;
     const ATOMIC: bool = true;
+    // PowerDNS-Admin keeps only as many comments as the set has values.
+    const LOSES_MARKS: bool = true;
     const CONTAINED: &'static dyn Contained<Self> = &Self;
     type Spec = RecordSpec;
     type Live = LiveRecord;
@@ -102,10 +129,10 @@ impl Kind for Record {
         }
     }
 
-    fn read(_: &RecordSpec, live: &LiveRecord, key: &str, _: View) -> Option<Value> {
+    fn read(spec: &RecordSpec, live: &LiveRecord, key: &str, _: View) -> Option<Value> {
         match key {
             _ if live.values.is_empty() => None,
-            "values" => Some(Value::Set(live.values.clone())),
+            "values" => Some(spec.as_declared(live)),
             "ttl" => Some(Value::text(live.ttl)),
             _ => None,
         }
@@ -119,7 +146,7 @@ impl Kind for Record {
                 "declare it as a DnsZone, or correct the name",
             );
         };
-        if ["secondary", "consumer"].contains(&zone.kind.as_str()) {
+        if zone.head.is_copy() {
             return refuse(
                 format!("{} is a secondary zone, which takes no records", spec.zone),
                 "add them on its primary",
@@ -136,22 +163,26 @@ impl Kind for Record {
                 "put the record in that zone",
             );
         }
-        let data = Data::Replace { ttl: Some(spec.ttl.0), contents: Some(spec.contents()) };
+        let data = Data::Replace { ttl: Some(spec.ttl.0), contents: Some(spec.contents(scene.inventory)?) };
         let (zone, name, rtype) = (zone.zone.clone(), spec.name.clone(), spec.rtype.to_string());
         step("create the record", RecordWrite { zone, name, rtype, expected: None, data, mark: Some(mark.clone()) })
     }
 
-    fn update(_: &Scene<Self>, spec: &RecordSpec, live: &LiveRecord, update: &Update) -> Next<Self> {
+    fn update(scene: &Scene<Self>, spec: &RecordSpec, live: &LiveRecord, update: &Update) -> Next<Self> {
         let changes = |key: &str| live.values.is_empty() || update.changes.iter().any(|change| change.key == key);
         let data = Data::Replace {
             ttl: changes("ttl").then_some(spec.ttl.0),
-            contents: changes("values").then(|| spec.contents()),
+            contents: changes("values").then(|| spec.contents(scene.inventory)).transpose()?,
         };
         rewrite("replace the record", live, data, Some(update.mark))
     }
 
     fn write_mark(_: &Scene<Self>, live: &LiveRecord, mark: Option<&Mark>) -> Next<Self> {
         rewrite(storing(mark), live, Data::Keep, mark)
+    }
+
+    fn is_mark_incomplete(live: &LiveRecord) -> bool {
+        live.stamp == Stamp::Unmarked
     }
 
     fn destroy(_: &Scene<Self>, live: &LiveRecord, _: Option<&str>) -> Next<Self> {

@@ -1,16 +1,19 @@
 //! `kind: DnsRecords`, and the records of any manifest.
 
+use super::client::PowerDns;
 use super::declared_zones::DeclaredZones;
 use super::manifest::ZoneManifest;
+use super::pointers::{PlainPointers, Pointers};
 use super::rdata::{self, RecordType};
 use super::record::RecordSpec;
-use super::{DEFAULT_TTL, Zone, marks};
+use super::{DEFAULT_TTL, Zone, marks, reverse};
 use crate::base::document::Problem;
 use crate::base::value::{Domain, Name, Ttl};
 use crate::manifest::{Claim, Lifecycle, Manifest, Resolver};
 use crate::plan::{Resource, Rules};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -38,15 +41,75 @@ pub struct RecordsManifest {
 pub struct RecordEntry {
     /// Relative to the zone, unless it ends in the zone's name or a dot. `"@"` is the zone itself.
     name: String,
-    /// The record type.
+    /// The record type, such as `A`, `CNAME` or `TXT`. One that PowerDNS has no name for is written as in `TYPE65280`.
     #[serde(rename = "type")]
     rtype: RecordType,
     /// The time to live, in seconds or with a unit.
     ttl: Option<Ttl>,
     /// The one value, as in a zone file. TXT is plain text, without quotes.
-    value: Option<String>,
+    value: Option<RecordValue>,
     /// Several values.
-    values: Option<Vec<String>>,
+    values: Option<Vec<RecordValue>>,
+    /// For A and AAAA: also keep a PTR record for each address, in the reverse zone that covers it.
+    ptr: Option<bool>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+enum RecordValue {
+    Text(String),
+    Strings { strings: Vec<String> },
+}
+
+impl JsonSchema for RecordValue {
+    fn schema_name() -> Cow<'static, str> {
+        "RecordValue".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let about = "For TXT: strings that are served apart, as DNS-SD wants them.";
+        json_schema!({
+            "type": ["string", "object"],
+            "properties": {"strings": {"type": "array", "items": {"type": "string"}, "description": about}},
+            "additionalProperties": false,
+            "minProperties": 1
+        })
+    }
+}
+
+impl RecordValue {
+    fn normalise(&self, rtype: RecordType, zone: &Domain) -> Result<String, Problem> {
+        match self {
+            Self::Text(text) => rtype.normalise(text, zone),
+            Self::Strings { strings } if rtype.is_text() => rdata::normalise_strings(strings),
+            Self::Strings { .. } => {
+                Err(Problem::new(format!("{rtype} records take no `strings`"))
+                    .hint("write the value as in a zone file"))
+            }
+        }
+    }
+
+    fn is_quoted(&self) -> bool {
+        matches!(self, Self::Text(text) if text.len() > 1 && text.starts_with('"') && text.ends_with('"'))
+    }
+}
+
+/// Why no server would serve such a record at this name.
+pub fn misplacement(zone: &Domain, name: &Domain, rtype: RecordType) -> Option<Problem> {
+    let (message, hint) = match rtype {
+        _ if marks::is_mark_record(zone, name) => ("names below `_trueup` hold ownership marks", "use another name"),
+        RecordType::Cname if name == zone => {
+            ("a CNAME cannot stand at the apex, beside the SOA", "use A and AAAA, or ALIAS")
+        }
+        RecordType::Ds if name == zone => (
+            "a zone's DS records belong in its parent zone",
+            "set `delegate: true` on the DnsZone, or give them to whoever runs the parent",
+        ),
+        RecordType::Dnskey if name != zone => ("a DNSKEY record stands only at the apex", "give it the name `\"@\"`"),
+        RecordType::Ptr => return reverse::misnamed(zone, name),
+        _ => return None,
+    };
+    Some(Problem::new(message).hint(hint))
 }
 
 impl Manifest for RecordsManifest {
@@ -119,26 +182,25 @@ impl Target {
     /// Checks that a record set may stand where it is, and that nothing else does.
     pub fn claim(&self, resolver: &mut Resolver, pointer: &str, record: &RecordSpec) -> bool {
         let RecordSpec { name, rtype, .. } = record;
-        let problem = match rtype {
-            _ if self.is_secondary => {
-                Problem::new(format!("{} is a secondary zone, which takes no records", self.zone))
-                    .hint("add them on its primary")
-            }
-            _ if marks::is_mark_record(&self.zone, name) => {
-                Problem::new("names below `_trueup` hold ownership marks").hint("use another name")
-            }
-            RecordType::Cname if *name == self.zone => {
-                Problem::new("a CNAME cannot stand at the apex, beside the SOA").hint("use A and AAAA, or ALIAS")
-            }
-            RecordType::Ns if *name == self.zone => Problem::new("the NS records at the apex belong to the zone")
-                .hint("list them under `nameservers` in its DnsZone"),
-            _ => match self.children.iter().find(|child| record.is_shadowed_by(child)) {
-                Some(child) => {
-                    Problem::new(format!("{name} lies in the zone {child}, so it would never be served from here"))
-                        .hint("move it to that zone")
-                }
-                None => return self.claim_name(resolver, pointer, record),
-            },
+        let forbids_lua = || resolver.client::<PowerDns>(&self.provider).is_some_and(|server| !server.allows_lua);
+        let problem = if self.is_secondary {
+            Problem::new(format!("{} is a secondary zone, which takes no records", self.zone))
+                .hint("add them on its primary")
+        } else if let Some(problem) = misplacement(&self.zone, name, *rtype) {
+            problem
+        } else if *rtype == RecordType::Ns && *name == self.zone {
+            Problem::new("the NS records at the apex belong to the zone")
+                .hint("list them under `nameservers` in its DnsZone")
+        } else if *rtype == RecordType::Lua && forbids_lua() {
+            Problem::new("a LUA record runs code on the DNS server").hint(format!(
+                "to permit that, add `allow: [luaRecords]` to provider `{}` in the host configuration",
+                self.provider
+            ))
+        } else if let Some(child) = self.children.iter().find(|child| record.is_shadowed_by(child)) {
+            Problem::new(format!("{name} lies in the zone {child}, so it would never be served from here"))
+                .hint("move it to that zone")
+        } else {
+            return self.claim_name(resolver, pointer, record);
         };
         resolver.error(pointer, problem);
         false
@@ -173,8 +235,9 @@ impl Target {
         let delegations = entries.iter().filter(|entry| entry.rtype == RecordType::Ns);
         let servers = delegations.flat_map(|entry| entry.value.iter().chain(entry.values.iter().flatten()));
         let glue: HashSet<String> =
-            servers.filter_map(|server| RecordType::Ns.normalise(server, &self.zone).ok()).collect();
+            servers.filter_map(|server| server.normalise(RecordType::Ns, &self.zone).ok()).collect();
         resolver.expect(entries.len(), 2);
+        let mut pointers: Option<PlainPointers> = None;
         for (index, entry) in entries.iter().enumerate() {
             let pointer = format!("/records/{index}");
             let values = self.values(resolver, &pointer, entry);
@@ -185,12 +248,19 @@ impl Target {
             let ttl = entry.ttl.or(ttl).unwrap_or(self.default_ttl);
             let record = RecordSpec { zone: self.zone.clone(), name, rtype: entry.rtype, ttl, values, is_glue };
             if self.claim(resolver, &pointer, &record) {
+                if entry.ptr == Some(true) {
+                    let new = || PlainPointers::new(Pointers::new(resolver, &self.provider), resolver.id(), &rules);
+                    pointers.get_or_insert_with(new).add(resolver, &format!("{pointer}/ptr"), &record);
+                }
                 let origin = Some(resolver.span(&pointer));
                 resolver.declare(Resource {
                     rules: rules.clone(),
                     ..record.into_resource(&self.provider, self.is_owned, origin)
                 });
             }
+        }
+        if let Some(pointers) = pointers {
+            resolver.derive(pointers);
         }
     }
 
@@ -215,14 +285,14 @@ impl Target {
         };
         let mut values = std::collections::BTreeSet::new();
         for (index, value) in written.iter().enumerate() {
-            if entry.rtype == RecordType::Txt && value.len() > 1 && value.starts_with('"') && value.ends_with('"') {
+            if entry.rtype.is_text() && value.is_quoted() {
                 resolver.warn(
                     &pointer_to(index),
                     Problem::new("these quotes become part of the text")
-                        .hint("write TXT values plainly; trueup quotes and splits them"),
+                        .hint("write the text plainly, and trueup quotes and splits it; or list separate strings as in `{strings: [a, b]}`"),
                 );
             }
-            let problem = match entry.rtype.normalise(value, &self.zone).map(|normal| values.insert(normal)) {
+            let problem = match value.normalise(entry.rtype, &self.zone).map(|normal| values.insert(normal)) {
                 Err(problem) => problem,
                 Ok(false) => Problem::new("this value is listed twice").hint("remove one"),
                 Ok(true) if index > 0 && entry.rtype.takes_one_value() => {

@@ -9,8 +9,8 @@ use super::api::{Failure, Metadata, ZoneHead};
 use super::client::PowerDns;
 use crate::base::document::Problem;
 use crate::net::Error;
-use crate::plan::Desired;
 use crate::plan::register::{Reading, Register, RegisterSight, RegisterWrite};
+use crate::plan::{Desired, Kind};
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -81,6 +81,14 @@ fn find(metadata: &[Metadata], project: &str, zone: &str) -> Stored {
     Stored { reading, spare: kinds[0].clone(), in_use: None }
 }
 
+/// Whether the project's register in this zone tells of any record.
+pub(super) fn tells_of_records(desired: &Desired, metadata: &[Metadata], zone: &str) -> bool {
+    let has_records = |register: &Register| !register.records_of(super::Record::NAME).is_empty();
+    desired
+        .project_names()
+        .any(|project| find(metadata, project, zone).reading.register().is_some_and(|it| has_records(it)))
+}
+
 fn holds_nothing(register: &Register) -> bool {
     *register == Register { id: register.id.clone(), serial: register.serial, ..Register::default() }
 }
@@ -115,7 +123,7 @@ impl PowerDns {
     ) -> RegisterSight {
         let read = |project: &str| match metadata {
             Ok(metadata) => find(metadata, project, zone).reading,
-            Err(failure) if failure.is_forbidden => Reading::Forbidden,
+            Err(failure) if failure.is_forbidden() => Reading::Forbidden,
             Err(failure) => Reading::Unknown(Problem::new(format!(
                 "the register in the zone {zone} could not be read: {}",
                 failure.error
@@ -147,7 +155,7 @@ impl PowerDns {
             return Ok(self.api.set_metadata(&id, in_use, &[]).await?);
         }
         if let Err(failure) = self.api.set_metadata(&id, &stored.spare, &cut(&text)).await {
-            if failure.is_forbidden {
+            if failure.is_forbidden() {
                 self.refused_registers.note(zone);
                 // The next look finds the register read-only, and the plan goes on without it.
                 return Err(Error::Conflict(no_right(zone).message));

@@ -1,7 +1,8 @@
 //! Where an address's PTR record belongs.
 
+use crate::base::document::Problem;
 use crate::base::value::Domain;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 pub fn reverse_name(address: IpAddr) -> Domain {
     let (labels, suffix): (Vec<String>, _) = match address {
@@ -22,6 +23,19 @@ pub fn name_in(zone: &Domain, address: IpAddr) -> Option<Domain> {
     let last = address.octets()[3];
     let covers = plain.as_str().split_once('.')?.1 == parent && classless_range(label)?.contains(&last.into());
     covers.then(|| Domain::from_server(&format!("{last}.{zone}")))
+}
+
+/// For a PTR record that is named after its address as that is written, which no resolver would ask for.
+pub fn misnamed(zone: &Domain, name: &Domain) -> Option<Problem> {
+    let written: Ipv4Addr =
+        name.relative_to(zone).filter(|_| zone.as_str().ends_with(".in-addr.arpa"))?.parse().ok()?;
+    let turned = Ipv4Addr::from(written.to_bits().swap_bytes());
+    let meant = [written, turned].into_iter().find_map(|address| Some((address, name_in(zone, address.into())?)));
+    let hint = match meant {
+        Some((address, right)) => format!("for {address}, write `{}`", right.relative_to(zone).unwrap_or_default()),
+        None => format!("this zone does not cover {written}, whose record is {}", reverse_name(written.into())),
+    };
+    Some(Problem::new(format!("`{written}` means {name} here, which stands for no address")).hint(hint))
 }
 
 /// RFC 2317 zones are named `64/26`, `64-26` or `64-127`.

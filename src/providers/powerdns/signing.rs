@@ -3,7 +3,7 @@
 //! The parent zone's DS record names a key. If the zone stops signing with that key, validating resolvers reject the
 //! whole zone, and a new key does not mend that. So the DS records of the keys are noted in the zone's metadata.
 
-use super::api::{Api, Metadata};
+use super::api::{Api, Metadata, values_of};
 use super::marks::KNOWN_KEYS;
 use crate::base::document::Problem;
 use crate::base::value::Domain;
@@ -45,8 +45,7 @@ impl Api {
         is_signed: bool,
         is_managed: bool,
     ) -> Result<Signing, Error> {
-        let notes = metadata.iter().filter(|entry| entry.kind == KNOWN_KEYS);
-        let noted: BTreeSet<String> = notes.flat_map(|entry| entry.metadata.iter().cloned()).collect();
+        let noted: BTreeSet<String> = values_of(metadata, KNOWN_KEYS).map(String::from).collect();
         let mut signing = Signing { is_signed, serving: (!is_signed).then(BTreeSet::new), noted };
         if !is_managed || !is_signed && signing.noted.is_empty() {
             return Ok(signing);
@@ -80,6 +79,11 @@ impl Signing {
     /// Whether none of the noted keys signs the zone any more. In a rollover the old and the new overlap.
     pub fn has_lost_keys(&self) -> bool {
         !self.noted.is_empty() && self.serving.as_ref().is_some_and(|serving| serving.is_disjoint(&self.noted))
+    }
+
+    /// Those that would validate the zone now, if its keys could be read.
+    pub fn ds_records(&self) -> Option<&BTreeSet<String>> {
+        self.serving.as_ref()
     }
 
     /// What a signed zone has in place of the keys that it lost.

@@ -4,14 +4,14 @@ use super::client::Operation;
 use super::inventory::{Inventory, LiveZone};
 use super::manifest::{Primary, RecordPattern};
 use super::zone_change::{SoaField, ZoneChange};
-use super::{DEFAULT_TTL, WRITE_LANE, marks, signing};
+use super::{DEFAULT_TTL, WRITE_LANE, catch_up, marks, parent, signing, transfer};
 use crate::base::document::{Problem, Scalar};
 use crate::base::mark::{Mark, Stamp, storing};
-use crate::base::value::Domain;
+use crate::base::value::{Domain, Ttl};
 use crate::plan::register::Traces;
 use crate::plan::{
-    Cause, Change, Data, Effect, HOLD, Hold, Kind, LOST_PART_NOTE, Next, Observation, Obstacle, Scene, Step, Update,
-    Value, View,
+    Address, Cause, Change, Data, Effect, HOLD, Hold, Kind, LOST_PART_NOTE, Next, Observation, Obstacle, Outlook,
+    Scene, Step, Update, Upkeep, Value, View,
 };
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -20,6 +20,8 @@ use std::collections::BTreeMap;
 pub const SOA_KEYS: [&str; 7] =
     ["soa.primary", "soa.contact", "soa.refresh", "soa.retry", "soa.expire", "soa.minimum", "soa.ttl"];
 
+pub const NAMESERVER_TTL: &str = "nameserverTtl";
+pub const CATALOG: &str = "catalog";
 const DNSSEC: &str = "dnssec";
 
 pub struct Zone;
@@ -30,12 +32,29 @@ pub struct ZoneSpec {
     pub first_nameserver: Option<String>,
     /// For an exclusive zone: the unmarked records that may stay.
     pub spared: Option<Vec<RecordPattern>>,
+    /// That of records which give none.
+    pub record_ttl: Ttl,
+    pub is_delegated: bool,
+    /// For a secondary: its primary, if that is declared too.
+    pub source: Option<Address>,
 }
 
 impl ZoneSpec {
+    pub fn is_signed(&self) -> bool {
+        self.values.get(DNSSEC) == Some(&Value::Present)
+    }
+
+    pub fn is_copy(&self) -> bool {
+        is_copy(self.values.get("kind"))
+    }
+
     fn declared_or_default(&self, key: &str) -> Option<Value> {
         self.values.get(key).cloned().or_else(|| Zone::default(self, key))
     }
+}
+
+fn is_copy(kind: Option<&Value>) -> bool {
+    matches!(kind, Some(Value::Text(kind)) if ["secondary", "consumer"].contains(&kind.as_str()))
 }
 
 fn text(value: Option<Value>) -> String {
@@ -51,6 +70,8 @@ fn server_kind(kind: &str) -> &'static str {
     match kind {
         "primary" => "Master",
         "secondary" => "Slave",
+        "producer" => "Producer",
+        "consumer" => "Consumer",
         _ => "Native",
     }
 }
@@ -59,9 +80,17 @@ fn covers_keys(mark: Option<&Mark>) -> bool {
     mark.is_some_and(|mark| mark.keys.contains_key(DNSSEC))
 }
 
-fn step(summary: &str, live: &LiveZone, change: ZoneChange) -> Next<Zone> {
+pub(super) fn step(summary: &str, live: &LiveZone, change: ZoneChange) -> Step<Operation> {
     let operation = Operation::Zone { zone: live.zone.clone(), expected: live.stamp.mark().cloned(), change };
-    Ok(Step::new(summary, operation).in_lanes([WRITE_LANE.to_owned()]))
+    Step::new(summary, operation).in_lanes([WRITE_LANE.to_owned()])
+}
+
+/// The `account` to set along with this mark, unless it is that already or someone else's.
+fn new_account(live: &LiveZone, mark: Option<&Mark>) -> Option<String> {
+    let present = live.head.account.as_deref().unwrap_or_default();
+    let wanted = mark.map_or_else(String::new, |mark| marks::account(&mark.project, &live.zone.name));
+    let is_free = present.is_empty() || present.starts_with(marks::ACCOUNT_PREFIX);
+    Some(wanted).filter(|wanted| is_free && wanted != present)
 }
 
 impl Kind for Zone {
@@ -106,6 +135,18 @@ impl Kind for Zone {
             "nameservers" if spec.values.contains_key(key) => {
                 live.apex("NS").map(|record| Value::Set(record.values.clone()))
             }
+            NAMESERVER_TTL => live.apex("NS").map(|record| Value::text(record.ttl)),
+            CATALOG => live
+                .head
+                .catalog
+                .as_deref()
+                .filter(|name| !name.is_empty())
+                .map(|name| Value::text(Domain::from_server(name))),
+            _ if key.starts_with("transfer.") => live
+                .transfer
+                .fields(live.head.is_copy())
+                .find(|(known, _)| *known == key)
+                .map(|(_, items)| Value::set(items)),
             DNSSEC if !live.signing.is_signed => None,
             DNSSEC if live.signing.has_lost_keys() => Some(Value::Text(live.signing.substitute())),
             DNSSEC => Some(Value::Present),
@@ -130,20 +171,25 @@ impl Kind for Zone {
             "soa.contact" => format!("hostmaster.{}", spec.name.absolute()),
             "soa.refresh" => "10800".into(),
             "soa.expire" => "604800".into(),
-            "soa.retry" | "soa.minimum" | "soa.ttl" => "3600".into(),
+            "soa.retry" | "soa.minimum" | "soa.ttl" | NAMESERVER_TTL => "3600".into(),
             _ => return None,
         }))
     }
 
-    fn effect(_: &ZoneSpec, live: &LiveZone, change: &Change) -> Effect {
+    fn upkeep(outlook: &Outlook, spec: &ZoneSpec, live: &LiveZone) -> Vec<Upkeep<Self>> {
+        if live.head.is_copy() { catch_up::upkeep(outlook, spec, live) } else { parent::upkeep(outlook, spec, live) }
+    }
+
+    fn effect(spec: &ZoneSpec, live: &LiveZone, change: &Change) -> Effect {
         if change.key == DNSSEC && (change.cause == Cause::Drift || live.signing.has_lost_keys()) {
             return Effect { hold: Some(live.signing.loss(&live.zone.name).to_string()), ..Effect::default() };
         }
-        let refusal = (change.key == "kind" && change.to == Some(Value::text("secondary"))).then(|| {
+        let refusal = (change.key == "kind" && is_copy(change.to.as_ref())).then(|| {
             Problem::new("making the zone a secondary would let a transfer overwrite its records")
                 .hint("to do so, remove it from the manifests, list it under `destroy`, and then declare it anew")
         });
-        let note = (change.key == DNSSEC).then(|| "the parent zone needs a DS record for the new key".to_owned());
+        let note = (change.key == DNSSEC && !spec.is_delegated)
+            .then(|| "the parent zone needs a DS record for the new key".to_owned());
         Effect { refusal, note, ..Effect::default() }
     }
 
@@ -152,7 +198,7 @@ impl Kind for Zone {
         let name = spec.name.absolute();
         let mut body =
             json!({"name": name, "kind": server_kind(&kind), "account": marks::account(&mark.project, &spec.name)});
-        if kind == "secondary" {
+        if spec.is_copy() {
             body["masters"] = items(spec.values.get("primaries")).into();
         } else if spec.first_nameserver.is_none() {
             return Err(Obstacle::Conflict(
@@ -161,14 +207,17 @@ impl Kind for Zone {
         } else {
             let [primary, contact, refresh, retry, expire, minimum, ttl] =
                 SOA_KEYS.map(|key| text(spec.declared_or_default(key)));
+            // How a server reads escapes can be asked only once the zone is there. The next step sets such a contact.
+            let contact = if contact.contains('\\') { text(Self::default(spec, "soa.contact")) } else { contact };
+            let nameserver_ttl = text(spec.declared_or_default(NAMESERVER_TTL)).parse().unwrap_or(DEFAULT_TTL.0);
             let soa = format!("{primary} {contact} 0 {refresh} {retry} {expire} {minimum}");
             let nameservers: Vec<_> =
                 items(spec.values.get("nameservers")).iter().map(|name| json!({"content": name})).collect();
             body["rrsets"] = json!([
                 {"name": name, "type": "SOA", "ttl": ttl.parse().unwrap_or(DEFAULT_TTL.0), "records": [{"content": soa}]},
-                {"name": name, "type": "NS", "ttl": DEFAULT_TTL.0, "records": nameservers},
+                {"name": name, "type": "NS", "ttl": nameserver_ttl, "records": nameservers},
             ]);
-            if spec.values.get(DNSSEC) == Some(&Value::Present) {
+            if spec.is_signed() {
                 body["dnssec"] = true.into();
             }
         }
@@ -177,8 +226,8 @@ impl Kind for Zone {
 
     /// A zone that was lost whole is created again, and then the parent still has the DS record of the old key.
     fn note_on_creation(spec: &ZoneSpec) -> Option<&'static str> {
-        let is_signed = spec.values.get(DNSSEC) == Some(&Value::Present);
-        is_signed.then_some("it gets a new key, so the parent zone needs a DS record for that in place of any it has")
+        (spec.is_signed() && !spec.is_delegated)
+            .then_some("it gets a new key, so the parent zone needs a DS record for that in place of any it has")
     }
 
     fn update(_: &Scene<Self>, spec: &ZoneSpec, live: &LiveZone, update: &Update) -> Next<Self> {
@@ -187,33 +236,46 @@ impl Kind for Zone {
         settings.extend(change("kind").map(|change| ("kind".into(), server_kind(&text(change.to.clone())).into())));
         settings.extend(change("primaries").map(|change| ("masters".into(), items(change.to.as_ref()).into())));
         settings.extend(change(DNSSEC).map(|_| ("dnssec".into(), true.into())));
-        if !settings.is_empty() {
-            return step("change the zone's settings", live, ZoneChange::Settings(settings.into()));
+        if let Some(change) = change(CATALOG) {
+            let catalog = change.to.clone().map_or_else(String::new, |name| text(Some(name)) + ".");
+            settings.insert("catalog".into(), catalog.into());
         }
-        if let Some(change) = change("nameservers") {
-            return step("set the name servers", live, ZoneChange::Nameservers(items(change.to.as_ref())));
+        if let Some(change) = change(transfer::KEYS) {
+            let ids: Vec<String> = items(change.to.as_ref()).into_iter().map(|name| name + ".").collect();
+            settings
+                .insert(if spec.is_copy() { "slave_tsig_key_ids" } else { "master_tsig_key_ids" }.into(), ids.into());
+        }
+        if !settings.is_empty() {
+            return Ok(step("change the zone's settings", live, ZoneChange::Settings(settings.into())));
+        }
+        for (key, kind) in transfer::LISTS {
+            if let Some(change) = change(key) {
+                return Ok(step(&format!("set {key}"), live, ZoneChange::Metadata(kind, items(change.to.as_ref()))));
+            }
+        }
+        let names = change("nameservers").map(|change| items(change.to.as_ref()));
+        let ttl = change(NAMESERVER_TTL).and_then(|change| text(change.to.clone()).parse().ok());
+        if names.is_some() || ttl.is_some() {
+            return Ok(step("set the name servers", live, ZoneChange::Nameservers { names, ttl }));
         }
         let field = |key: &str| match change(key) {
             Some(change) => SoaField::Set(text(change.to.clone())),
             None => SoaField::Keep { otherwise: text(spec.declared_or_default(key)) },
         };
-        step("set the SOA record", live, ZoneChange::Soa(Box::new(SOA_KEYS.map(field))))
+        Ok(step("set the SOA record", live, ZoneChange::Soa(Box::new(SOA_KEYS.map(field)))))
     }
 
     fn write_mark(scene: &Scene<Self>, live: &LiveZone, mark: Option<&Mark>) -> Next<Self> {
-        let present = live.head.account.as_deref().unwrap_or_default();
-        let wanted = mark.map_or_else(String::new, |mark| marks::account(&mark.project, &live.zone.name));
-        let is_free = present.is_empty() || present.starts_with(marks::ACCOUNT_PREFIX);
-        let account = Some(wanted).filter(|wanted| is_free && wanted != present);
+        let account = new_account(live, mark);
         // A zone that is adopted again has no keys in its mark yet, and must not forget those that it lost.
         let spec = scene.desired.spec::<Self>(scene.provider, live.zone.name.as_str());
-        let wants_keys = mark.is_some() && spec.is_some_and(|spec| spec.values.get(DNSSEC) == Some(&Value::Present));
+        let wants_keys = mark.is_some() && spec.is_some_and(ZoneSpec::is_signed);
         let known_keys = if mark.is_some_and(|mark| mark.note(LOST_PART_NOTE).is_some()) {
             Some(vec![signing::LOST_WITH_ZONE.to_owned()])
         } else {
             live.signing.new_note(wants_keys || covers_keys(mark))
         };
-        step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account, known_keys })
+        Ok(step(storing(mark), live, ZoneChange::Mark { mark: mark.cloned(), account, known_keys }))
     }
 
     fn is_mark_incomplete(live: &LiveZone) -> bool {
@@ -222,12 +284,15 @@ impl Kind for Zone {
 
     fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {
         match (part, live.records.values().find(|record| record.is_held())) {
-            (Some(_), _) => step("destroy the DNSSEC keys", live, ZoneChange::Settings(json!({"dnssec": false}))),
+            (Some(_), _) => match &live.ds_note {
+                Some(note) => Err(note.obstacle(&live.zone.name)),
+                None => Ok(step("destroy the DNSSEC keys", live, ZoneChange::Settings(json!({"dnssec": false})))),
+            },
             (None, Some(held)) => Err(Obstacle::Held(
                 Problem::new(format!("its record set {} {} is on hold, and would go with it", held.name, held.rtype))
                     .hint(format!("to end the hold, remove that record set's comment `{HOLD}`")),
             )),
-            (None, None) => step("destroy the zone", live, ZoneChange::Delete),
+            (None, None) => Ok(step("destroy the zone", live, ZoneChange::Delete)),
         }
     }
 }
@@ -243,6 +308,7 @@ impl Data<Self> for Zone {
             record.stamp.mark().is_some_and(|mark| live.stamp.mark().is_some_and(|own| own.project != mark.project))
         });
         match (part, live.records.len(), foreign.count()) {
+            (Some(_), ..) if live.ds_note.is_some() => "the zone's DNSSEC keys".into(),
             (Some(_), ..) => "the zone's DNSSEC keys (remove its DS record from the parent first)".into(),
             (None, count, 0) => format!("it and its {count} record sets"),
             (None, count, foreign) => format!("it and its {count} record sets ({foreign} of other projects)"),

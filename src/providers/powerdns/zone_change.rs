@@ -1,8 +1,10 @@
 //! Changes to a zone itself: its mark, its settings and its apex.
 
 use super::api::{RrSet, ZoneBody, ZoneHead};
-use super::client::{PowerDns, zone_stamp};
+use super::client::PowerDns;
+use super::dialect::Dialect;
 use super::inventory::ZoneRef;
+use super::survey::zone_stamp;
 use super::{DEFAULT_TTL, marks, rectify};
 use crate::base::mark::{Mark, Stamp};
 use crate::base::value::Domain;
@@ -19,7 +21,15 @@ pub enum ZoneChange {
         known_keys: Option<Vec<String>>,
     },
     Settings(Value),
-    Nameservers(Vec<String>),
+    /// With no values, removes the kind.
+    Metadata(&'static str, Vec<String>),
+    /// Asks a secondary for a transfer, and notes that with this text.
+    Retrieve(String),
+    /// What is `None` stays as the last look before the write finds it.
+    Nameservers {
+        names: Option<Vec<String>>,
+        ttl: Option<u32>,
+    },
     /// In the order of [`super::zone::SOA_KEYS`]. The serial stays the server's.
     Soa(Box<[SoaField; 7]>),
     Delete,
@@ -102,12 +112,20 @@ impl PowerDns {
                 if mark.is_none() { self.set_metadata(zone, marks::ZONE_MARK, None).await } else { Ok(()) }
             }
             ZoneChange::Settings(settings) => put(settings).await,
-            ZoneChange::Nameservers(names) => {
-                let ttl = self.read_apex(zone, "NS").await?.map_or(DEFAULT_TTL.0, |found| found.ttl);
-                replace_apex("NS", ttl, names).await
+            ZoneChange::Metadata(kind, values) => Ok(self.api.set_metadata(&zone.id, kind, values).await?),
+            ZoneChange::Retrieve(note) => {
+                self.api.write(Method::PUT, &["zones", &zone.id, "axfr-retrieve"], None).await?;
+                self.set_metadata(zone, marks::ASKED_FOR_TRANSFER, Some(note.clone())).await
+            }
+            ZoneChange::Nameservers { names, ttl } => {
+                let found = self.read_apex(zone, "NS").await?;
+                let ttl = ttl.or(found.as_ref().map(|found| found.ttl)).unwrap_or(DEFAULT_TTL.0);
+                let kept = || found.into_iter().flat_map(|found| found.records).map(|record| record.content).collect();
+                replace_apex("NS", ttl, &names.clone().unwrap_or_else(kept)).await
             }
             ZoneChange::Soa(fields) => {
-                let (ttl, content) = new_soa(fields, self.read_apex(zone, "SOA").await?.as_ref());
+                let (ttl, mut content) = new_soa(fields, self.read_apex(zone, "SOA").await?.as_ref());
+                Dialect::new(self, zone).respell("SOA", &mut content).await?;
                 replace_apex("SOA", ttl, &[content]).await
             }
             ZoneChange::Delete => self.api.write(Method::DELETE, &path, None).await,

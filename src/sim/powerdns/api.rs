@@ -36,7 +36,9 @@ pub fn route(zones: &mut Zones, method: &str, uri: &Uri, body: &[u8]) -> Answer 
     let document = || serde_json::from_slice::<Value>(body).map_err(|_| Refusal::BadRequest);
     if let Some(rest) = path.strip_prefix("/zones/") {
         // The id of a classless reverse zone may hold a raw slash.
-        let end = ["/metadata", "/cryptokeys", "/rectify", "/notify"].iter().find_map(|call| rest.find(call));
+        let end = ["/metadata", "/cryptokeys", "/rectify", "/notify", "/axfr-retrieve"]
+            .iter()
+            .find_map(|call| rest.find(call));
         let (id, call) = rest.split_at(end.unwrap_or(rest.len()));
         return on_zone(zones, &zone_name(id)?, method, call, &query, document);
     }
@@ -46,6 +48,7 @@ pub fn route(zones: &mut Zones, method: &str, uri: &Uri, body: &[u8]) -> Answer 
         ("GET", "/zones") => list(zones, &query),
         ("POST", "/zones") => create(zones, &document()?, &query),
         ("GET", "/search-data") => ok(search::search(zones, &query)?),
+        ("GET", "/tsigkeys") => ok(json!([])),
         (_, "" | "/config" | "/zones" | "/search-data") => Err(Refusal::MethodNotAllowed),
         _ => Err(Refusal::NotFound),
     }
@@ -70,12 +73,21 @@ fn on_zone(
         ("GET", "/cryptokeys") => return ok(zone.cryptokeys()),
         ("PUT", "/rectify") => return ok(json!({"result": "Rectified"})),
         ("PUT", "/notify") => return ok(json!({"result": "Notification queued"})),
+        ("PUT", "/axfr-retrieve") => return retrieve(zone),
         ("GET", "/metadata") => return ok(zone.metadata.keys().map(|kind| metadata(zone, kind)).collect()),
         ("POST", "/metadata") => return add_metadata(zone, &document()?),
         (_, _) if let Some(kind) = call.strip_prefix("/metadata/") => return on_metadata(zone, method, kind, document),
         _ => return Err(Refusal::MethodNotAllowed),
     }
     Ok((204, String::new()))
+}
+
+/// Nothing is dialled. Every primary is taken to serve a zone that has only its SOA record.
+fn retrieve(zone: &mut Zone) -> Answer {
+    ensure!(!zone.masters.is_empty(), "Domain '{}' is not a slave domain (or has no master defined)", zone.name);
+    let content = format!("primary.invalid. hostmaster.{} 1 10800 3600 604800 3600", zone.name);
+    zone.sets.entry((zone.name.clone(), "SOA")).or_insert_with(|| default_set(vec![content]));
+    ok(json!({"result": "Added retrieval request"}))
 }
 
 fn server() -> Value {

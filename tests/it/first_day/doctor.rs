@@ -224,7 +224,7 @@ fn git_is_tried_with_the_daemons_credentials_and_left_as_it_was() {
 #[test]
 #[ignore = "needs libvirtd and pdns_server"]
 fn real_servers_tell_their_versions() {
-    let lab = Lab::start(Backend::Sqlite, &[]).with_libvirt(&[]);
+    let lab = Lab::start(Backend::SQLITE, &[]).with_libvirt(&[]);
     let version = lab.kvm().virsh("--version");
     lab.run(&["doctor"]).exits(0).says(&format!("is libvirt {}", version.trim())).says("is PowerDNS 4.");
 }

@@ -31,7 +31,7 @@ fn take_up(lab: &Lab) {
 #[ignore = "needs pdns_server"]
 fn guests_files_zones_and_records_are_still_ours_and_in_sync() {
     let varying = regex::Regex::new(r"password:[^, ]+|sum=\w+").unwrap();
-    for (backend, marks) in [(Backend::Sqlite, "powerdns-comments"), (Backend::Lmdb, "powerdns-records")] {
+    for (backend, marks) in [(Backend::SQLITE, "powerdns-comments"), (Backend::LMDB, "powerdns-records")] {
         let lab = lab(backend);
         restore(&lab, "proxmox");
         restore(&lab, marks);
@@ -143,7 +143,7 @@ fn a_register_still_holds_back_what_it_did_and_its_begun_work_is_finished() {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_destroy_entry_from_before_the_register_is_used_up_by_the_upgrade() {
-    let lab = lab(Backend::Sqlite);
+    let lab = lab(Backend::SQLITE);
     restore(&lab, "proxmox");
     restore(&lab, "powerdns-comments");
     lab.policy("destroy: [ProxmoxVM/earlier]");

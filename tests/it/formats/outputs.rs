@@ -54,7 +54,11 @@ fn the_verbs_that_ask_the_servers_print_what_they_printed() {
     prints(&lab, "plan", "plan");
     prints(&lab, "drift", "drift");
     prints(&lab, "capture", "capture");
-    lab.dns.api.replace("shared.test", "theirs.shared.test", "HINFO", "\"a\" \"b\"");
+    let disabled = json!({
+        "name": "theirs.shared.test.", "type": "HINFO", "ttl": 60, "changetype": "REPLACE",
+        "records": [{"content": "\"a\" \"b\"", "disabled": true}],
+    });
+    lab.dns.api.call("PATCH", "/zones/shared.test.", &json!({"rrsets": [disabled]}));
     prints(&lab, "import", "import");
     lab.cause("faults", json!({"path": ".", "action": "status", "status": 403}));
     prints(&lab, "outage", "plan");

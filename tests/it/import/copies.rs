@@ -191,6 +191,6 @@ fn any_guests_and_zones_come_back_as_they_were_declared() {
 #[test]
 #[ignore = "needs libvirt and PowerDNS"]
 fn any_libvirt_host_and_real_zones_come_back_as_they_were_declared() {
-    let lab = Lab::start(Backend::Lmdb, &["--standalone"]).with_libvirt(&[]);
+    let lab = Lab::start(Backend::LMDB, &["--standalone"]).with_libvirt(&[]);
     round_trip(&lab, 3, |rng| (0..5).map(|number| libvirt(rng, number) + &zone(rng, number)).collect());
 }

@@ -58,6 +58,7 @@ fn build_dns(lab: &Lab) {
     let api = &lab.dns.api;
     api.call("POST", "/zones", &json!({"name": "shop.test.", "kind": "Master", "dnssec": true, "account": "billing", "nameservers": ["ns1.lab.test."]}));
     api.call("POST", "/zones", &json!({"name": "copy.test.", "kind": "Slave", "masters": ["192.0.2.53:5300"]}));
+    api.call("PUT", "/zones/copy.test./axfr-retrieve", &json!(null));
     api.create_zone("0/26.2.0.192.in-addr.arpa");
     let split = format!("\"v=DKIM1; p={}\" \"tail\"", "k".repeat(100));
     let sets: [(&str, &str, u32, &[&str]); 9] = [
@@ -214,7 +215,7 @@ fn unmarked(object: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs libvirt and PowerDNS"]
 fn a_messy_estate_is_adopted_and_left_with_nothing_changed() {
-    let lab = Lab::start(Backend::Sqlite, &[]).with_libvirt(&[]);
+    let lab = Lab::start(Backend::SQLITE, &[]).with_libvirt(&[]);
     build_proxmox(&lab);
     build_dns(&lab);
     build_libvirt(&lab);

@@ -44,7 +44,7 @@ fn image(number: usize) -> Vec<u8> {
 
 fn start_lab(case: &Case) -> Lab {
     let needs = |need| case.needs.contains(&need);
-    let backend = if needs(Need::Powerdns) { Backend::Sqlite } else { Backend::Simulated };
+    let backend = if needs(Need::Powerdns) { Backend::SQLITE } else { Backend::Simulated };
     let lab = Lab::start(backend, if needs(Need::Standalone) { &["--standalone"] } else { &[] });
     lab.cause("settings", json!({"stepMillis": 5, "bridges": ["vmbr0", "vmbr1", "vmbr2"]}));
     if needs(Need::Libvirt) { lab.with_libvirt(&[]) } else { lab }

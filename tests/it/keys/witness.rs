@@ -84,6 +84,13 @@ fn powerdns(lab: &Lab) -> Vec<String> {
             );
         }
         lines.extend(pairs(&zone).map(|pair| format!("zone {name} {pair}")));
+        let metadata = lab.dns.api.call("GET", &format!("/zones/{name}./metadata"), &Value::Null);
+        let settings = items(&metadata).filter(|entry| !plain(&entry["kind"]).starts_with("X-"));
+        lines.extend(settings.map(|entry| format!("metadata {name} {}={}", plain(&entry["kind"]), entry["metadata"])));
+    }
+    for listed in items(&lab.dns.api.call("GET", "/tsigkeys", &Value::Null)) {
+        let key = lab.dns.api.call("GET", &format!("/tsigkeys/{}", plain(&listed["id"])), &Value::Null);
+        lines.push(format!("key {}", ["name", "algorithm", "key"].map(|part| plain(&key[part])).join(" ")));
     }
     lines
 }

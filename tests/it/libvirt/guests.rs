@@ -28,7 +28,7 @@ fn publishes_lease(lab: &Lab, network: &str, name: &str) -> String {
 #[test]
 #[ignore = "needs libvirt and PowerDNS"]
 fn the_example_boots_is_served_by_powerdns_follows_a_new_lease_and_is_torn_down() {
-    let lab = Lab::start(Backend::Sqlite, &[]).with_libvirt(&[]);
+    let lab = Lab::start(Backend::SQLITE, &[]).with_libvirt(&[]);
     let kvm = lab.kvm();
     let file = guest_image("tiny-guest");
     let (bytes, fetches) = (std::fs::read(&file).unwrap(), Arc::new(AtomicUsize::new(0)));

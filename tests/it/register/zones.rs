@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_record_that_is_deleted_by_hand_is_drift() {
-    for backend in [Backend::Sqlite, Backend::Lmdb] {
+    for backend in [Backend::SQLITE, Backend::LMDB] {
         let lab = Lab::start(backend, &[]);
         lab.dns.api.create_zone("shared.test");
         let record = "records: [{name: www, type: A, value: 192.0.2.1}]";
@@ -38,7 +38,7 @@ fn a_record_that_is_deleted_by_hand_is_drift() {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_zone_that_is_lost_whole_is_created_again() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     lab.declare(zone("lab.test", "records: [{name: www, type: A, value: 192.0.2.1}]"));
     lab.converge();
     lab.dns.api.call("DELETE", "/zones/lab.test.", &Value::Null);
@@ -49,7 +49,7 @@ fn a_zone_that_is_lost_whole_is_created_again() {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_signed_zone_that_is_lost_whole_is_not_in_sync_until_its_new_key_is_accepted() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     let signed = zone("lab.test", "dnssec: true, records: [{name: www, type: A, value: 192.0.2.1}]");
     lab.declare(zone("other.test", "") + &signed);
     lab.converge();
@@ -72,7 +72,7 @@ fn a_signed_zone_that_is_lost_whole_is_not_in_sync_until_its_new_key_is_accepted
 #[test]
 #[ignore = "needs pdns_server"]
 fn what_a_zone_has_spent_outlives_it_and_the_zones_that_kept_it() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     let declare = |names: &[&str], destroy: &str| {
         lab.declare(names.iter().map(|name| zone(&format!("{name}.test"), "")).collect::<String>());
         lab.policy(&format!("destroy: [{destroy}]"));
@@ -95,7 +95,7 @@ fn what_a_zone_has_spent_outlives_it_and_the_zones_that_kept_it() {
 #[test]
 #[ignore = "needs pdns_server"]
 fn a_stranger_zone_of_an_adopted_name_is_a_conflict() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     lab.dns.api.create_zone("old.test");
     lab.declare(zone("lab.test", "") + &manifest("DnsZone", "old.test", "lifecycle: {adopt: true}"));
     lab.converge();
@@ -107,7 +107,7 @@ fn a_stranger_zone_of_an_adopted_name_is_a_conflict() {
 #[test]
 #[ignore = "needs pdns_server"]
 fn the_name_of_a_project_s_only_zone_stays_used() {
-    let lab = Lab::start(Backend::Sqlite, &[]);
+    let lab = Lab::start(Backend::SQLITE, &[]);
     for exit in [0, 1] {
         lab.policy("");
         lab.declare(zone("lab.test", "dnssec: true"));

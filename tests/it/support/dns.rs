@@ -1,17 +1,22 @@
 //! A PowerDNS server, real or simulated, behind a tap that records and can disturb what trueup sends.
 
 use super::http::{self, Request, Response, Server};
-use super::process::{Background, free_port, succeed};
+use super::pdns::{Pdns, Release, Storage};
+use super::process::succeed;
 use serde_json::{Value, json};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backend {
     Simulated,
-    Sqlite,
-    Lmdb,
+    Real(Release, Storage),
+}
+
+impl Backend {
+    pub const SQLITE: Self = Self::Real(Release::V47, Storage::Sqlite);
+    pub const LMDB: Self = Self::Real(Release::V47, Storage::Lmdb);
 }
 
 /// Gets each request and a way to pass it on. `None` drops the connection.
@@ -33,12 +38,10 @@ pub struct DnsApi {
 
 pub struct Dns {
     pub api: DnsApi,
-    port: u16,
-    /// Where a real server has its configuration.
-    home: PathBuf,
+    pub port: u16,
     tap: Arc<Mutex<Tap>>,
     front: Server,
-    _process: Option<Background>,
+    real: Option<Pdns>,
 }
 
 const ROOT: &str = "/api/v1/servers/localhost";
@@ -47,12 +50,24 @@ impl Dns {
     /// `simulated` is the `dns` part of `sim.json`.
     pub fn start(backend: Backend, folder: &Path, simulated: &Value) -> Self {
         let text = |key: &str| simulated[key].as_str().unwrap().to_owned();
-        let (api, port, process) = match backend {
-            Backend::Simulated => {
-                (DnsApi { url: text("url"), key: text("apiKey") }, simulated["port"].as_u64().unwrap() as u16, None)
-            }
-            real => (0..5).find_map(|_| start_real(real, folder)).expect("pdns_server does not start"),
-        };
+        match backend {
+            Backend::Simulated => Self::tapped(
+                DnsApi { url: text("url"), key: text("apiKey") },
+                simulated["port"].as_u64().unwrap() as u16,
+                None,
+            ),
+            Backend::Real(release, storage) => Self::real(release, storage, folder, ""),
+        }
+    }
+
+    /// `settings` are more lines for its configuration.
+    pub fn real(release: Release, storage: Storage, folder: &Path, settings: &str) -> Self {
+        let server = Pdns::start(release, storage, folder, settings);
+        let api = DnsApi { url: format!("http://127.0.0.1:{}", server.web_port), key: Pdns::KEY.into() };
+        Self::tapped(api, server.port, Some(server))
+    }
+
+    fn tapped(api: DnsApi, port: u16, real: Option<Pdns>) -> Self {
         let tap = Arc::new(Mutex::new(Tap::default()));
         let (shared, behind) = (tap.clone(), api.url.clone());
         let front = Server::start(false, move |request| {
@@ -70,7 +85,7 @@ impl Dns {
                 None => Some(pass_on(request)),
             }
         });
-        Self { api, port, home: folder.join(format!("pdns-{port}")), tap, front, _process: process }
+        Self { api, port, tap, front, real }
     }
 
     /// Its entry under `providers`.
@@ -91,13 +106,23 @@ impl Dns {
 
     /// Only for a real server.
     pub fn pdnsutil(&self, arguments: &str) -> String {
-        succeed(
-            Command::new("pdnsutil").arg(format!("--config-dir={}", self.home.display())).args(arguments.split(' ')),
-        )
+        self.real.as_ref().unwrap().pdnsutil(arguments)
     }
 
     pub fn requests(&self) -> Vec<String> {
         self.tap.lock().unwrap().seen.clone()
+    }
+
+    /// The bytes of each record in the answer, sorted.
+    pub fn served_bytes(&self, name: &str, rtype: &str) -> Vec<Vec<u8>> {
+        let port = self.port.to_string();
+        let arguments =
+            ["@127.0.0.1", "-p", &port, "+short", "+unknownformat", "+bufsize=4096", "-q", name, "-t", rtype];
+        let bytes =
+            |line: &str| hex::decode(line.split(' ').skip(2).collect::<String>()).unwrap_or_else(|_| panic!("{line}"));
+        let mut records: Vec<_> = succeed(Command::new("dig").args(arguments)).lines().map(bytes).collect();
+        records.sort();
+        records
     }
 
     /// The answer section, a line for each record as `TTL TYPE DATA`, sorted.
@@ -183,31 +208,4 @@ impl DnsApi {
     pub fn patch(&self, zone: &str, rrset: Value) {
         self.call("PATCH", &format!("/zones/{zone}."), &json!({"rrsets": [rrset]}));
     }
-}
-
-fn start_real(backend: Backend, parent: &Path) -> Option<(DnsApi, u16, Option<Background>)> {
-    let (port, web_port) = (free_port(), free_port());
-    let folder = parent.join(format!("pdns-{port}"));
-    std::fs::create_dir_all(&folder).unwrap();
-    let at = folder.display();
-    let storage = if backend == Backend::Lmdb {
-        format!("launch=lmdb\nlmdb-filename={at}/db\nlmdb-sync-mode=nosync")
-    } else {
-        let schema = ".read /usr/share/pdns-backend-sqlite3/schema/schema.sqlite3.sql";
-        succeed(Command::new("sqlite3").arg(folder.join("db")).args(["PRAGMA synchronous=off", schema]));
-        format!("launch=gsqlite3\ngsqlite3-database={at}/db\ngsqlite3-dnssec=yes\ngsqlite3-pragma-synchronous=0")
-    };
-    // With the default security-poll-suffix, the server would query a public domain.
-    let settings = format!(
-        "{storage}\nsocket-dir={at}\nlocal-address=127.0.0.1\nlocal-port={port}\nquery-local-address=127.0.0.1\nsecurity-poll-suffix=\n\
-         api=yes\napi-key=test-key\nwebserver-address=127.0.0.1\nwebserver-port={web_port}\ndisable-syslog=yes\nloglevel=6\n"
-    );
-    std::fs::write(folder.join("pdns.conf"), settings).unwrap();
-    let mut process =
-        Background::start(Command::new("/usr/sbin/pdns_server").arg(format!("--config-dir={at}")), &folder.join("log"));
-    super::until("pdns_server to start or fail", || {
-        process.has_ended() || process.log().contains("ready to distribute")
-    });
-    let is_up = !process.has_ended() && process.log().contains("Listening for HTTP requests");
-    is_up.then(|| (DnsApi { url: format!("http://127.0.0.1:{web_port}"), key: "test-key".into() }, port, Some(process)))
 }

@@ -12,6 +12,7 @@ pub mod http;
 pub mod kubernetes;
 pub mod lab;
 pub mod libvirt;
+pub mod pdns;
 pub mod process;
 pub mod proxy;
 pub mod register;

@@ -24,7 +24,7 @@ pub struct Story {
 
 const PLAIN: Story = Story {
     name: "",
-    dns: Backend::Sqlite,
+    dns: Backend::SQLITE,
     simulator_flags: &[],
     has_libvirt: false,
     prepare: |_| {},
@@ -48,7 +48,7 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "containers",
-        dns: Backend::Lmdb,
+        dns: Backend::LMDB,
         prepare: |stage| containers(&stage.lab),
         outcome: &["guest 500: hookscript", "kube-worker-0.kube.test. A: .*198.51.100"],
         ..PLAIN

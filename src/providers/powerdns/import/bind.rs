@@ -1,9 +1,8 @@
 //! Reads a zone file, as in RFC 1035 with BIND's `$TTL` and `$GENERATE`.
 
 use super::super::rdata::{self, RecordType};
-use super::SEPARATE_STRINGS;
 use super::file::{MAX_RECORDS, Reading, Record, ZoneFile};
-use crate::base::document::{Diagnostic, Faults, Problem, Scalar, Span};
+use crate::base::document::{self, Diagnostic, Faults, Problem, Scalar, Span};
 use crate::base::value::{Domain, Ttl};
 use regex::{Captures, Regex};
 use std::path::Path;
@@ -14,9 +13,8 @@ const MAX_RECORD_BYTES: usize = 128 << 20;
 const CLASSES: [&str; 3] = ["IN", "CH", "HS"];
 /// What a signer adds. PowerDNS makes its own.
 const SIGNING_TYPES: [&str; 8] = ["RRSIG", "NSEC", "NSEC3", "NSEC3PARAM", "DNSKEY", "CDS", "CDNSKEY", "TYPE65534"];
-/// These tell a type that trueup lacks from a typing mistake.
-const OTHER_TYPES: &str = "A6 AFSDB AMTRELAY APL CERT CSYNC DHCID DLV EUI48 EUI64 GPOS HINFO HIP IPSECKEY ISDN KEY KX L32 \
-    L64 LOC LP LUA MB MG MINFO MR NID NSAP NULL OPENPGPKEY PX RESINFO RP RT SIG SMIMEA SPF WALLET WKS X25 ZONEMD";
+/// Obsolete ones, which are no typing mistakes.
+const OTHER_TYPES: [&str; 6] = ["A6", "MD", "MF", "NSAP-PTR", "NXT", "SIG"];
 
 /// One directive or record, which brackets may spread over several lines.
 struct Statement<'t> {
@@ -26,7 +24,21 @@ struct Statement<'t> {
     words: Vec<&'t str>,
 }
 
-fn statements(text: &str) -> Result<Vec<Statement<'_>>, (usize, Problem)> {
+/// A zone file is bytes. One that is no UTF-8 means the same as its escape.
+fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+    if bytes.contains(&0) {
+        return document::decode_text(bytes);
+    }
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\{byte}")));
+    }
+    document::decode_text(text.into_bytes())
+}
+
+/// Adds to `comments` those outside brackets, each with the offset of its line.
+fn statements<'t>(text: &'t str, comments: &mut Vec<(usize, &'t str)>) -> Result<Vec<Statement<'t>>, (usize, Problem)> {
     // A quoted string is a word of its own, except as in `alpn="h2"`.
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:[^"\\\n]|\\.)*"|(?:="(?:[^"\\\n]|\\.)*"|[^ \t\r\n"\\();]|\\.)+|;.*|[^ \t\r]"#)
@@ -48,7 +60,7 @@ fn statements(text: &str) -> Result<Vec<Statement<'_>>, (usize, Problem)> {
             "\\" => {
                 return fault("this backslash escapes nothing", "to continue a record on the next line, use brackets");
             }
-            comment if comment.starts_with(';') => {}
+            comment if comment.starts_with(';') => comments.extend(open.is_none().then_some((line_start, comment))),
             word => match statements.last_mut() {
                 Some(statement) if !is_fresh => statement.words.push(word),
                 _ => {
@@ -67,18 +79,6 @@ fn statements(text: &str) -> Result<Vec<Statement<'_>>, (usize, Problem)> {
 
 fn unclosed() -> Problem {
     Problem::new("this bracket is never closed").hint("add `)` at the end of the record")
-}
-
-/// Which word of a value is a name.
-fn name_position(rtype: RecordType) -> Option<usize> {
-    use RecordType::*;
-    match rtype {
-        Alias | Cname | Dname | Ns | Ptr => Some(0),
-        Mx | Https | Svcb => Some(1),
-        Srv => Some(3),
-        Naptr => Some(5),
-        _ => None,
-    }
 }
 
 /// Puts a number in place of each `$` and `${offset,width,base}`.
@@ -156,11 +156,17 @@ impl ZoneFile {
 
 impl Parser {
     fn file(&mut self, path: &Path) -> Result<(), Problem> {
-        let (text, start) = self.reading.open(path)?;
-        let statements = statements(&text).unwrap_or_else(|(offset, problem)| {
+        let (text, start) = self.reading.open(path, decode)?;
+        let mut comments = Vec::new();
+        let statements = statements(&text, &mut comments).unwrap_or_else(|(offset, problem)| {
             self.reading.fault(Diagnostic::error(start.at(offset), problem));
             Vec::new()
         });
+        let bare =
+            comments.into_iter().map(|(offset, text)| (start.at(offset), text.trim_matches([';', ' ', '\t', '\r'])));
+        self.reading
+            .comments
+            .extend(bare.filter(|(_, text)| !text.is_empty()).map(|(span, text)| (span, text.to_owned())));
         for Statement { offset, is_indented, words } in statements {
             let span = start.at(offset);
             let result = match words.split_first() {
@@ -247,7 +253,10 @@ impl Parser {
             let (value, head) = words.split_last().ok_or_else(invalid)?;
             let bare = value.strip_prefix('"').and_then(|value| value.strip_suffix('"'));
             let value = bare.map_or_else(|| value.clone(), |bare| bare.replace("\\\"", "\""));
-            let value = statements(&value).map_err(|(_, problem)| problem)?.into_iter().flat_map(|line| line.words);
+            let value = statements(&value, &mut Vec::new())
+                .map_err(|(_, problem)| problem)?
+                .into_iter()
+                .flat_map(|line| line.words);
             let rest: Vec<&str> = head[1..].iter().map(String::as_str).chain(value).collect();
             self.record(span, Some(&head[0]), &rest)?;
         }
@@ -283,6 +292,8 @@ impl Parser {
             words = rest;
         };
         self.last_ttl = ttl.or(self.last_ttl);
+        let rtype =
+            RecordType::unnamed(&rtype).filter(|_| words[0] == "\\#").map_or(rtype, |generic| generic.to_string());
         let Some(value) = self.value(span, &name, &rtype, words)? else { return Ok(()) };
         let no_ttl = || Problem::new("the record has no time to live").hint("put `$TTL 3600` at the top of the file");
         let ttl = ttl.or(self.default_ttl).or(self.last_ttl).ok_or_else(|| self.give_up(no_ttl()))?;
@@ -304,29 +315,42 @@ impl Parser {
                 }
                 return Ok(None);
             }
+            Some(RecordType::Generic(_)) => {}
             Some(_) if words[0] == "\\#" => {
-                self.reading.omit_set(span, name, rtype, "its value is given as bytes");
+                self.reading.omit_set(
+                    span,
+                    name,
+                    rtype,
+                    "its value is given as bytes, and PowerDNS takes it only as text",
+                );
                 return Ok(None);
             }
-            Some(RecordType::Txt) => {
+            Some(known) if known.is_text() => {
                 let content = words.join(" ");
-                if rdata::words(&content).is_none() {
+                let Some(strings) = rdata::words(&content) else {
                     return Err(Problem::new("this text has an escape that cannot be read")
                         .hint("write a byte as `\\000` to `\\255`, and a backslash as `\\\\`"));
-                }
-                if rdata::has_separate_strings(name, &content) {
-                    self.reading.omit_set(span, name, rtype, SEPARATE_STRINGS);
+                };
+                if strings.len() > 1 && strings.iter().any(|string| string.len() > 255) {
+                    self.reading.omit_set(span, name, rtype, "one of its strings is longer than 255 bytes");
                     return Ok(None);
                 }
-                return Ok(Some(RecordType::Txt.read(&content)));
+                return Ok(Some(known.read(&content)));
             }
             Some(known) => {
-                if let Some(word) = name_position(known).and_then(|position| words.get_mut(position)) {
-                    *word = self.absolute(word)?;
+                let names_gateway = known == RecordType::Ipseckey && words.get(1).is_some_and(|form| form == "3");
+                for position in known.name_positions().chain(names_gateway.then_some(3)) {
+                    if let Some(word) = words.get_mut(position) {
+                        *word = self.absolute(word)?;
+                    }
                 }
             }
             None if rtype == "SOA" => return self.soa(&words).map(Some),
-            None if rtype.starts_with("TYPE") || OTHER_TYPES.split(' ').any(|other| other == rtype) => {}
+            None if OTHER_TYPES.contains(&rtype) => {
+                self.reading.omit_set(span, name, rtype, &format!("PowerDNS does not serve {rtype} records"));
+                return Ok(None);
+            }
+            None if RecordType::unnamed(rtype).is_some() => {}
             None => {
                 return Err(Problem::new(format!("`{rtype}` is no record type"))
                     .hint("check its spelling; a line that starts with a space has no name of its own"));

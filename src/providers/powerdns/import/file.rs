@@ -2,8 +2,9 @@
 
 use super::super::Zone;
 use super::super::rdata::{self, RecordType};
+use super::super::records::misplacement;
 use super::{Contents, RecordSet, inexpressible};
-use crate::base::document::{self, Diagnostic, Faults, Problem, Sources, Span};
+use crate::base::document::{Diagnostic, Faults, Problem, Scalar, Sources, Span};
 use crate::base::value::Domain;
 use crate::provider::import::Findings;
 use indexmap::IndexMap;
@@ -49,14 +50,18 @@ pub(super) struct Record {
     pub name: String,
     pub rtype: String,
     pub ttl: u32,
-    /// As in a zone file, with names in full. TXT is plain text.
+    /// As in a zone file, with names in full. TXT is in its normal form.
     pub value: String,
 }
+
+type Decoder = fn(Vec<u8>) -> Result<String, Problem>;
 
 #[derive(Default)]
 pub(super) struct Reading {
     pub sources: Sources,
     pub records: Vec<Record>,
+    /// Each at the start of its line.
+    pub comments: Vec<(Span, String)>,
     faults: Vec<Diagnostic>,
     omitted: Vec<(String, String)>,
     /// Sets that lack a value. Declaring the rest would delete that one from a server that has it.
@@ -65,9 +70,9 @@ pub(super) struct Reading {
 
 impl Reading {
     /// The file's text and its start.
-    pub fn open(&mut self, path: &Path) -> Result<(String, Span), Problem> {
+    pub fn open(&mut self, path: &Path, decode: Decoder) -> Result<(String, Span), Problem> {
         let shown = path.display().to_string();
-        let text = crate::net::read_file(path).and_then(document::decode_text);
+        let text = crate::net::read_file(path).and_then(decode);
         let text = text.map_err(|problem| Problem { message: format!("{shown} {}", problem.message), ..problem })?;
         Ok((text.clone(), self.sources.add(&shown, text)))
     }
@@ -96,56 +101,85 @@ impl Reading {
         }
     }
 
+    /// A record's name and value as a manifest has them, or why it can have none.
+    fn normalise(record: &Record, zone: &Domain) -> Result<(Domain, String), String> {
+        let Record { name, rtype, value, .. } = record;
+        if name.contains('\\') {
+            return Err("a manifest has no escapes in names".into());
+        }
+        if name.is_ascii() && !Domain::from_server(name).is_in(zone) {
+            return Err(format!("it lies outside the zone {zone}"));
+        }
+        if let Some(reason) = inexpressible(rtype, std::slice::from_ref(value)) {
+            return Err(reason);
+        }
+        let name = rdata::owner(name, zone).map_err(|problem| problem.to_string())?;
+        let Some(rtype) = RecordType::from_server(rtype) else { return Ok((name, value.clone())) };
+        if let Some(problem) = misplacement(zone, &name, rtype) {
+            return Err(problem.to_string());
+        }
+        let value = if rtype.is_text() { Ok(value.clone()) } else { rtype.normalise(value, zone) };
+        Ok((name, value.map_err(|problem| problem.to_string())?))
+    }
+
+    /// Gives each comment to the first record that begins on its line or below, or else to the last.
+    fn comments_by_record(&mut self) -> Vec<Vec<String>> {
+        let mut order: Vec<usize> = (0..self.records.len()).collect();
+        order.sort_by_key(|index| self.records[*index].span);
+        let mut comments = vec![Vec::new(); self.records.len()];
+        for (span, text) in std::mem::take(&mut self.comments) {
+            let next = order.partition_point(|index| self.records[*index].span < span);
+            if let Some(index) = order.get(next).or(order.last()) {
+                comments[*index].push(text);
+            }
+        }
+        comments
+    }
+
     pub fn finish(mut self, zone: Domain) -> Result<ZoneFile, Faults> {
+        self.check()?;
         let mut contents = Contents::new(zone.clone());
         let mut sets: IndexMap<(Domain, String), (Span, RecordSet)> = IndexMap::new();
         let mut seen = HashSet::new();
-        for Record { span, name, rtype, ttl, value } in std::mem::take(&mut self.records) {
+        let comments = self.comments_by_record();
+        for (record, comments) in std::mem::take(&mut self.records).into_iter().zip(comments) {
+            let normal = Self::normalise(&record, &zone);
+            let Record { span, name, rtype, ttl, .. } = record;
             let label = format!("{}/{rtype}", contents.short(&Domain::from_server(&name)));
-            let reason = match inexpressible(&rtype, std::slice::from_ref(&value)) {
-                _ if name.contains('\\') => Some("a manifest has no escapes in names".into()),
-                _ if name.is_ascii() && !Domain::from_server(&name).is_in(&zone) => {
-                    Some(format!("it lies outside the zone {zone}"))
+            let (name, value) = match normal {
+                Ok(normal) => normal,
+                Err(reason) => {
+                    self.omit(span, label, &reason);
+                    self.incomplete
+                        .insert((Domain::parse(&name).unwrap_or_else(|_| Domain::from_server(&name)), rtype));
+                    continue;
                 }
-                reason => reason,
             };
-            if let Some(reason) = reason {
-                self.omit(span, label, &reason);
-                self.incomplete.insert((Domain::from_server(&name), rtype));
-                continue;
-            }
-            let value =
-                RecordType::from_server(&rtype).map_or(Ok(value.clone()), |rtype| rtype.normalise(&value, &zone));
-            match rdata::owner(&name, &zone).and_then(|name| Ok((name, value?))) {
-                Err(problem) => self.fault(Diagnostic::error(span, problem)),
-                Ok((name, value)) => {
-                    let new =
-                        || (span, RecordSet { name: name.clone(), rtype: rtype.clone(), ttl, values: Vec::new() });
-                    let (_, set) = sets.entry((name.clone(), rtype.clone())).or_insert_with(new);
-                    set.values.extend(seen.insert((name, rtype, value.clone())).then_some(value));
-                    if set.ttl != ttl {
-                        self.omit(
-                            span,
-                            format!("{label} ttl"),
-                            &format!("a set has one, and keeps its first: {}", set.ttl),
-                        );
-                    }
-                }
+            let new = || RecordSet {
+                name: name.clone(),
+                rtype: rtype.clone(),
+                ttl,
+                values: Vec::new(),
+                comments: Vec::new(),
+            };
+            let (_, set) = sets.entry((name.clone(), rtype.clone())).or_insert_with(|| (span, new()));
+            set.values.extend(seen.insert((name, rtype, value.clone())).then_some(value));
+            set.comments.extend(comments);
+            if set.ttl != ttl {
+                let reason =
+                    format!("all records of a name and type share one time to live, so this one gets {}", set.ttl);
+                self.omit(span, format!("{label} ttl"), &reason);
             }
         }
-        for ((name, rtype), (span, set)) in &sets {
-            let alias = sets.get(&(name.clone(), "CNAME".to_owned())).map(|(span, _)| *span);
-            if let Some(alias) = alias
-                && (rtype != "CNAME" || set.values.len() > 1)
-            {
-                let problem = Problem::new(format!("{name} has a CNAME beside other records")).hint("keep one of them");
-                self.fault(Diagnostic {
-                    first: Some(alias).filter(|alias| alias != span),
-                    ..Diagnostic::error(*span, problem)
-                });
-            }
+        let is_crowded = |((name, rtype), (_, set)): &(&(Domain, String), &(Span, RecordSet))| {
+            sets.contains_key(&(name.clone(), "CNAME".to_owned())) && (rtype != "CNAME" || set.values.len() > 1)
+        };
+        let crowded: HashSet<&Domain> = sets.iter().filter(is_crowded).map(|((name, _), _)| name).collect();
+        for ((name, rtype), (span, _)) in sets.iter().filter(|((name, _), _)| crowded.contains(name)) {
+            let reason = "the name has a CNAME beside other records, which PowerDNS does not serve; keep one of them";
+            self.omit(*span, format!("{}/{rtype}", contents.short(name)), reason);
+            self.incomplete.insert((name.clone(), rtype.clone()));
         }
-        self.check()?;
         sets.retain(|key, _| !self.incomplete.contains(key));
         if !sets.contains_key(&(zone, "NS".to_owned())) {
             self.omitted.push((

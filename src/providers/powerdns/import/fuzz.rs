@@ -49,7 +49,7 @@ fn fuzz_reader(sample: &str, read: Reader) {
         for set in &contents.sets {
             assert_eq!(owner(&set.name.absolute(), &zone).ok().as_ref(), Some(&set.name));
             assert!(!set.values.is_empty() && set.ttl <= i32::MAX as u32);
-            let Some(rtype) = RecordType::from_server(&set.rtype) else { continue };
+            let Some(rtype) = RecordType::from_server(&set.rtype).filter(|rtype| !rtype.is_text()) else { continue };
             for value in &set.values {
                 assert_eq!(rtype.normalise(value, &zone).ok().as_ref(), Some(value));
             }
@@ -65,5 +65,5 @@ fn bind() {
 
 #[test]
 fn octodns() {
-    fuzz_reader(OCTODNS, ZoneFile::octodns);
+    fuzz_reader(OCTODNS, |path, zone| ZoneFile::octodns(path, zone, None));
 }

@@ -5,6 +5,7 @@ mod file;
 #[cfg(test)]
 mod fuzz;
 mod octodns;
+mod octodns_files;
 mod server;
 
 pub use file::ZoneFile;
@@ -12,18 +13,18 @@ pub use server::Zones;
 
 use super::inventory::record_key;
 use super::rdata::{self, RecordType};
-use super::zone::{SOA_KEYS, ZoneSpec};
+use super::zone::{NAMESERVER_TTL, SOA_KEYS, ZoneSpec};
 use super::{DEFAULT_TTL, Record, RecordsManifest, Zone};
+use crate::base::document::Scalar;
 use crate::base::value::Domain;
 use crate::manifest::Manifest;
 use crate::plan::{Address, Kind, Value};
-use crate::provider::import::{Draft, Findings};
+use crate::provider::import::{COMMENTS, Draft, Findings};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const NAMESERVERS: &str = "nameservers";
-const SEPARATE_STRINGS: &str = "it has several strings, which a manifest would join into one";
 
 struct RecordSet {
     name: Domain,
@@ -31,6 +32,8 @@ struct RecordSet {
     ttl: u32,
     /// In normal form.
     values: Vec<String>,
+    /// Those of the file that it comes from.
+    comments: Vec<String>,
 }
 
 /// What a zone holds that nobody owns.
@@ -106,12 +109,15 @@ impl Contents {
             for (key, value) in self.settings.drain(..) {
                 draft.set(key, value);
             }
-            let nameservers = nameservers.map(|set| set.values).unwrap_or_default();
-            if !nameservers.is_empty() {
-                draft.set(NAMESERVERS, nameservers.clone());
+            draft.comments.extend(soa.iter().chain(&nameservers).flat_map(|set| set.comments.iter().cloned()));
+            if let Some(set) = &nameservers {
+                draft.set(NAMESERVERS, set.values.clone());
+                if set.ttl != DEFAULT_TTL.0 {
+                    draft.set(NAMESERVER_TTL, set.ttl);
+                }
             }
             if let Some(soa) = soa {
-                describe_soa(&mut draft, &soa, nameservers.first());
+                describe_soa(&mut draft, &soa, nameservers.as_ref().and_then(|set| set.values.first()));
             }
             may_set_ttl = desired.derivations.is_empty()
                 && desired
@@ -145,9 +151,17 @@ impl Contents {
             if set.ttl != usual {
                 record["ttl"] = json!(set.ttl);
             }
+            let is_text = RecordType::from_server(&set.rtype).is_some_and(RecordType::is_text);
+            let written = |value: &String| match rdata::separate_strings(value).filter(|_| is_text) {
+                Some(strings) => json!({"strings": strings}),
+                None => json!(value),
+            };
             match &set.values[..] {
-                [value] => record["value"] = json!(value),
-                values => record["values"] = json!(values),
+                [value] => record["value"] = written(value),
+                values => record["values"] = values.iter().map(written).collect(),
+            }
+            if !set.comments.is_empty() {
+                record[COMMENTS] = json!(set.comments);
             }
             record
         };
@@ -166,6 +180,9 @@ fn describe_soa(draft: &mut Draft, soa: &RecordSet, first_nameserver: Option<&St
         values: BTreeMap::new(),
         first_nameserver: first_nameserver.cloned(),
         spared: None,
+        record_ttl: DEFAULT_TTL,
+        is_delegated: false,
+        source: None,
     };
     let words = soa.values.iter().take(1).flat_map(|value| value.split(' ')).map(str::to_ascii_lowercase);
     let without_serial = words.enumerate().filter(|(position, _)| *position != 2).map(|(_, word)| word);
@@ -190,8 +207,10 @@ fn email(mailbox: &str) -> String {
 
 /// Why a manifest cannot hold these values.
 fn inexpressible(rtype: &str, values: &[String]) -> Option<String> {
-    if rtype != "SOA" && RecordType::from_server(rtype).is_none() {
-        return Some(format!("trueup does not manage {rtype} records"));
+    if rtype != "SOA"
+        && let Err(problem) = RecordType::parse(rtype)
+    {
+        return Some(problem.message);
     }
     values.iter().any(|value| value.contains(char::REPLACEMENT_CHARACTER)).then(|| "its text is not UTF-8".into())
 }

@@ -2,9 +2,10 @@
 
 use super::super::rdata::RecordType;
 use super::file::{Reading, Record, ZoneFile};
-use crate::base::document::{self, Data, Diagnostic, Entry, Faults, Node, Problem, Scalar};
+use super::octodns_files::{self, Files};
+use crate::base::document::{Data, Diagnostic, Entry, Faults, Node, Problem, Scalar};
 use crate::base::value::{Domain, Ttl};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// octoDNS's own.
 const DEFAULT_TTL: u32 = 3600;
@@ -21,12 +22,26 @@ fn keys(rtype: RecordType) -> &'static [&'static str] {
         Tlsa => &["certificate_usage", "selector", "matching_type", "certificate_association_data"],
         Naptr => &["order", "preference", "flags", "service", "regexp", "replacement"],
         Uri => &["priority", "weight", "target"],
+        Loc => &[
+            "lat_degrees",
+            "lat_minutes",
+            "lat_seconds",
+            "lat_direction",
+            "long_degrees",
+            "long_minutes",
+            "long_seconds",
+            "long_direction",
+            "altitude",
+            "size",
+            "precision_horz",
+            "precision_vert",
+        ],
         Https | Svcb => &["svcpriority", "targetname"],
         _ => &[],
     }
 }
 
-fn one_or_many(node: &Node) -> &[Node] {
+pub(super) fn one_or_many(node: &Node) -> &[Node] {
     if let Data::List(items) = &node.data { items } else { std::slice::from_ref(node) }
 }
 
@@ -46,16 +61,19 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-fn value(rtype: RecordType, node: &Node) -> Result<String, Diagnostic> {
-    if rtype == RecordType::Txt {
+fn value(rtype: RecordType, node: &Node, zone: &Domain) -> Result<String, Diagnostic> {
+    if rtype.is_text() {
         let text = text(node)?.replace("\\;", ";");
         let bare = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(&text);
-        return Ok(bare.replace("\" \"", ""));
+        return rtype
+            .normalise(&bare.replace("\" \"", ""), zone)
+            .map_err(|problem| Diagnostic::error(node.span, problem));
     }
     if keys(rtype).is_empty() {
         return text(node);
     }
     let word = |key: &&str| match key.split('|').find_map(|key| node.get(key)) {
+        Some(Node { data: Data::Number(number), .. }) if rtype == RecordType::Loc => Ok(number.to_string()),
         Some(part) => {
             text(part).map(|text| if text.is_empty() || text.contains([' ', '"', '\\']) { quoted(&text) } else { text })
         }
@@ -78,7 +96,14 @@ fn value(rtype: RecordType, node: &Node) -> Result<String, Diagnostic> {
     Ok(words.join(" "))
 }
 
-fn record(reading: &mut Reading, zone: &Domain, name: &str, node: &Node) -> Result<(), Diagnostic> {
+/// `default_ttl` is `None` if it is not known, which is then listed once.
+fn record(
+    reading: &mut Reading,
+    zone: &Domain,
+    name: &str,
+    node: &Node,
+    default_ttl: &mut Option<Ttl>,
+) -> Result<(), Diagnostic> {
     let lacks = |key: &str| {
         fault(
             node,
@@ -92,42 +117,56 @@ fn record(reading: &mut Reading, zone: &Domain, name: &str, node: &Node) -> Resu
         reading.omit(node.span, label, "octoDNS ignores it too");
         return Ok(());
     }
-    let Some(known) = RecordType::from_server(&rtype) else {
-        reading.omit(node.span, label, &format!("trueup does not manage {rtype} records"));
-        return Ok(());
-    };
-    for key in ["dynamic", "geo", "octodns/included", "octodns/excluded"] {
-        if let Some(rules) = node.find(&format!("/{key}")) {
-            reading.omit(rules.span, format!("{label} {key}"), "the record is imported with its plain values");
+    let known = match RecordType::parse(&rtype) {
+        Ok(known) => known,
+        Err(_) => {
+            reading.omit(node.span, label, &format!("PowerDNS takes no {rtype} records"));
+            return Ok(());
         }
+    };
+    // `lenient` only turns octoDNS's own checks off.
+    let of_providers = node.get("octodns").map_or(&[][..], Node::entries).iter();
+    let settings = of_providers.filter(|entry| !["lenient", "ignored"].contains(&entry.key.as_str()));
+    for Entry { key, node, .. } in
+        node.entries().iter().filter(|entry| ["dynamic", "geo"].contains(&entry.key.as_str()))
+    {
+        reading.omit(node.span, format!("{label} {key}"), "the record is imported with its plain values");
     }
-    let ttl = match node.get("ttl") {
-        Some(ttl) => Ttl::parse(&text(ttl)?).map_err(|problem| Diagnostic::error(ttl.span, problem))?.0,
-        None => DEFAULT_TTL,
+    for Entry { key, node, .. } in settings {
+        let inner: Vec<&str> = node.entries().iter().map(|entry| entry.key.as_str()).collect();
+        let what = if inner.is_empty() { String::new() } else { format!(" without `{}`,", inner.join("`, `")) };
+        reading.omit(
+            node.span,
+            format!("{label} octodns/{key}"),
+            &format!("the record is imported{what} with its plain values"),
+        );
+    }
+    let ttl = match (node.get("ttl"), *default_ttl) {
+        (Some(ttl), _) => Ttl::parse(&text(ttl)?).map_err(|problem| Diagnostic::error(ttl.span, problem))?.0,
+        (None, Some(ttl)) => ttl.0,
+        (None, None) => {
+            let reason = format!(
+                "no octoDNS configuration was found, so records without a `ttl` get {DEFAULT_TTL}; for another, pass `--default-ttl`"
+            );
+            reading.omit(node.span, "default_ttl".into(), &reason);
+            default_ttl.insert(Ttl(DEFAULT_TTL)).0
+        }
     };
     let name = if name.is_empty() { zone.absolute() } else { format!("{name}.{zone}.") };
     for item in one_or_many(node.get("values").or(node.get("value")).ok_or_else(|| lacks("value"))?) {
-        let value = value(known, item)?;
-        reading.records.push(Record { span: item.span, name: name.clone(), rtype: rtype.clone(), ttl, value });
+        match value(known, item, zone) {
+            Ok(value) => {
+                reading.records.push(Record { span: item.span, name: name.clone(), rtype: rtype.clone(), ttl, value })
+            }
+            Err(fault) => reading.omit_set(item.span, &name, &rtype, &fault.problem.to_string()),
+        }
     }
     Ok(())
 }
 
-/// A split zone is a folder with a file for each name.
-fn files(path: &Path) -> Result<Vec<PathBuf>, Problem> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let listed = std::fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        listed.map_err(|error| Problem::new(format!("cannot list {}: {error}", path.display())))?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "yaml"));
-    files.sort();
-    Ok(files)
-}
-
 impl ZoneFile {
-    pub fn octodns(path: &Path, zone: Option<&Domain>) -> Result<Self, Faults> {
+    /// `path` is a file, or for a split zone a folder with a file for each name.
+    pub fn octodns(path: &Path, zone: Option<&Domain>, default_ttl: Option<Ttl>) -> Result<Self, Faults> {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem = file_name.trim_end_matches(".yaml").trim_end_matches(".yml").trim_end_matches('$');
         let by_name = || Domain::parse(stem).ok().filter(|zone| zone.as_str().contains('.'));
@@ -135,31 +174,23 @@ impl ZoneFile {
             || Problem::new(format!("{} is not named after a zone", path.display())).hint("pass `--zone NAME`");
         let zone = zone.cloned().or_else(by_name).ok_or_else(unnamed)?;
 
-        let mut reading = Reading::default();
-        for file in files(path)? {
-            let (text, start) = reading.open(&file)?;
-            let (documents, syntax_error) = document::parse(&text, start);
-            if let Some(fault) = syntax_error {
-                reading.fault(fault);
-            }
-            for document in documents {
-                for fault in document.diagnostics {
-                    reading.fault(fault);
+        let configured = || octodns_files::configured_ttl(path).map(|ttl| ttl.unwrap_or(Ttl(DEFAULT_TTL)));
+        let mut default_ttl = default_ttl.or_else(configured);
+        let mut files = Files::default();
+        for file in if path.is_dir() { octodns_files::listed(path)? } else { vec![path.to_owned()] } {
+            for root in files.read(&file, 0)? {
+                let reading = &mut files.reading;
+                if !matches!(root.data, Data::Map(_)) {
+                    reading.fault(fault(&root, "this is no octoDNS zone".into(), "it must map names to records"));
                 }
-                if !matches!(document.root.data, Data::Map(_)) {
-                    reading.fault(fault(
-                        &document.root,
-                        "this is no octoDNS zone".into(),
-                        "it must map names to records",
-                    ));
-                }
-                for Entry { key, node, .. } in document.root.entries() {
+                for Entry { key, node, .. } in root.entries() {
                     for node in one_or_many(node) {
-                        record(&mut reading, &zone, key, node).unwrap_or_else(|fault| reading.fault(fault));
+                        record(reading, &zone, key, node, &mut default_ttl)
+                            .unwrap_or_else(|fault| reading.fault(fault));
                     }
                 }
             }
         }
-        reading.finish(zone)
+        files.reading.finish(zone)
     }
 }

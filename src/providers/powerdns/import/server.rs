@@ -1,9 +1,11 @@
 //! Zones on a server.
 
 use super::super::inventory::{LiveRecord, LiveZone};
+use super::super::zone::CATALOG;
 use super::super::{PROVIDER, Zone};
-use super::{Contents, RecordSet, SEPARATE_STRINGS, inexpressible};
+use super::{Contents, RecordSet, inexpressible};
 use crate::base::mark::Stamp;
+use crate::base::value::Domain;
 use crate::net::Error;
 use crate::plan::{Address, HOLD, Observation, World};
 use crate::provider::config::NamedProvider;
@@ -44,8 +46,8 @@ impl Importer for Zones {
             match world.find::<Zone>(&address) {
                 _ if !findings.selects(traits(zone)) => {}
                 Observation::Unknown(obstacle) => findings.obstructed(subject, &obstacle),
-                Observation::Present(live) if ["producer", "consumer"].contains(&live.kind.as_str()) => {
-                    findings.leave_out(&subject, "trueup does not manage catalog zones")
+                Observation::Present(live) if live.kind == "secondary" && catalog(live).is_some() => {
+                    findings.leave_out(&subject, "the server makes and removes it as its catalog zone says")
                 }
                 Observation::Present(live)
                     if findings.is_declared(&address) && !is_foreign(live, findings)
@@ -57,6 +59,10 @@ impl Importer for Zones {
             }
         }
     }
+}
+
+fn catalog(live: &LiveZone) -> Option<Domain> {
+    live.head.catalog.as_deref().filter(|name| !name.is_empty()).map(Domain::from_server)
 }
 
 fn is_foreign(live: &LiveZone, findings: &Findings) -> bool {
@@ -78,7 +84,9 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
     let (zone, kind) = (&live.zone.name, live.kind.as_str());
     let mut contents = Contents::new(zone.clone());
     contents.settings.extend((kind != "native").then(|| ("kind", json!(kind))));
-    if kind == "secondary" {
+    contents.settings.extend(live.transfer.fields(live.head.is_copy()).map(|(key, items)| (key, json!(items))));
+    contents.settings.extend(catalog(live).map(|catalog| (CATALOG, json!(catalog.as_str()))));
+    if live.head.is_copy() {
         contents.settings.push(("primaries", json!(live.head.masters)));
         return contents;
     }
@@ -86,7 +94,7 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
 
     let spared = findings.desired().spec::<Zone>(provider, zone.as_str()).and_then(|spec| spec.spared.as_deref());
     let external = of_external_dns(live);
-    for LiveRecord { name, rtype, ttl, values, has_separate_strings, stamp, .. } in live.records.values() {
+    for LiveRecord { name, rtype, ttl, values, stamp, .. } in live.records.values() {
         let is_structure = name == zone && ["SOA", "NS"].contains(&rtype.as_str());
         let reason = match stamp {
             Stamp::Marked(mark) if findings.desired().is_us(&mark.project) => continue,
@@ -99,7 +107,6 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
                 Some("it is an ACME client's".into())
             }
             _ if !is_structure && external.contains(name.as_str()) => Some("external-dns looks after it".into()),
-            _ if *has_separate_strings => Some(SEPARATE_STRINGS.into()),
             _ => inexpressible(rtype, values),
         };
         match reason {
@@ -109,6 +116,7 @@ fn contents(live: &LiveZone, provider: &Arc<str>, findings: &Findings) -> Conten
                 rtype: rtype.clone(),
                 ttl: *ttl,
                 values: values.clone(),
+                comments: Vec::new(),
             }),
         }
     }

@@ -12,12 +12,16 @@
     soa.minimum: [104, 'lab.test. \d+ SOA … 104$', 5m, 'lab.test. \d+ SOA … 300$', {default: 'lab.test. \d+ SOA … 3600$'}]
     soa.ttl: [105, 'lab.test. 105 SOA', 6m, 'lab.test. 360 SOA', {default: 'lab.test. 3600 SOA'}]
     ttl: [106, 'www.lab.test. 106 A', 7m, 'www.lab.test. 420 A', {default: 'www.lab.test. 3600 A'}]
+    nameserverTtl: [107, 'lab.test. 107 NS', 8m, 'lab.test. 480 NS', {default: 'lab.test. 3600 NS'}]
+    transfer.addresses: [[192.0.2.0/28], 'metadata lab.test ALLOW-AXFR-FROM=…/28', [192.0.2.9], 'metadata lab.test ALLOW-AXFR-FROM=…2.9']
+    transfer.alsoNotify: [[192.0.2.2], 'metadata lab.test ALSO-NOTIFY=…2.2', ["192.0.2.3:5300"], 'metadata lab.test ALSO-NOTIFY=…:5300']
     dnssec: [false, null, true, 'zone lab.test dnssec=true', {unset: orphans}]
 
 - name: records
   of: DnsZone/lab.test
   born: true
   needs: [powerdns]
+  prepare: [&reverse {dns: [POST, /zones, {name: 100.51.198.in-addr.arpa., kind: Native}]}]
   declare:
     DnsZone/lab.test:
       records: &records
@@ -26,6 +30,9 @@
         - {name: ttl, type: A, value: 192.0.2.2}
         - {name: value, type: AAAA}
         - {name: values, type: MX}
+        - {name: string, type: TXT}
+        - {name: strings, type: TXT}
+        - {name: ptr, type: A, value: 198.51.100.6}
   keys:
     <<: &record-keys
       records.0.name: [one, 'one.lab.test. \d+ A', two.lab.test., 'two.lab.test. \d+ A', {unset: {refused: name}}]
@@ -33,6 +40,9 @@
       records.2.ttl: [60, 'ttl.lab.test. 60 A', 2m, 'ttl.lab.test. 120 A']
       records.3.value: ["2001:db8::1", 'value… 2001:db8::1', "2001:db8::2", 'value… 2001:db8::2', {unset: {refused: value}}]
       records.4.values: [[10 a, 20 b], 'values… MX 20 b', [10 a, 30 c], 'values… MX 30 c', {unset: {refused: value}}]
+      records.5.value: [{strings: [a, b]}, 'string.lab… "a" "b"', {strings: [a, c]}, 'string.lab… "a" "c"', {unset: {refused: value}}]
+      records.6.values: [[{strings: [a, b]}], 'strings… "a" "b"', [{strings: [a, c]}], 'strings… "a" "c"', {unset: {refused: value}}]
+      records.7.ptr: [true, '6.100.51.198.in-addr.arpa. \d+ PTR ptr', false, null]
     nameservers: [[one.example.test.], 'lab.test. \d+ NS one', [two.example.test.], 'lab.test. \d+ NS two', {unset: {refused: nameservers}}]
 
 - name: identity
@@ -44,13 +54,51 @@
     provider: [dns, 'zone ', dns-b, 'b/zone ', {default: 1, change: {refused: dns}}]
     name: [one.test, 'zone one.test ', two.test, 'zone two.test ', {always: {refused: one.test}}]
 
-# On the simulator, which transfers nothing.
 - name: secondaries
   of: DnsZone/lab.test
   born: true
   declare: {DnsZone/lab.test: {kind: secondary}}
   keys:
     primaries: [[192.0.2.1], 'zone lab.test masters=…192.0.2.1"', [192.0.2.2], 'zone lab.test masters=…192.0.2.2"', {unset: {refused: primaries}}]
+
+- name: neighbours
+  of: DnsZone/k8s.lab.test
+  needs: [powerdns]
+  declare:
+    DnsZone/k8s.lab.test: {kind: primary, nameservers: [ns.example.test.]}
+    DnsZone/lab.test: {nameservers: [ns.example.test.]}
+    DnsZone/one.test: {kind: producer}
+    DnsZone/two.test: {kind: producer}
+    DnsTsigKey/one: {secret: {generated: one}}
+    DnsTsigKey/two: {secret: {generated: two}}
+  keys:
+    catalog: [one.test, 'zone k8s.lab.test catalog=one', two.test, 'zone k8s.lab.test catalog=two']
+    transfer.keys: [[one], 'metadata k8s.lab.test TSIG-ALLOW-AXFR=…one', [two], 'metadata k8s.lab.test TSIG-ALLOW-AXFR=…two']
+    delegate: [true, 'comment k8s.lab.test. \d+ NS', false, null]
+
+- name: settings
+  of: DnsTsigKey/transfer
+  born: true
+  needs: [powerdns, second]
+  declare: {DnsTsigKey/transfer: {secret: {generated: transfer}}}
+  keys:
+    providers: [[dns], 'key (?:one|two|transfer) ', [dns-b], 'b/key (?:one|two|transfer) ', {default: 1}]
+    name: [one, '(b/)?key one ', two, '(b/)?key two ', {default: '(b/)?key transfer '}]
+    algorithm: [hmac-sha512, '(b/)?key \S+ hmac-sha512', hmac-sha1, '(b/)?key \S+ hmac-sha1 ', {default: '(b/)?key (one|two|transfer) hmac-sha256'}]
+
+- name: secret
+  of: DnsTsigKey/transfer
+  born: true
+  needs: [powerdns]
+  declare: {DnsTsigKey/transfer: {}}
+  keys:
+    secret: [text:Zmlyc3Qh, 'key transfer … Zmlyc3Qh', text:c2Vjb25k, 'key transfer … c2Vjb25k', {unset: {refused: secret}}]
+
+- of: DnsTsigKey/transfer
+  shared: [ignore, dependsOn, adopt, formerNames]
+  needs: [powerdns]
+  declare: {DnsTsigKey/transfer: {secret: {generated: transfer}, algorithm: hmac-sha256}}
+  with: {key: algorithm, field: algorithm, next: hmac-sha512, old: key transfer hmac-sha256, new: key transfer hmac-sha512, ids: [DnsTsigKey/transfer]}
 
 - name: exclusive
   of: DnsZone/lab.test
@@ -90,6 +138,7 @@
   prepare: &zones
     - dns: [POST, /zones, {name: lab.test., kind: Native}]
     - dns: [POST, /zones, {name: other.test., kind: Native}]
+    - *reverse
   declare: {DnsRecords/more: {zone: lab.test, records: *records}}
   keys: *record-keys
 
@@ -117,7 +166,7 @@
   needs: [powerdns]
   prepare: *zones
   declare: *more
-  probe: [{do: [{dns: [PATCH, /zones/lab.test., {rrsets: [{name: www.lab.test., type: A, changetype: REPLACE, comments: []}]}]}]}]
+  probe: [{set: {DnsRecords/more: null, Project/lab: {release: [DnsRecord/www.lab.test/A]}}}, {}]
   undo: [{set: {DnsRecords/more: {lifecycle.adopt: true}}}]
   keys:
     lifecycle.adopt: [true, 'comment www…trueup:v1', false, 'exit 2', {default: 2}]

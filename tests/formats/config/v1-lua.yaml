@@ -1,0 +1,6 @@
+providers:
+  powerdns:
+    type: powerdns
+    url: https://dns.lab.test
+    apiKey: {file: credentials/word}
+    allow: [luaRecords]
