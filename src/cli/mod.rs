@@ -8,6 +8,7 @@ mod doctor;
 mod drift;
 mod encrypt;
 mod explain;
+mod history;
 mod import;
 mod init;
 mod inventory;
@@ -72,6 +73,7 @@ enum Verb {
     Run(run::Args),
     Status(status::Args),
     Drift(drift::Args),
+    History(history::Args),
     Capture(capture::Args),
     Inventory(inventory::Args),
     Demo(demo::Args),
@@ -124,6 +126,7 @@ pub fn main() -> u8 {
         Verb::Plan(args) => plan::run(&args, &global),
         Verb::Apply(args) => apply::run(&args, &global),
         Verb::Run(args) => run::run(&args, &global),
+        Verb::History(args) => history::run(&args, &global),
         Verb::Status(args) => status::run(&args, &global),
         Verb::Drift(args) => drift::run(&args, &global),
         Verb::Capture(args) => capture::run(&args, &global),

@@ -86,12 +86,7 @@ fn from_branch(config: &HostConfig, project: &str) -> Result<Found, Problem> {
     let status = enquire::fetch_status(config, project)
         .map_err(|error| Problem::new(format!("the status branch could not be read: {error}")))?;
     let status = status.ok_or_else(|| {
-        let why = match config.source {
-            None => "the host configuration has no `source`".to_owned(),
-            Some(_) if !config.status.enabled => "`status.enabled` is false".to_owned(),
-            Some(_) => format!("the branch `{branch}` has none"),
-        };
-        Problem::new(format!("there is no status of `{project}`: {why}"))
+        enquire::no_status(config, project)
             .hint("start the daemon with `trueup run`, or pass --url for one that runs elsewhere")
     })?;
     Ok((Overview { status, daemon: None }, format!("the branch {branch}, which does not say if the daemon still runs")))

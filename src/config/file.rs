@@ -77,7 +77,10 @@ pub struct GitConfig {
     pub time_zone: Option<TimeZone>,
     /// The user name for HTTPS or SSH, if the URL has none. Default: `git`.
     pub username: Option<String>,
-    /// The password or access token for HTTPS. Default: `forge.token`, if the URL is on the forge.
+    /// The forge whose GitHub App gives the password.
+    #[serde(skip)]
+    pub app_on: Option<Box<ForgeConfig>>,
+    /// The password or access token for HTTPS. A file is read again for each use. Default: the forge's token, if the URL is on the forge.
     pub password: Option<Credential>,
     /// A PEM file with further certificate authorities to trust for HTTPS. Default: `forge.caFile`, if the URL is on the forge.
     pub ca_file: Option<PathBuf>,
@@ -161,7 +164,8 @@ impl GitConfig {
             self.ca_file.clone_from(&forge.ca_file);
         }
         if self.password.is_none() {
-            self.password = Some(forge.token.clone());
+            self.password.clone_from(&forge.token);
+            self.app_on = forge.app.is_some().then(|| Box::new(forge.clone()));
         }
     }
 }

@@ -13,7 +13,9 @@ pub use commands::Commands;
 use delivery::Delivery;
 pub use election::{ElectionConfig, EtcdConfig};
 pub use file::{GitConfig, SignersConfig, StatusConfig};
-pub use outreach::{DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style, Topic};
+pub use outreach::{
+    AppConfig, DigestConfig, ForgeConfig, Forks, ListenAddress, NotificationConfig, Product, Style, Topic,
+};
 
 use crate::base::document::{self, Checker, Diagnostic, Faults, Problem, Sources, did_you_mean};
 use crate::base::encryption::Keys;

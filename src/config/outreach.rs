@@ -22,8 +22,10 @@ pub struct ForgeConfig {
     pub url: Endpoint,
     /// The repository that `source.url` leads to, as `owner/name`.
     pub repository: RepositoryPath,
-    /// An access token that may comment and set commit statuses.
-    pub token: Credential,
+    /// An access token that may comment and set commit statuses. A file is read again for each request.
+    pub token: Option<Credential>,
+    /// A GitHub App to act as, in place of `token`.
+    pub app: Option<AppConfig>,
     /// The token's user name, for a token that may not ask who it is.
     pub user: Option<String>,
     /// What a pull request from a fork gets. A plan shows its author what is on the servers. Default: `validate`.
@@ -173,4 +175,14 @@ pub enum Topic {
     Restored,
     Resolved,
     Digest,
+}
+
+/// A GitHub App that is installed on the repository. trueup gets its tokens itself, and renews them.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AppConfig {
+    /// The App ID on its settings page.
+    pub id: u64,
+    /// Its private key in PEM, as in `{file: app.pem}`.
+    pub private_key: Credential,
 }

@@ -1,18 +1,22 @@
 //! Reads a daemon's status from another process: from its listener, or from the branch that it commits to.
 
+use super::history::StatusBranch;
 use super::published;
 use super::server::read_token;
 use crate::base::document::{Problem, Scalar};
 use crate::base::secret::Secret;
 use crate::config::{HostConfig, ListenAddress};
-use crate::git::{Mirror, Remote};
+use crate::git::{self, Mirror, Remote};
 use crate::net::http::{Endpoint, Http, Settings, secret_header};
 use crate::net::proxy::Payload;
+use crate::report::history::History;
 use crate::report::overview::Overview;
 use crate::report::status::Status;
+use chrono::{DateTime, Utc};
 use reqwest::header::AUTHORIZATION;
 use reqwest::{Method, StatusCode};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,15 +83,43 @@ pub async fn ask(endpoint: &Endpoint, token: Option<&Secret>) -> Result<Overview
     }
 }
 
-/// Into a copy of its own, since a daemon may be using the cache.
-pub fn fetch_status(config: &HostConfig, project: &str) -> Result<Option<Status>, String> {
-    let Some(source) = &config.source else { return Ok(None) };
-    if !config.status.enabled {
-        return Ok(None);
-    }
+/// Reads branches in a copy of its own, since a daemon may be using the cache.
+fn in_scratch_copy<T>(
+    config: &HostConfig,
+    with_source: bool,
+    read: impl FnOnce(&Arc<Mirror>) -> Result<Option<T>, git::Error>,
+) -> Result<Option<T>, String> {
+    let Some(source) = config.source.as_ref().filter(|_| config.status.enabled) else { return Ok(None) };
     let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
     let remote = Remote::new(source, &config.folder).map_err(|problem| problem.to_string())?;
-    let mirror = Mirror { path: scratch.path().join("status.git"), remote };
-    mirror.fetch(&[&config.status.branch]).map_err(|error| error.to_string())?;
-    Ok(published(&mirror, &config.status, project))
+    let mirror = Arc::new(Mirror { path: scratch.path().join("status.git"), remote });
+    let branches: Vec<&str> =
+        [&*config.status.branch].into_iter().chain(with_source.then(|| source.branch())).collect();
+    mirror.fetch(&branches).and_then(|()| read(&mirror)).map_err(|error| error.to_string())
+}
+
+pub fn fetch_status(config: &HostConfig, project: &str) -> Result<Option<Status>, String> {
+    in_scratch_copy(config, false, |mirror| Ok(published(mirror, &config.status, project)))
+}
+
+/// The source's branch comes too: older status commits name no author.
+pub fn fetch_history(
+    config: &HostConfig,
+    project: &str,
+    since: Option<DateTime<Utc>>,
+) -> Result<Option<History>, String> {
+    in_scratch_copy(config, true, |mirror| {
+        let branch = published(mirror, &config.status, project).and(StatusBranch::of(mirror, config, project));
+        branch.map(|branch| branch.history(since)).transpose()
+    })
+}
+
+/// Why neither of those found anything.
+pub fn no_status(config: &HostConfig, project: &str) -> Problem {
+    let why = match config.source {
+        None => "the host configuration has no `source`".to_owned(),
+        Some(_) if !config.status.enabled => "`status.enabled` is false".to_owned(),
+        Some(_) => format!("the branch `{}` has none", config.status.branch),
+    };
+    Problem::new(format!("there is no status of `{project}`: {why}"))
 }

@@ -1,6 +1,8 @@
 //! The loop: fetch, reconcile, publish status, wait.
 
 pub mod enquire;
+mod findings;
+pub mod history;
 mod log;
 mod notify;
 mod outbox;
@@ -14,6 +16,7 @@ mod shared_status;
 mod supervisor;
 mod systemd;
 mod timetable;
+mod watcher;
 
 pub use supervisor::Supervisor;
 
@@ -24,7 +27,7 @@ use crate::engine::{Backoff, Engine, Pass, Setbacks, Surveys, WriterLock};
 use crate::git::{Author, Mirror, Remote};
 use crate::net::Stop;
 use crate::plan::{Desired, World};
-use crate::report::status::Status;
+use crate::report::status::{Origin, Status};
 use chrono::{DateTime, Utc};
 use notify::Notifier;
 use publish::{Publisher, published};
@@ -39,8 +42,9 @@ use std::time::Duration;
 use timetable::{Timetable, instant_of};
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use watcher::Watcher;
 
-/// Lets a burst of webhooks share one pass.
+/// Lets a burst of webhooks share one pass, and a server finish the change that it has logged.
 const WAKE_DELAY: Duration = Duration::from_millis(300);
 
 pub struct Daemon {
@@ -65,6 +69,9 @@ pub struct Daemon {
     reopens: Option<DateTime<Utc>>,
     timetable: Timetable,
     wake: Arc<Notify>,
+    watcher: Arc<Watcher>,
+    /// Of the revision in force, once it has been reported on.
+    origin: Option<Origin>,
     shared_status: SharedStatus,
     listener: Option<Listener>,
 }
@@ -141,6 +148,8 @@ impl Daemon {
             reported_at: Instant::now(),
             reopens: None,
             wake: Arc::default(),
+            watcher: Arc::default(),
+            origin: None,
         })
     }
 
@@ -175,29 +184,48 @@ impl Daemon {
     pub async fn run(&mut self, stop: &Stop) {
         let mut pass = self.new_pass(stop);
         self.timetable = Timetable::new(&self.source);
-        while self.round(&mut pass, false).await.is_some() {
-            if pass.is_finished() && systemd::idle(stop.unless_draining(self.rest())).await.is_none() {
-                break;
+        self.watching(async |daemon| {
+            while daemon.round(&mut pass, false).await.is_some() {
+                if pass.is_finished() && systemd::idle(stop.unless_draining(daemon.rest())).await.is_none() {
+                    break;
+                }
             }
-        }
+        })
+        .await;
         if let Some(pulls) = &mut self.pulls {
             pulls.stop_reviewing();
         }
         pass.wind_down().await;
     }
 
-    async fn rest(&mut self) {
-        if tokio::time::timeout_at(self.next_pass(), self.wake.notified()).await.is_ok() {
-            tracing::debug!("woken by a webhook");
-            self.timetable.survey_at_once();
-            tokio::time::sleep(WAKE_DELAY).await;
+    /// Follows the servers' events for as long as the work lasts.
+    async fn watching<T>(&mut self, work: impl AsyncFnOnce(&mut Self) -> T) -> T {
+        let (watcher, engine, shared_status) = (self.watcher.clone(), self.engine.clone(), self.shared_status.clone());
+        tokio::select! {
+            biased;
+            never = watcher.run(&engine, &shared_status) => match never {},
+            done = Box::pin(work(self)) => done,
         }
+    }
+
+    async fn rest(&mut self) {
+        tokio::select! {
+            () = self.wake.notified() => {
+                tracing::debug!("woken by a webhook");
+                self.timetable.survey_at_once();
+            }
+            // A schedule says when the servers may be touched.
+            () = self.watcher.news(), if self.source.schedule.is_none() => tracing::debug!("woken by a server's event"),
+            () = tokio::time::sleep_until(self.next_pass()) => return,
+        }
+        tokio::time::sleep(WAKE_DELAY).await;
     }
 
     /// Settles one revision. The second value says whether every report on it got through. `None` if it was stopped.
     pub async fn run_once(&mut self, stop: &Stop) -> Option<(Status, bool)> {
         self.logs_findings = false;
-        self.round(&mut self.new_pass(stop), true).await?;
+        let mut pass = self.new_pass(stop);
+        self.watching(async |daemon| daemon.round(&mut pass, true).await).await?;
         let status = self.logged.take()?;
         let mut has_failed = self.notifier.has_failed();
         if let Some(pulls) = &mut self.pulls {
@@ -231,6 +259,7 @@ impl Daemon {
             return;
         }
         let found = published(&self.revisions.mirror, &self.revisions.config.status, &self.project);
+        self.shared_status.recall(found.as_ref().and_then(|status| status.last_applied.clone()));
         match (&mut self.previous, found) {
             (Some(previous), Some(found)) => previous.drift = found.drift,
             (None, found) => self.previous = found.map(|status| Status { last_applied: None, ..status }),

@@ -9,7 +9,7 @@ use crate::report::status::{Applied, Status};
 use std::sync::Arc;
 use tokio::time::Instant;
 
-const STATUS_FILE: &str = "status.json";
+pub(super) const STATUS_FILE: &str = "status.json";
 const PUSH_ATTEMPTS: usize = 3;
 /// Of what was applied while pushes failed, the latest this many are kept.
 const MAX_UNPUBLISHED: usize = 100_000;

@@ -3,16 +3,17 @@
 //! Work that outlasts the interval, such as a rollout, is not waited for. The next round fetches and surveys while its
 //! steps run on, and the status is published as it goes.
 
+use super::history::StatusBranch;
 use super::pulls::Findings;
 use super::{Daemon, log, systemd};
 use crate::engine::{Outcome, Pass};
 use crate::plan::rollout::Rollout;
-use crate::plan::{Desired, Entry, History, Plan, World};
+use crate::plan::{Desired, History, Plan, World};
 use crate::report::activity::Commit;
-use crate::report::status::{Applied, Status};
-use crate::report::{Report, ResourceReport, Verdict, drift, news};
+use crate::report::status::Status;
+use crate::report::{news, page};
 use crate::text_cache::TextCache;
-use chrono::{SubsecRound, Utc};
+use chrono::Utc;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +30,7 @@ const MAX_SURVEYS: usize = 3;
 #[derive(PartialEq, Eq)]
 enum Start {
     Survey,
-    /// The last survey, and a fresh look at the objects whose steps are tried again.
+    /// The last survey, and a fresh look at the objects whose steps are tried again, or that an event has named.
     Retry,
     NoRevision,
 }
@@ -72,7 +73,12 @@ impl Daemon {
             is_new_revision |= stop.unless_set(self.follow_source(pass)).await?;
             let has_other_ids = stop.unless_set(self.settle_ids(pass, resting)).await?;
             let Some(desired) = self.desired() else { return Some(Start::NoRevision) };
-            let retried = self.setbacks.due_for_retry();
+            self.watcher.attend_to(&desired);
+            // A single run reads a log only once it has drift to explain.
+            if !patient {
+                self.watcher.follow(desired.guest_providers());
+            }
+            let retried = [self.setbacks.due_for_retry(), self.watcher.begin_look()].concat();
             let history = History { failures: self.setbacks.resting_steps(), ..History::default() };
             if !is_survey_due && !is_new_revision && !has_other_ids {
                 stop.unless_set(pass.take_up_for_retry(&desired, history, retried)).await?;
@@ -148,8 +154,10 @@ impl Daemon {
         if is_new_revision {
             pass.leave_revision();
             self.setbacks.forget_steps();
+            self.origin = None;
             if let Some((commit, loaded)) = &self.revisions.accepted {
                 self.shared_status.set_guest_providers(loaded.desired.guest_providers());
+                self.shared_status.set_places(page::places(loaded));
                 let subject = self.revisions.mirror.subject(*commit).unwrap_or_default();
                 self.shared_status.accepted(Commit { revision: commit.to_string(), subject });
             }
@@ -189,44 +197,24 @@ impl Daemon {
             || refused.is_none() && self.revisions.refused.is_some()
     }
 
-    fn status(&self, plan: Option<&Plan>, applied: Vec<Entry>) -> Status {
-        let mut status = Status {
-            refused: self.revisions.refused.clone(),
-            source_error: self.revisions.source_error.clone(),
-            ..Status::of(Report::of_nothing(&self.project))
-        };
-        if let Some(((commit, loaded), plan)) = self.revisions.accepted.as_ref().zip(plan) {
-            let mut resources: Vec<_> =
-                applied.iter().map(|entry| ResourceReport::applied(entry, &loaded.sources)).collect();
-            status.report = Report::new(loaded, plan);
-            let texts = TextCache::new(&self.revisions.config, loaded);
-            texts.show(&applied, &mut resources);
-            texts.show(&plan.entries, &mut status.report.resources);
-            status.revision = Some(commit.to_string());
-            status.last_applied = (!resources.is_empty()).then(|| Applied {
-                time: Utc::now().trunc_subsecs(3),
-                revision: commit.to_string(),
-                resources,
-            });
-        }
-        if status.refused.is_some() || status.source_error.is_some() {
-            status.report.state = Verdict::Error;
-        }
-        status.updated_at = Utc::now().trunc_subsecs(0);
-        status.carry_unseen(self.previous.as_ref(), plan.map_or(&[], |plan| &plan.partly_seen));
-        status.drift = drift::follow(self.previous.as_ref(), &status);
-        status
-    }
-
     /// To the page and the metrics, each report ends a pass.
-    async fn report(&mut self, status: Status, plan: Option<&Plan>, pass: &mut Pass) -> Option<()> {
+    async fn report(&mut self, mut status: Status, plan: Option<&Plan>, pass: &mut Pass) -> Option<()> {
         let stop = pass.stop().clone();
+        stop.unless_set(self.add_names(&mut status)).await?;
+        if pass.is_finished() {
+            self.watcher.end_look();
+        }
         if let Some(((_, loaded), plan)) = self.revisions.accepted.as_ref().zip(plan) {
             TextCache::new(&self.revisions.config, loaded).update(plan);
         }
         self.shared_status.found(&status);
         let world = pass.world().without_checkups();
         stop.unless_set(pass.alongside(self.spread(&status, plan, world))).await?;
+        self.shared_status.set_status_branch(StatusBranch::of(
+            &self.revisions.mirror,
+            &self.revisions.config,
+            &self.project,
+        ));
         self.shared_status.pass_ended(&status);
         if !pass.is_finished() {
             self.shared_status.pass_began();

@@ -1,11 +1,13 @@
 //! Where the loop posts what it does and finds, and the listener reads it. Neither waits for the other's work.
 
+use super::history::StatusBranch;
 use crate::report::activity::{Activity, Commit, Pass, Role, RunningStep};
-use crate::report::status::Status;
+use crate::report::page::Places;
+use crate::report::status::{Applied, Status};
 use crate::report::{Report, Verdict, applied_summary};
 use chrono::{DateTime, SubsecRound, Utc};
 use prometheus_client::metrics::histogram::Histogram;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -24,6 +26,12 @@ pub struct Posted {
     pub totals: Totals,
     /// The providers on which the revision in force declares guests.
     pub guest_providers: BTreeSet<String>,
+    pub places: Arc<Places>,
+    pub status_branch: Option<StatusBranch>,
+    /// Since when each provider has left a request for its log unanswered.
+    pub unanswered: BTreeMap<String, DateTime<Utc>>,
+    /// What the status branch says was applied last, until there are findings.
+    recalled: Option<Applied>,
     began: Option<Instant>,
 }
 
@@ -81,6 +89,10 @@ impl SharedStatus {
             activity,
             totals,
             guest_providers: BTreeSet::new(),
+            places: Arc::default(),
+            status_branch: None,
+            unanswered: BTreeMap::new(),
+            recalled: None,
             began: None,
         };
         Self(Arc::new(Mutex::new(posted)))
@@ -104,6 +116,8 @@ impl SharedStatus {
             posted.rest();
             posted.activity.steps.clear();
             posted.activity.accepted = None;
+            posted.status_branch = None;
+            posted.unanswered.clear();
             posted.status = placeholder(&posted.status.report.project);
             posted.activity.has_findings = false;
             posted.edition += 1;
@@ -119,6 +133,30 @@ impl SharedStatus {
 
     pub fn set_guest_providers(&self, providers: BTreeSet<String>) {
         self.posted().guest_providers = providers;
+    }
+
+    pub fn set_places(&self, places: Places) {
+        self.posted().places = Arc::new(places);
+    }
+
+    pub fn set_status_branch(&self, branch: Option<StatusBranch>) {
+        self.posted().status_branch = branch;
+    }
+
+    pub fn recall(&self, applied: Option<Applied>) {
+        self.posted().recalled = applied;
+    }
+
+    pub fn asked(&self, provider: &str) {
+        self.posted().unanswered.entry(provider.to_owned()).or_insert_with(now);
+    }
+
+    pub fn answered(&self, provider: &str) {
+        self.posted().unanswered.remove(provider);
+    }
+
+    pub fn forget_questions(&self) {
+        self.posted().unanswered.clear();
     }
 
     pub fn accepted(&self, commit: Commit) {
@@ -138,6 +176,13 @@ impl SharedStatus {
     /// Any number of times in a pass.
     pub fn found(&self, status: &Status) {
         let previous = self.posted().found().cloned();
+        let recalled = self.posted().recalled.take();
+        let previous = previous.or_else(|| {
+            Some(Arc::new(Status {
+                last_applied: Some(recalled?),
+                ..Status::clone(&placeholder(&status.report.project))
+            }))
+        });
         let next = status.following(previous.as_deref());
         let mut posted = self.posted();
         if let Some(applied) = &status.last_applied

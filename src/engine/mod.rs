@@ -34,6 +34,7 @@ use crate::config::{Commands, HostConfig};
 use crate::net::Error;
 use crate::plan::{self, Address, AnyKind, Desired, History, Plan, World};
 use crate::provider::AnyProvider;
+use crate::provider::events::EventSource;
 use crate::provider::orchestrator::Orchestrator;
 use chrono::{DateTime, Utc};
 use std::collections::{BTreeMap, HashSet};
@@ -66,6 +67,11 @@ impl Engine {
     fn orchestrator(&self, name: &str) -> Result<&dyn Orchestrator, Error> {
         let found = self.providers.get(name).and_then(|provider| provider.as_orchestrator());
         found.ok_or_else(|| Error::Rejected(format!("there is no kubernetes provider named `{name}`")))
+    }
+
+    /// By the provider's name.
+    pub fn event_sources(&self) -> impl Iterator<Item = (&str, Box<dyn EventSource + '_>)> {
+        self.providers.iter().filter_map(|(name, provider)| Some((&**name, provider.events(name)?)))
     }
 
     /// Observes and plans once.

@@ -3,6 +3,7 @@
 use super::address::is_http;
 use super::confinement::Confinement;
 use super::host_keys::{HostKey, HostKeys, Verdict};
+use super::password::Password;
 use crate::base::secret::Secret;
 use git2::cert::Cert;
 use git2::{CertificateCheckStatus, Cred, CredentialType, RemoteCallbacks};
@@ -12,7 +13,7 @@ use url::Url;
 
 pub struct Credentials {
     pub username: Option<String>,
-    pub password: Option<Secret>,
+    pub password: Option<Password>,
     pub key_file: Option<PathBuf>,
     pub passphrase: Option<Secret>,
 }
@@ -44,6 +45,8 @@ pub enum Refusal {
     Redirected(String),
     NoSshKeyAccepted,
     NoPasswordAccepted,
+    /// Why it could not be read.
+    NoPassword(String),
 }
 
 pub struct Login<'a> {
@@ -104,6 +107,8 @@ impl<'a> Login<'a> {
             if allowed.contains(CredentialType::USER_PASS_PLAINTEXT) {
                 self.check_asker(asker)?;
                 if let Some(password) = password.take() {
+                    let password =
+                        password.read().map_err(|problem| self.refuse(Refusal::NoPassword(problem.to_string())))?;
                     return Cred::userpass_plaintext(user, password.expose());
                 }
             }

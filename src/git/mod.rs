@@ -6,7 +6,9 @@ mod confinement;
 pub mod forge;
 mod host_keys;
 mod key_type;
+mod log;
 mod login;
+mod password;
 mod preflight;
 mod process;
 mod remote;
@@ -16,6 +18,7 @@ mod signature;
 mod surroundings;
 mod tree;
 
+pub use log::Log;
 pub use process::{configure_process, reconfigure_process};
 pub use remote::Remote;
 pub use revert::Revert;
@@ -224,9 +227,7 @@ impl Mirror {
 
     /// The start of the first line of a commit's message.
     pub fn subject(&self, commit: Oid) -> Option<String> {
-        let repository = self.open().ok()?;
-        let commit = repository.find_commit(commit).ok()?;
-        Some(String::from_utf8_lossy(commit.summary_bytes()?).chars().take(200).collect())
+        Some(self.log().ok()?.describe(commit)?.subject)
     }
 
     pub fn signature(&self, commit: Oid) -> Result<Option<Signed>, Error> {

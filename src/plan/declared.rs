@@ -154,7 +154,8 @@ impl<'a> Planner<'a> {
             let should_run = resource.guest.as_ref().map(|guest| guest.should_run);
             entry.way_back = way_back(&subject.scene, *live, mark, should_run, self.occasion.now);
             if let Some((machine, guest)) = K::MACHINE.zip(resource.guest.as_ref()) {
-                entry.sighting = Some(Box::new(guest.sighting(machine.vitals(live))));
+                let sizes = machine.sizes(spec, live);
+                entry.sighting = Some(Box::new(guest.sighting(machine.vitals(live), sizes)));
             }
         }
 

@@ -154,6 +154,17 @@ pub struct Sighting {
     pub tags: Vec<String>,
     /// The user whom the manifest lets log in.
     pub user: Option<String>,
+    pub should_run: bool,
+    /// See [`super::rollout::Machine::sizes`].
+    pub sizes: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OfflineHost {
+    pub provider: String,
+    pub host: String,
+    /// The project's, each as `Kind/name`.
+    pub guests: Vec<String>,
 }
 
 /// Why there is no next step.
@@ -347,6 +358,7 @@ pub struct Plan {
     pub lookups: Vec<Address>,
     pub rollouts: Vec<Rollout>,
     pub evacuations: Vec<Evacuation>,
+    pub offline_hosts: Vec<OfflineHost>,
     /// Nodes whose checks are due.
     pub probes: Vec<Probe>,
     /// A rollout hangs on checks that are still to be made, or on a soak, so the pass must go on.

@@ -40,7 +40,8 @@ pub use desired::{
     Address, Derivation, Desired, DriftPolicy, Listed, Need, Policy, Resource, ResourceId, Rules, Trust, Until,
 };
 pub use entry::{
-    Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, Plan, Poll, Restore, Sighting, State, Step,
+    Action, Cause, Change, Disruption, Entry, EntryKey, Obstacle, OfflineHost, Plan, Poll, Restore, Sighting, State,
+    Step,
 };
 pub use field::{Field, Fields, Shown, Value, is_within};
 pub use guards::{FailedStep, History};

@@ -75,6 +75,7 @@ pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &
         plan.partly_seen.extend(world.all_partly_unseen(*kind).map(|provider| (provider.to_string(), kind.name())));
     }
     note_evacuations(desired, world, &mut plan);
+    plan.offline_hosts = world.offline_hosts(&plan.entries);
     rollout::guard(&mut plan, world, &groundwork.halts, occasion);
     let awaiting_register = register::hold_back(&mut plan.entries);
     rollout::bring_back(&mut plan.entries, history);

@@ -1,5 +1,6 @@
 //! What the servers were last seen to hold.
 
+use super::entry::{Entry, OfflineHost, State};
 use super::register::RegisterSight;
 use super::rollout::{Checkup, Evacuation};
 use super::{Address, AnyKind, Desired, Kind, Observation};
@@ -27,6 +28,11 @@ pub trait Inventory: Any + Send + Sync {
 
     /// Its hosts that are listed under `maintenance`.
     fn evacuations(&self, _desired: &Desired, _provider: &str) -> Vec<Evacuation> {
+        Vec::new()
+    }
+
+    /// Each with the keys of the guests that are on it.
+    fn offline_hosts(&self) -> Vec<(&str, Vec<&str>)> {
         Vec::new()
     }
 
@@ -201,6 +207,22 @@ impl World {
     pub fn evacuations(&self, desired: &Desired) -> Vec<Evacuation> {
         let seen = self.servers.iter().filter_map(|(name, server)| Some((name, server.seen.as_ref().ok()?)));
         seen.flat_map(|(name, seen)| seen.evacuations(desired, name)).collect()
+    }
+
+    /// `entries` give the names of the guests that the project has there.
+    pub fn offline_hosts(&self, entries: &[Entry]) -> Vec<OfflineHost> {
+        let mut found = Vec::new();
+        for (provider, server) in &self.servers {
+            for (host, keys) in server.seen.iter().flat_map(|seen| seen.offline_hosts()) {
+                let keys: std::collections::HashSet<&str> = keys.into_iter().collect();
+                let unseen = entries.iter().filter(|entry| entry.state == State::Unknown);
+                let there =
+                    unseen.filter(|entry| entry.address.provider == *provider && keys.contains(&*entry.address.key));
+                let guests = there.map(|entry| entry.id.clone()).collect();
+                found.push(OfflineHost { provider: provider.to_string(), host: host.to_owned(), guests });
+            }
+        }
+        found
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

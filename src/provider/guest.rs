@@ -7,7 +7,7 @@ use crate::manifest::{
     Claim, GuestDns, GuestLayout, GuestLifecycle, Lease, PublishedGuest, Resolver, Restart, RolloutSpec, WhenMissing,
 };
 use crate::plan::rollout::{Aspect, BACKUP_TO_NOTE, GuestRules};
-use crate::plan::{Address, Identity, Kind, Observation, Resource, StaticAddress, Value, World};
+use crate::plan::{Address, Identity, Kind, Observation, Resource, StaticAddress, Value, View, World};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -128,6 +128,15 @@ pub fn aspect(key: &str) -> Aspect {
         [_, .., "size"] => Aspect::DiskSize,
         _ => Aspect::Other,
     }
+}
+
+/// The [`crate::plan::rollout::Machine::sizes`] of its processors and its memory.
+pub fn sizes<G: Kind>(spec: &G::Spec, live: &G::Live) -> Vec<(String, String)> {
+    let read = |key: &str| match G::read(spec, live, key, View::InForce)? {
+        Value::Text(size) => Some((key.to_owned(), size)),
+        _ => None,
+    };
+    ["cpu.sockets", "cpu.cores", "memory"].into_iter().filter_map(read).collect()
 }
 
 /// See [`crate::plan::rollout::Machine::was_to_stop`].

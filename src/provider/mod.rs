@@ -3,6 +3,7 @@
 pub mod checkup;
 pub mod cloud_init;
 pub mod config;
+pub mod events;
 pub mod guest;
 pub mod import;
 pub mod orchestrator;
@@ -18,6 +19,7 @@ use crate::plan::{Address, Desired, Inventory, PartialLook, Step, Survey};
 use crate::provider::checkup::Finding;
 use async_trait::async_trait;
 use config::ProviderType;
+use events::EventSource;
 use import::Importer;
 use orchestrator::Orchestrator;
 use std::any::Any;
@@ -100,6 +102,11 @@ pub trait Provider: Send + Sync + 'static {
         None
     }
 
+    /// For a server that tells of changes to guests. `name` is the provider's.
+    fn events(&self, _name: &Arc<str>) -> Option<Box<dyn EventSource + '_>> {
+        None
+    }
+
     /// What `doctor` says of the server. It writes nothing.
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding>;
 
@@ -131,6 +138,7 @@ pub trait Provider: Send + Sync + 'static {
 pub trait AnyProvider: Any + Send + Sync {
     fn provider_type(&self) -> &'static str;
     fn as_orchestrator(&self) -> Option<&dyn Orchestrator>;
+    fn events(&self, name: &Arc<str>) -> Option<Box<dyn EventSource + '_>>;
     fn configured_names(&self) -> Vec<String>;
     async fn identify(&self) -> Result<Vec<String>, Error>;
     async fn survey(
@@ -155,6 +163,10 @@ impl<P: Provider> AnyProvider for P {
 
     fn as_orchestrator(&self) -> Option<&dyn Orchestrator> {
         Provider::as_orchestrator(self)
+    }
+
+    fn events(&self, name: &Arc<str>) -> Option<Box<dyn EventSource + '_>> {
+        Provider::events(self, name)
     }
 
     fn configured_names(&self) -> Vec<String> {

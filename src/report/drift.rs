@@ -7,6 +7,7 @@ use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, clip, markdown};
 use crate::base::words::count;
 use crate::plan::Shown;
 use crate::plan::{Action, Cause, Disruption, State};
+pub use crate::provider::events::Actor;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -19,7 +20,16 @@ const MAX_VALUE: usize = 200;
 /// The key for an object that was deleted whole.
 const WHOLE: &str = "*";
 
+/// What is known beside the plan. No key stands for the object as a whole.
+pub trait Evidence {
+    /// Who has just changed it, if the server says.
+    fn who(&self, resource: &str, key: Option<&str>) -> Option<Actor>;
+    /// What the revision in force says.
+    fn declared(&self, resource: &str, key: Option<&str>) -> Option<Shown>;
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Drift {
     pub resource: String,
     pub key: String,
@@ -27,18 +37,37 @@ pub struct Drift {
     pub found: Option<Shown>,
     /// When the daemon first saw it.
     pub since: Option<DateTime<Utc>>,
+    /// Who made the change, if the server says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Actor>,
     /// Why it is left standing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Ending>,
+    /// The user who undid it, or the author of the commit that ended it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub at: DateTime<Utc>,
-    /// By trueup. Otherwise it was undone by hand, or the manifests changed.
+    /// By trueup.
     pub corrected: bool,
+    /// If it was not. Version 0.1.0 did not note this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub how: Option<How>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum How {
+    /// On the server.
+    Undone,
+    TakenIntoGit,
+    /// Git now has a third value, or none.
+    Superseded,
 }
 
 pub fn time(time: DateTime<Utc>) -> String {
@@ -66,8 +95,10 @@ impl Drift {
             declared: change.map_or(Some(Shown::Present(true)), |change| change.to.clone()),
             found: change.and_then(|change| change.from.clone()),
             since: None,
+            by: None,
             held: is_stored.then(|| "the correction takes effect at the next restart".into()).or(own).or(problem),
             ended: None,
+            ended_by: None,
         }
     }
 
@@ -75,12 +106,34 @@ impl Drift {
         (&self.resource, &self.key)
     }
 
-    fn change(&self) -> String {
-        if self.key == WHOLE {
-            return "was deleted".into();
-        }
+    fn key(&self) -> Option<&str> {
+        Some(self.key.as_str()).filter(|key| *key != WHOLE)
+    }
+
+    fn author(&self) -> Option<String> {
+        self.by.as_ref().map(|by| format!("by {} at {}", clip(&by.user, MAX_VALUE), by.at.format("%H:%M UTC")))
+    }
+
+    /// From what Git has to what was found, as in `memory 8 GiB -> 4 GiB, by ops@pve at 09:14 UTC`.
+    pub(super) fn change(&self) -> String {
         let [declared, found] = self.sides();
-        format!("{}: {declared} in Git, {found} found", self.key)
+        let change = self.key().map_or("was deleted".into(), |key| format!("{key} {declared} -> {found}"));
+        [change].into_iter().chain(self.author()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// For drift that is gone, and that trueup did not correct.
+    fn ended_by_others(self, status: &Status, is_same_revision: bool, evidence: &dyn Evidence) -> Self {
+        let how = match evidence.declared(&self.resource, self.key()) {
+            declared if is_same_revision || declared == self.declared => How::Undone,
+            declared if declared == self.found => How::TakenIntoGit,
+            _ => How::Superseded,
+        };
+        let ended_by = match how {
+            How::Undone => evidence.who(&self.resource, self.key()).map(|actor| actor.user),
+            How::TakenIntoGit | How::Superseded => status.commit.as_ref().map(|commit| commit.author.clone()),
+        };
+        let ending = Ending { at: status.updated_at, corrected: false, how: Some(how) };
+        Self { ended: Some(ending), ended_by, held: None, ..self }
     }
 
     /// What is declared and what was found. Of a text too long to show, these are the lines that differ.
@@ -97,17 +150,29 @@ impl Drift {
         }
     }
 
-    fn fate(&self) -> String {
-        match (self.ended, &self.held) {
-            (Some(Ending { at, corrected: true }), _) => format!("corrected at {}", time(at)),
-            (Some(Ending { at, .. }), _) => format!("undone or taken into Git by {}", time(at)),
-            (None, Some(why)) => format!("not corrected: {why}"),
-            (None, None) => "not corrected yet".into(),
-        }
+    /// `quote` is given what people or servers have written.
+    fn fate(&self, quote: fn(&str) -> String) -> String {
+        let Some(Ending { at, corrected, how }) = self.ended else {
+            return self
+                .held
+                .as_ref()
+                .map_or("not corrected yet".into(), |why| format!("not corrected: {}", quote(why)));
+        };
+        let words = match how {
+            _ if corrected => "corrected",
+            Some(How::Undone) => "undone",
+            Some(How::TakenIntoGit) => "taken into Git",
+            Some(How::Superseded) => "superseded in Git",
+            None => "ended",
+        };
+        let by = self.ended_by.as_ref().map(|user| format!(" by {}", quote(user))).unwrap_or_default();
+        format!("{words}{by} at {}", time(at))
     }
 
     pub(super) fn sentence(&self) -> String {
-        format!("{} {}; {}", self.resource, self.change(), self.fate())
+        let began = self.since.filter(|since| self.ended.is_some_and(|ending| !ending.corrected || ending.at > *since));
+        let began = began.map(|since| format!("first seen at {}, ", time(since))).unwrap_or_default();
+        format!("{} {}; {began}{}", self.resource, self.change(), self.fate(str::to_owned))
     }
 }
 
@@ -130,26 +195,34 @@ fn standing(status: Option<&Status>) -> impl Iterator<Item = &Drift> {
 }
 
 /// The drift that has ended, and then what stands, after the pass that `status` tells of.
-pub fn follow(previous: Option<&Status>, status: &Status) -> Vec<Drift> {
+pub fn follow(previous: Option<&Status>, status: &Status, evidence: &dyn Evidence) -> Vec<Drift> {
     let now = status.updated_at;
     let known: HashMap<_, _> = standing(previous).map(|drift| (drift.field(), drift)).collect();
     let unchanged = previous.iter().filter(|previous| previous.revision == status.revision);
     let in_sync = unchanged.flat_map(|previous| &previous.report.resources).filter(|was| was.state == State::InSync);
     let in_sync: HashSet<&str> = in_sync.map(|resource| resource.id.as_str()).collect();
     let was_there = |id: &str| in_sync.contains(id) || known.contains_key(&(id, WHOLE));
-    let dated =
-        |drift: Drift| Drift { since: known.get(&drift.field()).map_or(Some(now), |known| known.since), ..drift };
+    let dated = |drift: Drift| {
+        let known = known.get(&drift.field());
+        let by = match known.filter(|known| known.found == drift.found) {
+            Some(same) => same.by.clone(),
+            None => evidence.who(&drift.resource, drift.key()),
+        };
+        Drift { since: known.map_or(Some(now), |known| known.since), by, ..drift }
+    };
 
     let mut stands: Vec<_> = found_in(&status.report.resources, was_there).into_iter().map(dated).collect();
     let corrected = status.last_applied.iter().flat_map(|applied| found_in(&applied.resources, was_there)).map(dated);
     let mut ended: Vec<_> =
         previous.iter().flat_map(|previous| &previous.drift).filter(|drift| drift.ended.is_some()).cloned().collect();
-    let end = |drift: Drift, corrected| Drift { ended: Some(Ending { at: now, corrected }), held: None, ..drift };
+    let correction = Ending { at: now, corrected: true, how: None };
     let earlier = ended.len();
     ended.extend(
-        corrected
-            .filter(|drift| stands.iter().all(|other| other.field() != drift.field()))
-            .map(|drift| end(drift, true)),
+        corrected.filter(|drift| stands.iter().all(|other| other.field() != drift.field())).map(|drift| Drift {
+            ended: Some(correction),
+            held: None,
+            ..drift
+        }),
     );
 
     let seen: HashSet<_> = stands.iter().chain(&ended[earlier..]).map(Drift::field).collect();
@@ -162,11 +235,21 @@ pub fn follow(previous: Option<&Status>, status: &Status) -> Vec<Drift> {
         if unknown.contains(&drift.resource) || status.revision.is_none() {
             stands.push(drift);
         } else {
-            ended.push(end(drift, false));
+            let is_same_revision = previous.is_some_and(|previous| previous.revision == status.revision);
+            ended.push(drift.ended_by_others(status, is_same_revision, evidence));
         }
     }
     ended.drain(..ended.len().saturating_sub(MAX_ENDED).min(earlier));
     [ended, stands].concat()
+}
+
+/// The resources whose drift has just begun, or has just been undone, at nobody's hand that is known.
+pub fn unexplained<'s>(previous: Option<&Status>, status: &'s Status) -> impl Iterator<Item = &'s str> {
+    let is_nameless = |drift: &&Drift| match drift.ended.and_then(|ending| ending.how) {
+        Some(how) => how == How::Undone && drift.ended_by.is_none(),
+        None => drift.by.is_none(),
+    };
+    super::news::fresh_drift(previous, status).into_iter().filter(is_nameless).map(|drift| drift.resource.as_str())
 }
 
 /// What stands first, then the latest that has ended.
@@ -177,9 +260,9 @@ pub fn table(drift: &[Drift]) -> String {
     for drift in standing.into_iter().chain(ended.into_iter().rev()).take(MAX_ROWS) {
         let [declared, found] = drift.sides();
         let cells = [&drift.resource, &drift.key, &declared, &found].map(|text| markdown::code(text));
-        let fate =
-            drift.held.as_ref().map_or_else(|| drift.fate(), |why| format!("not corrected: {}", markdown::code(why)));
-        let _ = writeln!(table, "| {} | {} | {fate} |", cells.join(" | "), drift.since.map_or("unknown".into(), time));
+        let by = drift.by.as_ref().map(|by| format!(", by {}", markdown::code(&by.user))).unwrap_or_default();
+        let since = drift.by.as_ref().map(|by| by.at).or(drift.since).map_or("unknown".into(), time);
+        let _ = writeln!(table, "| {} | {since}{by} | {} |", cells.join(" | "), drift.fate(markdown::code));
     }
     if drift.len() > MAX_ROWS {
         let _ = writeln!(table, "\nThe JSON form has all {}.", drift.len());
@@ -209,10 +292,12 @@ pub struct DriftReport {
 impl DriftReport {
     /// From a fresh plan. The daemon's last status adds the dates, and what it has corrected.
     pub fn of_plan(report: &Report, status: Option<&Status>) -> Self {
-        let known: HashMap<_, _> = standing(status).map(|drift| (drift.field(), drift.since)).collect();
+        let known: HashMap<_, _> = standing(status).map(|drift| (drift.field(), drift)).collect();
         let found = found_in(&report.resources, |id| known.contains_key(&(id, WHOLE)));
-        let dated =
-            found.into_iter().map(|drift| Drift { since: known.get(&drift.field()).copied().flatten(), ..drift });
+        let dated = found.into_iter().map(|drift| {
+            let Some(known) = known.get(&drift.field()) else { return drift };
+            Drift { since: known.since, by: known.by.clone().filter(|_| known.found == drift.found), ..drift }
+        });
         let ended = status.iter().flat_map(|status| &status.drift).filter(|drift| drift.ended.is_some()).cloned();
         Self::new(report, ended.chain(dated).collect())
     }
@@ -305,7 +390,7 @@ impl DriftReport {
             for drift in same {
                 let since = drift.since.map(|since| format!("since {}; ", time(since))).unwrap_or_default();
                 lines.push(Line::new(Tone::Plain, format!("    {}", drift.change())));
-                lines.push(Line::new(Tone::Quiet, format!("        {since}{}", drift.fate())));
+                lines.push(Line::new(Tone::Quiet, format!("        {since}{}", drift.fate(str::to_owned))));
             }
         }
         [lines, self.other_lines()].concat()

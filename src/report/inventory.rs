@@ -18,6 +18,8 @@ const ANSIBLES_OWN_GROUPS: [&str; 3] = ["all", "ungrouped", "_meta"];
 pub struct GuestReport {
     pub hostname: String,
     pub running: bool,
+    #[serde(default)]
+    pub should_run: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -28,6 +30,9 @@ pub struct GuestReport {
     pub tags: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// Its processors, memory and disks as they are, by the keys of a manifest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sizes: BTreeMap<String, String>,
 }
 
 impl GuestReport {
@@ -40,6 +45,8 @@ impl GuestReport {
             group: seen.place.as_ref().map(|place| place.group.clone()),
             tags: seen.tags.clone(),
             user: seen.user.clone(),
+            should_run: seen.should_run,
+            sizes: seen.sizes.iter().cloned().collect(),
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod checkup;
 mod diff;
 pub mod drift;
 mod hint;
+pub mod history;
 pub mod impact;
 pub mod import;
 pub mod inventory;

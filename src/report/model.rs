@@ -8,7 +8,7 @@ use crate::base::document::{Faults, Place, Problem, Sources};
 use crate::manifest::Loaded;
 use crate::plan::Shown;
 use crate::plan::rollout::{Backup, Behind, Evacuation, Rollout};
-use crate::plan::{Action, Cause, Change, Disruption, Entry, Plan, Restore, State, Value};
+use crate::plan::{Action, Cause, Change, Disruption, Entry, OfflineHost, Plan, Restore, State, Value};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -33,6 +33,10 @@ pub struct Report {
     pub rollouts: Vec<Rollout>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub maintenance: Vec<Evacuation>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offline_hosts: Vec<OfflineHost>,
     pub outages: Vec<Outage>,
     pub warnings: Faults,
 }
@@ -163,6 +167,13 @@ impl ResourceReport {
         drifted.any(|change| self.action == Action::Create || lost_values(change))
     }
 
+    /// A guest that is meant to run and does not, and that trueup is not about to start.
+    pub fn is_stopped(&self) -> bool {
+        let has_turn = self.node.as_ref().is_some_and(|node| node.phase.is_some());
+        let is_down = self.guest.as_ref().is_some_and(|guest| guest.should_run && !guest.running);
+        is_down && !has_turn && self.state == State::InSync
+    }
+
     pub fn only_drifted(&self) -> bool {
         self.has_drift() && self.changes.iter().all(|change| change.cause == Cause::Drift)
     }
@@ -173,6 +184,12 @@ impl ResourceReport {
 }
 
 impl Report {
+    /// The hosts that are offline, but for those that were emptied for maintenance.
+    pub fn dead_hosts(&self) -> impl Iterator<Item = &OfflineHost> {
+        let is_emptied = |host: &str| self.maintenance.iter().any(|listed| listed.host == host && listed.empty);
+        self.offline_hosts.iter().filter(move |offline| !is_emptied(&offline.host))
+    }
+
     pub fn new(loaded: &Loaded, plan: &Plan) -> Self {
         let resources: Vec<_> = plan.entries.iter().map(|entry| ResourceReport::new(entry, &loaded.sources)).collect();
         let verdict = |resource: &ResourceReport| match resource.state {
@@ -190,6 +207,8 @@ impl Report {
             state: if plan.outages.is_empty() && !has_failed_rollout { worst } else { Verdict::Error },
             summary: summary(&resources, plan.outages.len()) + &super::rollout::maintenance_in_brief(&plan.evacuations),
             maintenance: plan.evacuations.clone(),
+            suspended: loaded.desired.policy.suspend,
+            offline_hosts: plan.offline_hosts.clone(),
             resources,
             rollouts: plan.rollouts.clone(),
             outages: plan
@@ -261,7 +280,9 @@ fn summary(resources: &[ResourceReport], outages: usize) -> String {
     let restored = resources.iter().filter(|resource| resource.restored.is_some()).count();
     let restored = if restored > 0 { format!("; {restored} restored") } else { String::new() };
     let work = if parts.is_empty() { "Nothing to do".to_owned() } else { parts.join(", ") };
-    format!("{work}, {unchanged} unchanged{behind}{restored}.")
+    let stopped = resources.iter().filter(|resource| resource.is_stopped()).count();
+    let stopped = if stopped > 0 { format!("; {stopped} stopped") } else { String::new() };
+    format!("{work}, {unchanged} unchanged{behind}{restored}{stopped}.")
 }
 
 /// As in `6 created, 1 changed`.

@@ -15,6 +15,10 @@ use std::collections::{HashMap, HashSet};
 
 /// ntfy turns more than 4096 bytes into an attachment, and Slack folds about as much.
 const MAX_BODY_BYTES: usize = 3500;
+/// Discord takes Slack's format, and drops a message that is longer.
+const MAX_CHAT_CHARACTERS: usize = 2000;
+/// For the fences, and the line that counts what was left out.
+const CHAT_FRAME: usize = 50;
 const MAX_TEXT: usize = 500;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +26,7 @@ pub struct Event {
     #[serde(rename = "type")]
     pub topic: Topic,
     #[serde(skip_serializing_if = "Option::is_none")]
-    resource: Option<String>,
+    pub(super) resource: Option<String>,
     pub(super) text: String,
 }
 
@@ -230,7 +234,10 @@ impl Message {
 
     /// In a code block, with what could end it or mention someone taken out.
     pub fn for_slack(&self) -> serde_json::Value {
-        let body = self.body().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
+        let escape =
+            |line: &str| line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'");
+        let lines = self.events.iter().flat_map(|event| event.text.lines()).map(escape).collect();
+        let body = super::within(lines, MAX_CHAT_CHARACTERS.saturating_sub(self.title.len() + CHAT_FRAME));
         json!({"text": format!("{}\n```\n{body}\n```", self.title)})
     }
 }

@@ -3,7 +3,7 @@
 use super::activity::{Activity, Role};
 use super::applied_summary;
 use super::drift::time;
-use super::status::Status;
+use super::status::{Origin, Status};
 use super::text::{self, Line, Tone};
 use crate::base::faults;
 use crate::base::words::short;
@@ -30,7 +30,8 @@ impl Overview {
         if self.has_findings() {
             let accepted = self.daemon.iter().flat_map(|daemon| &daemon.accepted);
             let mut enforced = accepted.filter(|commit| Some(&commit.revision) == status.revision.as_ref());
-            let subject = enforced.next().map_or("", |commit| &commit.subject);
+            let subject = enforced.next().map(|commit| commit.subject.clone()).unwrap_or_default();
+            let subject = status.commit.as_ref().map_or(subject, Origin::sentence);
             facts.push(("revision", format!("{}  {subject}", status.revision.as_deref().map_or("none", short))));
             facts.push(("last change", time(status.updated_at)));
         }
@@ -46,7 +47,7 @@ impl Overview {
         if let Some(refused) = &status.refused {
             facts.push(("refused", format!("{}, for {}", short(&refused.revision), faults::tally(&refused.faults))));
         }
-        let headline = if self.has_findings() { status.headline() } else { "no findings" };
+        let headline = if self.has_findings() { status.headline() } else { "no findings".into() };
         let title = Line::new(Tone::Plain, format!("{}: {headline}", status.report.project));
         let facts = facts.into_iter().map(|(label, fact)| Line::new(Tone::Plain, format!("  {label:13} {fact}")));
         let refusal = status.refused.iter().map(|refused| &refused.faults);

@@ -181,11 +181,16 @@ pub fn outcome(status: &Status, applied: &[ResourceReport]) -> Comment {
 }
 
 /// The description of a pull request that keeps hand edits.
-pub fn proposal(patch: &Patch) -> String {
+pub fn proposal(patch: &Patch, drift: &[super::drift::Drift]) -> String {
+    let kept: std::collections::HashSet<_> = patch.kept.iter().map(|kept| (&*kept.resource, &*kept.key)).collect();
+    let named =
+        drift.iter().filter(|drift| drift.ended.is_none() && drift.by.is_some() && kept.contains(&drift.field()));
+    let named: String =
+        named.map(|drift| printable(&format!("{} {}", drift.resource, drift.change())) + "\n").collect();
     format!(
         "These were changed on the servers, outside Git. Merge this to keep them. If you close it, it is not opened again \
          while they stand.\n{}",
-        block(&super::patch::account(patch), MAIN_BYTES)
+        block(&(named + &super::patch::account(patch)), MAIN_BYTES)
     )
 }
 

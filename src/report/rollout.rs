@@ -131,7 +131,19 @@ fn rollout_lines(rollout: &Rollout) -> Vec<Line> {
     lines
 }
 
-/// The guests that are behind, the waves of each rollout, and the hosts in maintenance.
+fn stopped_lines(report: &Report) -> Vec<Line> {
+    let stopped = report.resources.iter().filter(|resource| resource.is_stopped());
+    let stopped: Vec<&str> = stopped.map(|resource| resource.id.split_once('/').map_or("", |(_, name)| name)).collect();
+    if stopped.is_empty() {
+        return Vec::new();
+    }
+    vec![
+        Line::new(Tone::Changed, format!("= {}", names(&stopped))).with_margin("stopped"),
+        Line::new(Tone::Plain, "    trueup starts a stopped guest only if its manifest says `power: running`"),
+    ]
+}
+
+/// The guests that are behind or stopped, the waves of each rollout, and the hosts in maintenance.
 pub(super) fn lines(report: &Report) -> Vec<Line> {
     let mut behind: IndexMap<&Behind, Vec<&str>> = IndexMap::new();
     for (resource, sources) in
@@ -157,5 +169,6 @@ pub(super) fn lines(report: &Report) -> Vec<Line> {
             Line::new(Tone::Plain, format!("    {hint}")),
         ]
     });
-    behind.chain(report.rollouts.iter().flat_map(rollout_lines)).chain(maintenance_lines(report)).collect()
+    let guests = behind.chain(stopped_lines(report));
+    guests.chain(report.rollouts.iter().flat_map(rollout_lines)).chain(maintenance_lines(report)).collect()
 }

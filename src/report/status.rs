@@ -3,14 +3,13 @@
 use super::drift::{self, Drift, time};
 use super::{FORMAT_VERSION, Report, ResourceReport, Verdict, applied_summary, clip, markdown, news, text, within};
 use crate::base::document::Faults;
-use crate::base::words::printable;
-use crate::base::words::short;
-use crate::plan::State;
+use crate::base::words::{count, printable, short, some_of};
 use crate::plan::rollout::{Rollout, RolloutState};
+use crate::plan::{Action, State};
 use chrono::{DateTime, SubsecRound, Utc};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::LazyLock;
 
@@ -25,6 +24,9 @@ pub struct Status {
     pub report: Report,
     /// The commit that is being enforced.
     pub revision: Option<String>,
+    /// Where that revision came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Origin>,
     /// The head of the branch, if it is not valid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refused: Option<Refused>,
@@ -56,6 +58,57 @@ pub struct Applied {
     pub resources: Vec<ResourceReport>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub author: String,
+    pub subject: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<u64>,
+}
+
+impl Origin {
+    /// As in `Add a node, by Ops, in pull request 12`.
+    pub fn sentence(&self) -> String {
+        let pull_request = self.pull_request.map(|number| format!(", in pull request {number}")).unwrap_or_default();
+        printable(&format!("{}, by {}{pull_request}", self.subject, self.author))
+    }
+}
+
+/// Adds what a later pass did for the same revision. A resource that both changed is listed once.
+pub(super) fn add_applied(all: &mut Vec<ResourceReport>, later: impl IntoIterator<Item = ResourceReport>) {
+    let mut positions: HashMap<_, _> = all.iter().enumerate().map(|(at, done)| (done.id.clone(), at)).collect();
+    for done in later {
+        match positions.get(&done.id).map(|at| &mut all[*at]) {
+            Some(earlier) if earlier.action == done.action || done.action == Action::Update => {
+                earlier.changes.retain(|change| done.changes.iter().all(|newer| newer.key != change.key));
+                earlier.changes.extend(done.changes);
+            }
+            _ => {
+                positions.insert(done.id.clone(), all.len());
+                all.push(done);
+            }
+        }
+    }
+}
+
+impl Applied {
+    /// A commit's effect stays together, however many passes it takes. A correction alone stands alone.
+    fn after(&self, previous: &Status) -> Self {
+        let Some(earlier) = previous.last_applied.as_ref().filter(|earlier| earlier.revision == self.revision) else {
+            return self.clone();
+        };
+        if earlier.time == self.time {
+            return earlier.clone();
+        } else if previous.report.rollouts.is_empty() && self.resources.iter().all(ResourceReport::only_drifted) {
+            return self.clone();
+        }
+        let mut resources = earlier.resources.iter().filter(|done| !done.only_drifted()).cloned().collect();
+        add_applied(&mut resources, self.resources.iter().cloned());
+        Self { resources, revision: self.revision.clone(), time: self.time }
+    }
+}
+
 /// A commit message has no fences, and forges act on `@name` and `#1` in it.
 fn unlinked(line: &str) -> String {
     static LINK: LazyLock<Regex> =
@@ -74,6 +127,8 @@ impl Report {
             resources: Vec::new(),
             rollouts: Vec::new(),
             maintenance: Vec::new(),
+            suspended: false,
+            offline_hosts: Vec::new(),
             outages: Vec::new(),
             warnings: Faults::default(),
         }
@@ -86,6 +141,7 @@ impl Status {
         Self {
             report,
             revision: None,
+            commit: None,
             refused: None,
             source_error: None,
             last_applied: None,
@@ -95,15 +151,32 @@ impl Status {
         }
     }
 
-    pub fn headline(&self) -> &'static str {
-        match self.report.state {
-            _ if self.refused.is_some() => "revision refused",
-            Verdict::InSync => "in sync",
-            Verdict::Differs if self.report.resources.iter().any(|found| found.state == State::Missing) => {
-                "something is missing"
+    pub fn headline(&self) -> String {
+        let report = &self.report;
+        let offline: Vec<_> = report.dead_hosts().map(|dead| dead.host.as_str()).collect();
+        let stopped = report.resources.iter().filter(|found| found.is_stopped()).count();
+        match report.state {
+            _ if self.refused.is_some() => "revision refused".into(),
+            _ if !offline.is_empty() => format!("{} offline", some_of(&offline, 3)),
+            Verdict::Error => "errors".into(),
+            _ if report.resources.iter().any(|found| found.state == State::Missing) => "something is missing".into(),
+            _ if report.suspended => "suspended".into(),
+            Verdict::Differs => "differences remain".into(),
+            Verdict::InSync if stopped > 0 => format!("{} stopped", count(stopped, "guest")),
+            Verdict::InSync => "in sync".into(),
+        }
+    }
+
+    /// Fills each rollout's `done`: a node that has left the waves has had its turn.
+    pub fn count_turns(&mut self, previous: Option<&Status>) {
+        let Some(previous) = previous.filter(|previous| previous.revision == self.revision) else { return };
+        let nodes = |rollout: &Rollout| rollout.waves.iter().map(|wave| wave.nodes.len()).sum::<usize>();
+        for rollout in &mut self.report.rollouts {
+            let is_same =
+                |was: &&Rollout| was.cluster == rollout.cluster && was.rollback.is_some() == rollout.rollback.is_some();
+            if let Some(was) = previous.report.rollouts.iter().find(is_same) {
+                rollout.done = (was.done + nodes(was)).saturating_sub(nodes(rollout));
             }
-            Verdict::Differs => "differences remain",
-            Verdict::Error => "errors",
         }
     }
 
@@ -152,8 +225,8 @@ impl Status {
     /// This status as the successor of the one on the branch, or `None` if it says nothing new.
     pub fn following(&self, previous: Option<&Status>) -> Option<Status> {
         let Some(previous) = previous else { return Some(self.clone()) };
-        let next =
-            Self { last_applied: self.last_applied.clone().or_else(|| previous.last_applied.clone()), ..self.clone() };
+        let applied = self.last_applied.as_ref().map(|applied| applied.after(previous));
+        let next = Self { last_applied: applied.or_else(|| previous.last_applied.clone()), ..self.clone() };
         (Self { updated_at: previous.updated_at, ..next.clone() } != *previous).then_some(next)
     }
 
@@ -183,8 +256,10 @@ impl Status {
         let lines = conditions.chain(drift).chain(done).map(|line| unlinked(&clip(&line, 500)));
         let details = within(lines.collect(), MAX_MESSAGE_BYTES);
         let trailer = self.revision.as_ref().map(|revision| format!("Revision: {revision}")).unwrap_or_default();
+        let origin = self.commit.as_ref().map(|origin| format!("{revision} is: {}", unlinked(&origin.sentence())));
+        let origin = origin.unwrap_or_default();
         // `[skip ci]` keeps the forge's CI from running on every status.
-        let paragraphs = [&subject, &details, &self.report.summary, "[skip ci]", &trailer];
+        let paragraphs = [&subject, &origin, &details, &self.report.summary, "[skip ci]", &trailer];
         paragraphs.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
     }
 
@@ -197,6 +272,9 @@ impl Status {
         let mut page = format!("# {}: {}\n\n", markdown::code(&self.report.project), self.headline());
         let revision = self.revision.as_deref().map_or("none".into(), markdown::code);
         let _ = writeln!(page, "Revision {revision}, since {}. {remark}\n", time(self.updated_at));
+        if let Some(origin) = &self.commit {
+            let _ = writeln!(page, "{}\n", markdown::code(&origin.sentence()));
+        }
         if let Some(error) = &self.source_error {
             let _ = writeln!(page, "The manifests could not be fetched: {}\n", markdown::code(error));
         }

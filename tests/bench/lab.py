@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sqlite3
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -195,6 +196,18 @@ class Proxmox:
     def control(self, method: str, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
         return json.loads(call(method, f"{self.facts['control']}/sim/{path}", data))
+
+    def guests(self) -> list[dict[str, Any]]:
+        return [guest | {"vmid": vmid} for vmid, guest in self.control("GET", "state")["guests"].items()]
+
+    def edit_as(self, user: str, guest: dict[str, Any], settings: dict[str, str]) -> None:
+        """Through the API, with a token of that name, so that the cluster's log has it."""
+        token = self.control("POST", "tokens", {"id": user, "acl": {"/": ["VM.Config.Memory"]}})["token"]
+        url = f"{self.facts['hosts']['pve1']['url']}/api2/json/nodes/{guest['host']}/qemu/{guest['vmid']}/config"
+        headers = {"Authorization": f"PVEAPIToken={token}", "Content-Type": "application/json"}
+        request = urllib.request.Request(url, json.dumps(settings).encode(), headers, method="PUT")
+        trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.facts["ca"]))
+        urllib.request.build_opener(urllib.request.ProxyHandler({}), trust).open(request, timeout=30).close()
 
     def requests(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in (self.folder / "requests.jsonl").read_text().splitlines()]

@@ -21,6 +21,7 @@ PARTS: dict[str, Callable[[Lab, Results], None]] = {
     "guests": guests.against_the_floor,
     "k3s": k3s.against_ansible,
     "webhook": passes.webhook,
+    "hand-edit": passes.hand_edit,
     "idle": passes.idle,
     "zone-x10": zones.ten_times,
     "guests-x10": guests.ten_times,

@@ -1,6 +1,8 @@
 """The daemon: how soon a webhook takes effect, and what it does when there is nothing to do."""
 
+import time
 from collections.abc import Callable
+from typing import Any
 
 import guests
 import k3s
@@ -9,6 +11,7 @@ from lab import PROJECT, Lab, PowerDns, Proxmox, manifest, until
 from measure import Cost, Results, summarise, timed
 
 WARM_PASSES, IDLE_PASSES = 100, 1000
+QUIET_SECONDS = 20
 
 
 def webhook(lab: Lab, results: Results) -> None:
@@ -43,6 +46,28 @@ def webhook(lab: Lab, results: Results) -> None:
     for when, costs in {"at rest": at_rest, "in the middle of a survey": in_survey}.items():
         summarise(f"webhook to served record, {when}", costs)
         results.at_most(f"slowest {when}, seconds", max(cost.seconds for cost in costs), 1)
+
+
+def hand_edit(lab: Lab, results: Results) -> None:
+    """From the edit of one VM to the status commit that names its user."""
+    proxmox = guests.fleet(lab, guests.GUESTS)
+    guests.declare(lab, guests.GUESTS)
+    daemon = Daemon(lab, PROJECT, "1h")
+    daemon.await_passes(1)
+    own = [guest for guest in proxmox.guests() if "trueup" in guest["config"].get("description", "")]
+
+    def edit(user: str, guest: dict[str, Any]) -> None:
+        proxmox.edit_as(user, guest, {"memory": "768"})
+        log = ("-C", daemon.origin, "log", "-1", "--format=%B", "trueup/status")
+        until("the report", lambda: f"by {user} at" in lab.git(*log), pause=0.05)
+
+    costs = [timed(lambda run=run: edit(f"ops{run}@pve!cli", own[run])) for run in range(lab.runs)]
+    summarise("hand edit to status commit", costs)
+    results.at_most("slowest, seconds", max(cost.seconds for cost in costs), 5)
+    time.sleep(3)
+    before = len(proxmox.requests())
+    time.sleep(QUIET_SECONDS)
+    results.at_most("requests a second in between", (len(proxmox.requests()) - before) / QUIET_SECONDS, 1)
 
 
 def idle(lab: Lab, results: Results) -> None:

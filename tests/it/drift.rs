@@ -60,11 +60,9 @@ fn drift_is_dated_and_the_status_branch_keeps_the_trail() {
     lab.run(&["run", "--once"]).exits(1);
 
     let message = succeed(git(&origin.path).args(["log", "-1", "--format=%B", "trueup/status"]));
-    for line in [
-        "values: 192.0.2.1 in Git, 192.0.2.99 found; corrected",
-        "cpu.cores: 2 in Git, 4 found; not corrected",
-        "ProxmoxVM/old is orphaned",
-    ] {
+    for line in
+        ["values 192.0.2.1 -> 192.0.2.99; corrected", "cpu.cores 2 -> 4; not corrected", "ProxmoxVM/old is orphaned"]
+    {
         assert!(message.contains(line), "{message}");
     }
     assert!(origin.status_file("README.md").contains("| `ProxmoxVM/db` | `cpu.cores` | `2` | `4` | 20"));
@@ -400,4 +398,20 @@ fn captured_text_that_looks_like_a_boolean_is_quoted() {
     lab.dns.api.patch("lab.test", rrset);
     lab.run(&["capture", "--write"]).exits(0);
     lab.plan().exits(0);
+}
+
+#[test]
+fn thirty_corrections_fit_the_message_that_discord_takes() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    let records: Vec<_> =
+        (0..30).map(|number| json!({"name": format!("r{number}"), "type": "TXT", "value": "<a>"})).collect();
+    lab.declare(zone("lab.test", &format!("records: {}", json!(records))));
+    let _origin = Origin::of(&lab);
+    lab.run(&["run", "--once"]).exits(0);
+    (0..30).for_each(|number| lab.dns.api.replace("lab.test", &format!("r{number}.lab.test"), "TXT", "\"<&>\""));
+    lab.configure(|config| config["notifications"] = json!([inbox.receiver("slack")]));
+    lab.run(&["run", "--once"]).exits(0);
+    let message: Value = serde_json::from_str(&inbox.bodies("slack")[0]).unwrap();
+    let text = message["text"].as_str().unwrap();
+    assert!((1500..=2000).contains(&text.chars().count()) && text.ends_with("more lines\n```"), "{text}");
 }

@@ -51,7 +51,7 @@ function tile(member, isDense, shown) {
 /** @param {Member[]} members @param {Set<string>} shown */
 function map(members, shown) {
   const isDense = members.length > MOST_NAMED;
-  const hostOf = (/** @type {Member} */ { node }) => node.host ?? "";
+  const hostOf = (/** @type {Member} */ { node, offlineHost }) => offlineHost ?? node.host ?? "";
   const hosts = [...new Set(members.map(hostOf))].filter(Boolean).sort(byName);
   return [...groupBy(members, ({ node }) => node.group)].map(([group, nodes]) => {
     const byHost = groupBy(nodes.sort((a, b) => byName(a.id, b.id)), hostOf);
@@ -78,16 +78,16 @@ function census(members) {
 /** @param {Member[]} members */
 function legend(members) {
   const alike = [...groupBy(members.map(condition), ({ word }) => word)];
-  const entries = alike.map(([word, all]) => make("span", `dot ${all[0].tone}`, `${number(all.length)} ${word}`));
+  const entries = alike.map(([word, all]) => make("span", "", make("span", `swatch ${all[0].tone}`), `${number(all.length)} ${word}`));
   return make("p", "legend quiet", entries);
 }
 
 /** @param {Rollout} rollout @param {Member[]} members */
-function progress({ cluster, state, message, until, nodes, waves }, members) {
+function progress({ cluster, state, message, until, done, waves }, members) {
   const left = waves.reduce((sum, wave) => sum + wave.nodes.length, 0);
   const inTurn = members.filter(({ node: { phase } }) => phase && phase !== "queued").length;
   /** @type {[Tone, number][]} */
-  const shares = [["good", nodes - left], [ROLLOUTS[state].tone, inTurn], ["idle", left - inTurn]];
+  const shares = [["good", done], [ROLLOUTS[state].tone, inTurn], ["idle", left - inTurn]];
   const parts = shares.filter(([, share]) => share > 0).map(([tone, share]) => {
     const part = make("span", tone);
     part.style.flex = `${share}`;
@@ -99,7 +99,7 @@ function progress({ cluster, state, message, until, nodes, waves }, members) {
     const gate = opensGroup && make("small", "", `${wave.group}: ${wave.gate}`);
     return make("div", "entry", make("span", "", gate, wave.nodes.join(", ")), make("span", "quiet", wave.work));
   };
-  const label = `${number(left)} of ${count(nodes, "node")} to go, in ${count(waves.length, "wave")}`;
+  const label = `${number(done)} of ${number(done + left)} done, ${count(waves.length, "wave")} left`;
   return make(
     "div",
     "rollout",

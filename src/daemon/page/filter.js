@@ -24,13 +24,14 @@ export function toggle(id) {
   narrow({ text: current().text === id ? "" : id, state: "" });
 }
 
-/** Every word must occur, unless the text is a whole id. @param {Resource[]} resources @param {Filter} filter */
+/** Every word must occur, unless the text is a whole id or address. @param {Resource[]} resources @param {Filter} filter */
 export function apply(resources, filter) {
   const words = filter.text.toLowerCase().split(/\s+/).filter(Boolean);
-  const named = resources.filter(({ id }) => id === filter.text);
+  const named = resources.filter(({ id, addresses }) => id === filter.text || addresses?.includes(filter.text.trim()));
   /** @param {Resource} resource */
-  const fits = ({ id, provider, location, tags, node }) => {
-    const about = [id, provider, location, tags, node?.cluster, node?.group, node?.host, node?.phase].join(" ").toLowerCase();
+  const fits = ({ id, provider, location, tags, node, guest, offlineHost, addresses, at, stopped }) => {
+    const places = [provider, location, guest?.host, offlineHost, node?.host, at?.file, ...(addresses ?? [])];
+    const about = [id, tags, node?.cluster, node?.group, node?.phase, stopped ? "stopped" : "", ...places].join(" ").toLowerCase();
     return words.every((word) => about.includes(word));
   };
   const found = named.length ? named : resources.filter(fits);

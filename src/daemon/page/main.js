@@ -4,6 +4,9 @@
 import * as clock from "./clock.js";
 import { clusters } from "./clusters.js";
 import { button, fill, make, printable, region } from "./dom.js";
+import { detail } from "./detail.js";
+import { history } from "./history.js";
+import { hosts, placeUnseenGuests } from "./hosts.js";
 import * as filter from "./filter.js";
 import * as overview from "./overview.js";
 import * as resources from "./resources.js";
@@ -16,6 +19,8 @@ const SIGNS = { good: "✓", busy: "↻", warn: "!", bad: "✕", idle: "–" };
 const search = /** @type {HTMLInputElement} */ (region("search"));
 /** @type {{ findings: Findings, activity: Activity } | undefined} */
 let latest;
+/** The history that was last asked for. `resource` is empty for the project's. @type {{ key: string, resource: string, entries: HistoryEntry[] }} */
+let past = { key: "", resource: "", entries: [] };
 
 /** @param {string} path */
 async function ask(path) {
@@ -37,19 +42,38 @@ function drawFindings(findings) {
   const isNarrowed = Boolean(chosen.text.trim() || chosen.state);
   const clear = button("clear", "chip", () => filter.narrow({ text: "", state: "" }), "Clear the filter");
   /** @type {HTMLElement} */ (search.parentElement).hidden = !findings.resources.length;
+  const only = isNarrowed && shown.length === 1 ? shown[0] : undefined;
+  const entries = past.resource === (only?.id ?? "") ? past.entries : [];
+  followHistory(only?.id ?? "");
   fill("states", resources.stateButtons(findings.resources, chosen.state));
   fill(
     "findings",
     isNarrowed && !shown.length && make("p", "empty", "No resource fits. ", clear),
-    clusters(findings, ids),
+    only && detail(only),
+    !only && clusters(findings, ids),
     resources.attention(shown, findings.outages),
     resources.pending(shown),
     resources.restored(shown),
     resources.drift(findings.drift.filter(({ resource }) => !isNarrowed || ids.has(resource))),
     resources.behind(shown),
+    only ? [history("Past changes", entries), clusters(findings, ids)] : hosts(shown),
     resources.inventory(shown),
   );
-  fill("applied", findings.applied && resources.lastApplied(findings.applied));
+  fill("applied", !only && findings.applied && resources.lastApplied(findings.applied));
+  fill("history", !only && history("History", entries));
+}
+
+/** Fetches it if the status branch has moved on, or another one is wanted. @param {string} resource */
+async function followHistory(resource) {
+  const key = `${latest?.activity.history} ${resource}`;
+  if (key === past.key) return;
+  past.key = key;
+  const query = resource && `?resource=${encodeURIComponent(resource)}`;
+  const entries = await ask(`page/history${query}`).catch(() => null);
+  if (past.key !== key) return;
+  // One that failed is asked for again at the next update.
+  past = entries ? { key, resource, entries } : { ...past, key: "" };
+  if (entries) draw();
 }
 
 /** @param {Findings} findings @param {Activity} activity */
@@ -76,9 +100,10 @@ async function update() {
   if (latest && latest.activity.version !== activity.version) return location.reload();
   const isCurrent = latest?.activity.startedAt === activity.startedAt && latest.activity.edition === activity.edition;
   /** @type {Findings} */
-  const findings = latest && isCurrent ? latest.findings : await ask("page/findings");
+  const findings = latest && isCurrent ? latest.findings : placeUnseenGuests(await ask("page/findings"));
+  const hasNewHistory = !past.key || latest?.activity.history !== activity.history;
   latest = { findings, activity };
-  if (!isCurrent) drawFindings(findings);
+  if (!isCurrent || hasNewHistory) drawFindings(findings);
   drawOverview(findings, activity);
   const { word, tone } = overview.verdict(findings, activity);
   document.title = printable(`${SIGNS[tone]} ${findings.project}: ${word}`);

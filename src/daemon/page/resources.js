@@ -20,6 +20,12 @@ export const STATES = {
 };
 const ORDER = /** @type {State[]} */ (Object.keys(STATES));
 const LONGEST_UNFOLDED = 12;
+const ENDINGS = { undone: "undone", takenIntoGit: "taken into Git", superseded: "superseded in Git" };
+
+/** @param {Resource} resource @returns {{ word: string, tone: Tone }} */
+export function condition({ state, stopped }) {
+  return stopped ? { word: "stopped", tone: "warn" } : STATES[state];
+}
 
 /** @param {Resource[]} resources @param {string} chosen */
 export function stateButtons(resources, chosen) {
@@ -38,13 +44,13 @@ export function stateButtons(resources, chosen) {
 }
 
 /** @param {string} id */
-function name(id) {
+export function name(id) {
   const slash = id.indexOf("/") + 1;
   return make("span", "name", make("span", "quiet", id.slice(0, slash)), id.slice(slash));
 }
 
 /** @param {Line[]} lines @param {number} indent */
-function diff(lines, indent) {
+export function diff(lines, indent) {
   const draw = (/** @type {Line} */ { tone, text, margin }) =>
     make("div", tone, make("span", "", text.slice(indent)), margin && make("span", "margin", margin));
   return make("div", "diff", lines.map(draw));
@@ -105,7 +111,8 @@ function cards(key, title, resources) {
 
 /** Guests go before their records. @param {Resource[]} resources */
 function byUrgency(resources) {
-  const rank = (/** @type {Resource} */ { state, id }) => 2 * ORDER.indexOf(state) + Number(id.startsWith("Dns"));
+  const rank = (/** @type {Resource} */ { state, id, stopped }) =>
+    3 * ORDER.indexOf(state) + Number(id.startsWith("Dns")) - Number(stopped);
   return [...resources].sort((a, b) => rank(a) - rank(b) || byName(a.id, b.id));
 }
 
@@ -153,10 +160,11 @@ function side(value, tone, margin) {
 }
 
 /** @param {Drift} drift */
-function driftCard({ resource, key, declared, found, since, held, ended }) {
-  const fate = ended
-    ? [ended.corrected ? "corrected " : "undone or taken into Git ", when(ended.at)]
-    : since && ["first seen ", when(since)];
+function driftCard({ resource, key, declared, found, since, by, held, ended, endedBy }) {
+  const start = by ? [`changed by ${by.user} `, when(by.at)] : since ? ["first seen ", when(since)] : [];
+  const outcome = ended?.corrected ? "corrected" : ended?.how ? ENDINGS[ended.how] : "ended";
+  const end = ended ? [start.length ? " · " : "", outcome, endedBy ? ` by ${endedBy} ` : " ", when(ended.at)] : [];
+  const fate = [...start, ...end];
   return make(
     "article",
     `card ${ended ? "good" : "warn"}`,
@@ -173,10 +181,17 @@ export function drift(all) {
   return all.length > 0 && section("Changed outside Git", aside, list("drift", [...all].reverse(), 4, driftCard));
 }
 
+/** @param {Resource} resource */
+export function row(resource) {
+  const { id, location, provider, addresses } = resource;
+  const { word, tone } = condition(resource);
+  const where = [addresses?.[0], location ?? provider].filter(Boolean).join(" · ");
+  const parts = [name(id), make("span", "quiet", where), make("span", `dot ${tone}`, word)];
+  return button(`row ${id}`, "row", () => toggle(id), ...parts);
+}
+
 /** @param {Resource[]} resources */
 export function inventory(resources) {
-  const row = (/** @type {Resource} */ { id, location, provider, state }) =>
-    make("div", "row", name(id), make("span", "quiet", location ?? provider), make("span", `dot ${STATES[state].tone}`, STATES[state].word));
   if (!resources.length) return null;
   return section("Resources", number(resources.length), list("inventory", byUrgency(resources), 30, row));
 }

@@ -20,6 +20,27 @@ interface ClusterNode {
   phase?: "queued" | "draining" | "changing" | "starting" | "checking" | "soaking" | "finishing" | "halted";
 }
 
+interface Guest {
+  running: boolean;
+  shouldRun: boolean;
+  host?: string;
+  sizes?: Record<string, string>;
+}
+
+interface OfflineHost {
+  provider: string;
+  host: string;
+  guests: string[];
+}
+
+interface HistoryEntry {
+  time: string;
+  cause: string;
+  title: string;
+  effect: string | null;
+  lines: Line[];
+}
+
 interface Wave {
   group: string;
   nodes: string[];
@@ -32,7 +53,7 @@ interface Rollout {
   state: "pending" | "progressing" | "waiting" | "halted" | "rolledBack";
   message: string;
   until?: string;
-  nodes: number;
+  done: number;
   waves: Wave[];
 }
 
@@ -45,6 +66,11 @@ interface Resource {
   problem?: { message: string; hint?: string };
   at?: { file: string; line: number };
   node?: ClusterNode;
+  guest?: Guest;
+  addresses?: string[];
+  stopped: boolean;
+  /** Added by the page, to a guest whose host is offline. */
+  offlineHost?: string;
   behind?: { builtFrom: string; declared: string; isTemplate?: boolean };
   restored?: { noticed?: string; message: string };
   tags: string;
@@ -59,7 +85,9 @@ interface Drift {
   found: Shown;
   since: string | null;
   held?: string;
-  ended?: { at: string; corrected: boolean };
+  by?: { user: string; at: string };
+  ended?: { at: string; corrected: boolean; how?: "undone" | "takenIntoGit" | "superseded" };
+  endedBy?: string;
 }
 
 interface Outage {
@@ -89,6 +117,10 @@ interface Findings {
   refused: { revision: string; faults: Listing } | null;
   warnings: Listing | null;
   outages: Outage[];
+  suspended: boolean;
+  offlineHosts: OfflineHost[];
+  /** Those of them that were not emptied for maintenance. */
+  deadHosts: OfflineHost[];
   resources: Resource[];
   rollouts: Rollout[];
   drift: Drift[];
@@ -126,5 +158,9 @@ interface Activity {
   passes: Pass[];
   /** Changes whenever the findings do. */
   edition: number;
+  /** Likewise for the history. */
+  history: string | null;
+  /** Since when each provider has left a request unanswered. */
+  unanswered: Record<string, string>;
   now: string;
 }

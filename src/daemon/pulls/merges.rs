@@ -73,7 +73,12 @@ impl Merges {
     pub async fn announce(&mut self, site: &mut Site) -> Result<(), Error> {
         let context = site.topic("apply");
         while let Some(index) = self.commits.iter().position(|tracked| !tracked.is_announced) {
-            let place = CheckPlace { commit: self.commits[index].commit, context: &context, branch: &site.branch };
+            let place = CheckPlace {
+                commit: self.commits[index].commit,
+                context: &context,
+                branch: &site.branch,
+                pipeline: None,
+            };
             let known = match site.forge.check(&place).await {
                 Err(Error::Refused(_)) => None,
                 other => other?,
@@ -97,7 +102,7 @@ impl Merges {
     async fn take_over_pending(&mut self, site: &mut Site) -> Result<(), Error> {
         let context = site.topic("apply");
         while let Some(&commit) = self.earlier.front() {
-            let place = CheckPlace { commit, context: &context, branch: &site.branch };
+            let place = CheckPlace { commit, context: &context, branch: &site.branch, pipeline: None };
             let known = match site.forge.check(&place).await {
                 Err(Error::Refused(_)) => None,
                 other => other?,
@@ -130,7 +135,8 @@ impl Merges {
                 for number in &tracked.pulls {
                     tolerate_refusal(site.forge.keep_comment(*number, &topic, &outcome.text).await)?;
                 }
-                let place = CheckPlace { commit: tracked.commit, context: &topic, branch: &site.branch };
+                let place =
+                    CheckPlace { commit: tracked.commit, context: &topic, branch: &site.branch, pipeline: None };
                 let check = Check { state: outcome.state, description: outcome.headline.clone() };
                 tolerate_refusal(site.forge.set_check(&place, &check).await)?;
             }

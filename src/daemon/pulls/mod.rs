@@ -24,6 +24,9 @@ use reviewer::Reviewer;
 use reviews::Reviews;
 use tokio::time::Instant;
 
+/// How long a status waits to learn its pull request.
+const LOOKUP_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+
 /// What a finished pass has to go on.
 pub struct Findings<'a> {
     pub revisions: &'a Revisions,
@@ -119,6 +122,15 @@ impl Pulls {
 
     fn note(&mut self, error: &Error) {
         note_failure(&mut self.backoff, &mut self.last_error, format!("the forge was not brought up to date: {error}"));
+    }
+
+    /// The pull request that brought a commit, if the forge says so promptly.
+    pub async fn merged_as(&mut self, commit: git2::Oid) -> Option<u64> {
+        if self.is_resting() {
+            return None;
+        }
+        let asking = self.site.forge.merged_as(commit, &self.site.branch);
+        tokio::time::timeout(LOOKUP_PATIENCE, asking).await.ok()?.ok()?.first().copied()
     }
 
     pub async fn before_apply(&mut self, revisions: &Revisions) {

@@ -86,7 +86,7 @@ impl Proposals {
             })
         })
         .await?;
-        let body = review::proposal(patch);
+        let body = review::proposal(patch, &findings.status.drift);
         site.forge.propose(&Proposal { branch, base: &site.branch, title: TITLE, body: &body }).await?;
         tracing::info!(branch, "pull request opened");
         Ok(())

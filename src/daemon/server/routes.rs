@@ -5,6 +5,7 @@ use super::{assets, inventory, metrics};
 use crate::daemon::blocking;
 use crate::daemon::shared_status::{Posted, SharedStatus};
 use crate::git::forge::webhook::Delivery;
+use crate::report::history::History;
 use crate::report::overview::Overview;
 use crate::report::page;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -12,7 +13,7 @@ use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::{Notify, Semaphore, watch};
 
 const MAX_BODY_BYTES: usize = 2 << 20;
@@ -23,6 +24,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 type Reply = Response<Full<Bytes>>;
+/// Up to a commit of the status branch. It is read only once a page asks.
+type KnownHistory = Mutex<Option<(git2::Oid, History)>>;
 
 pub struct Routes {
     pub access: watch::Sender<Arc<Access>>,
@@ -31,6 +34,7 @@ pub struct Routes {
     is_on_loopback: bool,
     /// Readers of a large status get one core between them.
     rendering: Arc<Semaphore>,
+    history: Arc<KnownHistory>,
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
@@ -87,10 +91,26 @@ fn list_guests(posted: &Posted, query: &inventory::Query) -> Reply {
     }
 }
 
+fn list_history(posted: &Posted, known: &KnownHistory, resource: Option<&str>) -> Reply {
+    let Some(branch) = &posted.status_branch else { return json(&page::history(&[])) };
+    let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+    match branch.recent_history(known.take()) {
+        Ok(history) => json(&page::history(&known.insert((branch.head, history)).1.entries(resource))),
+        Err(error) => say(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
+    }
+}
+
 impl Routes {
     pub fn new(shared_status: SharedStatus, wake: Arc<Notify>, access: Access, is_on_loopback: bool) -> Self {
         let access = watch::Sender::new(Arc::new(access));
-        Self { access, shared_status, wake, is_on_loopback, rendering: Arc::new(Semaphore::new(1)) }
+        Self {
+            access,
+            shared_status,
+            wake,
+            is_on_loopback,
+            rendering: Arc::new(Semaphore::new(1)),
+            history: Arc::default(),
+        }
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Result<Reply, Infallible> {
@@ -124,10 +144,16 @@ impl Routes {
                 Ok(query) => self.render(move |posted| list_guests(&posted, &query)).await,
                 Err(why) => say(StatusCode::BAD_REQUEST, why),
             },
-            "/page/findings" => self.render(|posted| json(&page::findings(&posted.status))).await,
+            "/page/findings" => self.render(|posted| json(&page::findings(&posted.status, &posted.places))).await,
             "/page/activity" => {
-                let Posted { activity, edition, .. } = self.shared_status.read();
-                json(&page::Pulse { activity, edition, now: chrono::Utc::now() })
+                let Posted { activity, edition, status_branch, unanswered, .. } = self.shared_status.read();
+                let history = status_branch.map(|branch| branch.head.to_string());
+                json(&page::Pulse { activity, edition, history, unanswered, now: chrono::Utc::now() })
+            }
+            "/page/history" => {
+                let resource = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "resource");
+                let (resource, known) = (resource.map(|(_, id)| id.into_owned()), self.history.clone());
+                self.render(move |posted| list_history(&posted, &known, resource.as_deref())).await
             }
             _ => match assets::find(path) {
                 Some((content_type, content)) => reply(StatusCode::OK, content_type, content),

@@ -2,7 +2,9 @@
 
 use super::Error;
 use super::dialect::{Call, Dialect};
+use super::login::{InstallationToken, Login, jwt};
 use crate::base::document::{Problem, Scalar};
+use crate::base::secret::Secret;
 use crate::base::value::Interval;
 use crate::config::ForgeConfig;
 use crate::net::http::{Endpoint, Http, Reply, Settings, secret_header};
@@ -10,7 +12,7 @@ use reqwest::StatusCode;
 use reqwest::header::{ACCEPT, AUTHORIZATION, ETAG, HeaderValue, IF_NONE_MATCH};
 use serde_json::Value;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -33,7 +35,10 @@ pub struct Api {
     endpoint: Endpoint,
     root: &'static str,
     page_size: (&'static str, &'static str),
-    authorization: HeaderValue,
+    dialect: Dialect,
+    login: Login,
+    folder: PathBuf,
+    installation_token: Option<InstallationToken>,
     /// Until when the forge has asked to be left alone.
     pub rate_limit: Arc<Mutex<Option<Instant>>>,
     /// By ETag. GitHub does not count a request that it answers with 304.
@@ -44,7 +49,7 @@ impl Api {
     pub fn new(config: &ForgeConfig, dialect: &Dialect, folder: &Path) -> Result<Self, Problem> {
         let (server, root) = dialect.api(&config.url);
         let endpoint = Endpoint::parse(&server)?;
-        let token = config.token.read_as("forge.token", folder)?;
+        let login = Login::of(config, folder)?;
         let http = Http::new(&Settings {
             endpoint: &endpoint,
             pins: &config.fingerprint.0,
@@ -54,8 +59,10 @@ impl Api {
         });
         Ok(Self {
             http: http.map_err(|problem| problem.under("forge"))?,
-            authorization: secret_header(&format!("Bearer {}", token.expose().trim()))
-                .map_err(|problem| problem.under("forge.token"))?,
+            dialect: dialect.clone(),
+            login,
+            folder: folder.to_owned(),
+            installation_token: None,
             endpoint,
             root,
             page_size: dialect.page_size(),
@@ -89,7 +96,39 @@ impl Api {
         Err(Error::Refused(format!("{} has more than {MAX_PAGES} pages", call.path.join("/"))))
     }
 
+    /// `None` for a login that is no GitHub App.
+    pub async fn send_as_app(&mut self, call: &Call) -> Result<Option<Value>, Error> {
+        let Login::App(app) = &self.login else { return Ok(None) };
+        let jwt = jwt(app, &self.folder).map_err(unavailable)?;
+        match self.exchange_as(&jwt, call, &[]).await {
+            Ok(page) => Ok(Some(page.json)),
+            Err(Error::Refused(why)) => Err(Error::Unavailable(format!("{why}; is the App installed there?"))),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn installation_token(&mut self) -> Result<InstallationToken, Error> {
+        if let Some(token) = self.installation_token.clone().filter(InstallationToken::is_fresh) {
+            return Ok(token);
+        }
+        let installation = self.send_as_app(&self.dialect.installation()).await?;
+        let id = installation.and_then(|found| found["id"].as_u64()).ok_or_else(|| self.not_a_forge())?;
+        let issued = self.send_as_app(&self.dialect.issue_token(id)).await?;
+        let token = issued.as_ref().and_then(InstallationToken::read).ok_or_else(|| self.not_a_forge())?;
+        Ok(self.installation_token.insert(token).clone())
+    }
+
     async fn exchange(&mut self, call: &Call, paging: &[(&str, &str)]) -> Result<Page, Error> {
+        let token = match &self.login {
+            Login::Token(token) => token.read_as("forge.token", &self.folder).map_err(unavailable)?,
+            Login::App(_) => self.installation_token().await?.secret,
+        };
+        self.exchange_as(&token, call, paging).await
+    }
+
+    async fn exchange_as(&mut self, token: &Secret, call: &Call, paging: &[(&str, &str)]) -> Result<Page, Error> {
+        let authorization = secret_header(&format!("Bearer {}", token.expose().trim()))
+            .map_err(|problem| unavailable(problem.under("forge.token")))?;
         let limited = || Error::Unavailable("the forge's rate limit is used up; waiting as long as it asks".into());
         if self.limited_until().is_some() {
             return Err(limited());
@@ -99,7 +138,7 @@ impl Api {
             url.query_pairs_mut().append_pair(name, value);
         }
         let mut request = self.http.request(call.method.clone(), url.clone());
-        request = request.header(AUTHORIZATION, &self.authorization).header(ACCEPT, "application/json");
+        request = request.header(AUTHORIZATION, authorization).header(ACCEPT, "application/json");
         let cached = if call.body.is_none() { self.cache.get(&url) } else { None };
         if let Some(body) = &call.body {
             request = request.json(body);
@@ -112,6 +151,9 @@ impl Api {
         {
             return Ok(page.clone());
         }
+        if reply.status == StatusCode::UNAUTHORIZED {
+            self.installation_token = None;
+        }
         if let Some(pause) = pause_asked(&reply, chrono::Utc::now().timestamp()) {
             *self.rate_limit.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now() + pause);
             return Err(limited());
@@ -121,11 +163,14 @@ impl Api {
         } else if !reply.status.is_success() {
             return Err(refusal(call, &reply));
         }
-        let json = serde_json::from_slice(&reply.body).map_err(|_| self.not_a_forge())?;
+        let json: Value = serde_json::from_slice(&reply.body).map_err(|_| self.not_a_forge())?;
         let has_next = header(&reply, "link").contains("rel=\"next\"") || !header(&reply, "x-next-page").is_empty();
+        // A full page keeps its ETag when a further one appears behind it.
+        let is_full = json.as_array().is_some_and(|items| items.len().to_string() == self.page_size.1);
         let page = Page { json, has_next };
         if let Some(tag) = reply.headers.get(ETAG)
             && call.body.is_none()
+            && (has_next || !is_full)
         {
             if self.cache.len() >= MAX_CACHED_PAGES {
                 self.cache.clear();
@@ -141,6 +186,10 @@ impl Api {
             self.endpoint
         ))
     }
+}
+
+fn unavailable(problem: Problem) -> Error {
+    Error::Unavailable(problem.to_string())
 }
 
 fn header<'a>(reply: &'a Reply, name: &str) -> &'a str {
@@ -166,7 +215,7 @@ fn refusal(call: &Call, reply: &Reply) -> Error {
     let said = [&json["message"], &json["error"]].into_iter().find(|said| !said.is_null());
     let said: String = said.map(|said| format!(", {said}")).unwrap_or_default().chars().take(300).collect();
     let hint = match reply.status.as_u16() {
-        401 => "; check `forge.token`",
+        401 => "; check `forge.token`, or `forge.app` and this machine's clock",
         403 => "; check the token's scopes, and its user's access to the repository",
         404 => "; check `forge.repository`, and that the token may see it",
         300..=399 => "; set `forge.url` and `forge.repository` to where it has moved",

@@ -1,12 +1,14 @@
 //! How each forge spells the same few requests and replies. Nothing here does any I/O.
 
-use super::{Check, CheckPlace, Proposal, PullRequest};
+use super::{Check, CheckPlace, Pipeline, Proposal, PullRequest};
 use crate::config::Product;
 use crate::git::forge::CheckState;
 use crate::net::http::Endpoint;
 use git2::Oid;
 use reqwest::Method;
 use serde_json::{Value, json};
+
+const QUEUE: &str = "gh-readonly-queue";
 
 pub struct Call {
     pub method: Method,
@@ -27,6 +29,7 @@ pub struct Comment<'a> {
     pub body: &'a str,
 }
 
+#[derive(Clone)]
 pub struct Dialect {
     product: Product,
     repository: String,
@@ -61,8 +64,11 @@ impl Dialect {
         }
     }
 
-    pub fn head_ref(&self, number: u64) -> String {
-        format!("refs/{}/{number}/head", self.either("pull", "merge-requests"))
+    pub fn head_ref(&self, pull: &PullRequest) -> String {
+        if pull.is_queued {
+            return format!("refs/heads/{}", pull.branch);
+        }
+        format!("refs/{}/{}/head", self.either("pull", "merge-requests"), pull.number)
     }
 
     fn get(&self, below: &str) -> Call {
@@ -84,6 +90,57 @@ impl Dialect {
 
     pub fn read_user<'a>(&self, json: &'a Value) -> Option<&'a str> {
         json[self.either("login", "username")].as_str()
+    }
+
+    pub fn app(&self) -> Call {
+        Call { path: vec!["app".into()], ..self.get("") }
+    }
+
+    pub fn installation(&self) -> Call {
+        self.get("installation")
+    }
+
+    /// For this repository alone.
+    pub fn issue_token(&self, installation: u64) -> Call {
+        let path = ["app", "installations", &installation.to_string(), "access_tokens"].map(String::from).into();
+        Call { path, ..self.get("") }.with(Method::POST, json!({"repositories": [self.repository.rsplit('/').next()]}))
+    }
+
+    /// GitHub keeps each entry of a merge queue as a branch, which has the entries before it merged in.
+    pub fn merge_queue(&self, base: &str) -> Option<Call> {
+        (self.product == Product::GitHub).then(|| self.get(&format!("git/matching-refs/heads/{QUEUE}/{base}/pr-")))
+    }
+
+    pub fn read_queued(&self, json: &Value, base: &str) -> Option<PullRequest> {
+        let branch = json["ref"].as_str()?.strip_prefix("refs/heads/")?;
+        let (number, _base_commit) = branch.strip_prefix(&format!("{QUEUE}/{base}/pr-"))?.split_once('-')?;
+        Some(PullRequest {
+            number: number.parse().ok()?,
+            head: json["object"]["sha"].as_str()?.parse().ok()?,
+            branch: branch.to_owned(),
+            base: base.to_owned(),
+            is_fork: false,
+            is_merged: false,
+            is_queued: true,
+            created_at: None,
+        })
+    }
+
+    /// Only GitLab has pipelines, and only the reply about a single merge request names one.
+    pub fn pull_with_pipeline(&self, number: u64) -> Option<Call> {
+        self.either(None, Some(self.get(&format!("merge_requests/{number}"))))
+    }
+
+    /// That which decides whether it may be merged, unless it runs in a fork, or was only made to hold a status.
+    pub fn read_pipeline(&self, json: &Value, pull: &PullRequest) -> Option<Pipeline> {
+        let found = &json["head_pipeline"];
+        if found["project_id"] != json["target_project_id"] || found["source"] == "external" {
+            return None;
+        }
+        let (commit, branch) = (found["sha"].as_str()?.parse().ok()?, found["ref"].as_str()?.to_owned());
+        // One for the merged result, or on a merge train, runs on a commit that GitLab has made.
+        let is_on_merge = branch.starts_with("refs/merge-requests/") && !branch.ends_with("/head");
+        (commit == pull.head || is_on_merge).then_some(Pipeline { id: found["id"].as_u64()?, commit, branch })
     }
 
     pub fn open_pulls(&self) -> Call {
@@ -117,6 +174,7 @@ impl Dialect {
             base: at("/base/ref", "/target_branch").as_str()?.to_owned(),
             is_fork: source.is_null() || source != at("/base/repo/id", "/target_project_id") || has_no_branch,
             is_merged: json["merged_at"].is_string() || json["state"] == "merged",
+            is_queued: false,
             created_at: json["created_at"].as_str().and_then(|time| time.parse().ok()),
         })
     }
@@ -155,8 +213,13 @@ impl Dialect {
     }
 
     /// With its id, of which the highest is the latest.
-    pub fn read_check(&self, json: &Value, context: &str) -> Option<(u64, Check)> {
-        json[self.either("context", "name")].as_str().filter(|name| name.eq_ignore_ascii_case(context))?;
+    pub fn read_check(&self, json: &Value, place: &CheckPlace) -> Option<(u64, Check)> {
+        json[self.either("context", "name")].as_str().filter(|name| name.eq_ignore_ascii_case(place.context))?;
+        let is_elsewhere = json["ref"].as_str().is_some_and(|branch| branch != place.branch)
+            || json["pipeline_id"].as_u64().zip(place.pipeline).is_some_and(|(found, wanted)| found != wanted);
+        if is_elsewhere {
+            return None;
+        }
         let state = match json["state"].as_str().or(json["status"].as_str())? {
             "success" => CheckState::Success,
             "pending" | "running" => CheckState::Pending,
@@ -176,10 +239,13 @@ impl Dialect {
             CheckState::Success => "success",
             CheckState::Failure => self.either("failure", "failed"),
         };
-        let body = self.either(
+        let mut body = self.either(
             json!({"state": state, "context": place.context, "description": description}),
             json!({"state": state, "name": place.context, "description": description, "ref": place.branch}),
         );
+        if let Some(pipeline) = place.pipeline {
+            body["pipeline_id"] = pipeline.into();
+        }
         self.get(&format!("statuses/{}", place.commit)).with(Method::POST, body)
     }
 }

@@ -4,6 +4,7 @@
 
 mod api;
 mod dialect;
+mod login;
 pub mod webhook;
 
 use crate::base::document::Problem;
@@ -12,6 +13,7 @@ use api::Api;
 use chrono::{DateTime, Utc};
 use dialect::{Call, Dialect};
 use git2::Oid;
+pub use login::InstallationToken;
 use std::path::Path;
 use tokio::time::Instant;
 
@@ -47,6 +49,8 @@ pub struct PullRequest {
     pub base: String,
     pub is_fork: bool,
     pub is_merged: bool,
+    /// It stands for an entry of the merge queue, whose head is what the branch would become.
+    pub is_queued: bool,
     pub created_at: Option<DateTime<Utc>>,
 }
 
@@ -63,6 +67,14 @@ pub struct CheckPlace<'a> {
     pub context: &'a str,
     /// GitLab files a status under a branch.
     pub branch: &'a str,
+    pub pipeline: Option<u64>,
+}
+
+/// One of GitLab's.
+pub struct Pipeline {
+    pub id: u64,
+    pub commit: Oid,
+    pub branch: String,
 }
 
 pub struct Proposal<'a> {
@@ -100,8 +112,39 @@ impl Forge {
     }
 
     /// The ref in the base repository that holds a pull request's head.
-    pub fn head_ref(&self, number: u64) -> String {
-        self.dialect.head_ref(number)
+    pub fn head_ref(&self, pull: &PullRequest) -> String {
+        self.dialect.head_ref(pull)
+    }
+
+    /// For Git, with a GitHub App as the login.
+    pub async fn installation_token(&mut self) -> Result<InstallationToken, Error> {
+        self.api.installation_token().await
+    }
+
+    pub async fn merge_queue(&mut self, base: &str) -> Result<Vec<PullRequest>, Error> {
+        let Some(call) = self.dialect.merge_queue(base) else { return Ok(Vec::new()) };
+        let listed = match self.api.send(&call).await {
+            Err(Error::Refused(_)) => return Ok(Vec::new()),
+            other => other?,
+        };
+        Ok(listed.as_array().into_iter().flatten().filter_map(|json| self.dialect.read_queued(json, base)).collect())
+    }
+
+    /// Puts a status where it decides about the merge. Says whether that place is sure to be the last: GitLab starts a
+    /// pipeline a moment after the push.
+    pub async fn set_pull_check(&mut self, pull: &PullRequest, context: &str, check: &Check) -> Result<bool, Error> {
+        // A fork's branch may well be named `main`, and GitLab would show the status on ours.
+        let branch = if pull.is_fork { self.head_ref(pull) } else { pull.branch.clone() };
+        let place = CheckPlace { commit: pull.head, context, branch: &branch, pipeline: None };
+        let Some(call) = self.dialect.pull_with_pipeline(pull.number) else {
+            return self.set_check(&place, check).await.map(|()| true);
+        };
+        let json = self.api.send(&call).await?;
+        let Some(Pipeline { id, commit, branch }) = self.dialect.read_pipeline(&json, pull) else {
+            return self.set_check(&place, check).await.map(|()| false);
+        };
+        self.set_check(&CheckPlace { commit, context, branch: &branch, pipeline: Some(id) }, check).await?;
+        Ok(commit == pull.head)
     }
 
     pub async fn open_pulls(&mut self, base: &str) -> Result<Vec<PullRequest>, Error> {
@@ -165,7 +208,7 @@ impl Forge {
 
     pub async fn check(&mut self, place: &CheckPlace<'_>) -> Result<Option<Check>, Error> {
         let listed = self.api.list(&self.dialect.checks(place.commit), usize::MAX).await?;
-        let own = listed.iter().filter_map(|json| self.dialect.read_check(json, place.context));
+        let own = listed.iter().filter_map(|json| self.dialect.read_check(json, place));
         Ok(own.max_by_key(|(id, _)| *id).map(|(_, check)| check))
     }
 
@@ -184,6 +227,9 @@ impl Forge {
     async fn user(&mut self) -> Result<String, Error> {
         if let Some(user) = &self.user {
             return Ok(user.clone());
+        }
+        if let Some(app) = self.api.send_as_app(&self.dialect.app()).await? {
+            return Ok(self.user.insert(format!("{}[bot]", app["slug"].as_str().unwrap_or_default())).clone());
         }
         let unknown =
             |why: String| Error::Unavailable(format!("{why}; let the token read its user, or set `forge.user`"));

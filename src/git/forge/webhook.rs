@@ -41,7 +41,7 @@ impl Delivery<'_> {
     /// Comments and pushes to other branches are not, so the daemon's own doings never wake it.
     pub fn is_news(&self, branch: &str) -> bool {
         match self.header(&["x-github-event", "x-forgejo-event", "x-gitea-event", "x-gitlab-event"]) {
-            Some("pull_request" | "Merge Request Hook") => true,
+            Some("pull_request" | "merge_group" | "Merge Request Hook") => true,
             Some("push" | "Push Hook") => {
                 self.payload().is_some_and(|json| json["ref"] == format!("refs/heads/{branch}"))
             }

@@ -35,6 +35,7 @@ impl Remote {
                  give the token as `source.password`"
                     .into()
             }
+            Refusal::NoPassword(why) => why.clone(),
             Refusal::NoPasswordAccepted => {
                 "the server accepted no credentials; check `source.username` and `source.password`".into()
             }

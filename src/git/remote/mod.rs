@@ -6,6 +6,7 @@ mod local;
 use super::address::{Address, SshServer, is_http};
 use super::host_keys::HostKeys;
 use super::login::{Credentials, Login, Refusal};
+use super::password::Password;
 use super::{Error, is_local_damage, key_type, preflight, process};
 use crate::base::document::Problem;
 use crate::base::secret::Secret;
@@ -46,13 +47,19 @@ impl Remote {
             credential.as_ref().map(|credential| credential.read_as(key, folder)).transpose()
         };
         let address = Address::parse(config.url.read_as("source.url", folder)?.expose().trim(), folder)?;
-        let mut password = read("source.password", &config.password)?.or(address.password);
-        if address.username.is_some() && password.is_none() {
-            // The user name is then the token.
-            password = Some(Secret::new(""));
-        }
+        // One that cannot be read fails the start, rather than the first fetch.
+        read("source.password", &config.password)?;
+        let password = match (&config.password, &config.app_on) {
+            (Some(credential), _) => Some(Password::Configured(credential.clone(), folder.to_owned())),
+            (None, Some(forge)) => Some(Password::of_app(forge.clone(), folder.to_owned())),
+            // A user name with no password is the token.
+            (None, None) => {
+                address.password.or(address.username.as_ref().map(|_| Secret::new(""))).map(Password::Fixed)
+            }
+        };
+        let app_user = config.app_on.is_some().then(|| "x-access-token".to_owned());
         let credentials = Credentials {
-            username: address.username.or_else(|| config.username.clone()),
+            username: address.username.or_else(|| config.username.clone()).or(app_user),
             password,
             key_file: config.ssh.key_file.as_ref().map(|path| folder.join(path)),
             passphrase: read("source.ssh.passphrase", &config.ssh.passphrase)?,

@@ -108,6 +108,11 @@ pub trait Backups<K: Kind>: Sync {
 pub trait Machine<K: Kind>: Sync {
     fn vitals(&self, live: &K::Live) -> Vitals;
 
+    /// How large it is, by the keys of a manifest: its processors, its memory and each of its disks.
+    fn sizes(&self, _spec: &K::Spec, _live: &K::Live) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
     fn undo(&self) -> Option<&'static dyn Undo<K>> {
         None
     }

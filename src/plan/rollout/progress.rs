@@ -67,6 +67,9 @@ pub struct Rollout {
     pub until: Option<DateTime<Utc>>,
     /// How many nodes the cluster has, with those that need no turn or have had it.
     pub nodes: usize,
+    /// How many have had their turn for this revision. Only the daemon, which saw it begin, knows.
+    #[serde(default)]
+    pub done: usize,
     /// The one under way first.
     pub waves: Vec<Wave>,
     /// The clusters that must finish first.

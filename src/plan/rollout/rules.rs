@@ -221,9 +221,16 @@ pub struct GuestRules {
 }
 
 impl GuestRules {
-    pub(in crate::plan) fn sighting(&self, vitals: Vitals) -> Sighting {
-        let Self { hostname, place, tags, user, .. } = self;
-        Sighting { vitals, hostname: hostname.clone(), place: place.clone(), tags: tags.clone(), user: user.clone() }
+    pub(in crate::plan) fn sighting(&self, vitals: Vitals, sizes: Vec<(String, String)>) -> Sighting {
+        Sighting {
+            vitals,
+            hostname: self.hostname.clone(),
+            place: self.place.clone(),
+            tags: self.tags.clone(),
+            user: self.user.clone(),
+            should_run: self.should_run,
+            sizes,
+        }
     }
 
     pub fn restarts_by_itself(&self) -> bool {

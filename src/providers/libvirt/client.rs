@@ -1,6 +1,7 @@
 //! The provider: hands each observation and step to its kind.
 
 use super::config::Settings;
+use super::events::DomainEvents;
 use super::inventory::Inventory;
 use super::rpc::{Client, Code, RpcError};
 use super::xml::XmlError;
@@ -8,6 +9,7 @@ use super::{PROVIDER, domain, network, pool, register, survey, volume};
 use crate::net::Error;
 use crate::plan::register::RegisterWrite;
 use crate::provider::checkup::{Finding, too_old};
+use crate::provider::events::EventSource;
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
 use std::sync::Arc;
@@ -36,6 +38,10 @@ impl Provider for Libvirt {
 
     async fn identify(&self) -> Result<Vec<String>, Error> {
         Ok(super::server_names::of_uri(self.client.uri()).await)
+    }
+
+    fn events(&self, name: &Arc<str>) -> Option<Box<dyn EventSource + '_>> {
+        Some(Box::new(DomainEvents::new(&self.client, name)))
     }
 
     async fn observe(&self, scope: &Scope<'_>) -> Result<Inventory, Error> {

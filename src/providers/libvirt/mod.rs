@@ -6,6 +6,7 @@
 mod client;
 mod config;
 mod domain;
+mod events;
 #[cfg(test)]
 mod fuzz;
 mod import;

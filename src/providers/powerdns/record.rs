@@ -70,7 +70,8 @@ impl RecordSpec {
             return exact;
         }
         let is_declared = |value: &String| self.values.contains(value);
-        let joined = |value: &String| rdata::separate_strings(value).map(|strings| strings.concat()).filter(is_declared);
+        let joined =
+            |value: &String| rdata::separate_strings(value).map(|strings| strings.concat()).filter(is_declared);
         let mut values: Vec<_> =
             values.iter().map(|value| joined(value).filter(|_| !is_declared(value)).unwrap_or(value.clone())).collect();
         values.sort();

@@ -22,6 +22,10 @@ pub const SOA_KEYS: [&str; 7] =
 
 pub const NAMESERVER_TTL: &str = "nameserverTtl";
 pub const CATALOG: &str = "catalog";
+const PRODUCER: &str = "producer";
+/// The server sets a catalog's serial to the time whenever its members change. After the usual `YYYYMMDD01` that would be
+/// a step back, which no consumer follows.
+const PRODUCER_SERIALS: &str = "EPOCH";
 const DNSSEC: &str = "dnssec";
 
 pub struct Zone;
@@ -198,6 +202,9 @@ impl Kind for Zone {
         let name = spec.name.absolute();
         let mut body =
             json!({"name": name, "kind": server_kind(&kind), "account": marks::account(&mark.project, &spec.name)});
+        if kind == PRODUCER {
+            body["soa_edit_api"] = PRODUCER_SERIALS.into();
+        }
         if spec.is_copy() {
             body["masters"] = items(spec.values.get("primaries")).into();
         } else if spec.first_nameserver.is_none() {

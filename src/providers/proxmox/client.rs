@@ -3,6 +3,7 @@
 use super::api::{Api, Loose, Params};
 use super::config::Timeouts;
 use super::datacenter;
+use super::events::ClusterLog;
 use super::execute::Operation;
 use super::guest::{self, work::spec_of};
 use super::inventory::{Inventory, Sight, Storage};
@@ -19,6 +20,7 @@ use crate::net::Error;
 use crate::plan::register::{REGISTER, RegisterWrite};
 use crate::plan::{Address, Inventory as _, Kind};
 use crate::provider::checkup::Finding;
+use crate::provider::events::EventSource;
 use crate::provider::{Provider, Scope};
 use async_trait::async_trait;
 use futures_util::future::{join, join_all};
@@ -26,6 +28,7 @@ use reqwest::Method;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub struct Proxmox {
     pub(super) api: Api,
@@ -76,8 +79,10 @@ impl Provider for Proxmox {
             row.node.0.make_ascii_lowercase();
         }
         take_in_resources(&mut inventory, &rows);
-        let in_maintenance = rows.iter().filter(|row| scope.desired.policy.is_in_maintenance(&row.node.0));
-        inventory.listed_hosts = in_maintenance.map(|row| (row.vmid.0.clone(), row.node.0.clone())).collect();
+        let is_offline = |host: &String| inventory.hosts.get(host) == Some(&false);
+        let listed =
+            rows.iter().filter(|row| is_offline(&row.node.0) || scope.desired.policy.is_in_maintenance(&row.node.0));
+        inventory.listed_hosts = listed.map(|row| (row.vmid.0.clone(), row.node.0.clone())).collect();
         if scope.everything && scope.desired.is_import_trial {
             inventory.stored_files = self.list_all_files(&inventory).await;
         }
@@ -136,6 +141,10 @@ impl Provider for Proxmox {
         let preflight = self.preflight(&Scope { objects: &declared, ..*scope }, survey).await;
         survey.set_preflight(preflight);
         Ok(())
+    }
+
+    fn events(&self, name: &Arc<str>) -> Option<Box<dyn EventSource + '_>> {
+        Some(Box::new(ClusterLog::new(self, name)))
     }
 
     async fn examine(&self, scope: &Scope<'_>) -> Vec<Finding> {

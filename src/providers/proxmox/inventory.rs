@@ -511,6 +511,13 @@ impl plan::Inventory for Inventory {
         super::placement::evacuations(desired, provider, self)
     }
 
+    fn offline_hosts(&self) -> Vec<(&str, Vec<&str>)> {
+        let guests_on = |host: &String| {
+            self.listed_hosts.iter().filter(|(_, on)| *on == host).map(|(vmid, _)| vmid.as_str()).collect()
+        };
+        self.hosts.iter().filter(|(_, online)| !**online).map(|(host, _)| (host.as_str(), guests_on(host))).collect()
+    }
+
     fn warnings(&self) -> Vec<String> {
         let offline = self.hosts.iter().filter(|(_, online)| !**online);
         let mut warnings: Vec<_> = offline.map(|(host, _)| format!("the host {host} is offline")).collect();

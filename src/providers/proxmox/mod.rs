@@ -9,6 +9,7 @@ mod config;
 mod container;
 pub mod datacenter;
 mod description;
+mod events;
 mod execute;
 mod file;
 #[cfg(test)]

@@ -21,6 +21,9 @@ pub async fn dispatch(
     fault: Option<Action>,
 ) -> Outcome<Reply> {
     let (route, call) = simulator.with(entry, |site| admit(simulator, site, entry, request, fault))?;
+    if route.method != "GET" && route.path.ends_with("/qemu/{vmid}/config") {
+        super::cluster_log::note_edit(&call);
+    }
     let _file_lock = if route.takes_guest_lock { Some(call.lock_guest(call.vmid()).await?) } else { None };
     let reply = simulator.with(call.host, |site| (route.handler)(site, &call))?;
 

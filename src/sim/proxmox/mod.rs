@@ -8,6 +8,7 @@ mod backup;
 mod call;
 mod certificates;
 mod change;
+mod cluster_log;
 mod container;
 mod control;
 mod dispatch;

@@ -1,6 +1,7 @@
 //! Background tasks, their records, and the file locks that they compete for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use super::cluster_log::LogLine;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -81,6 +82,8 @@ pub struct Tasks {
     pub holds: Mutex<BTreeMap<String, Phase>>,
     /// The length of one step of work. Most tasks take two.
     pub step_millis: AtomicU64,
+    /// The cluster's log, but for the lines of tasks.
+    pub logged: Mutex<VecDeque<LogLine>>,
     file_locks: Mutex<HashMap<String, Arc<RwLock<()>>>>,
 }
 
@@ -90,6 +93,7 @@ impl Default for Tasks {
             records: Mutex::default(),
             holds: Mutex::default(),
             step_millis: 25.into(),
+            logged: Mutex::default(),
             file_locks: Mutex::default(),
         }
     }

@@ -132,3 +132,15 @@ fn someone_elses_key_is_neither_overwritten_nor_deleted_while_in_use() {
     lab.apply().exits(0);
     assert_eq!(keys(&lab.dns), ["transfer"]);
 }
+
+#[test]
+#[ignore = "needs PowerDNS"]
+fn a_key_with_a_stored_mark_of_format_1_is_still_the_project_s() {
+    let lab = lab_on((Release::V47, Storage::Sqlite));
+    let stored: Vec<Value> = crate::support::action::read("tests/formats/marks/v1/powerdns-keys.json");
+    stored.iter().for_each(|key| _ = lab.dns.api.call("POST", "/tsigkeys", key));
+    lab.declare("");
+    lab.plan().exits(1).says("- DnsTsigKey/transfer");
+    lab.converge();
+    assert_eq!(keys(&lab.dns), [""; 0]);
+}

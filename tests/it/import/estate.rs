@@ -57,8 +57,9 @@ fn build_proxmox(lab: &Lab) {
 fn build_dns(lab: &Lab) {
     let api = &lab.dns.api;
     api.call("POST", "/zones", &json!({"name": "shop.test.", "kind": "Master", "dnssec": true, "account": "billing", "nameservers": ["ns1.lab.test."]}));
-    api.call("POST", "/zones", &json!({"name": "copy.test.", "kind": "Slave", "masters": ["192.0.2.53:5300"]}));
-    api.call("PUT", "/zones/copy.test./axfr-retrieve", &json!(null));
+    // As if it had been transferred.
+    api.create_zone("copy.test");
+    api.call("PUT", "/zones/copy.test.", &json!({"kind": "Slave", "masters": ["127.0.0.1:5300"]}));
     api.create_zone("0/26.2.0.192.in-addr.arpa");
     let split = format!("\"v=DKIM1; p={}\" \"tail\"", "k".repeat(100));
     let sets: [(&str, &str, u32, &[&str]); 9] = [

@@ -216,7 +216,12 @@ fn a_record_that_cannot_be_taken_is_listed_with_its_line_and_the_rest_is_importe
         ("--zone-file", "h 1 HIP 2 2001 AwEA", "h/HIP", "only by its number"),
         ("--octodns", "m: {type: MX, value: {preference: 1}}", "m.a.test/MX", "`preference`, `exchange`"),
         ("--octodns", "x: {type: A, values: [192.0.2.1, x]}", "x/A", "not a valid A value"),
-        ("--octodns", "a b: {type: A, value: 192.0.2.1, octodns: {lenient: true}}", "a b.a.test./A", "not a domain name"),
+        (
+            "--octodns",
+            "a b: {type: A, value: 192.0.2.1, octodns: {lenient: true}}",
+            "a b.a.test./A",
+            "not a domain name",
+        ),
         ("--octodns", "p: {type: A, value: 192.0.2.1, octodns: {cloudflare: {proxied: true}}}", "p/A", "`proxied`"),
     ];
     for (flag, record, name, cause) in cases {

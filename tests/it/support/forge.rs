@@ -30,6 +30,8 @@ pub struct Pull {
     pub comments: Vec<(String, String)>,
     /// The status with which listing its comments fails.
     pub fails_with: Option<u16>,
+    /// GitLab's `head_pipeline`.
+    pub pipeline: Value,
 }
 
 #[derive(Default)]
@@ -43,6 +45,12 @@ pub struct Data {
     pub is_limited: bool,
     /// The next comment is stored, but its reply is lost.
     pub loses_reply: bool,
+    /// In place of the usual one.
+    pub token: Option<String>,
+    /// A GitHub App's public key in DER, and for how many seconds each of its tokens lasts.
+    pub app: Option<(Vec<u8>, i64)>,
+    /// Pages are as large as asked for, and their ETag depends on their body alone.
+    pub has_full_pages: bool,
 }
 
 pub struct Forge {
@@ -135,7 +143,14 @@ impl Api<'_> {
         use Product::{GitHub, GitLab};
         let (method, path) = (request.method().as_str(), request.uri().path());
         self.data.requests.push(format!("{method} {path}"));
-        if request.headers().get("authorization").is_none_or(|given| *given != format!("Bearer {TOKEN}")) {
+        if let Some(reply) = self.answer_app(request) {
+            return Some(reply);
+        }
+        let token = self.data.token.as_deref().unwrap_or(TOKEN);
+        let given =
+            request.headers().get("authorization").and_then(|given| given.to_str().ok()?.strip_prefix("Bearer "));
+        let is_issued = self.data.app.is_some() && given.is_some_and(|given| given.starts_with("ghs_"));
+        if given != Some(token) && !is_issued {
             return Some(refuse(401, "Bad credentials"));
         } else if self.data.is_limited {
             let mut reply = refuse(if self.product == GitHub { 403 } else { 429 }, "Slow down");
@@ -148,7 +163,9 @@ impl Api<'_> {
             ("/api/v4/", "projects/infra%2Flab/")
         };
         let below = path.strip_prefix(root).unwrap_or_default();
-        if below == "user" {
+        if below == "user" && self.data.app.is_some() {
+            return Some(refuse(403, "Resource not accessible by integration"));
+        } else if below == "user" {
             return Some(respond(200, self.user("bot").to_string()));
         }
         let steps: Vec<&str> = below.strip_prefix(repository).unwrap_or_default().split('/').collect();
@@ -181,6 +198,11 @@ impl Api<'_> {
                 let id: usize = id.parse().unwrap();
                 return self.write_comment(id / 1000, Some(id % 1000), &body);
             }
+            (GitHub, "GET", ["git", "matching-refs", prefix @ ..]) => return Some(self.refs(&prefix.join("/"))),
+            (GitLab, "GET", ["merge_requests", number]) => {
+                let pipeline = &self.data.pulls[index(number)].pipeline;
+                return Some(respond(200, json!({"target_project_id": 7, "head_pipeline": pipeline}).to_string()));
+            }
             (_, "POST", ["statuses", commit]) => return Some(self.write_status(commit, body)),
             (GitHub, "POST", ["pulls"]) => return Some(self.open(&body["head"], &body["body"])),
             (GitLab, "POST", ["merge_requests"]) => {
@@ -192,10 +214,46 @@ impl Api<'_> {
             }
             _ => return Some(refuse(404, "Not Found")),
         };
-        Some(page(request, listed))
+        Some(page(request, listed, self.data.has_full_pages))
+    }
+
+    /// The three requests that take an App's JWT.
+    fn answer_app(&mut self, request: &Request) -> Option<Response> {
+        use base64::Engine;
+        use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
+        let ((key, seconds), now) = (self.data.app.clone()?, chrono::Utc::now());
+        let token = format!("ghs_{}", self.data.requests.len());
+        let reply = match (request.method().as_str(), request.uri().path().strip_prefix("/api/v3/")?) {
+            ("GET", "app") => json!({"slug": "bot"}),
+            ("GET", "repos/infra/lab/installation") => json!({"id": 42}),
+            ("POST", "app/installations/42/access_tokens") => {
+                json!({"token": token, "expires_at": now + chrono::TimeDelta::seconds(seconds)})
+            }
+            _ => return None,
+        };
+        let decode = |part: &str| base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(part).unwrap();
+        let (signed, signature) = request.headers()["authorization"].to_str().unwrap()[7..].rsplit_once('.')?;
+        let claims: Value = serde_json::from_slice(&decode(signed.split_once('.')?.1)).unwrap();
+        let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, key);
+        let is_timely = (1..=600).contains(&(claims["exp"].as_i64()? - now.timestamp()));
+        if key.verify(signed.as_bytes(), &decode(signature)).is_err() || claims["iss"] != "1234" || !is_timely {
+            return Some(refuse(401, "A JSON web token could not be decoded"));
+        }
+        Some(respond(200, reply.to_string()))
+    }
+
+    fn refs(&self, prefix: &str) -> Response {
+        let arguments = ["for-each-ref", "--format=%(refname) %(objectname)", &format!("refs/{prefix}*")];
+        let listed = super::process::succeed(super::git::git(self.repository).args(arguments));
+        let pairs = listed.lines().filter_map(|line| line.split_once(' '));
+        respond(
+            200,
+            pairs.map(|(name, sha)| json!({"ref": name, "object": {"sha": sha}})).collect::<Value>().to_string(),
+        )
     }
 
     fn user(&self, name: &str) -> Value {
+        let name = if name == "bot" && self.data.app.is_some() { "bot[bot]" } else { name };
         json!({if self.product == Product::GitHub { "login" } else { "username" }: name})
     }
 
@@ -273,15 +331,18 @@ impl Api<'_> {
     }
 }
 
-fn page(request: &Request, all: Vec<Value>) -> Response {
+fn page(request: &Request, all: Vec<Value>, is_full_size: bool) -> Response {
     let query = request.uri().query().unwrap_or_default();
-    let number: usize = query.split('&').find_map(|pair| pair.strip_prefix("page=")?.parse().ok()).unwrap_or(1);
-    let body = json!(all.iter().skip((number - 1) * PAGE).take(PAGE).collect::<Vec<_>>()).to_string();
-    let tag = format!("\"{}\"", hex::encode(<sha2::Sha256 as sha2::Digest>::digest(format!("{body}{}", all.len()))));
+    let parameter = |name: &str| query.split('&').find_map(|pair| pair.strip_prefix(name)?.parse::<usize>().ok());
+    let (number, size) =
+        (parameter("page=").unwrap_or(1), parameter("per_page=").filter(|_| is_full_size).unwrap_or(PAGE));
+    let body = json!(all.iter().skip((number - 1) * size).take(size).collect::<Vec<_>>()).to_string();
+    let tagged = format!("{body}{}", if is_full_size { 0 } else { all.len() });
+    let tag = format!("\"{}\"", hex::encode(<sha2::Sha256 as sha2::Digest>::digest(tagged)));
     let is_known = request.headers().get("if-none-match").is_some_and(|known| *known == tag);
     let mut reply = if is_known { respond(304, "") } else { respond(200, body) };
     reply.headers_mut().insert("etag", tag.parse().unwrap());
-    if all.len() > number * PAGE {
+    if all.len() > number * size {
         let link = format!("<{}?page={}>; rel=\"next\"", request.uri().path(), number + 1);
         reply.headers_mut().insert("link", link.parse().unwrap());
     }

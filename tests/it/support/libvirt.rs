@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 /// The procedures that change nothing. Any other counts as a write.
 pub const READS: &[u32] = &[
     1, 14, 15, 23, 43, 44, 46, 60, 66, 83, 84, 88, 89, 95, 97, 99, 141, 143, 151, 152, 153, 154, 157, 183, 194, 273,
-    281, 282, 283, 284, 287, 341, 353, 388, 404,
+    281, 282, 283, 284, 287, 316, 341, 353, 388, 404,
 ];
 
 const DOMAIN_XML: u32 = 14;

@@ -53,7 +53,7 @@ fn the_verbs_tell_of_what_is_missing_and_restored() {
     restore(&lab, 201);
     lab.policy("");
     lab.apply().exits(0);
-    lab.plan().exits(0).says("restored.");
+    lab.plan().exits(0).says("2 restored; 1 stopped.");
     lab.run(&["drift"]).exits(0).says("= ProxmoxVM/k-cp-2");
 }
 

@@ -1,6 +1,7 @@
 //! The daemon's listener: endpoints, access, `trueup status`, and the page in a browser.
 
 mod access;
+mod answers;
 mod browser;
 mod endpoints;
 mod missing;

@@ -58,7 +58,7 @@ impl Unit<'_> {
         after.sort();
         after.dedup();
         let mut rollout =
-            Rollout { cluster, state, message, until, nodes: self.nodes.len(), waves, after, rollback: None };
+            Rollout { cluster, state, message, until, nodes: self.nodes.len(), done: 0, waves, after, rollback: None };
         match self.halt {
             Some(halt) if halt.rolls_back => self.describe_rollback(halt, &mut rollout),
             Some(halt) if rollout.waves.is_empty() => {

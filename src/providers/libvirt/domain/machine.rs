@@ -97,6 +97,18 @@ impl<'a> BootDisk<'a> {
 }
 
 impl Machine<Domain> for LibvirtMachine {
+    fn sizes(&self, spec: &DomainSpec, live: &LiveDomain) -> Vec<(String, String)> {
+        let mut sizes = guest::sizes::<Domain>(spec, live);
+        for (class, slot, _) in live.definitions.stored.slots() {
+            if let Some(capacity) =
+                live.drives.get(&slot).and_then(|drive| drive.capacity).filter(|_| class == Class::Disk)
+            {
+                sizes.push((format!("disks.{slot}.size"), crate::base::value::Size(capacity).to_string()));
+            }
+        }
+        sizes
+    }
+
     fn vitals(&self, live: &LiveDomain) -> Vitals {
         let stored = &live.definitions.stored;
         let in_force = live.definitions.with_old_addresses().unwrap_or(stored);

@@ -6,7 +6,7 @@ use super::{RpcError, Uri};
 use crate::net::traffic::{self, Answer};
 use std::io;
 use std::time::Duration;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 const PROGRAM: u32 = 0x2000_8086;
@@ -18,9 +18,12 @@ const MAX_FRAME_BYTES: usize = 32 << 20;
 /// The largest piece of a stream that every version of the daemon takes.
 const STREAM_CHUNK_BYTES: usize = 262_120;
 
+const NO_FRAME: RpcError = RpcError::Malformed("a frame has an impossible length (does a login script print?)");
+
 mod frame_type {
     pub const CALL: u32 = 0;
     pub const REPLY: u32 = 1;
+    pub const EVENT: u32 = 2;
     pub const STREAM: u32 = 3;
 }
 
@@ -154,18 +157,8 @@ impl Connection {
         let (stream, current) = (&mut self.transport.stream, self.serial);
         let reading = async {
             loop {
-                let length = stream.read_u32().await? as usize;
-                if !(HEADER_BYTES..=MAX_FRAME_BYTES).contains(&length) {
-                    return Ok(Err(RpcError::Malformed(
-                        "a frame has an impossible length (does a login script print?)",
-                    )));
-                }
-                let mut header = [0; 6];
-                for word in &mut header {
-                    *word = stream.read_u32().await?;
-                }
-                let mut body = vec![0; length - HEADER_BYTES];
-                stream.read_exact(&mut body).await?;
+                let first_byte = stream.read_u8().await?;
+                let Some((header, body)) = read_frame(stream, first_byte).await? else { return Ok(Err(NO_FRAME)) };
                 if let [PROGRAM, _, _, frame_type::REPLY | frame_type::STREAM, serial, status] = header
                     && serial == current
                 {
@@ -177,6 +170,16 @@ impl Connection {
         self.outcome(read.ok()).await?
     }
 
+    /// The body of the next event. `None` if none begins to arrive in that time.
+    pub(super) async fn event(&mut self, patience: Duration) -> Result<Option<Vec<u8>>, RpcError> {
+        // Waiting for a single byte can be given up without losing the place in the stream.
+        let Ok(first_byte) = timeout(patience, self.transport.stream.read_u8()).await else { return Ok(None) };
+        let first_byte = self.outcome(Some(first_byte)).await?;
+        let frame = timeout(self.timeout, read_frame(&mut self.transport.stream, first_byte)).await;
+        let (header, body) = self.outcome(frame.ok()).await?.ok_or(NO_FRAME)?;
+        Ok(matches!(header, [PROGRAM, _, _, frame_type::EVENT, ..]).then_some(body))
+    }
+
     /// `None` stands for a timeout.
     async fn outcome<T>(&mut self, result: Option<io::Result<T>>) -> Result<T, RpcError> {
         match result {
@@ -185,6 +188,23 @@ impl Connection {
             None => Err(RpcError::Lost(silence(self.timeout))),
         }
     }
+}
+
+/// The header and the body. `None` if the length is impossible.
+async fn read_frame(stream: &mut (impl AsyncRead + Unpin), first_byte: u8) -> io::Result<Option<([u32; 6], Vec<u8>)>> {
+    let mut length = [first_byte, 0, 0, 0];
+    stream.read_exact(&mut length[1..]).await?;
+    let length = u32::from_be_bytes(length) as usize;
+    if !(HEADER_BYTES..=MAX_FRAME_BYTES).contains(&length) {
+        return Ok(None);
+    }
+    let mut header = [0; 6];
+    for word in &mut header {
+        *word = stream.read_u32().await?;
+    }
+    let mut body = vec![0; length - HEADER_BYTES];
+    stream.read_exact(&mut body).await?;
+    Ok(Some((header, body)))
 }
 
 fn silence(limit: Duration) -> String {
@@ -217,8 +237,6 @@ mod tests {
     use super::*;
     use tokio::io::DuplexStream;
 
-    const EVENT: u32 = 2;
-
     fn frame(frame_type: u32, serial: u32, status: u32, body: impl Encode) -> Vec<u8> {
         let mut rest = Vec::new();
         ((PROGRAM, VERSION, 7u32, frame_type, serial, status), body).encode(&mut rest);
@@ -233,7 +251,8 @@ mod tests {
 
     #[tokio::test]
     async fn an_event_ahead_of_the_reply_is_skipped() {
-        let frames = [frame(EVENT, 1, status::OK, "event"), frame(frame_type::REPLY, 1, status::OK, "reply")];
+        let frames =
+            [frame(frame_type::EVENT, 1, status::OK, "event"), frame(frame_type::REPLY, 1, status::OK, "reply")];
         let (mut connection, _daemon) = daemon_that_says(&frames.concat()).await;
         assert_eq!(connection.call::<String>(7, ()).await.unwrap(), "reply");
     }

@@ -5,6 +5,7 @@ mod connection;
 mod error;
 #[cfg(test)]
 mod fuzz;
+mod subscription;
 mod transport;
 mod uri;
 mod xdr;
@@ -17,6 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 pub use calls::*;
 pub use connection::{Connection, Upload};
 pub use error::{Code, RpcError, Tolerate};
+pub use subscription::Subscription;
 pub use uri::{Scope, Uri};
 
 /// By default sshd starts to drop logins when ten are under way.

@@ -16,6 +16,20 @@ use crate::provider::guest;
 pub struct ProxmoxMachine;
 
 impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
+    fn sizes(&self, spec: &GuestSpec, live: &LiveGuest) -> Vec<(String, String)> {
+        let mut sizes = crate::provider::guest::sizes::<GuestKind<T>>(spec, live);
+        for volume in live.volumes(View::InForce).into_iter().filter(|volume| !volume.is_cdrom) {
+            let key = match volume.slot.as_str() {
+                "rootfs" => "rootfs.size".to_owned(),
+                "efidisk0" | "tpmstate0" => continue,
+                slot if slot.starts_with("mp") => format!("mounts.{slot}.size"),
+                slot => format!("disks.{slot}.size"),
+            };
+            sizes.extend(volume.size.map(|size| (key, size.to_string())));
+        }
+        sizes
+    }
+
     fn vitals(&self, live: &LiveGuest) -> Vitals {
         let of_nic = |slot: &&str| {
             let in_force = addressing::addresses(live, slot, View::InForce);

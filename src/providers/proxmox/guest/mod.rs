@@ -39,7 +39,7 @@ mod write;
 
 pub use crate::provider::cloud_init::PASSWORD;
 pub use belongings::Belongings;
-pub use binding::{THROTTLES, escaped};
+pub use binding::{THROTTLES, binding, escaped};
 pub use create::{Source, create};
 pub use device::{Device, Group};
 pub use effect::{incomplete, shrinks};

@@ -201,6 +201,7 @@ fn task_routes() -> Vec<Route> {
         route("GET /nodes/{node}/tasks", User, tasks::list, filters.and(&page)),
         route("GET /nodes/{node}/tasks/{upid}/log", User, tasks::log, page),
         route("DELETE /nodes/{node}/tasks/{upid}", User, tasks::stop, table! {}),
+        route("GET /cluster/log", User, super::cluster_log::list, table! { "max" => integer().min(1) }),
         route("GET /cluster/tasks", User, tasks::cluster_list, table! {}),
     ]
 }

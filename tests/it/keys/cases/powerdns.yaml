@@ -59,7 +59,7 @@
   born: true
   declare: {DnsZone/lab.test: {kind: secondary}}
   keys:
-    primaries: [[192.0.2.1], 'zone lab.test masters=…192.0.2.1"', [192.0.2.2], 'zone lab.test masters=…192.0.2.2"', {unset: {refused: primaries}}]
+    primaries: [[127.0.0.2], 'zone lab.test masters=…127.0.0.2"', [127.0.0.3], 'zone lab.test masters=…127.0.0.3"', {unset: {refused: primaries}}]
 
 - name: neighbours
   of: DnsZone/k8s.lab.test
