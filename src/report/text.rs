@@ -136,7 +136,7 @@ fn problem_lines<'a>(
     let mut lines = Vec::new();
     // An orphan's heading has the message.
     if resource.state != State::Orphaned {
-        let shared = if others > 0 { format!(" (and so for {others} more)") } else { String::new() };
+        let shared = if others > 0 { format!(" (the same goes for {others} more)") } else { String::new() };
         lines.push(Line::new(Tone::Plain, format!("    {}{shared}", problem.message)));
     }
     if let Some(hint) = Hint::of(problem) {

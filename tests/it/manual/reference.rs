@@ -11,6 +11,10 @@ const NOTICE: &str = "<!-- Generated; see docs/dev/testing.md. -->";
 
 /// A schema and all that it refers to or offers as alternatives.
 fn forms<'s>(root: &'s Value, schema: &'s Value) -> Vec<&'s Value> {
+    // Any value may be an expression, which the guide to manifests says once.
+    if schema["required"] == serde_json::json!(["expr"]) {
+        return Vec::new();
+    }
     let referred = schema["$ref"].as_str().and_then(|pointer| root.pointer(&pointer[1..]));
     let choices = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
     std::iter::once(schema).chain(referred.into_iter().chain(choices).flat_map(|inner| forms(root, inner))).collect()

@@ -15,7 +15,7 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// Writes `kubeconfig` in the folder, for a user with only the rights in `docs/rollouts.md`.
+    /// Writes `kubeconfig` in the folder, for a user with only the rights in `docs/upgrade-a-cluster.md`.
     pub fn start(folder: &Path) -> Self {
         let etcd = Etcd::start();
         succeed(Command::new("openssl").current_dir(folder).args(["genrsa", "-out", "sa.key", "2048"]));
@@ -56,7 +56,8 @@ impl Kubernetes {
     }
 
     fn grant_documented_rights(&self) {
-        let page = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/rollouts.md")).unwrap();
+        let page =
+            std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/upgrade-a-cluster.md")).unwrap();
         let role = page
             .split("```yaml")
             .filter_map(|rest| rest.split("```").next())

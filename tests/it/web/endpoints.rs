@@ -78,7 +78,7 @@ fn metrics_agree_with_what_the_servers_saw_and_with_their_docs() {
     std::fs::write(&file, &text).unwrap();
     Run::of(Command::new("promtool").args(["check", "metrics"]).stdin(std::fs::File::open(file).unwrap())).exits(0);
     let served: BTreeSet<_> = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
-    let rows = include_str!("../../../docs/monitoring.md").lines().filter(|line| line.starts_with("| `trueup_"));
+    let rows = include_str!("../../../docs/run-in-production.md").lines().filter(|line| line.starts_with("| `trueup_"));
     assert_eq!(served, rows.filter_map(|line| line.split('`').nth(1)).collect());
 }
 
