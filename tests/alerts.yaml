@@ -176,7 +176,15 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'trueup_restored_resources{project="lab"}', values: 0x10 1x20}
+      - {series: 'trueup_rollout_state{project="lab",cluster="shop",state="rolledBack"}', values: 0x10 1x20}
     alert_rule_test:
+      - {alertname: TrueupChangeWasRolledBack, eval_time: 5m}
+      - alertname: TrueupChangeWasRolledBack
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {project: lab, cluster: shop, state: rolledBack, severity: warning}
+            exp_annotations:
+              summary: "A change to shop in lab was rolled back. Revert it, or merge a fix."
       - {alertname: TrueupGuestWasRestored, eval_time: 5m}
       - alertname: TrueupGuestWasRestored
         eval_time: 12m

@@ -41,7 +41,7 @@ impl Daemon {
         status.updated_at = Utc::now().trunc_subsecs(0);
         status.carry_unseen(self.previous.as_ref(), plan.map_or(&[], |plan| &plan.partly_seen));
         status.count_turns(self.previous.as_ref());
-        status.drift = drift::follow(self.previous.as_ref(), &status, &Knowledge::of(self));
+        Knowledge::of(self).explain(self.previous.as_ref(), &mut status);
         status
     }
 
@@ -57,7 +57,7 @@ impl Daemon {
         let guests = unexplained.filter(|resource| resource.guest.is_some());
         let providers = guests.map(|guest| guest.address.provider.to_string()).collect();
         knowledge.watcher.catch_up(providers).await;
-        status.drift = drift::follow(self.previous.as_ref(), status, &knowledge);
+        knowledge.explain(self.previous.as_ref(), status);
     }
 
     async fn find_origin(&mut self, commit: Oid) -> Option<Origin> {
@@ -93,6 +93,11 @@ impl<'d> Knowledge<'d> {
         }
     }
 
+    fn explain(&self, previous: Option<&Status>, status: &mut Status) {
+        drift::name_losses(previous, status, self);
+        status.drift = drift::follow(previous, status, self);
+    }
+
     fn resource(&self, id: &str) -> Option<&'d Resource> {
         let index = || self.declared.iter().map(|resource| (resource.id.text(), resource)).collect();
         self.by_id.get_or_init(index).get(id).copied()
@@ -100,8 +105,8 @@ impl<'d> Knowledge<'d> {
 }
 
 impl Evidence for Knowledge<'_> {
-    fn who(&self, resource: &str, key: Option<&str>) -> Option<drift::Actor> {
-        self.watcher.who(&self.resource(resource)?.address, key, self.last_report)
+    fn who(&self, resource: &str, key: Option<&str>, value: Option<&Shown>) -> Option<drift::Actor> {
+        self.watcher.who(&self.resource(resource)?.address, key, value, self.last_report)
     }
 
     fn declared(&self, resource: &str, key: Option<&str>) -> Option<Shown> {

@@ -5,14 +5,15 @@ use crate::config::StatusConfig;
 use crate::engine::Backoff;
 use crate::git::{Author, Error, Mirror, NewCommit, note_to_publish};
 use crate::manifest::tree::Tree;
-use crate::report::status::{Applied, Status};
+use crate::report::status::{Applied, Status, add_applied};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use tokio::time::Instant;
 
 pub(super) const STATUS_FILE: &str = "status.json";
 const PUSH_ATTEMPTS: usize = 3;
-/// Of what was applied while pushes failed, the latest this many are kept.
-const MAX_UNPUBLISHED: usize = 100_000;
+/// Of the revisions that were applied while pushes failed, the latest this many are kept.
+const MAX_UNPUBLISHED: usize = 50;
 
 pub struct Publisher {
     mirror: Arc<Mirror>,
@@ -20,12 +21,13 @@ pub struct Publisher {
     author: Author,
     backoff: Backoff,
     last_error: Option<String>,
-    unpublished: Option<Applied>,
+    /// For each revision, oldest first: its last status that applied something, with all that has not been published.
+    unpublished: VecDeque<Status>,
 }
 
 impl Publisher {
     pub fn new(mirror: Arc<Mirror>, config: StatusConfig, author: Author) -> Self {
-        Self { mirror, config, author, backoff: Backoff::default(), last_error: None, unpublished: None }
+        Self { mirror, config, author, backoff: Backoff::default(), last_error: None, unpublished: VecDeque::new() }
     }
 
     pub fn inherit(&mut self, earlier: Self) {
@@ -40,10 +42,20 @@ impl Publisher {
         if !self.config.enabled {
             return;
         }
-        if let Some(mut applied) = status.last_applied.clone() {
-            applied.resources.splice(..0, self.unpublished.take().into_iter().flat_map(|earlier| earlier.resources));
-            applied.resources.drain(..applied.resources.len().saturating_sub(MAX_UNPUBLISHED));
-            self.unpublished = Some(applied);
+        let mut status = status.clone();
+        if let Some(earlier) = self.unpublished.pop_back_if(|earlier| earlier.revision == status.revision) {
+            status.last_applied = match (earlier.last_applied, status.last_applied) {
+                (Some(Applied { mut resources, .. }), Some(later)) => {
+                    add_applied(&mut resources, later.resources);
+                    Some(Applied { resources, ..later })
+                }
+                (earlier, later) => later.or(earlier),
+            };
+        }
+        self.unpublished.drain(..self.unpublished.len().saturating_sub(MAX_UNPUBLISHED));
+        let mut owed: Vec<Status> = self.unpublished.iter().cloned().collect();
+        if status.last_applied.is_some() {
+            self.unpublished.push_back(status.clone());
         }
         if !server_is_up {
             // The next fetch that works brings the next try.
@@ -52,15 +64,21 @@ impl Publisher {
         } else if self.backoff.is_resting() {
             return;
         }
-        let status = Status { last_applied: self.unpublished.clone(), ..status.clone() };
+        owed.push(status);
         let (mirror, config, author) = (self.mirror.clone(), self.config.clone(), self.author.clone());
-        match blocking(move || push(&mirror, &config, &author, &status, &former_names)).await {
+        let push_all = move || {
+            owed.iter().enumerate().try_for_each(|(done, status)| {
+                push(&mirror, &config, &author, status, &former_names).map_err(|error| (done, error))
+            })
+        };
+        match blocking(push_all).await {
             Ok(()) => {
                 self.backoff = Backoff::default();
                 self.last_error = None;
-                self.unpublished = None;
+                self.unpublished.clear();
             }
-            Err(error) => {
+            Err((done, error)) => {
+                self.unpublished.drain(..done.min(self.unpublished.len()));
                 note_failure(&mut self.backoff, &mut self.last_error, format!("status was not published: {error}"))
             }
         }

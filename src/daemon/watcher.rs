@@ -3,7 +3,7 @@
 use super::shared_status::SharedStatus;
 use crate::engine::{Backoff, Engine};
 use crate::net::{Error, traffic};
-use crate::plan::{Address, Desired};
+use crate::plan::{Address, Desired, Shown};
 use crate::provider::events::{Actor, Event, EventSource};
 use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
@@ -142,17 +142,23 @@ impl Watcher {
         _ = timeout(PATIENCE, asked_at.wait_for(|all| providers.iter().all(|name| all.get(name) >= Some(&now)))).await;
     }
 
-    /// Who changed a field or, with no key, deleted the object. Old events count only if they came after `since`.
+    /// Who gave a field this value or, with no key, deleted the object. Old events count only if they came after `since`.
     /// Of two users who both sent a field, the log does not say which one changed it.
-    pub fn who(&self, address: &Address, key: Option<&str>, since: Option<DateTime<Utc>>) -> Option<Actor> {
+    pub fn who(
+        &self,
+        address: &Address,
+        key: Option<&str>,
+        value: Option<&Shown>,
+        since: Option<DateTime<Utc>>,
+    ) -> Option<Actor> {
         let heard = self.heard();
         let is_recent = |event: &&Event| {
             !event.is_old || event.by.as_ref().zip(since).is_some_and(|(actor, since)| actor.at >= since)
         };
         let events = [&heard.read, &heard.unread].into_iter().filter_map(|events| events.get(address)).flatten();
-        let actors = events.filter(is_recent).filter(|event| event.touches(key)).map(|event| event.by.as_ref());
-        let actors: Vec<&Actor> = actors.collect::<Option<_>>()?;
-        let last = *actors.last()?;
-        actors.iter().all(|actor| actor.user == last.user).then(|| last.clone())
+        let events: Vec<&Event> = events.filter(is_recent).filter(|event| event.touches(key)).collect();
+        let last = events.last().filter(|event| event.could_leave(value))?.by.as_ref()?;
+        let is_same_user = |event: &&Event| event.by.as_ref().is_some_and(|actor| actor.user == last.user);
+        events.iter().all(is_same_user).then(|| last.clone())
     }
 }

@@ -206,6 +206,10 @@ impl<'a> Planner<'a> {
                 entry.stop(State::Unknown, Problem::new("it could not be looked up"));
             }
         }
+        if is_absent && entry.action == Action::Create {
+            let source = resource.guest.as_ref().and_then(|guest| guest.source.as_ref());
+            entry.notes.extend(source.map(|source| format!("it is made from {source}")));
+        }
         if own_mark.is_none() || resource.undetermined.is_some() {
             self.spend_generation_without_mark::<K>(resource, is_seen && own_mark.is_none());
         }

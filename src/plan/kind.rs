@@ -138,6 +138,11 @@ pub trait Kind: Sized + 'static {
         None
     }
 
+    /// What must happen before the whole object may be destroyed.
+    fn before_destruction(_outlook: &Outlook, _live: &Self::Live) -> Vec<Upkeep<Self>> {
+        Vec::new()
+    }
+
     fn upkeep(_outlook: &Outlook, _spec: &Self::Spec, _live: &Self::Live) -> Vec<Upkeep<Self>> {
         Vec::new()
     }

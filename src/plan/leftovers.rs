@@ -227,6 +227,7 @@ impl<'a> Planner<'a> {
             entry.owner = leftover.mark.map(|mark| mark.resource.clone()).or_else(container);
             if K::HOLDS_DATA {
                 plan_orphan(&scene, leftover, self.occasion.now, &mut entry);
+                self.prepare_destruction::<K>(&leftover.address.provider, leftover.live, &mut entry);
                 entry.restored = leftover.restored.clone();
                 if let Some(mark) = leftover.mark
                     && !self.world.is_in_doubt(&leftover.address)
@@ -365,6 +366,7 @@ impl<'a> Planner<'a> {
         let orphan = self.orphans_by_name.get(&mark.resource).map(|index| &self.entries[*index]);
         if let Some(orphan) = orphan.filter(|orphan| *orphan.address.key == *owner_key) {
             return match orphan.action {
+                Action::Destroy if mark.note(super::GOES_FIRST_NOTE).is_some() => Fate::Deleted { after: None },
                 Action::Destroy => Fate::Deleted { after: Some(orphan.address.clone()) },
                 _ => Fate::Stays,
             };

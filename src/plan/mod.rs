@@ -52,6 +52,6 @@ pub use kind_rules::{Aftermath, Contained, Data, Identities, Identity, Listing};
 pub use parts::LOST_PART_NOTE;
 pub use planner::{INSTANCE_NOTE, OWNER_KEY_NOTE, plan};
 pub use selection::Selection;
-pub use upkeep::{Outlook, Upkeep};
+pub use upkeep::{GOES_FIRST_NOTE, Outlook, Upkeep};
 pub use world::{Inventory, PartialLook, Survey, World};
 pub use write_only::{Basis, WriteOnly};

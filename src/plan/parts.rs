@@ -169,7 +169,7 @@ impl Planner<'_> {
         match decision {
             Decision::Destroy(clearance) => {
                 let precaution = Precaution::new(&subject.scene, Some(subject.resource), live, mark, self.occasion.now)
-                    .map(|precaution| precaution.for_part(part));
+                    .and_then(|precaution| precaution.for_part(part));
                 entry.destroy::<K>(&loss, destroy(precaution.as_ref(), &subject.scene, live, Some(part)), &clearance);
                 if let Some(precaution) = precaution {
                     precaution.show(&mut entry);

@@ -2,11 +2,14 @@
 
 use super::declared::Subject;
 use super::planner::Planner;
-use super::{Address, Desired, Entry, Kind, Obstacle, State, Step, World};
+use super::{Action, Address, Desired, Entry, Kind, Obstacle, State, Step, World};
 use crate::base::document::{Diagnostic, Problem};
 use chrono::{DateTime, Utc};
 use std::sync::Arc;
 use std::time::Duration;
+
+/// In the mark of a derived object that is deleted before its owner is destroyed, rather than after.
+pub const GOES_FIRST_NOTE: &str = "first";
 
 /// An object's surroundings, on every server.
 pub struct Outlook<'a> {
@@ -32,10 +35,26 @@ impl Planner<'_> {
         if entry.state != State::InSync || entry.step.is_some() {
             return;
         }
-        let provider = subject.scene.provider;
-        let outlook = Outlook { desired: self.desired, world: self.world, provider, now: self.occasion.now };
+        self.see_to(K::upkeep(&self.outlook(subject.scene.provider), subject.spec, live), entry);
+    }
+
+    /// Whatever must come before an orphan's destruction takes the place of that step.
+    pub(super) fn prepare_destruction<K: Kind>(&self, provider: &Arc<str>, live: &K::Live, entry: &mut Entry) {
+        if entry.action == Action::Destroy && entry.step.is_some() {
+            let first = K::before_destruction(&self.outlook(provider), live);
+            if !first.is_empty() {
+                self.see_to(first, entry);
+            }
+        }
+    }
+
+    fn outlook<'a>(&'a self, provider: &'a Arc<str>) -> Outlook<'a> {
+        Outlook { desired: self.desired, world: self.world, provider, now: self.occasion.now }
+    }
+
+    fn see_to<K: Kind>(&self, all: Vec<Upkeep<K>>, entry: &mut Entry) {
         let mut next = None;
-        for upkeep in K::upkeep(&outlook, subject.spec, live) {
+        for upkeep in all {
             match upkeep {
                 Upkeep::Step(step) => next = Some(step.erased()),
                 Upkeep::Wait(why, patience) => entry.obstruct(Obstacle::busy(why, patience)),

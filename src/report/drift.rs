@@ -22,8 +22,8 @@ const WHOLE: &str = "*";
 
 /// What is known beside the plan. No key stands for the object as a whole.
 pub trait Evidence {
-    /// Who has just changed it, if the server says.
-    fn who(&self, resource: &str, key: Option<&str>) -> Option<Actor>;
+    /// Who has just given it this value, if the server says.
+    fn who(&self, resource: &str, key: Option<&str>, value: Option<&Shown>) -> Option<Actor>;
     /// What the revision in force says.
     fn declared(&self, resource: &str, key: Option<&str>) -> Option<Shown>;
 }
@@ -129,7 +129,7 @@ impl Drift {
             _ => How::Superseded,
         };
         let ended_by = match how {
-            How::Undone => evidence.who(&self.resource, self.key()).map(|actor| actor.user),
+            How::Undone => evidence.who(&self.resource, self.key(), self.declared.as_ref()).map(|actor| actor.user),
             How::TakenIntoGit | How::Superseded => status.commit.as_ref().map(|commit| commit.author.clone()),
         };
         let ending = Ending { at: status.updated_at, corrected: false, how: Some(how) };
@@ -206,7 +206,7 @@ pub fn follow(previous: Option<&Status>, status: &Status, evidence: &dyn Evidenc
         let known = known.get(&drift.field());
         let by = match known.filter(|known| known.found == drift.found) {
             Some(same) => same.by.clone(),
-            None => evidence.who(&drift.resource, drift.key()),
+            None => evidence.who(&drift.resource, drift.key(), drift.found.as_ref()),
         };
         Drift { since: known.map_or(Some(now), |known| known.since), by, ..drift }
     };
@@ -243,13 +243,30 @@ pub fn follow(previous: Option<&Status>, status: &Status, evidence: &dyn Evidenc
     [ended, stands].concat()
 }
 
-/// The resources whose drift has just begun, or has just been undone, at nobody's hand that is known.
+fn missing(status: Option<&Status>) -> HashMap<&str, &ResourceReport> {
+    let resources = status.into_iter().flat_map(|status| status.report.resources.iter().chain(&status.last_seen));
+    resources.filter(|found| found.state == State::Missing).map(|found| (found.id.as_str(), found)).collect()
+}
+
+/// Fills `destroyed_by`, which is found out once and then kept.
+pub fn name_losses(previous: Option<&Status>, status: &mut Status, evidence: &dyn Evidence) {
+    let known = missing(previous);
+    for lost in status.report.resources.iter_mut().filter(|found| found.state == State::Missing) {
+        let earlier = known.get(lost.id.as_str()).and_then(|earlier| earlier.destroyed_by.clone());
+        lost.destroyed_by = earlier.or_else(|| evidence.who(&lost.id, None, None).map(Box::new));
+    }
+}
+
+/// The resources that have just gone missing or whose drift has just begun, or has just been undone, at nobody's hand that is known.
 pub fn unexplained<'s>(previous: Option<&Status>, status: &'s Status) -> impl Iterator<Item = &'s str> {
     let is_nameless = |drift: &&Drift| match drift.ended.and_then(|ending| ending.how) {
         Some(how) => how == How::Undone && drift.ended_by.is_none(),
         None => drift.by.is_none(),
     };
-    super::news::fresh_drift(previous, status).into_iter().filter(is_nameless).map(|drift| drift.resource.as_str())
+    let drifted = super::news::fresh_drift(previous, status).into_iter().filter(is_nameless);
+    let (known, mut lost) = (missing(previous), missing(Some(status)));
+    lost.retain(|id, found| found.destroyed_by.is_none() && !known.contains_key(id));
+    drifted.map(|drift| drift.resource.as_str()).chain(lost.into_keys())
 }
 
 /// What stands first, then the latest that has ended.

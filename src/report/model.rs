@@ -78,6 +78,9 @@ pub struct ResourceReport {
     pub backup: Option<Box<Backup>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored: Option<Box<Restore>>,
+    /// Of a missing guest, if its server says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destroyed_by: Option<Box<super::drift::Actor>>,
     /// Left out of what is in sync, so that moving a manifest changes no report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Place>,
@@ -148,6 +151,7 @@ impl ResourceReport {
             behind: entry.behind.clone(),
             backup: entry.backup.clone(),
             restored: entry.restored.clone(),
+            destroyed_by: None,
             at: if entry.state == State::InSync { None } else { entry.origin.map(|span| sources.place(span)) },
         }
     }
@@ -165,6 +169,10 @@ impl ResourceReport {
         let lost_values = |change: &ChangeReport| change.key == "values" && change.from.is_none();
         let mut drifted = self.changes.iter().filter(|change| change.cause == Cause::Drift);
         drifted.any(|change| self.action == Action::Create || lost_values(change))
+    }
+
+    pub(super) fn destruction(&self) -> Option<String> {
+        self.destroyed_by.as_ref().map(|by| format!("destroyed by {} at {}", by.user, super::drift::time(by.at)))
     }
 
     /// A guest that is meant to run and does not, and that trueup is not about to start.

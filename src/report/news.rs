@@ -79,7 +79,8 @@ fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
             Some(hint) => format!("{}; {}", problem.message, hint.in_brief()),
             None => problem.message.clone(),
         });
-        let text = format!("{id} is {words}: {}", why.unwrap_or_default());
+        let deed = resource.destruction().map(|deed| format!(" ({deed})")).unwrap_or_default();
+        let text = format!("{id} is {words}{deed}: {}", why.unwrap_or_default());
         add(topic, format!("{id} {words}"), Some(id), text, format!("{id} is no longer {words}"));
     }
     all

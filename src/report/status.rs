@@ -76,7 +76,7 @@ impl Origin {
 }
 
 /// Adds what a later pass did for the same revision. A resource that both changed is listed once.
-pub(super) fn add_applied(all: &mut Vec<ResourceReport>, later: impl IntoIterator<Item = ResourceReport>) {
+pub fn add_applied(all: &mut Vec<ResourceReport>, later: impl IntoIterator<Item = ResourceReport>) {
     let mut positions: HashMap<_, _> = all.iter().enumerate().map(|(at, done)| (done.id.clone(), at)).collect();
     for done in later {
         match positions.get(&done.id).map(|at| &mut all[*at]) {

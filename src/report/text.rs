@@ -153,7 +153,11 @@ pub(super) fn remarks(resource: &ResourceReport) -> impl Iterator<Item = String>
     let restored = resource.restored.iter().map(|restore| restore.message.clone());
     let backup =
         resource.backup.iter().flat_map(|backup| [format!("its backup is {}", backup.name), backup.restore.clone()]);
-    held.into_iter().chain(restored).chain(resource.notes.iter().cloned()).chain(backup)
+    held.into_iter()
+        .chain(resource.destruction().map(|deed| format!("it was {deed}")))
+        .chain(restored)
+        .chain(resource.notes.iter().cloned())
+        .chain(backup)
 }
 
 fn disruption_word(disruption: Disruption) -> Option<&'static str> {

@@ -1,6 +1,6 @@
 //! Who changed what, and when: events from the servers, and `trueup history`.
 
-use crate::support::git::{Origin, git};
+use crate::support::git::{Origin, PASSWORD, git};
 use crate::support::lab::Lab;
 use crate::support::process::{Background, succeed};
 use crate::support::{http, manifest, until, vm, zone};
@@ -14,7 +14,7 @@ pub struct Operator {
 
 impl Operator {
     pub fn new(lab: &Lab, id: &str) -> Self {
-        let token = lab.cause("tokens", json!({"id": id, "acl": {"/": ["VM.Audit", "VM.PowerMgmt", "VM.Config.Memory", "VM.Config.CPU", "VM.Config.Options"]}}));
+        let token = lab.cause("tokens", json!({"id": id, "acl": {"/": ["VM.Audit", "VM.PowerMgmt", "VM.Allocate", "VM.Config.Memory", "VM.Config.CPU", "VM.Config.Options"]}}));
         let authorization = format!("PVEAPIToken={}", token["token"].as_str().unwrap());
         Self { url: lab.sim["hosts"]["pve1"]["url"].as_str().unwrap().to_owned(), authorization }
     }
@@ -204,4 +204,59 @@ fn a_status_commit_that_names_no_author_gets_one_from_the_source_branch() {
     origin.in_work_tree(&["commit", "-qm", "Apply"]);
     origin.in_work_tree(&["push", "-qf", origin.path.to_str().unwrap(), "HEAD:refs/heads/trueup/status"]);
     lab.run(&["history"]).exits(0).says("Add the zone, by Ops Team").says("1 created");
+}
+
+#[test]
+fn commits_that_were_applied_while_the_status_could_not_be_pushed_keep_their_own_effects() {
+    let lab = Lab::new();
+    lab.declare(zone("a.test", ""));
+    let origin = Origin::of(&lab);
+    let server = origin.serve(false);
+    let refusal = origin.path.join("hooks/pre-receive");
+    lab.configure(|config| {
+        config["source"] = json!({"url": server.url, "username": "bot", "password": PASSWORD, "interval": "200ms"});
+    });
+    let daemon = lab.spawn(&["run"]);
+    origin.await_status(|status| status["state"] == "inSync");
+    std::fs::create_dir_all(refusal.parent().unwrap()).unwrap();
+    std::fs::write(&refusal, "#!/bin/sh\n! grep -q trueup/status\n").unwrap();
+    std::fs::set_permissions(&refusal, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let mut revision = String::new();
+    for (name, applies) in [("b.test", 2), ("c.test", 3)] {
+        lab.write(&format!("{name}.yaml"), zone(name, ""));
+        revision = origin.commit();
+        daemon.wait_for_times("applied revision", applies);
+    }
+    std::fs::remove_file(refusal).unwrap();
+    origin.await_in_sync(&revision);
+    let entries = lab.run(&["history", "-o", "json"]).json()["entries"].take();
+    let ids = |entry: &Value| entry["resources"].as_array().unwrap().iter().map(|done| done["id"].clone()).collect();
+    let effects: Vec<Value> = entries.as_array().unwrap().iter().map(ids).collect();
+    assert_eq!(json!(effects), json!([["DnsZone/c.test"], ["DnsZone/b.test"], ["DnsZone/a.test"]]));
+}
+
+#[test]
+fn whoever_started_a_guest_is_not_named_for_its_crash() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "power: running"));
+    let origin = Origin::of(&lab);
+    lab.run(&["run", "--once"]).exits(0);
+    lab.cause("guests/204", json!({"running": false}));
+    Operator::new(&lab, "ops@pve!cli").send("POST", "qemu/204/status/start", json!({}));
+    until("the start", || lab.guest(204)["running"] == true);
+    lab.cause("guests/204", json!({"running": false}));
+    lab.run(&["run", "--once"]).exits(0);
+    assert!(last_message(&origin).contains("power running -> stopped; corrected"), "{}", last_message(&origin));
+}
+
+#[test]
+fn whoever_destroyed_a_guest_is_named_for_as_long_as_it_is_missing() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, "power: stopped"));
+    let (origin, mut daemon) = daemon_at_rest(&lab);
+    Operator::new(&lab, "ops@pve!cli").send("DELETE", "qemu/204", Value::Null);
+    origin.await_status(|status| status["resources"][0]["destroyedBy"]["user"] == "ops@pve!cli");
+    daemon.terminate();
+    lab.run(&["run", "--once"]).exits(1).says("it was destroyed by ops@pve!cli at 20");
+    lab.run(&["history"]).says("ProxmoxVM/db is missing (destroyed by ops@pve!cli at 20");
 }

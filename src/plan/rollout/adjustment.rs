@@ -8,7 +8,7 @@ use super::halt::{self, Halt, Halts};
 use crate::plan::{Desired, Field, Kind, Observation, Resource, Scene, World};
 use std::sync::Arc;
 
-fn guests<'d, K: Kind>(desired: &'d Desired) -> impl Iterator<Item = &'d Resource> {
+fn guests<K: Kind>(desired: &Desired) -> impl Iterator<Item = &Resource> {
     let all = if K::MACHINE.is_some() { desired.resources() } else { &[] };
     all.iter().filter(|resource| resource.address.kind == K::NAME)
 }

@@ -92,10 +92,11 @@ impl<'a, K: Kind> Precaution<'a, K> {
         Some(Self { scene, live, backups: K::MACHINE?.backups()?, order })
     }
 
-    pub fn for_part(mut self, part: &'a str) -> Self {
+    /// `None` for a part that was excluded from backups.
+    pub fn for_part(mut self, part: &'a str) -> Option<Self> {
         self.order.part = Some(part);
         self.order.loses_all = false;
-        self
+        (!self.backups.would_hold_nothing(self.live, &self.order)).then_some(self)
     }
 
     pub(super) fn for_rebuild(mut self) -> Self {
@@ -133,7 +134,12 @@ impl<'a, K: Kind> Precaution<'a, K> {
 
     pub(super) fn made(&self) -> Option<Box<Backup>> {
         let (_, name) = noted(self.order.mark)?;
-        Some(Box::new(Backup { name: name.to_owned(), restore: self.backups.how_to_restore(self.live, name) }))
+        let mut restore = self.backups.how_to_restore(self.live, name);
+        if self.order.part.is_some() && self.backups.restores_whole_guest() {
+            restore += ", which puts the whole guest back as it was";
+        }
+        restore.extend(self.backups.omission(self.live, &self.order).map(|omission| format!("; {omission}")));
+        Some(Box::new(Backup { name: name.to_owned(), restore }))
     }
 
     pub fn show(&self, entry: &mut Entry) {

@@ -103,6 +103,15 @@ pub trait Backups<K: Kind>: Sync {
     fn back_up(&self, scene: &Scene<K>, live: &K::Live, order: &BackupOrder) -> Next<K>;
 
     fn how_to_restore(&self, live: &K::Live, backup: &str) -> String;
+
+    /// Whether all that is about to be lost was excluded from backups, so that one would save none of it.
+    fn would_hold_nothing(&self, _live: &K::Live, _order: &BackupOrder) -> bool {
+        false
+    }
+
+    fn restores_whole_guest(&self) -> bool {
+        false
+    }
 }
 
 pub trait Machine<K: Kind>: Sync {

@@ -170,7 +170,7 @@ impl<K: Kind> Course<'_, K> {
             (Phase::Change, None) if needs.work.is_some() => shut_down(),
             (Phase::Change, None) if is_running => check(),
             (Phase::Change, None) if member.should_run => {
-                writer.note(Some(Phase::Start), "note that it has stopped").recovering()
+                writer.note(Some(Phase::Start), "record in its mark that it has stopped").recovering()
             }
 
             (Phase::Discard, _) if rebuilds && !is_running => Move::of(self.replace_boot_disk(mark, writer.mark)),
@@ -180,7 +180,7 @@ impl<K: Kind> Course<'_, K> {
             // A guest that has died on its new values is started again with the next ones.
             (Phase::Check, Some(_)) if !is_running && !needs.is_only_power => again(),
             (_, Some(change)) => change,
-            _ if !is_running && !member.should_run => finish("note that it has stopped"),
+            _ if !is_running && !member.should_run => finish("record in its mark that it has stopped"),
             (Phase::Start, None) if !is_running => Move::of(self.machine.start(scene, live)).recovering().trial(),
             (Phase::Start, None) => check(),
             _ if needs.work.is_some() => return None,

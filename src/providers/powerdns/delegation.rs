@@ -87,6 +87,7 @@ impl Cut<'_> {
         if self.spec.is_signed() {
             let mut ds = self.record(&self.spec.name, RecordType::Ds, self.ds_values());
             ds.needs.extend(self.delegation.copies.iter().chain([&ns.address]).map(after));
+            ds.notes.push((crate::plan::GOES_FIRST_NOTE, "1".into()));
             resources.push(ds);
         }
         resources.push(ns);

@@ -12,7 +12,7 @@ use super::zone_change::ZoneChange;
 use super::{DEFAULT_TTL, PROVIDER, Record};
 use crate::base::document::Problem;
 use crate::base::value::{Domain, Ttl};
-use crate::plan::{Address, Desired, Observation, Obstacle, Outlook, Upkeep, World};
+use crate::plan::{Address, Desired, GOES_FIRST_NOTE, Observation, Obstacle, Outlook, Upkeep, World};
 use chrono::{DateTime, TimeDelta, Utc};
 use std::fmt;
 use std::sync::Arc;
@@ -83,6 +83,11 @@ impl DsNote {
         }
     }
 
+    fn cached_from(now: DateTime<Utc>, ttl: u32) -> Self {
+        // The note counts whole seconds.
+        Self::CachedUntil(now + TimeDelta::seconds(i64::from(ttl) + 1))
+    }
+
     /// To the destruction of the zone's keys.
     pub fn obstacle(&self, zone: &Domain) -> Obstacle {
         match self {
@@ -117,13 +122,14 @@ pub fn upkeep(outlook: &Outlook, spec: &ZoneSpec, live: &LiveZone) -> Vec<Upkeep
             _ if spec.is_delegated && spec.is_signed() => parent.ttl(desired).0,
             _ => return None,
         };
-        Some(DsNote::Published(parent, ttl))
+        // Resolvers may still have the record from before its time to live was lowered.
+        let earlier = if let Some(DsNote::Published(_, earlier)) = live.ds_note { earlier } else { 0 };
+        Some(DsNote::Published(parent, ttl.max(earlier)))
     });
     let note = match (published, &live.ds_note) {
         (Some(published), _) => Some(published),
         (None, Some(DsNote::Published(parent, ttl))) => match world.find::<Record>(&parent.ds_of(&spec.name)) {
-            // The note counts whole seconds.
-            Observation::Absent => Some(DsNote::CachedUntil(now + TimeDelta::seconds(i64::from(*ttl) + 1))),
+            Observation::Absent => Some(DsNote::cached_from(now, *ttl)),
             Observation::NotLooked => {
                 upkeep.push(Upkeep::LookUp(parent.ds_of(&spec.name)));
                 return upkeep;
@@ -134,15 +140,51 @@ pub fn upkeep(outlook: &Outlook, spec: &ZoneSpec, live: &LiveZone) -> Vec<Upkeep
         (None, _) => None,
     };
     if note != live.ds_note {
-        let summary = match note {
-            Some(DsNote::Published(..)) => "note the DS record in its parent",
-            Some(DsNote::CachedUntil(_)) => "note that its parent has no DS record any more",
-            None => "note that no resolver has its DS record any more",
-        };
-        let change = ZoneChange::Metadata(DS_IN_PARENT, note.iter().map(DsNote::to_string).collect());
-        upkeep.push(Upkeep::Step(step(summary, live, change)));
+        upkeep.push(store(note, live));
     }
     upkeep
+}
+
+fn store(note: Option<DsNote>, live: &LiveZone) -> Upkeep<Zone> {
+    let summary = match note {
+        Some(DsNote::Published(..)) => "note the DS record in its parent",
+        Some(DsNote::CachedUntil(_)) => "note that its parent has no DS record any more",
+        None => "note that no resolver has its DS record any more",
+    };
+    let change = ZoneChange::Metadata(DS_IN_PARENT, note.iter().map(DsNote::to_string).collect());
+    Upkeep::Step(step(summary, live, change))
+}
+
+/// A zone takes its keys along, so it too outlives the DS record that trueup has published for it.
+pub fn before_destruction(outlook: &Outlook, live: &LiveZone) -> Vec<Upkeep<Zone>> {
+    let Outlook { desired, world, now, .. } = *outlook;
+    let wait = |why: String| Upkeep::Wait(why, PATIENCE);
+    let (parent, ttl) = match &live.ds_note {
+        Some(DsNote::Published(parent, ttl)) => (parent, *ttl),
+        Some(DsNote::CachedUntil(time)) if *time > now => {
+            let time = time.format("%Y-%m-%d %H:%M:%S UTC");
+            return vec![wait(format!("it stays until {time}, since resolvers may still have the DS record"))];
+        }
+        _ => return Vec::new(),
+    };
+    let (above, ds) = (Address::of::<Zone>(&parent.provider, parent.zone.as_str()), parent.ds_of(&live.zone.name));
+    match world.find::<Zone>(&above) {
+        Observation::Absent => return Vec::new(),
+        // An orphan's records are not touched.
+        Observation::Present(zone) if desired.owns(&zone.stamp) && desired.at(&above).is_none() => return Vec::new(),
+        _ => {}
+    }
+    let wait_for_removal = wait(format!("its DS record goes from {} first", parent.zone));
+    match world.find::<Record>(&ds) {
+        Observation::Absent => vec![store(Some(DsNote::cached_from(now, ttl)), live)],
+        Observation::Present(ds)
+            if desired.own_mark(&ds.stamp).is_none_or(|mark| mark.note(GOES_FIRST_NOTE).is_none()) =>
+        {
+            Vec::new()
+        }
+        Observation::NotLooked => vec![Upkeep::LookUp(ds), wait_for_removal],
+        Observation::Present(_) | Observation::Unknown(_) => vec![wait_for_removal],
+    }
 }
 
 /// What a person has to give to whoever runs the parent.

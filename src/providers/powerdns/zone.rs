@@ -289,6 +289,10 @@ impl Kind for Zone {
         live.is_being_filled || covers_keys(live.stamp.mark()) && live.signing.new_note(true).is_some()
     }
 
+    fn before_destruction(outlook: &Outlook, live: &LiveZone) -> Vec<Upkeep<Self>> {
+        super::parent::before_destruction(outlook, live)
+    }
+
     fn destroy(_: &Scene<Self>, live: &LiveZone, part: Option<&str>) -> Next<Self> {
         match (part, live.records.values().find(|record| record.is_held())) {
             (Some(_), _) => match &live.ds_note {

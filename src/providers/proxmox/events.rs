@@ -12,7 +12,7 @@ use crate::net::Error;
 use crate::plan::Address;
 use crate::plan::rollout::Aspect;
 use crate::provider::events::{Actor, Event, EventSource, Reach};
-use crate::provider::guest::aspect;
+use crate::provider::guest::{Power, aspect};
 use async_trait::async_trait;
 use chrono::DateTime;
 use serde::Deserialize;
@@ -23,6 +23,8 @@ use tokio::time::Instant;
 
 /// The log is asked for this many of its newest lines.
 const MAX_LINES: usize = 100;
+/// Values are not quoted in the log, so what follows one of these may be part of it.
+const FREE_TEXT: [&str; 5] = ["description", "sshkeys", "args", "ciuser", "cicustom"];
 /// A privilege that is granted later takes effect after this long.
 const RECHECK_PRIVILEGE: Duration = Duration::from_secs(15 * 60);
 
@@ -33,6 +35,8 @@ struct LogLine {
     uid: Loose,
     time: Loose,
     user: Loose,
+    /// The program that logged it. A task has none.
+    tag: Loose,
     msg: Loose,
 }
 
@@ -51,7 +55,16 @@ impl TaskRow {
         self.endtime.number()?;
         let user = Loose(self.upid.0.split(':').nth(7)?.to_owned());
         let msg = Loose(format!("end task {} {}", self.upid.0, self.status.0));
-        Some(LogLine { node: self.node, uid: self.upid, time: self.endtime, user, msg })
+        Some(LogLine { node: self.node, uid: self.upid, time: self.endtime, user, tag: Loose::default(), msg })
+    }
+}
+
+impl LogLine {
+    /// The HA manager acts as `root@pam`, and only the tag tells it from a person.
+    fn actor(&self) -> Option<Actor> {
+        let may_be_ha = self.tag.0.starts_with("pve-ha") || self.tag.0.is_empty() && self.user.0 == "root@pam";
+        let at = DateTime::from_timestamp(self.time.0.parse().ok()?, 0)?;
+        (!may_be_ha && !self.user.0.is_empty()).then(|| Actor { user: self.user.0.clone(), at })
     }
 }
 
@@ -60,8 +73,10 @@ impl TaskRow {
 enum Deed {
     /// The settings that were sent, changed or not.
     Edit(Vec<String>),
-    Changed(Aspect),
-    CreatedOrDestroyed,
+    Powered(Power),
+    Migrated,
+    Created,
+    Destroyed,
     Other,
 }
 
@@ -72,11 +87,13 @@ fn read(message: &str) -> Option<(&str, Deed)> {
     }
     let (upid, status) = message.strip_prefix("end task ")?.split_once(' ')?;
     let [_, _, _, _, _, task, vmid, ..] = upid.split(':').collect::<Vec<_>>()[..] else { return None };
-    let verb = ["qm", "vz", "ha"].iter().find_map(|prefix| task.strip_prefix(prefix)).unwrap_or(task);
+    let verb = ["qm", "vz"].iter().find_map(|prefix| task.strip_prefix(prefix)).unwrap_or(task);
     let deed = match verb {
-        "start" | "stop" | "shutdown" => Deed::Changed(Aspect::Power),
-        "migrate" | "igrate" => Deed::Changed(Aspect::Host),
-        "create" | "destroy" | "restore" => Deed::CreatedOrDestroyed,
+        "start" => Deed::Powered(Power::Running),
+        "stop" | "shutdown" => Deed::Powered(Power::Stopped),
+        "migrate" | "igrate" => Deed::Migrated,
+        "create" | "restore" => Deed::Created,
+        "destroy" => Deed::Destroyed,
         "config" | "resize" | "move" | "move_volume" | "reboot" | "rollback" | "template" => Deed::Other,
         _ => return None,
     };
@@ -90,6 +107,7 @@ fn settings_in(arguments: &str) -> Vec<String> {
     for pair in words.windows(2) {
         match (pair[0].strip_prefix('-').map(|name| name.trim_start_matches('-')), pair[1]) {
             (Some("delete" | "revert" | "disk"), names) => settings.extend(names.split([',', ';']).map(String::from)),
+            (Some(name), _) if FREE_TEXT.contains(&name) => return [settings, vec![name.to_owned()]].concat(),
             (Some(name), _) => settings.push(name.to_owned()),
             (None, _) => {}
         }
@@ -108,8 +126,10 @@ impl Deed {
                 let settings = settings.clone();
                 Reach::Fields(Box::new(move |field| setting_of(field).is_some_and(|own| settings.contains(&own))))
             }
-            &Self::Changed(changed) => Reach::Fields(Box::new(move |field| aspect(field) == changed)),
-            Self::CreatedOrDestroyed => Reach::Existence,
+            Self::Powered(power) => Reach::Power(*power),
+            Self::Migrated => Reach::Fields(Box::new(|field| aspect(field) == Aspect::Host)),
+            Self::Created => Reach::Existence(true),
+            Self::Destroyed => Reach::Existence(false),
             Self::Other => Reach::Unknown,
         }
     }
@@ -166,9 +186,7 @@ impl EventSource for ClusterLog<'_> {
         let mut events = Vec::new();
         for line in lines.iter().rev().filter(|line| Some(line.user.0.as_str()) != own) {
             let Some((vmid, deed)) = read(&line.msg.0) else { continue };
-            let at = line.time.0.parse().ok().and_then(|seconds| DateTime::from_timestamp(seconds, 0));
-            let by = at.filter(|_| !has_gap && !line.user.0.is_empty());
-            let by = by.map(|at| Actor { user: line.user.0.clone(), at });
+            let by = line.actor().filter(|_| !has_gap);
             // Some tasks do not say which of the two it is.
             for address in [Address::of::<Vm>(&self.provider, vmid), Address::of::<Container>(&self.provider, vmid)] {
                 events.push(Event { address, by: by.clone(), reach: deed.reach(), is_old });
@@ -183,16 +201,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn what_the_ha_manager_may_have_done_names_nobody() {
+        let named = |tag: &str, user: &str| {
+            let [tag, user, time] = [tag, user, "1"].map(|text| Loose(text.into()));
+            LogLine { tag, user, time, ..LogLine::default() }.actor().is_some()
+        };
+        assert!(named("qm", "root@pam") && named("", "ops@pve"));
+        assert!(!named("pve-ha-lrm", "root@pam") && !named("", "root@pam"));
+    }
+
+    #[test]
     fn a_line_gives_its_guest_and_what_was_done() {
         let edit = |settings: &[&str]| Some(("204", Deed::Edit(settings.iter().map(ToString::to_string).collect())));
         assert_eq!(read("update VM 204: -cores 2 -delete tags,net1"), edit(&["cores", "tags", "net1"]));
         assert_eq!(read("update VM 204: resize --disk scsi0 --size +1G"), edit(&["scsi0", "size"]));
+        assert_eq!(read("update VM 204: -cores 2 -description use -onboot 1"), edit(&["cores", "description"]));
         let task = |kind: &str, status: &str| {
             let line = format!("end task UPID:pve1:00001:00002:6955:{kind}:204:ops@pve!cli: {status}");
             read(&line).map(|(_, deed)| deed)
         };
-        assert_eq!(task("vzshutdown", "OK"), Some(Deed::Changed(Aspect::Power)));
-        assert_eq!(task("qmigrate", "WARNINGS: 1"), Some(Deed::Changed(Aspect::Host)));
+        assert_eq!(task("vzshutdown", "OK"), Some(Deed::Powered(Power::Stopped)));
+        assert_eq!(task("qmigrate", "WARNINGS: 1"), Some(Deed::Migrated));
         assert_eq!(task("qmstop", "VM is locked"), Some(Deed::Other));
         assert_eq!([task("vzdump", "OK"), task("vncproxy", "OK")], [None, None]);
         assert_eq!([read("end task UPID: OK"), read("successful auth for user 'ops@pve'")], [None, None]);

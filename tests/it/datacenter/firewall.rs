@@ -212,7 +212,7 @@ fn drift_in_a_long_list_shows_the_rule_that_differs() {
     lab.declare(manifest("ProxmoxSecurityGroup", "web", &format!("rules: [{}]", rules.join(", "))));
     lab.converge();
     by_hand(&lab, "PUT /cluster/firewall/groups/web/7", json!({"dport": "4444"}));
-    lab.run(&["drift"]).says("port: 8} in Git").says("port: 4444} found").omits("port: 1}");
+    lab.run(&["drift"]).says("port: 8} -> {").says("port: 4444}").omits("port: 1}");
 }
 
 #[test]

@@ -93,6 +93,38 @@ fn a_parent_on_another_server_follows_the_child_and_keys_outlive_the_cached_ds()
     lab.apply().exits(1);
     assert_eq!(stored("k8s.lab.test", "NS").len(), 1);
     lab.policy("destroy: [DnsZone/k8s.lab.test]");
+    lab.apply().exits(1).says("since resolvers may still have the DS record");
+    // As if an hour had passed.
+    lab.dns.api.call("PUT", "/zones/k8s.lab.test./metadata/X-TRUEUP-DS", &serde_json::json!({"metadata": ["until 1"]}));
     lab.converge();
     assert_eq!(parent.api.zone("lab.test")["rrsets"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+#[ignore = "needs PowerDNS"]
+fn a_zone_is_destroyed_only_after_its_ds_record_has_left_the_caches_and_then_its_name_servers_go() {
+    let lab = lab_on((Release::V47, Storage::Sqlite));
+    let parent = zone("lab.test", "ttl: 2");
+    lab.declare(parent.clone() + &child("dnssec: true"));
+    lab.converge();
+    lab.declare(parent);
+    lab.policy("destroy: [DnsZone/k8s.lab.test]");
+    let said = lab.converge().stderr;
+    let steps = ["/DS: delete", "its parent has no DS record any more", "destroy the zone", "lab.test: 2 changes"];
+    assert!(steps.map(|step| said.find(step).unwrap_or_else(|| panic!("no {step} in {said}"))).is_sorted(), "{said}");
+    assert_eq!(lab.dns.api.zone("lab.test")["rrsets"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+#[ignore = "needs PowerDNS"]
+fn keys_wait_for_the_longest_time_to_live_that_their_ds_record_has_had() {
+    let lab = lab_on((Release::V47, Storage::Sqlite));
+    for ttl in ["ttl: 3600", "ttl: 1"] {
+        lab.declare(zone("lab.test", ttl) + &child("dnssec: true"));
+        lab.converge();
+    }
+    lab.declare(zone("lab.test", "ttl: 1") + &child(""));
+    lab.policy("destroy: [DnsZone/k8s.lab.test/dnssec]");
+    lab.apply().exits(1).says("since resolvers may still have the DS record");
+    assert_eq!(lab.dns.api.zone("k8s.lab.test")["dnssec"], true);
 }

@@ -96,7 +96,7 @@ fn explain_finds_a_key_however_deep_it_lies() {
     for path in ["ProxmoxVM.disks.size", "proxmoxvm.spec.disks.scsi0.size", "Cluster.template.spec.disks.size"] {
         explain(path).exits(0).says("never shrinks");
     }
-    explain("DnsZone.records[0].type").exits(0).says("one of A, AAAA").says("required");
+    explain("DnsZone.records[0].type").exits(0).says("record type").says("`CNAME`").says("required");
     explain("config.providers.pve.token").exits(0).says("user@realm!id=secret");
     explain("ProxmoxVM.disks.sise").exits(2).says("did you mean `size`");
     explain("ProxmoxVM.memory.x").exits(2).says("no keys of its own");

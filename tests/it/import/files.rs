@@ -213,6 +213,8 @@ fn a_record_that_cannot_be_taken_is_listed_with_its_line_and_the_rest_is_importe
         ("--zone-file", "w 1 CNAME @\nw 1 TXT x", "w/CNAME", "a CNAME beside"),
         ("--zone-file", "@ 1 DS 1 13 2 aabb", "@/DS", "belong in its parent"),
         ("--zone-file", "a$b 1 A 192.0.2.1", "a$b.a.test./A", "not a domain name"),
+        ("--zone-file", "i 1 CH TXT x", "i.a.test/TXT", "the class CH"),
+        ("--zone-file", "x 4294967295 CLASS1 A 192.0.2.1", "x.a.test/A", "4294967295"),
         ("--zone-file", "h 1 HIP 2 2001 AwEA", "h/HIP", "only by its number"),
         ("--octodns", "m: {type: MX, value: {preference: 1}}", "m.a.test/MX", "`preference`, `exchange`"),
         ("--octodns", "x: {type: A, values: [192.0.2.1, x]}", "x/A", "not a valid A value"),
@@ -250,7 +252,7 @@ Manager('config.yaml').providers['files'].populate(zone)
 for record in zone.records:
     name, ttl, rtype, values = record.rrs
     for value in values:
-        print(name, ttl, rtype, value.replace('\\\\;', ';'))
+        print(name, ttl, rtype, value.replace('\\\\;', ';').lower())
 ";
 
 #[test]
@@ -278,6 +280,8 @@ www:
   type: A
   values: [192.0.2.1, 192.0.2.2]
 _sip._udp: {type: SRV, value: {port: 5060, priority: 1, target: www.shop.test., weight: 2}}
+escapes: {type: TXT, values: ['back\\slash', 'caf\195\169']}
+enum: {type: NAPTR, value: {flags: U, order: 1, preference: 2, regexp: '!^(.*)$!sip:\\1@a.test!', replacement: ., service: sip}}
 "#,
     );
     lab.run(&["import", "--octodns", "../repo/zones/shop.test.yaml"]).exits(0).omits("default_ttl");

@@ -2,7 +2,7 @@
 
 use super::{docs, pages_in};
 use crate::support::action::{files, read};
-use crate::support::lab::Project;
+use crate::support::lab::{Project, Run};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -79,7 +79,7 @@ fn page_of_keys(title: &str, root: &Value) -> String {
 
 fn page_of_commands() -> String {
     let project = Project::new();
-    let help = |verb: &[&str]| project.run(&[verb, &["-h"]].concat()).exits(0).stdout;
+    let help = |verb: &[&str]| Run::of(project.command(verb).arg("-h").env_clear()).exits(0).stdout;
     let overview = help(&[]);
     let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let verbs = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());

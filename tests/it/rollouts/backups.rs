@@ -91,3 +91,16 @@ fn a_disk_is_backed_up_with_its_guest_before_it_is_destroyed() {
     assert!(backups(&lab, 204)[0]["backup"]["disks"].to_string().contains("scsi1"));
     assert_eq!(lab.setting(204, "scsi1"), "");
 }
+
+#[test]
+fn no_backup_is_claimed_for_a_disk_that_backups_leave_out() {
+    let lab = Lab::new();
+    let excluded = "disks: {scsi1: {storage: shared, size: 1GiB, backup: false}}";
+    lab.policy("lifecycle: {backup: {storage: local}}");
+    lab.declare(vm("db", 204, excluded) + &vm("web", 205, excluded));
+    lab.converge();
+    lab.declare(vm("db", 204, ""));
+    lab.policy("destroy: [ProxmoxVM/db/disks/scsi1, ProxmoxVM/web], lifecycle: {backup: {storage: local}}");
+    lab.converge().omits("scsi1 was backed up").says("205 --force` on pve1; the backup leaves out scsi1");
+    assert_eq!([204, 205].map(|vmid| backups(&lab, vmid).len()), [0, 1]);
+}

@@ -154,3 +154,24 @@ fn on_a_phone_a_refusal_is_wrapped_and_the_legend_has_the_shapes_of_the_map() {
     assert_ne!(shape(".swatch.bad"), shape(".swatch:not(.bad)"));
     page.inspect("dense-on-a-phone");
 }
+
+#[test]
+#[ignore = "needs chromium and libvirt"]
+fn a_libvirt_domain_is_shown_under_its_provider_with_its_sizes() {
+    let lab = Lab::new().with_libvirt(&[]);
+    let domain = "type: qemu, power: stopped, memory: 256MiB, disks: {vda: {pool: store, size: 1GiB}}";
+    lab.declare(
+        manifest("LibvirtPool", "store", "path: /var/lib/libvirt/store") + &manifest("LibvirtDomain", "web", domain),
+    );
+    let _origin = Origin::of(&lab);
+    let daemon = Daemon::start(&lab);
+    let page = Browser::open(&daemon.url());
+    page.await_text("h1", "in sync");
+    page.await_text(".by-host", "0 of 1 running");
+    page.look_like(1280, "dark");
+    page.inspect("libvirt");
+    page.click("[data-key='row LibvirtDomain/web']");
+    for fact in ["stopped", "256 MiB", "Disk vda", "1 GiB"] {
+        page.await_text(".detail", fact);
+    }
+}

@@ -276,20 +276,30 @@ impl Parser {
             let problem = Problem::new(format!("the zone is past its limit of {limit}"));
             return Err(self.give_up(problem.hint("check its `$GENERATE` and `$INCLUDE` lines")));
         }
-        let mut ttl = None;
+        let (mut ttl, mut other_class) = (None, None);
         let (rtype, words) = loop {
             let incomplete =
                 || Problem::new("the record has no type and value").hint("write it as in `www IN A 192.0.2.1`");
             let (word, rest) = words.split_first().filter(|(_, rest)| !rest.is_empty()).ok_or_else(incomplete)?;
             match word.to_ascii_uppercase() {
-                class if class == CLASSES[0] => {}
-                class if CLASSES.contains(&&*class) => {
-                    return Err(Problem::new(format!("the class {class} cannot be served")).hint("remove the record"));
-                }
-                _ if ttl.is_none() && word.starts_with(|c: char| c.is_ascii_digit()) => ttl = Some(Ttl::parse(word)?.0),
+                class if class == CLASSES[0] || class == "CLASS1" => {}
+                class if CLASSES.contains(&&*class) => other_class = Some(class),
+                _ if ttl.is_none() && word.starts_with(|c: char| c.is_ascii_digit()) => ttl = Some(Ttl::parse(word)),
                 rtype => break (rtype, rest),
             }
             words = rest;
+        };
+        if let Some(class) = other_class {
+            let label = format!("{}/{rtype}", name.trim_end_matches('.'));
+            self.reading.omit(span, label, &format!("the class {class} cannot be served"));
+            return Ok(());
+        }
+        let ttl = match ttl.transpose() {
+            Ok(ttl) => ttl.map(|ttl| ttl.0),
+            Err(problem) => {
+                self.reading.omit_set(span, &name, &rtype, &problem.message);
+                return Ok(());
+            }
         };
         self.last_ttl = ttl.or(self.last_ttl);
         let rtype =

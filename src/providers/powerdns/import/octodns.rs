@@ -57,17 +57,20 @@ fn text(node: &Node) -> Result<String, Diagnostic> {
     }
 }
 
+/// octoDNS passes backslashes on as they are, so the server reads them as escapes.
 fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+    format!("\"{}\"", text.replace("\\\"", "\"").replace('"', "\\\""))
 }
 
 fn value(rtype: RecordType, node: &Node, zone: &Domain) -> Result<String, Diagnostic> {
     if rtype.is_text() {
-        let text = text(node)?.replace("\\;", ";");
+        let text = text(node)?;
         let bare = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(&text);
-        return rtype
-            .normalise(&bare.replace("\" \"", ""), zone)
-            .map_err(|problem| Diagnostic::error(node.span, problem));
+        let bytes = crate::providers::powerdns::rdata::words(&quoted(&bare.replace("\" \"", "")));
+        let Some(text) = bytes.and_then(|words| String::from_utf8(words.concat()).ok()) else {
+            return Err(fault(node, "its escapes give no UTF-8 text".into(), "write a backslash as `\\\\`"));
+        };
+        return rtype.normalise(&text, zone).map_err(|problem| Diagnostic::error(node.span, problem));
     }
     if keys(rtype).is_empty() {
         return text(node);

@@ -66,6 +66,14 @@ impl<T: Technology> Backups<GuestKind<T>> for ProxmoxMachine {
         }
     }
 
+    fn would_hold_nothing(&self, live: &LiveGuest, order: &BackupOrder) -> bool {
+        order.part.is_some() && doomed(live, order).iter().all(|(_, flag)| *flag == Some(false))
+    }
+
+    fn restores_whole_guest(&self) -> bool {
+        true
+    }
+
     fn omission(&self, live: &LiveGuest, order: &BackupOrder) -> Option<String> {
         let excluded = doomed(live, order).into_iter().filter(|(_, flag)| *flag == Some(false));
         let slots = in_words(excluded.map(|(slot, _)| slot).collect())?;

@@ -27,7 +27,7 @@ pub enum Medium {
         slot: String,
         stored: String,
         file: String,
-        declared: Option<Seed>,
+        declared: Option<Box<Seed>>,
     },
 }
 

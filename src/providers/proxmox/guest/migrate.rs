@@ -99,7 +99,12 @@ fn ejection(
             }
         }
         let declared = super::addressing::seed_for(resource, spec, live, mark);
-        ejection.media.push(Medium::Seed { slot: image.slot.clone(), stored, file: image.id.clone(), declared });
+        ejection.media.push(Medium::Seed {
+            slot: image.slot.clone(),
+            stored,
+            file: image.id.clone(),
+            declared: declared.map(Box::new),
+        });
     }
     Ok(Some(Box::new(ejection)))
 }

@@ -161,7 +161,7 @@ fn conclude(wish: &Wish, chosen: Option<&str>, is_any_usable: bool, mut objectio
             objections.dedup();
             let why = match objections.is_empty() {
                 _ if is_any_usable => "no host that could take it has the memory free".to_owned(),
-                true => "no other host is online".to_owned(),
+                true => "every other host is offline or in maintenance".to_owned(),
                 false => objections.join("; "),
             };
             Some(Placement::Stuck(format!("{} is in maintenance, and the guest cannot leave it: {why}", live.host)))
