@@ -83,7 +83,7 @@ fn written(field: &str, codec: Codec, value: Value) -> Option<serde_json::Value>
     };
     Some(match codec {
         Codec::Flag | Codec::Switch | Codec::Ballooning | Codec::Discard => json!(text == "true"),
-        Codec::Number => serde_json::Value::Number(text.parse().ok()?),
+        Codec::Number | Codec::Limit => serde_json::Value::Number(text.parse().ok()?),
         Codec::Mebibytes | Codec::DriveSize => json!(import::size(text)),
         Codec::ByFamily if !text.contains(", ") => json!(text),
         Codec::List(_) | Codec::ByFamily => json!(text.split(", ").collect::<Vec<_>>()),
