@@ -53,11 +53,13 @@ impl Daemon {
         }
         status.commit.clone_from(&self.origin);
         let knowledge = Knowledge::of(self);
-        let unexplained = drift::unexplained(self.previous.as_ref(), status).filter_map(|id| knowledge.resource(id));
-        let guests = unexplained.filter(|resource| resource.guest.is_some());
-        let providers = guests.map(|guest| guest.address.provider.to_string()).collect();
-        knowledge.watcher.catch_up(providers).await;
+        let changed = drift::newly_changed(self.previous.as_ref(), status);
+        let guests = changed.iter().filter_map(|id| knowledge.resource(id)).filter(|found| found.guest.is_some());
+        let addresses: Vec<_> = guests.map(|guest| &guest.address).collect();
+        // Even a change that has a name may be the work of someone whose line has not been read yet.
+        knowledge.watcher.catch_up(addresses.iter().map(|address| address.provider.to_string()).collect()).await;
         knowledge.explain(self.previous.as_ref(), status);
+        addresses.into_iter().for_each(|address| knowledge.watcher.spend(address));
     }
 
     async fn find_origin(&mut self, commit: Oid) -> Option<Origin> {

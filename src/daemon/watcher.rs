@@ -134,6 +134,15 @@ impl Watcher {
         self.heard().read.clear();
     }
 
+    /// Events that have explained one change must not explain the next. A look that they call for is still made.
+    pub fn spend(&self, address: &Address) {
+        let Heard { unread, read, .. } = &mut *self.heard();
+        read.remove(address);
+        if let Some(events) = unread.get_mut(address) {
+            events.clear();
+        }
+    }
+
     /// A survey can see a change before the log has been asked about it.
     pub async fn catch_up(&self, mut providers: BTreeSet<String>) {
         providers.retain(|name| self.asked_at.borrow().contains_key(name));

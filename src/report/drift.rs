@@ -257,16 +257,12 @@ pub fn name_losses(previous: Option<&Status>, status: &mut Status, evidence: &dy
     }
 }
 
-/// The resources that have just gone missing or whose drift has just begun, or has just been undone, at nobody's hand that is known.
-pub fn unexplained<'s>(previous: Option<&Status>, status: &'s Status) -> impl Iterator<Item = &'s str> {
-    let is_nameless = |drift: &&Drift| match drift.ended.and_then(|ending| ending.how) {
-        Some(how) => how == How::Undone && drift.ended_by.is_none(),
-        None => drift.by.is_none(),
-    };
-    let drifted = super::news::fresh_drift(previous, status).into_iter().filter(is_nameless);
-    let (known, mut lost) = (missing(previous), missing(Some(status)));
-    lost.retain(|id, found| found.destroyed_by.is_none() && !known.contains_key(id));
-    drifted.map(|drift| drift.resource.as_str()).chain(lost.into_keys())
+/// The resources that have just gone missing, or whose drift has just begun or ended.
+pub fn newly_changed(previous: Option<&Status>, status: &Status) -> Vec<String> {
+    let drifted = super::news::fresh_drift(previous, status).into_iter().map(|drift| drift.resource.as_str());
+    let known = missing(previous);
+    let lost = missing(Some(status)).into_keys().filter(|id| !known.contains_key(id));
+    drifted.chain(lost).map(String::from).collect()
 }
 
 /// What stands first, then the latest that has ended.
