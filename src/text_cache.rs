@@ -71,7 +71,7 @@ impl<'a> TextCache<'a> {
     /// Stores what the manifests declare, and removes the texts that no server has any more.
     pub fn update(&self, plan: &Plan) {
         if let Err(error) = self.try_update(plan) {
-            tracing::debug!(folder = %self.folder.display(), %error, "cloud-init data was not kept for later diffs");
+            tracing::debug!(folder = %self.folder.display(), %error, "the cloud-init data could not be cached, so a later plan may not show it as a diff");
         }
     }
 

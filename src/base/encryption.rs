@@ -19,7 +19,8 @@ impl Ciphertext {
     pub fn new(secret: &Secret, recipients: &[Recipient]) -> Result<Self, Problem> {
         let keys: Vec<_> = recipients.iter().filter_map(|recipient| public_key(&recipient.0)).collect();
         let encryptor = Encryptor::with_recipients(keys.iter().map(|key| &**key)).map_err(|_| {
-            Problem::new("these recipients cannot share a secret").hint("use only classic or only post-quantum keys")
+            Problem::new("a secret cannot be encrypted to both classic and post-quantum keys")
+                .hint("use only classic or only post-quantum keys")
         })?;
         let armoured = || -> io::Result<Vec<u8>> {
             let mut writer = encryptor.wrap_output(ArmoredWriter::wrap_output(Vec::new(), Format::AsciiArmor)?)?;
@@ -62,7 +63,9 @@ impl Ciphertext {
         let text = crate::base::document::decode_text(bytes)
             .map_err(|_| Problem::new("this secret is not text").hint("encode it with base64 before encrypting it"))?;
         if text.trim().is_empty() {
-            return Err(Problem::new("this secret is empty or holds only blanks").hint("encrypt the right one"));
+            return Err(
+                Problem::new("this secret is empty or holds only blanks").hint("encrypt the value that you meant")
+            );
         }
         Ok(Secret::new(text.trim_end_matches(['\r', '\n'])))
     }
@@ -91,7 +94,7 @@ impl fmt::Display for Ciphertext {
 #[derive(Clone, PartialEq)]
 pub struct Recipient(String);
 
-#[expect(deprecated, reason = "classic keys are what age-keygen makes unless it is told otherwise")]
+#[expect(deprecated, reason = "make a classic key, as `age-keygen` does by default")]
 fn public_key(text: &str) -> Option<Box<dyn age::Recipient>> {
     match text.parse::<age::x25519::Recipient>() {
         Ok(classic) => Some(Box::new(classic)),

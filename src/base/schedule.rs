@@ -68,7 +68,7 @@ impl Scalar for Crontab {
             repeats: minute.starts_with('*') || hour.starts_with('*'),
         };
         if crontab.next_wall_time(DateTime::UNIX_EPOCH.naive_utc()).is_none() {
-            return Err(invalid("it never fires, since that month has no such day"));
+            return Err(invalid("this schedule never comes due, since that month has no such day"));
         }
         Ok(crontab)
     }

@@ -97,7 +97,10 @@ impl Session {
         }
         if !self.is_confirmed {
             if has_work && !has_changes {
-                remark("\nOnly trueup's register is out of date. It is what tells a deleted guest from a new one.\n");
+                remark(
+                    "\nNo resource has to change, but trueup must update its register, by which it tells a deleted \
+                     guest from a new one.\n",
+                );
             }
             if !has_work || !self.ask(&before).await? {
                 return Ok(self.conclude(before, &[], &texts, loaded, false));
@@ -166,8 +169,8 @@ impl Session {
                 }
                 if report.state == Verdict::InSync {
                     print(&text::styled(&maintenance_lines(&report)));
-                    let what = if self.selector.is_set() { "All that is selected" } else { "All" };
-                    print(&format!("{what} is true to the manifests.\n"));
+                    let what = if self.selector.is_set() { "The selected resources" } else { "The servers" };
+                    print(&format!("{what} match the manifests.\n"));
                 } else {
                     print(&format!("What remains:\n\n{}", text::plan(&report)));
                 }

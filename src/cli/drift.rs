@@ -24,7 +24,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
     // SAFETY: the first threads start in `block_on`.
     unsafe { git::configure_process(config.source.as_ref(), &config.folder)? };
     let status = fetch_status(&config, &loaded.desired.project).unwrap_or_else(|error| {
-        tracing::warn!("there are no dates, since the daemon's status could not be read: {error}");
+        tracing::warn!(
+            "the report does not say when the drift began, since the daemon's status could not be read: {error}"
+        );
         None
     });
     block_on(async {

@@ -26,7 +26,7 @@ pub struct Args {
     /// Read this octoDNS zone, a YAML file or a split zone's folder, instead of the servers; may be repeated
     #[arg(long, value_name = "PATH", conflicts_with_all = OF_SERVERS)]
     octodns: Vec<PathBuf>,
-    /// The time to live of octoDNS records that give none, if its configuration is not beside or just above the zone
+    /// The time to live of octoDNS records that give none. Default: what octoDNS's configuration says, if that is found
     #[arg(long, value_name = "TIME", requires = "octodns", value_parser = |text: &str| Ttl::parse(text).map_err(|problem| problem.to_string()))]
     default_ttl: Option<Ttl>,
     /// Take a signed zone file without its keys. Its parent must have no DS record for it
@@ -74,7 +74,9 @@ pub fn run(args: &Args, global: &Global) -> Outcome {
 fn read_zones(args: &Args) -> Result<Vec<ZoneFile>, Faults> {
     let Filter { zones, providers, .. } = &args.filter;
     if providers.len() > 1 || zones.len() > 1 || zones.len() == 1 && args.zone_file.len() + args.octodns.len() > 1 {
-        let problem = Problem::new("with files, `--zone` names the zone of one file, and `--provider` one provider");
+        let problem = Problem::new(
+            "when files are imported, `--zone` can be given only for a single file, and `--provider` only once",
+        );
         return Err(problem.hint("import them one at a time").into());
     }
     let bind = args.zone_file.iter().map(|path| ZoneFile::bind(path, zones.first()));

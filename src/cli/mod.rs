@@ -40,7 +40,10 @@ use std::path::PathBuf;
 
 /// Keeps Proxmox VE, libvirt and PowerDNS true to a Git repository
 #[derive(Parser)]
-#[command(version, after_help = "Exit codes: 0 all is true to the manifests, 1 differences remain, 2 an error.")]
+#[command(
+    version,
+    after_help = "Exit codes: 0 if the servers match the manifests, 1 if differences remain, 2 after an error."
+)]
 struct Cli {
     #[command(flatten)]
     global: Global,

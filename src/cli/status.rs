@@ -68,7 +68,7 @@ async fn ask_near(config: &HostConfig, project: &str, token: Option<&Secret>) ->
     match answer {
         Ok(overview) if overview.status.report.project == project => return Ok(Some(from_daemon(overview, &endpoint))),
         Ok(_) => tracing::warn!("the daemon at {endpoint} is another project's; give each its own `listen`"),
-        Err(Unanswered::Absent(problem)) => tracing::info!("no daemon is near: {problem}"),
+        Err(Unanswered::Absent(problem)) => tracing::info!("no daemon answers on this machine: {problem}"),
         Err(Unanswered::Denied(problem)) => {
             let hint = problem.hint.iter().map(|hint| format!("{hint}, or ")).collect::<String>();
             return Err(problem.hint(hint + "pass --branch"));

@@ -59,12 +59,14 @@ impl Commands {
             for (index, word) in command.run.iter().enumerate() {
                 for found in PLACEHOLDER.captures_iter(word).filter(|found| found[1].is_empty()) {
                     let problem = match &found[2] {
-                        fact if !FACTS.contains(&fact) => Problem::new(format!("`{{{fact}}}` stands for nothing"))
-                            .hint(
-                                did_you_mean(fact, FACTS).unwrap_or_else(|| format!("there are {}", FACTS.join(", "))),
-                            ),
-                        _ if index == 0 => Problem::new("a manifest would choose the program")
-                            .hint("put placeholders in the arguments only"),
+                        fact if !FACTS.contains(&fact) => Problem::new(format!(
+                            "`{{{fact}}}` is not a placeholder that trueup knows"
+                        ))
+                        .hint(did_you_mean(fact, FACTS).unwrap_or_else(|| format!("there are {}", FACTS.join(", ")))),
+                        _ if index == 0 => {
+                            Problem::new("a placeholder in the program's name would let a manifest choose what is run")
+                                .hint("put placeholders in the arguments only")
+                        }
                         _ => continue,
                     };
                     diagnostics.push(Diagnostic::error(root.locate(&format!("/commands/{name}/run/{index}")), problem));
@@ -115,7 +117,7 @@ impl Commands {
         let why = match status {
             Ok(status) if status.success() => return Health::Healthy,
             Ok(status) => status.code().map_or("it was killed".to_owned(), |code| format!("it exited with {code}")),
-            Err(error) => return Health::Unknown(format!("it was lost: {error}")),
+            Err(error) => return Health::Unknown(format!("trueup could not wait for it to end: {error}")),
         };
         let output = secrets.iter().fold(stdout + &stderr, |output, secret| output.replace(secret, "(secret)"));
         if !output.trim().is_empty() {

@@ -213,7 +213,7 @@ impl ConfigFile {
             (
                 self.digest.is_some() && self.notifications.is_empty(),
                 "/digest",
-                "the digest has nowhere to go",
+                "a digest is configured, but there is no receiver to send it to",
                 "add a receiver under `notifications`",
             ),
             (leaves_repository, "/source/path", "this path leaves the repository", "name a folder inside it"),

@@ -190,6 +190,10 @@ impl Receiver {
     }
 
     fn postpone(&mut self, why: String) {
-        note_failure(&mut self.backoff, &mut self.last_error, format!("a notification has to wait: {why}"));
+        note_failure(
+            &mut self.backoff,
+            &mut self.last_error,
+            format!("a notification could not be sent, and will be tried again: {why}"),
+        );
     }
 }

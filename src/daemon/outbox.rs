@@ -56,7 +56,7 @@ impl OutboxFile {
             return;
         }
         if let Err(error) = self.replace(&outbox) {
-            tracing::warn!(file = %self.path.display(), %error, "notifications that wait will not outlast a restart");
+            tracing::warn!(file = %self.path.display(), %error, "the unsent notifications could not be saved, and would be lost in a restart");
         }
         self.contents = outbox;
     }

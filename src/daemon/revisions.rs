@@ -121,8 +121,11 @@ impl Revisions {
         {
             return Ok(());
         }
-        let problem = Problem::new("with this configuration, no revision would be enforced");
-        faults.0.extend(Faults::from(problem.hint("mend it, or first push a revision that fits it")).0);
+        let problem =
+            Problem::new("with this configuration, neither the accepted revision nor the head of the branch is valid");
+        faults.0.extend(
+            Faults::from(problem.hint("correct the configuration, or first push a revision that is valid with it")).0,
+        );
         Err(faults)
     }
 

@@ -124,7 +124,10 @@ impl Supervisor {
     fn after_election(&mut self, earlier: Daemon) -> Daemon {
         let fallback = self.successor.take().unwrap_or(earlier);
         let mut daemon = Daemon::new(self.config.clone()).unwrap_or_else(|problem| {
-            warn!(problem = problem.to_string(), "going on with the credentials that were read before");
+            warn!(
+                problem = problem.to_string(),
+                "the credentials could not be read again, so the earlier ones stay in use"
+            );
             fallback
         });
         daemon.forget_earlier_terms();
@@ -184,7 +187,7 @@ impl Supervisor {
         let fixed = [
             ("`project`", Daemon::project_of(&config)? != self.project),
             ("`listen`", config.listen.unwrap_or_default() != self.config.listen.unwrap_or_default()),
-            ("whether there is an election, or its `prefix`,", key(&election) != key(&self.election)),
+            ("the `election`'s `prefix`, or whether there is an `election`,", key(&election) != key(&self.election)),
         ];
         if let Some((what, _)) = fixed.iter().find(|(_, has_changed)| *has_changed) {
             return Err(Problem::new(format!("{what} cannot change in a reload")).hint("restart the daemon").into());

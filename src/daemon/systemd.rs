@@ -4,7 +4,7 @@ use sd_notify::NotifyState;
 
 fn tell(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
-        tracing::debug!(%error, "systemd was not told");
+        tracing::debug!(%error, "systemd could not be told of the daemon's state");
     }
 }
 

@@ -92,11 +92,13 @@ impl Election {
     /// Whether `next` can take this one's place in a reload. If this one gets no answer, there is nothing to lose.
     pub async fn check_successor(&self, next: &Self) -> Result<(), Problem> {
         let problem = match tokio::join!(self.etcd.cluster_id(&self.key), next.etcd.cluster_id(&next.key)) {
-            (Ok(_), Err(why)) => Problem::new(format!("the old settings reach etcd, and these do not: {why}"))
-                .hint("check the endpoints and the credentials"),
+            (Ok(_), Err(why)) => Problem::new(format!(
+                "etcd cannot be reached with the new settings, though it can with the old ones: {why}"
+            ))
+            .hint("check the endpoints and the credentials"),
             (Ok(old), Ok(new)) if old != new => {
-                Problem::new("this is another etcd cluster, and each would elect a leader")
-                    .hint("stop every replica, and then start them with it")
+                Problem::new("the new settings lead to another etcd cluster, so two leaders could be elected")
+                    .hint("stop every replica, and then start them all with the new settings")
             }
             _ => return Ok(()),
         };

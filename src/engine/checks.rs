@@ -90,7 +90,7 @@ impl Engine {
                 Health::Healthy => {}
                 Health::Unhealthy(why) => return Health::Unhealthy(format!("fails the check `{check}`: {why}")),
                 Health::Unknown(why) if health == Health::Healthy => {
-                    health = Health::Unknown(format!("cannot be given the check `{check}`: {why}"));
+                    health = Health::Unknown(format!("cannot be checked with `{check}`: {why}"));
                 }
                 Health::Unknown(_) => {}
             }

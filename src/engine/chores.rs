@@ -37,7 +37,11 @@ pub async fn carry_out(engine: &Engine, member: &Member) -> Result<(), Error> {
                     Ok(()) => {}
                     // The change may be what mends Kubernetes.
                     Err(DrainError::Api(error)) if service != Service::Serving => {
-                        tracing::warn!(node, error = error.to_string(), "not drained, since it is unhealthy anyway");
+                        tracing::warn!(
+                            node,
+                            error = error.to_string(),
+                            "the node is not drained, since it is already unhealthy"
+                        );
                     }
                     Err(error) => return Err(error.into()),
                 }

@@ -165,8 +165,10 @@ impl Ledger {
         let keys: Vec<_> = going.map(|change| format!("`{}`", change.key)).collect();
         let what = if keys.is_empty() { "it".to_owned() } else { keys.join(", ") };
         let summary = &step.summary;
-        let message =
-            format!("{what} will not settle: the server accepted \"{summary}\", but does not show the result");
+        let message = format!(
+            "{what} still differs after it was written: the server accepted the step \"{summary}\", but does \
+                 not show the result"
+        );
         Some(
             Problem::new(message)
                 .hint("declare the value that the server keeps, or list the key under `lifecycle.ignore`"),

@@ -111,6 +111,9 @@ impl<'a> Login<'a> {
                         password.read().map_err(|problem| self.refuse(Refusal::NoPassword(problem.to_string())))?;
                     return Cred::userpass_plaintext(user, password.expose());
                 }
+                if let Some(sent) = &self.credentials.password {
+                    sent.was_refused();
+                }
             }
             Err(self.refuse(if takes_keys { Refusal::NoSshKeyAccepted } else { Refusal::NoPasswordAccepted }))
         });

@@ -17,14 +17,21 @@ pub enum Password {
 }
 
 pub struct AppPassword {
-    forge: Box<ForgeConfig>,
+    config: Box<ForgeConfig>,
     folder: PathBuf,
-    token: Mutex<Option<InstallationToken>>,
+    issued: Mutex<Issued>,
+}
+
+#[derive(Default)]
+struct Issued {
+    token: Option<InstallationToken>,
+    /// The client that last asked for a token. It knows whether GitHub has asked for a pause.
+    client: Option<Box<Forge>>,
 }
 
 impl Password {
-    pub fn of_app(forge: Box<ForgeConfig>, folder: PathBuf) -> Self {
-        Self::OfApp(AppPassword { forge, folder, token: Mutex::default() })
+    pub fn of_app(config: Box<ForgeConfig>, folder: PathBuf) -> Self {
+        Self::OfApp(AppPassword { config, folder, issued: Mutex::default() })
     }
 
     pub fn read(&self) -> Result<Secret, Problem> {
@@ -34,25 +41,37 @@ impl Password {
             Self::OfApp(app) => app.token(),
         }
     }
+
+    /// An App's token can be revoked before it expires, so the next attempt asks for a new one.
+    pub fn was_refused(&self) {
+        if let Self::OfApp(app) = self {
+            app.issued.lock().unwrap_or_else(PoisonError::into_inner).token = None;
+        }
+    }
 }
 
 impl AppPassword {
     fn token(&self) -> Result<Secret, Problem> {
-        let mut known = self.token.lock().unwrap_or_else(PoisonError::into_inner);
-        let token = match known.take().filter(InstallationToken::is_fresh) {
-            Some(token) => token,
-            // Git's work is not async, yet its caller may be on a runtime, where no other can be started.
-            None => std::thread::scope(|scope| scope.spawn(|| self.ask()).join())
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-        };
-        Ok(known.insert(token).secret.clone())
+        let mut issued = self.issued.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(token) = issued.token.as_ref().filter(|token| token.is_fresh()) {
+            return Ok(token.secret.clone());
+        }
+        // Each request has a runtime of its own, and a client's connections do not outlive theirs.
+        let mut client = Forge::new(&self.config, &self.folder)?;
+        if let Some(earlier) = &issued.client {
+            client = client.sharing_rate_limit_with(earlier);
+        }
+        let client = issued.client.insert(Box::new(client));
+        // Git's work is not async, yet its caller may be on a runtime, where no other can be started.
+        let token = std::thread::scope(|scope| scope.spawn(|| ask_for_token(client)).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok(issued.token.insert(token).secret.clone())
     }
+}
 
-    fn ask(&self) -> Result<InstallationToken, Problem> {
-        let failed = |why: String| Problem::new(format!("the GitHub App got no token: {why}"));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.map_err(|error| failed(error.to_string()))?.block_on(async {
-            Forge::new(&self.forge, &self.folder)?.installation_token().await.map_err(|error| failed(error.to_string()))
-        })
-    }
+fn ask_for_token(client: &mut Forge) -> Result<InstallationToken, Problem> {
+    let failed = |why: String| Problem::new(format!("the GitHub App got no token: {why}"));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| failed(error.to_string()))?;
+    runtime.block_on(client.installation_token()).map_err(|error| failed(error.to_string()))
 }

@@ -21,7 +21,9 @@ pub fn check_certificate(url: &str, route: &Route, ca_file: Option<&Path>, timeo
         let why = cause(&error);
         // OpenSSL may take it, but there is no safe way to find out.
         Err(if why.contains("CaUsedAsEndEntity") {
-            "its certificate calls itself an authority; issue one with `CA:FALSE`, or list it in NO_PROXY".into()
+            "its certificate is marked as a certificate authority's; issue one with `CA:FALSE`, or list the \
+             server in NO_PROXY"
+                .into()
         } else if why.contains("certificate") {
             format!("{why}; if a private authority signed it, set `source.caFile`")
         } else {

@@ -71,7 +71,7 @@ fn apply_settings(config: Option<&GitConfig>, folder: &Path) -> Result<(), Probl
         // SAFETY: only connections read these settings, and the caller keeps them out.
         unsafe { git2::opts::set_ssl_cert_file(&path) }.map_err(|_| {
             Problem::new(format!("cannot read certificates from {}", path.display()))
-                .hint("`source.caFile` names a PEM file")
+                .hint("`source.caFile` must name a PEM file")
         })?;
     }
     // SAFETY: as above.

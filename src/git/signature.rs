@@ -169,6 +169,6 @@ impl SigningKey {
             return Ok(signed.text.trim_end().to_owned());
         }
         Err(Problem::new(format!("cannot sign with {}: {}", self.0.display(), bench.errors()))
-            .hint("`status.signingKey` names a private SSH key without a passphrase"))
+            .hint("`status.signingKey` must name a private SSH key without a passphrase"))
     }
 }

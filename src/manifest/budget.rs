@@ -83,8 +83,10 @@ impl Budget {
         if spent.get() > most {
             self.overrun.get_or_init(|| {
                 let limit = in_words(most);
-                Problem::new(format!("{what} takes the project past its limit of {limit}"))
-                    .hint("split the project, count fewer nodes, or list what is no manifest under `exclude`")
+                Problem::new(format!("{what} takes the project past its limit of {limit}")).hint(
+                    "split the project, declare fewer nodes, or list the files that are not manifests under \
+                         `exclude`",
+                )
             });
         }
         self.check()

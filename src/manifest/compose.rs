@@ -124,7 +124,8 @@ impl<'a> Composer<'a> {
     fn scope_of(&self, document: &Node, neighbours: Neighbours) -> Scope {
         let Some(spec) = document.get("spec") else { return Scope::default() };
         let facts = context::facts_as_written(spec);
-        let mut reasons = vec![("vmid", "a guest has one here only if its manifest sets `vmid`".to_owned())];
+        let mut reasons =
+            vec![("vmid", "an expression can use `vmid` only if the guest's manifest sets it".to_owned())];
         if let Some(why) = context::why_host_is_not_fixed(&facts) {
             reasons.push(("host", format!("its host is not fixed: {why}")));
         }
@@ -230,7 +231,8 @@ impl<'a> Composer<'a> {
             }
             if let Some(open) = open_part_of_member(kind, self.registry, node).filter(|_| !tally.has_failed) {
                 let problem = Problem::new(
-                    "a node's host name and address are part of `groups`, so they cannot use it, or themselves",
+                    "`groups` is built from the nodes' host names and addresses, so their expressions cannot \
+                     use `groups`, `hostname` or `address`",
                 );
                 faults.push(Diagnostic::error(open.span, problem.hint("work them out from `vars` and `index`")));
                 tally.has_failed = true;
@@ -269,7 +271,7 @@ enum Neighbours<'g> {
 
 fn is_finished(tally: &Tally, faults: &mut Vec<Diagnostic>) -> bool {
     if let Some(span) = tally.waiting.filter(|_| !tally.has_failed) {
-        let problem = Problem::new("the expression uses a value that hangs on this very expression");
+        let problem = Problem::new("the expression uses a value that depends on this expression's own result");
         faults.push(Diagnostic::error(span, problem.hint("put what they share under `vars`")));
     }
     !tally.has_failed && tally.waiting.is_none()

@@ -154,12 +154,12 @@ impl Expansion<'_> {
             _ => "it has no nodes".to_owned(),
         };
         for entry in overrides.values() {
-            self.error(entry.key_span, format!("the group does not count a node named `{}`", entry.key), &hint);
+            self.error(entry.key_span, format!("the group's `count` makes no node named `{}`", entry.key), &hint);
         }
         for (position, index) in group.skip.iter().enumerate().filter(|(_, index)| !indices.contains(index)) {
             self.error(
                 written.locate(&format!("/skip/{position}")),
-                format!("the group does not count index {index}"),
+                format!("the group's `count` makes no node with the index {index}"),
                 &hint,
             );
         }
@@ -256,14 +256,18 @@ impl Expansion<'_> {
                 None => self.error(
                     span,
                     "counting up from this address runs out of the subnet".into(),
-                    "start lower, or count fewer nodes",
+                    "start at a lower address, or lower `count`",
                 ),
             }
             let span = group.locate(&format!("{pointer}/mac"));
             match mac.map(|mac| Mac::advanced(mac, offset)) {
                 None => {}
                 Some(Some(next)) => put(spec, &[layout.nics, slot, layout.nic_mac], Node::text(span, next.to_string())),
-                Some(None) => self.error(span, "counting up from this MAC address runs out".into(), "start lower"),
+                Some(None) => self.error(
+                    span,
+                    "there are too few MAC addresses after this one for all the nodes".into(),
+                    "start lower",
+                ),
             }
         }
     }

@@ -251,7 +251,8 @@ fn undefined(used: &BTreeSet<String>, scope: &Scope) -> Problem {
             let reason = scope.reasons.iter().find(|(lacking, _)| *lacking == name).map(|(_, why)| why.clone());
             let known = scope.context.keys().map(String::as_str).chain(scope.groups.as_ref().map(|_| "groups"));
             let known: Vec<String> = known.map(|name| format!("`{name}`")).collect();
-            let hint = reason.unwrap_or_else(|| format!("here it knows {}; quote plain text", known.join(", ")));
+            let hint = reason
+                .unwrap_or_else(|| format!("the names known here are {}; put plain text in quotes", known.join(", ")));
             return Problem::new(format!("the expression uses `{name}`, which is not known here")).hint(hint);
         };
         for step in steps {

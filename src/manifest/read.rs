@@ -80,7 +80,7 @@ fn about_file(path: &str, problem: Problem) -> Problem {
 fn or_exclude(problem: Problem, path: &str) -> Problem {
     match problem.hint.clone() {
         Some(hint) if path != PROJECT_FILE => {
-            problem.hint(format!("{hint}; if this is no manifest, list it under `exclude` in trueup.yaml"))
+            problem.hint(format!("{hint}; if this file is not a manifest, list it under `exclude` in trueup.yaml"))
         }
         _ => problem,
     }

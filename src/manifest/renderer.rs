@@ -267,7 +267,12 @@ fn as_data(value: &minijinja::Value, depth: usize, count: &mut usize) -> Result<
     if depth > MAX_DEPTH || *count > MAX_VALUES {
         return Err(Failure::Limit("builds a value too large or too deep".into()));
     }
-    let no_data = || Failure::from(minijinja::Error::new(ErrorKind::InvalidOperation, format!("`{value}` is no data")));
+    let no_data = || {
+        Failure::from(minijinja::Error::new(
+            ErrorKind::InvalidOperation,
+            format!("`{value}` is not a value that a manifest can hold"),
+        ))
+    };
     match value.kind() {
         ValueKind::Undefined => Err(minijinja::Error::from(ErrorKind::UndefinedError).into()),
         ValueKind::None => Ok(Value::Null),

@@ -37,19 +37,18 @@ impl JsonSchema for Text {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut age = Ciphertext::json_schema(generator);
-        let about =
-            "A secret as `trueup encrypt` or `age --armor` prints it. Valid only in passwords and cloud-init data.";
+        let about = "A secret as `trueup encrypt` or `age --armor` prints it. Valid only in passwords, keys and cloud-init data.";
         age.insert("description".into(), about.into());
         let mut generated = GeneratedName::json_schema(generator);
         let about =
-            "The name of a secret that is derived from `secretKey`. Valid only in passwords and cloud-init data.";
+            "The name of a secret that is derived from `secretKey`. Valid only in passwords, keys and cloud-init data.";
         generated.insert("description".into(), about.into());
         json_schema!({
             "type": ["string", "object"],
             "properties": {
                 "file": {"type": "string", "description": "A file to take as it is, relative to the project's root."},
                 "template": {"type": "string", "description": "A Jinja template, relative to the project's root."},
-                "secret": {"type": "string", "description": "The name of a secret in the host configuration. Valid only in passwords and cloud-init data."},
+                "secret": {"type": "string", "description": "The name of a secret in the host configuration. Valid only in passwords, keys and cloud-init data."},
                 "age": age,
                 "generated": generated
             },
@@ -115,7 +114,7 @@ impl Resolver<'_, '_> {
         let content = self.content(pointer, text)?;
         if content.sensitive {
             let problem = Problem::new("a secret cannot be used here, where anyone could read it");
-            self.error(pointer, problem.hint("secrets are valid only in passwords and cloud-init data"));
+            self.error(pointer, problem.hint("secrets are valid only in passwords, keys and cloud-init data"));
             return None;
         }
         Some(content.text.expose().to_owned())

@@ -83,7 +83,11 @@ impl fmt::Display for Route {
             Self::Direct => Ok(()),
             Self::Through(proxy) => write!(f, " through the proxy {}", proxy.address),
             Self::Around(proxy) => {
-                write!(f, " directly (credentials pass the proxy {} only with `https://`)", proxy.address)
+                write!(
+                    f,
+                    " directly (trueup uses the proxy {} only for `https://` URLs, so that it cannot read credentials)",
+                    proxy.address
+                )
             }
         }
     }

@@ -43,7 +43,11 @@ fn cannot_keep(error: io::Error) -> String {
 }
 
 pub fn wrong_checksum(found: &[u8]) -> String {
-    format!("its checksum is {}, not the declared one; check the source before changing that", hex::encode(found))
+    format!(
+        "its checksum is {}, not the declared one; make sure that the file is genuine before you change the \
+         declared checksum",
+        hex::encode(found)
+    )
 }
 
 /// `checksum` is a SHA-256 or a SHA-512.

@@ -78,14 +78,16 @@ fn not_ours(resource: &Resource, is_same: Option<bool>, next_value: u32) -> Prob
         None => Problem::new("it already exists, and trueup did not create it")
             .hint(format!("{adopt}, or use another id or name")),
         Some(true) => Problem::new("it has lost its ownership mark").hint(format!("{adopt} again")),
-        Some(false) => Problem::new("it has no ownership mark, and may not be the one that trueup had here")
-            .hint(format!("look at it; if it is the right one, {adopt}, and otherwise use another id or name")),
+        Some(false) => Problem::new(
+            "it has no ownership mark, so it may not be the object that trueup managed here before",
+        )
+        .hint(format!("check it on the server; if it is the right one, {adopt}, and otherwise use another id or name")),
     }
 }
 
 fn used_before(resource: &Resource, next_value: u32) -> Problem {
     Problem::new("it has no ownership mark, and `adopt` has been used for this name before, perhaps on another object")
-        .hint(format!("look at it; if it is the right one, {}", how_to_adopt(resource, next_value)))
+        .hint(format!("check it on the server; if it is the right one, {}", how_to_adopt(resource, next_value)))
 }
 
 fn older_than_register(resource: &Resource, next_value: u32) -> Problem {

@@ -121,7 +121,10 @@ impl<K: Kind> Comparer<'_, K> {
             let is_written =
                 |secret: &&&str| K::MACHINE.is_some_and(|machine| machine.writes_along(&change.key, secret));
             if let Some(secret) = secrets.iter().find(is_written) {
-                change.held = Some(format!("this would write `{secret}` too, which takes the right `secretKey`"));
+                change.held = Some(format!(
+                    "this change would also write `{secret}`, and that needs the `secretKey` under which it was \
+                     last applied"
+                ));
             }
         }
     }
@@ -222,10 +225,13 @@ impl<K: Kind> Comparer<'_, K> {
             (Cause::Drift, Some(refusal), _) => change.held = Some(refusal.to_string()),
             _ if effect.hold.is_some() => change.held = effect.hold,
             (Cause::Drift, None, DriftPolicy::Report) => {
-                change.held = Some("`drift: report` leaves drift alone".into())
+                change.held = Some("the project has `drift: report`, so drift is not corrected".into())
             }
             (Cause::Drift, None, DriftPolicy::Correct) if change.disruption != Disruption::None => {
-                change.held = Some("correcting this would disrupt the guest, which takes `drift: enforce`".into());
+                change.held = Some(
+                    "correcting this drift would disrupt the guest, and trueup does that only with `drift: enforce`"
+                        .into(),
+                );
             }
             _ => {}
         }

@@ -246,7 +246,9 @@ impl<'a> Planner<'a> {
             Stamp::Marked(mark) if resource.answers_to::<K>(mark) => Ok(Ownership::Marked(mark)),
             Stamp::Marked(_) => Err(match leftovers.at(&resource.address) {
                 Some(occupant) => self.make_way(occupant, &format!("the id {}", resource.address.key)),
-                None => Obstacle::Conflict(Problem::new("another resource of this project is there")),
+                None => {
+                    Obstacle::Conflict(Problem::new("another resource of this project already has that id or name"))
+                }
             }),
             Stamp::Unmarked => match leftovers.twin_of(resource) {
                 Some(twin) => Err(twin_obstacle(resource, twin)),
@@ -262,7 +264,10 @@ impl<'a> Planner<'a> {
         if occupant.is_leaving() {
             Obstacle::After(vec![Need { address: occupant.address.clone(), until: Until::Gone }])
         } else if self.desired.named(name).is_some() {
-            Obstacle::Conflict(Problem::new(format!("{shared} is taken by {name}")).hint("give each its own again"))
+            Obstacle::Conflict(
+                Problem::new(format!("{shared} is taken by {name}"))
+                    .hint("give each of them its own, as they had before"),
+            )
         } else {
             occupant.is_perhaps_renamed.set(true);
             let short = name.split_once('/').map_or(name, |(_, short)| short);
@@ -322,8 +327,9 @@ impl<'a> Planner<'a> {
         for key in K::CONTAINED.displaces(scene, spec) {
             let address = Address::of::<K>(scene.provider, &key);
             if leftovers.at(&address).is_none() {
-                let problem = Problem::new(format!("it cannot stand beside {}/{}", K::NAME, K::CONTAINED.name(&key)))
-                    .hint("that one is not this project's to delete; remove it by hand, or use another name");
+                let problem =
+                    Problem::new(format!("it cannot exist together with {}/{}", K::NAME, K::CONTAINED.name(&key)))
+                        .hint("that one is not this project's to delete; remove it by hand, or use another name");
                 return entry.obstruct(Obstacle::Conflict(problem));
             }
             entry.needs.push(Need { address, until: Until::Displaced });

@@ -93,7 +93,8 @@ pub trait Kind: Sized + 'static {
     /// Whether other tools drop its mark when they edit it. One that the register knows then stays the project's.
     const LOSES_MARKS: bool = false;
     /// How a person brings stored changes into force.
-    const HOW_TO_RESTART: &'static str = "stop and start the guest from its host; a reboot from inside is not enough";
+    const HOW_TO_RESTART: &'static str =
+        "shut the guest down and start it again through its hypervisor; a reboot from inside the guest is not enough";
     /// Set for guests, which rollouts stop, start and rebuild.
     const MACHINE: Option<&'static dyn Machine<Self>> = None;
 

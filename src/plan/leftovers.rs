@@ -247,7 +247,8 @@ impl<'a> Planner<'a> {
                 if leftover.is_perhaps_renamed.get()
                     && let Some(problem) = &mut entry.problem
                 {
-                    problem.hint = Some("it looks renamed; see the new resource that is held for it".into());
+                    problem.hint =
+                        Some("it seems to have been renamed; the plan's entry for the new name says what to do".into());
                 }
                 if let Some(mark) = leftover.mark {
                     self.orphans_by_name.insert(mark.resource.clone(), self.entries.len());
@@ -323,12 +324,17 @@ impl<'a> Planner<'a> {
         };
         match fate {
             Fate::Stays => return false,
-            Fate::Stranded => entry.orphan("it stays, since its guest's id is now on an unmarked guest", "it", None),
+            Fate::Stranded => entry.orphan(
+                "it is not deleted, since a guest without an ownership mark now has its guest's id",
+                "it",
+                None,
+            ),
             Fate::Released => {
                 entry.action = Action::Release;
                 entry.proceed(K::write_mark(scene, leftover.live, None));
                 if K::CONTAINED.is_claimed(scene, leftover.live) {
-                    let problem = Problem::new("once unmarked it would be deleted, since its zone is `exclusive`");
+                    let problem =
+                        Problem::new("if it were released it would be deleted, since its zone is `exclusive`");
                     entry.stop(State::Held, problem.hint("add it to the zone's `ignore`"));
                 }
             }
@@ -349,7 +355,7 @@ impl<'a> Planner<'a> {
                 }
                 entry.proceed(K::destroy(scene, leftover.live, None));
                 if cause == Cause::Drift && self.desired.policy.drift == DriftPolicy::Report {
-                    entry.stop(State::Held, Problem::new("`drift: report` leaves drift alone"));
+                    entry.stop(State::Held, Problem::new("the project has `drift: report`, so drift is not corrected"));
                 }
             }
         }
@@ -440,9 +446,9 @@ fn plan_orphan<K: Kind>(scene: &Scene<K>, orphan: &Leftover<K>, now: DateTime<Ut
         Decision::Keep(why_exact) => {
             entry.orphan(K::DATA.as_orphan(orphan.live), &loss, *why_exact);
             if let Some(cluster) = &orphan.cluster_entry {
-                entry
-                    .notes
-                    .push(format!("under `destroy`, `{cluster}` stands for all the orphaned nodes of its cluster"));
+                entry.notes.push(format!(
+                    "to destroy all the orphaned nodes of its cluster at once, list `{cluster}` there instead"
+                ));
             }
             // Proxmox may have the destruction of a disk pending. Writing the mark takes that back first.
             if K::MACHINE.is_some() && orphan.mark.is_some() && K::is_mark_incomplete(orphan.live) {

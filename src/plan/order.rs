@@ -118,9 +118,12 @@ fn gate(entries: &mut [Entry], index: usize, targets: &[Option<usize>]) {
             entry.stop(State::Waiting, Problem::new(format!("it waits for {id} to take its new address")))
         }
         Some((Some((id, _)), _)) => entry.stop(State::Waiting, Problem::new(format!("it waits for {id} to go"))),
-        Some((None, _)) => {
-            entry.stop(State::Waiting, Problem::new("its place is taken by something that stays with an orphan"))
-        }
+        Some((None, _)) => entry.stop(
+            State::Waiting,
+            Problem::new(
+                "its name or id is taken by something that belongs to an orphan, and stays until that is destroyed",
+            ),
+        ),
         None => {
             entry.state = State::Pending;
             entry.problem = None;

@@ -23,8 +23,9 @@ pub enum Decision {
     Destroy(Result<Clearance, Obstacle>),
 }
 
-const WAS_USED: &str = "its name has been used under `destroy` before, so only this exact name counts";
-const WAS_RESTORED: &str = "it was restored from a backup or snapshot, so only this exact name counts";
+const WAS_USED: &str =
+    "its plain name has been used under `destroy` before, so you must list it exactly as it is shown here";
+const WAS_RESTORED: &str = "it was restored from a backup or snapshot, so you must list it exactly as it is shown here";
 
 impl Planner<'_> {
     /// Releasing wins where both are listed, since it loses nothing.
@@ -69,7 +70,7 @@ impl Planner<'_> {
 }
 
 impl Entry {
-    /// `loss` is as in `it and its 20 GiB disk`.
+    /// `loss` is as in `the guest and its 20 GiB disk`.
     pub(super) fn destroy<K: Kind>(&mut self, loss: &str, next: Next<K>, clearance: &Result<Clearance, Obstacle>) {
         self.action = Action::Destroy;
         self.notes.push(format!("this destroys {loss}"));
@@ -83,8 +84,10 @@ impl Entry {
     }
 
     pub(super) fn orphan(&mut self, meanwhile: &str, loss: &str, why_exact: Option<&str>) {
-        let hint =
-            format!("to destroy {loss}, list it under `destroy` in trueup.yaml; to keep it unmanaged, under `release`");
+        let hint = format!(
+            "to destroy {loss}, list it under `destroy` in trueup.yaml; to keep it and stop managing it, list \
+                 it under `release`"
+        );
         self.stop(State::Orphaned, Problem::new(format!("is no longer declared; {meanwhile}")).hint(hint));
         if let Some(why) = why_exact {
             self.notes.push(why.into());

@@ -98,8 +98,14 @@ fn note_evacuations(desired: &Desired, world: &World, plan: &mut Plan) {
     plan.evacuations = world.evacuations(desired);
     for listed in &desired.policy.maintenance {
         if plan.outages.is_empty() && plan.evacuations.iter().all(|known| known.host != listed.name) {
-            let problem = Problem::new(format!("no provider has a host {}, so nothing is emptied", listed.name));
-            plan.warnings.push(Diagnostic::warning(Some(listed.span), problem.hint("name it as Proxmox does")));
+            let problem = Problem::new(format!(
+                "`maintenance` lists {}, but no provider has a host of that name, so no guest is moved",
+                listed.name
+            ));
+            plan.warnings.push(Diagnostic::warning(
+                Some(listed.span),
+                problem.hint("write the host's name as Proxmox shows it"),
+            ));
         }
     }
 }

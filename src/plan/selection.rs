@@ -54,7 +54,7 @@ impl Selection {
         }
         if !differing.is_empty() {
             let ids: Vec<&str> = differing.iter().map(|entry| entry.id.as_str()).collect();
-            let message = format!("not selected, and not known to be true to the manifests: {}", some_of(&ids, 3));
+            let message = format!("these were not selected, and may differ from the manifests: {}", some_of(&ids, 3));
             plan.warnings.push(Diagnostic::warning(None, Problem::new(message)));
         }
     }

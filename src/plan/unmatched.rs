@@ -93,7 +93,10 @@ impl Planner<'_> {
         let provider = self.world.partly_unseen(kind)?;
         let address = Address { provider: provider.clone(), kind: kind.name(), key: listed.name.as_str().into() };
         let mut entry = Entry { origin: Some(listed.span), ..Entry::new(listed.name.clone(), address) };
-        let message = format!("it is listed in trueup.yaml, and may be among what could not be read on `{provider}`");
+        let message = format!(
+            "it is listed in trueup.yaml, but was not found; it may be one of the objects that could not be read on \
+             `{provider}`"
+        );
         let hint = "trueup cannot read what is locked, hidden from its credentials or on a dead host; \
                     if the entry has done its work, remove it";
         entry.stop(State::Unknown, Problem::new(message).hint(hint));
@@ -104,7 +107,7 @@ impl Planner<'_> {
 fn warning(consent: Consent, listed: &Listed, has_orphans: bool) -> Diagnostic {
     // Never "did you mean": the orphan next in line is as close as a misspelling, and these lists lose data.
     let problem = match consent {
-        Consent::Recreate => Problem::new(format!("`{}` matches nothing that is missing", listed.name))
+        Consent::Recreate => Problem::new(format!("`{}` names nothing that is missing", listed.name))
             .hint("list the name that the plan prints for what is missing, or remove the entry"),
         Consent::Destroy | Consent::Release => {
             let hint = if has_orphans {

@@ -217,7 +217,7 @@ fn choose_step<K: Kind>(
             && let Err(Obstacle::Conflict(problem) | Obstacle::Held(problem)) =
                 next_change(subject, live, settled, settled, &going)
         {
-            entry.notes.push(format!("its changes will then be refused: {problem}"));
+            entry.notes.push(format!("once it has its new owner, its changes will be refused: {problem}"));
         }
     } else if let Some(mark) = mark
         && !going.is_empty()

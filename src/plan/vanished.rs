@@ -1,4 +1,4 @@
-//! Objects that the register knows and the server no longer has. Gone is not new.
+//! Objects that the register knows and the server no longer has. They are reported as missing, and not made again.
 
 use super::consent::{Consent, Naming};
 use super::declared::{Subject, show_creation};
@@ -302,7 +302,7 @@ pub(super) fn show_as_drift(entry: &mut Entry) {
 }
 
 pub(super) fn deleted_by_hand() -> Problem {
-    Problem::new("it was deleted outside Git, and `drift: report` leaves drift alone")
+    Problem::new("it was deleted outside Git, and the project has `drift: report`, so it is not created again")
 }
 
 fn missing(name: &str) -> Problem {

@@ -126,7 +126,7 @@ impl Resource {
             let Likeness::OtherKey(other) = value.compare(applied) else { return None };
             let own = current.key()?;
             let problem = Problem::new(format!(
-                "{outcome}, since it was applied under the `secretKey` with the id {other}, and this host's is {own}"
+                "{outcome}, since it was applied with the `secretKey` {other}, and this host has the key {own}"
             ));
             Some(problem.hint(format!(
                 "use that key; to replace it, list it under `formerSecretKeys`, or {other} under `lostSecretKeys` if \

@@ -58,7 +58,8 @@ pub async fn reach(http: &Http, answer: Result<String, Error>) -> Vec<Finding> {
         }
         Some(fingerprint) => vec![answer, Finding::ok(CERTIFICATE, format!("has the fingerprint {fingerprint}"))],
         None if endpoint.is_exposed() => {
-            let problem = Problem::new("there is none, so the credentials cross the network in the clear");
+            let problem =
+                Problem::new("the connection is not encrypted, so the credentials cross the network in the clear");
             vec![answer, Finding::warning(CERTIFICATE, problem.hint("use `https://`, or a tunnel to loopback"))]
         }
         None => vec![answer],

@@ -256,8 +256,10 @@ pub struct Addressing<'a> {
 impl Addressing<'_> {
     /// Checks and claims. `pointer` leads to the NIC.
     pub fn check(&self, resolver: &mut Resolver, pointer: &str) {
-        let one_per_family =
-            |what| Problem::new(format!("a NIC takes one {what} of each family")).hint("remove one, or add a NIC");
+        let one_per_family = |what| {
+            Problem::new(format!("a NIC takes at most one {what} for IPv4 and one for IPv6"))
+                .hint("remove one, or add a NIC")
+        };
         for (index, address) in self.addresses.iter().enumerate() {
             let pointer = format!("{pointer}/address/{index}");
             if self.addresses[..index].iter().any(|earlier| earlier.is_ipv4() == address.is_ipv4()) {
@@ -287,8 +289,10 @@ impl Addressing<'_> {
                 }
                 None => resolver.missing(
                     &pointer,
-                    Problem::new(format!("the gateway {gateway} has no static address of its family beside it"))
-                        .hint("give the NIC one, or unset `gateway`"),
+                    Problem::new(format!(
+                        "the NIC has the gateway {gateway}, but no static address of the same IP version"
+                    ))
+                    .hint("give the NIC one, or unset `gateway`"),
                 ),
                 Some(net) if net.addr() == *gateway => {
                     resolver.error(
@@ -302,7 +306,8 @@ impl Addressing<'_> {
                 Some(net) => resolver.warn(
                     &pointer,
                     Problem::new(format!("the gateway {gateway} lies outside the subnet {}", net.trunc())).hint(
-                        "it is taken to be on the same link, as some hosting providers have it; otherwise correct one of them",
+                        "trueup assumes that it is on the same link, as it is at some hosting providers; if it \
+                         is not, correct the gateway or the address",
                     ),
                 ),
             }

@@ -69,8 +69,8 @@ impl From<DrainError> for Error {
                 }
                 let (noun, pronoun) = if pods.len() == 1 { ("pod", "it") } else { ("pods", "them") };
                 Self::Rejected(format!(
-                    "no controller would bring back the {noun} {named}; move or delete {pronoun}, or set \
-                     `rollout.drain: {{force: true}}`"
+                    "no controller would create the {noun} {named} again after an eviction; move or delete \
+                     {pronoun}, or set `rollout.drain: {{force: true}}`"
                 ))
             }
         }

@@ -51,7 +51,7 @@ pub fn describe(change: &ChangeReport, is_new: bool) -> (String, Vec<Line>) {
 fn words_for(text: &TextChange, was_set: bool) -> String {
     let verb = if was_set { "changed" } else { "set" };
     if text.changes_secret && !text.diff.is_empty() {
-        format!("{verb}, and so is a secret in it")
+        format!("{verb}, including a secret in it")
     } else if text.diff.is_empty() && (text.has_secrets || text.changes_secret) {
         format!("{verb} (secret)")
     } else if text.is_whole {

@@ -347,11 +347,11 @@ impl DriftReport {
         let first = if standing > 0 {
             format!("{} changed outside Git", count(standing, "field"))
         } else if state == Verdict::Error {
-            "No drift in what was seen".into()
+            "No drift among the resources that could be read".into()
         } else if missing.is_empty() {
             "No drift".into()
         } else {
-            "No drift in what is there".into()
+            "No drift among the resources that exist".into()
         };
         let summary = std::iter::once(first).chain(further).chain(down).collect::<Vec<_>>().join(", ") + ".";
         let project = report.project.clone();

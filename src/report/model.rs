@@ -182,6 +182,11 @@ impl ResourceReport {
         is_down && !has_turn && self.state == State::InSync
     }
 
+    /// A guest that exists, but whose creation was cut off or is under way.
+    pub fn is_half_made(&self) -> bool {
+        self.action == Action::Create && self.guest.is_some()
+    }
+
     pub fn only_drifted(&self) -> bool {
         self.has_drift() && self.changes.iter().all(|change| change.cause == Cause::Drift)
     }
@@ -262,9 +267,10 @@ fn tally<'a>(words: &str, resources: impl Iterator<Item = &'a ResourceReport> + 
 /// As in `2 to change (1 restart)` and `1 orphaned`.
 pub(super) fn tallies(resources: &[ResourceReport]) -> Vec<String> {
     let in_state = |state: State| resources.iter().filter(move |resource| resource.state == state);
-    let pending = ACTIONS
-        .iter()
-        .map(|(action, words, _)| tally(words, in_state(State::Pending).filter(|resource| resource.action == *action)));
+    let pending = ACTIONS.iter().map(|(action, words, _)| {
+        tally(words, in_state(State::Pending).filter(|resource| resource.action == *action && !resource.is_half_made()))
+    });
+    let half_made = tally("to finish setting up", in_state(State::Pending).filter(|resource| resource.is_half_made()));
     let states = [
         (State::Held, "held"),
         (State::Waiting, "waiting"),
@@ -274,7 +280,7 @@ pub(super) fn tallies(resources: &[ResourceReport]) -> Vec<String> {
         (State::Unknown, "unknown"),
         (State::Failed, "failed"),
     ];
-    pending.chain(states.map(|(state, words)| tally(words, in_state(state)))).flatten().collect()
+    pending.chain([half_made]).chain(states.map(|(state, words)| tally(words, in_state(state)))).flatten().collect()
 }
 
 fn summary(resources: &[ResourceReport], outages: usize) -> String {

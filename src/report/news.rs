@@ -45,7 +45,13 @@ fn conditions(status: &Status) -> IndexMap<(Topic, String), (Event, String)> {
     if let Some(refused) = &status.refused {
         let revision = short(&refused.revision);
         let text = format!("Refused {revision}: {}", crate::base::faults::first(&refused.faults));
-        add(Topic::Refused, revision.into(), None, text, format!("The refused {revision} is no longer in the way"));
+        add(
+            Topic::Refused,
+            revision.into(),
+            None,
+            text,
+            format!("The branch no longer ends at the refused revision {revision}"),
+        );
     }
     if let Some(error) = &status.source_error {
         add(Topic::Outage, String::new(), None, format!("Git: {error}"), "Git is in reach again".into());
@@ -129,7 +135,7 @@ pub fn events(previous: Option<&Status>, status: &Status) -> Vec<Event> {
     for host in status.report.maintenance.iter().filter(|host| host.empty) {
         if earlier.is_some_and(|earlier| !earlier.iter().any(|was| was.host == host.host && was.empty)) {
             let others = some_of(&host.others, 10);
-            let others = if others.is_empty() { others } else { format!(", but for other people's: {others}") };
+            let others = if others.is_empty() { others } else { format!(", except for other people's: {others}") };
             events.push(Event::new(
                 Topic::Applied,
                 None,

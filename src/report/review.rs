@@ -130,7 +130,10 @@ pub fn planned(revision: &str, impact: &Impact) -> Comment {
     }
     let regardless = text::plan_lines(&impact.regardless);
     if !regardless.is_empty() {
-        body += &folded("Drift and other differences that are there anyway", &diff_within(&regardless, SIDE_BYTES));
+        body += &folded(
+            "Drift and other differences that this pull request does not cause",
+            &diff_within(&regardless, SIDE_BYTES),
+        );
     }
     body += &warnings(&impact.warnings);
     if impact.has_secrets {
@@ -188,8 +191,8 @@ pub fn proposal(patch: &Patch, drift: &[super::drift::Drift]) -> String {
     let named: String =
         named.map(|drift| printable(&format!("{} {}", drift.resource, drift.change())) + "\n").collect();
     format!(
-        "These were changed on the servers, outside Git. Merge this to keep them. If you close it, it is not opened again \
-         while they stand.\n{}",
+        "These were changed on the servers, outside Git. Merge this to keep them. If you close it, it is not \
+         opened again for the same changes.\n{}",
         block(&(named + &super::patch::account(patch)), MAIN_BYTES)
     )
 }

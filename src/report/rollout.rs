@@ -63,20 +63,27 @@ fn verb(work: Option<Work>) -> &'static str {
 
 /// Why a change was taken back, and where each node stands.
 pub(super) fn standing(rollback: &Rollback) -> Vec<String> {
+    std::iter::once(cause(rollback)).chain(positions(rollback)).collect()
+}
+
+fn cause(rollback: &Rollback) -> String {
+    format!("{}: {}", rollback.failed, rollback.cause)
+}
+
+fn positions(rollback: &Rollback) -> Vec<String> {
     let positions = [
         ("back on their former values", &rollback.back),
         ("still on the new values", &rollback.changed),
         ("never changed", &rollback.untouched),
     ];
     let lists = positions.into_iter().filter(|(_, nodes)| !nodes.is_empty());
-    let lists = lists.map(|(words, nodes)| format!("{words}: {}", names(nodes)));
-    std::iter::once(format!("{}: {}", rollback.failed, rollback.cause)).chain(lists).collect()
+    lists.map(|(words, nodes)| format!("{words}: {}", names(nodes))).collect()
 }
 
 fn state_of(host: &Evacuation) -> String {
     match (host.empty, host.others.len()) {
         (true, 0) => format!("{} is empty", host.host),
-        (true, others) => format!("{} is empty but for {}", host.host, count(others, "other guest")),
+        (true, others) => format!("{} is empty except for {}", host.host, count(others, "other guest")),
         (false, _) => format!("{} still has {}", host.host, count(host.remaining.len(), "guest")),
     }
 }
@@ -113,7 +120,12 @@ fn rollout_lines(rollout: &Rollout) -> Vec<Line> {
         Line::new(tone, format!("> {}", rollout.subject())).with_margin(tag),
         Line::new(Tone::Plain, format!("    {}", rollout.message)),
     ];
-    lines.extend(rollout.rollback.iter().flat_map(standing).map(|line| Line::new(Tone::Plain, format!("    {line}"))));
+    if let Some(rollback) = &rollout.rollback {
+        // A rollback that halts for the same cause has it in its message already.
+        let is_repeated = rollout.message.ends_with(&rollback.cause);
+        let details = if is_repeated { positions(rollback) } else { standing(rollback) };
+        lines.extend(details.iter().map(|line| Line::new(Tone::Plain, format!("    {line}"))));
+    }
     let numbered: Vec<(usize, &Wave)> = (1..).zip(&rollout.waves).collect();
     for waves in numbered.chunk_by(|(_, one), (_, other)| one.group == other.group) {
         let Wave { group, gate, .. } = waves[0].1;
@@ -133,7 +145,7 @@ fn rollout_lines(rollout: &Rollout) -> Vec<Line> {
 
 fn stopped_lines(report: &Report) -> Vec<Line> {
     let stopped = report.resources.iter().filter(|resource| resource.is_stopped());
-    let stopped: Vec<&str> = stopped.map(|resource| resource.id.split_once('/').map_or("", |(_, name)| name)).collect();
+    let stopped: Vec<&str> = stopped.map(|resource| resource.id.as_str()).collect();
     if stopped.is_empty() {
         return Vec::new();
     }

@@ -186,6 +186,7 @@ pub(super) fn heading(resource: &ResourceReport) -> Line {
         return Line::new(tone, format!("{sign} {}  {}", resource.id, problem.message));
     }
     let action = match resource.action {
+        Action::Create if resource.is_half_made() => Some("finish setting up"),
         Action::Adopt => Some("adopt"),
         Action::Rename => Some("rename"),
         Action::Rebuild => Some("rebuild"),

@@ -139,7 +139,7 @@ fn a_notification_and_a_digest_wait_for_their_receiver() {
     lab.write("../cache/lab.outbox.json", outbox.to_string());
     inbox.is_down.store(true, Ordering::SeqCst);
     let daemon = lab.spawn(&["run"]);
-    daemon.wait_for("a notification has to wait");
+    daemon.wait_for("a notification could not be sent");
     inbox.is_down.store(false, Ordering::SeqCst);
     until("the digest", || inbox.titles().len() >= 2);
     assert_eq!(inbox.titles()[..2], ["applied", "digest"]);
@@ -153,7 +153,7 @@ fn a_notification_that_waits_outlasts_the_process_and_is_sent_once() {
     Origin::of(&lab);
     lab.configure(|config| config["notifications"] = json!([inbox.receiver("json")]));
     inbox.is_down.store(true, Ordering::SeqCst);
-    lab.run(&["run", "--once"]).exits(2).says("a notification has to wait");
+    lab.run(&["run", "--once"]).exits(2).says("a notification could not be sent");
     let kept = std::fs::read_to_string(lab.root.path().join("cache/lab.outbox.json")).unwrap();
     assert!(!kept.contains("secret-path"), "{kept}");
     inbox.is_down.store(false, Ordering::SeqCst);

@@ -270,7 +270,10 @@ fn a_reload_neither_loses_etcd_nor_moves_to_another_cluster() {
         until("the reload", || daemon.log().contains(outcome) || daemon.log().contains("reloaded the configuration"));
         assert!(daemon.log().contains(outcome), "no {outcome}");
     };
-    reload(json!({"endpoints": etcd.urls, "username": "bot", "password": "mistyped"}), "and these do not");
+    reload(
+        json!({"endpoints": etcd.urls, "username": "bot", "password": "mistyped"}),
+        "cannot be reached with the new settings",
+    );
     reload(json!({"endpoints": other.urls}), "another etcd cluster");
     await_correction(&lab, "192.0.2.1");
     assert_eq!((leader(&etcd)["verb"].as_str(), leader(&other)), (Some("run"), Value::Null));
@@ -419,7 +422,7 @@ fn faulty_settings_are_named_before_anything_is_written() {
         (json!({"endpoints": plain, "ttl": "1s"}), "from `3s` to `10m`"),
         (json!({"endpoints": plain, "username": "bot"}), "`username` and `password`"),
         (json!({"endpoints": secure, "certFile": "a.pem"}), "`certFile` and `keyFile`"),
-        (json!({"endpoints": secure, "certFile": "config.yaml", "keyFile": "config.yaml"}), "makes no pair"),
+        (json!({"endpoints": secure, "certFile": "config.yaml", "keyFile": "config.yaml"}), "does not belong with"),
     ] {
         lab.configure(|config| config["election"] = json!({"etcd": keys}));
         lab.apply_without_writes().exits(2).says(complaint);

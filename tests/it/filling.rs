@@ -99,10 +99,10 @@ fn a_fill_that_the_first_release_broke_off_is_finished_even_if_the_zone_is_relea
         lab.dns.api.call("PUT", "/zones/lab.test./metadata/X-TRUEUP-FILLING", &json!({"metadata": ["1"]}));
         lab.dns.api.call("PUT", "/zones/lab.test.", &json!({"api_rectify": false}));
         lab.dns.api.replace("lab.test", "a.late.lab.test", "A", "192.0.2.4");
-        lab.plan().says("the filling of lab.test has not ended");
+        lab.plan().says("cut off while it wrote the records of lab.test");
         if is_released {
             lab.declare("");
-            lab.plan().says("the filling of lab.test has not ended");
+            lab.plan().says("cut off while it wrote the records of lab.test");
             lab.policy("release: [DnsZone/lab.test]");
         }
         lab.apply().exits(0);

@@ -122,15 +122,37 @@ fn a_git_password_in_a_rotated_file_is_read_again() {
     origin.await_status(|status| status["state"] == "inSync");
 }
 
+/// Configures a GitHub App beside the token, and returns its public key.
+fn add_app(lab: &Lab) -> Vec<u8> {
+    let openssl = |line: &str| succeed(Command::new("openssl").args(line.split(' ')).current_dir(lab.root.path()));
+    openssl("genrsa -traditional -out app.pem 2048");
+    openssl("rsa -in app.pem -RSAPublicKey_out -outform DER -out app.der");
+    lab.configure(|config| config["forge"]["app"] = json!({"id": 1234, "privateKey": {"file": "app.pem"}}));
+    std::fs::read(lab.root.path().join("app.der")).unwrap()
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn git_uses_the_token_of_a_github_app_and_gets_another_once_it_is_revoked() {
+    let (lab, forge) = start(Product::GitHub, false);
+    forge.data().app = Some((add_app(&lab), 3600));
+    lab.configure(|config| {
+        config["forge"].as_object_mut().unwrap().remove("token");
+        config["source"]["url"] = format!("{}/origin.git", config["forge"]["url"].as_str().unwrap()).into();
+    });
+    let _daemon = lab.spawn(&["run"]);
+    forge.origin.await_in_sync(&forge.origin.in_work_tree(&["rev-parse", "HEAD"]));
+
+    forge.data().issued.clear();
+    lab.declare(www("192.0.2.3"));
+    forge.origin.await_in_sync(&forge.origin.commit());
+}
+
 #[test]
 #[ignore = "needs openssl"]
 fn a_github_app_gets_its_tokens_and_renews_them_before_they_expire() {
     let (lab, forge) = start(Product::GitHub, false);
-    let openssl = |line: &str| succeed(Command::new("openssl").args(line.split(' ')).current_dir(lab.root.path()));
-    openssl("genrsa -traditional -out app.pem 2048");
-    openssl("rsa -in app.pem -RSAPublicKey_out -outform DER -out app.der");
-    let key = std::fs::read(lab.root.path().join("app.der")).unwrap();
-    lab.configure(|config| config["forge"]["app"] = json!({"id": 1234, "privateKey": {"file": "app.pem"}}));
+    let key = add_app(&lab);
     lab.run(&["run", "--once"]).exits(2).says("both `token` and `app`");
     lab.configure(|config| _ = config["forge"].as_object_mut().unwrap().remove("token"));
 
@@ -144,5 +166,5 @@ fn a_github_app_gets_its_tokens_and_renews_them_before_they_expire() {
     assert_eq!(forge.comments(1).len(), 1, "it did not know its own comment");
 
     lab.write("../app.pem", "not a key");
-    lab.run(&["run", "--once"]).exits(2).says("is no RSA private key");
+    lab.run(&["run", "--once"]).exits(2).says("is not an RSA private key");
 }

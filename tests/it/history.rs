@@ -102,8 +102,8 @@ fn a_guest_that_is_stopped_by_hand_is_named_by_plan_and_status() {
     let (origin, _daemon) = daemon_at_rest(&lab);
     Operator::new(&lab, "ops@pve!cli").send("POST", "qemu/204/status/stop", json!({}));
     origin.await_status(|status| status["summary"] == "Nothing to do, 1 unchanged; 1 stopped.");
-    lab.run(&["status", "--branch"]).exits(0).says("lab: 1 guest stopped").says("= db");
-    lab.plan().exits(0).says("= db").says("power: running");
+    lab.run(&["status", "--branch"]).exits(0).says("lab: 1 guest stopped").says("= ProxmoxVM/db");
+    lab.plan().exits(0).says("= ProxmoxVM/db").says("power: running");
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn bad_input_names_its_place_and_cause() {
         (vm("a", 204, "lifecycle: {renamedFrom: b}") + &vm("b", 205, ""), "which is still declared"),
         (vm("a", 99, ""), "must be at least 100"),
         (vm("a_b", 204, ""), "cannot be a guest's name"),
-        (vm("a", 204, "memory: 4"), "a bare figure is MiB"),
+        (vm("a", 204, "memory: 4"), "a number without a unit means MiB"),
         (vm("a", 204, "disks: {scsi0: {size: 20}}"), "has no unit"),
         (vm("a", 204, "disks: {sda: {}}"), "the slots are"),
         (vm("a", 204, "nics: {net0: {address: 192.0.2.5}}"), "has no prefix length"),

@@ -355,7 +355,7 @@ mod applied_means_an_empty_plan {
         lab.converge();
         lab.cause("guests/204/force", json!({"onboot": null}));
         lab.declare(vm("db", 204, "onBoot: true"));
-        lab.apply().exits(2).says("`onBoot` will not settle");
+        lab.apply().exits(2).says("`onBoot` still differs after it was written");
         assert_eq!(lab.proxmox_writes().iter().filter(|write| write["params"]["onboot"] == "1").count(), 1);
     }
 }

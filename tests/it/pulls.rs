@@ -352,7 +352,7 @@ fn an_outage_ends_the_round_but_one_pull_requests_fault_does_not() {
         .exits(2)
         .says("pull request 2 was not checked")
         .says("pull request 3 was not checked")
-        .omits("the forge was not brought up to date");
+        .omits("on the forge could not be updated");
     assert_eq!(forge.head_states(1), ["success"]);
 }
 

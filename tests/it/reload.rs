@@ -64,8 +64,8 @@ fn a_bad_file_leaves_the_old_one_in_force() {
         ("/source", "caFile", json!("absent"), "cannot read certificates"),
         ("", "project", json!("other"), "`project` cannot change"),
         ("", "listen", json!("off"), "`listen` cannot change"),
-        ("", "election", json!({"etcd": {"endpoints": "http://127.0.0.1:1"}}), "whether there is an election"),
-        ("", "providers", json!({}), "no revision would be enforced"),
+        ("", "election", json!({"etcd": {"endpoints": "http://127.0.0.1:1"}}), "whether there is an `election`"),
+        ("", "providers", json!({}), "neither the accepted revision nor the head"),
     ] {
         std::fs::write(&path, &good).unwrap();
         lab.configure(|config| config.pointer_mut(section).unwrap()[key] = value);
@@ -95,7 +95,7 @@ fn a_reload_lets_a_step_finish_and_keeps_the_news_that_waits() {
     };
     notify("old");
     let daemon = lab.spawn(&["run"]);
-    daemon.wait_for("a notification has to wait");
+    daemon.wait_for("a notification could not be sent");
     lab.cause("hold", json!({"type": "qmclone"}));
     lab.declare(www("192.0.2.1") + &vm("db", 204, ""));
     let revision = origin.commit();

@@ -119,7 +119,8 @@ impl Faults {
             diagnostics.sort_by_key(|diagnostic| diagnostic.severity == Severity::Warning);
             let severity = diagnostics[MAX_FAULTS].severity;
             diagnostics.truncate(MAX_FAULTS);
-            let problem = Problem::new(format!("there are more than these {MAX_FAULTS}")).hint("mend these first");
+            let problem = Problem::new(format!("there are more than these {MAX_FAULTS}"))
+                .hint("correct these first, and run the command again to see the others");
             diagnostics.push(Diagnostic { severity, ..Diagnostic::error(None, problem) });
         }
         let excerpt = |span| {
@@ -214,7 +215,9 @@ pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let plain = |word: &str| word.to_lowercase().replace(['_', '-'], "");
     let typed = plain(&typed.chars().take(100).collect::<String>());
     let distances = candidates.into_iter().map(|word| (strsim::damerau_levenshtein(&typed, &plain(word)), word));
-    distances.filter(|(distance, _)| *distance <= typed.len().div_ceil(3).min(3)).min().map(|(_, word)| word)
+    // A word of one letter is one edit away from any other such word, and resembles none of them.
+    let most_edits = if typed.len() > 1 { typed.len().div_ceil(3).min(3) } else { 0 };
+    distances.filter(|(distance, _)| *distance <= most_edits).min().map(|(_, word)| word)
 }
 
 pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
@@ -241,5 +244,6 @@ mod tests {
         assert_eq!(closest("memroy", ["memory", "name"]), Some("memory"));
         assert_eq!(closest("on_boot", ["onBoot", "host"]), Some("onBoot"));
         assert_eq!(closest("banana", ["memory", "name"]), None);
+        assert_eq!(closest("b", ["a", "name"]), None);
     }
 }

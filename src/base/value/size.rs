@@ -74,7 +74,7 @@ impl Scalar for Memory {
         };
         if size.mib() < 16 {
             return Err(Problem::new(format!("{size} is too little memory for a guest"))
-                .hint("a bare figure is MiB; write a unit, as in `4GiB`"));
+                .hint("a number without a unit means MiB; write a unit, as in `4GiB`"));
         }
         Ok(Self(Size::from_mib(size.0.div_ceil(1 << 20))))
     }

@@ -121,7 +121,11 @@ impl Pulls {
     }
 
     fn note(&mut self, error: &Error) {
-        note_failure(&mut self.backoff, &mut self.last_error, format!("the forge was not brought up to date: {error}"));
+        note_failure(
+            &mut self.backoff,
+            &mut self.last_error,
+            format!("the statuses and comments on the forge could not be updated: {error}"),
+        );
     }
 
     /// The pull request that brought a commit, if the forge says so promptly.

@@ -125,7 +125,12 @@ impl Previewer {
                 Merge::Conflicts(paths) => return Ok(review::conflicting(&revision, &paths)),
                 Merge::TooLarge => {
                     let problem = Problem::new(format!("it has more than {MAX_ENTRIES} files and folders"));
-                    Err(problem.hint("a repository of that size cannot be merged in order to plan it").into())
+                    Err(problem
+                        .hint(
+                            "trueup plans the merged result of a pull request, and does not merge a repository of that \
+                         size",
+                        )
+                        .into())
                 }
                 Merge::Clean(commit) => {
                     let is_small =

@@ -90,7 +90,7 @@ impl Reviewer {
                 self.last_error = None;
             }
             Err(error) => {
-                let message = format!("the forge was not brought up to date: {error}");
+                let message = format!("the statuses and comments on the forge could not be updated: {error}");
                 note_failure(&mut self.backoff, &mut self.last_error, message);
             }
         }

@@ -41,7 +41,7 @@ impl Reviews {
             *latest = Some(Arc::new(basis));
         });
         if let Some(Err(error)) = self.task.try_join_next() {
-            tracing::error!(%error, "the reviews of pull requests broke off, and start again");
+            tracing::error!(%error, "planning the pull requests was interrupted, and starts again");
         }
         if self.task.is_empty() {
             self.task.spawn(keep_reviewing(self.reviewer.clone(), self.latest.subscribe(), self.outcome.clone()));

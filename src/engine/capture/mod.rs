@@ -18,12 +18,14 @@ use crate::plan::{
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 
-const SUPERSEDED: &str = "it has been corrected, and lasts only until the next restart";
+const SUPERSEDED: &str =
+    "the drift has been corrected, and the guest keeps the edited value only until its next restart";
 const MISSING: &str = "it is missing; restore it or, if it was deleted on purpose, remove it from the manifests";
 const DELETED: &str = "it was deleted; if that was on purpose, remove it from the manifests";
 const MAY_HOLD_SECRET: &str = "it may hold a password or a key, which must not go into Git; edit the manifest by hand";
-const DERIVED: &str = "it follows from a selector, which would be lost; edit the manifest by hand";
-const COMPUTED: &str = "it follows from an expression, which would be lost; edit the manifest or its `vars` by hand";
+const DERIVED: &str = "its value comes from a selector, which a fixed value would replace; edit the manifest by hand";
+const COMPUTED: &str =
+    "its value comes from an expression, which a fixed value would replace; edit the manifest or its `vars` by hand";
 const ABSENT_ON_HOLD: &str = "it is not on its server, and is created when the hold ends; if it was deleted on purpose, remove it from the manifests";
 
 /// One field that was changed outside Git.
@@ -139,7 +141,7 @@ pub fn capture(tree: &dyn Tree, config: &HostConfig, ids: &Ids, edits: &[HandEdi
     let mut attempt =
         |edit: &HandEdit| match (edit.obstacle, declared.contains(&edit.address) || edit.listing.is_some()) {
             (Some(reason), _) => Err(reason.to_owned()),
-            (_, false) => Err("it follows from another resource; change that one by hand".into()),
+            (_, false) => Err("its value comes from another resource; edit that resource's manifest by hand".into()),
             _ => capture.keep(edit),
         };
     let results: Vec<_> = edits.iter().map(&mut attempt).collect();
@@ -177,7 +179,8 @@ impl Capture<'_> {
         if edit.is_declared_in(&self.loaded.desired) {
             return Ok(());
         }
-        let by_hand = || "there is no place for it that changes nothing else; edit the manifest by hand".to_owned();
+        let by_hand =
+            || "writing it into the manifest would change other values too; edit the manifest by hand".to_owned();
         let declaring = edit.listing.as_ref().map_or(&edit.address, |listing| &listing.container);
         let resource = self.loaded.desired.at(declaring).ok_or_else(by_hand)?;
         if resource.fields.iter().any(|field| field.key == edit.key && field.is_derived) {
@@ -191,7 +194,7 @@ impl Capture<'_> {
         let profile = written_at.and_then(|span| self.loaded.profile_at(span)).map(String::from);
         let bytes = self.tree.read(&origin.file).map_err(|problem| format!("{} {problem}", origin.file))?;
         let before = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        let before = before.ok_or_else(|| format!("{} is not UTF-8; save it as that", origin.file))?;
+        let before = before.ok_or_else(|| format!("{} is not UTF-8; save it as UTF-8 first", origin.file))?;
         let text = before.trim_start_matches('\u{feff}');
         if candidates::replaces_expression(resource, text, edit) {
             return Err(COMPUTED.to_owned());
@@ -214,7 +217,7 @@ impl Capture<'_> {
                 Ok(_) => {}
                 Err(faults) => {
                     reason.get_or_insert_with(|| {
-                        format!("it would not be valid: {}", crate::base::faults::first(&faults))
+                        format!("the manifest would not be valid with it: {}", crate::base::faults::first(&faults))
                     });
                 }
             }

@@ -15,7 +15,7 @@ type Head = Option<Result<Loaded, Faults>>;
 /// Also gives the manifests at the head of the branch.
 pub fn examine(config: &HostConfig) -> (Vec<Finding>, Head) {
     let Some(source) = &config.source else {
-        return (vec![Finding::ok("source", "there is none, and only `trueup run` needs one")], None);
+        return (vec![Finding::ok("source", "no `source` is configured; only `trueup run` needs one")], None);
     };
     let mut findings = Vec::new();
     if config.project.is_none() {
@@ -45,7 +45,7 @@ fn follow(config: &HostConfig, source: &GitConfig, findings: &mut Vec<Finding>) 
     findings.push(Finding::ok("fetch", format!("{branch} of {url} is at {}", short(&head.to_string()))));
     if config.status.enabled {
         findings.push(match mirror.remote.knock() {
-            Ok(()) => Finding::ok("push", "these credentials are let in to push"),
+            Ok(()) => Finding::ok("push", "the server lets these credentials push"),
             Err(error) => Finding::failed("push", plain(error).hint("allow it, or set `status.enabled: false`")),
         });
     }

@@ -76,7 +76,7 @@ fn objections_to(entry: &Entry, sources: &Sources) -> Vec<Objection> {
         None if (entry.action, entry.state) == (Action::Adopt, State::Pending) => return Vec::new(),
         // What nobody owns needs no adoption.
         None if (entry.action, entry.state) == (Action::None, State::InSync) => return Vec::new(),
-        None => "declaring it would do more than adopt it".into(),
+        None => "a manifest for it would change it, and an import must change nothing".into(),
     };
     at(None).map(|place| (place, reason)).into_iter().collect()
 }

@@ -60,7 +60,10 @@ impl Destination {
         let there = absolute.ancestors().find(|folder| folder.exists()).unwrap_or(&absolute);
         let rest = absolute.strip_prefix(there).unwrap_or(Path::new(""));
         if !there.is_dir() || rest.iter().any(|step| step == "..") {
-            return Err(unusable(format!("{} is no folder that it can lie in", there.display())));
+            return Err(unusable(format!(
+                "a folder cannot be made there, since {} is a file or the path goes on with `..`",
+                there.display()
+            )));
         }
         let mut dir = there.canonicalize().map_err(|error| unusable(error.to_string()))?;
         dir.extend(rest);
@@ -134,7 +137,8 @@ impl Destination {
                     written.push(path);
                     continue;
                 }
-                Ok(false) => Problem::new(format!("{} has appeared meanwhile", path.display())).hint("import again"),
+                Ok(false) => Problem::new(format!("{} was created by someone else during the import", path.display()))
+                    .hint("import again"),
                 Err(problem) => problem,
             };
             for path in written {

@@ -46,7 +46,7 @@ impl Login {
 pub fn jwt(app: &AppConfig, folder: &Path) -> Result<Secret, Problem> {
     let pem = app.private_key.read_as("forge.app.privateKey", folder)?;
     let unusable = || {
-        Problem::new("`forge.app.privateKey` is no RSA private key in PEM")
+        Problem::new("`forge.app.privateKey` is not an RSA private key in PEM format")
             .hint("use the file that GitHub gave for the App, as in `{file: app.pem}`")
     };
     let key = match PrivateKeyDer::from_pem_slice(pem.expose().as_bytes()) {

@@ -92,12 +92,14 @@ pub struct Forge {
     api: Api,
     dialect: Dialect,
     user: Option<String>,
+    has_warned_of_queue: bool,
 }
 
 impl Forge {
     pub fn new(config: &ForgeConfig, folder: &Path) -> Result<Self, Problem> {
         let dialect = Dialect::new(config.product, config.repository.to_string());
-        Ok(Self { api: Api::new(config, &dialect, folder)?, dialect, user: config.user.clone() })
+        let api = Api::new(config, &dialect, folder)?;
+        Ok(Self { api, dialect, user: config.user.clone(), has_warned_of_queue: false })
     }
 
     /// For a second client with the same token, which the forge counts together with the first.
@@ -124,7 +126,14 @@ impl Forge {
     pub async fn merge_queue(&mut self, base: &str) -> Result<Vec<PullRequest>, Error> {
         let Some(call) = self.dialect.merge_queue(base) else { return Ok(Vec::new()) };
         let listed = match self.api.send(&call).await {
-            Err(Error::Refused(_)) => return Ok(Vec::new()),
+            // A token that may not list branches can still review pull requests.
+            Err(Error::Refused(why)) => {
+                if !self.has_warned_of_queue {
+                    tracing::warn!("the merge queue cannot be read, so its entries get no status: {why}");
+                    self.has_warned_of_queue = true;
+                }
+                return Ok(Vec::new());
+            }
             other => other?,
         };
         Ok(listed.as_array().into_iter().flatten().filter_map(|json| self.dialect.read_queued(json, base)).collect())
@@ -237,7 +246,10 @@ impl Forge {
             Error::Refused(message) => unknown(message),
             error => error,
         })?;
-        let user = self.dialect.read_user(&found).ok_or_else(|| unknown("the forge named no user".into()))?;
+        let user = self
+            .dialect
+            .read_user(&found)
+            .ok_or_else(|| unknown("the forge did not say which user the token belongs to".into()))?;
         Ok(self.user.insert(user.to_owned()).clone())
     }
 }

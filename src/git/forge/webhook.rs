@@ -43,7 +43,11 @@ impl Delivery<'_> {
         match self.header(&["x-github-event", "x-forgejo-event", "x-gitea-event", "x-gitlab-event"]) {
             Some("pull_request" | "merge_group" | "Merge Request Hook") => true,
             Some("push" | "Push Hook") => {
-                self.payload().is_some_and(|json| json["ref"] == format!("refs/heads/{branch}"))
+                let payload = self.payload().unwrap_or_default();
+                let pushed = payload["ref"].as_str().unwrap_or_default();
+                // Only an App is sent `merge_group`. Other webhooks learn of a merge queue by the pushes to its branches.
+                pushed == format!("refs/heads/{branch}")
+                    || pushed.starts_with(&format!("refs/heads/gh-readonly-queue/{branch}/"))
             }
             _ => false,
         }
@@ -96,6 +100,9 @@ mod tests {
             Delivery { headers: &headers(&[("x-github-event", event)]), body: body.as_bytes() }.is_news("main")
         };
         assert!(is_news("push", r#"{"ref": "refs/heads/main"}"#) && is_news("pull_request", "{}"));
+        assert!(is_news("merge_group", "{}"));
+        assert!(is_news("push", r#"{"ref": "refs/heads/gh-readonly-queue/main/pr-7-1a2b"}"#));
+        assert!(!is_news("push", r#"{"ref": "refs/heads/gh-readonly-queue/other/pr-7-1a2b"}"#));
         assert!(is_news("push", "payload=%7B%22ref%22%3A%22refs%2Fheads%2Fmain%22%7D"));
         assert!(!is_news("push", r#"{"ref": "refs/heads/trueup/status"}"#) && !is_news("issue_comment", "{}"));
     }

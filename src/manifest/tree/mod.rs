@@ -82,7 +82,7 @@ pub fn step_to(top: &Path, start: &Path, path: &str) -> Result<PathBuf, Problem>
 }
 
 pub fn no_such_folder() -> Problem {
-    Problem::new("is no folder of the repository")
+    Problem::new("is not a folder of the repository")
         .hint("check the path; symbolic links and submodules are not followed")
 }
 

@@ -289,8 +289,9 @@ impl Http {
 }
 
 pub fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Problem> {
-    let unusable =
-        |why: String| Problem::new(format!("cannot use {}: {why}", path.display())).hint("`caFile` names a PEM file");
+    let unusable = |why: String| {
+        Problem::new(format!("cannot use {}: {why}", path.display())).hint("`caFile` must name a PEM file")
+    };
     let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
     let found = Certificate::from_pem_bundle(&pem).map_err(|error| unusable(cause(&error)))?;
     if found.is_empty() { Err(unusable("it holds no certificate".into())) } else { Ok(found) }
@@ -299,12 +300,12 @@ pub fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Problem> {
 pub fn read_identity(certificate: &Path, key: &Path) -> Result<Identity, Problem> {
     let unusable = |path: &Path, why: String| {
         Problem::new(format!("cannot use {}: {why}", path.display()))
-            .hint("`certFile` and `keyFile` name PEM files, and the key has no passphrase")
+            .hint("`certFile` and `keyFile` must name PEM files, and the key must have no passphrase")
     };
     let read = |path: &Path| std::fs::read(path).map_err(|error| unusable(path, error.to_string()));
     let pem = [read(certificate)?, read(key)?].join(&b'\n');
     // The parser's own error may quote the key.
-    Identity::from_pem(&pem).map_err(|_| unusable(certificate, format!("it makes no pair with {}", key.display())))
+    Identity::from_pem(&pem).map_err(|_| unusable(certificate, format!("it does not belong with {}", key.display())))
 }
 
 /// The innermost cause, which is the one that says something.

@@ -155,7 +155,7 @@ impl Memory {
                 let mut place = read_place(address, provider_type, sight, &desired.project, marks, now);
                 place.failure = history.failures.get(&entry_key(&place.address)).map(|failed| failed.problem.clone());
                 if let Some(why) = world.doubt_about(&place.address) {
-                    place.access = Access::Unseen(Problem::new(format!("trueup's register is unknown: {why}")));
+                    place.access = Access::Unseen(Problem::new(format!("trueup's register could not be read: {why}")));
                 } else if let Some(failure) = &place.failure
                     && place.is_writable()
                 {
@@ -232,7 +232,10 @@ impl Memory {
         let has_no_keeper = place.is_inside_object() && !self.places_of(place.provider_type).any(Place::is_made);
         let matters = |provider_type: &str| has_no_keeper || provider_type == place.provider_type;
         if let Some((provider, _)) = self.unreachable.iter().find(|(_, of_type)| matters(of_type)) {
-            let message = format!("its name may be used up in the register on `{provider}`, which is out of reach");
+            let message = format!(
+                "only the register on `{provider}` can tell whether this name has been used before, and that \
+                 provider is out of reach"
+            );
             let hint = "if that server is gone for good, take it out of the host configuration";
             return Err(Obstacle::Unknown(Problem::new(message).hint(hint)));
         }

@@ -303,9 +303,9 @@ impl<'a, K: Kind> Tracker<'a, K> {
             ticketed.notes.insert(RAN_NOTE.into(), "1".into());
         }
         let summary = if purpose == Purpose::Rebuild {
-            "note the rebuild in its mark"
+            "record the rebuild in its mark"
         } else {
-            "note the destruction in its mark"
+            "record the destruction in its mark"
         };
         let step = K::write_mark(scene, self.live, Some(&ticketed))?;
         Ok(Clearance::AwaitsTicket(Step { summary: summary.to_owned(), ..step }.erased()))

@@ -78,7 +78,7 @@ fn write(place: &Place, desired: &Desired, mut register: Register, is_urgent: bo
         replaces: place.stored_serial,
         register,
     };
-    let summary = if place.is_made() { "update the register" } else { "make the register" };
+    let summary = if place.is_made() { "update the register" } else { "create the register" };
     let mut entry = Entry::new(place.id(), place.address.clone());
     entry.proceed(Ok(Step::new(summary, operation).in_lanes(place.lanes.clone())));
     PlannedWrite { entry, is_urgent }
@@ -99,8 +99,13 @@ fn warning(place: &Place, why: &Problem, what: &str) -> Diagnostic {
         format!("trueup's register on provider `{provider}`")
     };
     let consequence = match place.access {
-        Access::Unseen(_) => "nothing there that holds data is created, destroyed, rebuilt or adopted",
-        _ => "nothing there is destroyed, rebuilt or adopted, and what is deleted by hand may be created again",
+        Access::Unseen(_) => {
+            "until it can be used, nothing that holds data is created, destroyed, rebuilt or adopted on that provider"
+        }
+        _ => {
+            "until it can be used, nothing is destroyed, rebuilt or adopted on that provider, and what is deleted \
+             by hand may be created again"
+        }
     };
     let message = format!("{name} {what}, so {consequence}: {}", why.message);
     Diagnostic::warning(None, Problem { message, hint: why.hint.clone() })

@@ -146,7 +146,7 @@ impl<'a, K: Kind> Precaution<'a, K> {
         if self.is_done() {
             entry.backup = self.made();
         } else {
-            entry.notes.push(format!("it is first backed up to {}", self.order.storage));
+            entry.notes.push(format!("before that, it is backed up to {}", self.order.storage));
             entry.notes.extend(self.backups.omission(self.live, &self.order));
         }
     }

@@ -109,7 +109,7 @@ impl<K: Kind> Course<'_, K> {
                 let why = if self.loss_held_back.is_some() { why.message.clone() } else { why.to_string() };
                 change.held = Some(format!("it cannot be rebuilt: {why}"));
                 if let Some(loss) = &self.loss_held_back {
-                    entry.notes.push(format!("once the register allows it, this destroys {loss}"));
+                    entry.notes.push(format!("once trueup can write its register, this destroys {loss}"));
                     change.disruption = Disruption::Destroy;
                 }
             }

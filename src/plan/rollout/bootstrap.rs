@@ -121,16 +121,21 @@ impl Survey<'_> {
         if has_existed && self.is_register_late() && !has_succeeded {
             has_succeeded = true;
             let message = format!(
-                "the `bootstrap` of {} does not run, since trueup has no register yet to tell whether it has",
+                "the `bootstrap` of {} does not run, since trueup has no register yet to tell whether it has \
+                 run before",
                 names[0]
             );
-            warnings
-                .push(Diagnostic::warning(None, Problem::new(message).hint("if it has not, run its commands by hand")));
+            warnings.push(Diagnostic::warning(
+                None,
+                Problem::new(message).hint("if it has never run, run its commands by hand"),
+            ));
         }
         if let Some(adopted) = self.adopted_node(kinds, world).filter(|_| !has_succeeded) {
             has_succeeded = true;
-            let message =
-                format!("the `bootstrap` of {} does not run, since {} was there before", names[0], adopted.id);
+            let message = format!(
+                "the `bootstrap` of {} does not run, since {} was adopted, and so its cluster existed before",
+                names[0], adopted.id
+            );
             let problem = Problem::new(message).hint("if the cluster still needs it, run its commands by hand");
             warnings.push(Diagnostic::warning(None, problem));
         }

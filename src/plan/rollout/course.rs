@@ -14,7 +14,10 @@ use crate::plan::addresses::is_readdressed;
 use crate::plan::declared::Subject;
 use crate::plan::{Action, Cause, Change, Disruption, DriftPolicy, Entry, Kind, Obstacle, Poll, Resource, is_within};
 
-const ONLY_WHILE_STOPPED: &str = "this can be changed only while the guest is stopped; set `lifecycle.restart: auto`, or `power: stopped` for a moment";
+const ONLY_WHILE_STOPPED: &str = "this can be changed only while the guest is stopped; set `lifecycle.restart: auto`, \
+                                  or `power: stopped` for a moment";
+const USER_RESTARTS: &str = "trueup stores the change, and leaves the restart to you";
+const TRUEUP_RESTARTS: &str = "trueup restarts it, so that the change takes effect";
 
 pub struct Course<'a, K: Kind> {
     pub(super) subject: &'a Subject<'a, K>,
@@ -160,6 +163,7 @@ impl<'a, K: Kind> Course<'a, K> {
             member.see(vitals);
             self.show_renewal(entry, changes, mark);
             self.sort_changes(&mut member, changes);
+            entry.notes.extend(self.who_restarts(&member, changes).map(String::from));
             member.is_held_back = self.asks_for_rebuild() && member.work != Some(Work::Rebuild) && !member.is_withheld;
             member.position = self.position(&member, changes, mark);
             member.wrap_up = self.wrap_up(&member, settled);
@@ -253,6 +257,21 @@ impl<'a, K: Kind> Course<'a, K> {
     pub(super) fn needs_stopped_guest(&self, change: &Change) -> bool {
         change.disruption == Disruption::Restart
             && self.machine.needs_stopped_guest(self.subject.spec, self.live, change)
+    }
+
+    /// A node that trueup restarts needs no note, since the plan lists its wave.
+    fn who_restarts(&self, member: &Member, changes: &[Change]) -> Option<&'static str> {
+        if member.is_in_turn() || !member.is_running() {
+            return None;
+        }
+        let is_only_stored = |change: &Change| {
+            change.disruption == Disruption::Restart && change.goes_ahead() && change.aspect != Aspect::Host
+        };
+        match member.work {
+            None if changes.iter().any(is_only_stored) => Some(USER_RESTARTS),
+            Some(Work::Restart) if !self.guest.takes_turns() => Some(TRUEUP_RESTARTS),
+            _ => None,
+        }
     }
 
     /// Defers what has to wait for the guest's turn, and holds what has to wait for a window.

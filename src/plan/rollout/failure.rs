@@ -46,7 +46,7 @@ impl<K: Kind> TurnWriter<'_, K> {
             let text: String = failed.problem.message.chars().take(length).collect();
             let mut mark = self.mark.clone();
             mark.notes.insert(FAILED_NOTE.into(), text.clone());
-            self.write(&mark, "note the failure").enter(entry, member);
+            self.write(&mark, "record the failure").enter(entry, member);
             member.failure = Some(Problem::new(text));
             member.is_noting_failure = true;
         }

@@ -25,7 +25,7 @@ pub enum Renewal {
     Undo,
 }
 
-const HAS_MOVED: &str = "its group has changed, so this is its new base and it is not rebuilt";
+const HAS_MOVED: &str = "it has moved to another group, so it takes that group's generation without a rebuild";
 const WAS_RESTORED: &str =
     "it was restored from a backup, so it is not rebuilt; to rebuild it, raise the generation again";
 
@@ -99,7 +99,8 @@ impl Generations {
                 .hint(format!("to rebuild, apply once, which makes the register, and then {raise}"))
             } else {
                 Problem::new(format!(
-                    "generation {declared} does not rebuild {subject}, which has used up the generations to {highest}"
+                    "generation {declared} does not rebuild {subject}, since the generations up to {highest} \
+                     have been used before"
                 ))
                 .hint(if declared < highest {
                     format!("to rebuild, {raise}; otherwise set it to {highest}")

@@ -40,11 +40,11 @@ pub fn way_back<K: Kind>(
     let steps = match (phase, machine.vitals(live).is_running) {
         // A mark that cannot be written is no reason to leave it down.
         (Phase::Change | Phase::Discard, false) => {
-            vec![note(Phase::Start, "note that it is to be started again"), machine.start(scene, live)]
+            vec![note(Phase::Start, "record that it is to be started again"), machine.start(scene, live)]
         }
         (Phase::Start, false) => vec![machine.start(scene, live)],
         // Once the mark says that the guest runs again, a later stop is taken as deliberate and is not undone here.
-        (Phase::Start, true) => vec![note(Phase::Check, "note that it runs again")],
+        (Phase::Start, true) => vec![note(Phase::Check, "record that it runs again")],
         _ => Vec::new(),
     };
     // Whoever takes a node out of the manifests because it does not start has given up on it. With no valid revision,
@@ -79,7 +79,7 @@ pub fn bring_back(entries: &mut [Entry], history: &History) {
         }
         entry.step = Some(entry.way_back.remove(0));
         entry.finishes_turn = true;
-        entry.notes.push("it was stopped for its turn, which cannot go on, so it is started again".into());
+        entry.notes.push("trueup stopped it for a change that cannot go on, and so starts it again".into());
         if let Some(member) = &mut entry.member {
             member.stand_back();
         }

@@ -18,7 +18,7 @@ impl Halt {
         if self.keys.iter().any(|key| key == GENERATION) {
             "revert the change; to try again, raise `lifecycle.generation` once more"
         } else {
-            "revert the change, or merge a fix; other checks or another `rollout.timeout` count as one"
+            "revert the change, or merge a fix; changing the checks or `rollout.timeout` also starts a new attempt"
         }
     }
 }
@@ -125,7 +125,7 @@ impl<K: Kind> Course<'_, K> {
             Some(_) if !rolls_back => mark.notes.insert(FAILED_NOTE.into(), cause),
             _ => mark.notes.remove(FAILED_NOTE),
         };
-        let noting = writer.write(&mark, "note the failure");
+        let noting = writer.write(&mark, "record the failure");
         if noting.is_possible() {
             noting.enter(entry, member);
             member.failure = Some(problem);
@@ -177,7 +177,7 @@ impl<K: Kind> Course<'_, K> {
         let (Some(halt), Some(mark), true) = (self.halt, self.mark, self.is_taken_back) else { return };
         let is_done = entry.member.as_ref().is_some_and(|member| member.is_rolled_back());
         if !is_done || !matches!(entry.state, State::InSync | State::Held) {
-            entry.notes.push("it goes back to what it was before the rollout".into());
+            entry.notes.push("it is being put back to what it was before the rollout".into());
             return;
         }
         let declared = self.subject.scene.desired.at(&entry.address).into_iter().flat_map(|it| &it.fields);
@@ -211,7 +211,7 @@ impl<K: Kind> Course<'_, K> {
         let mut mark = settled.clone();
         former::end_rollout(&mut mark);
         let step = K::write_mark(scene, self.live, Some(&mark)).ok()?;
-        let step = Step { summary: "forget what it was before the rollout".into(), ..step };
+        let step = Step { summary: "drop the values that were kept for a rollback".into(), ..step };
         Some(WrapUp { step: step.erased(), destroys_kept_disk: false })
     }
 }

@@ -121,11 +121,7 @@ impl<K: Kind> Course<'_, K> {
         // A rebuilt guest has a new Node, which nobody has cordoned.
         let again = || {
             let drain = member.drain().into_iter().collect();
-            writer
-                .note(Some(Phase::Change), "take up the change that is left")
-                .after(drain)
-                .behind(Gate::Budget)
-                .resuming()
+            writer.note(Some(Phase::Change), "resume its change").after(drain).behind(Gate::Budget).resuming()
         };
         let finish = |summary| {
             // A node that has recovered no longer speaks against the change. One that was rolled back still does.
@@ -143,14 +139,14 @@ impl<K: Kind> Course<'_, K> {
         let check = || writer.note(Some(Phase::Check), "begin its health checks").recovering();
         Some(match (phase, needs.change) {
             // The newer change may be what mends a hook that keeps failing.
-            (Phase::Finish, _) if needs.has_new_work => writer.note(Some(Phase::Drain), "begin its turn anew"),
+            (Phase::Finish, _) if needs.has_new_work => writer.note(Some(Phase::Drain), "begin its turn again"),
             (Phase::Finish, Some(change)) => change,
             (Phase::Finish, None) => {
                 writer.note(None, "end its turn").after(member.chores_after(Chore::Uncordon)).recovering()
             }
             (Phase::Drain, Some(change)) => change,
             (Phase::Drain, None) if needs.work.is_some() && !is_too_late => writer.drain(member),
-            (Phase::Drain, None) => finish("give up its turn"),
+            (Phase::Drain, None) => finish("cancel its turn"),
 
             (Phase::Change, _) if rebuilds => match self.prepare_rebuild() {
                 Some(next) => Move::of(next),
@@ -161,7 +157,7 @@ impl<K: Kind> Course<'_, K> {
                 }
             },
             (Phase::Change, _) if needs.restarts_in_moving => {
-                writer.write(&Turn::booting(writer.mark, self.occasion.now), "note that it will restart")
+                writer.write(&Turn::booting(writer.mark, self.occasion.now), "record that it will restart")
             }
             (Phase::Change, _) if needs.stops_first => shut_down(),
             // Changes are stored before the guest stops, so one that the server refuses costs no downtime.
@@ -174,7 +170,7 @@ impl<K: Kind> Course<'_, K> {
             }
 
             (Phase::Discard, _) if rebuilds && !is_running => Move::of(self.replace_boot_disk(mark, writer.mark)),
-            (Phase::Discard, _) => writer.note(Some(Phase::Change), "break off the rebuild").recovering(),
+            (Phase::Discard, _) => writer.note(Some(Phase::Change), "cancel the rebuild").recovering(),
 
             _ if needs.has_new_work => again(),
             // A guest that has died on its new values is started again with the next ones.
@@ -210,6 +206,6 @@ struct Needs<K: Kind> {
 fn not_in_force(changes: &[Change]) -> Problem {
     let keys: Vec<_> =
         changes.iter().filter(|change| change.written).map(|change| format!("`{}`", change.key)).collect();
-    Problem::new(format!("it was restarted, but does not run with the declared {}", keys.join(", ")))
-        .hint("declare what it does run with, or revert the change")
+    Problem::new(format!("it was restarted, but still does not have the declared {}", keys.join(", ")))
+        .hint("declare the value that it really has, or revert the change")
 }

@@ -158,7 +158,7 @@ impl<'a> Findings<'a> {
             | Obstacle::Held(problem)
             | Obstacle::Missing(problem) => self.could_not_read(subject, problem),
             Obstacle::Waiting(why, _) => self.could_not_read(subject, why),
-            _ => self.could_not_read(subject, "it waits for something else"),
+            _ => self.could_not_read(subject, "it is not ready to be read"),
         }
     }
 

@@ -167,7 +167,7 @@ impl Site<'_, '_> {
             "qcow2" => Format::Qcow2,
             "raw" if live.name.to_ascii_lowercase().ends_with(".iso") => Format::Iso,
             "raw" => Format::Raw,
-            other => return Err(Problem::new(format!("a manifest has no word for the format `{other}`"))),
+            other => return Err(Problem::new(format!("a manifest cannot express the format `{other}`"))),
         };
         let pool = self.refer::<Pool>(&live.pool.name);
         let mut draft = self.draft::<Volume>(&live.name);

@@ -153,7 +153,7 @@ impl Inventory {
     pub fn check_domains_known(&self) -> Result<(), Obstacle> {
         let Some((name, _)) = self.domains.unknown().next() else { return Ok(()) };
         let problem = Problem::new(format!("the domain {name} cannot be read, and may be using what would be deleted"));
-        Err(Obstacle::Held(problem.hint("it goes ahead once that domain can be read or is gone")))
+        Err(Obstacle::Held(problem.hint("the deletion goes ahead once that domain can be read or is gone")))
     }
 
     /// Whether the host is known to have no interface, such as a bridge, of this name.
@@ -174,7 +174,7 @@ where
         let is_ours = scene.desired.owns(&user.stamp);
         if !is_ours || scene.desired.at(&address).is_some() {
             let problem = Problem::new(format!("the domain {} still uses it", user.reference().name));
-            return Err(Obstacle::Held(problem.hint("it goes once no domain does")));
+            return Err(Obstacle::Held(problem.hint("it is deleted once no domain uses it")));
         }
         needs.push(Need { address, until: Until::Gone });
     }

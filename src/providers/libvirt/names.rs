@@ -53,8 +53,14 @@ pub fn claim_address<K: Kind>(resolver: &mut Resolver, provider: Option<&str>, k
 pub fn check_same_host(resolver: &mut Resolver, pointer: &str, ours: &Address, theirs: &Address) {
     // Offline, a manifest that names no provider may be on any.
     if ours.provider != theirs.provider && !ours.provider.is_empty() && !theirs.provider.is_empty() {
-        let problem = Problem::new(format!("this is on provider `{}`, not `{}`", theirs.provider, ours.provider));
-        resolver.error(pointer, problem.hint("declare one for each host; `spec.name` lets them share a name there"));
+        let problem = Problem::new(format!(
+            "this resource is on provider `{}`, but is needed on provider `{}`",
+            theirs.provider, ours.provider
+        ));
+        resolver.error(
+            pointer,
+            problem.hint("declare one for each provider; with `spec.name` they can have the same name in libvirt"),
+        );
     }
 }
 

@@ -49,7 +49,7 @@ impl Derivation for Delegation {
         let unseen = world.unreachable_providers().find(|(_, of_type)| *of_type == PROVIDER && !is_nearest);
         let mut resources = Cut { delegation: self, desired, parent, spec, live }.resources();
         if let Some((provider, _)) = unseen {
-            let why = format!("provider `{provider}` cannot be seen, and may have a zone in between");
+            let why = format!("provider `{provider}` is out of reach, and the parent zone may be there");
             for resource in &mut resources {
                 resource.undetermined = Some(Box::new(Obstacle::Waiting(why.clone(), None)));
             }
@@ -108,7 +108,7 @@ impl Cut<'_> {
         };
         match live.signing.ds_records() {
             _ if live.signing.has_lost_keys() => {
-                Err(Obstacle::Held(Problem::new("it stays as it is, since the zone has lost its keys")))
+                Err(Obstacle::Held(Problem::new("the DS record is left as it is, since the zone has lost its keys")))
             }
             Some(records) if !records.is_empty() => match live.ds_note {
                 Some(DsNote::Published(..)) => Ok(records.iter().map(|ds| RecordType::Ds.read(ds)).collect()),

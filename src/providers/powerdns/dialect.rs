@@ -117,8 +117,8 @@ impl<'a> Dialect<'a> {
             return Ok(refusal.contains(with));
         }
         Err(Error::Rejected(
-            "versions of PowerDNS read this value differently, and the server's answer does not show how this one would; \
-             have any proxy in front of it pass its error messages on"
+            "versions of PowerDNS read this value differently, and trueup could not find out how this server \
+             reads it; if a proxy is in front of it, let that pass PowerDNS's error messages on"
                 .into(),
         ))
     }

@@ -182,8 +182,8 @@ impl plan::Inventory for Inventory {
         let warning = |(name, sight): (&String, &Sight)| match sight {
             Sight::Failed(why) => Some(format!("the zone {name} could not be read: {why}")),
             Sight::Read(zone) if zone.is_being_filled => Some(format!(
-                "the filling of {name} has not ended, so the zone may not be rectified; `apply --yes` or the daemon ends it, \
-                 unless the zone is an orphan or on hold"
+                "an earlier run was cut off while it wrote the records of {name}, so the zone may not be \
+                 rectified; `apply --yes` or the daemon finishes that, unless the zone is an orphan or on hold"
             )),
             // A zone of the project's own reports its hold itself.
             Sight::Read(zone) if zone.stamp == Stamp::Unmarked && zone.hold().is_some() => {

@@ -146,8 +146,10 @@ impl ZoneManifest {
         if !self.ignore.is_empty() && self.exclusive != Some(true) {
             resolver.warn(
                 "/ignore",
-                Problem::new("`ignore` has no effect without `exclusive: true`")
-                    .hint("unmarked records stay in any case"),
+                Problem::new("`ignore` has no effect without `exclusive: true`").hint(
+                    "without it, records that trueup did not make are left alone anyway; remove `ignore`, or \
+                         set `exclusive: true`",
+                ),
             );
         }
     }
@@ -161,7 +163,7 @@ impl ZoneManifest {
         let Some(declared) = resolver.get::<Self>(name) else { return Some(name.0.clone()) };
         let is_here = resolver.find_provider::<Zone>(declared.provider.as_deref()).is_ok_and(|its| *its == *provider);
         if declared.kind != Some(ZoneKind::Producer) || !is_here {
-            let problem = Problem::new(format!("DnsZone/{name} is no catalog on this zone's server"));
+            let problem = Problem::new(format!("DnsZone/{name} is not a catalog zone on this zone's server"));
             resolver
                 .error("/catalog", problem.hint("name a DnsZone that has `kind: producer` and the same `provider`"));
         }

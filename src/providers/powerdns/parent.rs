@@ -147,9 +147,9 @@ pub fn upkeep(outlook: &Outlook, spec: &ZoneSpec, live: &LiveZone) -> Vec<Upkeep
 
 fn store(note: Option<DsNote>, live: &LiveZone) -> Upkeep<Zone> {
     let summary = match note {
-        Some(DsNote::Published(..)) => "note the DS record in its parent",
-        Some(DsNote::CachedUntil(_)) => "note that its parent has no DS record any more",
-        None => "note that no resolver has its DS record any more",
+        Some(DsNote::Published(..)) => "record that its parent has a DS record",
+        Some(DsNote::CachedUntil(_)) => "record that its parent has no DS record any more",
+        None => "record that no resolver has its DS record any more",
     };
     let change = ZoneChange::Metadata(DS_IN_PARENT, note.iter().map(DsNote::to_string).collect());
     Upkeep::Step(step(summary, live, change))
@@ -174,7 +174,7 @@ pub fn before_destruction(outlook: &Outlook, live: &LiveZone) -> Vec<Upkeep<Zone
         Observation::Present(zone) if desired.owns(&zone.stamp) && desired.at(&above).is_none() => return Vec::new(),
         _ => {}
     }
-    let wait_for_removal = wait(format!("its DS record goes from {} first", parent.zone));
+    let wait_for_removal = wait(format!("its DS record is first removed from {}", parent.zone));
     match world.find::<Record>(&ds) {
         Observation::Absent => vec![store(Some(DsNote::cached_from(now, ttl)), live)],
         Observation::Present(ds)

@@ -107,7 +107,7 @@ impl PlainPointers {
 
     pub fn add(&mut self, resolver: &mut Resolver, pointer: &str, record: &RecordSpec) {
         if !matches!(record.rtype, RecordType::A | RecordType::Aaaa) || record.name.as_str().starts_with('*') {
-            let problem = Problem::new("`ptr` is for A and AAAA records whose name is no wildcard");
+            let problem = Problem::new("`ptr` is only for A and AAAA records, and not for wildcards");
             return resolver.error(pointer, problem.hint("remove it"));
         }
         let key = record_key(&record.zone, &record.name, &record.rtype.to_string());

@@ -147,7 +147,7 @@ impl Target {
                 resolver.warn(
                     &format!("{pointer}/zone"),
                     Problem::new(format!(
-                        "`{name}` is no DnsZone of this project, so it must already be on the server"
+                        "`{name}` is not a DnsZone of this project, so it must already be on the server"
                     ))
                     .hint(guess),
                 );

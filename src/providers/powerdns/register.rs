@@ -166,7 +166,7 @@ impl PowerDns {
             && let Err(failure) = self.api.set_metadata(&id, earlier, &[]).await
         {
             // The write has taken effect. Readers pass the earlier copy over, and the next write replaces it.
-            tracing::debug!(zone, error = %failure.error, "the register's earlier copy stays");
+            tracing::debug!(zone, error = %failure.error, "the earlier copy of the register could not be deleted");
         }
         Ok(())
     }

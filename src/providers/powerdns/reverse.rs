@@ -35,7 +35,7 @@ pub fn misnamed(zone: &Domain, name: &Domain) -> Option<Problem> {
         Some((address, right)) => format!("for {address}, write `{}`", right.relative_to(zone).unwrap_or_default()),
         None => format!("this zone does not cover {written}, whose record is {}", reverse_name(written.into())),
     };
-    Some(Problem::new(format!("`{written}` means {name} here, which stands for no address")).hint(hint))
+    Some(Problem::new(format!("`{written}` means {name} here, which is not the reverse name of an address")).hint(hint))
 }
 
 /// RFC 2317 zones are named `64/26`, `64-26` or `64-127`.

@@ -44,7 +44,8 @@ impl Transfer {
         needs: &mut Vec<Need>,
     ) -> Vec<Field> {
         if is_copy && self.keys.0.len() > 1 {
-            resolver.error("/transfer/keys", Problem::new("a secondary zone signs with one key").hint("keep one"));
+            resolver
+                .error("/transfer/keys", Problem::new("a secondary zone can use only one TSIG key").hint("keep one"));
         }
         let mut keys = Vec::new();
         for (index, name) in self.keys.0.iter().enumerate() {
@@ -52,7 +53,7 @@ impl Transfer {
             let Some(declared) = resolver.get::<KeyManifest>(name) else {
                 if let Some(guess) = resolver.near_miss::<KeyManifest>(name) {
                     let message =
-                        format!("`{name}` is no DnsTsigKey of this project, so it must already be on the server");
+                        format!("`{name}` is not a DnsTsigKey of this project, so it must already be on the server");
                     resolver.warn(&pointer, Problem::new(message).hint(guess));
                 }
                 keys.push(&name.0);
@@ -122,7 +123,7 @@ impl Scalar for Origin {
         match text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
             Ok(network) => Ok(Self::Network(network.trunc())),
             Err(_) if text.eq_ignore_ascii_case("AUTO-NS") => Ok(Self::NameServers),
-            Err(_) => Err(Problem::new(format!("`{text}` is no address or network"))
+            Err(_) => Err(Problem::new(format!("`{text}` is not an address or a network"))
                 .hint("write it as in `192.0.2.2` or `192.0.2.0/28`")),
         }
     }

@@ -321,8 +321,8 @@ impl Data<Self> for Zone {
         match (part, live.records.len(), foreign.count()) {
             (Some(_), ..) if live.ds_note.is_some() => "the zone's DNSSEC keys".into(),
             (Some(_), ..) => "the zone's DNSSEC keys (remove its DS record from the parent first)".into(),
-            (None, count, 0) => format!("it and its {count} record sets"),
-            (None, count, foreign) => format!("it and its {count} record sets ({foreign} of other projects)"),
+            (None, count, 0) => format!("the zone and its {count} record sets"),
+            (None, count, foreign) => format!("the zone and its {count} record sets ({foreign} of other projects)"),
         }
     }
 

@@ -53,7 +53,10 @@ impl Proxmox {
         match self.held(needs.paths()).await.map(|held| (needs.lacking(&held), held)) {
             Ok((lacking, held)) if !lacking.is_empty() => findings.push(self.shortfall(&needs, &lacking, &held)),
             Ok(_) => findings.extend([
-                Finding::ok(PRIVILEGES, format!("{} has all that these manifests need", self.api.login.id())),
+                Finding::ok(
+                    PRIVILEGES,
+                    format!("{} has all the privileges that these manifests need", self.api.login.id()),
+                ),
                 Finding::of(
                     "cluster",
                     inventory.map(|inventory| {
@@ -72,7 +75,8 @@ impl Proxmox {
         let id = self.api.login.id();
         let number = count(lacking.values().map(|privileges| privileges.len()).sum(), "privilege");
         let mut hint =
-            "if that user serves only trueup, run these on a host, where a role that exists already is no fault"
+            "if only trueup uses that user, run these on a Proxmox host; ignore any error that a role exists \
+             already"
                 .to_owned();
         if !needs.is_whole {
             hint += "; then `trueup doctor` can see more, so run it again";

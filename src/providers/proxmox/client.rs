@@ -261,7 +261,7 @@ impl Proxmox {
                 None if has_cluster => {}
                 None => {
                     let why = format!(
-                        "{} is in no cluster, so it cannot stand in for another host",
+                        "{} is not in a cluster, so it cannot be used as a further endpoint for another host",
                         endpoint.http.endpoint()
                     );
                     failure = Some(Error::Transient(failure.map_or(why.clone(), |first| format!("{first}; {why}"))));

@@ -33,7 +33,8 @@ pub struct Config {
     #[serde(default)]
     allow: Vec<Permission>,
     /// The addresses that trueup's connections come from, as the hosts see them. No change to the firewall may shut
-    /// them out. Default: this machine's own, which is wrong behind NAT or a proxy.
+    /// them out. Default: this machine's own, if it is on a network of the hosts. Otherwise a change that might shut
+    /// trueup out is refused until this is set.
     #[serde(default)]
     client_address: OneOrMany<Ip>,
     /// How to log in to the hosts that have an `address` under `hosts`.

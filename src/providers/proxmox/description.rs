@@ -43,7 +43,7 @@ pub fn check_room(whole: &str, spare: usize) -> Result<(), Problem> {
     if excess == 0 {
         return Ok(());
     }
-    let problem = Problem::new("its notes leave too little room for trueup's mark");
+    let problem = Problem::new("its notes in Proxmox leave too little room for the ownership mark");
     Err(problem.hint(format!("shorten them by {excess} characters; Proxmox takes {MAX_CHARACTERS} in all")))
 }
 

@@ -74,7 +74,8 @@ impl Api {
         };
         match poll(timeout, finished).await.transpose()? {
             None => Err(Error::Overdue(format!(
-                "the task on {host} did not finish within {timeout}; it may yet, or raise `timeouts.{key}`"
+                "the task on {host} did not finish within {timeout}, and may still be running; if it needs \
+                 longer, raise `timeouts.{key}`"
             ))),
             Some(exit) if exit == "OK" || exit.starts_with("WARNINGS") => Ok(()),
             Some(exit) if CAUSE_IS_IN_LOG.iter().any(|phrase| exit.contains(phrase)) => {

@@ -61,7 +61,7 @@ fn a_key_of_any_type_can_be_pinned_or_listed() {
         site.run(json!([former, public]), site.sshd.known_host()).exits(0);
         site.run(json!([]), site.line(public)).exits(0);
     }
-    site.lab.run(&["doctor"]).says("these credentials are let in to push");
+    site.lab.run(&["doctor"]).says("the server lets these credentials push");
     site.run(json!("SHA256:other"), site.sshd.known_host()).exits(2).says("is not among `source.ssh.hostKeys`");
 }
 

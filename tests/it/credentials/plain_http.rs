@@ -48,7 +48,7 @@ fn whatever_has_a_credential_goes_around_the_proxy() {
     assert!(receiver.take_heard()[0].contains("/hook-word"));
 
     git.set_down(true);
-    Run::of(lab.command(&["run", "--once"]).env("HTTP_PROXY", proxy.url())).exits(2).says("only with `https://`");
+    Run::of(lab.command(&["run", "--once"]).env("HTTP_PROXY", proxy.url())).exits(2).says("only for `https://` URLs");
 }
 
 #[test]

@@ -201,7 +201,7 @@ fn the_plan_for_an_adoption_says_that_its_change_will_be_refused() {
     let rule = json!({"type": "in", "action": "ACCEPT", "proto": "tcp", "dport": "8006", "enable": 1});
     by_hand(&lab, "POST /cluster/firewall/rules", rule);
     lab.declare(firewall("rules: [], lifecycle: {adopt: true}"));
-    lab.plan().says("its changes will then be refused: this would shut trueup out");
+    lab.plan().says("once it has its new owner, its changes will be refused: this would shut trueup out");
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn a_storage_that_holds_anyones_volume_is_neither_removed_nor_cut_off() {
     let before = lines(&lab, "storages.data");
     for more in ["content: iso", "content: images, enabled: false", "content: images, hosts: pve2"] {
         lab.declare(storage(more));
-        lab.apply().exits(1).says("this would take the storage from guest 700");
+        lab.apply().exits(1).says("after this change, the storage would no longer be available to guest 700");
     }
     lab.declare("");
     lab.apply().exits(1).says("orphan");

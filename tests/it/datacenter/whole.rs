@@ -166,7 +166,7 @@ fn hand_edits_are_captured_without_losing_a_comment_or_a_selector() {
         "    - {direction: in, action: accept, macro",
         "    # Ours.\n    - {direction: in, action: accept, macro",
     );
-    lab.run(&["capture", "--write"]).says("it follows from a selector");
+    lab.run(&["capture", "--write"]).says("its value comes from a selector");
     let read = |file: &str| std::fs::read_to_string(lab.dir().join(file)).unwrap();
     assert!(
         read("network.yaml")

@@ -54,7 +54,7 @@ fn signing_is_turned_on_and_off_and_the_child_validates_after_every_write() {
         declare("");
         lab.policy("destroy: [DnsZone/k8s.lab.test/dnssec]");
         lab.plan().says("the keys stay while lab.test on provider `dns` has a DS record");
-        lab.converge().says("note that no resolver has its DS record any more");
+        lab.converge().says("record that no resolver has its DS record any more");
         assert_eq!(lab.dns.api.zone("k8s.lab.test")["dnssec"], false);
         let mut verdicts = verdicts.lock().unwrap().clone();
         verdicts.dedup();

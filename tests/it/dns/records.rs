@@ -153,7 +153,7 @@ fn what_no_server_would_take_is_refused_with_the_fix() {
         ("lab.test", "name: a, type: HIP, value: x", "write `type: TYPE55`"),
         ("lab.test", "name: a, type: CNMAE, value: x", "did you mean `CNAME`?"),
         ("lab.test", "name: a, type: MX, value: {strings: [a]}", "MX records take no `strings`"),
-        ("lab.test", "name: a, type: TXT, value: a, ptr: true", "`ptr` is for A and AAAA"),
+        ("lab.test", "name: a, type: TXT, value: a, ptr: true", "`ptr` is only for A and AAAA"),
     ];
     for (name, record, said) in cases {
         project.declare(zone(name, &format!("records: [{{{record}}}]")));

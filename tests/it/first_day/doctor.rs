@@ -208,7 +208,7 @@ fn git_is_tried_with_the_daemons_credentials_and_left_as_it_was() {
         crate::support::lab::Run::of(lab.command(&["doctor"]).current_dir(lab.root.path())).omits(PASSWORD)
     };
     let good = json!({"url": server.url, "username": "bot", "password": PASSWORD});
-    doctor(good.clone()).exits(0).says("let in to push").says("lab is valid, with 1 resource");
+    doctor(good.clone()).exits(0).says("lets these credentials push").says("lab is valid, with 1 resource");
     assert_eq!(origin.in_work_tree(&["ls-remote", "--heads", origin.path.to_str().unwrap()]).lines().count(), 1);
     doctor(json!({"url": server.url, "username": "bot", "password": "x"})).exits(2).says("accepted no credentials");
     doctor(json!({"url": origin.path, "branch": "master"})).exits(2).says("no branch `master`");

@@ -126,7 +126,7 @@ fn faults_name_their_file_and_line_and_nothing_is_written() {
     let cases = [
         ("--zone-file", "$TTL 1\nwww A 192.0.2.1\n", "a.test.yaml:2:1", "pass `--zone NAME`"),
         ("--zone-file", "$ORIGIN a.test.\nwww A 192.0.2.1\n", "a.test.yaml:2:1", "no time to live"),
-        ("--zone-file", "a.test. 1 NS b.test.\n www 1 A 192.0.2.1\n", "a.test.yaml:2:2", "`WWW` is no record type"),
+        ("--zone-file", "a.test. 1 NS b.test.\n www 1 A 192.0.2.1\n", "a.test.yaml:2:2", "`WWW` is not a record type"),
         ("--zone-file", "a.test. 1 SOA a. b. (1 2\n3 4 5\n", "a.test.yaml:1:21", "never closed"),
         ("--zone-file", "a.test. 1 TXT \"open\n", "a.test.yaml:1:15", "not closed"),
         ("--zone-file", "$ORIGIN a.test.\n$INCLUDE a.test.yaml\n", "a.test.yaml:2:1", "includes itself"),
@@ -137,7 +137,7 @@ fn faults_name_their_file_and_line_and_nothing_is_written() {
         ("--zone-file", "; nothing\n", "a.test.yaml", "holds no zone"),
         ("--octodns", "providers:\n  config: {class: x}\n", "a.test.yaml:1:1", "has no `type`"),
         ("--octodns", "a: !include a.test.yaml\n", "a.test.yaml:1:", "includes itself"),
-        ("--octodns", "- a\n", "a.test.yaml:1:3", "no octoDNS zone"),
+        ("--octodns", "- a\n", "a.test.yaml:1:3", "not an octoDNS zone"),
     ];
     for (flag, content, place, cause) in cases {
         project.write("../a.test.yaml", content);

@@ -55,7 +55,7 @@ fn a_folder_that_is_no_project_becomes_one() {
     let root = lab.root.path().join("new/site");
     let text = std::fs::read_to_string(root.join("pve/db.yaml")).unwrap();
     assert!(root.join("pve").join(text.lines().next().unwrap().split_once("$schema=").unwrap().1).is_file());
-    lab.run(&["import", "../config.yaml/below"]).exits(2).says("is no folder");
+    lab.run(&["import", "../config.yaml/below"]).exits(2).says("a folder cannot be made there");
 }
 
 #[test]

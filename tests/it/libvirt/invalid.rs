@@ -44,17 +44,17 @@ fn each_fault_is_reported_with_its_cause() {
         (vm("disks: {vda: {ref: data, size: 1GiB}}"), "`size` cannot stand beside `ref`"),
         (vm("disks: {vda: {ref: data}, vdb: {pool: store, base: data}}"), "is a writable disk, and is used twice"),
         (vm("disks: {sda: {pool: store, size: 1GiB}}, cdroms: {sda: {ref: data}}"), "the slot sda is a disk's"),
-        (vm("nics: {net0: {}}"), "plugged into nothing"),
+        (vm("nics: {net0: {}}"), "neither a `network` nor a `bridge`"),
         (vm("nics: {net0: {bridge: br0, waitForLease: true}}"), "would wait for ever"),
         (vm("bootOrder: [vda]"), "no device `vda`"),
-        (vm("cloudInit: {user: a}"), "no pool to lie in"),
+        (vm("cloudInit: {user: a}"), "no pool is named for the cloud-init seed"),
         (vm(&format!("{disk}, cloudInit: {{user: a, userData: b}}")), "`user` cannot stand beside `userData`"),
         (vm("description: \"a\\u0001\""), "cannot store the character"),
         (vm("description: {secret: node-password}"), "a secret cannot be used here"),
         (
             manifest("LibvirtNetwork", "far", "provider: b, mode: isolated")
                 + &vm("provider: a, nics: {net0: {network: far}}"),
-            "this is on provider `b`, not `a`",
+            "this resource is on provider `b`, but is needed on provider `a`",
         ),
     ] {
         project

@@ -1,4 +1,4 @@
-//! Gone is not new: what the register on a libvirt host makes of objects that were removed by hand.
+//! What the register on a libvirt host makes of objects that were removed by hand.
 
 use super::{blank_image, has, image, lab, network, pool, sha256, stopped};
 use crate::support::lab::Lab;

@@ -4,13 +4,27 @@
 //! `console`, each `$ trueup` line is run, and must print the lines below it, in that order. `...` stands for any text.
 
 use super::docs;
+use crate::register::{back_up, restore};
+use crate::support::action::delete_by_hand;
+use crate::support::git::Origin;
 use crate::support::lab::Lab;
+use crate::support::vm;
 use regex::Regex;
 
 fn follow(page: &str) {
+    follow_with(page, |_, _| {});
+}
+
+/// `meanwhile` is given each heading as the reader reaches it, and does what happens there outside trueup.
+fn follow_with(page: &str, mut meanwhile: impl FnMut(&Lab, &str)) {
     let (lab, text) = (Lab::new(), std::fs::read_to_string(docs().join(page)).unwrap());
+    let pattern = Regex::new(r"(?ms)^```(yaml file=(\S+)|console)\n(.*?)^```$|^##+ ([^\n]+)").unwrap();
     let mut commands = 0;
-    for block in Regex::new(r"(?ms)^```(yaml file=(\S+)|console)\n(.*?)^```$").unwrap().captures_iter(&text) {
+    for block in pattern.captures_iter(&text) {
+        if let Some(heading) = block.get(4) {
+            meanwhile(&lab, heading.as_str());
+            continue;
+        }
         if let Some(file) = block.get(2) {
             lab.write(file.as_str(), &block[3]);
             continue;
@@ -59,4 +73,45 @@ fn retire_a_cluster() {
 #[test]
 fn come_from_terraform() {
     follow("come-from-terraform.md");
+}
+
+#[test]
+fn getting_started() {
+    follow_with("getting-started.md", |lab, heading| match heading {
+        "1. Start a project" => std::fs::remove_file(lab.dir().join("trueup.yaml")).unwrap(),
+        "6. Run from Git" => drop(Origin::of(lab)),
+        _ => {}
+    });
+}
+
+#[test]
+fn run_in_production() {
+    follow_with("run-in-production.md", |lab, heading| {
+        if heading == "3. Write the host configuration" {
+            Origin::of(lab);
+        }
+    });
+}
+
+#[test]
+fn restore_a_guest() {
+    follow_with("restore-a-guest.md", |lab, heading| match heading {
+        "1. See what is missing" => {
+            lab.edit("db.yaml", "8GiB", "4GiB");
+            lab.converge();
+            back_up(lab, 204);
+            lab.edit("db.yaml", "4GiB", "8GiB");
+            delete_by_hand(lab, 204);
+        }
+        "2. Restore it under the same id" => restore(lab, 204),
+        // The servers are as they were at the backup, and Git has moved on.
+        "After restoring a whole server" => {
+            lab.declare(vm("old", 205, ""));
+            lab.converge();
+            lab.declare(vm("new", 206, ""));
+            lab.policy("destroy: [ProxmoxVM/old]");
+            lab.edit("db.yaml", "power: running", "power: running\n  lifecycle: {generation: 1}");
+        }
+        _ => {}
+    });
 }

@@ -65,14 +65,28 @@ fn rows<'s>(root: &'s Value, schema: &'s Value, path: &str, above: &[&'s Value],
     }
 }
 
-fn page_of_keys(title: &str, root: &Value) -> String {
+fn table(heading: &str, root: &Value, schema: &Value) -> String {
     let mut found = Vec::new();
-    rows(root, root["properties"].get("spec").unwrap_or(root), "", &[], &mut found);
-    let about = root["description"].as_str().unwrap_or_default();
-    let heading = if root["properties"].get("spec").is_some() { "key under `spec`" } else { "key" };
-    let mut page = format!("{NOTICE}\n# {title}\n\n{about}\n\n| {heading} | value | meaning |\n|---|---|---|\n");
+    rows(root, schema, "", &[], &mut found);
+    let mut table = format!("| {heading} | value | meaning |\n|---|---|---|\n");
     for (path, rest) in found {
-        writeln!(page, "| `{}` | {rest} |", &path[1..]).unwrap();
+        writeln!(table, "| `{}` | {rest} |", &path[1..]).unwrap();
+    }
+    table
+}
+
+fn page_of_keys(title: &str, root: &Value) -> String {
+    let about = root["description"].as_str().unwrap_or_default();
+    let keys = match root["properties"].get("spec") {
+        Some(spec) => table("key under `spec`", root, spec),
+        None => table("key", root, root),
+    };
+    let mut page = format!("{NOTICE}\n# {title}\n\n{about}\n\n{keys}");
+    // In the host configuration, a provider's keys depend on its type.
+    for of_type in root["properties"]["providers"]["additionalProperties"]["allOf"].as_array().into_iter().flatten() {
+        let name = of_type["if"]["properties"]["type"]["const"].as_str().unwrap();
+        let keys = table("key under `providers.NAME`", root, &of_type["then"]);
+        write!(page, "\n## A provider of type {name}\n\n{keys}").unwrap();
     }
     page
 }

@@ -140,7 +140,7 @@ fn a_cluster_with_an_adopted_node_is_not_bootstrapped_even_if_its_other_nodes_ca
     );
     lab.apply().exits(2).says("conflict");
     lab.edit("main.yaml", "lifecycle: {", "lifecycle: {adopt: true, ");
-    lab.apply().says("does not run, since ProxmoxVM/lab-cp-1 was there before");
+    lab.apply().says("does not run, since ProxmoxVM/lab-cp-1 was adopted");
     lab.apply();
     let log = take_log(&lab);
     assert!(log.contains(&WHOLE[1].to_owned()) && log.iter().all(|line| !line.contains("lab-cp-1")), "{log:?}");

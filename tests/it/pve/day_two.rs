@@ -71,7 +71,7 @@ fn a_standalone_host_stands_in_for_nobody() {
     set(&lab, "login", json!({"user": "root@pam", "password": lab.sim["rootPassword"]}));
     lab.cause("hosts/pve1", json!({"up": false}));
     lab.declare(crate::support::manifest("ProxmoxVM", "db", "vmid: 204"));
-    lab.apply_without_writes().exits(2).says("in no cluster");
+    lab.apply_without_writes().exits(2).says("is not in a cluster");
 }
 
 #[test]

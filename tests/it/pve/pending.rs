@@ -116,7 +116,7 @@ fn with_orphaned_sata_disk() -> Lab {
 fn a_disk_that_cannot_be_unplugged_is_destroyed_only_once_the_vm_is_stopped() {
     let lab = with_orphaned_sata_disk();
     lab.policy("destroy: [ProxmoxVM/db/disks/sata0]");
-    lab.apply().exits(1).says("a running VM cannot give up sata0");
+    lab.apply().exits(1).says("sata0 cannot be removed while the VM runs");
     assert_nothing_pending(&lab);
     restart(&lab);
     assert_eq!(places(&lab, "vm-204-disk"), ["pve1"]);

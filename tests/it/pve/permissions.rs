@@ -1,4 +1,4 @@
-//! A commit is not root: what reaches into a host needs the host configuration's leave.
+//! A manifest can reach into a host only if the host configuration allows that.
 
 use super::{bare_vm, container, file, set};
 use crate::support::lab::Lab;

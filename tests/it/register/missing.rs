@@ -49,7 +49,7 @@ fn an_entry_under_recreate_acts_once() {
 fn an_entry_under_recreate_does_not_lie_in_wait() {
     let lab = with(vm("db", 204, ""));
     lab.policy("recreate: [ProxmoxVM/db]");
-    lab.apply().exits(0).says("matches nothing that is missing");
+    lab.apply().exits(0).says("names nothing that is missing");
     delete_by_hand(&lab, 204);
     stays_away(&lab, "ProxmoxVM/db@204+1");
 }

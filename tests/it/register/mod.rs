@@ -1,4 +1,4 @@
-//! Promises 9 and 10: consent is used once, and gone is not new. A volume's serial in the simulator stands for its data.
+//! Promises 9 and 10: a consent is used once, and lost data is not covered up. A volume's serial in the simulator stands for its data.
 
 mod adoption;
 mod destruction;

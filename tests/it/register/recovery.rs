@@ -20,7 +20,7 @@ fn with_node_down_for_its_turn() -> Lab {
 fn when_it_has_left_the_manifests_but_not_when_it_is_stopped_by_hand_later() {
     let lab = with_node_down_for_its_turn();
     lab.declare("");
-    lab.apply().exits(1).says("it is started again");
+    lab.apply().exits(1).says("and so starts it again");
     assert_eq!(lab.guest(201)["running"], true);
     lab.cause("guests/201", json!({"running": false}));
     lab.apply_without_writes().exits(1);

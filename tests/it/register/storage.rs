@@ -52,7 +52,7 @@ fn without_the_right_all_goes_on_but_destruction_rebuilds_and_adoption() {
     lab.policy("destroy: [ProxmoxVM/db]");
     let before = data(&lab, 205);
     lab.apply().exits(1).says("3 held").says("pveum acl modify /mapping/usb");
-    lab.plan().says("once the register allows it, this destroys its");
+    lab.plan().says("once trueup can write its register, this destroys its");
     assert_eq!((data(&lab, 205), lab.setting(205, "tags").as_str()), (before, "a"));
     assert!(!lab.guest(204).is_null() && !lab.guest(207).is_null() && lab.setting(206, "description").is_empty());
 

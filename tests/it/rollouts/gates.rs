@@ -157,7 +157,10 @@ fn commands_get_the_nodes_values_as_arguments_and_environment_and_nothing_of_the
     assert_eq!(std::fs::read_to_string(lab.root.path().join("log")).unwrap(), expected.concat());
 
     lab.configure(|config| config["commands"]["pre"]["run"] = json!(["{host}", "{adress}"]));
-    lab.plan().exits(2).says("a manifest would choose the program").says("did you mean `address`?");
+    lab.plan()
+        .exits(2)
+        .says("a placeholder in the program's name would let a manifest choose what is run")
+        .says("did you mean `address`?");
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn a_pod_with_no_controller_halts_the_rollout_unless_the_drain_is_forced() {
         assert_eq!((power.events(), kubernetes.is_cordoned("lab-cp-1")), (String::new(), Some(false)));
         assert_eq!(kubernetes.pods(), ["app", "bare", "done", "owned"]);
     }
-    lab.plan().exits(2).says("default/bare").says("its drain deletes emptyDir data");
+    lab.plan().exits(2).says("default/bare").says("draining a node deletes its pods' emptyDir data");
 
     declare("memory: 2GiB", "drain: {force: true}");
     let mut apply = lab.spawn(&["apply", "--yes"]);

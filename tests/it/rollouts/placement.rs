@@ -26,7 +26,7 @@ fn a_host_is_emptied_of_our_guests_which_keep_running_and_return() {
     assert!(hosts(&lab, [201, 204, 205]).iter().all(|host| host != "pve1"));
     assert!(power.events().split(' ').all(|event| event.starts_with('>')));
     assert_eq!([&host(0)["empty"], &host(0)["others"]], [&json!(true), &json!(["theirs (100)"])]);
-    lab.apply_without_writes().exits(0).says("theirs (100)").says("its quorum would not outlive that host");
+    lab.apply_without_writes().exits(0).says("theirs (100)").says("the group loses its quorum if that host fails");
 
     // The host is patched and restarted, and a guest that is added meanwhile does not land on it.
     lab.cause("hosts/pve1", json!({"up": true}));
@@ -73,7 +73,7 @@ fn a_guest_goes_where_memory_is_free_and_is_held_if_there_is_none() {
     ["pve2", "pve3"].iter().for_each(|host| drop(lab.cause(&format!("hosts/{host}"), json!({"memory": 8 * GIB}))));
     lab.cause("statistics", json!({}));
     lab.policy("maintenance: [pve1]");
-    lab.apply_without_writes().exits(1).says("no host that could take it has the memory free");
+    lab.apply_without_writes().exits(1).says("none of the hosts that it may run on has enough free memory");
     lab.cause("hosts/pve3", json!({"memory": 64 * GIB}));
     lab.cause("statistics", json!({}));
     lab.apply().exits(0);

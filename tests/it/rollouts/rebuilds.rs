@@ -100,7 +100,7 @@ fn a_restore_a_new_group_and_an_adoption_each_set_a_new_base() {
     lab.plan().exits(1).says("it was restored from a backup, so it is not rebuilt");
     assert!(!rebuilds());
     declare("b", 7);
-    lab.plan().exits(1).says("its group has changed");
+    lab.plan().exits(1).says("it has moved to another group");
     assert!(!rebuilds());
     lab.edit_guest(301, json!({"description": null}));
     declare("b", 9);
@@ -128,11 +128,11 @@ fn a_rebuild_that_cannot_be_made_is_held_before_the_guest_stops() {
         lab.declare(manifests);
         lab.apply_without_writes().exits(1).says("it cannot be rebuilt").says(why);
     };
-    holds(vm("db", 301, "") + &bare(next), "nothing says what its new disk is made from");
+    holds(vm("db", 301, "") + &bare(next), "the manifest does not say what its new disk is to be made from");
     holds(vm("db", 301, next).replace("debian-12-cloud", "debian-14") + &bare(""), "there is no template `debian-14`");
     holds(
         vm("db", 301, next).replace("debian-12-cloud", "debian-13") + &bare(""),
-        "its template is on storage of pve2 alone",
+        "its template is on storage that only pve2 has",
     );
     lab.edit_guest(301, json!({"parent": "before-upgrade"}));
     holds(vm("db", 301, next) + &bare(""), "it has snapshots");
@@ -213,7 +213,7 @@ fn a_boot_order_that_was_changed_by_hand_does_not_turn_a_rebuild_on_a_data_disk(
     lab.converge();
     lab.edit_guest(302, json!({"boot": "order=scsi1;virtio0"}));
     declare(1);
-    lab.apply_without_writes().exits(1).says("it boots from scsi1, but its manifest points at virtio0");
+    lab.apply_without_writes().exits(1).says("it boots from scsi1, but its manifest makes virtio0 the boot disk");
 }
 
 /// A VM whose rebuild has failed after the swap, with the old disk still there.

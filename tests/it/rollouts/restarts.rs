@@ -19,7 +19,7 @@ fn groups_roll_in_order_and_in_the_waves_that_the_plan_showed() {
     let waves = lab.run(&["plan", "-o", "json"]).json()["rollouts"][0]["waves"].take();
     assert_eq!(waves[3]["nodes"], json!(["lab-worker-3", "lab-worker-4"]));
 
-    lab.converge().says("Applied: 6 changed.").says("lab-cp-2 is healthy, and soaks for 100ms");
+    lab.converge().says("Applied: 6 changed.").says("lab-cp-2 is healthy, and must stay so for 100ms");
     let events = power.events();
     let mut waves: Vec<Vec<&str>> = events.split(' ').collect::<Vec<_>>().chunks(4).map(Vec::from).collect();
     waves[1..].iter_mut().for_each(|wave| wave.sort_unstable());
@@ -61,7 +61,7 @@ fn drift_restarts_a_node_only_under_enforce() {
     let lab = with_cluster(3, QUICK);
     let mut power = Power::of(&lab);
     lab.edit_guest(202, json!({"memory": "4096"}));
-    lab.apply_without_writes().exits(1).says("takes `drift: enforce`");
+    lab.apply_without_writes().exits(1).says("only with `drift: enforce`");
     lab.policy("drift: enforce");
     lab.converge();
     assert_eq!((power.events(), memories(&lab)), ("-202 +202".into(), ["1024", "1024", "1024"].map(String::from)));
@@ -82,7 +82,7 @@ fn containers_take_turns_too() {
     lab.converge();
     assert_eq!((power.events(), lab.setting(402, "nameserver")), ("-401 +401 -402 +402".into(), "192.0.2.54".into()));
     lab.edit("main.yaml", "hosts: [pve1]", "hosts: [pve3]");
-    lab.converge().says("note that it will restart");
+    lab.converge().says("record that it will restart");
     assert_eq!((power.events(), lab.guest(402)["host"].take()), (">401 >402".into(), json!("pve3")));
 }
 

@@ -2,10 +2,14 @@
 //!
 //! Pages hold two items, so that any list needs paging, and each limit that the real one has is enforced.
 
-use super::git::Origin;
+use super::git::{Origin, PASSWORD, backend};
 use super::http::{Request, Response, Server, respond};
 use super::lab::Lab;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 const TOKEN: &str = "forge-token-value";
@@ -49,6 +53,8 @@ pub struct Data {
     pub token: Option<String>,
     /// A GitHub App's public key in DER, and for how many seconds each of its tokens lasts.
     pub app: Option<(Vec<u8>, i64)>,
+    /// The App's tokens that have not been revoked, and when each expires.
+    pub issued: HashMap<String, DateTime<Utc>>,
     /// Pages are as large as asked for, and their ETag depends on their body alone.
     pub has_full_pages: bool,
 }
@@ -66,7 +72,12 @@ impl Forge {
         let (origin, data) = (Origin::of(lab), Arc::new(Mutex::new(Data::default())));
         let (shared, repository) = (data.clone(), origin.path.clone());
         let server = Server::start(false, move |request| {
-            Api { product, data: &mut shared.lock().unwrap(), repository: &repository }.answer(&request)
+            let mut api = Api { product, data: &mut shared.lock().unwrap(), repository: &repository };
+            if request.uri().path().starts_with("/origin.git/") {
+                Some(api.answer_git(request))
+            } else {
+                api.answer(&request)
+            }
         });
         let name = if product == Product::GitHub { "github" } else { "gitlab" };
         lab.configure(|config| {
@@ -149,8 +160,7 @@ impl Api<'_> {
         let token = self.data.token.as_deref().unwrap_or(TOKEN);
         let given =
             request.headers().get("authorization").and_then(|given| given.to_str().ok()?.strip_prefix("Bearer "));
-        let is_issued = self.data.app.is_some() && given.is_some_and(|given| given.starts_with("ghs_"));
-        if given != Some(token) && !is_issued {
+        if given != Some(token) && !given.is_some_and(|given| self.is_issued(given)) {
             return Some(refuse(401, "Bad credentials"));
         } else if self.data.is_limited {
             let mut reply = refuse(if self.product == GitHub { 403 } else { 429 }, "Slow down");
@@ -217,21 +227,35 @@ impl Api<'_> {
         Some(page(request, listed, self.data.has_full_pages))
     }
 
+    fn is_issued(&self, token: &str) -> bool {
+        self.data.issued.get(token).is_some_and(|expiry| Utc::now() < *expiry)
+    }
+
+    /// Git over HTTP takes an App's token as the password of `x-access-token`.
+    fn answer_git(&self, mut request: Request) -> Response {
+        let given = request.headers_mut().remove("authorization");
+        let login = given.and_then(|given| STANDARD.decode(given.to_str().ok()?.strip_prefix("Basic ")?).ok());
+        let login = String::from_utf8(login.unwrap_or_default()).unwrap();
+        if login.strip_prefix("x-access-token:").is_some_and(|token| self.is_issued(token)) {
+            let for_backend = format!("Basic {}", STANDARD.encode(format!("bot:{PASSWORD}")));
+            request.headers_mut().insert("authorization", for_backend.parse().unwrap());
+        }
+        backend(self.repository.parent().unwrap(), &request)
+    }
+
     /// The three requests that take an App's JWT.
     fn answer_app(&mut self, request: &Request) -> Option<Response> {
-        use base64::Engine;
         use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
-        let ((key, seconds), now) = (self.data.app.clone()?, chrono::Utc::now());
+        let ((key, seconds), now) = (self.data.app.clone()?, Utc::now());
         let token = format!("ghs_{}", self.data.requests.len());
-        let reply = match (request.method().as_str(), request.uri().path().strip_prefix("/api/v3/")?) {
-            ("GET", "app") => json!({"slug": "bot"}),
-            ("GET", "repos/infra/lab/installation") => json!({"id": 42}),
-            ("POST", "app/installations/42/access_tokens") => {
-                json!({"token": token, "expires_at": now + chrono::TimeDelta::seconds(seconds)})
-            }
+        let expiry = now + chrono::TimeDelta::seconds(seconds);
+        let (status, reply) = match (request.method().as_str(), request.uri().path().strip_prefix("/api/v3/")?) {
+            ("GET", "app") => (200, json!({"slug": "bot"})),
+            ("GET", "repos/infra/lab/installation") => (200, json!({"id": 42})),
+            ("POST", "app/installations/42/access_tokens") => (201, json!({"token": token, "expires_at": expiry})),
             _ => return None,
         };
-        let decode = |part: &str| base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(part).unwrap();
+        let decode = |part: &str| URL_SAFE_NO_PAD.decode(part).unwrap();
         let (signed, signature) = request.headers()["authorization"].to_str().unwrap()[7..].rsplit_once('.')?;
         let claims: Value = serde_json::from_slice(&decode(signed.split_once('.')?.1)).unwrap();
         let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, key);
@@ -239,7 +263,10 @@ impl Api<'_> {
         if key.verify(signed.as_bytes(), &decode(signature)).is_err() || claims["iss"] != "1234" || !is_timely {
             return Some(refuse(401, "A JSON web token could not be decoded"));
         }
-        Some(respond(200, reply.to_string()))
+        if reply["token"].is_string() {
+            self.data.issued.insert(token, expiry);
+        }
+        Some(respond(status, reply.to_string()))
     }
 
     fn refs(&self, prefix: &str) -> Response {
@@ -281,13 +308,7 @@ impl Api<'_> {
         let git = |arguments: &[&str]| super::process::succeed(super::git::git(self.repository).args(arguments));
         let head = git(&["rev-parse", &branch]).trim().to_owned();
         git(&["update-ref", &head_ref(self.product, self.data.pulls.len() + 1), &head]);
-        self.data.pulls.push(Pull {
-            head,
-            branch,
-            text,
-            created_at: chrono::Utc::now().to_rfc3339(),
-            ..Pull::default()
-        });
+        self.data.pulls.push(Pull { head, branch, text, created_at: Utc::now().to_rfc3339(), ..Pull::default() });
         respond(201, "{}")
     }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 /// A run that is waiting out a lasting fault is killed after this, which is one more thing that it must survive.
 const PATIENCE: Duration = Duration::from_millis(1500);
-/// Goes before a guest's id in that of its scratch guest.
+/// Goes before a guest's id in that of its temporary guest.
 const SCRATCH: &str = "900000";
 const THEIR_NOTE: &str = "edited by hand";
 
@@ -210,7 +210,7 @@ fn fail_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     let path = format!("^{}$", regex::escape(&path));
     scene.cause("faults", json!({"method": method, "path": path, "action": "fail-task", "times": 1}));
     // A guest whose rebuild has failed is started again meanwhile, and the next try begins anew.
-    if scene.stage.story.name.starts_with("rebuild") {
+    if scene.stage.story.rebuilds_guests {
         scene.traces.upset_facts = vec!["boots ", "qmshutdown ", "qmstart ", "vzshutdown ", "vzstart "];
         scene.traces.upset.push(format!("guest {SCRATCH}"));
     }

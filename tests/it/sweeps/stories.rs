@@ -18,6 +18,8 @@ pub struct Story {
     pub exit_code: i32,
     /// A guest that is destroyed, or made anew, takes hand edits with it.
     pub destroys_guests: bool,
+    /// A guest whose rebuild fails is started again, and so boots more often than in the undisturbed run.
+    pub rebuilds_guests: bool,
     /// Patterns that a line of the undisturbed run's snapshot must match, or with `!` that none may.
     pub outcome: &'static [&'static str],
 }
@@ -30,6 +32,7 @@ const PLAIN: Story = Story {
     prepare: |_| {},
     exit_code: 0,
     destroys_guests: false,
+    rebuilds_guests: false,
     outcome: &[],
 };
 
@@ -68,12 +71,14 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "rebuild-vm",
+        rebuilds_guests: true,
         prepare: |stage| rebuild_vm(&stage.lab, "pve2"),
         outcome: &[r"guest 301: volume .*base-9000.*\(new\)", r"guest 301: volume .*local-lvm.*\(kept\)"],
         ..PLAIN
     },
     Story {
         name: "rebuild-container",
+        rebuilds_guests: true,
         prepare: |stage| rebuild_container(&stage.lab),
         destroys_guests: true,
         outcome: &[r"guest 400: volume .*\(new\)", "guest 400: running true", "register .* guest 400: generation=2"],
@@ -128,6 +133,7 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "rebuild-vm-elsewhere",
+        rebuilds_guests: true,
         prepare: |stage| rebuild_vm(&stage.lab, "pve3"),
         outcome: &[r"guest 301: volume .*shared.*\(new\)", r#"guest 900000301: .*"destroys":1"#],
         ..PLAIN
@@ -146,6 +152,7 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "rollback-rebuild",
+        rebuilds_guests: true,
         prepare: |stage| rollback(&stage.lab, "memory: 1GiB, lifecycle: {generation: 1}"),
         exit_code: 2,
         outcome: &["guest 201: boots 3", "guest 202: boots 3", r"!guest 20.: volume .*disk.*\(new\)"],

@@ -55,11 +55,14 @@ impl Unit<'_> {
         let mut ailing: Vec<_> = nodes.iter().filter_map(|node| Some((node, node.ailment()?))).collect();
         ailing.sort_by_key(|(node, _)| node.member.is_running());
         let mut ailing = ailing.into_iter();
-        let Some((node, why)) = ailing.next() else { return Problem::new("its group can spare no more nodes") };
+        let Some((node, why)) = ailing.next() else {
+            return Problem::new("as many nodes of its group are out of service as `maxUnavailable` allows");
+        };
         let others = Some(ailing.count()).filter(|others| *others > 0).map(|others| format!(" (and {others} more)"));
         Problem::new(format!("the rollout waits for {}{}, which {why}", node.name(), others.unwrap_or_default())).hint(
             format!(
-                "mend that node; if its group can do without it, declare it `power: stopped` or raise `maxUnavailable` ({})",
+                "repair that node; if its group can do without it, declare it `power: stopped` or raise \
+                 `maxUnavailable` ({})",
                 node.member.rules.max_unavailable
             ),
         )

@@ -9,10 +9,11 @@ use super::Unit;
 use super::budget::Blocker;
 use super::standing::Node;
 use crate::base::document::Problem;
+use crate::base::words::count;
 use crate::plan::{Poll, State};
 use humantime::format_duration;
 
-pub const WAYS_ON: &str = "the rollout goes on once it recovers, or once a fix or a revert is merged";
+pub const WAYS_ON: &str = "the rollout goes on once this node recovers, or once a fix or a revert is merged";
 
 impl Unit<'_> {
     pub(super) fn conclude(&mut self, cluster: String, blocker: Option<Blocker>) -> Rollout {
@@ -166,7 +167,7 @@ fn doing(node: &Node) -> String {
         (Some(NodePhase::Checking), Some(why)) => format!("{name} is not healthy yet: it {why}"),
         (Some(NodePhase::Checking), None) => format!("{name} is being checked"),
         (Some(NodePhase::Soaking), _) => {
-            format!("{name} is healthy, and soaks for {}", format_duration(node.member.rules.soak))
+            format!("{name} is healthy, and must stay so for {}", format_duration(node.member.rules.soak))
         }
         (Some(NodePhase::Finishing), _) => format!("{name} is returning to service"),
         _ => format!("{name} is being changed"),
@@ -174,7 +175,6 @@ fn doing(node: &Node) -> String {
 }
 
 fn left(waves: &[Wave]) -> String {
-    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
     format!(
         "{} to go, in {}",
         count(waves.iter().map(|wave| wave.nodes.len()).sum(), "node"),
@@ -183,14 +183,19 @@ fn left(waves: &[Wave]) -> String {
 }
 
 fn gate(rules: &RolloutRules) -> String {
-    let checks: Vec<_> = rules.checks.iter().map(ToString::to_string).collect();
+    let checks: Vec<_> = rules.checks.iter().map(|check| format!("`{check}`")).collect();
+    let named = format!("the {} {}", if checks.len() == 1 { "check" } else { "checks" }, checks.join(", "));
     let soak = format_duration(rules.soak);
     let gate = match (checks.is_empty(), rules.soak.is_zero()) {
         (true, true) => "no health checks are declared, so each node only has to be running".to_owned(),
         (true, false) => format!("no health checks are declared, so each node only has to keep running for {soak}"),
-        (false, true) => format!("each node must pass {}", checks.join(", ")),
-        (false, false) => format!("each node must pass {} and soak for {soak}", checks.join(", ")),
+        (false, true) => format!("each node must pass {named}"),
+        (false, false) => format!("each node must pass {named}, and stay healthy for {soak}"),
     };
-    let gate = if rules.on_failure == OnFailure::Rollback { format!("{gate}, or all go back") } else { gate };
-    if rules.kubernetes.is_some() { format!("{gate}; its drain deletes emptyDir data") } else { gate }
+    let gate = if rules.on_failure == OnFailure::Rollback {
+        format!("{gate}; if one fails, all are rolled back")
+    } else {
+        gate
+    };
+    if rules.kubernetes.is_some() { format!("{gate}; draining a node deletes its pods' emptyDir data") } else { gate }
 }

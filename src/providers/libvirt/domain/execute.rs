@@ -224,7 +224,9 @@ async fn check_attachable(daemon: &mut Connection, files: &[String], writer: Opt
     // QEMU's own lock keeps two guests from running on one file, should a domain that cannot be read have it.
     let domains = Roster::read(daemon).await?.readable;
     match find_use(daemon, &domains, &paths, writer).await? {
-        Some(usage) => Err(Error::Rejected(format!("{usage}; it can be attached for writing once nothing does"))),
+        Some(usage) => {
+            Err(Error::Rejected(format!("{usage}; it can be attached for writing once nothing else uses it")))
+        }
         None => Ok(()),
     }
 }

@@ -81,7 +81,8 @@ pub fn write_tpm(devices: &mut Element, version: &str, effects: &mut SideEffects
         }
         _ if version.is_empty() => {}
         Some(tpm) if !is_emulated_tpm(tpm) => {
-            return Err(Problem::new("it has a TPM of the host").hint("take `tpm` out, or that one with `virsh edit`"));
+            return Err(Problem::new("it uses the host's own TPM")
+                .hint("take `tpm` out of the manifest, or remove the host's TPM with `virsh edit`"));
         }
         Some(tpm) if tpm.get("backend", "version").unwrap_or("1.2") != version => {
             let problem = Problem::new("a TPM of another version would not have the guest's keys");

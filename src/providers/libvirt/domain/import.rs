@@ -22,7 +22,7 @@ const UNMANAGED_DEVICES: [&str; 7] = ["hostdev", "filesystem", "tpm", "shmem", "
 /// Of disks and NICs.
 const UNMANAGED_SETTINGS: [&str; 7] =
     ["iotune", "encryption", "blockio", "bandwidth", "vlan", "filterref", "virtualport"];
-const NO_WORD: &str = "a manifest has no word for it";
+const NO_WORD: &str = "a manifest cannot express it";
 
 /// Whether a file is one of the guest's disks or seeds, and so no resource of its own.
 pub fn is_part_of(live: &LiveDomain, file: &VolumeFile) -> bool {
@@ -35,7 +35,8 @@ pub fn is_part_of(live: &LiveDomain, file: &VolumeFile) -> bool {
 
 pub fn describe(site: &mut Site, live: &LiveDomain) -> Result<Draft, Problem> {
     if live.is_transient {
-        return Err(Problem::new("it is transient, and a mark would make it last").hint("run `virsh define` first"));
+        return Err(Problem::new("it is transient, and writing an ownership mark would make it persistent")
+            .hint("run `virsh define` first"));
     }
     let stored = &live.definitions.stored;
     let mut draft = site.draft::<Domain>(&live.reference().name);
@@ -102,7 +103,7 @@ fn disk(site: &mut Site, draft: &mut Draft, live: &LiveDomain, slot: &str, devic
     let key = |setting: &str| format!("disks.{slot}.{setting}");
     let drive = live.drives.get(slot);
     let Some((pool, capacity)) = drive.and_then(|drive| drive.pool.as_ref().zip(drive.capacity)) else {
-        return draft.omit(format!("disks.{slot}"), "it is no file that a pool lists");
+        return draft.omit(format!("disks.{slot}"), "it is not a file in any pool");
     };
     draft.set(&key("pool"), site.refer::<Pool>(pool));
     draft.set(&key("size"), import::size(Size(capacity)));
@@ -150,7 +151,7 @@ fn nic(site: &mut Site, draft: &mut Draft, slot: &str, device: &Element) {
         (None, Some(bridge)) => draft.set(&key("bridge"), bridge),
         (None, None) => {
             let kind = device.attribute("type").unwrap_or_default();
-            return draft.omit(format!("nics.{slot}"), format!("a manifest has no word for a NIC of type `{kind}`"));
+            return draft.omit(format!("nics.{slot}"), format!("a manifest cannot express a NIC of type `{kind}`"));
         }
     }
     copy_settings(draft, device, Class::Nic, slot, &["portGroup", "mtu", "model"]);

@@ -165,7 +165,9 @@ pub(super) fn check_no_snapshot(live: &LiveDomain, doomed: &[VolumeFile]) -> Res
         let exists = live.drives.get(slot).is_some_and(|drive| drive.capacity.is_some());
         if exists && !is_doomed(overlay) && live.backing_files(stored, disk).any(is_doomed) {
             let problem = Problem::new(format!("the snapshot overlay {overlay} depends on its disk {slot}"));
-            return Err(Obstacle::Held(problem.hint("trueup did not make that file; delete it, and the guest can go")));
+            return Err(Obstacle::Held(
+                problem.hint("trueup did not make that file; once you have deleted it, the guest can be destroyed"),
+            ));
         }
     }
     Ok(())
@@ -319,7 +321,8 @@ impl Data<Self> for Domain {
                 format!("its {size} disk {part} ({place})")
             }
         };
-        let things = slot.is_none().then(|| "it".to_owned()).into_iter().chain(live.doomed_volumes(slot).map(describe));
+        let things =
+            slot.is_none().then(|| "the guest".to_owned()).into_iter().chain(live.doomed_volumes(slot).map(describe));
         let stored = &live.definitions.stored;
         let disks = stored
             .slots()

@@ -48,7 +48,7 @@ fn check_sizes(written: &DomainManifest, resolver: &mut Resolver) {
         }
         (Some(total), Some(maximum)) if total != maximum => {
             let problem = Problem::new(format!("`topology` makes {total} processors, and `maxCores` is {maximum}"));
-            resolver.error("/cpu/maxCores", problem.hint("leave `maxCores` out: the topology says it"));
+            resolver.error("/cpu/maxCores", problem.hint("leave `maxCores` out, since `topology` gives the maximum"));
         }
         _ => {}
     }

@@ -59,7 +59,7 @@ impl<'a> BootDisk<'a> {
             return Err(hold(format!("it boots from {slot}, which is not the disk with a `base`"), "set `bootOrder`"));
         } else if base.is_none() && (!has_installer || size.is_none()) {
             let hint = "give it a `base`, or a `size` and a CD to install from";
-            return Err(hold(format!("nothing says what the new {slot} is made from"), hint));
+            return Err(hold(format!("the manifest does not say what the new {slot} is to be made from"), hint));
         }
         if let Some(base) = base
             && !matches!(Volume::find(scene.inventory, &base.key()), Observation::Present(found) if found.file.is_some())

@@ -211,7 +211,7 @@ fn two_with_one_mark(one: &LiveDomain, other: &LiveDomain) -> Observation<LiveDo
         one.reference().name,
         other.reference().name
     ));
-    let hint = "take the mark off the one that is not it, with `virsh metadata NAME urn:trueup --remove --config`";
+    let hint = "remove the mark from the one that is a copy, with `virsh metadata NAME urn:trueup --remove --config`";
     Observation::Unknown(Obstacle::Conflict(problem.hint(hint)))
 }
 

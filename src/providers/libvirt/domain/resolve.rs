@@ -182,7 +182,7 @@ impl Draft<'_, '_, '_> {
                 ("size", disk.size.is_some()),
                 ("format", disk.format.is_some()),
             ];
-            self.exclude(&pointer, "ref", &own, "the LibvirtVolume says that");
+            self.exclude(&pointer, "ref", &own, "set that key on the LibvirtVolume instead");
             let is_shared = disk.shareable == Some(true);
             let volume = self.volume(&format!("{pointer}/ref"), name, is_shared.then_some("writing"));
             if is_shared && volume.as_ref().is_some_and(|volume| volume.format == Format::Qcow2) {
@@ -257,7 +257,7 @@ impl Draft<'_, '_, '_> {
         } else if nic.bridge.is_none() {
             self.lacks(
                 &pointer,
-                format!("the new NIC {slot} is plugged into nothing"),
+                format!("the new NIC {slot} has neither a `network` nor a `bridge`"),
                 "name a LibvirtNetwork under `network`, or a `bridge`",
             );
         }
@@ -320,7 +320,12 @@ impl Draft<'_, '_, '_> {
             ("metaData", &written.meta_data, &[("instanceId", written.instance_id.is_some())]),
         ] {
             if text.is_some() {
-                self.exclude("/cloudInit", file, shorthand, "that is the whole file, so say it there");
+                self.exclude(
+                    "/cloudInit",
+                    file,
+                    shorthand,
+                    "that key gives the whole file, so put this setting into that file",
+                );
             }
         }
     }
@@ -360,7 +365,7 @@ impl Draft<'_, '_, '_> {
         {
             self.resolver.missing(
                 "/cloudInit",
-                Problem::new("the cloud-init seed has no pool to lie in").hint("name one under `cloudInit.pool`"),
+                Problem::new("no pool is named for the cloud-init seed").hint("name one under `cloudInit.pool`"),
             );
         }
         Some(SeedSpec {

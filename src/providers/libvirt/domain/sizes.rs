@@ -182,7 +182,9 @@ pub fn declares_maximum(definition: &Definition, spec: &DomainSpec, key: &str) -
     {
         return None;
     }
-    let problem = Problem::new(format!("the declared `{key}` is its maximum, and it is set to start with less"));
+    let problem = Problem::new(format!(
+        "the declared `{key}` equals the domain's maximum, but the domain is set to start with less"
+    ));
     Some(problem.hint("declare what it starts with, or raise that with `virsh edit`"))
 }
 

@@ -340,7 +340,10 @@ impl Editor<'_> {
             let in_use: Vec<&str> = self.inventory.domains.present().flat_map(|(_, domain)| domain.files()).collect();
             let is_free = |name: &String| !in_use.contains(&&*pool.path_of(name));
             let name = self.live.stem.seed_names().find(is_free).ok_or_else(|| {
-                Obstacle::Conflict(Problem::new("other domains use all of its seeds").hint("detach one from a clone"))
+                Obstacle::Conflict(
+                    Problem::new("every file name for its cloud-init seed is in use by another domain")
+                        .hint("detach one of those seeds from the domain that was cloned from this one"),
+                )
             })?;
             let suffix = addressing::instance_suffix(&self.stored, self.spec);
             let files = seed.files(self.live.reference().uuid, suffix.as_deref(), |slot| {

@@ -119,7 +119,7 @@ impl Operation {
                     domains.iter().find(|domain| domain.uses_network(&self.name)).map(|domain| &domain.reference.name);
                 if let Some(user) = configured.or(network.guests.first()) {
                     return Err(Error::Rejected(format!(
-                        "the domain {user} still uses it; it goes once no domain does"
+                        "the domain {user} still uses it; it is deleted once no domain uses it"
                     )));
                 }
                 if network.service.is_active {

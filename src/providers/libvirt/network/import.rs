@@ -16,10 +16,11 @@ pub fn describe(site: &mut Site, live: &LiveNetwork) -> Result<Draft, Problem> {
     let text = |key| if let Some(Value::Text(text)) = read(xml, key) { Some(text) } else { None };
     let mode = text("mode").unwrap_or_default();
     if !["nat", "route", "isolated", "bridge"].contains(&&*mode) || text("bridge").is_none() {
-        return Err(Problem::new(format!("a manifest has no word for this kind of network (mode `{mode}`)")));
+        return Err(Problem::new(format!("a manifest cannot express this kind of network (mode `{mode}`)")));
     }
     if live.is_transient {
-        return Err(Problem::new("it is transient, and a mark would make it last").hint("run `virsh net-define` first"));
+        return Err(Problem::new("it is transient, and writing an ownership mark would make it persistent")
+            .hint("run `virsh net-define` first"));
     }
     live.service.check_adoptable(xml.all("portgroup").any(|group| group.attribute("name") == Some(HOLD)))?;
 
@@ -62,7 +63,7 @@ pub fn describe(site: &mut Site, live: &LiveNetwork) -> Result<Draft, Problem> {
         draft.omit("<ip>", "a manifest has one subnet of each family, and one DHCP range");
     }
     for name in UNMANAGED.into_iter().filter(|name| xml.find(name).is_some()) {
-        draft.omit(format!("<{name}>"), "a manifest has no word for it");
+        draft.omit(format!("<{name}>"), "a manifest cannot express it");
     }
     Ok(draft)
 }

@@ -92,8 +92,8 @@ fn check_bridge_free(scene: &Scene<Network>, spec: &NetworkSpec, live: Option<&L
 impl Kind for Network {
     const NAME: &'static str = "LibvirtNetwork";
     const PROVIDER: &'static str = PROVIDER;
-    const HOW_TO_RESTART: &'static str =
-        "stop the guests on the network and apply again; restarting it under them would unplug them";
+    const HOW_TO_RESTART: &'static str = "stop the guests on the network and apply again; restarting the network while they run would disconnect \
+         them";
     const DATA: &'static dyn Data<Self> = &Self;
     const IDENTITIES: &'static dyn Identities<Self> = &Self;
     type Spec = NetworkSpec;
@@ -150,7 +150,8 @@ impl Kind for Network {
     fn effect(spec: &NetworkSpec, live: &LiveNetwork, change: &Change) -> Effect {
         if change.key == service::STATE && !live.unplugged.is_empty() {
             let note = format!(
-                "stopping it unplugged these guests, and trueup plugs back in only the project's own: {}",
+                "stopping the network disconnected these guests, and trueup reconnects only those of this \
+                 project: {}",
                 live.unplugged.join(", ")
             );
             return Effect { note: Some(note), ..Effect::default() };
@@ -240,7 +241,7 @@ impl Kind for Network {
 
 impl Data<Self> for Network {
     fn loss(&self, _: &LiveNetwork, _: Option<&str>) -> String {
-        "it and its leases".to_owned()
+        "the network and its leases".to_owned()
     }
 
     fn as_orphan(&self, live: &LiveNetwork) -> &'static str {

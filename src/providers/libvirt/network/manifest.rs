@@ -219,7 +219,7 @@ impl NetworkManifest {
             if net.addr().is_ipv4() != (key == "cidr") {
                 return resolver.error(
                     &format!("/{key}"),
-                    Problem::new(format!("{net} is of the other family")).hint(format!("put it under `{other}`")),
+                    Problem::new(format!("{net} is of the other IP version")).hint(format!("put it under `{other}`")),
                 );
             }
             resolver.claim(

@@ -172,7 +172,11 @@ impl Kind for Pool {
 
 impl Data<Self> for Pool {
     fn loss(&self, live: &LivePool, _: Option<&str>) -> String {
-        if live.is_gone { ONLY_A_MARK.into() } else { format!("it and its folder {} (once that is empty)", live.path) }
+        if live.is_gone {
+            ONLY_A_MARK.into()
+        } else {
+            format!("the pool and its folder {} (once that is empty)", live.path)
+        }
     }
 
     fn traces(&self, inventory: &Inventory, live: &LivePool) -> Traces {

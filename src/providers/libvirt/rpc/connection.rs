@@ -18,7 +18,8 @@ const MAX_FRAME_BYTES: usize = 32 << 20;
 /// The largest piece of a stream that every version of the daemon takes.
 const STREAM_CHUNK_BYTES: usize = 262_120;
 
-const NO_FRAME: RpcError = RpcError::Malformed("a frame has an impossible length (does a login script print?)");
+const NO_FRAME: RpcError =
+    RpcError::Malformed("a message has an impossible length; check that no login script prints anything");
 
 mod frame_type {
     pub const CALL: u32 = 0;

@@ -217,14 +217,15 @@ pub async fn check_unused(daemon: &mut Connection, files: &[VolumeFile], owner: 
             }
             Err(why) => {
                 return Err(Error::Transient(format!(
-                    "the pool {name} may hold overlays of it ({why}); it goes once `virsh pool-refresh {name}` works"
+                    "the pool {name} may hold overlays of it ({why}); it is deleted once `virsh pool-refresh \
+                     {name}` works"
                 )));
             }
         }
     }
     let paths: Vec<&str> = files.iter().map(|file| &*file.path).collect();
     if let Some(usage) = find_use(daemon, &domains, &paths, owner).await? {
-        return Err(Error::Rejected(format!("{usage}; it goes once nothing does")));
+        return Err(Error::Rejected(format!("{usage}; it is deleted once nothing uses it")));
     }
     Ok(())
 }

@@ -160,7 +160,9 @@ impl Image<'_> {
 
 fn check_header(start: &[u8], format: Format) -> Result<(), String> {
     if let Some((archive, _)) = ARCHIVES.iter().find(|(_, magic)| start.starts_with(magic)) {
-        return Err(format!("it is compressed, and its name does not say so; set `source.compression: {archive}`"));
+        return Err(format!(
+            "the file is compressed, but its name does not say so; set `source.compression: {archive}`"
+        ));
     }
     if let Some((other, _)) = OTHER_FORMATS.iter().find(|(_, magic)| start.starts_with(magic)) {
         return Err(format!("it is a {other} image; name a qcow2 or raw one, or make that with `qemu-img convert`"));

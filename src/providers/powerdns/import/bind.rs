@@ -362,7 +362,7 @@ impl Parser {
             }
             None if RecordType::unnamed(rtype).is_some() => {}
             None => {
-                return Err(Problem::new(format!("`{rtype}` is no record type"))
+                return Err(Problem::new(format!("`{rtype}` is not a record type"))
                     .hint("check its spelling; a line that starts with a space has no name of its own"));
             }
         }

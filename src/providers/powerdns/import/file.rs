@@ -105,7 +105,7 @@ impl Reading {
     fn normalise(record: &Record, zone: &Domain) -> Result<(Domain, String), String> {
         let Record { name, rtype, value, .. } = record;
         if name.contains('\\') {
-            return Err("a manifest has no escapes in names".into());
+            return Err("a manifest cannot express a name with escapes".into());
         }
         if name.is_ascii() && !Domain::from_server(name).is_in(zone) {
             return Err(format!("it lies outside the zone {zone}"));
@@ -184,7 +184,7 @@ impl Reading {
         if !sets.contains_key(&(zone, "NS".to_owned())) {
             self.omitted.push((
                 super::NAMESERVERS.into(),
-                "the file has none; add them unless the zone is on the server".into(),
+                "the file has no NS records at the apex; add them unless the zone is already on the server".into(),
             ));
         }
         contents.sets = sets.into_values().map(|(_, set)| set).collect();

@@ -53,7 +53,7 @@ fn text(node: &Node) -> Result<String, Diagnostic> {
     match &node.data {
         Data::Text(text) => Ok(text.clone()),
         Data::Number(number) if !number.is_f64() => Ok(number.to_string()),
-        _ => Err(fault(node, "a text or a whole number must stand here".into(), "if it is a text, put it in quotes")),
+        _ => Err(fault(node, "this must be a text or a whole number".into(), "if it is a text, put it in quotes")),
     }
 }
 
@@ -184,7 +184,11 @@ impl ZoneFile {
             for root in files.read(&file, 0)? {
                 let reading = &mut files.reading;
                 if !matches!(root.data, Data::Map(_)) {
-                    reading.fault(fault(&root, "this is no octoDNS zone".into(), "it must map names to records"));
+                    reading.fault(fault(
+                        &root,
+                        "this is not an octoDNS zone file".into(),
+                        "it must map names to records",
+                    ));
                 }
                 for Entry { key, node, .. } in root.entries() {
                     for node in one_or_many(node) {

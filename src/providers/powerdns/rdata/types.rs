@@ -192,7 +192,7 @@ impl Scalar for RecordType {
             return Err(match Self::unnamed(&name) {
                 Some(generic) => Problem::new(format!("PowerDNS knows the type {name} only by its number"))
                     .hint(format!("write `type: {generic}`, and the value as bytes, as in `\\# 2 0a1b`")),
-                None => Problem::new("this is no record type").hint(
+                None => Problem::new("this is not a record type").hint(
                     did_you_mean(&name, NAMED.iter().map(|(_, known, _)| *known))
                         .unwrap_or_else(|| "write one such as A, CNAME or TXT, or a number as in TYPE65280".into()),
                 ),
@@ -200,12 +200,11 @@ impl Scalar for RecordType {
         };
         if let Some((made, _)) = MADE_BY_SERVER.iter().find(|(_, known)| *known == number) {
             return Err(Problem::new(format!("the server makes the {made} records itself"))
-                .hint("the keys `soa` and `dnssec` of the DnsZone say how"));
+                .hint("remove the record, and use the keys `soa` and `dnssec` of the DnsZone"));
         }
         if matches!(number, 0 | 41 | 128..=255) {
-            return Err(
-                Problem::new(format!("{name} stands only in queries, and in no zone")).hint("remove the record")
-            );
+            return Err(Problem::new(format!("{name} is a type for queries, and cannot be stored in a zone"))
+                .hint("remove the record"));
         }
         match NAMED.iter().find(|(rtype, _, known)| *known == number && !RECENT.contains(rtype)) {
             Some((_, known, _)) => Err(Problem::new(format!("PowerDNS takes {name} only under its name"))

@@ -118,7 +118,7 @@ impl ContainerManifest {
             let key = |setting: &str| format!("devices.{slot}.{setting}");
             Permission::RawDevices.require(resolver, &draft.provider, &format!("/devices/{slot}"));
             if !device.path.0.starts_with("/dev/") {
-                let problem = Problem::new(format!("{} is no device", device.path));
+                let problem = Problem::new(format!("{} is not a device", device.path));
                 resolver
                     .error(&format!("/devices/{slot}/path"), problem.hint("name one below /dev, or use `bindMounts`"));
             }
@@ -187,7 +187,7 @@ fn check_shell(resolver: &mut Resolver, draft: &Draft, key: &str) {
             resolver.check(&pointer, access.unwrap_or(Ok(())));
         }
         None => {
-            let problem = Problem::new(format!("`{key}` needs to know which host to log in to"));
+            let problem = Problem::new(format!("`{key}` is applied through SSH, so the container needs a `host`"));
             resolver.missing(&pointer, problem.hint("set `host`"));
         }
     }

@@ -136,7 +136,7 @@ impl Behaviour for BackupJob {
             edit.set("storage", subject.stored.row.text("storage"));
         }
         if subject.declared.has("guests") && GUESTS.members(subject).is_empty() {
-            let problem = Problem::new("`guests` names no guest, and Proxmox keeps no job without one");
+            let problem = Problem::new("`guests` matches no guest, and Proxmox does not allow a job without guests");
             return Err(Obstacle::Held(problem.hint("add a guest, or remove the job")));
         }
         if subject.is_new && subject.id.starts_with(|c: char| c.is_ascii_digit()) {

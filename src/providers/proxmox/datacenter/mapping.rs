@@ -239,7 +239,10 @@ impl Behaviour for Mapping {
         if subject.is_new || stranded.is_empty() {
             return Ok(());
         }
-        let problem = Problem::new(format!("this would take the device from {}", some_of(&stranded, 5)));
+        let problem = Problem::new(format!(
+            "after this change, the device would no longer be available to {}",
+            some_of(&stranded, 5)
+        ));
         Err(Obstacle::Held(problem.hint("take it out of those guests first, or keep their hosts")))
     }
 

@@ -71,7 +71,7 @@ impl Parameter for Retention {
 
     fn check(&self, resolver: &mut Resolver, pointer: &str) {
         if self.all == Some(false) || self.all.is_some() && !self.counts().is_empty() {
-            let problem = Problem::new("`all` stands alone, and only as `all: true`");
+            let problem = Problem::new("`all` can only be `true`, and cannot be combined with counts");
             resolver.error(&format!("{pointer}/all"), problem.hint("keep either `all: true` or the counts"));
         }
     }

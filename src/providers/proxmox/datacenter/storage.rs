@@ -230,7 +230,10 @@ impl Behaviour for Storage {
             return Ok(());
         }
         // Held rather than waiting, so that a guest which needs the storage may still be moved.
-        let problem = Problem::new(format!("this would take the storage from {}", some_of(&cut_off, 5)));
+        let problem = Problem::new(format!(
+            "after this change, the storage would no longer be available to {}",
+            some_of(&cut_off, 5)
+        ));
         Err(Obstacle::Held(problem.hint("move their volumes first")))
     }
 
@@ -257,7 +260,7 @@ impl Behaviour for Storage {
     fn import(&self, live: &LiveObject, _: &Surroundings) -> Import {
         match StorageType::receive(&live.stored().row.text("type")) {
             Some(_) => Import::Wanted,
-            None => Import::LeftOut("a manifest has no word for its type"),
+            None => Import::LeftOut("a manifest cannot express its type"),
         }
     }
 

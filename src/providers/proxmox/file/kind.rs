@@ -123,7 +123,7 @@ impl Kind for File {
             let is_downloaded =
                 has_copies && (live.own_copies().next().is_some() || mark.is_some_and(|mark| !mark.creating));
             return Some(if is_other && is_downloaded {
-                Value::text("what it was downloaded with")
+                Value::text("the source that it was downloaded from")
             } else {
                 declared.clone()
             });
@@ -194,7 +194,7 @@ impl Kind for File {
                 return put(place, Some(&facts.host), true);
             }
         }
-        let mut obstacle = Problem::new("it could not be looked for");
+        let mut obstacle = Problem::new("trueup could not check whether it exists");
         for change in update.changes.iter().filter(|change| is_copy(&change.key)) {
             match live.copy_for(&change.key) {
                 Some(Copy::Missing) if live.is_shared => {

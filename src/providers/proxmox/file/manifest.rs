@@ -99,7 +99,8 @@ impl FileManifest {
         }
         let old =
             self.id(former_project.unwrap_or(resolver.project()), former_name.as_ref().unwrap_or(resolver.name()));
-        let problem = Problem::new("after the renaming this download has another file name, and so is fetched again");
+        let problem =
+            Problem::new("the renamed resource gives this download another file name, so it is fetched again");
         resolver.warn("/url", problem.hint(format!("to keep the present file, set `fileName: {}`", old.parts().2)));
     }
 
@@ -117,7 +118,7 @@ impl FileManifest {
         self.refuse(
             resolver,
             &[("data", self.data.is_some()), ("mode", self.mode.is_some())],
-            "that is for snippets; remove it",
+            "only a snippet takes that key; remove it",
         );
         let known = self.content.endings();
         if self.file_name.as_ref().is_some_and(|name| !known.iter().any(|extension| name.0.ends_with(extension))) {

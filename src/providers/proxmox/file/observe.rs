@@ -183,7 +183,7 @@ impl Proxmox {
         let host = self.route(inventory, id, place, preferred)?;
         self.inspect(&host, id)
             .await
-            .map_err(|error| Problem::new(format!("it could not be looked for on {host}: {error}")))
+            .map_err(|error| Problem::new(format!("trueup could not check whether it is on {host}: {error}")))
     }
 
     /// The host through which a place is reached.

@@ -153,7 +153,9 @@ impl Proxmox {
         .await?;
         let arrived = self.read_register(to).await?;
         if moving.iter().any(|(file, record)| arrived.get(file) != Some(record)) {
-            return Err(Error::Conflict(format!("the register of files did not read back from {to}")));
+            return Err(Error::Conflict(format!(
+                "the register of files was written to {to}, but could not be read back"
+            )));
         }
         if let Store::Pool(pool) = from
             && moving.len() == all

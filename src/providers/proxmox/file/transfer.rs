@@ -91,7 +91,7 @@ impl Proxmox {
             if file.0.ends_with(".raw")
                 && let Some((format, _)) = NOT_RAW.iter().find(|(_, magic)| start.starts_with(magic))
             {
-                return Err(format!("it holds a {format} image, and no raw disk; correct its `format`"));
+                return Err(format!("it is a {format} image, not a raw disk; correct its `format`"));
             }
             Ok((packed.measure().await?, packed))
         };

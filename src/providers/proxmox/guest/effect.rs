@@ -149,7 +149,10 @@ fn format_from_first_release(live: &LiveGuest, change: &Change) -> Option<String
     let is_format = Device::parse(&change.key).is_some_and(|device| device.setting == "format");
     let was_never_compared = mark.note(REGISTERED_NOTE).is_none() && !mark.keys.contains_key(&change.key);
     (is_format && was_never_compared && !mark.creating).then(|| {
-        format!("the disk is {present}, and trueup has not compared its format before; declare `format: {present}` and apply. A change after that converts the disk")
+        format!(
+            "the disk has the format {present}, and trueup has not managed its format before; first declare \
+             `format: {present}` and apply, and then change it to have the disk converted"
+        )
     })
 }
 
@@ -240,7 +243,9 @@ fn refusal(spec: &GuestSpec, live: &LiveGuest, change: &Change) -> Option<Proble
 pub fn shrinks(slot: &str, from: Option<&Value>, to: Option<&Value>) -> Option<Problem> {
     let (from, to) = (size(from)?, size(to)?);
     if (from.0 == 0) != (to.0 == 0) {
-        let problem = Problem::new(format!("whether the volume {slot} has a limit is set only when it is made"));
+        let problem = Problem::new(format!(
+            "the volume {slot} cannot change between a limited and an unlimited size once it exists"
+        ));
         return Some(
             problem.hint(format!("put its `size` back to {from}, or use a new volume or rebuild the container")),
         );

@@ -49,7 +49,9 @@ impl<'a> Guest<'a> {
         match self.put_back(ejection).await {
             // A conflict means that the guest has left after all. The next look finds it.
             Ok(()) | Err(Error::Conflict(_)) => Err(error),
-            Err(why) => Err(Error::Rejected(format!("{error}; its CD drives could not be filled again: {why}"))),
+            Err(why) => {
+                Err(Error::Rejected(format!("{error}; its ISO images could not be put back into its CD drives: {why}")))
+            }
         }
     }
 

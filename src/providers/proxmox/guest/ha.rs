@@ -51,7 +51,9 @@ impl Proxmox {
             rows.iter().all(|row| row.vmid.0 != vmid || row.hastate.0.is_empty()).then_some(())
         };
         let limit = self.timeouts.task;
-        poll(limit, has_left).await.ok_or_else(|| Error::Overdue(format!("HA did not let go within {limit}")))
+        poll(limit, has_left)
+            .await
+            .ok_or_else(|| Error::Overdue(format!("HA did not stop managing the guest within {limit}")))
     }
 }
 

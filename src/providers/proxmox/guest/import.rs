@@ -65,7 +65,7 @@ pub fn describe_guests(provider: &Arc<str>, inventory: &Inventory, findings: &mu
 
 fn why_not(live: &LiveGuest) -> Option<&'static str> {
     if live.guest_type == GuestType::Container && live.flag("template") {
-        return Some("a manifest has no word for a container that is a template");
+        return Some("a manifest cannot express a container that is a template");
     }
     (live.description.chars().count() > LONGEST_NOTES).then_some("its notes leave no room for a mark; shorten them")
 }
@@ -212,7 +212,7 @@ impl<'a> Describer<'a> {
         let pairs: Vec<_> =
             names.iter().map(|name| format!("{name}={}", properties.get(name).unwrap_or_default())).collect();
         if !pairs.is_empty() {
-            self.draft.omit(key, format!("a manifest has no word for `{}`", pairs.join(",")));
+            self.draft.omit(key, format!("a manifest cannot express `{}`", pairs.join(",")));
         }
     }
 

@@ -139,12 +139,12 @@ impl<T: Technology> Kind for GuestKind<T> {
         let (summary, action) = match part.and_then(Device::parse) {
             // The removal would stay pending, and then leave the volume behind.
             Some(volume) if live.running && volume.group == Group::Mounts => {
-                let problem = Problem::new("a running container cannot give up a mount point");
+                let problem = Problem::new("a mount point cannot be removed from a running container");
                 return Err(Obstacle::Held(problem.hint("stop it first, as with `power: stopped`")));
             }
             // The removal would stay pending, and the next stop would destroy the disk whatever Git says by then.
             Some(Device { slot, .. }) if live.running && !live.can_unplug_disk(slot) => {
-                let problem = Problem::new(format!("a running VM cannot give up {slot}"));
+                let problem = Problem::new(format!("{slot} cannot be removed while the VM runs"));
                 return Err(Obstacle::Held(problem.hint("stop it first, as with `power: stopped`")));
             }
             Some(Device { slot, .. }) => (format!("destroy the disk {slot}"), Action::DestroyVolume(slot.to_owned())),
@@ -201,7 +201,8 @@ impl<T: Technology> Data<Self> for GuestKind<T> {
             Some(size) => format!("its {size} disk {} ({})", volume.slot, volume.id),
             None => format!("its disk {} ({})", volume.slot, volume.id),
         };
-        let things = slot.is_none().then(|| "it".into()).into_iter().chain(volumes.iter().filter(goes).map(describe));
+        let things =
+            slot.is_none().then(|| "the guest".into()).into_iter().chain(volumes.iter().filter(goes).map(describe));
         let boot_entry = slot.filter(|slot| live.boots_from(slot)).map(|_| "its place in the boot order".to_owned());
         guest::in_words(things.chain(boot_entry).collect()).unwrap_or_else(|| "it".into())
     }

@@ -37,7 +37,7 @@ pub fn check<'a>(
     let refuse = |hint: String| Err(Problem::new(format!("`{key}` cannot be set through `options`")).hint(hint));
     let instead = match family(key) {
         _ if NOT_SETTINGS.contains(&key) => {
-            return refuse("it is no setting that a manifest can own; remove it".into());
+            return refuse("it is not a setting that a manifest can manage; remove it".into());
         }
         _ if is_drive(key) => {
             guest_type.pick("`disks`, `hostDisks`, `cdroms`, `efiDisk` or `tpm`", "`rootfs`, `mounts` or `bindMounts`")

@@ -83,7 +83,7 @@ impl Guest<'_> {
             return Ok(());
         }
         self.take_back(&self.proxmox.api, request).await?;
-        Err(Error::Rejected(format!("the running guest cannot give up {slot}; stop it first")))
+        Err(Error::Rejected(format!("{slot} cannot be removed while the guest runs; stop it first")))
     }
 
     /// Proxmox appends each new CD drive to the boot order.

@@ -51,7 +51,7 @@ pub fn normal_form(text: &str) -> Result<String, Problem> {
                 lines.push(line(key.trim_end(), value.trim()))
             }
             _ => {
-                let problem = Problem::new(format!("line {number} of this is no raw LXC setting"));
+                let problem = Problem::new(format!("line {number} of this text is not a raw LXC setting"));
                 return Err(problem.hint("write one on each line, as in `lxc.cgroup2.devices.allow: c 10:200 rwm`"));
             }
         }

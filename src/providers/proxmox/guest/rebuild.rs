@@ -165,7 +165,10 @@ fn check_meant(spec: &GuestSpec, live: &LiveGuest, slot: &str) -> Result<(), Obs
     let images = spec.values.keys().filter(|key| key.ends_with(".image")).count();
     let is_evident = disks.len() == 1 || images == 1 || matches!(spec.source, Source::Clone(_)) && images == 0;
     match first.into_iter().chain(with_image).find(|meant| *meant != slot) {
-        Some(meant) => hold(format!("it boots from {slot}, but its manifest points at {meant}"), "make them agree"),
+        Some(meant) => hold(
+            format!("it boots from {slot}, but its manifest makes {meant} the boot disk"),
+            "correct the manifest, or the guest's boot order in Proxmox",
+        ),
         None if first.is_none() && !is_evident => {
             hold("its manifest does not say which disk it boots from", "set `bootOrder`")
         }
@@ -203,7 +206,7 @@ impl<'a> NewDisk<'a> {
         };
         let (slot, field) = (&old.slot, format!("disks.{}", old.slot));
         let (Some(device), true) = (Device::parse(&field), old.owner() == Some(&live.vmid)) else {
-            return hold(format!("it boots from {}, which is not its own", old.id), "set `bootOrder`");
+            return hold(format!("it boots from {}, which belongs to another guest", old.id), "set `bootOrder`");
         };
         check_meant(spec, live, slot)?;
         let (wanted_size, image_key) = (spec.values.get(&device.key("size")), device.key("image"));
@@ -228,7 +231,7 @@ impl<'a> NewDisk<'a> {
                 if !has_installer || wanted_size.is_none() {
                     let hint =
                         format!("declare `clone`, an `image` for {slot}, or its `size` and a CD to install from");
-                    return hold("nothing says what its new disk is made from", hint);
+                    return hold("the manifest does not say what its new disk is to be made from", hint);
                 }
                 (Origin::Nothing, Image::Nothing)
             }
@@ -272,7 +275,8 @@ fn template_disk<'a>(
     }
     let is_shared = |volume: &Volume| volume.storage().is_some_and(|storage| inventory.is_shared(storage));
     if !template.volumes(View::Configured).iter().all(is_shared) {
-        let message = format!("its template is on storage of {} alone, and it runs on {}", template.host, live.host);
+        let message =
+            format!("its template is on storage that only {} has, and the guest runs on {}", template.host, live.host);
         return hold(message, "keep the template on shared storage, or give the node a template on its own host");
     }
     if !is_swapped(live) {
@@ -320,7 +324,7 @@ pub fn next(inventory: &Inventory, spec: &GuestSpec, live: &LiveGuest, marks: &M
     let Some(old) = marks.present.note(REPLACED_NOTE) else {
         let mut noted = marks.present.clone();
         noted.notes.insert(REPLACED_NOTE.into(), new.old.id);
-        return mark("note the old boot disk", &noted);
+        return mark("record the old boot disk", &noted);
     };
     if new.old.id == old {
         if let Some(step) = prepare(inventory, spec, live)? {

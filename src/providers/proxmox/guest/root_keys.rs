@@ -30,8 +30,8 @@ pub fn hold(spec: &GuestSpec, live: &LiveGuest, will_start: bool) -> Option<Stri
     let host = &live.host;
     if !spec.hosts_with_ssh.contains(host) {
         return Some(format!(
-            "a container's keys are changed through SSH to its host, and trueup has none to {host}; set `ssh` on the \
-             provider, or list `{ROOT_KEYS}` under `lifecycle.ignore`"
+            "a container's keys are changed through SSH to its host, and trueup has no SSH access to {host}; \
+             set `ssh` on the provider, or list `{ROOT_KEYS}` under `lifecycle.ignore`"
         ));
     }
     (!live.running && !will_start).then(|| "a container's keys can be changed only while it runs".into())

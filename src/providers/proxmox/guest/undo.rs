@@ -79,7 +79,7 @@ impl<T: Technology> Undo<GuestKind<T>> for ProxmoxMachine {
             None if present.id != kept => {
                 let mut noted = mark.clone();
                 noted.notes.insert(UNDOING_NOTE.into(), present.id);
-                write("note the new boot disk", &noted)
+                write("record the new boot disk", &noted)
             }
             // Proxmox detaches the new volume in the same write.
             Some(_) if present.id != kept => {

@@ -159,7 +159,10 @@ impl<'a> Writer<'a> {
         let beside_a_new_disk = self.spec.volumes().find_map(|volume| self.spec.storage_of(&volume));
         let storage = self.spec.cloud_init_storage.as_deref().or(beside_a_disk).or(beside_a_new_disk);
         let storage = storage.ok_or_else(|| {
-            Problem::new("there is no disk to put the cloud-init drive beside").hint("set `cloudInit.storage`")
+            Problem::new(
+                "the cloud-init drive goes on the storage of the guest's first disk, and the guest has no disk",
+            )
+            .hint("set `cloudInit.storage`")
         })?;
         let slot = self.free_cd_slot()?;
         self.storages.insert(storage.to_owned());

@@ -75,7 +75,9 @@ pub fn objection(
             || inventory.guest(&other).is_some_and(|guest| guest.host == host)
     };
     rules.iter().filter(|rule| rule.guests.contains(&vmid)).find_map(|Rule { name, guests, demand }| match demand {
-        Demand::Together => Some(format!("the HA rule {name} would take other guests along, out of their turn")),
+        Demand::Together => {
+            Some(format!("the HA rule {name} would move other guests along with it, before their turn"))
+        }
         Demand::Apart => {
             let other = guests.iter().find(|other| **other != vmid && is_there(other))?;
             Some(format!("the HA rule {name} keeps it apart from guest {other} on {host}"))

@@ -160,7 +160,7 @@ fn conclude(wish: &Wish, chosen: Option<&str>, is_any_usable: bool, mut objectio
         (Reason::Maintenance, None, Some(live)) => {
             objections.dedup();
             let why = match objections.is_empty() {
-                _ if is_any_usable => "no host that could take it has the memory free".to_owned(),
+                _ if is_any_usable => "none of the hosts that it may run on has enough free memory".to_owned(),
                 true => "every other host is offline or in maintenance".to_owned(),
                 false => objections.join("; "),
             };

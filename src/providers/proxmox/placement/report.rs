@@ -71,8 +71,10 @@ fn crowding(desired: &Desired, inventory: &Inventory, nodes: &[&Declared]) -> Op
             && !desired.policy.is_in_maintenance(host)
     };
     let free = nodes.iter().flat_map(|node| &node.spec.hosts).find(is_free);
+    let there_now = nodes.iter().filter(|node| node.host(inventory) == Some(host)).count();
+    let run = if there_now == *most { "run" } else { "will run" };
     let crowded = format!(
-        "{most} of the {} nodes of the group `{}` of {CLUSTER}/{} run on {host}",
+        "{most} of the {} nodes of the group `{}` of {CLUSTER}/{} {run} on {host}",
         nodes.len(),
         place.group,
         place.cluster
@@ -80,13 +82,15 @@ fn crowding(desired: &Desired, inventory: &Inventory, nodes: &[&Declared]) -> Op
     // A cluster's first group is its control plane. Others have no quorum that trueup could know of.
     let has_quorum = (place.position == 0 || place.is_spread_strictly) && nodes.len() >= SMALLEST_QUORUM;
     let message = match free {
-        _ if has_quorum && most * 2 >= nodes.len() => format!("{crowded}, so its quorum would not outlive that host"),
+        _ if has_quorum && most * 2 >= nodes.len() => {
+            format!("{crowded}, so the group loses its quorum if that host fails")
+        }
         Some(free) => format!("{crowded}, while {free} has none"),
         None => return None,
     };
     Some(Problem::new(message).hint(match free {
         Some(free) if place.is_spread_strictly => {
-            format!("none of them can move to {free} as things are; make room there")
+            format!("none of them can move to {free} at present; make room there")
         }
         Some(_) => "to have trueup move them apart, set `spread: strict` on the group".to_owned(),
         None if !desired.policy.maintenance.is_empty() => "keep the maintenance short".to_owned(),

@@ -175,7 +175,7 @@ fn check_text(text: &str, resolver: &mut Resolver, pointer: &str) {
         resolver.error(pointer, problem.hint("remove it; `lifecycle.ignore` leaves keys alone for good"));
     }
     if text == "0" {
-        resolver.error(pointer, Problem::new("Proxmox takes `0` for no text at all").hint("add a word to it"));
+        resolver.error(pointer, Problem::new("Proxmox treats the text `0` as empty").hint("add a word to it"));
     }
 }
 

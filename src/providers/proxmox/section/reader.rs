@@ -30,7 +30,9 @@ impl<'a> Reader<'a> {
         };
         let ask = || async { self.proxmox.api.get::<Json>(path, &query).await.map_err(Error::from) };
         let data = reply.get_or_init(ask).await.as_ref().map_err(Error::clone)?;
-        T::deserialize(data).map_err(|_| Error::Transient(format!("/{} is not what Proxmox gives", path.join("/"))))
+        T::deserialize(data).map_err(|_| {
+            Error::Transient(format!("the answer to /{} does not have the form that Proxmox gives it", path.join("/")))
+        })
     }
 
     pub async fn rows(&self, path: &[&str]) -> Result<Vec<Row>, Error> {

@@ -34,10 +34,13 @@ impl VmManifest {
         for field in draft.fields.0.drain(before..) {
             if !(makes_network && OF_NETWORK.contains(&&*field.key)) {
                 let problem = Problem::new(format!(
-                    "`{}` has no effect, since custom data replaces all that Proxmox would generate",
+                    "`{}` has no effect, since custom cloud-init data replaces all that Proxmox would generate",
                     field.key
                 ));
-                resolver.error(&pointer(&field.key), problem.hint("say it in `userData` or `networkConfig` instead"));
+                resolver.error(
+                    &pointer(&field.key),
+                    problem.hint("put the setting into `userData` or `networkConfig` instead"),
+                );
             }
         }
         self.seed_fields(resolver, hostname, makes_network.then(|| self.network()), draft);

@@ -116,7 +116,8 @@ impl Disk {
         let field = format!("disks.{slot}");
         if is_new && (self.storage.is_none() || self.size.is_none() && self.image.is_none()) {
             let problem = Problem::new(format!("the new disk {slot} needs `size` and `storage`")).hint(
-                "only a clone's disks can take them from a template, and an imported disk its size from its `image`",
+                "add both; they can be left out only for a disk that comes from a template, and `size` also for \
+                 a disk with an `image`",
             );
             resolver.missing(&pointer(&field), problem);
         }
@@ -135,7 +136,7 @@ impl HostDisk {
         let path = format!("{field}.hostPath");
         Permission::RawDevices.require(resolver, &draft.provider, &pointer(&field));
         if !self.host_path.0.starts_with("/dev/") {
-            let problem = Problem::new(format!("{} is no device", self.host_path));
+            let problem = Problem::new(format!("{} is not a device", self.host_path));
             resolver.error(&pointer(&path), problem.hint("name the disk as in `/dev/disk/by-id/ata-...`"));
         }
         let host = format!("{} {}", draft.provider, draft.spec.hosts.join(" "));

@@ -174,7 +174,7 @@ impl Procedure for StaysReachable {
         self.part.clone().put_into(&self.id, &mut after);
         lockout::check(&before, &after, &read_network(&reader).await?).map_err(|problem| {
             Error::Rejected(format!(
-                "as the firewall stands now, {}; open the new way in with a commit of its own",
+                "as the firewall stands now, {}; first allow the new access, in a commit of its own",
                 problem.message
             ))
         })

@@ -228,7 +228,7 @@ impl WrittenPeer {
                 Some(found)
             }
             _ => {
-                let problem = Problem::new("`ipSet` and `alias` each stand alone");
+                let problem = Problem::new("`ipSet` and `alias` cannot be combined with other keys");
                 resolver.error(pointer, problem.hint("keep one key"));
                 None
             }

@@ -289,7 +289,15 @@ impl WrittenRule {
                 || self.action.is_some()
                 || rule.parameters.keys().any(|name| !["type", "action", "iface", "comment"].contains(name));
             let hint = "keep only `interface`, `enabled` and `description` beside it";
-            return if has_more { fault("group", "`group` stands for whole rules", hint) } else { Ok(()) };
+            return if has_more {
+                fault(
+                    "group",
+                    "a rule with `group` includes that security group's rules, and cannot match traffic itself",
+                    hint,
+                )
+            } else {
+                Ok(())
+            };
         }
         match (self.direction, self.action) {
             (None, _) => {

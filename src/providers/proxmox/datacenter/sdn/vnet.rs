@@ -72,7 +72,7 @@ fn tag_problem(zone_type: &str, tag: Option<u32>) -> Option<Problem> {
             Some(Problem::new(format!("a vnet in {zone} needs a `tag`")).hint("add it"))
         }
         ("vlan" | "qinq", Some(tag)) if tag > MAX_VLAN => {
-            Some(Problem::new(format!("{tag} is no VLAN id")).hint(format!("use one up to {MAX_VLAN}")))
+            Some(Problem::new(format!("{tag} is not a VLAN id")).hint(format!("use one up to {MAX_VLAN}")))
         }
         _ => None,
     }

@@ -128,7 +128,10 @@ impl Behaviour for SdnZone {
             let mut guests = around.inventory.live_guests();
             if let Some(guest) = guests.find(|guest| !hosts.contains(&guest.host) && vnet::is_used_by(guest, &vnet.id))
             {
-                let why = format!("this would take the vnet {} from guest {} on {}", vnet.id, guest.vmid, guest.host);
+                let why = format!(
+                    "after this change, the vnet {} would no longer be available to guest {} on {}",
+                    vnet.id, guest.vmid, guest.host
+                );
                 return Err(Obstacle::Held(Problem::new(why).hint("move the guest first, or keep its host")));
             }
         }
@@ -151,7 +154,7 @@ impl Behaviour for SdnZone {
     fn import(&self, live: &LiveObject, _: &Surroundings) -> Import {
         match ZoneType::receive(&live.stored().row.text("type")) {
             Some(_) => Import::Wanted,
-            None => Import::LeftOut("a manifest has no word for its type"),
+            None => Import::LeftOut("a manifest cannot express its type"),
         }
     }
 }
