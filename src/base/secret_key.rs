@@ -95,7 +95,7 @@ mod tests {
         assert_eq!(found.to_string(), "6d399a67.kb6000060");
     }
 
-    /// Likewise.
+    /// The destination, written in the same way as `source`.
     #[test]
     fn a_generated_secret_stays_what_it_is() {
         assert_eq!(key("a").derive("join-token").expose(), "kyRMaWBS0SJ94+Mixaxs//nVAIxI/myU/oEY3yPW0CM=");

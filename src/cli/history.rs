@@ -14,7 +14,7 @@ pub struct Args {
     /// Only what concerns this resource, as in ProxmoxVM/db
     #[arg(value_name = "KIND/NAME")]
     resource: Option<String>,
-    /// Only what happened in this last stretch of time, as in 7d or 12h
+    /// Only what happened within this time before now, as in 7d or 12h
     #[arg(long, value_name = "TIME", value_parser = time_ago)]
     since: Option<DateTime<Utc>>,
 }

@@ -15,7 +15,7 @@ pub struct Args {
     /// A folder of the project
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Who is to read it
+    /// The program that is to read it
     #[arg(long, value_enum, default_value_t)]
     format: InventoryFormat,
     /// The port of Prometheus's targets

@@ -15,7 +15,7 @@ use crate::report::{Verdict, applied_summary};
 /// SIGTERM and SIGINT give running steps three seconds, hand back the lease if there is one, and exit 0.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Settle one revision, publish its status and exit
+    /// Apply the head of the branch, publish the status and exit
     #[arg(long)]
     once: bool,
 }

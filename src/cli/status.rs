@@ -15,7 +15,7 @@ pub struct Args {
     /// Ask the daemon at this URL, with the token in TRUEUP_TOKEN. Needs no host configuration
     #[arg(long, value_name = "URL", conflicts_with = "branch")]
     url: Option<String>,
-    /// Read the status branch, even if a daemon is near
+    /// Read the status branch, even if a daemon runs on this machine
     #[arg(long)]
     branch: bool,
 }

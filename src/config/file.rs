@@ -42,7 +42,8 @@ pub struct ConfigFile {
     /// Values that manifests can use as `{secret: NAME}`.
     #[serde(default)]
     pub secrets: BTreeMap<String, Credential>,
-    /// Keys the fingerprints of secrets in ownership marks: 64 hex digits, as `trueup secret --new-key` prints them. Every writer of the project needs the same.
+    /// The key with which secrets are fingerprinted in ownership marks: 64 hex digits, as `trueup secret --new-key`
+    /// prints them. Every writer of the project needs the same.
     pub secret_key: Option<Credential>,
     /// The keys that `secretKey` replaces. Their fingerprints are renewed, and no secret is set again.
     #[serde(default)]

@@ -31,7 +31,7 @@ pub struct ForgeConfig {
     /// What a pull request from a fork gets. A plan shows its author what is on the servers. Default: `validate`.
     #[serde(default)]
     pub forks: Forks,
-    /// Open a pull request that keeps the hand edits which were left standing. Default: `false`.
+    /// Open a pull request that writes uncorrected drift into the manifests. Default: `false`.
     #[serde(default)]
     pub capture: bool,
     /// The secret with which the forge signs what it sends to `/webhook`. Needs `listen`.

@@ -23,10 +23,11 @@ pub struct ClusterSpec {
     pub template: Template,
     /// The nodes, in groups.
     pub groups: Vec<Group>,
-    /// Values for templates and expressions, over those of the project. Groups and nodes can override them.
+    /// Values for templates and expressions. They override those of the project. Groups and nodes can override them.
     #[serde(rename = "vars")]
     _vars: Option<Layer>,
-    /// Applies to every node. `renamedFrom` is the cluster's former name, which counted nodes have in theirs.
+    /// Applies to every node. `renamedFrom` is the cluster's former name; the nodes that `count` makes are renamed with
+    /// it.
     #[serde(default)]
     pub lifecycle: GuestLifecycle,
     /// Commands of the host configuration that run for the first node of a new cluster, once its first group is ready. They never run for a cluster that existed before.
@@ -52,13 +53,13 @@ pub struct Template {
 pub struct Group {
     /// Unique within the cluster.
     pub name: Name,
-    /// The group's former name, which counted nodes have in theirs.
+    /// The group's former name. The nodes that `count` makes are renamed with it.
     #[serde(default)]
     pub renamed_from: OneOrMany<Name>,
-    /// How many indices to count. The nodes are named `<cluster>-<group>-<index>`.
+    /// How many nodes to make, including those under `skip`. They are named `<cluster>-<group>-<index>`.
     #[schemars(range(max = 100_000))]
     pub count: Option<u32>,
-    /// What the first counted node has. Each further node has one more.
+    /// The index, id and addresses of the first node. They go up by one for each further node.
     pub first: Option<First>,
     /// Indices to leave out. The other nodes keep their names, ids and addresses.
     #[serde(default)]

@@ -55,7 +55,7 @@ pub struct Metadata {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct OnlyVars {
-    /// Values for templates and expressions, over those of the project.
+    /// Values for templates and expressions. They override those of the project.
     #[serde(rename = "vars")]
     _vars: Option<serde_json::Map<String, Value>>,
 }

@@ -34,7 +34,8 @@ pub struct GuestLifecycle {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BackupSpec {
-    /// A Proxmox storage that takes backups, or a libvirt pool. `none` turns off a backup that is asked for further up.
+    /// A Proxmox storage that takes backups, or a libvirt pool. `none` turns off a backup that the cluster or the
+    /// project asks for.
     #[schemars(extend("pattern" = "^[A-Za-z0-9][A-Za-z0-9._+-]*$", "patternErrorMessage" = "write the name of a storage or a pool"))]
     storage: String,
 }
@@ -73,7 +74,7 @@ pub enum WhenMissing {
 pub struct GuestDns {
     /// The name of a DnsZone, or of a zone that is already on the server.
     pub zone: Name,
-    /// The PowerDNS provider, for a zone that is no DnsZone of this project.
+    /// The PowerDNS provider, for a zone that is not a DnsZone of this project.
     pub provider: Option<String>,
     /// The time to live. Default: the DnsZone's, or else 3600.
     pub ttl: Option<Ttl>,

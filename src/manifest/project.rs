@@ -24,7 +24,7 @@ const DEFAULT_MAX_DELETES: u32 = 25;
 pub struct ProjectSpec {
     #[serde(flatten)]
     _reach: Reach,
-    /// Values for templates and expressions, beneath every other `vars`.
+    /// Values for templates and expressions. Any other `vars` overrides them.
     #[serde(rename = "vars")]
     _vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// The ids from which a Proxmox guest with no `vmid` gets a free one, as in `1000-1999`. It keeps that id.
@@ -32,7 +32,7 @@ pub struct ProjectSpec {
     /// Orphans that may be destroyed, exactly as the plan prints them, such as `ProxmoxVM/db` or `ProxmoxVM/db/disks/scsi1`. `Cluster/NAME` stands for all its orphaned nodes. Each entry acts once.
     #[serde(default)]
     destroy: Vec<OrphanName>,
-    /// Orphans to unmark and leave alone.
+    /// Orphans that trueup is to stop managing. It removes their marks, and leaves them on the servers.
     #[serde(default)]
     release: Vec<OrphanName>,
     /// Missing objects that may be made again, empty, exactly as the plan prints them. Each entry acts once.
@@ -45,7 +45,7 @@ pub struct ProjectSpec {
     /// When steps that stop, restart, move or destroy something may start. Default: always.
     #[serde(default)]
     windows: OneOrMany<Window>,
-    /// Proxmox hosts that are emptied of the project's guests. Those return when the entry goes.
+    /// Proxmox hosts that are emptied of the project's guests. The guests return when the entry is removed.
     #[serde(default)]
     maintenance: OneOrMany<Name>,
     /// Observe and report, but change nothing.

@@ -38,7 +38,7 @@ pub fn schemas(registry: &Registry) -> Vec<(&'static str, Value)> {
 fn with_common_keys(mut schema: Value) -> Value {
     let keys = &mut schema["properties"]["spec"]["properties"];
     keys[EXTENDS] = json!({
-        "description": "The profiles whose keys lie beneath this spec's own, the lowest first.",
+        "description": "Profiles to take keys from. A later profile overrides an earlier one, and the spec's own keys override them all.",
         "type": ["array", "string"],
         "items": {"type": "string"}
     });

@@ -240,7 +240,13 @@ fn changed_cloud_init_data_restarts_nothing_and_says_what_the_next_boot_does() {
 fn a_change_that_needs_a_restart_is_stored_and_shown_until_the_restart() {
     let lab = with(vm("db", 204, "memory: 8GiB"));
     lab.declare(vm("db", 204, "memory: 12GiB"));
-    let expected = "~ ProxmoxVM/db  (204 on pve1)                           restart\n    memory  8 GiB -> 12 GiB                             main.yaml:5\n\n1 to change (1 restart), 0 unchanged.\n";
+    let expected = "\
+~ ProxmoxVM/db  (204 on pve1)                           restart
+    memory  8 GiB -> 12 GiB                             main.yaml:5
+    trueup stores the change, and leaves the restart to you
+
+1 to change (1 restart), 0 unchanged.
+";
     assert_eq!(lab.plan().exits(1).stdout, expected);
     lab.apply().exits(1);
     assert_eq!((lab.setting(204, "memory").as_str(), &lab.guest(204)["pending"]["memory"]), ("8192", &json!("12288")));

@@ -55,7 +55,7 @@ fn bad_input_names_its_place_and_cause() {
         (vm("a", 204, "disks: {scsi0: {size: 20}}"), "has no unit"),
         (vm("a", 204, "disks: {sda: {}}"), "the slots are"),
         (vm("a", 204, "nics: {net0: {address: 192.0.2.5}}"), "has no prefix length"),
-        (vm("a", 204, "nics: {net0: {address: [192.0.2.5/24, dhcp]}}"), "one address of each family"),
+        (vm("a", 204, "nics: {net0: {address: [192.0.2.5/24, dhcp]}}"), "one address for IPv4 and one for IPv6"),
         (vm("a", 204, "dns: {zone: lab.test}"), "nothing to publish"),
         (vm("a", 204, "bootOrder: [scsi0, scsi0]"), "is listed twice"),
         (record("{name: a, type: A, value: 192.0.2.1, ttl: 18446744073709551615s 1000ms}"), "not a time to live"),

@@ -136,7 +136,7 @@ mod only_what_is_marked_is_touched {
             (vm("db", 205, ""), "use another vmid"),
             (zone("lab.test", "records: [{name: new, type: A, value: 192.0.2.1}]"), "lifecycle.adopt"),
             (records("{name: www, type: A, value: 192.0.2.1}"), "`lifecycle.adopt: true` on DnsRecords/web"),
-            (records("{name: www, type: CNAME, value: '@'}"), "cannot stand beside DnsRecord/www.lab.test/A"),
+            (records("{name: www, type: CNAME, value: '@'}"), "cannot exist together with DnsRecord/www.lab.test/A"),
         ] {
             lab.declare(manifests);
             lab.apply_without_writes().exits(2).says(way_forward);
@@ -404,6 +404,17 @@ mod disposable {
             std::fs::remove_dir_all(lab.root.path().join("cache")).unwrap();
             check_finished(&lab);
         }
+    }
+
+    #[test]
+    fn a_guest_whose_creation_was_cut_off_is_not_counted_as_one_to_create() {
+        let lab = Lab::new();
+        lab.declare(vm("db", 204, ""));
+        lab.plan().says("1 to create");
+        lab.cause("faults", json!({"method": "POST", "path": "/status/start$", "times": 1, "action": "fail-task"}));
+        lab.apply().exits(2);
+        lab.plan().exits(1).says("1 to finish setting up").omits("to create");
+        lab.converge();
     }
 
     #[test]

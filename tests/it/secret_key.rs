@@ -104,7 +104,7 @@ fn under_another_key_or_none_a_secret_is_neither_compared_nor_written() {
         lab.edit("main.yaml", "vmid: 204,", "vmid: 204, tags: [new],");
         lab.edit("main.yaml", "vendorData: one", "vendorData: two");
         lab.edit("main.yaml", "vmid: 400,", "vmid: 400, lifecycle: {generation: 1},");
-        lab.apply().exits(1).says("would write `cloudInit.userData` too").says("cannot be rebuilt");
+        lab.apply().exits(1).says("would also write `cloudInit.userData`").says("cannot be rebuilt");
         assert_eq!((lab.setting(204, "tags"), fingerprints(&lab), secrets_sent(&lab)), ("new".into(), before, sent));
 
         swap_key(&lab, right);

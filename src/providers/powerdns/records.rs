@@ -23,7 +23,8 @@ use std::sync::Arc;
 pub struct RecordsManifest {
     /// The name of a DnsZone, or of a zone that is already on the server.
     zone: Name,
-    /// The PowerDNS provider, for a zone that is no DnsZone of this project. Default: the only one, or the default one.
+    /// The PowerDNS provider, for a zone that is not a DnsZone of this project. Default: the only one, or the default
+    /// one.
     provider: Option<String>,
     /// The time to live of records that give none. Default: the DnsZone's, or else 3600.
     ttl: Option<Ttl>,
@@ -67,7 +68,7 @@ impl JsonSchema for RecordValue {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let about = "For TXT: strings that are served apart, as DNS-SD wants them.";
+        let about = "For TXT: a value that is served as several separate strings, as DNS-SD needs.";
         json_schema!({
             "type": ["string", "object"],
             "properties": {"strings": {"type": "array", "items": {"type": "string"}, "description": about}},

@@ -30,7 +30,7 @@ fn what_is_not_selected_is_neither_changed_nor_orphaned_nor_deleted() {
     let plan = lab.run(&["plan", "--only", "proxmoxvm/DB", "-o", "json"]).exits(1).json();
     let ids: Vec<_> = plan["resources"].as_array().unwrap().iter().map(|resource| &resource["id"]).collect();
     assert_eq!(json!(ids), json!(["ProxmoxVM/db", "DnsRecord/db.lab.test/A"]));
-    apply(&lab, "--only ProxmoxVM/db").exits(0).says("All that is selected").says("not selected");
+    apply(&lab, "--only ProxmoxVM/db").exits(0).says("The selected resources match").says("not selected");
     assert_eq!((address("db"), address("b").len()), (vec!["192.0.2.6".into()], 1));
     assert!(lab.setting(205, "onboot") == "0" && !lab.guest(206).is_null() && lab.guest(207).is_null());
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use std::path::Path;
 
 /// Keys that hold prose, or differ from run to run. Only their types are compared.
-const FREE: &str = "message hint summary notes text title description reason source subject revision root patch \
+const FREE: &str = "message hint summary notes text title description reason held source subject revision root patch \
     time noticed since until startedAt endedAt updatedAt lastSuccess seconds count alreadyDeclared host pid age";
 
 /// The place of the first thing in the sample that the document lacks.

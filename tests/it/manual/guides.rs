@@ -10,12 +10,13 @@ use crate::support::git::Origin;
 use crate::support::lab::Lab;
 use crate::support::vm;
 use regex::Regex;
+use serde_json::json;
 
 fn follow(page: &str) {
     follow_with(page, |_, _| {});
 }
 
-/// `meanwhile` is given each heading as the reader reaches it, and does what happens there outside trueup.
+/// `meanwhile` is given each heading and each command as the reader reaches it, and does what happens there outside trueup.
 fn follow_with(page: &str, mut meanwhile: impl FnMut(&Lab, &str)) {
     let (lab, text) = (Lab::new(), std::fs::read_to_string(docs().join(page)).unwrap());
     let pattern = Regex::new(r"(?ms)^```(yaml file=(\S+)|console)\n(.*?)^```$|^##+ ([^\n]+)").unwrap();
@@ -32,6 +33,7 @@ fn follow_with(page: &str, mut meanwhile: impl FnMut(&Lab, &str)) {
         for exchange in format!("\n{}", &block[3]).split("\n$ ").skip(1) {
             let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
             let arguments = command.strip_prefix("trueup ").unwrap_or_else(|| panic!("`{command}` cannot be run"));
+            meanwhile(&lab, command);
             check(command, &lab.run(&arguments.split(' ').collect::<Vec<_>>()).all(), shown);
             commands += 1;
         }
@@ -113,5 +115,17 @@ fn restore_a_guest() {
             lab.edit("db.yaml", "power: running", "power: running\n  lifecycle: {generation: 1}");
         }
         _ => {}
+    });
+}
+
+#[test]
+fn the_readme() {
+    follow_with("../README.md", |lab, reached| {
+        if reached == "trueup plan" {
+            lab.edit("web.yaml", "memory: 8GiB", "memory: 4GiB");
+            lab.converge();
+            lab.edit("web.yaml", "memory: 4GiB", "memory: 8GiB");
+            lab.edit_guest(201, json!({"onboot": "0"}));
+        }
     });
 }

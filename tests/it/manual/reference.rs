@@ -99,7 +99,10 @@ fn page_of_commands() -> String {
     let verbs = listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
     let mut page = format!("{NOTICE}\n# Commands\n\n```text\n{overview}```\n");
     for verb in verbs.filter(|verb| *verb != "help") {
-        write!(page, "\n## trueup {verb}\n\n```text\n{}```\n", help(&[verb])).unwrap();
+        let whole = help(&[verb]);
+        // The overview has the global options.
+        let (own, _) = whole.split_once("\nGlobal options:").unwrap();
+        write!(page, "\n## trueup {verb}\n\n```text\n{own}```\n").unwrap();
     }
     page
 }

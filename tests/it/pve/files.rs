@@ -181,16 +181,19 @@ fn a_listed_file_is_not_taken_for_gone_while_the_register_cannot_be_read() {
     lab.declare("");
     lab.policy("destroy: [ProxmoxFile/boot]");
     lab.cause("faults", json!({"method": "GET", "path": "^/pools", "action": "status", "status": 403}));
-    lab.apply_without_writes().exits(2).says("the register of files could not be read").says("may be among");
+    lab.apply_without_writes()
+        .exits(2)
+        .says("the register of files could not be read")
+        .says("may be one of the objects");
     lab.policy("destroy: [ProxmoxVM/gone]");
-    lab.plan().omits("may be among");
+    lab.plan().omits("may be one of the objects");
 
     lab.control("DELETE", "faults", Value::Null);
     lab.policy("destroy: [ProxmoxFile/boot]");
     let mut entries = lab.state()["usbMappings"]["trueup-lab"]["map"].take();
     entries.as_array_mut().unwrap().push(json!("node=trueup-files,id=0000:0000,description=!"));
     lab.cause("mappings/usb/trueup-lab", json!({"map": entries}));
-    lab.apply_without_writes().exits(2).says("is damaged").says("may be among");
+    lab.apply_without_writes().exits(2).says("is damaged").says("may be one of the objects");
 }
 
 #[test]

@@ -158,7 +158,7 @@ fn on_the_simulator() {
 }
 
 #[test]
-#[ignore = "needs curl, and a Proxmox cluster for testing; see docs/proxmox.md"]
+#[ignore = "needs curl, and a Proxmox cluster for testing; see docs/dev/testing.md"]
 fn on_a_real_cluster_on_request() {
     let optional = |name: &str| std::env::var(format!("TRUEUP_PVE_{name}")).ok();
     let setting = |name: &str| optional(name).unwrap_or_else(|| panic!("set TRUEUP_PVE_{name}"));

@@ -34,7 +34,7 @@ fn what_proxmox_cannot_unpack_is_unpacked_checked_and_uploaded() {
         (from("cut.raw.xz", "import", ""), "xz"),
         (from("a.raw.xz", "import", &format!("sha256: '{}'", "ab".repeat(32))), &sum),
         (from("a.img.gz", "import", ""), "does not say which format"),
-        (from("qcow.img.gz", "import", "format: raw"), "it holds a qcow2 image"),
+        (from("qcow.img.gz", "import", "format: raw"), "it is a qcow2 image"),
         (from("a.vhd", "import", ""), "cannot use a `.vhd` file"),
     ] {
         lab.declare(manifests);

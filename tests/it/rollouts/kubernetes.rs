@@ -123,7 +123,7 @@ fn a_pod_with_no_controller_halts_the_rollout_unless_the_drain_is_forced() {
     // A node that fails a check is changed without a drain that cannot be made, but not at the cost of a pod.
     for more in ["", "drain: {force: false}, health: [{tcp: 1}]"] {
         declare("memory: 2GiB", more);
-        lab.apply().exits(2).says("the pods default/bare, default/owned; ").says("rollout, halted");
+        lab.apply().exits(2).says("the pods default/bare, default/owned again").says("rollout, halted");
         assert_eq!((power.events(), kubernetes.is_cordoned("lab-cp-1")), (String::new(), Some(false)));
         assert_eq!(kubernetes.pods(), ["app", "bare", "done", "owned"]);
     }

@@ -22,11 +22,13 @@ fn a_host_is_emptied_of_our_guests_which_keep_running_and_return() {
     lab.policy("maintenance: [pve1]");
     let host = |code| lab.run(&["plan", "-o", "json"]).exits(code).json()["maintenance"][0].take();
     assert_eq!((host(1)["empty"].take(), host(1)["remaining"].as_array().unwrap().len()), (json!(false), 3));
+    lab.plan().says("of Cluster/lab will run on");
     lab.apply().exits(0);
     assert!(hosts(&lab, [201, 204, 205]).iter().all(|host| host != "pve1"));
     assert!(power.events().split(' ').all(|event| event.starts_with('>')));
     assert_eq!([&host(0)["empty"], &host(0)["others"]], [&json!(true), &json!(["theirs (100)"])]);
     lab.apply_without_writes().exits(0).says("theirs (100)").says("the group loses its quorum if that host fails");
+    lab.plan().says("of Cluster/lab run on");
 
     // The host is patched and restarted, and a guest that is added meanwhile does not land on it.
     lab.cause("hosts/pve1", json!({"up": true}));

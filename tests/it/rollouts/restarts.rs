@@ -45,6 +45,11 @@ fn a_lone_guest_is_restarted_only_if_it_says_so_and_a_node_unless_it_says_otherw
     lab.converge();
     let mut power = Power::of(&lab);
     declare("memory: 2GiB");
+    let plan = lab.run(&["plan", "-o", "json"]).json();
+    let note =
+        |id: &str| plan["resources"].as_array().unwrap().iter().find(|it| it["id"] == id).unwrap()["notes"].to_string();
+    assert!(note("ProxmoxVM/web").contains("trueup restarts it"));
+    assert!(["ProxmoxVM/db", "ProxmoxVM/lab-cp-1"].iter().all(|id| note(id).contains("leaves the restart to you")));
     lab.apply().exits(1).says("takes effect at the next restart");
     assert_eq!(power.events(), "-302 +302");
     assert_eq!([201, 301].map(|vmid| lab.guest(vmid)["pending"]["memory"].take()), ["2048", "2048"]);

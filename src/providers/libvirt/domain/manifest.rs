@@ -33,7 +33,7 @@ pub struct DomainManifest {
     /// Its processors.
     #[serde(default)]
     pub cpu: Cpu,
-    /// Its memory, as in `4GiB`. A bare figure is MiB. Default: `1GiB`.
+    /// Its memory, as in `4GiB`. A number without a unit means MiB. Default: `1GiB`.
     pub memory: Option<Memory>,
     /// What its balloon may raise `memory` to. A guest with no balloon driver has all of this. Default: `memory`.
     pub max_memory: Option<Memory>,
@@ -81,7 +81,7 @@ pub struct DomainManifest {
     pub dns: Option<GuestDns>,
     /// Checks, hooks and rollback for its turns, as a cluster has them. With this, trueup restarts it by default.
     pub rollout: Option<RolloutSpec>,
-    /// Values for templates and expressions, over those of the project.
+    /// Values for templates and expressions. They override those of the project.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// Adoption, renaming, ignored keys, dependencies and how it is destroyed.
     #[serde(default)]
@@ -176,7 +176,8 @@ pub struct Cdrom {
     /// The LibvirtVolume in the drive.
     #[serde(rename = "ref")]
     pub volume: Name,
-    /// `scsi` is virtio-scsi. `sata` is for guests with no virtio drivers; cloud kernels lack its. Default: `scsi`.
+    /// `scsi` is virtio-scsi. `sata` is for guests with no virtio drivers; cloud kernels often lack the SATA driver.
+    /// Default: `scsi`.
     pub bus: Option<CdromBus>,
 }
 

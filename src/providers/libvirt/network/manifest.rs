@@ -26,7 +26,7 @@ pub struct NetworkManifest {
     provider: Option<String>,
     /// The network's name on the host. Default: `metadata.name`.
     name: Option<HostedName>,
-    /// Instead of all below: plug guests into the network that already has this name, and never mark or change it.
+    /// In place of the other keys: plug guests into the network that already has this name, and never mark or change it.
     existing: Option<bool>,
     /// How guests reach the outside: by `nat`, by `route`, not at all (`isolated`), or through a `bridge` that the
     /// host already has. Default: `nat`.

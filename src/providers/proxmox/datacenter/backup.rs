@@ -95,7 +95,11 @@ impl Section for BackupJob {
             &Setting::<bool>::new("protected", "protected", "Keep its backups from being pruned.").unset_means("0"),
             &Setting::<bool>::new("enabled", "enabled", "Whether it runs. Default: true.").unset_means("1"),
             &Setting::<bool>::new("repeatMissed", "repeat-missed", "Run it late if its host was off.").unset_means("0"),
-            &Setting::<Number<0, { u32::MAX }>>::new("bandwidthLimit", "bwlimit", "In KiB a second."),
+            &Setting::<Number<0, { u32::MAX }>>::new(
+                "bandwidthLimit",
+                "bwlimit",
+                "The most that it may read, in KiB a second.",
+            ),
             &Setting::<AsciiLine>::new("notes", "notes-template", "Proxmox's template for each backup's notes."),
             &Setting::<OneOrMany<Recipient>>::new("mailTo", "mailto", "Who is told of each run by mail."),
             &Setting::<MailWhen>::new("mailWhen", "mailnotification", "Which runs are mailed.").unset_means("always"),

@@ -82,7 +82,8 @@ impl Section for HaRule {
             ),
             &Setting::<bool>::new("strict", "strict", "With `hosts`: stop them rather than use another.")
                 .unset_means("0"),
-            &Setting::<Enabled>::new("enabled", "disable", "Whether it counts. Default: true.").unset_means("0"),
+            &Setting::<Enabled>::new("enabled", "disable", "Whether the rule is in force. Default: true.")
+                .unset_means("0"),
             &description::<AsciiLine>("comment"),
         ],
         managed_with: &[("/", "Sys.Console")],

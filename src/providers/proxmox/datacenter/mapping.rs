@@ -50,13 +50,13 @@ checked_text! {
 struct Device {
     /// The host that has it.
     host: HostName,
-    /// Its vendor's and its own id, as `lspci -nn` or `lsusb` prints them.
+    /// The vendor id and the device id, as `lspci -nn` or `lsusb` prints them.
     id: DeviceId,
     /// Its PCI address, which a PCI device needs, or its USB port.
     path: Option<DevicePath>,
     /// PCI: its subsystem's ids. No guest starts with a device that has these unless they are given.
     subsystem_id: Option<DeviceId>,
-    /// PCI: its IOMMU group, likewise.
+    /// PCI: its IOMMU group. No guest starts with a device that is in one unless it is given.
     iommu_group: Option<u32>,
 }
 

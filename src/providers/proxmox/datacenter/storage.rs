@@ -112,7 +112,7 @@ impl Section for Storage {
         }),
         // Proxmox would let some of the fixed ones change, which would hide all that the storage holds.
         keys: &[
-            &Setting::<StorageType>::new("type", "type", "What is behind it.").required().fixed(),
+            &Setting::<StorageType>::new("type", "type", "The type of storage.").required().fixed(),
             &Setting::<MountPath>::new("path", "path", "dir: the folder on each host.").fixed(),
             &Setting::<Word>::new("server", "server", "nfs, cifs, pbs: the server's name or address.").fixed(),
             &Setting::<Export>::new("export", "export", "nfs: the exported path.").fixed(),
@@ -130,15 +130,23 @@ impl Section for Storage {
             &Setting::<bool>::new("isMountPoint", "is_mountpoint", "dir: use it only while it is mounted.")
                 .unset_means("0"),
             &Setting::<Retention>::new("keep", "prune-backups", "Which backups are kept. Default: all."),
-            &Setting::<Phrase>::new("mountOptions", "options", "nfs, cifs: as in `vers=4.2,soft`."),
+            &Setting::<Phrase>::new("mountOptions", "options", "nfs, cifs: the mount options, as in `vers=4.2,soft`."),
             &Setting::<Word>::new("smbVersion", "smbversion", "cifs: the protocol's version, as in \"3.11\"."),
             &Setting::<Word>::new("domain", "domain", "cifs: the user's domain."),
             &Setting::<bool>::new("sparse", "sparse", "zfspool: reserve no space for volumes.").unset_means("0"),
-            &Setting::<Word>::new("blockSize", "blocksize", "zfspool: that of new volumes, as in `16k`."),
-            &Setting::<OneOrMany<Word>>::new("monitors", "monhost", "rbd: those of an external Ceph cluster."),
+            &Setting::<Word>::new("blockSize", "blocksize", "zfspool: the block size of new volumes, as in `16k`."),
+            &Setting::<OneOrMany<Word>>::new(
+                "monitors",
+                "monhost",
+                "rbd: the addresses of the monitors of an external Ceph cluster.",
+            ),
             &Setting::<bool>::new("krbd", "krbd", "rbd: use the kernel's driver for VMs too.").unset_means("0"),
             &Setting::<Number<1, 65535>>::new("port", "port", "pbs: the server's port.").unset_means("8007"),
-            &Setting::<CertificateFingerprint>::new("fingerprint", "fingerprint", "pbs: that of its certificate."),
+            &Setting::<CertificateFingerprint>::new(
+                "fingerprint",
+                "fingerprint",
+                "pbs: the fingerprint of the server's certificate.",
+            ),
             &Setting::<Phrase>::new("username", "username", "cifs, rbd, pbs: who logs in."),
             &SecretSetting {
                 name: "password",

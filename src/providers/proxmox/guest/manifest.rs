@@ -43,7 +43,7 @@ pub struct Common {
     pub protection: Option<bool>,
     /// Make it a resource of Proxmox's HA manager, which then decides where it runs.
     pub ha: Option<bool>,
-    /// Its memory, as in `4GiB`. A bare figure is MiB.
+    /// Its memory, as in `4GiB`. A number without a unit means MiB.
     pub memory: Option<Memory>,
     /// A snippet that the host runs as root when the guest starts and stops. The provider must allow `hookScripts`.
     pub hook_script: Option<FileRef>,
@@ -61,7 +61,7 @@ pub struct Common {
     pub dns: Option<GuestDns>,
     /// Checks, hooks and rollback for its turns, as a cluster has them. With this, trueup restarts it by default.
     pub rollout: Option<RolloutSpec>,
-    /// Values for templates and expressions, over those of the project.
+    /// Values for templates and expressions. They override those of the project.
     pub vars: Option<serde_json::Map<String, serde_json::Value>>,
     /// Adoption, renaming, ignored keys, dependencies, restarts, rebuilds and how it is destroyed.
     #[serde(default)]

@@ -148,7 +148,7 @@ pub struct Smbios {
     /// The machine's UUID. Default: one that Proxmox makes up.
     #[schemars(extend("pattern" = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$", "patternErrorMessage" = "write 32 hex digits in five groups, as `uuidgen` prints them"))]
     pub uuid: Option<String>,
-    /// Its serial number. cloud-init and Talos can take the place of their data from it.
+    /// Its serial number. cloud-init and Talos can read from it where to find their configuration.
     pub serial: Option<String>,
     /// Who made it.
     pub manufacturer: Option<String>,

@@ -48,7 +48,7 @@ struct Token {
     description: Option<Line>,
     /// When it stops working, as in `2027-06-30`.
     expires: Option<Expiry>,
-    /// Its own, which reach no further than its user's. Default: all of its user's.
+    /// The token's own permissions, which cannot exceed its user's. Default: all that its user has.
     permissions: Option<OneOrMany<Grant>>,
 }
 

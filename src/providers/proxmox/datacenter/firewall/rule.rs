@@ -113,13 +113,13 @@ pub struct WrittenRule {
     icmp_type: Option<Protocol>,
     /// Addresses and networks of one family, or one range, IP set or alias. Default: any.
     source: Option<OneOrMany<WrittenPeer>>,
-    /// Likewise.
+    /// The destination, written in the same way as `source`.
     destination: Option<OneOrMany<WrittenPeer>>,
     /// Only on this interface. For a guest that is the NIC's slot, as in `net0`.
     interface: Option<Identifier>,
     /// The level at which what matches is logged.
     log: Option<LogLevel>,
-    /// Whether it counts. Default: true.
+    /// Whether the rule is in force. Default: true.
     enabled: Option<bool>,
     /// The comment that Proxmox shows.
     description: Option<FirewallComment>,

@@ -54,7 +54,7 @@ impl Section for SdnZone {
             &Setting::<ZoneType>::new("type", "type", "How its vnets are carried.").required().fixed(),
             &Setting::<Identifier>::new("bridge", "bridge", "vlan, qinq: the bridge that each host has for it."),
             &Setting::<Number<1, 4094>>::new("tag", "tag", "qinq: the outer VLAN tag."),
-            &Setting::<VlanProtocol>::new("vlanProtocol", "vlan-protocol", "qinq: that of the outer tag.")
+            &Setting::<VlanProtocol>::new("vlanProtocol", "vlan-protocol", "qinq: the protocol of the outer tag.")
                 .unset_means("802.1q"),
             &Setting::<OneOrMany<Ip>>::new("peers", "peers", "vxlan: the address of each host."),
             &Setting::<Number<1, 65535>>::new("port", "vxlan-port", "vxlan: the UDP port.").unset_means("4789"),
