@@ -172,6 +172,9 @@ impl Session {
                     let what = if self.selector.is_set() { "The selected resources" } else { "The servers" };
                     print(&format!("{what} match the manifests.\n"));
                 } else {
+                    for rollout in report.rollouts.iter().filter(|rollout| rollout.state.has_failed()) {
+                        print(&format!("The rollout of {} has failed.\n", rollout.subject()));
+                    }
                     print(&format!("What remains:\n\n{}", text::plan(&report)));
                 }
             }

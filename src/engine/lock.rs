@@ -177,7 +177,9 @@ impl Locker {
                         self.project,
                         path.display()
                     ))
-                    .hint("wait for it or stop it; `plan` needs no lock"));
+                    .hint(
+                        "if that is the daemon, commit the change for it to apply; otherwise wait for it, or stop it",
+                    ));
                 }
                 Err(error) => unusable = Some(format!("cannot lock {}: {error}", path.display())),
             }

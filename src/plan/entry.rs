@@ -353,6 +353,7 @@ pub struct Plan {
     pub outages: Vec<(String, String)>,
     /// Each provider and kind of which some object could not be read, so that the entries may lack an orphan.
     pub partly_seen: Vec<(String, &'static str)>,
+    /// Faults in the manifests that only the servers reveal. One that is an error holds nothing back, but fails the run.
     pub warnings: Vec<Diagnostic>,
     /// Objects that the planner needs to know about and that nobody has looked at.
     pub lookups: Vec<Address>,

@@ -102,10 +102,9 @@ fn note_evacuations(desired: &Desired, world: &World, plan: &mut Plan) {
                 "`maintenance` lists {}, but no provider has a host of that name, so no guest is moved",
                 listed.name
             ));
-            plan.warnings.push(Diagnostic::warning(
-                Some(listed.span),
-                problem.hint("write the host's name as Proxmox shows it"),
-            ));
+            // An error, since whoever goes by the exit code would take the host that was meant for empty.
+            let hint = "write the host's name as Proxmox shows it, or remove the entry";
+            plan.warnings.push(Diagnostic::error(listed.span, problem.hint(hint)));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::consent::{Consent, Named};
 use super::planner::Planner;
+use super::rollout::CLUSTER;
 use super::{Address, AnyKind, Entry, Listed, State, cluster_consent};
 use crate::base::document::{Diagnostic, Problem};
 use std::collections::HashSet;
@@ -45,10 +46,28 @@ impl Planner<'_> {
                 self.entries.push(entry);
                 continue;
             }
+            let hint = self.advice(consent, &named, has_orphans);
             if let Some(kind) = kind {
                 self.spend_unmatched(kind, consent, &named);
             }
-            self.warnings.push(warning(consent, listed, has_orphans));
+            self.warnings.push(warning(consent, listed, hint));
+        }
+    }
+
+    /// Never "did you mean": the orphan next in line is as close as a misspelling, and these lists lose data.
+    fn advice(&self, consent: Consent, named: &Named, has_orphans: bool) -> &'static str {
+        let mut cluster_names = self.desired.clusters.iter().flat_map(|cluster| &cluster.names);
+        if consent == Consent::Recreate {
+            "list the name that the plan prints for what is missing, or remove the entry"
+        } else if cluster_names.any(|name| named.id == format!("{CLUSTER}/{name}")) && !has_orphans {
+            "that cluster is still declared; remove this entry, or first take its nodes out of the manifests"
+        } else if named.uses < consent.uses(self.memory, &named.short) {
+            "it matched none when it was first applied, and so is used up; remove it, and list any orphan that you \
+             mean under the name that the plan prints"
+        } else if has_orphans {
+            "compare it with the orphans in the plan, or remove the entry"
+        } else {
+            "correct the name, or remove the entry"
         }
     }
 
@@ -104,19 +123,10 @@ impl Planner<'_> {
     }
 }
 
-fn warning(consent: Consent, listed: &Listed, has_orphans: bool) -> Diagnostic {
-    // Never "did you mean": the orphan next in line is as close as a misspelling, and these lists lose data.
-    let problem = match consent {
-        Consent::Recreate => Problem::new(format!("`{}` names nothing that is missing", listed.name))
-            .hint("list the name that the plan prints for what is missing, or remove the entry"),
-        Consent::Destroy | Consent::Release => {
-            let hint = if has_orphans {
-                "compare it with the orphans in the plan, or remove the entry"
-            } else {
-                "correct the name, or remove the entry"
-            };
-            Problem::new(format!("`{}` matches no orphan", listed.name)).hint(hint)
-        }
+fn warning(consent: Consent, listed: &Listed, hint: &str) -> Diagnostic {
+    let message = match consent {
+        Consent::Recreate => format!("`{}` names nothing that is missing", listed.name),
+        Consent::Destroy | Consent::Release => format!("`{}` matches no orphan", listed.name),
     };
-    Diagnostic::warning(listed.span, problem)
+    Diagnostic::warning(listed.span, Problem::new(message).hint(hint))
 }

@@ -214,10 +214,11 @@ impl Report {
         let has_failed_rollout = plan.rollouts.iter().any(|rollout| rollout.state.has_failed());
         let mut warnings = loaded.warnings.clone();
         warnings.0.extend(Faults::collect(plan.warnings.clone(), &loaded.sources).0);
+        let has_errors = !plan.outages.is_empty() || has_failed_rollout || warnings.errors() > 0;
         Self {
             version: FORMAT_VERSION,
             project: loaded.desired.project.clone(),
-            state: if plan.outages.is_empty() && !has_failed_rollout { worst } else { Verdict::Error },
+            state: if has_errors { Verdict::Error } else { worst },
             summary: summary(&resources, plan.outages.len()) + &super::rollout::maintenance_in_brief(&plan.evacuations),
             maintenance: plan.evacuations.clone(),
             suspended: loaded.desired.policy.suspend,

@@ -85,7 +85,11 @@ pub fn only_validated(revision: &str, found: &Faults) -> Comment {
 
 pub fn planned(revision: &str, impact: &Impact) -> Comment {
     let (conflicts, cost) = (impact.in_state(State::Conflict), impact.cost());
+    let errors = impact.warnings.errors();
     let mut lead = Vec::new();
+    if errors > 0 {
+        lead.push(count(errors, "error"));
+    }
     if conflicts > 0 {
         lead.push(format!("{} in conflict", count(conflicts, "resource")));
     }
@@ -105,7 +109,7 @@ pub fn planned(revision: &str, impact: &Impact) -> Comment {
         0 => headline,
         guests => format!("{headline} A secret changes in {}.", count(guests, "guest")),
     };
-    let state = match (conflicts, impact.unseen) {
+    let state = match (errors + conflicts, impact.unseen) {
         (0, 0) => CheckState::Success,
         (0, _) => CheckState::Pending,
         _ => CheckState::Failure,

@@ -244,6 +244,7 @@ impl Status {
             (None, Some(refused), _) => {
                 format!("Refuse {}: {}", short(&refused.revision), crate::base::faults::tally(&refused.faults))
             }
+            (None, None, _) if self.revision.is_none() => "Report that no revision has been accepted".to_owned(),
             (None, None, Verdict::InSync) => format!("Confirm {revision}: in sync"),
             (None, None, Verdict::Differs) => format!("Report {revision}: differences remain"),
             (None, None, Verdict::Error) => format!("Report {revision}: errors"),

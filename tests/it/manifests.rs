@@ -234,6 +234,14 @@ fn every_example_validates_in_trueup_and_in_an_editor() {
 }
 
 #[test]
+fn a_choice_of_the_wrong_type_is_one_fault() {
+    let project = Project::new();
+    project.declare(vm("a", 204, "lifecycle: {restart: true}"));
+    let run = project.run(&["validate"]).exits(2).says("use one of `auto`, `manual`");
+    assert_eq!(run.all().matches("error:").count(), 1);
+}
+
+#[test]
 fn a_project_has_limits_in_all() {
     let project = Project::new();
     let refuses = |manifests: String, fault: &str| {

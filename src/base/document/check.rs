@@ -148,12 +148,9 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
                 let about = schema["properties"][key]["description"].as_str().unwrap_or_default();
                 Problem::new(format!("{name} lacks the key `{key}`")).hint(format!("add `{key}`. {about}"))
             }
-            Kind::Enum { options } => {
-                let choices = || options.as_array().into_iter().flatten().filter_map(Value::as_str);
-                let guess = node.as_str().and_then(|typed| did_you_mean(typed, choices()));
-                Problem::new(format!("{name} does not take this value"))
-                    .hint(guess.unwrap_or_else(|| format!("use one of {}", list(choices()))))
-            }
+            Kind::Enum { options } => not_a_choice(&name, node, options),
+            // Such a value fails both rules, and two faults that read alike are reported as one.
+            Kind::Type { .. } if schema["enum"].is_array() => not_a_choice(&name, node, &schema["enum"]),
             Kind::Type { .. } => {
                 let problem = Problem::new(format!("{name} must be {}, not {}", wanted(&schema["type"]), found(node)));
                 described(problem, &schema["description"])
@@ -178,6 +175,13 @@ impl<T: JsonSchema + DeserializeOwned> Checker<T> {
         };
         vec![(path, Diagnostic::error(node.span, problem))]
     }
+}
+
+fn not_a_choice(name: &str, node: &Node, options: &Value) -> Problem {
+    let choices = || options.as_array().into_iter().flatten().filter_map(Value::as_str);
+    let guess = node.as_str().and_then(|typed| did_you_mean(typed, choices()));
+    Problem::new(format!("{name} does not take this value"))
+        .hint(guess.unwrap_or_else(|| format!("use one of {}", list(choices()))))
 }
 
 /// Removes from the back, so that list indices stay true.

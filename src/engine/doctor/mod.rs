@@ -102,7 +102,7 @@ fn of_project(loaded: Option<&Result<Loaded, Faults>>) -> Finding {
             Finding::ok(CHECK, format!("{} is valid, with {resources}", loaded.desired.project))
         }
         Some(Err(found)) => {
-            Finding::failed(CHECK, Problem::new(faults::first(found)).hint(format!("mend them; {consequence}")))
+            Finding::failed(CHECK, Problem::new(faults::first(found)).hint(format!("correct that; {consequence}")))
         }
         None => {
             Finding::warning(CHECK, Problem::new("none were found").hint(format!("name their folder; {consequence}")))

@@ -163,7 +163,8 @@ impl plan::Inventory for Inventory {
                 None => self.zones.remove(&name),
             };
         }
-        self.registers.append(&mut newer.registers);
+        // `append` would rebuild the whole map after every step.
+        self.registers.extend(newer.registers);
         if newer.keys.is_some() {
             self.keys = newer.keys;
         }

@@ -62,6 +62,16 @@ fn each_command_runs_once_in_its_order_and_again_only_after_all_was_destroyed() 
 }
 
 #[test]
+fn an_entry_that_was_applied_before_its_cluster_left_is_used_up_and_the_plan_says_so() {
+    let lab = lab();
+    lab.converge();
+    lab.policy("destroy: [Cluster/lab]");
+    lab.apply().exits(0).says("that cluster is still declared");
+    lab.declare("");
+    lab.apply_without_writes().exits(1).says("and so is used up").says("`Cluster/lab+1`");
+}
+
+#[test]
 fn the_entry_for_a_cluster_takes_only_its_orphans() {
     let lab = lab();
     lab.converge();

@@ -12,7 +12,12 @@ fn a_failed_check_halts_the_rollout_until_a_revert_mends_the_node() {
     let mut power = Power::of(&lab);
     lab.edit("main.yaml", "memory: 1GiB", &format!("{TOO_LITTLE}, tags: [new]"));
     let check = format!("fails the check `http {}/readyz`: it answered 503", services.port);
-    lab.apply().exits(2).says("lab-cp-1: it did not become healthy within 1s").says(&check).says("halted at lab-cp-1");
+    lab.apply()
+        .exits(2)
+        .says("lab-cp-1: it did not become healthy within 1s")
+        .says(&check)
+        .says("halted at lab-cp-1")
+        .says("The rollout of Cluster/lab has failed.");
     assert_eq!(power.events(), "-201 +201");
     for vmid in [202, 203] {
         assert_eq!((lab.guest(vmid)["pending"].take(), lab.setting(vmid, "tags")), (json!({}), "new".into()));

@@ -95,7 +95,7 @@ fn a_guest_that_cannot_move_is_held_and_a_mistyped_host_is_named() {
     lab.policy("maintenance: [pve1]");
     lab.apply_without_writes().exits(1).says("pve1 is in maintenance, and the guest cannot leave it");
     lab.policy("maintenance: [pve11]");
-    lab.plan().says("pve11");
+    lab.apply_without_writes().exits(2).says("error: `maintenance` lists pve11, but no provider has a host");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `onFailure: rollback`.
 
 use super::{Power, QUICK, Services, TOO_LITTLE, add_bad_template, boot_disks, cluster, memories, volumes_of};
+use crate::support::action::delete_by_hand;
 use crate::support::forge::{Forge, Product};
 use crate::support::lab::Lab;
 use crate::support::{manifest, until};
@@ -118,6 +119,19 @@ fn a_bad_image_is_exchanged_for_the_old_boot_disk() {
     assert!(boot_disks(&lab).iter().all(|disk| !disks.contains(disk)));
     assert_eq!([201, 202].map(|vmid| volumes_of(&lab, vmid)), volumes);
     no_record_is_left(&lab);
+}
+
+#[test]
+fn the_old_boot_disks_are_kept_while_a_node_that_has_yet_to_pass_is_missing() {
+    let (lab, _services) = with_rollback();
+    let before = volumes_of(&lab, 201);
+    lab.edit("main.yaml", "generation: 1", "generation: 2");
+    lab.cause("faults", json!({"method": "PUT", "path": "/qemu/203/config$", "action": "status", "status": 500}));
+    lab.apply().exits(2);
+    lab.control("DELETE", "faults", Value::Null);
+    delete_by_hand(&lab, 203);
+    lab.apply().exits(1).says("1 missing");
+    assert_eq!(volumes_of(&lab, 201), before + 1);
 }
 
 #[test]

@@ -82,7 +82,7 @@ impl Case<'_> {
 
     /// One run must finish the job, and the one after it must find nothing to do.
     fn recover(&self, scene: &mut Scene, before: &Snapshot) -> Result<(), String> {
-        let (stage, exit_code) = (scene.stage, self.undisturbed.story.exit_code);
+        let (stage, exit_code) = (scene.stage, scene.traces.exit_code.unwrap_or(self.undisturbed.story.exit_code));
         stage.limit_requests(None);
         stage.await_tasks();
         scene.run = Some(stage.start_apply());
@@ -94,7 +94,7 @@ impl Case<'_> {
 
         let mut end = Snapshot::take(stage);
         end.theirs().must_equal(&before.theirs(), "other people's things changed")?;
-        let Traces { edits, upset, upset_facts, record } = &scene.traces;
+        let Traces { edits, upset, upset_facts, record, .. } = &scene.traces;
         let is_lost = |(zone, name): &&(String, String)| stage.lab.dns.api.values(zone, name, "TXT").is_empty();
         let lost_edit = edits.iter().find(|edit| !end.take_out(edit) && !self.undisturbed.story.destroys_guests);
         if let Some(lost) = lost_edit.or(record.as_ref().filter(is_lost).map(|(_, name)| name)) {

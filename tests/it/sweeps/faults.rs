@@ -45,6 +45,8 @@ pub struct Traces {
     pub upset_facts: Vec<&'static str>,
     /// A record that must still be there, as its zone and name.
     pub record: Option<(String, String)>,
+    /// In place of the story's.
+    pub exit_code: Option<i32>,
 }
 
 const ANY: Fault = Fault { name: "", applies_to: |_| true, is_early: false, request_limit: None, play: |_, _| Ok(()) };
@@ -214,6 +216,11 @@ fn fail_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
         scene.traces.upset_facts = vec!["boots ", "qmshutdown ", "qmstart ", "vzshutdown ", "vzstart "];
         scene.traces.upset.push(format!("guest {SCRATCH}"));
     }
+    // A node that does not start sets off the rollback early, and the marks give that as its cause. All else must still
+    // be as it was before the change.
+    if scene.stage.story.failing_node.is_some() && scene.write.task.as_deref() == Some("qmstart") {
+        scene.traces.upset_facts = vec!["boots ", "qmshutdown ", "qmstart ", "description "];
+    }
     caught.deliver().answer();
     scene.see_out()
 }
@@ -297,6 +304,11 @@ fn reuse_vmid(scene: &mut Scene, caught: Caught) -> Result<(), String> {
         .map(String::from)
         .into();
     scene.traces.upset.push("counters".into());
+    // Its successor is created with the change, and so takes no turn that could fail. The other node gets the change too.
+    if stage.story.failing_node == Some(&vmid) {
+        scene.traces.exit_code = Some(0);
+        scene.traces.upset.push("guest 201".into());
+    }
     recreate_what_is_missing(stage);
     // Leases go out in the order of starting. A guest that was stopped for a rebuild is started again if that is held.
     scene.traces.upset_facts = vec!["interfaces "];

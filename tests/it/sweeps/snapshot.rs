@@ -40,7 +40,8 @@ pub struct Snapshot(BTreeSet<(String, String)>);
 impl Snapshot {
     pub fn take(stage: &Stage) -> Self {
         let mut snapshot = Self::default();
-        snapshot.add_proxmox(&stage.lab.state());
+        let state = stage.lab.state();
+        snapshot.add_proxmox(&state);
         snapshot.add_dns(stage);
         // A crash may repeat a command, so only which have run counts.
         let commands = std::fs::read_to_string(stage.lab.root.path().join("commands.log")).unwrap_or_default();
@@ -49,7 +50,24 @@ impl Snapshot {
         for (event, times) in &stage.tap.state().tally {
             snapshot.add(event, format!("{times} times"));
         }
+        snapshot.name_leases(&state);
         snapshot
+    }
+
+    /// Leases go out in the order in which guests ask for them, so it is compared whose lease an address is.
+    fn name_leases(&mut self, state: &Value) {
+        for (vmid, guest) in entries(&state["guests"]) {
+            let nics = guest["interfaces"].as_array().into_iter().flatten();
+            let addresses = nics.flat_map(|nic| nic["addresses"].as_array().unwrap()).filter_map(Value::as_str);
+            let declared = guest["config"].to_string();
+            for leased in addresses.filter(|address| address.contains('.') && !declared.contains(address)) {
+                let address = leased.split('/').next().unwrap();
+                let pattern = Regex::new(&format!(r"\b{}\b", regex::escape(address))).unwrap();
+                let name = format!("{}.(lease of {vmid})", address.rsplit_once('.').unwrap().0);
+                let rename = |(subject, fact): (String, String)| (subject, pattern.replace_all(&fact, &name).into());
+                self.0 = std::mem::take(&mut self.0).into_iter().map(rename).collect();
+            }
+        }
     }
 
     fn add(&mut self, subject: &str, fact: String) {

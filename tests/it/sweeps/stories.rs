@@ -20,6 +20,8 @@ pub struct Story {
     pub destroys_guests: bool,
     /// A guest whose rebuild fails is started again, and so boots more often than in the undisturbed run.
     pub rebuilds_guests: bool,
+    /// The vmid of the node that is to fail its check, and so have the change rolled back.
+    pub failing_node: Option<&'static str>,
     /// Patterns that a line of the undisturbed run's snapshot must match, or with `!` that none may.
     pub outcome: &'static [&'static str],
 }
@@ -33,6 +35,7 @@ const PLAIN: Story = Story {
     exit_code: 0,
     destroys_guests: false,
     rebuilds_guests: false,
+    failing_node: None,
     outcome: &[],
 };
 
@@ -140,6 +143,7 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "rollback",
+        failing_node: Some("202"),
         prepare: |stage| rollback(&stage.lab, "memory: 2GiB"),
         exit_code: 2,
         outcome: &[
@@ -152,6 +156,7 @@ pub const STORIES: &[Story] = &[
     },
     Story {
         name: "rollback-rebuild",
+        failing_node: Some("202"),
         rebuilds_guests: true,
         prepare: |stage| rollback(&stage.lab, "memory: 1GiB, lifecycle: {generation: 1}"),
         exit_code: 2,

@@ -69,10 +69,11 @@ pub fn guard(plan: &mut Plan, world: &World, halts: &Halts, Occasion { closed, h
     }
 }
 
-/// For a cluster in which no node has a turn to come. One that cannot be seen, or cannot be rebuilt yet, may still have.
+/// For a cluster in which no node has a turn to come. A node may still have one if it cannot be seen or rebuilt yet, or if
+/// it comes back from a backup or a conflict.
 fn wrap_up(entries: Vec<&mut Entry>, history: &History) {
     let may_have_turn = |entry: &&mut Entry| {
-        entry.state == State::Unknown
+        matches!(entry.state, State::Unknown | State::Missing | State::Conflict)
             || history.turning.contains(&entry.address)
             || entry.member.as_ref().is_some_and(|member| member.is_held_back)
     };
