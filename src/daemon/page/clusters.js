@@ -28,7 +28,8 @@ function condition({ state, action, behind, restored, node: { phase, running, he
   if (STATES[state].tone === "bad") return STATES[state];
   if (phase && phase !== "queued") return { word: phase, tone: "busy" };
   if (healthy === false) return { word: "unhealthy", tone: "bad" };
-  if (action === "create") return { word: "to create", tone: state === "held" ? "warn" : running === undefined ? "idle" : "busy" };
+  if (action === "create" && running === undefined) return { word: "to create", tone: state === "held" ? "warn" : "idle" };
+  if (action === "create") return { word: "being set up", tone: state === "held" ? "warn" : "busy" };
   if (phase === "queued") return { word: phase, tone: "idle" };
   if (running === false) return { word: "stopped", tone: "warn" };
   if (state !== "inSync") return STATES[state];

@@ -94,14 +94,18 @@ impl Case<'_> {
 
         let mut end = Snapshot::take(stage);
         end.theirs().must_equal(&before.theirs(), "other people's things changed")?;
-        let Traces { edits, upset, upset_facts, record, .. } = &scene.traces;
+        let Traces { edits, upset, upset_facts, record, optional_text, .. } = &scene.traces;
         let is_lost = |(zone, name): &&(String, String)| stage.lab.dns.api.values(zone, name, "TXT").is_empty();
         let lost_edit = edits.iter().find(|edit| !end.take_out(edit) && !self.undisturbed.story.destroys_guests);
         if let Some(lost) = lost_edit.or(record.as_ref().filter(is_lost).map(|(_, name)| name)) {
             return Err(format!("a hand edit was lost: {lost}"));
         }
         let is_comparable = |subject: &str| !upset.iter().any(|upset| subject.contains(upset));
-        let expected = self.undisturbed.end.about(is_comparable).without(upset_facts);
+        let mut expected = self.undisturbed.end.about(is_comparable).without(upset_facts);
+        if let Some(text) = optional_text {
+            end.take_out(text);
+            expected.take_out(text);
+        }
         end.relative_to(before)
             .about(is_comparable)
             .without(upset_facts)

@@ -45,6 +45,8 @@ pub struct Traces {
     pub upset_facts: Vec<&'static str>,
     /// A record that must still be there, as its zone and name.
     pub record: Option<(String, String)>,
+    /// A text that facts may have or lack.
+    pub optional_text: Option<&'static str>,
     /// In place of the story's.
     pub exit_code: Option<i32>,
 }
@@ -189,6 +191,10 @@ fn refuse(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     // An image whose upload is refused is cleared away, as a Proxmox task that fails clears up after itself.
     if scene.write.call.label == END_OF_UPLOAD && scene.write.repeats == 0 {
         scene.traces.upset = ["create volume base-image", "delete volume base-image"].map(String::from).into();
+    }
+    // If this was to make the register, a guest that is created meanwhile does not say in its mark that there is one.
+    if scene.write.call.label.starts_with(DEFINE_SECRET) && scene.write.repeats == 0 {
+        scene.traces.optional_text = Some(" registered=1");
     }
     caught.fail();
     scene.see_out()
