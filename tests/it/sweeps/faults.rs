@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 /// A run that is waiting out a lasting fault is killed after this, which is one more thing that it must survive.
 const PATIENCE: Duration = Duration::from_millis(1500);
-/// Goes before a guest's id in that of its temporary guest.
+/// Goes before a guest's id in that of its scratch guest.
 const SCRATCH: &str = "900000";
 const THEIR_NOTE: &str = "edited by hand";
 
@@ -224,8 +224,14 @@ fn fail_task(scene: &mut Scene, caught: Caught) -> Result<(), String> {
     }
     // A node that does not start sets off the rollback early, and the marks give that as its cause. All else must still
     // be as it was before the change.
-    if scene.stage.story.failing_node.is_some() && scene.write.task.as_deref() == Some("qmstart") {
+    if let Some(failing) = scene.stage.story.failing_node
+        && scene.write.task.as_deref() == Some("qmstart")
+    {
         scene.traces.upset_facts = vec!["boots ", "qmshutdown ", "qmstart ", "description "];
+        let never_gets_its_turn = scene.object() != failing && scene.write.repeats == 0;
+        if never_gets_its_turn && scene.stage.story.rebuilds_guests {
+            scene.traces.upset.push(format!("guest {failing}"));
+        }
     }
     caught.deliver().answer();
     scene.see_out()
@@ -366,7 +372,7 @@ fn edit_by_hand(scene: &mut Scene, caught: Caught) -> Result<(), String> {
             stage.lab.dns.api.replace(&zone, &name, "TXT", &format!("\"{THEIR_NOTE}\""));
             scene.traces.upset.push(name.clone());
             // The zone may be about to go, whatever this write is.
-            let is_doomed = is_deletion || stage.story.destroys_guests && zone == "old.test.";
+            let is_doomed = is_deletion || stage.story.destroys_guests && zone.trim_end_matches('.') == "old.test";
             scene.traces.record = (!is_doomed).then_some((zone, name));
             caught.deliver().answer();
         }

@@ -107,7 +107,7 @@ fn a_rebuild_is_made_once_however_a_write_to_the_register_ends() {
 }
 
 #[test]
-#[ignore = "needs PowerDNS and libvirt, and takes an hour or more"]
+#[ignore = "needs PowerDNS and libvirt, and takes hours"]
 fn every_fault_at_every_write_on_request() {
     let wanted = Regex::new(&std::env::var("TRUEUP_SWEEP").unwrap_or_default()).unwrap();
     // A story has to run before its writes are known, so any likely number will do here.
