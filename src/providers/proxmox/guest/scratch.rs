@@ -62,7 +62,7 @@ pub fn find<'a>(inventory: &'a Inventory, live: &LiveGuest) -> Result<Option<&'a
     let (id, found) = (id_for(&live.vmid), own(inventory, live)?);
     if found.is_none() && matches!(inventory.guests.get(&id), Some(Sight::Guest(_))) {
         let problem =
-            Problem::new(format!("the rebuild needs the id {id} for a temporary guest, but another guest has that id"));
+            Problem::new(format!("the rebuild needs the id {id} for a scratch guest, but another guest has that id"));
         return Err(Obstacle::Held(problem.hint("give that other guest another id, or remove it")));
     }
     Ok(found)
@@ -138,5 +138,5 @@ pub fn remove(inventory: &Inventory, scratch: &LiveGuest) -> Next {
     } else {
         ("destroy", Action::Destroy { seed: None })
     };
-    step(inventory, scratch, format!("{verb} its temporary guest"), action)
+    step(inventory, scratch, format!("{verb} its scratch guest"), action)
 }
