@@ -110,6 +110,10 @@ impl Session {
                 Some(plan.entries.iter().filter(|entry| entry.action.removes()).map(Entry::key).collect());
             world = stop.unless_set(engine.survey(desired, &skipped)).await.ok_or_else(interrupted)?;
         }
+        let has_bookkeeping = !plan.register_writes.is_empty() || plan.entries.iter().any(|entry| entry.step.is_some());
+        if self.is_confirmed && before.state == Verdict::InSync && !has_changes && has_bookkeeping {
+            remark("\nNo resource has to change. trueup only brings its own marks and register up to date.\n");
+        }
         let progress = std::sync::Arc::new(Bars::new());
         let plan = self.is_confirmed.then_some(plan);
         let outcome = engine

@@ -43,6 +43,8 @@ pub struct Planner<'a> {
     pub(super) warnings: Vec<Diagnostic>,
     /// Warnings that come up while one object is planned.
     pub(super) advice: RefCell<Vec<Diagnostic>>,
+    /// See [`Self::warn_once`].
+    warned_of: RefCell<HashSet<Problem>>,
 }
 
 pub fn plan(kinds: &[&dyn AnyKind], desired: &Desired, world: &World, history: &History, now: DateTime<Utc>) -> Plan {
@@ -157,6 +159,7 @@ impl<'a> Planner<'a> {
             lookups: RefCell::default(),
             warnings: Vec::new(),
             advice: RefCell::default(),
+            warned_of: RefCell::default(),
         }
     }
 
@@ -174,6 +177,13 @@ impl<'a> Planner<'a> {
 
     pub(super) fn note_uncompared(&self, id: String) {
         self.uncompared.borrow_mut().insert(id);
+    }
+
+    /// For a problem that many guests may share. It is given the place of the first.
+    pub(super) fn warn_once(&self, entry: &Entry, problem: Problem) {
+        if self.warned_of.borrow_mut().insert(problem.clone()) {
+            self.advice.borrow_mut().push(Diagnostic::warning(entry.origin, problem));
+        }
     }
 
     pub(super) fn gather_warnings<K: Kind>(&mut self) {

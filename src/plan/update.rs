@@ -99,6 +99,9 @@ impl Planner<'_> {
         }
         if let Some(course) = &course {
             course.show_rollback(entry, &mut comparison.changes);
+            for problem in course.foreseen_problems(entry) {
+                self.warn_once(entry, problem);
+            }
         }
         report_doubt(entry, comparison.key_problem);
         report_doubt(entry, K::trouble(live));

@@ -227,12 +227,14 @@ pub fn follow(previous: Option<&Status>, status: &Status, evidence: &dyn Evidenc
 
     let seen: HashSet<_> = stands.iter().chain(&ended[earlier..]).map(Drift::field).collect();
     let vanished: Vec<_> = standing(previous).filter(|drift| !seen.contains(&drift.field())).cloned().collect();
-    let unknown =
-        status.report.resources.iter().filter(|resource| matches!(resource.state, State::Unknown | State::Missing));
+    let unknown = status.report.resources.iter().filter(|resource| resource.state == State::Unknown);
     let unknown: HashSet<_> = unknown.chain(&status.last_seen).map(|resource| &resource.id).collect();
+    let missing = missing(Some(status));
     for drift in vanished {
-        // Unseen is not gone.
-        if unknown.contains(&drift.resource) || status.revision.is_none() {
+        // Unseen is not gone, and a missing guest may be restored with its drift.
+        if missing.contains_key(drift.resource.as_str()) {
+            stands.push(Drift { held: Some("it is missing".into()), ..drift });
+        } else if unknown.contains(&drift.resource) || status.revision.is_none() {
             stands.push(drift);
         } else {
             let is_same_revision = previous.is_some_and(|previous| previous.revision == status.revision);

@@ -113,6 +113,10 @@ impl<'a, K: Kind> Precaution<'a, K> {
         !self.backups.work_while_running() && K::MACHINE.is_some_and(|machine| machine.vitals(self.live).is_running)
     }
 
+    pub(super) fn storage_problem(&self) -> Option<Problem> {
+        self.backups.storage_problem(self.scene, self.live, self.order.storage)
+    }
+
     /// Finds, before the guest is disturbed, whatever would keep it from being backed up.
     pub(super) fn check(&self) -> Result<(), Obstacle> {
         if self.is_done() { Ok(()) } else { self.backups.check(self.scene, self.live, &self.order) }

@@ -78,6 +78,23 @@ impl<K: Kind> Course<'_, K> {
         Some(precaution.for_rebuild())
     }
 
+    /// What the manifest names for a later rebuild or destruction, and the server does not have. Such a slip would
+    /// otherwise show only on the day when the rebuild is needed.
+    pub fn foreseen_problems(&self, entry: &Entry) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if entry.behind.is_some()
+            && let Some(problem) = self.machine.missing_source(&self.subject.scene, self.subject.spec, self.live)
+        {
+            let message = format!("{}, so no guest can be made or rebuilt from it", problem.message);
+            problems.push(Problem { message, ..problem });
+        }
+        if let Some(problem) = self.precaution().and_then(|precaution| precaution.storage_problem()) {
+            let message = format!("{}, so whatever needs a backup first will be held", problem.message);
+            problems.push(Problem { message, ..problem });
+        }
+        problems
+    }
+
     pub(super) fn show_renewal(&self, entry: &mut Entry, changes: &mut Vec<Change>, mark: &Mark) {
         let between = |key, from: Option<Value>, to| Change { from, deferred: true, ..Change::towards(key, to) };
         let built_from = mark.note(SOURCE_NOTE).map(Value::text);
@@ -91,6 +108,7 @@ impl<K: Kind> Course<'_, K> {
         }
         match (&self.renewal, &self.replacement) {
             (Renewal::Rebase(why), _) => entry.notes.push((*why).into()),
+            (_, Some(Ok(_))) if self.withholding_halt().is_some() => change.disruption = Disruption::Destroy,
             (renewal, Some(Ok(replacement))) => {
                 entry.notes.push(format!("this destroys {}", replacement.loss));
                 change.disruption = Disruption::Destroy;

@@ -283,7 +283,7 @@ impl<'a, K: Kind> Course<'a, K> {
         }
         let mut works: Vec<_> = changes.iter().map(|change| self.work_for(change, changes, is_running)).collect();
         for (change, work) in changes.iter_mut().zip(&mut works) {
-            if let Some(why) = work.and_then(|work| self.why_withheld(member, change, work)) {
+            if let Some(why) = work.and_then(|work| self.why_withheld(change, work)) {
                 change.held = Some(why);
                 change.deferred = true;
                 member.is_withheld = true;

@@ -1,6 +1,7 @@
 //! What a kind of guest offers to rollouts. Everything here is pure.
 
 use super::{BackupOrder, FormerValues};
+use crate::base::document::Problem;
 use crate::base::mark::Mark;
 use crate::plan::{Change, Kind, Next, Obstacle, Resource, Scene, StaticAddress, View};
 use std::net::IpAddr;
@@ -93,6 +94,9 @@ pub trait Backups<K: Kind>: Sync {
     fn work_while_running(&self) -> bool;
 
     fn check(&self, scene: &Scene<K>, live: &K::Live, order: &BackupOrder) -> Result<(), Obstacle>;
+
+    /// Why this storage takes no backup of the guest. `None` too for one that the project has yet to make.
+    fn storage_problem(&self, scene: &Scene<K>, live: &K::Live, storage: &str) -> Option<Problem>;
 
     /// What is about to be destroyed and would not be in the backup, as a note for the plan.
     fn omission(&self, _live: &K::Live, _order: &BackupOrder) -> Option<String> {
@@ -216,6 +220,12 @@ pub trait Machine<K: Kind>: Sync {
 
     /// Finds, while the guest still runs, whatever would stop a rebuild or make it lose more than the boot disk.
     fn replacement(&self, scene: &Scene<K>, spec: &K::Spec, live: &K::Live) -> Result<Replacement, Obstacle>;
+
+    /// For a guest that is behind: says so if the server lacks what new guests are to be made from. A source that the
+    /// project declares is checked when the manifests are loaded.
+    fn missing_source(&self, _scene: &Scene<K>, _spec: &K::Spec, _live: &K::Live) -> Option<Problem> {
+        None
+    }
 
     /// The next step of a rebuild that can be taken while the guest still runs, if any is left.
     fn prepare(&self, _scene: &Scene<K>, _spec: &K::Spec, _live: &K::Live) -> Option<Next<K>> {

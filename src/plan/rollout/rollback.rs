@@ -5,20 +5,22 @@ use super::failure::shortened;
 use super::former::{self, KEPT_NOTE, KEPT_SOURCE_NOTE};
 use super::halt::{self, HALTED_NOTE, Halt};
 use super::member::{Gate, TurnWriter, WrapUp};
-use super::turn::{FAILED_NOTE, Phase};
+use super::turn::{FAILED_NOTE, Phase, has_turn};
 use super::{Aspect, BOOT_DISK, GENERATION, Member, OnFailure, Position, SOURCE_NOTE, Work};
 use crate::base::document::Problem;
 use crate::base::mark::Mark;
 use crate::plan::{Action, Cause, Change, Entry, Kind, State, Step, Value, View, is_within};
 
 const WAS_ROLLED_BACK: &str = "the change was rolled back, and is not tried again";
+/// For the node that has failed, whose problem says already that it was rolled back.
+const NOT_TRIED_AGAIN: &str = "the change is not tried again";
 
 impl Halt {
     pub(super) fn way_on(&self) -> &'static str {
         if self.keys.iter().any(|key| key == GENERATION) {
             "revert the change; to try again, raise `lifecycle.generation` once more"
         } else {
-            "revert the change, or merge a fix; changing the checks or `rollout.timeout` also starts a new attempt"
+            "fix or revert the change; changing the checks or `rollout.timeout` also starts a new attempt"
         }
     }
 }
@@ -147,9 +149,13 @@ impl<K: Kind> Course<'_, K> {
         entry.stop(State::Failed, Problem::new(format!("{cause}; it has been stopped since")).hint(hint));
     }
 
-    /// Why this work is kept from a guest whose turn has not come.
-    pub(super) fn why_withheld(&self, member: &Member, change: &Change, work: Work) -> Option<String> {
-        let halt = self.halt.filter(|halt| halt.withholds() && !member.is_in_turn() && !self.is_taken_back)?;
+    /// The halt that keeps the failed change from this guest, whose turn has not come.
+    pub(super) fn withholding_halt(&self) -> Option<&Halt> {
+        self.halt.filter(|halt| halt.withholds() && !self.mark.is_some_and(has_turn) && !self.is_taken_back)
+    }
+
+    pub(super) fn why_withheld(&self, change: &Change, work: Work) -> Option<String> {
+        let halt = self.withholding_halt()?;
         let is_of_failed_change = match work {
             Work::Rewire | Work::Restart | Work::Rebuild => true,
             Work::Migrate => halt.keys.contains(&change.key),
@@ -181,11 +187,12 @@ impl<K: Kind> Course<'_, K> {
             return;
         }
         let declared = self.subject.scene.desired.at(&entry.address).into_iter().flat_map(|it| &it.fields);
+        let why_held = if self.has_failed { NOT_TRIED_AGAIN } else { WAS_ROLLED_BACK };
         for (key, from) in former::former_values(mark) {
             let field = declared.clone().find(|field| field.key == key);
             let to = field.map(|field| field.value.clone());
             if from != to {
-                let (held, span) = (Some(WAS_ROLLED_BACK.to_owned()), field.and_then(|field| field.span));
+                let (held, span) = (Some(why_held.to_owned()), field.and_then(|field| field.span));
                 changes.push(Change { from, held, span, ..Change::towards(&key, to) });
             }
         }

@@ -122,6 +122,17 @@ impl PowerDns {
         {
             results.fill(Err(error));
         }
+        for (write, result) in writes.iter().zip(&mut results) {
+            if let Err(Error::Rejected(refusal)) = result
+                && let Some(numbered) = RecordType::from_server(&write.rtype).and_then(RecordType::for_older_servers)
+            {
+                *refusal += &format!(
+                    "; if this PowerDNS is too old to know {}, write `type: {numbered}`, and the value as bytes, as in \
+                     `\\# 2 0a1b`",
+                    write.rtype
+                );
+            }
+        }
         results
     }
 

@@ -1,6 +1,7 @@
 //! Finds, during a survey, what would make a step fail: things that are not there, and privileges that are lacking.
 //!
-//! Nothing is asked while every guest is in sync. What cannot be read is taken to be in order, and left to the step.
+//! Nothing is asked while every guest is in sync and none is behind. What cannot be read is taken to be in order, and
+//! left to the step.
 
 use super::access::Rights;
 use super::api::{Loose, Params, params};
@@ -8,8 +9,10 @@ use super::checkup::version;
 use super::client::Proxmox;
 use super::datacenter::{firewall, is_on_its_way};
 use super::file::{self, File};
-use super::guest::requirements::{Bus, GuestPlace, Requirement, cannot_move_live, for_restart, requirements};
-use super::guest::work::Work;
+use super::guest::requirements::{
+    Bus, GuestPlace, Requirement, cannot_move_live, for_new_guests, for_restart, requirements,
+};
+use super::guest::work::{Work, spec_of};
 use super::guest::{self, Unmet};
 use super::inventory::Inventory;
 use super::placement::{Placement, Placements, placed};
@@ -34,6 +37,8 @@ pub struct Preflight {
     pub unmet: BTreeMap<String, Unmet>,
     /// By vmid: why a running guest that is due for a restart would stay down.
     pub cannot_start: BTreeMap<String, Problem>,
+    /// By vmid, for a guest that is behind: why the file that its manifest now names cannot be used.
+    pub missing_sources: BTreeMap<String, Problem>,
     /// It does not stop the plan, which may well be made with credentials that can only read.
     pub lacking_privileges: Option<String>,
 }
@@ -221,6 +226,7 @@ fn bridge_mtu(interfaces: &[Row], bridge: &str) -> Option<u64> {
 enum Purpose {
     Field(String),
     Restart,
+    NewGuests,
 }
 
 impl Proxmox {
@@ -250,6 +256,11 @@ impl Proxmox {
                     required.push((work.spec.vmid, Purpose::Restart, requirement));
                 }
             }
+            if let Some((spec, live)) = spec_of(resource).zip(inventory.guest(vmid)) {
+                for requirement in for_new_guests(spec, live) {
+                    required.push((spec.vmid, Purpose::NewGuests, requirement));
+                }
+            }
             if let Some(spec) = resource.spec::<File>()
                 && file::lacks_a_copy(inventory, &resource.address.key)
             {
@@ -258,7 +269,7 @@ impl Proxmox {
         }
         guest::needs_of_listed(scope.desired, inventory, &mut needs);
         section::add_needs(scope, Some(inventory), Extent::Outstanding, &mut needs);
-        if needs.paths().is_empty() {
+        if needs.paths().is_empty() && !required.iter().any(|(_, purpose, _)| matches!(purpose, Purpose::NewGuests)) {
             return Preflight { placements, ..Preflight::default() };
         }
         // A file that is declared, although the guest names it by its volume, may be made in this very pass.
@@ -284,6 +295,7 @@ impl Proxmox {
                     found.unmet.entry(vmid.to_string()).or_default().entry(field).or_insert(problem)
                 }
                 Purpose::Restart => found.cannot_start.entry(vmid.to_string()).or_insert(problem),
+                Purpose::NewGuests => found.missing_sources.entry(vmid.to_string()).or_insert(problem),
             };
         }
         found

@@ -186,6 +186,17 @@ fn a_lua_record_needs_permission() {
 
 #[test]
 #[ignore = "needs PowerDNS"]
+fn a_type_that_the_server_is_too_old_for_is_given_by_its_number() {
+    let lab = lab_on((Release::V47, Storage::Sqlite));
+    lab.declare(zone("lab.test", r#"records: [{name: pay, type: WALLET, value: '"a" "b"'}]"#));
+    lab.apply().exits(2).says("write `type: TYPE262`");
+    lab.declare(zone("lab.test", r"records: [{name: pay, type: TYPE262, value: '\# 4 01610162'}]"));
+    lab.converge();
+    assert_eq!(lab.dns.dig("pay.lab.test", "TYPE262").len(), 1);
+}
+
+#[test]
+#[ignore = "needs PowerDNS"]
 fn a_set_that_the_server_refuses_fails_alone() {
     let lab = lab_on((Release::V51, Storage::Sqlite));
     lab.declare(zone("lab.test", "exclusive: true"));

@@ -120,6 +120,20 @@ fn a_signed_zone_file_is_refused_since_its_keys_would_be_left_behind() {
 }
 
 #[test]
+fn a_zone_file_reads_the_same_with_any_line_ends() {
+    let lines =
+        ["$ORIGIN a.test.", "$TTL 60 ; a minute", "@ NS ns.b.test.", "www A 192.0.2.1", " TXT \"a\u{a0}b\"", ""];
+    let [unix, windows, old_mac] = ["\n", "\r\n", "\r"].map(|line_end| {
+        let project = Project::new();
+        project.write("../a.zone", lines.join(line_end));
+        project.run(&["import", "../fresh", "--zone-file", "../a.zone"]).exits(0);
+        specs(&project, "../fresh")
+    });
+    assert!(json!(unix).to_string().contains("a\u{a0}b"), "{unix:?}");
+    assert_eq!([&windows, &old_mac], [&unix, &unix]);
+}
+
+#[test]
 fn faults_name_their_file_and_line_and_nothing_is_written() {
     let project = Project::new();
     let long = format!("$ORIGIN {}.\n$GENERATE 1-999999 h$ 1 A 192.0.2.1\n", "x".repeat(100_000));
@@ -134,6 +148,7 @@ fn faults_name_their_file_and_line_and_nothing_is_written() {
         ("--zone-file", "$ORIGIN a.test.\n$GENERATE 0-4294967295 h$ 1 TXT x\n", "a.test.yaml:2:1", "narrow the range"),
         ("--zone-file", "a.test. 1 TXT \"a\\300\"\n", "a.test.yaml:1:1", "an escape that cannot be read"),
         ("--zone-file", long.as_str(), "a.test.yaml:2:1", "128 MiB"),
+        ("--zone-file", "a.test. 1\u{a0}A 192.0.2.1\n", "a.test.yaml:1:9", "no-break space"),
         ("--zone-file", "; nothing\n", "a.test.yaml", "holds no zone"),
         ("--octodns", "providers:\n  config: {class: x}\n", "a.test.yaml:1:1", "has no `type`"),
         ("--octodns", "a: !include a.test.yaml\n", "a.test.yaml:1:", "includes itself"),

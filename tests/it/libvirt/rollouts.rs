@@ -182,6 +182,7 @@ fn a_domains_disks_are_copied_whole_before_a_rebuild_and_before_its_destruction(
         estate.clone() + &stopped("vm", &format!("{disks}, lifecycle: {{generation: 1, backup: {{storage: typo}}}}")),
     );
     lab.converge();
+    lab.plan().says("no pool named typo, so whatever needs a backup first will be held");
     let boot_disk = format!("/var/lib/libvirt/store/{}", kvm.disk("vm", "vda").file_name().unwrap().display());
     succeed(&mut kvm.inside(&["qemu-io", "-c", "write -P 7 0 4k", &boot_disk]));
     lab.edit("main.yaml", "generation: 1", "generation: 2");

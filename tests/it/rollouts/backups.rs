@@ -80,6 +80,17 @@ fn a_backup_that_could_not_be_made_or_would_lack_data_holds_the_step_in_the_plan
 }
 
 #[test]
+fn a_storage_that_takes_no_backups_is_a_warning_long_before_one_is_needed() {
+    let lab = Lab::new();
+    lab.declare(vm("db", 204, ""));
+    lab.policy("lifecycle: {backup: {storage: local-lvm}}");
+    lab.converge();
+    lab.plan().exits(0).says("no storage local-lvm that takes backups, so whatever needs a backup first will be held");
+    lab.policy("lifecycle: {backup: {storage: local}}");
+    lab.plan().exits(0).omits("warning");
+}
+
+#[test]
 fn a_disk_is_backed_up_with_its_guest_before_it_is_destroyed() {
     let lab = Lab::new();
     lab.policy("lifecycle: {backup: {storage: local}}");

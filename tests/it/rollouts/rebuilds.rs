@@ -157,6 +157,28 @@ fn a_vm_that_installs_itself_gets_an_empty_disk() {
 }
 
 #[test]
+fn a_mistyped_source_is_a_warning_although_no_guest_needs_it_yet() {
+    let lab = Lab::new();
+    for name in ["alpine-1", "alpine-2"] {
+        lab.cause("volumes", json!({"volid": format!("shared:vztmpl/{name}.tar.xz"), "size": 1024}));
+    }
+    let root = "osTemplate: {volume: 'shared:vztmpl/alpine-1.tar.xz'}, rootfs: {storage: shared, size: 1GiB}";
+    lab.declare(cluster(2, DISKS, QUICK, "") + &manifest("ProxmoxContainer", "ct", &format!("vmid: 400, {root}")));
+    lab.converge();
+
+    lab.edit("main.yaml", "debian-12-cloud", "debian-12-clod");
+    lab.edit("main.yaml", "alpine-1", "alpin-2");
+    let plan = lab.plan().exits(0).says("3 behind").says("did you mean `debian-12-cloud`");
+    assert_eq!(plan.all().matches("there is no template `debian-12-clod`").count(), 1, "{}", plan.all());
+    plan.says("there is no file shared:vztmpl/alpin-2.tar.xz");
+
+    add_template(&lab, "shared");
+    lab.edit("main.yaml", "debian-12-clod", "debian-13");
+    lab.edit("main.yaml", "alpin-2", "alpine-2");
+    lab.plan().exits(0).says("3 behind").omits("warning");
+}
+
+#[test]
 fn a_container_is_made_anew_unless_it_would_lose_more_than_its_root() {
     let lab = Lab::new();
     let declare = |image: &str, more: &str| {

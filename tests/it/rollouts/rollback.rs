@@ -42,7 +42,10 @@ fn the_failed_node_goes_back_and_then_those_before_it_and_the_change_is_not_trie
     let (lab, _services) = with_rollback();
     let (before, mut power) = (std::fs::read(lab.dir().join("main.yaml")).unwrap(), Power::of(&lab));
     break_the_second_node(&lab);
-    lab.apply().exits(2).says("it failed with the change, and was rolled back").says("it answered 503");
+    let told =
+        lab.apply().exits(2).says("it failed with the change, and was rolled back").says("it answered 503").all();
+    let until_put_back = told.split("(rollback)").next().unwrap();
+    assert!(!until_put_back.contains("lab-cp-2 is returning to service"), "{told}");
     assert_eq!(power.events(), "-201 +201 -202 +202 -202 +202 -201 +201");
     assert_eq!(memories(&lab), ["1024", "1024", "1024"]);
 
@@ -55,7 +58,8 @@ fn the_failed_node_goes_back_and_then_those_before_it_and_the_change_is_not_trie
     lab.apply_without_writes().exits(2);
 
     lab.declare(before);
-    lab.converge();
+    lab.converge().says("trueup only brings its own marks and register up to date");
+    lab.converge().omits("up to date");
     assert_eq!(power.events(), "");
     no_record_is_left(&lab);
 }
@@ -107,7 +111,7 @@ fn a_bad_image_is_exchanged_for_the_old_boot_disk() {
     lab.apply().exits(2).says("was rolled back");
     assert_eq!((boot_disks(&lab), [201, 202].map(|vmid| volumes_of(&lab, vmid))), (disks.clone(), volumes));
     assert_eq!(rollout(&lab)["state"], "rolledBack");
-    lab.apply_without_writes().exits(2);
+    lab.apply_without_writes().exits(2).says("the change has failed on lab-cp-2").omits("this destroys");
 
     lab.edit("main.yaml", "generation: 2", "generation: 1");
     lab.edit("main.yaml", "from: bad", "from: debian-12-cloud");

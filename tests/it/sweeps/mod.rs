@@ -15,14 +15,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use stories::{STORIES, Story};
 
+/// For a sweep that runs beside the other tests.
 const WORKERS: usize = 3;
+/// For the whole sweep, which has the machine to itself. A case spends most of its time waiting.
+const WORKERS_PER_CORE: usize = 4;
 
 /// Gives the results in the order of the items.
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T, &Hypervisor) -> R + Sync) -> Vec<R> {
+fn in_parallel<T: Sync, R: Send>(items: &[T], workers: usize, work: impl Fn(&T, &Hypervisor) -> R + Sync) -> Vec<R> {
     let (queue, results) = (Mutex::new(items.iter().enumerate()), Mutex::new(Vec::new()));
     let next = || queue.lock().unwrap().next();
     std::thread::scope(|scope| {
-        for _ in 0..WORKERS {
+        for _ in 0..workers {
             scope.spawn(|| {
                 let hypervisor = Hypervisor::default();
                 while let Some((place, item)) = next() {
@@ -44,11 +47,11 @@ fn cases_of(undisturbed: &Undisturbed) -> Vec<Case<'_>> {
 }
 
 /// `pick` gets the cases of each story in turn.
-fn sweep(stories: &[&'static Story], pick: impl FnMut(Vec<Case>) -> Vec<Case>) {
-    let undisturbed = in_parallel(stories, |story, hypervisor| Undisturbed::run(story, hypervisor));
+fn sweep(stories: &[&'static Story], workers: usize, pick: impl FnMut(Vec<Case>) -> Vec<Case>) {
+    let undisturbed = in_parallel(stories, WORKERS, |story, hypervisor| Undisturbed::run(story, hypervisor));
     let cases: Vec<Case> = undisturbed.iter().map(cases_of).flat_map(pick).collect();
     println!("{} cases", cases.len());
-    let verdicts = in_parallel(&cases, |case, hypervisor| {
+    let verdicts = in_parallel(&cases, workers, |case, hypervisor| {
         let attempt = || {
             catch_unwind(AssertUnwindSafe(|| case.run(hypervisor)))
                 .unwrap_or(Verdict::Failed("the harness panicked".into()))
@@ -74,7 +77,7 @@ fn sweep(stories: &[&'static Story], pick: impl FnMut(Vec<Case>) -> Vec<Case>) {
 fn sweep_some(story: &str, fault: &str, word: &str) {
     let stories: Vec<_> = STORIES.iter().filter(|known| known.name == story).collect();
     let is_wanted = |case: &Case| case.fault.name == fault && case.write().call.label.contains(word);
-    sweep(&stories, |cases| cases.into_iter().filter(is_wanted).collect());
+    sweep(&stories, WORKERS, |cases| cases.into_iter().filter(is_wanted).collect());
 }
 
 /// Two cases of each story. The one whose guest boots would take as long as all the others, and is left out.
@@ -84,7 +87,7 @@ fn a_sample_of_faults_is_survived() {
     let seed = std::env::var("TRUEUP_SEED").map_or(0, |seed| seed.parse().unwrap());
     let mut random = fastrand::Rng::with_seed(seed);
     let stories: Vec<_> = STORIES.iter().filter(|story| story.name != "libvirt").collect();
-    sweep(&stories, |cases| random.choose_multiple(cases, 2));
+    sweep(&stories, WORKERS, |cases| random.choose_multiple(cases, 2));
 }
 
 #[test]
@@ -117,5 +120,6 @@ fn every_fault_at_every_write_on_request() {
             .any(|fault| (1..100).any(|number| wanted.is_match(&format!("{}/{}/{number}", story.name, fault.name))))
     };
     let stories: Vec<_> = STORIES.iter().filter(may_match).collect();
-    sweep(&stories, |cases| cases.into_iter().filter(|case| wanted.is_match(&case.name())).collect());
+    let workers = WORKERS_PER_CORE * std::thread::available_parallelism().unwrap().get();
+    sweep(&stories, workers, |cases| cases.into_iter().filter(|case| wanted.is_match(&case.name())).collect());
 }

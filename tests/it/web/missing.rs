@@ -58,6 +58,17 @@ fn the_verbs_tell_of_what_is_missing_and_restored() {
 }
 
 #[test]
+fn drift_on_a_guest_that_has_gone_missing_says_why_it_is_not_corrected() {
+    let lab = estate();
+    let origin = Origin::of(&lab);
+    lab.edit_guest(201, json!({"name": "other"}));
+    lab.run(&["run", "--once"]).exits(1);
+    delete_by_hand(&lab, 201);
+    lab.run(&["run", "--once"]).exits(1);
+    assert_eq!(origin.status()["drift"][0]["held"], "it is missing");
+}
+
+#[test]
 fn the_daemon_tells_of_each_once() {
     let lab = estate();
     let forge = Forge::of(&lab, Product::GitHub);

@@ -13,7 +13,7 @@ use crate::base::words::count;
 use crate::plan::{Poll, State};
 use humantime::format_duration;
 
-pub const WAYS_ON: &str = "the rollout goes on once this node recovers, or once a fix or a revert is merged";
+pub const WAYS_ON: &str = "the rollout goes on once this node recovers, or once you fix or revert the change";
 
 impl Unit<'_> {
     pub(super) fn conclude(&mut self, cluster: String, blocker: Option<Blocker>) -> Rollout {
@@ -149,7 +149,9 @@ fn phase(node: &Node) -> Option<NodePhase> {
         Some(Phase::Drain) => Some(NodePhase::Draining),
         Some(Phase::Change | Phase::Discard) => Some(NodePhase::Changing),
         Some(Phase::Start) => Some(NodePhase::Starting),
-        Some(Phase::Check) if node.is_busy => Some(NodePhase::Finishing),
+        Some(Phase::Check) if node.member.is_resuming => Some(NodePhase::Changing),
+        // Its step may also be a hook, or the note that it has failed.
+        Some(Phase::Check) if node.is_busy && node.member.gate == Gate::Health => Some(NodePhase::Finishing),
         Some(Phase::Check) => node.member.phase.or(Some(NodePhase::Checking)),
         Some(Phase::Finish) => Some(NodePhase::Finishing),
     }

@@ -9,10 +9,10 @@ use crate::base::document::Problem;
 use crate::base::value::Size;
 use crate::net::Error;
 use crate::plan::rollout::{BackupOrder, Backups, with_backup};
-use crate::plan::{Next, Obstacle, Scene};
-use crate::providers::libvirt::pool;
+use crate::plan::{Address, Next, Obstacle, Scene};
 use crate::providers::libvirt::rpc::{Connection, PoolRef};
 use crate::providers::libvirt::volume::{Format, NewVolume, VolumeFile};
+use crate::providers::libvirt::{Pool, pool};
 
 pub struct Copies {
     pool: PoolRef,
@@ -50,6 +50,16 @@ impl Backups<Domain> for LibvirtMachine {
                 .hint("copy that disk by hand, and set `lifecycle.backup: {storage: none}`"),
             )),
             None => Ok(()),
+        }
+    }
+
+    fn storage_problem(&self, scene: &Scene<Domain>, _: &LiveDomain, storage: &str) -> Option<Problem> {
+        let is_declared = scene.desired.at(&Address::of::<Pool>(scene.provider, storage)).is_some();
+        match pool::usable(scene.inventory, storage) {
+            Err(Obstacle::Conflict(problem)) if !is_declared => {
+                Some(problem.hint("correct `lifecycle.backup`, or declare a LibvirtPool of that name"))
+            }
+            _ => None,
         }
     }
 

@@ -39,16 +39,16 @@ fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
 
 /// Adds to `comments` those outside brackets, each with the offset of its line.
 fn statements<'t>(text: &'t str, comments: &mut Vec<(usize, &'t str)>) -> Result<Vec<Statement<'t>>, (usize, Problem)> {
-    // A quoted string is a word of its own, except as in `alpn="h2"`.
+    // A quoted string is a word of its own, except as in `alpn="h2"`. As in BIND, a lone CR ends a line too.
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(?:[^"\\\n]|\\.)*"|(?:="(?:[^"\\\n]|\\.)*"|[^ \t\r\n"\\();]|\\.)+|;.*|[^ \t\r]"#)
+        Regex::new(r#""(?:[^"\\\n]|\\.)*"|(?:="(?:[^"\\\n]|\\.)*"|[^ \t\r\n"\\();]|\\.)+|;[^\r\n]*|[^ \t]"#)
             .expect("a fixed pattern")
     });
     let (mut statements, mut open, mut line_start, mut is_fresh) = (Vec::<Statement>::new(), None, 0, true);
     for token in TOKEN.find_iter(text) {
         let fault = |message: &str, hint: &str| Err((token.start(), Problem::new(message).hint(hint)));
         match token.as_str() {
-            "\n" => {
+            "\n" | "\r" => {
                 line_start = token.end();
                 is_fresh |= open.is_none();
             }
@@ -61,6 +61,12 @@ fn statements<'t>(text: &'t str, comments: &mut Vec<(usize, &'t str)>) -> Result
                 return fault("this backslash escapes nothing", "to continue a record on the next line, use brackets");
             }
             comment if comment.starts_with(';') => comments.extend(open.is_none().then_some((line_start, comment))),
+            word if word.chars().take_while(|character| *character != '"').any(|character| character == '\u{a0}') => {
+                return fault(
+                    "this holds a no-break space, as text pasted from a web page does",
+                    "retype the spaces of this line",
+                );
+            }
             word => match statements.last_mut() {
                 Some(statement) if !is_fresh => statement.words.push(word),
                 _ => {

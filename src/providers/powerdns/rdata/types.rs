@@ -154,6 +154,11 @@ impl RecordType {
         number_in(&UNNAMED, name).map(Self::Generic)
     }
 
+    /// How to write this type for a server that is too old to know its name, if there are such servers.
+    pub fn for_older_servers(self) -> Option<Self> {
+        RECENT.contains(&self).then(|| Self::Generic(self.number()))
+    }
+
     pub(super) fn number(self) -> u16 {
         match self {
             Self::Generic(number) => number,

@@ -1,11 +1,14 @@
 //! Backs a guest up with `vzdump` before it loses data.
 
 use super::super::api::{Loose, Params, params};
-use super::super::inventory::{LiveGuest, Volume};
+use super::super::datacenter::is_on_its_way;
+use super::super::inventory::{Inventory, LiveGuest, Volume};
 use super::super::properties::{family, is_true};
+use super::super::section::Surroundings;
 use super::execute::{Action, Guest};
 use super::machine::ProxmoxMachine;
 use super::rebuild::boot_disk;
+use super::requirements::Requirement;
 use super::update::step;
 use super::{Device, GuestKind, GuestType, Next, Technology};
 use crate::base::document::Problem;
@@ -45,6 +48,12 @@ fn doomed(live: &LiveGuest, order: &BackupOrder) -> Vec<(String, Option<bool>)> 
     slots.into_iter().map(|slot| (slot.clone(), live.properties(&slot).get("backup").map(is_true))).collect()
 }
 
+fn unfit_storage(inventory: &Inventory, live: &LiveGuest, storage: &str) -> Option<Problem> {
+    inventory.check_content(&live.host, storage, "backup").err()?;
+    let problem = Problem::new(format!("{} shows no storage {storage} that takes backups", live.host));
+    Some(problem.hint("correct `lifecycle.backup`, or grant Datastore.Audit on that storage"))
+}
+
 impl<T: Technology> Backups<GuestKind<T>> for ProxmoxMachine {
     fn work_while_running(&self) -> bool {
         true
@@ -52,9 +61,8 @@ impl<T: Technology> Backups<GuestKind<T>> for ProxmoxMachine {
 
     fn check(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest, order: &BackupOrder) -> Result<(), Obstacle> {
         let hold = |message: String, hint: &str| Err(Obstacle::Held(Problem::new(message).hint(hint)));
-        if scene.inventory.check_content(&live.host, order.storage, "backup").is_err() {
-            let message = format!("{} shows no storage {} that takes backups", live.host, order.storage);
-            return hold(message, "correct `lifecycle.backup`, or grant Datastore.Audit on that storage");
+        if let Some(problem) = unfit_storage(scene.inventory, live, order.storage) {
+            return Err(Obstacle::Held(problem));
         }
         // Nobody has chosen to leave it out. That is only Proxmox's default for a mount point.
         match doomed(live, order).into_iter().find(|(slot, flag)| family(slot) == "mp" && flag.is_none()) {
@@ -64,6 +72,12 @@ impl<T: Technology> Backups<GuestKind<T>> for ProxmoxMachine {
             ),
             None => Ok(()),
         }
+    }
+
+    fn storage_problem(&self, scene: &Scene<GuestKind<T>>, live: &LiveGuest, storage: &str) -> Option<Problem> {
+        let problem = unfit_storage(scene.inventory, live, storage)?;
+        let around = Surroundings { desired: scene.desired, provider: scene.provider, inventory: scene.inventory };
+        (!is_on_its_way(&around, &Requirement::storage(&live.host, storage, "backup"))).then_some(problem)
     }
 
     fn would_hold_nothing(&self, live: &LiveGuest, order: &BackupOrder) -> bool {

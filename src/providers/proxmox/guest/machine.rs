@@ -3,11 +3,12 @@
 use super::super::inventory::LiveGuest;
 use super::super::placement;
 use super::super::properties::{family, is_drive};
-use super::super::vm::Seed;
+use super::super::vm::{Seed, find_template};
 use super::execute::Action;
 use super::kind::mac;
 use super::update::step;
-use super::{Device, GuestKind, GuestSpec, GuestType, Next, Technology, addressing, rebuild, requirements};
+use super::{Device, GuestKind, GuestSpec, GuestType, Next, Source, Technology, addressing, rebuild, requirements};
+use crate::base::document::Problem;
 use crate::base::mark::Mark;
 use crate::plan::rollout::{Aspect, Backups, Machine, Marks, Replacement, Undo, Vitals};
 use crate::plan::{Address, Change, Obstacle, Resource, Scene, StaticAddress, Value, View};
@@ -145,6 +146,17 @@ impl<T: Technology> Machine<GuestKind<T>> for ProxmoxMachine {
         scene.inventory.check_restores_known(live)?;
         let declared = |vmid: &str| scene.desired.at(&Address::of::<GuestKind<T>>(scene.provider, vmid));
         rebuild::replacement(scene.inventory, spec, live, &declared)
+    }
+
+    fn missing_source(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest) -> Option<Problem> {
+        let (Source::Clone(source), None) = (&spec.source, spec.image_field()) else {
+            return scene.inventory.preflight.missing_sources.get(&live.vmid).cloned();
+        };
+        let is_declared = scene.desired.at(&Address::of::<GuestKind<T>>(scene.provider, &source.from)).is_some();
+        match find_template(scene.inventory, &source.from, Some(&live.host)) {
+            Err(Obstacle::Conflict(problem)) if !is_declared => Some(problem),
+            _ => None,
+        }
     }
 
     fn prepare(&self, scene: &Scene<GuestKind<T>>, spec: &GuestSpec, live: &LiveGuest) -> Option<Next> {

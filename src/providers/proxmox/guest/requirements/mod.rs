@@ -12,10 +12,10 @@ use super::super::properties::{Properties, family};
 use super::super::vm::{Seed, find_template};
 use super::binding::{Unset, binding};
 use super::work::{Work, may_be_rebuilt};
-use super::{CLOUD_INIT_DRIVE, Device, GuestType, Source, read, replication};
+use super::{CLOUD_INIT_DRIVE, Device, GuestSpec, GuestType, Source, read, replication};
 use crate::base::document::{Problem, Scalar};
 use crate::plan::View;
-use crate::plan::rollout::has_turn;
+use crate::plan::rollout::{SOURCE_NOTE, has_turn};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Bus {
@@ -85,7 +85,7 @@ pub struct GuestPlace {
 }
 
 impl Requirement {
-    fn storage(host: &str, name: &str, content: &str) -> Self {
+    pub(super) fn storage(host: &str, name: &str, content: &str) -> Self {
         Self::Storage { host: host.to_owned(), name: name.to_owned(), content: content.to_owned() }
     }
 
@@ -164,6 +164,16 @@ pub fn requirements(work: &Work, inventory: &Inventory) -> Vec<(String, Requirem
         found.retain(|(_, requirement)| !matches!(requirement, Requirement::Bridge { .. } | Requirement::Mtu { .. }));
     }
     found
+}
+
+/// For a guest that is behind: the file that new guests are made from, unless the project declares it.
+pub fn for_new_guests(spec: &GuestSpec, live: &LiveGuest) -> Vec<Requirement> {
+    let Some(field) = spec.image_field().filter(|field| !spec.files.contains_key(*field)) else { return Vec::new() };
+    let built_from = live.stamp.mark().and_then(|mark| mark.note(SOURCE_NOTE));
+    match spec.text(field).zip(built_from) {
+        Some((declared, built_from)) if declared != built_from => Requirement::file(&live.host, declared),
+        _ => Vec::new(),
+    }
 }
 
 /// Whether Git asks for a stopped guest to run. A creation and a turn have made their own checks.
