@@ -29,6 +29,7 @@ use crate::net::Stop;
 use crate::plan::{Desired, World};
 use crate::report::status::{Origin, Status};
 use chrono::{DateTime, Utc};
+use futures_util::future::OptionFuture;
 use notify::Notifier;
 use publish::{Publisher, published};
 use pulls::Pulls;
@@ -41,7 +42,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use timetable::{Timetable, instant_of};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use watcher::Watcher;
 
 /// Lets a burst of webhooks share one pass, and a server finish the change that it has logged.
@@ -209,16 +210,34 @@ impl Daemon {
     }
 
     async fn rest(&mut self) {
-        tokio::select! {
-            () = self.wake.notified() => {
-                tracing::debug!("woken by a webhook");
-                self.timetable.survey_at_once();
+        // Under a schedule, neither a server's event nor a digest is a reason to touch the servers.
+        let has_schedule = self.source.schedule.is_some();
+        loop {
+            let digest_due = self.notifier.digest_due().filter(|_| has_schedule && self.previous.is_some());
+            let digest_at = digest_due.map(|time| instant_of(time, Utc::now()));
+            tokio::select! {
+                () = self.wake.notified() => {
+                    tracing::debug!("woken by a webhook");
+                    self.timetable.survey_at_once();
+                    break;
+                }
+                () = self.watcher.news(), if !has_schedule => {
+                    tracing::debug!("woken by a server's event");
+                    break;
+                }
+                Some(()) = OptionFuture::from(digest_at.map(sleep_until)) => self.send_digest().await,
+                () = sleep_until(self.next_pass()) => return,
             }
-            // A schedule says when the servers may be touched.
-            () = self.watcher.news(), if self.source.schedule.is_none() => tracing::debug!("woken by a server's event"),
-            () = tokio::time::sleep_until(self.next_pass()) => return,
         }
         tokio::time::sleep(WAKE_DELAY).await;
+    }
+
+    /// Of what the last pass has found.
+    async fn send_digest(&mut self) {
+        if let Some(status) = &self.previous {
+            self.notifier.queue(status, Vec::new());
+            self.notifier.send().await;
+        }
     }
 
     /// Settles one revision. The second value says whether every report on it got through. `None` if it was stopped.
@@ -234,9 +253,10 @@ impl Daemon {
         Some((status, self.publisher.retry_at().is_none() && !has_failed))
     }
 
-    /// The next regular pass, or sooner if a window opens, a digest is due, or a server is due another try.
+    /// The next regular pass, or sooner if a window opens, a digest calls for one, or a server is due another try.
     fn next_survey(&self) -> Instant {
-        let by_wall_clock = [self.reopens, self.notifier.digest_due()].into_iter().flatten();
+        let digest_due = self.notifier.digest_due().filter(|_| self.source.schedule.is_none());
+        let by_wall_clock = [self.reopens, digest_due].into_iter().flatten();
         let others = by_wall_clock.map(|time| instant_of(time, Utc::now())).chain(self.setbacks.survey_at());
         others.fold(self.timetable.next_survey(), Instant::min)
     }

@@ -147,6 +147,26 @@ fn a_notification_and_a_digest_wait_for_their_receiver() {
 }
 
 #[test]
+fn a_digest_starts_no_pass_outside_the_schedule() {
+    let (lab, inbox) = (Lab::new(), Inbox::new());
+    lab.declare(zone("lab.test", WWW));
+    let origin = Origin::of(&lab);
+    lab.configure(|config| {
+        config["notifications"] = json!([inbox.receiver("json")]);
+        config["digest"] = json!({"schedule": "* * * * *"});
+        config["source"].as_object_mut().unwrap().remove("interval");
+        config["source"]["schedule"] = json!("0 0 29 2 *");
+    });
+    let _daemon = lab.spawn(&["run"]);
+    origin.await_status(|status| status["state"] == "inSync");
+    lab.dns.api.patch("lab.test", json!({"name": "www.lab.test.", "type": "A", "changetype": "DELETE"}));
+    let digests = || inbox.titles().iter().filter(|title| *title == "digest").count();
+    let before = digests();
+    until("the digest", || digests() > before);
+    assert_eq!(lab.dns.dig("www.lab.test", "A"), [""; 0]);
+}
+
+#[test]
 fn a_notification_that_waits_outlasts_the_process_and_is_sent_once() {
     let (lab, inbox) = (Lab::new(), Inbox::new());
     lab.declare(zone("lab.test", WWW));

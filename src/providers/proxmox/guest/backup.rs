@@ -49,8 +49,12 @@ fn doomed(live: &LiveGuest, order: &BackupOrder) -> Vec<(String, Option<bool>)> 
 }
 
 fn unfit_storage(inventory: &Inventory, live: &LiveGuest, storage: &str) -> Option<Problem> {
-    inventory.check_content(&live.host, storage, "backup").err()?;
-    let problem = Problem::new(format!("{} shows no storage {storage} that takes backups", live.host));
+    let has_it = |host: &String| inventory.check_content(host, storage, "backup").is_ok();
+    if has_it(&live.host) {
+        return None;
+    }
+    let place = if inventory.hosts.keys().any(has_it) { &live.host } else { "Proxmox" };
+    let problem = Problem::new(format!("{place} shows no storage {storage} that takes backups"));
     Some(problem.hint("correct `lifecycle.backup`, or grant Datastore.Audit on that storage"))
 }
 
