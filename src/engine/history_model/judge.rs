@@ -76,6 +76,10 @@ pub struct Judge {
     pub uses: usize,
 }
 
+fn has_name(machine: &Machine, name: &str) -> bool {
+    machine.stamp.mark().is_some_and(|mark| mark.resource == name)
+}
+
 impl Judge {
     pub fn new_object(&mut self) -> Object {
         self.objects += 1;
@@ -100,15 +104,18 @@ impl Judge {
         self.raises[&(slot, generation)].is_used
     }
 
-    /// A generation or a value of `adopt` is meant for the guest that is there when a pass first meets it. Says whether
-    /// this revision has any such.
+    /// A generation or a value of `adopt` is meant for the guest that is there when a pass first meets it. Where the
+    /// manifest gives a free id, a generation is meant for the guest that has its name. Says whether this revision has
+    /// any such.
     pub fn begin_pass(&mut self, revision: &Revision, machines: &BTreeMap<String, Machine>) -> bool {
         let known = self.raises.len() + self.adoptions.len();
         for (slot, declared) in revision.declared() {
-            let consent = || Consent { object: machines.get(&declared.id).map(|found| found.object), is_used: false };
-            self.raises.entry((slot, revision.generation_of(slot))).or_insert_with(consent);
+            let consent = |meant: Option<&Machine>| Consent { object: meant.map(|it| it.object), is_used: false };
+            let at_id = machines.get(&declared.id);
+            let named = machines.values().find(|machine| has_name(machine, &declared.resource()));
+            self.raises.entry((slot, revision.generation_of(slot))).or_insert(consent(at_id.or(named)));
             if let Some(value) = declared.adopt {
-                self.adoptions.entry((slot, value)).or_insert_with(consent);
+                self.adoptions.entry((slot, value)).or_insert(consent(at_id));
             }
         }
         let marked = machines.values().filter(|machine| machine.stamp.mark().is_some());
@@ -125,6 +132,11 @@ impl Judge {
 
     /// For a pass that was not cut short.
     pub fn end_pass(&mut self, machines: &BTreeMap<String, Machine>) {
+        // A guest whose mark was wiped is nobody's once its name has passed to another.
+        self.settled.retain(|id, name| {
+            let is_wiped = machines.get(id).is_some_and(|machine| machine.stamp.mark().is_none());
+            !(is_wiped && machines.values().any(|other| has_name(other, name)))
+        });
         for machine in machines.values() {
             if let Some(mark) = machine.stamp.mark() {
                 self.settled.insert(machine.id.clone(), mark.resource.clone());
@@ -149,7 +161,7 @@ impl Judge {
             part.is_none() && (consent.object == Some(machine.object) || *id == machine.id && !consent.is_used)
         };
         let is_in_rebuild = machine.stamp.mark().is_some_and(|mark| mark.note("rebuilding").is_some());
-        let has_namesake = others.values().any(|other| other.stamp.mark().is_some_and(|mark| mark.resource == name));
+        let has_namesake = others.values().any(|other| has_name(other, &name));
         if !self.destructions.iter().any(wanted_gone) && !is_in_rebuild && !has_namesake {
             self.lost.push(Lost { id: machine.id.clone(), name });
         }

@@ -176,10 +176,11 @@ fn no_history_costs_data_and_a_fresh_consent_always_works() {
     assert!(seeds == 1 || uses > 2 * seeds, "the histories hardly use any consent: {uses}");
 }
 
-/// A backup from before a release or from the middle of a creation is restored, or two missing guests share a name.
+/// A backup from before a release or from the middle of a creation is restored, two missing guests share a name, a name
+/// passes on from a guest whose mark was wiped, or a node is declared under a wrong id.
 #[test]
 fn the_promises_hold_in_rare_histories() {
-    for seed in [977, 1742, 1835, 1976] {
+    for seed in [977, 1742, 1835, 1976, 3772, 4805] {
         let story = play(seed, Memory::Register);
         assert!(story.server.state().judge.breaches.is_empty(), "{}", story.log.join("\n"));
     }

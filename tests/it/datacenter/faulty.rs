@@ -1,7 +1,7 @@
 //! Bad input gets its place, its cause and a fix, and changes nothing.
 
 use super::nodes;
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, Project};
 use crate::support::manifest;
 
 #[test]
@@ -67,4 +67,15 @@ fn each_mistake_is_named_at_its_line() {
         lab.apply().exits(2).says(cause).says("faulty.yaml:").says("help:");
     }
     assert_eq!(lab.writes(), [""; 0]);
+}
+
+#[test]
+fn one_mistake_in_a_retention_is_one_error() {
+    let project = Project::new();
+    project.declare(manifest(
+        "ProxmoxBackupJob",
+        "it",
+        "storage: local, all: true, schedule: daily, keep: {all: false}",
+    ));
+    project.run(&["validate"]).exits(2).says("can only be `true`").omits("is empty");
 }

@@ -148,6 +148,8 @@ fn what_no_server_would_take_is_refused_with_the_fix() {
         ("lab.test", "name: '@', type: DS, value: 1 13 2 aabb", "belong in its parent zone"),
         ("lab.test", "name: a, type: NS, value: .", "not a valid NS value"),
         ("lab.test", "name: a, type: SVCB, value: '1 . key700=\"a;b\"'", "PowerDNS cannot store `;`"),
+        ("lab.test", "name: a, type: RP, value: 'first\\.last. info'", "is not an email address"),
+        ("lab.test", "name: a, type: RP, value: 'first\\.last.. info'", "is not an email address"),
         ("lab.test", "name: a, type: RRSIG, value: x", "the server makes the RRSIG records itself"),
         ("lab.test", "name: a, type: TYPE1, value: x", "write `type: A`"),
         ("lab.test", "name: a, type: HIP, value: x", "write `type: TYPE55`"),

@@ -268,6 +268,10 @@ fn kill_host(scene: &mut Scene, caught: Caught) -> Result<(), String> {
         Server::Proxmox => drop(stage.lab.cause(&host, json!({"up": up}))),
         other => stage.tap.state().cut_off = if up { Vec::new() } else { vec![other] },
     };
+    // If the template's host dies while the guest is down, the guest is started again until that host is back.
+    if scene.write.call.object.as_ref().is_some_and(|vmid| vmid.starts_with(SCRATCH)) {
+        scene.traces.upset_facts = vec!["boots ", "qmshutdown ", "qmstart "];
+    }
     let caught = caught.deliver();
     stage.await_tasks();
     set_up(false);

@@ -43,19 +43,24 @@ pub fn target(name: &str, zone: &Domain, is_host: bool) -> Result<String, Proble
 /// An email address, or a name that stands for one, as a record spells it.
 pub fn mailbox(contact: &str, zone: &Domain) -> Result<String, Problem> {
     let contact = contact.trim();
+    let invalid =
+        || Problem::new(format!("`{contact}` is not an email address")).hint("write it as in `hostmaster@example.com`");
     let (user, domain) = match contact.split_once('@') {
         Some((user, domain)) if contact != "@" => (user.to_owned(), Domain::parse(domain)?.absolute()),
         // In a name, the user ends at the first dot that is not escaped.
         _ => match contact.match_indices('.').map(|(at, _)| at).find(|at| !contact[..*at].ends_with('\\')) {
             Some(dot) if contact[..dot].contains(['\\', '+']) => {
-                (contact[..dot].replace("\\.", "."), target(&contact[dot + 1..], zone, false)?)
+                let domain = &contact[dot + 1..];
+                if matches!(domain, "" | ".") {
+                    return Err(invalid());
+                }
+                (contact[..dot].replace("\\.", "."), target(domain, zone, false)?)
             }
             _ => return target(contact, zone, false),
         },
     };
     if user.is_empty() || !user.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c)) {
-        return Err(Problem::new(format!("`{contact}` is not an email address"))
-            .hint("write it as in `hostmaster@example.com`"));
+        return Err(invalid());
     }
-    Ok(format!("{}.{}", user.to_ascii_lowercase().replace('.', "\\."), domain.trim_start_matches('.')))
+    Ok(format!("{}.{domain}", user.to_ascii_lowercase().replace('.', "\\.")))
 }

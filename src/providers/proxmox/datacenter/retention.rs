@@ -50,7 +50,10 @@ impl Retention {
 
 impl Parameter for Retention {
     fn send(&self) -> String {
-        if self.all == Some(true) { "keep-all=1".into() } else { self.counts().join(",") }
+        match self.all {
+            Some(all) => format!("keep-all={}", u8::from(all)),
+            None => self.counts().join(","),
+        }
     }
 
     fn receive(stored: &str) -> Option<Self> {

@@ -31,7 +31,7 @@
   declare: {ProxmoxBackupJob/nightly: &job {schedule: daily, storage: local}}
   keys:
     all: [true, backupJobs.nightly.all=1, false, null, {change: {refused: exactly one}, unset: {refused: exactly one}}]
-    keep.all: &all [true, …prune-backups=keep-all=1, false, null, {change: {refused: stands alone}}]
+    keep.all: &all [true, …prune-backups=keep-all=1, false, null, {change: {refused: can only be}}]
 
 - name: pool
   of: ProxmoxBackupJob/nightly
