@@ -70,7 +70,7 @@ pub fn bytes(rounds: u64, corpus: &[impl AsRef<[u8]>], check: impl Fn(&[u8]) -> 
         assert!(holds(sample), "the corpus has a bad sample: {}", sample.escape_ascii());
     }
     let longest = 300 + 2 * pool.iter().map(Vec::len).max().unwrap_or_default();
-    property(rounds, |rng| {
+    let try_one = |rng: &mut Rng, pool: &mut Vec<Vec<u8>>| {
         let among = if rng.bool() { corpus.len() } else { pool.len() };
         let mut input = pool[rng.usize(..among)].clone();
         for _ in 0..pick(rng, &[1, 1, 2, 4]) {
@@ -82,6 +82,13 @@ pub fn bytes(rounds: u64, corpus: &[impl AsRef<[u8]>], check: impl Fn(&[u8]) -> 
             if pool.len() > corpus.len() + 200 {
                 pool.swap_remove(rng.usize(corpus.len()..pool.len()));
             }
+        }
+    };
+    property(rounds, |rng| try_one(rng, &mut pool));
+    // A strict parser may refuse all of a short run by chance.
+    property(10 * rounds, |rng| {
+        if pool.len() == corpus.len() {
+            try_one(rng, &mut pool);
         }
     });
     assert!(pool.len() > corpus.len(), "no mutation was accepted, so no invariant was checked");

@@ -4,6 +4,7 @@ use super::manifest::{ZoneKind, ZoneManifest};
 use super::{DEFAULT_TTL, Zone};
 use crate::base::value::{Domain, Ttl};
 use crate::manifest::Resolver;
+use crate::plan::Address;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub struct DeclaredZones {
     pub sources: HashMap<Domain, Vec<Arc<str>>>,
     /// The same for those on which it is transferred.
     pub copies: HashMap<Domain, Vec<Arc<str>>>,
+    /// The zones that each catalog lists.
+    pub members: HashMap<Address, Vec<Address>>,
 }
 
 impl DeclaredZones {
@@ -33,6 +36,10 @@ impl DeclaredZones {
             let mut declared = Self::default();
             for (name, manifest) in resolver.all::<ZoneManifest>() {
                 let provider = resolver.find_provider::<Zone>(manifest.provider.as_deref()).unwrap_or_default();
+                if let Some(catalog) = manifest.catalog_name(resolver) {
+                    let on_server = |zone: &Domain| Address::of::<Zone>(&provider, zone.as_str());
+                    declared.members.entry(on_server(&catalog)).or_default().push(on_server(manifest.zone_name(name)));
+                }
                 declared.add(provider, manifest.zone_name(name), manifest);
             }
             declared

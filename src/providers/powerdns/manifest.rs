@@ -155,6 +155,12 @@ impl ZoneManifest {
     }
 
     /// The name of its catalog on the server.
+    pub(super) fn catalog_name(&self, resolver: &Resolver) -> Option<Domain> {
+        let name = self.catalog.as_ref()?;
+        Some(resolver.get::<Self>(name).map_or(&name.0, |declared| declared.zone_name(name)).clone())
+    }
+
+    /// The same, after checking that it is one.
     fn catalog(&self, resolver: &mut Resolver, provider: &str) -> Option<Domain> {
         let name = self.catalog.as_ref()?;
         if self.kind != Some(ZoneKind::Primary) {
@@ -231,6 +237,10 @@ impl Manifest for ZoneManifest {
         let copies = if source.is_some() { on(declared.copies.get(zone)) } else { Vec::new() };
         let source = source.filter(|_| self.is_copy());
         needs.extend(source.iter().flat_map(Need::in_place));
+        // A catalog's serial is the time in seconds. A member that joins it in the second of a transfer leaves the serial
+        // as it is, so the consumer would never learn of that member.
+        let members = source.iter().filter_map(|catalog| declared.members.get(catalog)).flatten();
+        needs.extend(members.map(|member| Need { address: member.clone(), until: Until::Settled }));
         let spec = ZoneSpec {
             name: zone.clone(),
             values: fields.iter().map(|field| (field.key.to_string(), field.value.clone())).collect(),

@@ -100,6 +100,9 @@ fn a_member_of_a_catalog_appears_on_its_consumer() {
             + &zone("lab.test", &format!("{open}, kind: primary, catalog: catalog.test"))
             + &secondary(&lab, "catalog.test", "kind: consumer"),
     );
+    let steps = lab.apply().exits(0).all();
+    let (_, after_consumer) = steps.split_once("DnsZone/copy.catalog.test: create the zone").unwrap();
+    assert!(!after_consumer.contains("DnsZone/lab.test: "), "{steps}");
     until("the member", || {
         lab.apply().exits(0);
         // The server makes this zone while it is being asked for, and may go on answering from its caches for minutes.
