@@ -105,8 +105,6 @@ fn a_member_of_a_catalog_appears_on_its_consumer() {
     assert!(!after_consumer.contains("DnsZone/lab.test: "), "{steps}");
     until("the member", || {
         lab.apply().exits(0);
-        // The server makes this zone while it is being asked for, and may go on answering from its caches for minutes.
-        second.api.call("PUT", "/cache/flush?domain=lab.test.", &Value::Null);
         !second.dig("lab.test", "NS").is_empty()
     });
     lab.run(&["import", "--provider", "dns2", "--dry-run"]).says("as its catalog zone says");
