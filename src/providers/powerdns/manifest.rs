@@ -160,20 +160,18 @@ impl ZoneManifest {
         Some(resolver.get::<Self>(name).map_or(&name.0, |declared| declared.zone_name(name)).clone())
     }
 
-    /// The same, after checking that it is one.
-    fn catalog(&self, resolver: &mut Resolver, provider: &str) -> Option<Domain> {
-        let name = self.catalog.as_ref()?;
+    fn check_catalog(&self, resolver: &mut Resolver, provider: &str) {
+        let Some(name) = &self.catalog else { return };
         if self.kind != Some(ZoneKind::Primary) {
             resolver.error("/catalog", Problem::new("a catalog lists only primary zones").hint("add `kind: primary`"));
         }
-        let Some(declared) = resolver.get::<Self>(name) else { return Some(name.0.clone()) };
+        let Some(declared) = resolver.get::<Self>(name) else { return };
         let is_here = resolver.find_provider::<Zone>(declared.provider.as_deref()).is_ok_and(|its| *its == *provider);
         if declared.kind != Some(ZoneKind::Producer) || !is_here {
             let problem = Problem::new(format!("DnsZone/{name} is not a catalog zone on this zone's server"));
             resolver
                 .error("/catalog", problem.hint("name a DnsZone that has `kind: producer` and the same `provider`"));
         }
-        Some(declared.zone_name(name).clone())
     }
 
     fn soa_fields(&self, resolver: &mut Resolver, zone: &Domain) -> Vec<Field> {
@@ -219,7 +217,8 @@ impl Manifest for ZoneManifest {
         if let Some(transfer) = &self.transfer {
             fields.extend(transfer.fields(resolver, &provider, self.is_copy(), &mut needs));
         }
-        if let Some(catalog) = self.catalog(resolver, &provider) {
+        self.check_catalog(resolver, &provider);
+        if let Some(catalog) = self.catalog_name(resolver) {
             needs.push(Need { address: Address::of::<Zone>(&provider, catalog.as_str()), until: Until::Exists });
             fields.push(Field::new(CATALOG, Value::text(catalog)));
         }
