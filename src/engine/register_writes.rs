@@ -1,7 +1,7 @@
 //! When a pass writes its registers.
 
 use super::backlog::Position;
-use crate::plan::register::RegisterWrite;
+use crate::plan::register::{RegisterWrite, Urgency};
 use crate::plan::{Address, Entry, Plan};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -26,10 +26,18 @@ fn replaced_by(entry: &Entry) -> Option<Option<u64>> {
 impl RegisterWrites {
     /// The writes of this plan that should start now.
     pub fn due(&mut self, plan: &Plan, has_other_work: bool) -> Vec<Position> {
+        let with_step = plan.entries.iter().filter(|entry| entry.step.is_some());
+        let providers_with_steps: HashSet<&str> = with_step.map(|entry| &*entry.address.provider).collect();
         let mut due = Vec::new();
         for (index, write) in plan.register_writes.iter().enumerate() {
             let since = self.waiting_since.entry(write.entry.address.clone()).or_insert_with(Instant::now);
-            if write.is_urgent || !has_other_work || since.elapsed() >= GATHERING {
+            let is_gathered = since.elapsed() >= GATHERING;
+            let can_wait = match write.urgency {
+                Urgency::AfterSteps => !is_gathered || providers_with_steps.contains(&*write.entry.address.provider),
+                Urgency::Soon => !is_gathered,
+                Urgency::Now => false,
+            };
+            if !can_wait || !has_other_work {
                 due.push(Position::RegisterWrite(index));
             }
         }

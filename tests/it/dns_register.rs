@@ -6,6 +6,7 @@ use crate::support::http::respond;
 use crate::support::lab::Lab;
 use crate::support::{manifest, zone};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 on_every_backend!(
     a_deleted_record_is_drift_in_plans_reports_and_captures,
@@ -141,6 +142,26 @@ fn it_goes_with_its_zone(lab: &Lab) {
     lab.converge();
     lab.dns.api.call("DELETE", "/zones/lab.test.", &Value::Null);
     lab.converge().says("2 created");
+}
+
+#[test]
+#[ignore = "needs pdns_server"]
+fn that_of_a_new_zone_is_written_once_however_long_other_zones_take() {
+    let lab = Lab::start(Backend::SQLITE, &[]);
+    lab.dns.meddle(|request, pass_on| {
+        // Longer than new objects are gathered for.
+        if request.method() == "PATCH" && request.uri().path().ends_with("/a.test.") {
+            std::thread::sleep(Duration::from_secs(6));
+        }
+        Some(pass_on(request))
+    });
+    lab.declare(zone("a.test", &records(&["www"])) + &zone("b.test", &records(&["www"])));
+    lab.converge();
+    let requests = lab.dns.requests();
+    for name in ["a.test", "b.test"] {
+        let write = format!("PUT /zones/{name}./metadata/X-TRUEUP-REGISTER-");
+        assert_eq!(requests.iter().filter(|request| request.starts_with(&write)).count(), 1, "{requests:#?}");
+    }
 }
 
 #[test]

@@ -27,4 +27,4 @@ pub use storage::MAX_REGISTER_BYTES;
 pub use storage::{REGISTER, Reading, RegisterSight, RegisterWrite, RegisterWriteError, WHOLE_SERVER};
 pub use tracker::has_any_ticket;
 pub(super) use tracker::{NewRestore, Purpose, RAN_NOTE, Tracker};
-pub use writes::PlannedWrite;
+pub use writes::{PlannedWrite, Urgency};

@@ -11,9 +11,18 @@ use std::sync::Arc;
 pub struct PlannedWrite {
     /// It is run like any other, but no report shows it unless it fails.
     pub entry: Entry,
-    /// False if it only enters new objects and nothing waits for it. Such writes are gathered, since each one costs as
-    /// much as the whole register.
-    pub is_urgent: bool,
+    pub urgency: Urgency,
+}
+
+/// How long a write can wait for others to join it, since each one costs as much as the whole register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// It only enters the new zone that the register lies in. The two would vanish together, so this guards nothing yet.
+    AfterSteps,
+    /// It only enters new objects.
+    Soon,
+    /// A step waits for it, or it changes what the register says already.
+    Now,
 }
 
 impl Memory {
@@ -32,7 +41,8 @@ impl Memory {
             if !place.is_made() && !place.is_inside_object() && awaited.contains(&place.address.provider) {
                 amendments.push(Amendment::Make);
             }
-            let is_urgent = !awaited.is_empty() || amendments.iter().any(|amendment| !only_enters(place, amendment));
+            let highest = amendments.iter().map(|amendment| urgency_of(place, amendment)).max();
+            let urgency = if awaited.is_empty() { highest.unwrap_or(Urgency::Soon) } else { Urgency::Now };
             let mut register = None;
             if !amendments.is_empty() || place.has_inherited || place.is_late {
                 let mut next = Register::clone(&place.register);
@@ -56,21 +66,27 @@ impl Memory {
                 },
                 (Access::Writable, None) => {}
                 (Access::Writable, Some(_)) if desired.policy.suspend => {}
-                (Access::Writable, Some(next)) => plan.register_writes.push(write(place, desired, next, is_urgent)),
+                (Access::Writable, Some(next)) => plan.register_writes.push(write(place, desired, next, urgency)),
             }
         }
     }
 }
 
-fn only_enters(place: &Place, amendment: &Amendment) -> bool {
+fn urgency_of(place: &Place, amendment: &Amendment) -> Urgency {
     match amendment {
-        Amendment::Enter(address, known) => known.consents.is_empty() && place.register.known(address).is_none(),
-        Amendment::Records(..) | Amendment::Make => true,
-        Amendment::Forget(_) | Amendment::Count(..) | Amendment::Halt(..) => false,
+        Amendment::Enter(address, known) if known.consents.is_empty() && place.register.known(address).is_none() => {
+            if place.is_inside_object() {
+                Urgency::AfterSteps
+            } else {
+                Urgency::Soon
+            }
+        }
+        Amendment::Records(..) | Amendment::Make => Urgency::Soon,
+        Amendment::Enter(..) | Amendment::Forget(_) | Amendment::Count(..) | Amendment::Halt(..) => Urgency::Now,
     }
 }
 
-fn write(place: &Place, desired: &Desired, mut register: Register, is_urgent: bool) -> PlannedWrite {
+fn write(place: &Place, desired: &Desired, mut register: Register, urgency: Urgency) -> PlannedWrite {
     register.serial = place.stored_serial.map_or(1, |serial| serial.saturating_add(1));
     let operation = RegisterWrite {
         project: desired.project.clone(),
@@ -81,7 +97,7 @@ fn write(place: &Place, desired: &Desired, mut register: Register, is_urgent: bo
     let summary = if place.is_made() { "update the register" } else { "create the register" };
     let mut entry = Entry::new(place.id(), place.address.clone());
     entry.proceed(Ok(Step::new(summary, operation).in_lanes(place.lanes.clone())));
-    PlannedWrite { entry, is_urgent }
+    PlannedWrite { entry, urgency }
 }
 
 fn failed(place: &Place, failure: &Problem) -> Entry {
