@@ -82,6 +82,10 @@ impl Backlog {
         backlog
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queues.values().all(VecDeque::is_empty)
+    }
+
     /// For the next step of a guest that has been begun, so that it is finished before others are begun.
     pub fn put_first(&mut self, position: Position, plan: &Plan) {
         let batch = vec![position];

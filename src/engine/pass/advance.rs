@@ -16,6 +16,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 const POLL_PAUSE: Duration = Duration::from_millis(500);
+/// See [`Agenda::poll_delay`].
+const DELAY_WHILE_BUSY: Duration = Duration::from_secs(2);
 /// A whole plan is due once it is out of date for one in this many of its entries. Its cost is then shared by a number
 /// of steps that grows with the project.
 const ENTRIES_PER_OUTDATED: usize = 4;
@@ -45,10 +47,19 @@ impl Agenda {
         self.outdated > tolerated
     }
 
+    /// Whether something may change on a server with no step of ours.
+    fn is_watching(&self) -> bool {
+        !self.plan.rollouts.is_empty() || self.plan.is_looking || !self.awaited.is_empty()
+    }
+
     fn is_polling(&self) -> bool {
-        let Self { plan, awaited, outdated, .. } = self;
-        let has_rollout = !plan.rollouts.is_empty() || plan.is_looking;
-        has_rollout || !awaited.is_empty() || !plan.register_writes.is_empty() || *outdated > 0
+        self.is_watching() || !self.plan.register_writes.is_empty() || self.outdated > 0
+    }
+
+    /// How long a poll is put off. While steps wait for room, a new plan would mostly add to their queue.
+    fn poll_delay(&self) -> Duration {
+        let can_wait = self.plan.entries.len() > SMALL_PLAN && !self.backlog.is_empty() && !self.is_watching();
+        if can_wait { DELAY_WHILE_BUSY } else { Duration::ZERO }
     }
 }
 
@@ -193,7 +204,7 @@ impl Pass {
                         self.world.record(address, checkup);
                     }
                 }
-                () = sleep_until(*next_poll), if agenda.is_polling() => {
+                () = sleep_until(*next_poll + agenda.poll_delay()), if agenda.is_polling() => {
                     let busy = self.jobs.busy();
                     agenda.awaited.retain(|address| !busy.contains(address));
                     self.refresh(std::mem::take(&mut agenda.awaited)).await;
