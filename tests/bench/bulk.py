@@ -62,8 +62,10 @@ def many_zones(lab: Lab, results: Results) -> None:
         require(server.serves(f"www.zone-{count - 1}.test", "192.0.2.1"), "the last zone is not served")
         return cost
 
-    small = summarise("create 100 zones", [create(100) for _ in range(min(lab.runs, 3))])
-    results.scales_in_cpu("create zones", small, summarise("create 1000 zones", [create(1000)]))
+    def repeated(count: int) -> Cost:
+        return summarise(f"create {count} zones", [create(count) for _ in range(min(lab.runs, 3))])
+
+    results.scales_in_cpu("create zones", repeated(100), repeated(1000))
 
 
 def loading(lab: Lab, results: Results) -> None:
